@@ -1,0 +1,211 @@
+//! The command line. The job's own flags are in `job`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use panewise_io::Source;
+
+use crate::job::JobArguments;
+
+const EXAMPLES: &str = "\
+Examples:
+  One-minute bars for each symbol:
+    panewise run trades.parquet --time ts --key sym --size 1m \\
+        --metric 'first(price) as open' --metric 'wavg(price, qty) as vwap' --output bars.parquet
+
+  The 99th percentile of the last hour, every minute, waiting five seconds for late rows:
+    panewise run logs/ --time ts --size 1h --step 1m --lateness 5s --metric 'quantile(ms, 0.99) as p99'
+
+  Visits, from a live pipe:
+    tail -f clicks.jsonl | panewise run - --time ts --key user --gap 15m --clock stream --metric 'count(*) as n'
+
+Exit status: 0; 2 for a bad job; 1 for bad data or I/O; 130 when interrupted.";
+
+/// Metrics for each key and time window, the same to the bit live and in replay.
+#[derive(Parser)]
+#[command(name = "panewise", version, after_help = EXAMPLES, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job over files or a live pipe
+    #[command(after_help = EXAMPLES, args_override_self = true)]
+    Run(RunArguments),
+    /// Show a job's output schema, panes and state, without running it
+    #[command(args_override_self = true)]
+    Explain(RunArguments),
+    /// Show an input's schema, time range, keys and disorder
+    Inspect(InspectArguments),
+    /// Measure decoding, the engine and the whole, on a job or on the standard workloads
+    Bench(BenchArguments),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct InputArguments {
+    /// Files, folders, globs, s3:// and https:// URLs, or - for standard input; each may be LABEL=PATH
+    #[arg(value_name = "INPUT")]
+    pub inputs: Vec<OsString>,
+    /// parquet, arrow, csv, tsv or jsonl; by default told by content and extension
+    #[arg(long, value_name = "FORMAT")]
+    input_format: Option<String>,
+    /// A column's type: text, int, float, bool, date, time, timestamp[UNIT, ZONE] or decimal(P, S)
+    #[arg(long = "type", value_name = "COL=TYPE")]
+    types: Vec<String>,
+    /// Text that means null, besides an empty cell
+    #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
+    nulls: Vec<String>,
+    /// The character between cells, or tab
+    #[arg(long, value_name = "CHAR")]
+    delimiter: Option<String>,
+    /// The decimal mark
+    #[arg(long, value_name = "point|comma")]
+    decimal: Option<String>,
+    /// The encoding of text files, such as windows-1252
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// How times are written, such as '%d/%m/%Y %H:%M:%S'
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<String>,
+    /// Interleave the inputs by this column instead of reading one after another
+    #[arg(long, value_name = "COL")]
+    merge_by: Option<String>,
+    /// Add a column with each row's input label, or its file's stem
+    #[arg(long, value_name = "NAME")]
+    source_column: Option<String>,
+}
+
+impl InputArguments {
+    pub fn source(&self) -> Source {
+        let single: [(fn(Source, String) -> Source, _); 7] = [
+            (Source::input_format, &self.input_format),
+            (Source::delimiter, &self.delimiter),
+            (Source::decimal, &self.decimal),
+            (Source::encoding, &self.encoding),
+            (Source::time_format, &self.time_format),
+            (Source::merge_by, &self.merge_by),
+            (Source::source_column, &self.source_column),
+        ];
+        let source =
+            self.nulls.iter().fold(self.types.iter().fold(Source::paths(&self.inputs), Source::r#type), Source::null);
+        single.into_iter().fold(source, |source, (set, value)| value.iter().cloned().fold(source, set))
+    }
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub job: JobArguments,
+    #[command(flatten)]
+    pub input: InputArguments,
+    /// Write to this file: .parquet, .arrow, .arrows, .csv, .tsv or .jsonl
+    #[arg(long, short, value_name = "PATH", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+    /// The format, whatever the extension: any of those, or table
+    #[arg(long, help_heading = "Output")]
+    pub format: Option<String>,
+    /// Parquet's codec: snappy, zstd, gzip, lz4 or none
+    #[arg(long, value_name = "CODEC", default_value = "snappy", help_heading = "Output")]
+    pub compression: String,
+    /// Write CSV text as it is, even what a spreadsheet would run as a formula
+    #[arg(long, help_heading = "Output")]
+    pub raw_text: bool,
+    /// Order the whole output by end and key
+    #[arg(long, help_heading = "Output")]
+    pub sort: bool,
+    /// Write the late rows to this file
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    pub late_output: Option<PathBuf>,
+    /// Write the run's counts to this file, as JSON
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    pub stats: Option<PathBuf>,
+    /// Leave the windows open at the end of the input
+    #[arg(long, help_heading = "Run")]
+    pub no_flush: bool,
+    /// How many threads work [default: one for each core]
+    #[arg(long, value_name = "N", help_heading = "Run")]
+    pub threads: Option<usize>,
+    /// The most rows in a batch
+    #[arg(long, value_name = "N", help_heading = "Run")]
+    pub batch_size: Option<usize>,
+    /// Save progress in this folder, and go on from what is saved there
+    #[arg(long, value_name = "DIR", help_heading = "Run")]
+    pub checkpoint: Option<PathBuf>,
+    /// The rows between checkpoints [default: 50000000]
+    #[arg(long, value_name = "N", requires = "checkpoint", help_heading = "Run")]
+    pub checkpoint_rows: Option<u64>,
+    /// Fail once the state passes this size, such as 512MiB or 4GB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Run")]
+    pub memory_limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct InspectArguments {
+    /// Event time [default: the first timestamp or date column]
+    #[arg(long, value_name = "EXPR")]
+    pub time: Option<String>,
+    /// What a numeric time column counts since 1970 UTC
+    #[arg(long, value_name = "min|s|ms|us|ns")]
+    pub time_unit: Option<String>,
+    /// A column to group by; give it again for more
+    #[arg(long, value_name = "COL")]
+    pub key: Vec<String>,
+    #[command(flatten)]
+    pub input: InputArguments,
+}
+
+#[derive(Args)]
+pub struct BenchArguments {
+    /// Without an input: the standard workloads to run [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "inputs")]
+    pub workload: Vec<String>,
+    /// Without an input: the rows to generate
+    #[arg(long, value_name = "N", default_value_t = 10_000_000, conflicts_with = "inputs")]
+    pub rows: usize,
+    /// The thread counts to measure [default: 1, 2, 4 and so on up to the cores]
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    pub threads: Vec<usize>,
+    /// How often to repeat each measurement; the median is reported
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    pub runs: u32,
+    /// Also write the figures to this file as JSON; - prints them instead of the table
+    #[arg(long, value_name = "PATH")]
+    pub json: Option<PathBuf>,
+    #[command(flatten)]
+    pub job: JobArguments,
+    #[command(flatten)]
+    pub input: InputArguments,
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let unit = unit.to_lowercase();
+    let scale = match unit.strip_suffix('b').unwrap_or(&unit).as_bytes() {
+        [] => Some(1.0),
+        [prefix, rest @ ..] if matches!(rest, [] | [b'i']) => {
+            let base: f64 = if unit.len() == 2 && rest.is_empty() { 1000.0 } else { 1024.0 };
+            b"kmgt".iter().position(|known| known == prefix).map(|power| base.powi(power as i32 + 1))
+        }
+        _ => None,
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    bytes
+        .filter(|bytes| *bytes >= 1.0)
+        .map(|bytes| bytes as usize)
+        .ok_or_else(|| "write a size like 512MiB or 4GB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes() {
+        let parsed = ["100", "2kB", "1.5 MiB", "1G", "0", "5x", "MB"].map(|text| super::parse_size(text).ok());
+        assert_eq!(parsed, [Some(100), Some(2000), Some(3 << 19), Some(1 << 30), None, None, None]);
+    }
+}

@@ -1,0 +1,206 @@
+//! `panewise bench`: the throughput of decoding alone, of the engine alone, and of a whole run.
+
+use std::time::Instant;
+
+use arrow::array::{RecordBatch, RecordBatchIterator};
+use panewise::Job;
+use panewise_io::{Error, Result, Run, Source, Summary, write_file};
+use serde::Serialize;
+
+use crate::arguments::BenchArguments;
+use crate::workloads::WORKLOADS;
+
+/// The engine is measured on at most this much of the input, which it holds in memory.
+const MOST_HELD: usize = 2 << 30;
+
+#[derive(Clone, Copy, Serialize)]
+struct Rate {
+    seconds: f64,
+    rows_per_second: f64,
+    /// Of the columns that the job reads, as Arrow holds them.
+    bytes_per_second: f64,
+}
+
+#[derive(Serialize)]
+struct Measurement {
+    workload: String,
+    threads: usize,
+    rows: u64,
+    windows: u64,
+    decode: Rate,
+    engine: Rate,
+    whole: Rate,
+    /// The share of the busy time of a whole run that each stage takes.
+    shares: Shares,
+    /// Of the whole run; `None` where the system does not tell.
+    peak_memory_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Shares {
+    decode: f64,
+    prepare: f64,
+    engine: f64,
+    encode: f64,
+}
+
+pub fn bench(arguments: &BenchArguments) -> Result<()> {
+    let scratch = tempfile::tempdir().map_err(|error| Error::output("a temporary folder", error))?;
+    let mut measurements = vec![];
+    if !arguments.input.inputs.is_empty() {
+        measurements = measure("job", &arguments.job.build()?, &arguments.input.source(), arguments, scratch.path())?;
+    } else if let Some(name) = arguments.workload.iter().find(|name| !WORKLOADS.iter().any(|known| known.name == *name))
+    {
+        let known: Vec<_> = WORKLOADS.iter().map(|known| known.name).collect();
+        return Err(Error::Options(format!("--workload {name:?} is not known; use {}", known.join(", "))));
+    }
+    let is_chosen =
+        |name: &str| arguments.workload.is_empty() || arguments.workload.iter().any(|chosen| chosen == name);
+    for workload in WORKLOADS.iter().filter(|workload| arguments.input.inputs.is_empty() && is_chosen(workload.name)) {
+        let path = scratch.path().join(format!("{:?}.parquet", workload.data));
+        if !path.exists() {
+            workload
+                .data
+                .write(&path, arguments.rows)
+                .map_err(|error| Error::output(path.display(), std::io::Error::other(error)))?;
+        }
+        measurements.extend(measure(
+            workload.name,
+            &workload.job()?,
+            &Source::paths([path]),
+            arguments,
+            scratch.path(),
+        )?);
+    }
+    let json = format!("{:#}\n", serde_json::json!(measurements));
+    match &arguments.json {
+        Some(path) if path.as_os_str() == "-" => crate::print(&json),
+        path => path
+            .iter()
+            .try_for_each(|path| write_file(path, json.as_bytes()))
+            .and_then(|()| crate::print(&table(&measurements))),
+    }
+}
+
+/// The median time of `runs` runs, and what the last gave.
+fn median<T>(runs: u32, mut work: impl FnMut() -> Result<T>) -> Result<(f64, T)> {
+    let mut seconds = vec![];
+    loop {
+        let (started, outcome) = (Instant::now(), work()?);
+        seconds.push(started.elapsed().as_secs_f64());
+        if seconds.len() >= runs as usize {
+            seconds.sort_by(f64::total_cmp);
+            return Ok((seconds[seconds.len() / 2], outcome));
+        }
+    }
+}
+
+fn bytes_of(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
+fn measure(
+    name: &str,
+    job: &Job,
+    source: &Source,
+    arguments: &BenchArguments,
+    scratch: &std::path::Path,
+) -> Result<Vec<Measurement>> {
+    let cores = std::thread::available_parallelism().map_or(1, Into::into);
+    let doubling = (0..).map(|power| 1 << power).take_while(|threads| *threads < cores).chain([cores]);
+    let counts = if arguments.threads.is_empty() { doubling.collect() } else { arguments.threads.clone() };
+    // Whole runs come first, before any input is held in memory.
+    let mut wholes = vec![];
+    for &threads in &counts {
+        reset_peak_memory();
+        let run = || Run::new(job, source.clone()).threads(threads).output(scratch.join("output.parquet")).execute();
+        wholes.push((median(arguments.runs, run)?, peak_memory()));
+    }
+    let (mut held, mut bytes) = (vec![], 0);
+    let schema = source.scan(job, None, |batch| {
+        bytes += bytes_of(&batch);
+        held.extend((bytes <= MOST_HELD).then_some(batch));
+    })?;
+    let measurement = |(threads, ((seconds, summary), peak_memory_bytes)): (usize, ((f64, Summary), _))| {
+        let Summary { stats, stages, .. } = summary;
+        let rate = |seconds: f64, rows: u64| {
+            let rows_per_second = rows as f64 / seconds;
+            Rate {
+                seconds,
+                rows_per_second,
+                bytes_per_second: rows_per_second * bytes as f64 / stats.rows.max(1) as f64,
+            }
+        };
+        let (decoding, _) = median(arguments.runs, || source.scan(job, Some(threads), drop))?;
+        let (computing, computed) = median(arguments.runs, || {
+            let batches = RecordBatchIterator::new(held.clone().into_iter().map(Ok), schema.clone());
+            Run::new(job, Source::reader(batches)).threads(threads).on_windows(|_| Ok(())).execute()
+        })?;
+        let busy = [stages.decode, stages.prepare, stages.engine, stages.encode].map(|stage| stage.as_secs_f64());
+        let [decode, prepare, engine, encode] = busy.map(|stage| stage / busy.iter().sum::<f64>());
+        Ok(Measurement {
+            workload: name.into(),
+            threads,
+            rows: stats.rows,
+            windows: stats.windows,
+            decode: rate(decoding, stats.rows),
+            engine: rate(computing, computed.stats.rows),
+            whole: rate(seconds, stats.rows),
+            shares: Shares { decode, prepare, engine, encode },
+            peak_memory_bytes,
+        })
+    };
+    counts.into_iter().zip(wholes).map(measurement).collect()
+}
+
+/// Linux restarts the count of peak memory from what is in use now.
+fn reset_peak_memory() {
+    drop(
+        std::fs::OpenOptions::new()
+            .write(true)
+            .open("/proc/self/clear_refs")
+            .and_then(|mut file| std::io::Write::write_all(&mut file, b"5")),
+    );
+}
+
+fn peak_memory() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    Some(
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<u64>()
+            .ok()?
+            * 1024,
+    )
+}
+
+fn table(measurements: &[Measurement]) -> String {
+    let rate = |rate: Rate| format!("{:>8.1} {:>6.0}", rate.rows_per_second / 1e6, rate.bytes_per_second / 1e6);
+    let mut lines = vec![
+        format!(
+            "{:18}  {:>15}  {:>15}  {:>15}  {:>7}  {:>28}  {:>5}",
+            "", "decode alone", "engine alone", "whole run", "", "share of the whole, %", "peak"
+        ),
+        format!(
+            "{:10} threads  {1}  {1}  {1}  seconds  decode prepare engine encode    MiB",
+            "workload", " Mrows/s   MB/s"
+        ),
+    ];
+    for each in measurements {
+        let [decode, prepare, engine, encode] =
+            [each.shares.decode, each.shares.prepare, each.shares.engine, each.shares.encode]
+                .map(|share| 100.0 * share);
+        let (rates, peak) = (
+            [each.decode, each.engine, each.whole].map(rate).join("  "),
+            each.peak_memory_bytes.map_or("-".into(), |bytes| (bytes >> 20).to_string()),
+        );
+        lines.push(format!(
+            "{:10} {:>7}  {rates}  {:>7.3}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}",
+            each.workload, each.threads, each.whole.seconds
+        ));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,81 @@
+//! The `panewise` command, as a function, so that the Python package can offer it too.
+
+mod arguments;
+mod bench;
+mod inspect;
+mod job;
+mod run;
+mod workloads;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use arguments::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use panewise_io::{Error, Result, printable};
+
+/// Runs the command with these arguments, the first being its name, and gives its exit status:
+/// 0, 2 for a bad job, 1 for bad data or I/O, or 130 when interrupted.
+///
+/// ```
+/// assert_eq!(panewise_cli::main(["panewise", "run", "--size"]), 2);
+/// ```
+pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            // There is nowhere left to report a failure to print.
+            drop(error.print());
+            return error.exit_code() as u8;
+        }
+    };
+    // Decoders and users' functions may panic. That is caught and reported as an error, with its place.
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| execute(cli.command))) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) if error.is_closed_pipe() => 0,
+        Ok(Err(error)) => {
+            tell("error", &error.to_string());
+            match error {
+                Error::Interrupted => 130,
+                _ => 1 + u8::from(error.is_usage()),
+            }
+        }
+        Err(_) => {
+            tell(
+                "error",
+                "Panewise failed on a fault of its own; run again with RUST_BACKTRACE=1 and report what it prints",
+            );
+            1
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Explain(arguments) => print(&run::configure(&arguments)?.explain()?),
+        Command::Inspect(arguments) => print(&inspect::inspect(&arguments)?),
+        Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "panewise", &mut script);
+            write_out(&script)
+        }
+    }
+}
+
+fn tell(kind: &str, message: &str) {
+    drop(writeln!(std::io::stderr(), "{kind}: {}", printable(message)));
+}
+
+/// Prints text that may hold names or values from the data.
+fn print(text: &str) -> Result<()> {
+    write_out(text.lines().map(|line| printable(line) + "\n").collect::<String>().as_bytes())
+}
+
+fn write_out(bytes: &[u8]) -> Result<()> {
+    std::io::stdout().write_all(bytes).map_err(|error| Error::output("the output", error))
+}

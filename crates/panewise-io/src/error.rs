@@ -1,0 +1,90 @@
+//! What can go wrong with files, by kind.
+
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Every failure of a run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The engine refused the job or failed.
+    #[error(transparent)]
+    Engine(#[from] panewise::Error),
+    /// The run's options are wrong, or do not fit its checkpoint.
+    #[error("{0}")]
+    Options(String),
+    /// An input cannot be read, or holds something that cannot be used.
+    #[error("{place}: {detail}")]
+    #[non_exhaustive]
+    Input {
+        /// The file, and the line or row group if known.
+        place: String,
+        /// What is wrong.
+        detail: String,
+    },
+    /// An output or a checkpoint cannot be written.
+    #[error("cannot write {place}: {source}")]
+    #[non_exhaustive]
+    Output {
+        /// The file.
+        place: String,
+        /// Why not.
+        source: std::io::Error,
+    },
+    /// The run was asked to stop.
+    #[error("interrupted")]
+    Interrupted,
+    /// A text column needs a wider type than its first rows showed. A run handles this by itself.
+    #[doc(hidden)]
+    #[error("{0}")]
+    Retyped(String),
+}
+
+impl Error {
+    /// Whether the job or the options are at fault, as opposed to the data or the machine.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::Options(_) | Self::Engine(panewise::Error::Job(_)))
+    }
+
+    /// Whether the reader of the output has gone away.
+    pub fn is_closed_pipe(&self) -> bool {
+        matches!(self, Self::Output { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe)
+    }
+
+    pub(crate) fn input(place: impl Display, detail: impl Display) -> Self {
+        Self::Input { place: place.to_string(), detail: detail.to_string() }
+    }
+
+    /// An [`Error::Output`].
+    pub fn output(place: impl Display, source: std::io::Error) -> Self {
+        Self::Output { place: place.to_string(), source }
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+/// Returns an [`Error::Options`].
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::Error::Options(format!($($message)*))) };
+}
+pub(crate) use refuse;
+
+/// Runs a decoder, which may fail or even panic on a damaged file.
+pub(crate) fn decoding<T, E: Display>(place: impl Display, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let detail = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "the decoder met impossible values".into(),
+    };
+    Err(Error::input(
+        place,
+        format_args!("{detail}. If the file is damaged or still being written, replace it or leave it out"),
+    ))
+}

@@ -1,0 +1,169 @@
+//! Where bytes come from: a file, an object store or a pipe.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+use super::remote::Remote;
+
+#[derive(Clone)]
+pub(crate) enum Location {
+    File(PathBuf),
+    Remote(Remote),
+    /// A pipe that had to be saved whole, because its format is read from the end.
+    Spooled(Arc<tempfile::NamedTempFile>),
+}
+
+impl Location {
+    pub fn open(&self) -> io::Result<Blob> {
+        let file = |file: File| Ok(Blob { size: file.metadata()?.len(), handle: Handle::File(Mutex::new(file)) });
+        match self {
+            Self::File(path) => file(File::open(path)?),
+            Self::Spooled(spool) => file(spool.reopen()?),
+            Self::Remote(remote) => {
+                Ok(Blob { size: remote.size(), handle: Handle::Remote(remote.clone(), Mutex::default()) })
+            }
+        }
+    }
+
+    pub fn reader(&self) -> io::Result<BlobReader> {
+        Ok(BlobReader { blob: Arc::new(self.open()?), position: 0 })
+    }
+}
+
+enum Handle {
+    File(Mutex<File>),
+    /// With the last range fetched, and where it starts.
+    Remote(Remote, Mutex<(u64, Bytes)>),
+}
+
+/// Bytes that can be read in any order.
+pub(crate) struct Blob {
+    pub size: u64,
+    handle: Handle,
+}
+
+impl Blob {
+    /// Reads exactly `length` bytes. A remote blob fetches ahead, but not past `limit`.
+    pub fn read(&self, start: u64, length: usize, limit: u64) -> io::Result<Bytes> {
+        const AHEAD: u64 = 8 << 20;
+        let end =
+            start.checked_add(length as u64).filter(|end| *end <= self.size).ok_or(io::ErrorKind::UnexpectedEof)?;
+        match &self.handle {
+            Handle::File(file) => {
+                let (mut file, mut bytes) =
+                    (file.lock().unwrap_or_else(PoisonError::into_inner), Vec::with_capacity(length));
+                file.seek(SeekFrom::Start(start))?;
+                if file.by_ref().take(length as u64).read_to_end(&mut bytes)? < length {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                Ok(bytes.into())
+            }
+            Handle::Remote(_, _) if length == 0 => Ok(Bytes::new()),
+            Handle::Remote(remote, last) => {
+                let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+                if start < last.0 || end > last.0 + last.1.len() as u64 {
+                    *last = (start, remote.read(start..(start + AHEAD).min(limit).clamp(end, self.size))?);
+                }
+                Ok(last.1.slice((start - last.0) as usize..(end - last.0) as usize))
+            }
+        }
+    }
+}
+
+pub(crate) struct BlobReader {
+    pub blob: Arc<Blob>,
+    pub position: u64,
+}
+
+impl BlobReader {
+    pub fn read_until(&mut self, buffer: &mut [u8], limit: u64) -> io::Result<usize> {
+        let length = limit.min(self.blob.size).saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        if length > 0 {
+            buffer[..length].copy_from_slice(&self.blob.read(self.position, length, limit)?);
+        }
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+impl Read for BlobReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_until(buffer, u64::MAX)
+    }
+}
+
+impl Seek for BlobReader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(offset) => self.blob.size.checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(self.position)
+    }
+}
+
+/// A pipe, read on a thread of its own so that one can ask whether more is coming soon.
+pub(crate) struct Stream {
+    chunks: Receiver<io::Result<Bytes>>,
+    pending: Bytes,
+}
+
+impl Stream {
+    pub fn spawn(mut pipe: impl Read + Send + 'static) -> io::Result<Self> {
+        let (sender, chunks) = sync_channel(16);
+        let pump = move || {
+            let mut buffer = vec![0; 1 << 16];
+            loop {
+                let chunk = match pipe.read(&mut buffer) {
+                    Ok(0) => return,
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    read => read.map(|length| Bytes::copy_from_slice(&buffer[..length])),
+                };
+                if chunk.is_err() | sender.send(chunk).is_err() {
+                    return;
+                }
+            }
+        };
+        std::thread::Builder::new().name("panewise-pipe".into()).spawn(pump)?;
+        Ok(Self { chunks, pending: Bytes::new() })
+    }
+
+    /// What has arrived, without consuming it. It waits for `least` bytes, and then for up to
+    /// `most` unless the pipe falls silent.
+    pub fn peek(&mut self, least: usize, most: usize) -> io::Result<&[u8]> {
+        let mut bytes = self.pending.to_vec();
+        let deadline = std::time::Instant::now() + Duration::from_millis(250);
+        while bytes.len() < most {
+            let wait = if bytes.len() < least {
+                Duration::MAX
+            } else {
+                deadline.saturating_duration_since(std::time::Instant::now())
+            };
+            match self.chunks.recv_timeout(wait) {
+                Ok(chunk) => bytes.extend_from_slice(&chunk?),
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        self.pending = bytes.into();
+        Ok(&self.pending)
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.pending.is_empty() {
+            self.pending = self.chunks.recv().unwrap_or_else(|_| Ok(Bytes::new()))?;
+        }
+        let length = self.pending.len().min(buffer.len());
+        self.pending.copy_to_slice(&mut buffer[..length]);
+        Ok(length)
+    }
+}

@@ -1,0 +1,110 @@
+//! Column types across files: naming them, uniting them, and converting without loss.
+
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::{SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
+
+/// A type as `--type` names it.
+pub(super) fn parse(text: &str) -> Option<DataType> {
+    let (name, details) = text.trim().split_once(['[', '(']).unwrap_or((text.trim(), ""));
+    let details: Vec<_> = details.trim_end_matches([']', ')']).split(',').map(str::trim).collect();
+    let unit = |unit: &str| {
+        let units = [
+            ("s", TimeUnit::Second),
+            ("ms", TimeUnit::Millisecond),
+            ("ns", TimeUnit::Nanosecond),
+            ("us", TimeUnit::Microsecond),
+        ];
+        units.into_iter().find(|(name, _)| *name == unit || (unit, *name) == ("", "us")).map(|(_, unit)| unit)
+    };
+    Some(match (name.to_lowercase().as_str(), &details[..]) {
+        ("text" | "string" | "str" | "utf8" | "varchar", _) => Utf8,
+        ("int" | "integer" | "bigint", _) => Int64,
+        ("float" | "double", _) => Float64,
+        ("bool" | "boolean", _) => Boolean,
+        ("date", _) => Date32,
+        ("time", _) => Time64(TimeUnit::Nanosecond),
+        ("timestamp", [precision]) => Timestamp(unit(precision)?, None),
+        ("timestamp", [precision, zone]) => Timestamp(unit(precision)?, Some(zone.trim_matches('"').into())),
+        ("decimal", [precision, scale]) => {
+            Decimal128(precision.parse().ok().filter(|digits| (1..=38).contains(digits))?, scale.parse().ok()?)
+        }
+        _ => {
+            let plain = [Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float32, Float64, Date32, Binary];
+            plain.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(name))?
+        }
+    })
+}
+
+pub(crate) fn plain(kind: &DataType) -> &DataType {
+    if let Dictionary(_, values) = kind { values } else { kind }
+}
+
+/// The digits before and after the point that an exact type has room for.
+fn digits(kind: &DataType) -> Option<(i16, i8)> {
+    match *kind {
+        Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale)
+        | Decimal256(precision, scale) => Some((i16::from(precision) - i16::from(scale), scale)),
+        _ => kind.is_integer().then_some((20, 0)),
+    }
+}
+
+/// A type that holds the values of both.
+pub(super) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
+    let (a, b) = (plain(a), plain(b));
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Utf8 | LargeUtf8 | Utf8View, Utf8 | LargeUtf8 | Utf8View) => LargeUtf8,
+        (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => LargeBinary,
+        (Timestamp(x, here), Timestamp(y, there)) if here.is_some() == there.is_some() => {
+            Timestamp(*x.max(y), here.clone())
+        }
+        (Date32 | Date64, time @ Timestamp(_, None)) | (time @ Timestamp(_, None), Date32 | Date64) => time.clone(),
+        (Date32 | Date64, Date32 | Date64) => Date64,
+        (Time32(x) | Time64(x), Time32(y) | Time64(y)) => (if x > y { a } else { b }).clone(),
+        (Duration(x), Duration(y)) => Duration(*x.max(y)),
+        _ if !a.is_numeric() || !b.is_numeric() => return None,
+        _ if a.is_floating() || b.is_floating() => Float64,
+        _ if a.is_integer() && b.is_integer() => match a.is_signed_integer() == b.is_signed_integer() {
+            true => (if a.primitive_width() > b.primitive_width() { a } else { b }).clone(),
+            false => Int64,
+        },
+        _ => {
+            let ((x, here), (y, there)) = (digits(a)?, digits(b)?);
+            let scale = here.max(there);
+            match u8::try_from(x.max(y) + i16::from(scale)).ok()? {
+                precision @ ..=38 => Decimal128(precision, scale),
+                precision @ ..=76 => Decimal256(precision, scale),
+                _ => return None,
+            }
+        }
+    })
+}
+
+/// Casts, failing if a number or a time would change.
+pub(super) fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let from = column.data_type();
+    if plain(from) == to {
+        return Ok(column.clone());
+    }
+    let converted = cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?;
+    let may_round = (from.is_integer() && to.is_floating())
+        || (from.is_numeric() && to.is_integer())
+        || (from.is_temporal() && to.is_temporal());
+    if may_round && cast(&converted, from)?.to_data() != column.to_data() {
+        return Err(ArrowError::CastError(format!("a value would change from {from} to {to}")));
+    }
+    Ok(converted)
+}
+
+/// A batch without its dictionaries, which change from one batch to the next.
+pub(crate) fn unpacked(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
+}

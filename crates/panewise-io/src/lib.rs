@@ -1,0 +1,24 @@
+//! Files in and out of Panewise: readers, writers, the replay pipeline and checkpoints.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! # let (trades, bars) = (folder.path().join("trades.csv"), folder.path().join("bars.parquet"));
+//! # std::fs::write(&trades, "ts,sym,price\n2024-03-04T09:30:01,A,10.5\n2024-03-04T09:31:02,A,11\n")?;
+//! let job = panewise::Job::builder().time("ts").key("sym").size("1m").metric("last(price) as close").build()?;
+//! let summary = panewise_io::Run::new(&job, panewise_io::Source::paths([&trades])).output(&bars).execute()?;
+//! assert_eq!((summary.stats.rows, summary.stats.windows), (2, 2));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod input;
+mod inspect;
+mod output;
+mod run;
+mod text;
+
+pub use error::{Error, Result};
+pub use input::{Batches, Source};
+pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
+pub use output::{printable, write_file};
+pub use run::{Progress, Run, StageTimes, Summary};

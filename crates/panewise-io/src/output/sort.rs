@@ -1,0 +1,65 @@
+//! `--sort`: the whole output in order of end and key.
+
+use std::io;
+
+use arrow::array::RecordBatch;
+use arrow::compute::interleave_record_batch;
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+use rayon::prelude::*;
+
+use super::{Sink, io_error};
+
+/// Holds all rows until the end. Its input has both bounds, then the keys.
+pub(crate) struct Sorted {
+    pub sink: Box<dyn Sink>,
+    pub keys: usize,
+    /// The columns that are passed on.
+    pub shown: Vec<usize>,
+    pub batches: Vec<RecordBatch>,
+}
+
+impl Sorted {
+    fn order(&self, first: &RecordBatch) -> Result<Vec<(usize, usize)>, ArrowError> {
+        let by = 1..2 + self.keys;
+        let converter = RowConverter::new(
+            first.columns()[by.clone()].iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+        )?;
+        let keys = self
+            .batches
+            .par_iter()
+            .map(|batch| converter.convert_columns(&batch.columns()[by.clone()]))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut rows: Vec<_> = keys
+            .iter()
+            .zip(0_u32..)
+            .flat_map(|(keys, batch)| keys.iter().zip(0_u32..).map(move |(key, row)| (key.data(), batch, row)))
+            .collect();
+        // Ties fall back on the place, which keeps a window's provisional reports before its final row.
+        rows.par_sort_unstable();
+        Ok(rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect())
+    }
+}
+
+impl Sink for Sorted {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        self.batches.push(batch.clone());
+        Ok(())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        if let Some(first) = self.batches.first() {
+            let (order, batches) = (self.order(first).map_err(io_error)?, self.batches.iter().collect::<Vec<_>>());
+            for rows in order.chunks(1 << 20) {
+                let sorted =
+                    rows.par_chunks(1 << 16).map(|rows| interleave_record_batch(&batches, rows)?.project(&self.shown));
+                sorted
+                    .collect::<Result<Vec<_>, _>>()
+                    .map_err(io_error)?
+                    .iter()
+                    .try_for_each(|batch| self.sink.write(batch))?;
+            }
+        }
+        self.sink.finish()
+    }
+}

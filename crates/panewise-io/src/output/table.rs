@@ -1,0 +1,87 @@
+//! A table for people to read.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use super::{Bytes, Sink, io_error};
+
+/// `text` with its control characters escaped, so that data cannot drive a terminal.
+///
+/// ```
+/// assert_eq!(panewise_io::printable("a\x1b[2J"), "a\\u{1b}[2J");
+/// ```
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() })
+        .collect::<String>()
+        .into()
+}
+
+/// Columns are as wide as the rows so far need, so a live table needs no look ahead.
+pub(super) struct TableSink {
+    bytes: Bytes,
+    schema: SchemaRef,
+    widths: Vec<usize>,
+}
+
+impl TableSink {
+    pub fn new(bytes: Bytes, schema: &SchemaRef) -> Self {
+        Self { bytes, schema: schema.clone(), widths: vec![] }
+    }
+
+    fn line(&mut self, cells: &[String]) -> io::Result<()> {
+        let mut line = String::new();
+        for ((cell, &width), field) in cells.iter().zip(&self.widths).zip(self.schema.fields()) {
+            line +=
+                &if field.data_type().is_numeric() { format!("{cell:>width$}  ") } else { format!("{cell:width$}  ") };
+        }
+        writeln!(self.bytes, "{}", line.trim_end())
+    }
+}
+
+impl Sink for TableSink {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        let options = FormatOptions::default().with_null("null");
+        let columns = batch
+            .columns()
+            .iter()
+            .map(|column| ArrayFormatter::try_new(column, &options))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(io_error)?;
+        let row = |row: usize| {
+            columns.iter().map(|column| printable(&column.value(row).to_string()).into_owned()).collect::<Vec<_>>()
+        };
+        let rows: Vec<_> = (0..batch.num_rows()).map(row).collect();
+        let names: Vec<_> = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
+        let is_first = self.widths.is_empty();
+        self.widths.resize(names.len(), 0);
+        for cells in rows.iter().chain([&names]) {
+            self.widths
+                .iter_mut()
+                .zip(cells)
+                .for_each(|(width, cell)| *width = cell.chars().count().min(80).max(*width));
+        }
+        if is_first {
+            self.line(&names)?;
+            self.line(&self.widths.iter().map(|width| "─".repeat(*width)).collect::<Vec<_>>())?;
+        }
+        rows.iter().try_for_each(|cells| self.line(cells))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.bytes.flush()
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.write(&RecordBatch::new_empty(self.schema.clone()))?;
+        self.bytes.flush()
+    }
+}

@@ -1,0 +1,280 @@
+//! The three stages of a run, overlapped: scan threads decode and prepare, the caller's thread
+//! drives the engine, and a writer thread encodes. All of them compute on one rayon pool.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use panewise::{Engine, EngineBuilder, Job, LateRows, Prepared};
+use rayon::ThreadPool;
+
+use super::checkpoint::{Checkpoints, Ending, Resumption};
+use super::writer::{Message, Writer};
+use super::{Progress, Run, StageTimes, Summary};
+use crate::input::{Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection};
+use crate::{Error, Result};
+
+/// How often a silent input is checked on.
+const TICK: Duration = Duration::from_millis(20);
+
+enum Batch {
+    Prepared(panewise::Result<Prepared>),
+    /// Under system time a row is stamped when it is pushed, so it cannot be prepared ahead.
+    Raw(RecordBatch),
+}
+
+struct Pipeline<'a> {
+    run: &'a mut Run,
+    dataset: &'a Dataset,
+    pool: &'a ThreadPool,
+    engine: Engine,
+    writer: Writer,
+    /// For each input, the rows that the engine has had; `None` once it has had all.
+    read: Vec<Option<u64>>,
+    /// Inputs before this one are finished, unless they are merged.
+    current: usize,
+    busy: Duration,
+}
+
+/// With two threads, decoding and encoding fill one, so a light job gains nothing from being partitioned.
+fn shards(threads: usize) -> usize {
+    std::env::var("SHARDS").map_or(threads.min(64), |shards| shards.parse().unwrap())
+}
+
+fn builder(run: &Run, job: &Job, schema: arrow::datatypes::SchemaRef, pool: &Arc<ThreadPool>) -> EngineBuilder {
+    let builder = Engine::builder(job, schema)
+        .thread_pool(pool.clone())
+        .shards(shards(pool.current_num_threads()))
+        .clock(run.clock.clone());
+    run.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
+}
+
+pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPool>) -> Result<Summary> {
+    let mut warnings = vec![];
+    let (mut checkpoints, resumption) = match run.checkpoint.clone() {
+        Some(folder) => Checkpoints::open(&folder, run, dataset, &mut warnings)
+            .map(|(checkpoints, resumption)| (Some(checkpoints), resumption))?,
+        None => (None, Resumption::fresh(dataset)),
+    };
+    let schema = run.input_schema(dataset, &resumption.fields, pool)?;
+    // Sorting needs the end, whichever bounds are shown.
+    let job = if run.sorts(dataset.is_live) { run.job.to_builder().label("both").build()? } else { run.job.clone() };
+    let builder = builder(run, &job, schema.clone(), pool);
+    let engine = match &resumption.snapshot {
+        None => builder.clone().build()?,
+        Some(snapshot) => {
+            builder.clone().restore(snapshot).map_err(|error| Error::Options(format!("--checkpoint: {error}")))?
+        }
+    };
+    if let Some(checkpoints) = &mut checkpoints
+        && !checkpoints.begin(run, &engine)?
+    {
+        warnings.push("the checkpoint has read all of these inputs already, so nothing was changed".into());
+        return Ok(Summary { warnings, ..Summary::default() });
+    }
+
+    let batch_size = run.batch_size.min(run.checkpoint_rows.try_into().unwrap_or(usize::MAX)).min(1 << 22);
+    let selection = Selection {
+        skip: resumption.read.clone(),
+        pruning: Pruning::new(&job, &engine).map(Arc::new),
+        ..dataset.select(schema, batch_size).with_keys_of(&job)
+    };
+    let baseline = checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default();
+    let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
+    let (preparer, is_stamped) = (engine.preparer(), job.get("time").is_empty());
+    let prepare = move |batch| if is_stamped { Batch::Raw(batch) } else { Batch::Prepared(preparer.prepare(&batch)) };
+    let mut scan = Scan::start(dataset, &selection, pool, prepare)?;
+
+    let mut pipeline =
+        Pipeline { run, dataset, pool, engine, writer, read: resumption.read, current: 0, busy: Duration::ZERO };
+    let outcome = pipeline.drive(&mut scan, builder);
+    let Pipeline { engine, writer, busy, .. } = pipeline;
+    // If the writer failed, that is the cause, and the engine's trouble in reaching it only follows.
+    let encode = writer.join()?;
+    outcome?;
+    let [decode, prepare] = [0, 1].map(|stage| Duration::from_nanos(scan.busy[stage].load(Ordering::Relaxed)));
+    let mut stats = engine.stats();
+    stats.rows -= baseline.rows;
+    stats.late_rows -= baseline.late_rows;
+    stats.skipped_rows -= baseline.skipped_rows;
+    stats.hopeless_rows -= baseline.hopeless_rows;
+    stats.windows -= baseline.windows;
+    Ok(Summary {
+        stats,
+        warnings,
+        stages: StageTimes { decode, prepare, engine: busy, encode },
+        elapsed: Duration::ZERO,
+    })
+}
+
+impl Pipeline<'_> {
+    fn drive(&mut self, scan: &mut Scan<Batch>, builder: EngineBuilder) -> Result<()> {
+        let (is_live, total_rows) = (self.dataset.is_live, self.dataset.rows());
+        let has_timer = is_live || self.run.job.get("time").is_empty();
+        let (mut saved_at, mut ticked) = (None, Instant::now());
+        let mut rows = self
+            .read
+            .iter()
+            .zip(&self.dataset.inputs)
+            .map(|(read, input)| read.or(input.table.rows()).unwrap_or(0))
+            .sum();
+        loop {
+            if self.run.checkpoint.is_some()
+                && saved_at.is_none_or(|saved_at| rows - saved_at >= self.run.checkpoint_rows)
+            {
+                let state = self.state()?;
+                self.writer.send(Message::Checkpoint(state))?;
+                saved_at = Some(rows);
+            }
+            match scan.poll(TICK)? {
+                Polled::Done => break,
+                Polled::Waiting => self.writer.check()?,
+                Polled::Ready(Scanned::Rows(batch, origin)) => rows += self.push(batch, &origin)?,
+                Polled::Ready(Scanned::Pruned(input, pruned)) => {
+                    self.engine.count_skipped(pruned);
+                    rows += self.advance(&Origin::Input(input), pruned);
+                }
+            }
+            if has_timer && ticked.elapsed() >= TICK {
+                ticked = Instant::now();
+                self.step(|engine| engine.tick().map(drop))?;
+                self.drain()?;
+            }
+            (self.run.on_progress)(Progress { rows, total_rows, is_live, is_read: false });
+            if is_live && self.run.stop.load(Ordering::Relaxed) {
+                break;
+            }
+            self.check_stop()?;
+        }
+        self.read.fill(None);
+        (self.run.on_progress)(Progress { rows, total_rows, is_live, is_read: true });
+        let ending = if self.run.flush {
+            self.step(|engine| engine.flush().map(drop))?;
+            self.drain()?;
+            // A flushed engine has no state; an empty one still records the job.
+            self.run
+                .checkpoint
+                .is_some()
+                .then(|| snapshot(&mut builder.build()?))
+                .transpose()?
+                .map(|snapshot| (Ending::Flushed, snapshot))
+        } else {
+            self.run
+                .checkpoint
+                .is_some()
+                .then(|| snapshot(&mut self.engine))
+                .transpose()?
+                .map(|snapshot| (Ending::LeftOpen, snapshot))
+        };
+        self.writer.send(Message::Finish(ending))
+    }
+
+    fn check_stop(&self) -> Result<()> {
+        if !self.dataset.is_live && self.run.stop.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    fn state(&mut self) -> Result<(Vec<Option<u64>>, Vec<u8>)> {
+        let engine = &mut self.engine;
+        Ok((self.read.clone(), self.pool.install(|| snapshot(engine))?))
+    }
+
+    fn step<T: Send>(&mut self, work: impl FnOnce(&mut Engine) -> panewise::Result<T> + Send) -> panewise::Result<T> {
+        let Self { engine, busy, pool, .. } = self;
+        pool.install(|| {
+            let (started, outcome) = (Instant::now(), work(engine));
+            *busy += started.elapsed();
+            outcome
+        })
+    }
+
+    fn push(&mut self, batch: Batch, origin: &Origin) -> Result<u64> {
+        let pushed = self.step(|engine| {
+            let (rows, mut output) = match batch {
+                Batch::Raw(batch) => (batch.num_rows(), engine.push(&batch)?),
+                Batch::Prepared(prepared) => {
+                    prepared.and_then(|prepared| Ok((prepared.batch().num_rows(), engine.push_prepared(prepared)?)))?
+                }
+            };
+            Ok((rows, output.take_late(), some_windows(output)?))
+        });
+        let (rows, late, (windows, more)) = pushed.map_err(|error| match error {
+            panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. } => {
+                let (name, row) = self.place(origin, 0);
+                Error::input(format_args!("{name}, at or after row {row}"), error)
+            }
+            other => other.into(),
+        })?;
+        late.map_or(Ok(()), |late| self.drop_late(&late, origin))?;
+        windows.into_iter().try_for_each(|batch| self.writer.send(Message::Windows(batch)))?;
+        if more {
+            self.drain()?;
+        }
+        Ok(self.advance(origin, rows as u64))
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        loop {
+            let (windows, more) = self.step(|engine| some_windows(engine.output()))?;
+            windows.into_iter().try_for_each(|batch| self.writer.send(Message::Windows(batch)))?;
+            self.check_stop()?;
+            if !more {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The input of a row of the current batch, and its number there, from 1.
+    fn place(&self, origin: &Origin, position: usize) -> (&str, u64) {
+        let (input, before) = match origin {
+            Origin::Input(input) => (*input, position),
+            Origin::Merged(inputs) => {
+                let input = inputs.value(position);
+                (input as usize, inputs.values()[..position].iter().filter(|other| **other == input).count())
+            }
+        };
+        (&self.dataset.inputs[input].name, self.read[input].unwrap_or(0) + before as u64 + 1)
+    }
+
+    fn drop_late(&mut self, late: &LateRows, origin: &Origin) -> Result<()> {
+        if self.run.job.get("lateness").is_empty() {
+            let (name, row) = self.place(origin, late.positions()[0]);
+            return Err(Error::input(format_args!("{name}, row {row}"), late.explain_first()));
+        }
+        if self.run.keeps_late_rows() { self.writer.send(Message::Late(late.batch().clone())) } else { Ok(()) }
+    }
+
+    fn advance(&mut self, origin: &Origin, rows: u64) -> u64 {
+        match origin {
+            Origin::Merged(inputs) => inputs
+                .values()
+                .iter()
+                .for_each(|&input| self.read[input as usize].iter_mut().for_each(|read| *read += 1)),
+            Origin::Input(input) => {
+                self.read[std::mem::replace(&mut self.current, *input)..*input].fill(None);
+                self.read[*input].iter_mut().for_each(|read| *read += rows);
+            }
+        }
+        rows
+    }
+}
+
+/// A bounded part of the output, and whether there may be more.
+fn some_windows(output: panewise::Output<'_>) -> panewise::Result<(Vec<RecordBatch>, bool)> {
+    let (mut batches, mut rows) = (vec![], 0);
+    for batch in output {
+        let batch = batch?;
+        rows += batch.num_rows();
+        batches.push(batch);
+        if rows >= 1 << 15 {
+            return Ok((batches, true));
+        }
+    }
+    Ok((batches, false))
+}
+
+fn snapshot(engine: &mut Engine) -> Result<Vec<u8>> {
+    let mut bytes = vec![];
+    engine.snapshot(&mut bytes)?;
+    Ok(bytes)
+}

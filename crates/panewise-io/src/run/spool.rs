@@ -1,0 +1,92 @@
+//! The output so far, kept beside the checkpoints. A Parquet file cannot be picked up half-way,
+//! so a resumed run writes its output anew from this, and gets the same bytes.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+
+use crate::output::io_error;
+
+#[derive(Clone, Copy)]
+pub(super) enum Stream {
+    Windows,
+    Late,
+}
+
+/// Each record is its stream, its length, its checksum, and one batch as an Arrow IPC stream.
+pub(super) struct Spool {
+    file: File,
+    pub length: u64,
+    record: Vec<u8>,
+}
+
+const HEADER: usize = 1 + 8 + 4;
+
+fn damaged() -> io::Error {
+    io::Error::other("the output saved with the checkpoint is damaged; remove the folder to start again")
+}
+
+impl Spool {
+    /// Keeps the first `length` bytes: the rest came after the checkpoint.
+    pub fn open(path: &Path, length: u64) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
+        if file.metadata()?.len() < length {
+            return Err(damaged());
+        }
+        file.set_len(length)?;
+        Ok(Self { file, length, record: vec![] })
+    }
+
+    /// What it holds. This must be read to the end before anything is appended.
+    pub fn records(&self) -> impl Iterator<Item = io::Result<(Stream, RecordBatch)>> {
+        let (mut bytes, mut left) = (BufReader::new(&self.file), self.length);
+        let mut next = move || {
+            let (mut stream, mut length, mut checksum) = ([0; 1], [0; 8], [0; 4]);
+            if left == 0 {
+                return Ok(None);
+            }
+            [&mut stream[..], &mut length, &mut checksum].into_iter().try_for_each(|field| bytes.read_exact(field))?;
+            let length = u64::from_le_bytes(length);
+            left = length.checked_add(HEADER as u64).and_then(|size| left.checked_sub(size)).ok_or_else(damaged)?;
+            let mut body = vec![0; length as usize];
+            bytes.read_exact(&mut body)?;
+            if checksum_of(stream[0], &body) != checksum {
+                return Err(damaged());
+            }
+            let batch = StreamReader::try_new(&body[..], None)
+                .map_err(io_error)?
+                .next()
+                .ok_or_else(damaged)?
+                .map_err(io_error)?;
+            Ok(Some((if stream[0] == Stream::Late as u8 { Stream::Late } else { Stream::Windows }, batch)))
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+
+    pub fn append(&mut self, stream: Stream, batch: &RecordBatch) -> io::Result<()> {
+        self.record.clear();
+        self.record.resize(HEADER, stream as u8);
+        let mut writer = StreamWriter::try_new(&mut self.record, batch.schema_ref()).map_err(io_error)?;
+        writer.write(batch).and_then(|()| writer.finish()).map_err(io_error)?;
+        let (header, body) = self.record.split_at_mut(HEADER);
+        header[1..9].copy_from_slice(&(body.len() as u64).to_le_bytes());
+        header[9..].copy_from_slice(&checksum_of(stream as u8, body));
+        self.file.write_all(&self.record)?;
+        self.length = self.file.stream_position()?;
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+fn checksum_of(stream: u8, body: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(stream.into());
+    hasher.update(body);
+    hasher.finalize().to_le_bytes()
+}

@@ -1,0 +1,223 @@
+//! The thread that owns a run's outputs and its checkpoints.
+
+use std::io::{self, BufWriter, IsTerminal};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use panewise::Engine;
+use rayon::ThreadPool;
+
+use super::checkpoint::{Checkpoints, Ending};
+use super::spool::Stream;
+use super::{Handler, Run};
+use crate::error::refuse;
+use crate::input::unpacked;
+use crate::output::{self, Callback, Format, Sink, Sorted, Style, Target};
+use crate::{Error, Result};
+
+pub(super) enum Message {
+    Windows(RecordBatch),
+    Late(RecordBatch),
+    /// The rows read of each input, and the engine's snapshot.
+    Checkpoint((Vec<Option<u64>>, Vec<u8>)),
+    /// Publishes the outputs. Without it, they are discarded.
+    Finish(Option<(Ending, Vec<u8>)>),
+}
+
+struct Output {
+    name: String,
+    schema: SchemaRef,
+    sink: Box<dyn Sink>,
+    target: Option<Target>,
+}
+
+impl Run {
+    /// The formats of the output and of the late rows.
+    pub(super) fn formats(&self) -> Result<(Format, Option<Format>)> {
+        output::compression(&self.compression)?;
+        let to_terminal = self.output.is_none() && self.on_windows.is_none() && io::stdout().is_terminal();
+        let format = match (&self.format, &self.output) {
+            (Some(name), _) => Format::named(name)?,
+            (None, Some(path)) => Format::of(path)?,
+            (None, None) if to_terminal => Format::Table,
+            (None, None) => Format::Delimited(b','),
+        };
+        if to_terminal && format.is_binary() {
+            refuse!("this format is binary, and the output is a terminal; give --output, or a pipe");
+        }
+        let late = self
+            .late_output
+            .as_ref()
+            .map(|path| Format::of(path).or_else(|error| self.format.as_ref().map(|_| format).ok_or(error)));
+        Ok((format, late.transpose()?))
+    }
+
+    pub(super) fn sorts(&self, is_live: bool) -> bool {
+        self.sort || (!is_live && matches!(self.formats(), Ok((Format::Table, _))))
+    }
+
+    fn open(
+        &self,
+        path: Option<&Path>,
+        handler: Option<Handler>,
+        format: Format,
+        schema: SchemaRef,
+        is_live: bool,
+    ) -> Result<Output> {
+        let name = path.map_or("the output".into(), |path| path.display().to_string());
+        let failed = |error| Error::output(&name, error);
+        let (compression, is_terminal) =
+            (output::compression(&self.compression)?, path.is_none() && io::stdout().is_terminal());
+        let style = Style { compression, guards_formulas: !self.raw_text, is_terminal, is_live };
+        let (target, sink): (_, Box<dyn Sink>) = match (handler, path) {
+            (Some(call), _) => (None, Box::new(Callback { call, empty: Some(RecordBatch::new_empty(schema.clone())) })),
+            (None, None) => {
+                (None, output::sink(format, Box::new(BufWriter::new(io::stdout())), &schema, style).map_err(failed)?)
+            }
+            (None, Some(path)) => {
+                let (target, bytes) = Target::create(path, self.checkpoint.is_some()).map_err(failed)?;
+                (Some(target), output::sink(format, bytes, &schema, style).map_err(failed)?)
+            }
+        };
+        Ok(Output { name, schema, sink, target })
+    }
+}
+
+pub(super) struct Writer {
+    messages: SyncSender<Message>,
+    thread: JoinHandle<Result<Duration>>,
+}
+
+impl Writer {
+    pub fn start(
+        run: &mut Run,
+        engine: &Engine,
+        checkpoints: Option<Checkpoints>,
+        is_live: bool,
+        pool: &Arc<ThreadPool>,
+    ) -> Result<Self> {
+        let ((format, late_format), schema) = (run.formats()?, engine.output_schema());
+        let hidden = run
+            .job
+            .get("label")
+            .last()
+            .filter(|_| run.sorts(is_live))
+            .and_then(|label| ["end", "start"].iter().position(|only| label.trim().eq_ignore_ascii_case(only)));
+        let shown: Vec<_> = (0..schema.fields().len()).filter(|column| Some(*column) != hidden).collect();
+        let (on_windows, on_late) = (run.on_windows.take(), run.on_late.take());
+        let mut windows =
+            run.open(run.output.as_deref(), on_windows, format, Arc::new(schema.project(&shown)?), is_live)?;
+        if run.sorts(is_live) {
+            windows.sink =
+                Box::new(Sorted { sink: windows.sink, keys: run.job.get("key").len(), shown, batches: vec![] });
+        }
+        let mut outputs = vec![windows];
+        if on_late.is_some() || late_format.is_some() {
+            outputs.push(run.open(
+                run.late_output.as_deref(),
+                on_late,
+                late_format.unwrap_or(format),
+                engine.input_schema(),
+                is_live,
+            )?);
+        }
+        let (messages, queue) = sync_channel(16);
+        let task = Task { outputs, checkpoints, pool: pool.clone(), busy: Duration::ZERO };
+        let thread =
+            std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue, is_live));
+        Ok(Self { messages, thread: thread.map_err(panewise::Error::from)? })
+    }
+
+    /// Fails only if the writer has; `join` then gives the reason.
+    pub fn send(&self, message: Message) -> Result<()> {
+        self.messages.send(message).map_err(|_| Error::Interrupted)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.thread.is_finished() { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Waits for it, and gives the time that it was busy.
+    pub fn join(self) -> Result<Duration> {
+        drop(self.messages);
+        self.thread.join().unwrap_or_else(|_| {
+            Err(Error::output("the output", io::Error::other("the encoder failed on these values")))
+        })
+    }
+}
+
+struct Task {
+    /// The windows, then the late rows if they are kept.
+    outputs: Vec<Output>,
+    checkpoints: Option<Checkpoints>,
+    pool: Arc<ThreadPool>,
+    busy: Duration,
+}
+
+impl Task {
+    fn run(mut self, queue: &Receiver<Message>, is_live: bool) -> Result<Duration> {
+        if let Some(mut checkpoints) = self.checkpoints.take() {
+            checkpoints.replay(|stream, batch| self.write(stream, &batch))?;
+            self.checkpoints = Some(checkpoints);
+        }
+        loop {
+            let message = match queue.try_recv() {
+                Err(TryRecvError::Empty) if is_live => {
+                    (0..self.outputs.len()).try_for_each(|index| self.on(index, |sink| sink.flush()))?;
+                    queue.recv().ok()
+                }
+                first => first.ok().or_else(|| queue.recv().ok()),
+            };
+            let (stream, batch) = match message {
+                None => return Ok(self.busy),
+                Some(Message::Finish(ending)) => return self.finish(ending),
+                Some(Message::Checkpoint((read, snapshot))) => {
+                    self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.save(&read, &snapshot))?;
+                    continue;
+                }
+                Some(Message::Windows(batch)) => (Stream::Windows, batch),
+                Some(Message::Late(batch)) => {
+                    (Stream::Late, unpacked(&batch, &self.outputs[Stream::Late as usize].schema)?)
+                }
+            };
+            self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.append(stream, &batch))?;
+            self.write(stream, &batch)?;
+        }
+    }
+
+    fn write(&mut self, stream: Stream, batch: &RecordBatch) -> Result<()> {
+        self.on(stream as usize, |sink| sink.write(batch))
+    }
+
+    fn on(&mut self, index: usize, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {
+        let Some(Output { name, sink, target, .. }) = self.outputs.get_mut(index) else { return Ok(()) };
+        let timed = || {
+            let (started, outcome) = (Instant::now(), work(&mut **sink));
+            self.busy += started.elapsed();
+            outcome
+        };
+        // A pipe or a callback may block for long, and must not hold one of the pool's threads meanwhile.
+        let outcome = if target.is_some() { self.pool.install(timed) } else { timed() };
+        outcome.map_err(|error| Error::output(name, error))
+    }
+
+    fn finish(mut self, ending: Option<(Ending, Vec<u8>)>) -> Result<Duration> {
+        (0..self.outputs.len()).try_for_each(|index| self.on(index, |sink| sink.finish()))?;
+        // The windows go last, so that their file being there means that everything is.
+        for Output { name, target, .. } in self.outputs.into_iter().rev() {
+            self.checkpoints.iter().try_for_each(Checkpoints::before_publishing)?;
+            target
+                .map_or(Ok(()), |target| target.publish(self.checkpoints.is_some()))
+                .map_err(|error| Error::output(name, error))?;
+        }
+        self.checkpoints
+            .zip(ending)
+            .map_or(Ok(()), |(checkpoints, (ending, snapshot))| checkpoints.finish(ending, &snapshot))?;
+        Ok(self.busy)
+    }
+}

@@ -1,0 +1,74 @@
+//! Numbers as people write them: `1234.5`, `1,234.5`, `1.234,5`, `1 234,5`.
+
+use std::borrow::Cow;
+
+/// The decimal mark. The other one of the two may separate thousands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mark {
+    Point,
+    Comma,
+}
+
+/// `cell` with its thousands joined and a point for its mark, if its grouping is regular.
+pub(super) fn normalise(cell: &[u8], mark: Mark) -> Option<Cow<'_, [u8]>> {
+    let (decimal, grouping) = if mark == Mark::Point { ('.', ',') } else { (',', '.') };
+    if cell
+        .iter()
+        .all(|&byte| byte.is_ascii_alphanumeric() || b"+-".contains(&byte) || (byte == b'.' && mark == Mark::Point))
+    {
+        return Some(cell.into());
+    }
+    let text = std::str::from_utf8(cell).ok()?;
+    let (sign, digits) = text
+        .strip_prefix(['-', '\u{2212}'])
+        .map_or(("", text.strip_prefix('+').unwrap_or(text)), |digits| ("-", digits));
+    let (whole, fraction) =
+        digits.split_once(decimal).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
+    let groups: Vec<_> = whole.split([grouping, ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}']).collect();
+    if let [first, middle @ .., last] = &groups[..] {
+        // Two digits in the middle are the Indian way: 12,34,567.
+        let regular = (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && last.len() == 3
+            && middle.iter().all(|group| (2..=3).contains(&group.len()));
+        (regular && groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))).then_some(())?;
+    }
+    Some(
+        format!("{sign}{}{}{}", groups.concat(), fraction.map_or("", |_| "."), fraction.unwrap_or_default())
+            .into_bytes()
+            .into(),
+    )
+}
+
+#[inline]
+fn plain_integer(cell: &[u8]) -> Option<i64> {
+    let (negative, digits) = match cell {
+        [b'-', digits @ ..] => (true, digits),
+        [b'+', digits @ ..] => (false, digits),
+        digits => (false, digits),
+    };
+    if digits.is_empty() || digits.len() > 18 {
+        return std::str::from_utf8(cell).ok()?.parse().ok();
+    }
+    let size =
+        digits.iter().try_fold(0, |size, digit| digit.is_ascii_digit().then(|| size * 10 + i64::from(digit - b'0')))?;
+    Some(if negative { -size } else { size })
+}
+
+#[inline]
+pub(super) fn integer(cell: &[u8], mark: Mark) -> Option<i64> {
+    plain_integer(cell).or_else(|| plain_integer(&normalise(cell, mark)?))
+}
+
+#[inline]
+pub(super) fn float(cell: &[u8], mark: Mark) -> Option<f64> {
+    let plain = if mark == Mark::Point { fast_float2::parse(cell).ok() } else { None };
+    plain.or_else(|| fast_float2::parse(normalise(cell, mark)?).ok())
+}
+
+pub(super) fn boolean(cell: &[u8]) -> Option<bool> {
+    [(&b"true"[..], true), (b"false", false)]
+        .into_iter()
+        .find(|(word, _)| cell.eq_ignore_ascii_case(word))
+        .map(|(_, value)| value)
+}

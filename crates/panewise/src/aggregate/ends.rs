@@ -1,0 +1,109 @@
+//! The first and last value, by event time and then arrival.
+
+use std::marker::PhantomData;
+
+use arrow_array::{Array, ArrayRef};
+
+use super::catalog::{Family, Setup, Stat};
+use super::fold::{Fold, folded};
+use super::{Aggregate, Rows, Saved, integers, integers_of};
+use crate::Result;
+use crate::value::{Bytes, Codec, Value};
+
+pub(super) static ENDS: Family = Family::new("ends", 0, build);
+/// The same over the rows that are not null.
+pub(super) static PRESENT_ENDS: Family = Family::new("present_ends", 1, build);
+
+fn build(setup: &Setup) -> Box<dyn Aggregate> {
+    match setup.args[0].clone() {
+        codec if codec.is_word() => folded(Ends::<i64>(codec, PhantomData), setup),
+        codec => folded(Ends::<Bytes>(codec, PhantomData), setup),
+    }
+}
+
+struct Ends<V>(Codec, PhantomData<V>);
+
+/// The first, then the last.
+#[derive(Clone)]
+struct Both<V> {
+    times: [i64; 2],
+    values: [V; 2],
+    valid: [bool; 2],
+}
+
+impl<V: Default> Default for Both<V> {
+    fn default() -> Self {
+        Self { times: [i64::MAX, i64::MIN], values: Default::default(), valid: [false; 2] }
+    }
+}
+
+impl<V: Value> Both<V> {
+    #[inline]
+    fn set(&mut self, end: usize, time: i64, value: &V::Raw, valid: bool) {
+        (self.times[end], self.values[end], self.valid[end]) = (time, V::own(value), valid);
+    }
+
+    #[inline]
+    fn add_all(states: &mut [Self], rows: &Rows<'_>, is_valid: impl Fn(usize) -> bool) {
+        let column = V::column(&rows.args[0]);
+        for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
+            let (state, value) = (&mut states[slot as usize], V::at(column, row));
+            if time < state.times[0] {
+                state.set(0, time, value, is_valid(row));
+            }
+            if time >= state.times[1] {
+                state.set(1, time, value, is_valid(row));
+            }
+        }
+    }
+}
+
+impl<V: Value> Fold for Ends<V> {
+    type State = Both<V>;
+
+    fn add(&self, states: &mut [Both<V>], rows: &Rows<'_>) {
+        match rows.args[0].nulls() {
+            Some(nulls) => Both::add_all(states, rows, |row| nulls.is_valid(row)),
+            None => Both::add_all(states, rows, |_| true),
+        }
+    }
+
+    fn merge(&self, a: &Both<V>, b: &Both<V>) -> Both<V> {
+        let (first, last) = (if b.times[0] < a.times[0] { b } else { a }, if b.times[1] >= a.times[1] { b } else { a });
+        Both {
+            times: [first.times[0], last.times[1]],
+            values: [first.values[0].clone(), last.values[1].clone()],
+            valid: [first.valid[0], last.valid[1]],
+        }
+    }
+
+    fn finish(&self, stat: Stat, windows: &[Both<V>]) -> Result<ArrayRef> {
+        let end = usize::from(stat == Stat::Last);
+        self.0.decode_values(windows.iter().map(|state| state.valid[end].then_some(&state.values[end])))
+    }
+
+    fn save(&self, states: &[Both<V>]) -> Result<Saved> {
+        Ok(vec![
+            ("first_time", integers(states.iter().map(|state| state.times[0]))),
+            ("first", self.finish(Stat::First, states)?),
+            ("last_time", integers(states.iter().map(|state| state.times[1]))),
+            ("last", self.finish(Stat::Last, states)?),
+        ])
+    }
+
+    fn load(&self, columns: &[ArrayRef]) -> Result<Vec<Both<V>>> {
+        let mut states = vec![Both::default(); columns[0].len()];
+        for (end, columns) in columns.chunks(2).enumerate() {
+            let values = self.0.encode_values::<V>(&columns[1])?;
+            for ((state, &time), value) in states.iter_mut().zip(integers_of(&columns[0])).zip(values) {
+                let valid = value.is_some();
+                state.set(end, time, value.unwrap_or_default().raw(), valid);
+            }
+        }
+        Ok(states)
+    }
+
+    fn heap_bytes(state: &Both<V>) -> usize {
+        state.values.iter().map(V::heap_bytes).sum()
+    }
+}

@@ -1,0 +1,197 @@
+//! The least and greatest value, and another column's value at them.
+
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+
+use arrow_array::ArrayRef;
+
+use super::catalog::{Family, Setup, Stat};
+use super::fold::{Fold, folded};
+use super::{Aggregate, Rows, Saved, integers, integers_of};
+use crate::Result;
+use crate::value::{Bytes, Codec, Value};
+
+pub(super) static RANGE: Family = Family::new("range", 1, |setup| match setup.args[0].clone() {
+    codec if codec.is_word() => folded(Range::<Words>(codec, PhantomData), setup),
+    codec => folded(Range::<Option<[Bytes; 2]>>(codec, PhantomData), setup),
+});
+pub(super) static AT_EXTREME: Family = Family::new("at_extreme", 1, at_extreme).unshared();
+
+/// The least and greatest of some values.
+trait Bounds: Clone + Default + Send + 'static {
+    type Value: Value;
+    fn get(&self) -> Option<&[Self::Value; 2]>;
+    fn widen(&mut self, low: &<Self::Value as Value>::Raw, high: &<Self::Value as Value>::Raw);
+}
+
+/// Empty while the bounds are the wrong way round, so a row needs no branch.
+#[derive(Clone)]
+struct Words([i64; 2]);
+
+impl Default for Words {
+    fn default() -> Self {
+        Self([i64::MAX, i64::MIN])
+    }
+}
+
+impl Bounds for Words {
+    type Value = i64;
+
+    #[inline]
+    fn get(&self) -> Option<&[i64; 2]> {
+        (self.0[0] <= self.0[1]).then_some(&self.0)
+    }
+
+    #[inline]
+    fn widen(&mut self, low: &i64, high: &i64) {
+        self.0 = [self.0[0].min(*low), self.0[1].max(*high)];
+    }
+}
+
+impl Bounds for Option<[Bytes; 2]> {
+    type Value = Bytes;
+
+    fn get(&self) -> Option<&[Bytes; 2]> {
+        self.as_ref()
+    }
+
+    fn widen(&mut self, low: &[u8], high: &[u8]) {
+        let [least, greatest] = self.get_or_insert_with(|| [low.into(), high.into()]);
+        if low < least.raw() {
+            *least = low.into();
+        }
+        if high > greatest.raw() {
+            *greatest = high.into();
+        }
+    }
+}
+
+struct Range<B>(Codec, PhantomData<B>);
+
+impl<B: Bounds> Fold for Range<B> {
+    type State = B;
+
+    fn add(&self, states: &mut [B], rows: &Rows<'_>) {
+        let column = B::Value::column(&rows.args[0]);
+        for (row, &slot) in rows.slots.iter().enumerate() {
+            let value = B::Value::at(column, row);
+            states[slot as usize].widen(value, value);
+        }
+    }
+
+    #[inline]
+    fn merge(&self, a: &B, b: &B) -> B {
+        let mut merged = a.clone();
+        if let Some([low, high]) = b.get() {
+            merged.widen(low.raw(), high.raw());
+        }
+        merged
+    }
+
+    fn finish(&self, stat: Stat, windows: &[B]) -> Result<ArrayRef> {
+        let side = usize::from(stat == Stat::Max);
+        self.0.decode_values(windows.iter().map(|state| state.get().map(|bounds| &bounds[side])))
+    }
+
+    fn save(&self, states: &[B]) -> Result<Saved> {
+        Ok(vec![("min", self.finish(Stat::Min, states)?), ("max", self.finish(Stat::Max, states)?)])
+    }
+
+    fn load(&self, columns: &[ArrayRef]) -> Result<Vec<B>> {
+        let (lows, highs) =
+            (self.0.encode_values::<B::Value>(&columns[0])?, self.0.encode_values::<B::Value>(&columns[1])?);
+        let mut states = vec![B::default(); lows.len()];
+        for (state, bounds) in states.iter_mut().zip(lows.into_iter().zip(highs)) {
+            if let (Some(low), Some(high)) = bounds {
+                state.widen(low.raw(), high.raw());
+            }
+        }
+        Ok(states)
+    }
+
+    fn heap_bytes(state: &B) -> usize {
+        state.get().into_iter().flatten().map(Value::heap_bytes).sum()
+    }
+}
+
+fn at_extreme(setup: &Setup) -> Box<dyn Aggregate> {
+    fn build<B: Value, V: Value>(setup: &Setup) -> Box<dyn Aggregate> {
+        let better = if setup.stats[0] == Stat::Max { Ordering::Greater } else { Ordering::Less };
+        folded(
+            AtExtreme::<B, V> { by: setup.args[0].clone(), value: setup.args[1].clone(), better, kinds: PhantomData },
+            setup,
+        )
+    }
+    match (setup.args[0].is_word(), setup.args[1].is_word()) {
+        (true, true) => build::<i64, i64>(setup),
+        (true, false) => build::<i64, Bytes>(setup),
+        (false, true) => build::<Bytes, i64>(setup),
+        (false, false) => build::<Bytes, Bytes>(setup),
+    }
+}
+
+struct AtExtreme<B, V> {
+    by: Codec,
+    value: Codec,
+    better: Ordering,
+    kinds: PhantomData<(B, V)>,
+}
+
+#[derive(Clone, Default)]
+struct Best<B, V> {
+    by: Option<B>,
+    time: i64,
+    value: Option<V>,
+}
+
+impl<B: Value, V: Value> AtExtreme<B, V> {
+    #[inline]
+    fn beats(&self, by: &B::Raw, time: i64, best: &Best<B, V>) -> bool {
+        let order = best.by.as_ref().map_or(self.better, |best| by.cmp(best.raw()));
+        order == self.better || (order.is_eq() && time < best.time)
+    }
+}
+
+impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
+    type State = Best<B, V>;
+
+    fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
+        let (bys, values) = (B::column(&rows.args[0]), V::column(&rows.args[1]));
+        for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
+            let (state, by) = (&mut states[slot as usize], B::at(bys, row));
+            if self.beats(by, time, state) {
+                *state = Best { by: Some(B::own(by)), time, value: V::get(values, row) };
+            }
+        }
+    }
+
+    fn merge(&self, a: &Self::State, b: &Self::State) -> Self::State {
+        if b.by.as_ref().is_some_and(|by| self.beats(by.raw(), b.time, a)) { b.clone() } else { a.clone() }
+    }
+
+    fn finish(&self, _: Stat, windows: &[Self::State]) -> Result<ArrayRef> {
+        self.value.decode_values(windows.iter().map(|state| state.value.as_ref()))
+    }
+
+    fn save(&self, states: &[Self::State]) -> Result<Saved> {
+        Ok(vec![
+            ("by", self.by.decode_values(states.iter().map(|state| state.by.as_ref()))?),
+            ("time", integers(states.iter().map(|state| state.time))),
+            ("value", self.finish(Stat::Max, states)?),
+        ])
+    }
+
+    fn load(&self, columns: &[ArrayRef]) -> Result<Vec<Self::State>> {
+        let rows = self
+            .by
+            .encode_values(&columns[0])?
+            .into_iter()
+            .zip(integers_of(&columns[1]))
+            .zip(self.value.encode_values(&columns[2])?);
+        Ok(rows.map(|((by, &time), value)| Best { by, time, value }).collect())
+    }
+
+    fn heap_bytes(state: &Self::State) -> usize {
+        state.by.as_ref().map_or(0, B::heap_bytes) + state.value.as_ref().map_or(0, V::heap_bytes)
+    }
+}

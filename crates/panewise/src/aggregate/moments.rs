@@ -1,0 +1,202 @@
+//! The count, sum, mean, variance and shape of one column.
+//!
+//! Powers are summed around a *shift* near the values, so that large values that differ little
+//! lose no digits and a row costs no division. The shift starts as the first value, which may be
+//! an outlier, and moves to the mean each time the count doubles.
+
+use arrow_array::ArrayRef;
+use arrow_array::types::{Float64Type, Int64Type};
+
+use super::catalog::{Family, Setup, Stat};
+use super::fold::{Fold, folded, plain_columns};
+use super::{Aggregate, Rows, floats, floats_of, integers};
+use crate::Result;
+
+pub(super) static MOMENTS: Family = Family::new("moments", 1, build);
+
+/// Keeps only the powers that the functions need. The lower ones are the same bits either way.
+fn build(setup: &Setup) -> Box<dyn Aggregate> {
+    if setup.stats.iter().any(|stat| matches!(stat, Stat::Skew | Stat::Kurtosis)) {
+        folded(Shape, setup)
+    } else if setup.stats.iter().all(|stat| matches!(stat, Stat::Count | Stat::Sum | Stat::Avg)) {
+        folded(Mean, setup)
+    } else {
+        folded(Spread, setup)
+    }
+}
+
+/// Whether a count that grew from `before` to `n` has passed a power of two from 64 up.
+#[inline]
+pub(super) fn has_doubled(before: i64, n: i64) -> bool {
+    (before ^ n) > before.max(63)
+}
+
+#[derive(Clone, Copy, Default)]
+struct Total {
+    n: i64,
+    sum: f64,
+}
+
+impl Total {
+    #[inline]
+    fn plus(self, n: i64, sum: f64) -> Self {
+        Self { n: self.n + n, sum: self.sum + sum }
+    }
+
+    fn finish(stat: Stat, totals: impl Iterator<Item = Self>) -> ArrayRef {
+        match stat {
+            Stat::Count => integers(totals.map(|total| total.n)),
+            Stat::Sum => floats(totals.map(|total| (total.n > 0).then_some(total.sum))),
+            _ => floats(totals.map(|total| (total.n > 0).then(|| total.sum / total.n as f64))),
+        }
+    }
+}
+
+struct Mean;
+
+impl Fold for Mean {
+    type State = Total;
+
+    fn add(&self, states: &mut [Total], rows: &Rows<'_>) {
+        for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
+            let state = &mut states[slot as usize];
+            *state = state.plus(1, x);
+        }
+    }
+
+    fn merge(&self, a: &Total, b: &Total) -> Total {
+        a.plus(b.n, b.sum)
+    }
+
+    fn finish(&self, stat: Stat, windows: &[Total]) -> Result<ArrayRef> {
+        Ok(Total::finish(stat, windows.iter().copied()))
+    }
+
+    plain_columns!("n" => n: Int64Type, "sum" => sum: Float64Type);
+}
+
+/// `powers[k]` is the sum of `(x - shift)^(k + 1)`.
+#[derive(Clone, Copy)]
+struct Moments<const ORDER: usize> {
+    total: Total,
+    shift: f64,
+    powers: [f64; ORDER],
+}
+
+impl<const ORDER: usize> Default for Moments<ORDER> {
+    fn default() -> Self {
+        Self { total: Total::default(), shift: 0.0, powers: [0.0; ORDER] }
+    }
+}
+
+impl<const ORDER: usize> Moments<ORDER> {
+    /// The power sums with `d` added to every deviation.
+    #[inline]
+    fn moved(&self, d: f64) -> [f64; ORDER] {
+        let (n, s) = (self.total.n as f64, &self.powers);
+        std::array::from_fn(|k| match k {
+            0 => s[0] + n * d,
+            1 => s[1] + d * (2.0 * s[0] + n * d),
+            2 => s[k] + d * (3.0 * s[1] + d * (3.0 * s[0] + n * d)),
+            _ => s[k] + d * (4.0 * s[k - 1] + d * (6.0 * s[1] + d * (4.0 * s[0] + n * d))),
+        })
+    }
+
+    #[cold]
+    fn recentre(&mut self) {
+        let shift = self.shift + self.powers[0] / self.total.n as f64;
+        (self.powers, self.shift) = (self.moved(self.shift - shift), shift);
+    }
+
+    fn add_all(states: &mut [Self], rows: &Rows<'_>) {
+        for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
+            let state = &mut states[slot as usize];
+            let before = state.total.n;
+            // As integers, this selects without a branch.
+            let fresh = u64::from(before == 0).wrapping_neg();
+            state.shift = f64::from_bits(state.shift.to_bits() | (x.to_bits() & fresh));
+            state.total = state.total.plus(1, x);
+            let (deviation, mut power) = (x - state.shift, 1.0);
+            for sum in &mut state.powers {
+                power *= deviation;
+                *sum += power;
+            }
+            if has_doubled(before, before + 1) {
+                state.recentre();
+            }
+        }
+    }
+
+    #[inline]
+    fn merge(&self, later: &Self) -> Self {
+        let (large, small) = if self.total.n >= later.total.n { (self, later) } else { (later, self) };
+        if small.total.n == 0 {
+            return *large;
+        }
+        let moved = small.moved(small.shift - large.shift);
+        let total = self.total.plus(later.total.n, later.total.sum);
+        let mut merged =
+            Self { total, shift: large.shift, powers: std::array::from_fn(|k| large.powers[k] + moved[k]) };
+        if has_doubled(large.total.n, total.n) {
+            merged.recentre();
+        }
+        merged
+    }
+
+    fn finish(stat: Stat, windows: &[Self]) -> ArrayRef {
+        let variance = |state: &Self, lost: i64| {
+            let (n, s) = (state.total.n, &state.powers);
+            (n > lost).then(|| not_negative(s[1] - s[0] * s[0] / n as f64) / (n - lost) as f64)
+        };
+        let shape = |state: &Self, power: usize| {
+            let n = state.total.n as f64;
+            let (second, central) =
+                (variance(state, 0).filter(|second| *second != 0.0)?, state.moved(-state.powers[0] / n));
+            Some(central.get(power - 1)? / n / (second * if power == 3 { second.sqrt() } else { second }))
+        };
+        let windows = windows.iter();
+        match stat {
+            Stat::Variance { lost } => floats(windows.map(|state| variance(state, lost))),
+            Stat::Deviation { lost } => floats(windows.map(|state| variance(state, lost).map(f64::sqrt))),
+            Stat::Sem => floats(windows.map(|state| Some((variance(state, 1)? / state.total.n as f64).sqrt()))),
+            Stat::Skew => floats(windows.map(|state| shape(state, 3))),
+            Stat::Kurtosis => floats(windows.map(|state| shape(state, 4))),
+            _ => Total::finish(stat, windows.map(|state| state.total)),
+        }
+    }
+}
+
+/// Rounding can take a sum of squares just below zero. Unlike `max`, this keeps a NaN.
+pub(super) fn not_negative(x: f64) -> f64 {
+    if x < 0.0 { 0.0 } else { x }
+}
+
+macro_rules! moments {
+    ($fold:ident, $order:literal, $($name:literal $index:literal),+) => {
+        struct $fold;
+
+        impl Fold for $fold {
+            type State = Moments<$order>;
+
+            fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
+                Moments::add_all(states, rows);
+            }
+
+            #[inline]
+            fn merge(&self, a: &Self::State, b: &Self::State) -> Self::State {
+                a.merge(b)
+            }
+
+            fn finish(&self, stat: Stat, windows: &[Self::State]) -> Result<ArrayRef> {
+                Ok(Moments::finish(stat, windows))
+            }
+
+            plain_columns!(
+                "n" => total.n: Int64Type, "sum" => total.sum: Float64Type, "shift" => shift: Float64Type,
+                $($name => powers[$index]: Float64Type),+
+            );
+        }
+    };
+}
+moments!(Spread, 2, "s1" 0, "s2" 1);
+moments!(Shape, 4, "s1" 0, "s2" 1, "s3" 2, "s4" 3);

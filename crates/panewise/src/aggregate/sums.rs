@@ -1,0 +1,217 @@
+//! Counts, sums and products.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use arrow::datatypes::i256;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Decimal256Type, DecimalType, Float64Type, Int64Type, UInt64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
+use arrow_schema::DataType;
+
+use super::catalog::{Family, Setup, Stat};
+use super::fold::{Fold, folded, plain_columns};
+use super::{Aggregate, Rows, floats, floats_of, integers};
+use crate::value::primitives;
+use crate::{Error, Result};
+
+pub(super) static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup));
+pub(super) static EXACT: Family = Family::new("exact_sum", 1, exact);
+pub(super) static POWERS: Family = Family::new("power_sum", 1, powers).unshared();
+
+struct Count;
+
+#[derive(Clone, Default)]
+struct Counted {
+    n: i64,
+}
+
+impl Fold for Count {
+    type State = Counted;
+
+    fn add(&self, states: &mut [Counted], rows: &Rows<'_>) {
+        rows.slots.iter().for_each(|&slot| states[slot as usize].n += 1);
+    }
+
+    fn merge(&self, a: &Counted, b: &Counted) -> Counted {
+        Counted { n: a.n + b.n }
+    }
+
+    fn finish(&self, _: Stat, windows: &[Counted]) -> Result<ArrayRef> {
+        Ok(integers(windows.iter().map(|state| state.n)))
+    }
+
+    plain_columns!("n" => n: Int64Type);
+}
+
+/// A fold of floats that only has to know whether it saw any.
+struct Reduce<M, C> {
+    map: M,
+    combine: C,
+}
+
+#[derive(Clone, Default)]
+struct Reduced {
+    n: i64,
+    value: f64,
+}
+
+fn powers(setup: &Setup) -> Box<dyn Aggregate> {
+    let add = |a: f64, b: f64| a + b;
+    match setup.stats[0] {
+        Stat::Sum2 => folded(Reduce { map: |x| x * x, combine: add }, setup),
+        Stat::Sum3 => folded(Reduce { map: |x| x * x * x, combine: add }, setup),
+        Stat::Sum4 => folded(Reduce { map: |x| (x * x) * (x * x), combine: add }, setup),
+        _ => folded(Reduce { map: |x| x, combine: |a, b| a * b }, setup),
+    }
+}
+
+impl<M: Fn(f64) -> f64 + Send + 'static, C: Fn(f64, f64) -> f64 + Send + 'static> Fold for Reduce<M, C> {
+    type State = Reduced;
+
+    fn add(&self, states: &mut [Reduced], rows: &Rows<'_>) {
+        for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
+            let state = &mut states[slot as usize];
+            *state = self.merge(state, &Reduced { n: 1, value: (self.map)(x) });
+        }
+    }
+
+    #[inline]
+    fn merge(&self, a: &Reduced, b: &Reduced) -> Reduced {
+        match (a.n, b.n) {
+            (0, _) => b.clone(),
+            (_, 0) => a.clone(),
+            _ => Reduced { n: a.n + b.n, value: (self.combine)(a.value, b.value) },
+        }
+    }
+
+    fn finish(&self, _: Stat, windows: &[Reduced]) -> Result<ArrayRef> {
+        Ok(floats(windows.iter().map(|state| (state.n > 0).then_some(state.value))))
+    }
+
+    plain_columns!("n" => n: Int64Type, "value" => value: Float64Type);
+}
+
+fn exact(setup: &Setup) -> Box<dyn Aggregate> {
+    match setup.args[0].kind {
+        DataType::UInt64 => folded(IntegerSum::<UInt64Type>(PhantomData), setup),
+        DataType::Decimal128(_, scale) => {
+            folded(DecimalSum::<Decimal128Type> { scale, widen: i256::from_i128, narrow: i256::to_i128 }, setup)
+        }
+        DataType::Decimal256(_, scale) => {
+            folded(DecimalSum::<Decimal256Type> { scale, widen: |x| x, narrow: Some }, setup)
+        }
+        _ => folded(IntegerSum::<Int64Type>(PhantomData), setup),
+    }
+}
+
+fn too_large(kind: &DataType) -> Error {
+    Error::overflow(format!("a window's sum does not fit {kind}; cast the argument to double, or to a wider decimal"))
+}
+
+/// Sums in 128 bits, so that only a window's total can overflow.
+struct IntegerSum<T>(PhantomData<fn(T)>);
+
+#[derive(Clone, Default)]
+struct Wide {
+    n: i64,
+    low: u64,
+    high: i64,
+}
+
+impl Wide {
+    #[inline]
+    fn sum(&self) -> i128 {
+        i128::from(self.high) << 64 | i128::from(self.low)
+    }
+
+    #[inline]
+    fn plus(&self, n: i64, sum: i128) -> Self {
+        let sum = self.sum().wrapping_add(sum);
+        Self { n: self.n + n, low: sum as u64, high: (sum >> 64) as i64 }
+    }
+}
+
+impl<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>> Fold for IntegerSum<T> {
+    type State = Wide;
+
+    fn add(&self, states: &mut [Wide], rows: &Rows<'_>) {
+        for (&slot, &x) in rows.slots.iter().zip(rows.args[0].as_primitive::<T>().values()) {
+            let state = &mut states[slot as usize];
+            *state = state.plus(1, x.into());
+        }
+    }
+
+    fn merge(&self, a: &Wide, b: &Wide) -> Wide {
+        a.plus(b.n, b.sum())
+    }
+
+    fn finish(&self, stat: Stat, windows: &[Wide]) -> Result<ArrayRef> {
+        let sum = |state: &Wide| T::Native::try_from(state.sum()).ok();
+        Ok(match stat {
+            Stat::Count => integers(windows.iter().map(|state| state.n)),
+            Stat::Avg => floats(windows.iter().map(|state| (state.n > 0).then(|| state.sum() as f64 / state.n as f64))),
+            _ if windows.iter().any(|state| sum(state).is_none()) => return Err(too_large(&T::DATA_TYPE)),
+            _ => primitives::<T>(windows.iter().map(|state| sum(state).filter(|_| state.n > 0))),
+        })
+    }
+
+    plain_columns!("n" => n: Int64Type, "low" => low: UInt64Type, "high" => high: Int64Type);
+}
+
+/// Sums in 256 bits and counts the wrap-arounds, for the same reason.
+struct DecimalSum<T: DecimalType> {
+    scale: i8,
+    widen: fn(T::Native) -> i256,
+    narrow: fn(i256) -> Option<T::Native>,
+}
+
+#[derive(Clone, Default)]
+struct Wider {
+    n: i64,
+    sum: i256,
+    wraps: i64,
+}
+
+impl<T: DecimalType> Fold for DecimalSum<T> {
+    type State = Wider;
+
+    fn add(&self, states: &mut [Wider], rows: &Rows<'_>) {
+        for (&slot, &x) in rows.slots.iter().zip(rows.args[0].as_primitive::<T>().values()) {
+            let state = &mut states[slot as usize];
+            *state = self.merge(state, &Wider { n: 1, sum: (self.widen)(x), wraps: 0 });
+        }
+    }
+
+    #[inline]
+    fn merge(&self, a: &Wider, b: &Wider) -> Wider {
+        let wrapped = if a.sum.checked_add(b.sum).is_some() {
+            0
+        } else if b.sum.is_negative() {
+            -1
+        } else {
+            1
+        };
+        Wider { n: a.n + b.n, sum: a.sum.wrapping_add(b.sum), wraps: a.wraps + b.wraps + wrapped }
+    }
+
+    fn finish(&self, stat: Stat, windows: &[Wider]) -> Result<ArrayRef> {
+        let kind = T::TYPE_CONSTRUCTOR(T::MAX_PRECISION, self.scale);
+        let mean = |state: &Wider| {
+            let (low, high) = state.sum.to_parts();
+            let sum = state.sum.to_i128().map_or(high as f64 * 2_f64.powi(128) + low as f64, |sum| sum as f64);
+            (sum + state.wraps as f64 * 2_f64.powi(256)) / 10_f64.powi(self.scale.into()) / state.n as f64
+        };
+        let sum = |state: &Wider| {
+            let fits = |sum: &T::Native| state.wraps == 0 && T::is_valid_decimal_precision(*sum, T::MAX_PRECISION);
+            (state.n > 0).then(|| (self.narrow)(state.sum).filter(fits).ok_or_else(|| too_large(&kind))).transpose()
+        };
+        Ok(match stat {
+            Stat::Count => integers(windows.iter().map(|state| state.n)),
+            Stat::Avg => floats(windows.iter().map(|state| (state.n > 0).then(|| mean(state)))),
+            _ => Arc::new(windows.iter().map(sum).collect::<Result<PrimitiveArray<T>>>()?.with_data_type(kind.clone())),
+        })
+    }
+
+    plain_columns!("n" => n: Int64Type, "sum" => sum: Decimal256Type, "wraps" => wraps: Int64Type);
+}

@@ -1,0 +1,173 @@
+//! What a shard remembers about a key, and the slots that its aggregates live in.
+
+use std::collections::VecDeque;
+
+use crate::aggregate::{Aggregate, EMPTY, FIRST_SLOT, Slot, TRASH};
+use crate::value::Bytes;
+use crate::watermark::NEVER;
+use crate::window::{OpenWindows, Window};
+
+/// An open pane, session or bar.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cell {
+    pub slot: Slot,
+    /// The number of its first row. It breaks ties between keys in a way that no shard count changes.
+    pub born: u64,
+}
+
+/// No timer is set for the key.
+pub(super) const UNARMED: i64 = i64::MAX;
+/// No timer may be set until the key's pending event has been handled.
+pub(super) const HELD: i64 = i64::MIN;
+
+/// The fields that every row reads come first.
+#[repr(C)]
+pub(super) struct Key {
+    /// `NEVER` while the id is not in use.
+    pub clock: i64,
+    /// The reading of `clock` at which a window may close.
+    pub due: i64,
+    /// The pane that the last row went to, the end of its first window, and its slot.
+    pub pane: i64,
+    pub pane_closes: i64,
+    pub slot: Slot,
+    /// The window end for which the key's timer is set.
+    pub armed: i64,
+    pub trail: Option<Box<Trail>>,
+    /// What can still take rows, and what has closed since the last output.
+    pub open: OpenWindows<Cell>,
+}
+
+impl Default for Key {
+    fn default() -> Self {
+        Self {
+            clock: NEVER,
+            due: NEVER,
+            pane: NEVER,
+            pane_closes: NEVER,
+            slot: TRASH,
+            armed: UNARMED,
+            trail: None,
+            open: OpenWindows::new(),
+        }
+    }
+}
+
+impl Key {
+    pub fn is_used(&self) -> bool {
+        self.clock != NEVER
+    }
+
+    pub fn trail(&mut self) -> &mut Trail {
+        self.trail.get_or_insert_default()
+    }
+
+    /// The start and cell of each pane that starts at or after `time`, in order.
+    pub fn panes_from(&self, time: i64) -> impl Iterator<Item = (i64, Cell)> {
+        let sealed = self
+            .trail
+            .iter()
+            .flat_map(move |trail| trail.sealed.range(trail.sealed.partition_point(|pane| pane.0 < time)..));
+        sealed.copied().chain(self.open.starting_from(time).map(|(span, cell)| (span.start, *cell)))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let trail = |trail: &Trail| {
+            let cursors =
+                trail.cursors.iter().map(|cursor| size_of::<Cursor>() + cursor.suffixes.capacity() * size_of::<Slot>());
+            size_of::<Trail>() + trail.sealed.capacity() * size_of::<(i64, Cell)>() + cursors.sum::<usize>()
+        };
+        self.open.heap_bytes() + self.trail.as_deref().map_or(0, trail)
+    }
+}
+
+/// What only overlapping windows, fill, updates and bars need of a key.
+#[derive(Default)]
+pub(super) struct Trail {
+    /// Complete panes that later windows hold too, by start.
+    pub sealed: VecDeque<(i64, Cell)>,
+    /// One for each size of metric.
+    pub cursors: Vec<Cursor>,
+    /// The window after the last that was output.
+    pub next: Option<Window>,
+    /// The end of the last window that was output, and what broke its ties.
+    pub last_end: Option<i64>,
+    pub tie: u64,
+    /// Empty windows output since the last full one, and that one's values for `ffill`.
+    pub filled: u64,
+    pub carried: Option<Bytes>,
+    /// Windows changed since their last report, in closing order.
+    pub unreported: Vec<Window>,
+    /// The open bar's weight: an integer, or the bits of a float.
+    pub weight: i128,
+}
+
+/// The merges that a key's window of one size is made of. See `slide`.
+#[derive(Clone)]
+pub(super) struct Cursor {
+    /// How many of the newest sealed panes are in the window.
+    pub held: usize,
+    pub split: i64,
+    /// For each pane before the split, it and those up to the split, merged. The oldest is on top.
+    pub suffixes: Vec<Slot>,
+    /// The panes from the split on, merged.
+    pub prefix: Slot,
+}
+
+impl Default for Cursor {
+    fn default() -> Self {
+        Self { held: 0, split: NEVER, suffixes: vec![], prefix: EMPTY }
+    }
+}
+
+/// The aggregates' state, and which slots of it are in use.
+pub(super) struct Slots {
+    pub aggregates: Vec<Box<dyn Aggregate>>,
+    limit: Slot,
+    grown: Slot,
+    free: Vec<Slot>,
+    /// No longer owned, but windows that are being output may still read them.
+    released: Vec<Slot>,
+}
+
+impl Slots {
+    pub fn new(aggregates: Vec<Box<dyn Aggregate>>) -> Self {
+        Self { aggregates, limit: FIRST_SLOT, grown: 0, free: vec![], released: vec![] }
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Slot {
+        self.free.pop().unwrap_or_else(|| {
+            self.limit += 1;
+            self.limit - 1
+        })
+    }
+
+    #[inline]
+    pub fn release(&mut self, slot: Slot) {
+        if slot != EMPTY {
+            self.released.push(slot);
+        }
+    }
+
+    /// The aggregates, with room for every slot that has been taken.
+    pub fn ready(&mut self) -> &mut [Box<dyn Aggregate>] {
+        if std::mem::replace(&mut self.grown, self.limit) < self.limit {
+            self.aggregates.iter_mut().for_each(|aggregate| aggregate.grow(self.limit as usize));
+        }
+        &mut self.aggregates
+    }
+
+    /// Empties the released slots and lets them be taken again.
+    pub fn recycle(&mut self) {
+        if !self.released.is_empty() {
+            self.ready();
+            self.aggregates.iter_mut().for_each(|aggregate| aggregate.clear(&self.released));
+            self.free.append(&mut self.released);
+        }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit as usize
+    }
+}

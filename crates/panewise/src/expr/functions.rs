@@ -1,0 +1,207 @@
+//! The functions that expressions can call: the user's, the built-in ones, and DataFusion's.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use arrow_schema::DataType;
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::{TableReference, not_impl_err, plan_err};
+use datafusion_expr::function::AccumulatorArgs;
+use datafusion_expr::planner::{ContextProvider, ExprPlanner};
+use datafusion_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, HigherOrderUDF, ScalarUDF, Signature, TableSource, Volatility,
+    WindowUDF,
+};
+use datafusion_functions::core::planner::CoreFunctionPlanner;
+use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
+use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
+
+use super::sequence::Sequence;
+use crate::aggregate::catalog;
+use crate::{Result, names};
+
+/// The functions that a user added to a job.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Functions {
+    pub scalars: Vec<Arc<ScalarUDF>>,
+    pub aggregates: Vec<Arc<AggregateUDF>>,
+}
+
+#[derive(Clone)]
+enum Function {
+    Scalar(Arc<ScalarUDF>),
+    Aggregate(Arc<AggregateUDF>),
+}
+
+type Table = BTreeMap<String, Function>;
+
+fn add(table: &mut Table, scalars: &[Arc<ScalarUDF>], aggregates: &[Arc<AggregateUDF>]) {
+    let scalars = scalars.iter().map(|each| (each.name(), each.aliases(), Function::Scalar(each.clone())));
+    let aggregates = aggregates.iter().map(|each| (each.name(), each.aliases(), Function::Aggregate(each.clone())));
+    for (name, aliases, function) in scalars.chain(aggregates) {
+        table.extend(aliases.iter().map(String::as_str).chain([name]).map(|name| (name.to_owned(), function.clone())));
+    }
+}
+
+static DATAFUSION: LazyLock<Vec<Arc<AggregateUDF>>> =
+    LazyLock::new(datafusion_functions_aggregate::all_default_aggregate_functions);
+
+static STANDARD: LazyLock<Table> = LazyLock::new(|| {
+    let mut table = Table::new();
+    add(&mut table, &datafusion_functions::all_default_functions(), &DATAFUSION);
+    let signature = Signature::variadic_any(Volatility::Immutable);
+    // `percentile_cont(q) within group (order by x)` has a syntax that only DataFusion's own takes.
+    let own = catalog::names().filter(|name| *name != "percentile_cont");
+    let own: Vec<_> = own.map(|name| Arc::new(BuiltIn { name, signature: signature.clone() }.into())).collect();
+    add(&mut table, &Sequence::functions(), &own);
+    table
+});
+
+/// Calls a built-in or DataFusion function by name, for metrics written as an [`Expr`].
+///
+/// ```
+/// use panewise::{call, datafusion_expr::{col, lit}};
+/// let p99 = call("quantile", vec![col("latency"), lit(0.99)])?.alias("p99");
+/// let swings = call("sum2", vec![call("deltas", vec![col("price")])?])?;
+/// assert!(call("quantil", vec![]).is_err());
+/// # Ok::<(), panewise::Error>(())
+/// ```
+pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
+    let known: Vec<_> = STANDARD.keys().map(String::as_str).collect();
+    Ok(match &STANDARD[known[names::find("function", &known, name)?]] {
+        Function::Scalar(function) => function.call(args),
+        Function::Aggregate(function) => function.call(args),
+    })
+}
+
+/// The built-in aggregate that `function` stands for. A user's own of the same name is not one.
+pub(crate) fn built_in_aggregate(function: &AggregateUDF) -> Option<&'static str> {
+    let is_own = (function.inner().as_ref() as &dyn std::any::Any).is::<BuiltIn>();
+    catalog::canonical(function.name()).filter(|_| is_own || DATAFUSION.iter().any(|standard| **standard == *function))
+}
+
+/// The name of a built-in aggregate within an `Expr`. The planner replaces it, so it never runs.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct BuiltIn {
+    name: &'static str,
+    signature: Signature,
+}
+
+impl AggregateUDFImpl for BuiltIn {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, kinds: &[DataType]) -> datafusion_common::Result<DataType> {
+        // Constants never change the type, so any that is valid will do.
+        let argument = |(index, kind): (usize, &DataType)| {
+            let constant = if self.name == "nunique" {
+                "true"
+            } else if index == 2 {
+                "linear"
+            } else {
+                "1"
+            };
+            catalog::Argument { kind: crate::value::plain_type(kind).clone(), constant: Some(constant.into()) }
+        };
+        let args: Vec<_> = kinds.iter().enumerate().map(argument).collect();
+        let request = catalog::request(catalog::canonical(self.name).unwrap_or(self.name), &args);
+        Ok(request.map_or(DataType::Float64, |request| request.result))
+    }
+
+    fn accumulator(&self, _: AccumulatorArgs<'_>) -> datafusion_common::Result<Box<dyn Accumulator>> {
+        not_impl_err!("{}() runs only in a Panewise metric", self.name)
+    }
+
+    fn supports_null_handling_clause(&self) -> bool {
+        matches!(catalog::canonical(self.name), Some("first" | "last"))
+    }
+}
+
+/// What the SQL planner asks for.
+pub(super) struct Provider<'a> {
+    standard: &'a Table,
+    user: Table,
+    planners: Vec<Arc<dyn ExprPlanner>>,
+    options: ConfigOptions,
+}
+
+impl Provider<'_> {
+    pub fn new(functions: &Functions) -> Self {
+        let mut user = Table::new();
+        add(&mut user, &functions.scalars, &functions.aggregates);
+        // A host may pass on all of its functions; DataFusion's own must not hide the built-in ones.
+        user.retain(
+            |_, function| !matches!(function, Function::Aggregate(function) if built_in_aggregate(function).is_some()),
+        );
+        let planners: Vec<Arc<dyn ExprPlanner>> = vec![
+            Arc::new(CoreFunctionPlanner::default()),
+            Arc::new(DatetimeFunctionPlanner),
+            Arc::new(UnicodeFunctionPlanner),
+        ];
+        Self { standard: &STANDARD, user, planners, options: ConfigOptions::default() }
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        let hidden: Vec<_> = self.user.keys().map(|name| name.to_lowercase()).collect();
+        self.user.keys().chain(self.standard.keys().filter(|name| !hidden.contains(name))).map(String::as_str).collect()
+    }
+
+    fn find(&self, name: &str) -> Option<&Function> {
+        self.user.get(name).or_else(|| self.standard.get(name))
+    }
+}
+
+impl ContextProvider for Provider<'_> {
+    fn get_table_source(&self, name: TableReference) -> datafusion_common::Result<Arc<dyn TableSource>> {
+        plan_err!("an expression cannot read the table {name}")
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.planners
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        if let Function::Scalar(function) = self.find(name)? { Some(function.clone()) } else { None }
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        if let Function::Aggregate(function) = self.find(name)? { Some(function.clone()) } else { None }
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_window_meta(&self, _: &str) -> Option<Arc<WindowUDF>> {
+        None
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.options
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.names().into_iter().map(Into::into).collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        self.udf_names()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        vec![]
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        vec![]
+    }
+}

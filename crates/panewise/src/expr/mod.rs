@@ -1,0 +1,178 @@
+//! Expressions: from SQL text or an `Expr` to something that runs on a batch.
+
+mod functions;
+mod numeric;
+mod parse;
+pub(crate) mod sequence;
+mod user;
+
+use std::sync::Arc;
+
+use arrow::buffer::BooleanBuffer;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::{ArrowError, DataType, Schema};
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, DataFusionError};
+use datafusion_expr::execution_props::ExecutionProps;
+use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::{Expr, ExprSchemable, Volatility};
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+pub use functions::call;
+pub(crate) use functions::{Functions, built_in_aggregate};
+pub(crate) use numeric::Division;
+pub(crate) use parse::resolve;
+pub use user::{BoxedError, aggregate_fn};
+
+use crate::error::{catching, refuse};
+use crate::value::{plain, plain_type};
+use crate::{Error, Result};
+
+/// A failure while planning is the job's fault.
+pub(crate) fn refused(error: DataFusionError) -> Error {
+    match error {
+        DataFusionError::External(inner) => {
+            inner.downcast::<Error>().map_or_else(|other| Error::Job(other.to_string()), |own| *own)
+        }
+        other => Error::Job(other.find_root().message().lines().next().unwrap_or_default().to_owned()),
+    }
+}
+
+/// Runs expressions or a user's function, turning failures and panics into errors.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DataFusionError>) -> Result<T> {
+    let error = match catching(work) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error,
+        Err(message) => return Err(Error::Data(format!("it panicked: {message}"))),
+    };
+    Err(match error.find_root() {
+        DataFusionError::ArrowError(inner, _) => match &**inner {
+            ArrowError::ArithmeticOverflow(detail) => {
+                Error::overflow(format!("{detail}; cast to double or to a wider decimal"))
+            }
+            other
+                if ["too large", "too small", "Can't cast value"]
+                    .iter()
+                    .any(|sign| other.to_string().contains(sign)) =>
+            {
+                Error::overflow(other.to_string())
+            }
+            other => Error::Data(other.to_string()),
+        },
+        other => Error::Data(other.message().into_owned()),
+    })
+}
+
+/// The columns that expressions may name.
+pub(crate) struct Scope {
+    schema: Arc<DFSchema>,
+    simplifier: ExprSimplifier,
+}
+
+impl Scope {
+    pub fn new(schema: Schema) -> Result<Self> {
+        let schema = Arc::new(DFSchema::try_from(schema).map_err(refused)?);
+        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+        Ok(Self { schema, simplifier })
+    }
+
+    pub fn schema(&self) -> &Schema {
+        self.schema.as_arrow()
+    }
+
+    pub fn coerce(&self, expr: Expr) -> Result<Expr, DataFusionError> {
+        self.simplifier.coerce(expr, &self.schema)
+    }
+
+    fn type_of(&self, expr: &Expr) -> Result<DataType, DataFusionError> {
+        expr.get_type(&self.schema)
+    }
+
+    /// Gives a scalar expression its types and the numeric rules, and folds its constants.
+    pub fn settle(&self, expr: Expr, division: Division) -> Result<Expr> {
+        check_scalar(&expr)?;
+        let settle = || {
+            let typed = self.coerce(numeric::widen(expr, self, division)?)?;
+            self.simplifier.simplify(numeric::guard(typed, self)?)
+        };
+        settle().map_err(refused)
+    }
+
+    /// Builds an expression that is settled.
+    pub fn build(&self, expr: Expr) -> Result<Compiled> {
+        let physical =
+            create_physical_expr(&expr, &self.schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
+                .map_err(refused)?;
+        let kind = plain_type(&physical.data_type(self.schema()).map_err(refused)?).clone();
+        Ok(Compiled { logical: expr, physical, kind })
+    }
+
+    pub fn compile(&self, expr: Expr, division: Division) -> Result<Compiled> {
+        self.build(self.settle(expr, division)?)
+    }
+
+    pub fn condition(&self, expr: Expr, division: Division) -> Result<Compiled> {
+        let compiled = self.compile(expr, division)?;
+        if compiled.kind != DataType::Boolean {
+            refuse!("a condition must be true or false, and this is {}; compare it with something", compiled.kind);
+        }
+        Ok(compiled)
+    }
+}
+
+fn check_scalar(expr: &Expr) -> Result<()> {
+    let mut fault = None;
+    let mut check = |expr: &Expr| {
+        fault = match expr {
+            Expr::AggregateFunction(call) => Some(format!("the aggregate {}() cannot be used here", call.func.name())),
+            Expr::WindowFunction(_) => {
+                Some("OVER (…) is not supported; use prev, deltas or cumsum inside an aggregate".into())
+            }
+            Expr::ScalarFunction(call) if sequence::Sequence::of(expr).is_some() => {
+                Some(format!("{0}() works only inside an aggregate, as in max({0}(x))", call.name()))
+            }
+            Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => Some(format!(
+                "{}() is not immutable, so a replay would not give the same result; use a constant",
+                call.name()
+            )),
+            _ => None,
+        };
+        Ok(if fault.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    expr.apply(&mut check).map_err(refused)?;
+    fault.map_or(Ok(()), |fault| Err(Error::Job(fault)))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Compiled {
+    pub logical: Expr,
+    pub physical: Arc<dyn PhysicalExpr>,
+    pub kind: DataType,
+}
+
+impl Compiled {
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let array = plain(&guarded(|| self.physical.evaluate(batch)?.into_array(batch.num_rows()))?)?;
+        if array.len() != batch.num_rows() || !array.data_type().equals_datatype(&self.kind) {
+            let (rows, kind) = (batch.num_rows(), &self.kind);
+            return Err(Error::Data(format!(
+                "it gave {} values of type {}, not {rows} of type {kind}",
+                array.len(),
+                array.data_type()
+            )));
+        }
+        Ok(array)
+    }
+
+    /// The rows for which a condition is true.
+    pub fn mask(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
+        self.evaluate(batch).map(|values| true_rows(&values))
+    }
+}
+
+pub(crate) fn true_rows(values: &ArrayRef) -> BooleanBuffer {
+    let values = values.as_boolean();
+    values.nulls().map_or_else(|| values.values().clone(), |nulls| nulls.inner() & values.values())
+}

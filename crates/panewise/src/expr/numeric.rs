@@ -1,0 +1,202 @@
+//! The numeric rules, where they differ from DataFusion's: narrow numbers widen, overflow is an
+//! error, dividing by an exact zero is null, and NaN ranks above every number.
+
+use arrow::compute::kernels::numeric;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Decimal256Type};
+use arrow_array::{ArrayRef, Datum, Scalar};
+use arrow_schema::{ArrowError, DataType};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{Result, ScalarValue};
+use datafusion_expr::expr::ScalarFunction;
+use datafusion_expr::{
+    BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    binary_expr, cast, lit,
+};
+use datafusion_functions::core::expr_fn::nullif;
+
+use super::Scope;
+use crate::value::comparable;
+
+/// What `/` between integers gives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Division {
+    /// A float, as SQL text has it.
+    Exact,
+    /// An integer, as DataFusion has it.
+    AsTyped,
+}
+
+fn is_arithmetic(op: Operator) -> bool {
+    matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide | Operator::Modulo)
+}
+
+fn is_exact(kind: &DataType) -> bool {
+    kind.is_integer() || kind.is_decimal()
+}
+
+fn widened(expr: Expr, scope: &Scope) -> Result<(Expr, DataType)> {
+    let expr = scope.coerce(expr)?;
+    let kind = scope.type_of(&expr)?;
+    let wide = match kind {
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(precision, scale)
+        }
+        DataType::Float16 | DataType::Float32 => DataType::Float64,
+        _ if kind.is_integer() && kind != DataType::UInt64 => DataType::Int64,
+        _ => kind.clone(),
+    };
+    Ok((if wide == kind { expr } else { cast(expr, wide.clone()) }, wide))
+}
+
+/// The rules that decide types, applied before coercion.
+pub(super) fn widen(expr: Expr, scope: &Scope, division: Division) -> Result<Expr> {
+    let rewrite = |expr: Expr| {
+        Ok(Transformed::yes(match expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(op) => {
+                let ((mut left, left_kind), (mut right, right_kind)) =
+                    (widened(*left, scope)?, widened(*right, scope)?);
+                if matches!(op, Operator::Divide | Operator::Modulo) && is_exact(&right_kind) {
+                    right = nullif(right, lit(ScalarValue::new_zero(&right_kind)?));
+                }
+                let to_float = op == Operator::Divide
+                    && division == Division::Exact
+                    && left_kind.is_integer()
+                    && right_kind.is_integer();
+                if to_float
+                    || (left_kind.is_numeric()
+                        && right_kind.is_numeric()
+                        && (left_kind.is_floating() || right_kind.is_floating()))
+                {
+                    (left, right) = (cast(left, DataType::Float64), cast(right, DataType::Float64));
+                }
+                binary_expr(left, op, right)
+            }
+            Expr::Negative(inner) => match widened(*inner, scope)? {
+                (inner, kind) if kind.is_integer() => lit(0_i64) - inner,
+                (inner, _) => Expr::Negative(Box::new(inner)),
+            },
+            Expr::ScalarFunction(ScalarFunction { func, args })
+                if datafusion_functions::math::functions().contains(&func) =>
+            {
+                func.call(args.into_iter().map(|arg| Ok(widened(arg, scope)?.0)).collect::<Result<_>>()?)
+            }
+            Expr::Between(between) => {
+                let inside = between.expr.clone().gt_eq(*between.low).and(between.expr.lt_eq(*between.high));
+                if between.negated { !inside } else { inside }
+            }
+            other => return Ok(Transformed::no(other)),
+        }))
+    };
+    Ok(expr.transform_up(rewrite)?.data)
+}
+
+/// The rules that change how typed operators run, applied before constants are folded.
+pub(super) fn guard(expr: Expr, scope: &Scope) -> Result<Expr> {
+    let ranked = |expr: Expr| -> Result<Expr> {
+        let kind = scope.type_of(&expr)?;
+        Ok(if kind.is_floating() { Guard::call(None, kind, vec![expr]) } else { expr })
+    };
+    let rewrite = |expr: Expr| {
+        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+        let kind = if matches!(expr, Expr::BinaryExpr(_)) { scope.type_of(&expr)? } else { DataType::Null };
+        Ok(Transformed::yes(match expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right })
+                if is_arithmetic(op) && is_exact(&kind) && is_exact(&scope.type_of(&left)?) =>
+            {
+                Guard::call(Some(op), kind, vec![*left, *right])
+            }
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: op @ (Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom),
+                right,
+            }) => binary_expr(ranked(*left)?, op, ranked(*right)?),
+            Expr::ScalarFunction(ScalarFunction { func, args })
+                if ["greatest", "least", "nullif"].contains(&func.name()) =>
+            {
+                func.call(args.into_iter().map(ranked).collect::<Result<_>>()?)
+            }
+            other => return Ok(Transformed::no(other)),
+        }))
+    };
+    Ok(expr.transform_up(rewrite)?.data)
+}
+
+/// Checked arithmetic or, without an operator, a float made fit for comparing.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Guard {
+    op: Option<Operator>,
+    result: DataType,
+    signature: Signature,
+}
+
+impl Guard {
+    fn call(op: Option<Operator>, result: DataType, args: Vec<Expr>) -> Expr {
+        ScalarUDF::from(Self { op, result, signature: Signature::variadic_any(Volatility::Immutable) }).call(args)
+    }
+}
+
+/// Arrow's kernels check the storage, which has room for one digit more than the type.
+pub(super) fn check_precision(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let fits = match *array.data_type() {
+        DataType::Decimal128(precision, _) => {
+            array.as_primitive::<Decimal128Type>().validate_decimal_precision(precision).is_ok()
+        }
+        DataType::Decimal256(precision, _) => {
+            array.as_primitive::<Decimal256Type>().validate_decimal_precision(precision).is_ok()
+        }
+        _ => true,
+    };
+    if fits {
+        Ok(array)
+    } else {
+        Err(ArrowError::ArithmeticOverflow(format!("a result does not fit {}", array.data_type())))
+    }
+}
+
+impl ScalarUDFImpl for Guard {
+    fn name(&self) -> &str {
+        match self.op {
+            None => "comparable",
+            Some(Operator::Plus) => "add",
+            Some(Operator::Minus) => "subtract",
+            Some(Operator::Multiply) => "multiply",
+            Some(Operator::Divide) => "divide",
+            Some(_) => "remainder",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let datum = |value: &ColumnarValue| -> Result<Box<dyn Datum>> {
+            Ok(match value {
+                ColumnarValue::Array(array) => Box::new(array.clone()),
+                ColumnarValue::Scalar(scalar) => Box::new(Scalar::new(scalar.to_array()?)),
+            })
+        };
+        let result = match self.op {
+            None => comparable(&call.args[0].to_array(1)?),
+            Some(op) => {
+                let kernel = match op {
+                    Operator::Plus => numeric::add,
+                    Operator::Minus => numeric::sub,
+                    Operator::Multiply => numeric::mul,
+                    Operator::Divide => numeric::div,
+                    _ => numeric::rem,
+                };
+                check_precision(kernel(&*datum(&call.args[0])?, &*datum(&call.args[1])?)?)?
+            }
+        };
+        if call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
+            return Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?));
+        }
+        Ok(ColumnarValue::Array(result))
+    }
+}

@@ -1,0 +1,117 @@
+//! From a formula to an `Expr` whose columns have their exact names.
+
+use std::ops::ControlFlow;
+
+use arrow_schema::Schema;
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{Column, DFSchema, DataFusionError};
+use datafusion_expr::Expr;
+use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
+use datafusion_sql::sqlparser::ast::{self, Ident, ObjectNamePart, visit_expressions_mut};
+use datafusion_sql::sqlparser::dialect::GenericDialect;
+use datafusion_sql::sqlparser::parser::Parser;
+use datafusion_sql::sqlparser::tokenizer::Token;
+
+use super::functions::{Functions, Provider};
+use super::{Division, refused};
+use crate::error::refuse;
+use crate::job::metric::Formula;
+use crate::names::{self, find_column};
+use crate::{Error, Result};
+
+/// Planning and evaluating both recurse, so these keep them within the stack.
+const DEEPEST: usize = 200;
+const LONGEST: usize = 64 * 1024;
+
+/// Finds the formula's names in `schema`, and says what its `/` means.
+pub(crate) fn resolve(formula: &Formula, schema: &Schema, functions: &Functions) -> Result<(Expr, Division)> {
+    let exact = |name: &str| find_column(schema, name).map(|index| schema.field(index).name().clone());
+    let (expr, division) = match formula {
+        Formula::Built(expr) => ((**expr).clone(), Division::AsTyped),
+        // A name with spaces or dashes needs no quotes when it stands alone.
+        Formula::Sql(text) => match exact(text) {
+            Ok(name) => (Expr::Column(Column::from_name(name)), Division::Exact),
+            Err(_) => (parse(text, schema, functions)?, Division::Exact),
+        },
+    };
+    check_depth(&expr)?;
+    let rename = |expr: Expr| match expr {
+        Expr::Column(column) => {
+            let name = exact(&column.name).map_err(|error| DataFusionError::External(error.into()))?;
+            Ok(Transformed::yes(Expr::Column(Column::from_name(name))))
+        }
+        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        other => Ok(Transformed::no(other)),
+    };
+    Ok((expr.transform_up(rename).map_err(refused)?.data, division))
+}
+
+fn check_depth(expr: &Expr) -> Result<()> {
+    let mut pending = vec![(expr, 1)];
+    while let Some((expr, depth)) = pending.pop() {
+        if depth > DEEPEST {
+            refuse!("the expression is nested more than {DEEPEST} deep; simplify it, or compute part of it beforehand");
+        }
+        let visit = |child| {
+            pending.push((child, depth + 1));
+            Ok(TreeNodeRecursion::Continue)
+        };
+        expr.apply_children(visit).map_err(refused)?;
+    }
+    Ok(())
+}
+
+fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
+    if text.len() > LONGEST {
+        refuse!("the expression is longer than {LONGEST} bytes; shorten it");
+    }
+    let syntax = |error| Error::Job(format!("{error}; a name with spaces or symbols goes in double quotes"));
+    let mut parser =
+        Parser::new(&GenericDialect {}).with_recursion_limit(DEEPEST).try_with_sql(text).map_err(syntax)?;
+    let mut tree = parser.parse_expr().map_err(syntax)?;
+    parser.expect_token(&Token::EOF).map_err(syntax)?;
+    let (provider, mut parts) = (Provider::new(functions), 0);
+    let visit = |expr: &mut ast::Expr| {
+        parts += usize::from(!matches!(expr, ast::Expr::Value(_)));
+        let checked = match parts {
+            ..=5_000 => name_exactly(expr, schema, &provider),
+            _ => Err(Error::Job("the expression has more than 5000 parts; simplify it".into())),
+        };
+        checked.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    };
+    if let ControlFlow::Break(error) = visit_expressions_mut(&mut tree, visit) {
+        return Err(error);
+    }
+    let options = ParserOptions::new().with_map_string_types_to_utf8view(false);
+    let schema = DFSchema::try_from(schema.clone()).map_err(refused)?;
+    SqlToRel::new_with_options(&provider, options)
+        .sql_to_expr(tree, &schema, &mut PlannerContext::new())
+        .map_err(refused)
+}
+
+fn name_exactly(expr: &mut ast::Expr, schema: &Schema, provider: &Provider<'_>) -> Result<()> {
+    let exact = |name: &str| find_column(schema, name).map(|index| Ident::with_quote('"', schema.field(index).name()));
+    match expr {
+        ast::Expr::Identifier(name) => *name = exact(&name.value)?,
+        ast::Expr::CompoundIdentifier(parts) => {
+            // A column with a dot in its name, or else a field of a struct.
+            match exact(&parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".")) {
+                Ok(name) => *expr = ast::Expr::Identifier(name),
+                Err(_) => parts[0] = exact(&parts[0].value)?,
+            }
+        }
+        ast::Expr::Function(function) => {
+            if let [ObjectNamePart::Identifier(name)] = &mut function.name.0[..] {
+                // The parser takes a few bare words, such as `user`, for calls.
+                if let (ast::FunctionArguments::None, Ok(column)) = (&function.args, exact(&name.value)) {
+                    *expr = ast::Expr::Identifier(column);
+                    return Ok(());
+                }
+                let known = provider.names();
+                *name = Ident::with_quote('"', known[names::find("function", &known, &name.value)?]);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}

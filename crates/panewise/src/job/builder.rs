@@ -1,0 +1,207 @@
+//! The job's vocabulary. Each option is declared here once, and reaches the builder, the flags,
+//! job files, Python and SQL from this table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion_expr::{AggregateUDF, Expr, ScalarUDF};
+
+use super::{Job, Metric};
+use crate::error::refuse;
+use crate::expr::Functions;
+use crate::{Result, names};
+
+/// A value for an option: its text as on the command line, or a typed equivalent.
+pub trait OptionValue {
+    /// The value as the command line would spell it.
+    fn into_text(self) -> String;
+}
+
+macro_rules! displayed_values {
+    ($($kind:ty),*) => {$(
+        impl OptionValue for $kind {
+            fn into_text(self) -> String {
+                self.to_string()
+            }
+        }
+    )*};
+}
+displayed_values!(&str, String, &String, bool, i32, i64, u32, u64, usize, f64);
+
+impl OptionValue for std::time::Duration {
+    fn into_text(self) -> String {
+        format!("{}ns", self.as_nanos())
+    }
+}
+
+/// How an option is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OptionKind {
+    /// On or off.
+    Switch,
+    /// One value; a later one replaces it.
+    Single,
+    /// Any number of values.
+    Repeated,
+}
+
+/// The description of one job option, for front ends. See [`JobBuilder::OPTIONS`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct JobOption {
+    /// The name, with underscores.
+    pub name: &'static str,
+    /// How it is given.
+    pub kind: OptionKind,
+    /// A placeholder for the value.
+    pub value: &'static str,
+    /// One sentence about it.
+    pub help: &'static str,
+}
+
+/// Collects the options of a [`Job`]. Values are checked by [`build`](Self::build).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct JobBuilder {
+    pub(super) values: BTreeMap<&'static str, Vec<String>>,
+    pub(super) metrics: Vec<Metric>,
+    pub(super) filter: Option<Expr>,
+    pub(super) functions: Functions,
+}
+
+macro_rules! options {
+    ($($method:ident $name:literal $kind:ident $value:literal $help:literal)*) => {
+        impl JobBuilder {
+            /// Every option that [`set`](Self::set) takes.
+            pub const OPTIONS: &[JobOption] = &[
+                JobOption {
+                    name: "metric",
+                    kind: OptionKind::Repeated,
+                    value: "[SIZE: ]EXPR [as NAME]",
+                    help: "What to compute for each key and window, in SQL",
+                },
+                $(JobOption { name: $name, kind: OptionKind::$kind, value: $value, help: $help }),*
+            ];
+            $(
+                #[doc = concat!($help, " (`", $value, "`).")]
+                pub fn $method(self, value: impl OptionValue) -> Self {
+                    self.put($name, OptionKind::$kind, value.into_text())
+                }
+            )*
+        }
+    };
+}
+
+options! {
+    time "time" Single "EXPR" "Event time: a column, an expression, or DATE,TIME"
+    time_unit "time_unit" Single "min|s|ms|us|ns" "What a numeric time column counts since 1970 UTC"
+    system_time "system_time" Switch "true|false" "Stamp rows on arrival instead of reading a time column"
+    key "key" Repeated "COL" "A column to group by; give it again for more"
+    r#where "where" Single "EXPR" "Skip the rows for which this is not true"
+    from "from" Single "TIME" "Skip rows before this time"
+    until "until" Single "TIME" "Skip rows at or after this time"
+    size "size" Single "DURATION" "The length of a window"
+    step "step" Single "DURATION" "How often a window starts; the size by default"
+    gap "gap" Single "DURATION" "Session windows, which end after this long without a row"
+    closed "closed" Single "left|right" "Which edge belongs to a window; left by default"
+    origin "origin" Single "epoch|first-row|TIME" "Where the grid of windows lies; epoch by default"
+    offset "offset" Single "DURATION" "Added to the origin; may be negative"
+    round_time "round_time" Single "true|false" "Whether a first-row origin also aligns to long steps; true by default"
+    sub_window "sub_window" Single "A..B" "Use only the part from start + A to start + B of each tumbling window"
+    cumulative "cumulative" Switch "true|false" "Windows grow by one step up to the size, then start over"
+    tz "tz" Single "ZONE" "The time zone of days, trading hours and output bounds; the column's by default"
+    hours "hours" Single "HH:MM-HH:MM,..." "Trading hours: the grid restarts at each opening and is cut at each close"
+    weight "weight" Single "EXPR" "What a row adds towards the threshold; 1 counts rows"
+    threshold "threshold" Single "NUMBER" "End a bar when its total weight reaches this"
+    clock "clock" Single "key|stream" "Whose greatest event time closes windows; key by default"
+    lateness "lateness" Single "DURATION|unbounded" "How long windows wait for rows that are out of order"
+    late_rule "late_rule" Single "window|row" "A row is late when its window has closed (the default), or when it is behind the watermark"
+    force_trigger "force_trigger" Single "DURATION" "Close a quiet key's windows once the stream is this far past them"
+    emit_early "emit_early" Single "DURATION" "Close windows this much sooner"
+    update "update" Single "DURATION" "Also report open windows this often in event time; 0 for every row"
+    fill "fill" Repeated "[NAME=]RULE" "Output empty windows too: null, a constant, ffill or ffill(OTHER)"
+    fill_limit "fill_limit" Single "N" "Fill at most this many windows after a full one"
+    label "label" Single "both|start|end" "Which bounds are output; both by default"
+    elapsed "elapsed" Switch "true|false" "Add elapsed_us, the time from a window's closing to its output"
+    clock_column "clock_column" Single "COL" "For a share of a larger stream: the column that holds the stream clock before each row"
+}
+
+impl JobBuilder {
+    fn put(mut self, name: &'static str, kind: OptionKind, value: String) -> Self {
+        let values = self.values.entry(name).or_default();
+        if kind != OptionKind::Repeated {
+            values.clear();
+        }
+        values.push(value);
+        self
+    }
+
+    /// Adds a metric: text such as `"avg(price) as mean"`, an [`Expr`], or a [`Metric`].
+    pub fn metric(mut self, metric: impl Into<Metric>) -> Self {
+        self.metrics.push(metric.into());
+        self
+    }
+
+    /// Skips the rows for which `filter` is not true: the `where` option as an [`Expr`].
+    pub fn where_expr(mut self, filter: Expr) -> Self {
+        self.filter = Some(filter);
+        self
+    }
+
+    /// Makes a user's aggregate callable from SQL text. It hides a built-in one of the same name.
+    pub fn aggregate_function(mut self, function: impl Into<Arc<AggregateUDF>>) -> Self {
+        self.functions.aggregates.push(function.into());
+        self
+    }
+
+    /// Makes a user's scalar function callable from SQL text.
+    pub fn scalar_function(mut self, function: impl Into<Arc<ScalarUDF>>) -> Self {
+        self.functions.scalars.push(function.into());
+        self
+    }
+
+    /// Sets an option by name. Dashes may stand for underscores, and a repeated option's name may be plural.
+    ///
+    /// ```
+    /// let builder = panewise::Job::builder().set("late-rule", "row")?.set("keys", "sym")?;
+    /// assert!(builder.set("sise", "1m").unwrap_err().to_string().contains("size"));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn set(self, name: &str, value: impl OptionValue) -> Result<Self> {
+        let option = Self::option(name)?;
+        Ok(match option.name {
+            "metric" => self.metric(value.into_text()),
+            _ => self.put(option.name, option.kind, value.into_text()),
+        })
+    }
+
+    /// Replaces all the values of an option. With no values it is unstated again.
+    pub fn set_all(mut self, name: &str, values: impl IntoIterator<Item = impl OptionValue>) -> Result<Self> {
+        let (option, values) = (Self::option(name)?, values.into_iter().collect::<Vec<_>>());
+        if values.len() > 1 && option.kind != OptionKind::Repeated {
+            refuse!("{} takes one value, not a list", option.name);
+        }
+        self.values.remove(option.name);
+        if option.name == "metric" {
+            self.metrics.clear();
+        }
+        values.into_iter().try_fold(self, |builder, value| builder.set(name, value))
+    }
+
+    fn option(name: &str) -> Result<&'static JobOption> {
+        let name = name.replace('-', "_");
+        let is_plural =
+            |option: &&JobOption| option.kind == OptionKind::Repeated && name.strip_suffix('s') == Some(option.name);
+        let known: Vec<_> = Self::OPTIONS.iter().map(|option| option.name).collect();
+        Self::OPTIONS
+            .iter()
+            .find(is_plural)
+            .map_or_else(|| Ok(&Self::OPTIONS[names::find("option", &known, &name)?]), Ok)
+    }
+
+    /// Checks everything that can be checked without the input's schema.
+    pub fn build(self) -> Result<Job> {
+        Job::parse(self)
+    }
+}

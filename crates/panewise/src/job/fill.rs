@@ -1,0 +1,39 @@
+//! Fill rules as the user states them: `[NAME=]RULE`.
+
+use super::metric::{split_top_level, unquote};
+use crate::Result;
+use crate::error::refuse;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum FillRule {
+    Null,
+    Constant(String),
+    /// The last full window's value, of this metric or of the one named.
+    Forward(Option<String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct StatedFill {
+    pub metric: Option<String>,
+    pub rule: FillRule,
+}
+
+impl StatedFill {
+    pub fn parse(text: &str) -> Result<Self> {
+        let name = |text: &str| unquote(text.trim()).unwrap_or_else(|| text.trim().to_owned());
+        let (metric, rule) = match split_top_level(text, '=')[..] {
+            [rule] if !rule.is_empty() => (None, rule),
+            [metric, rule] if !metric.is_empty() && !rule.is_empty() => (Some(name(metric)), rule),
+            _ => refuse!("--fill {text:?} is not [NAME=]RULE; a rule is null, a constant, ffill or ffill(OTHER)"),
+        };
+        let forward = rule.get(..5).filter(|word| word.eq_ignore_ascii_case("ffill")).map(|_| rule[5..].trim());
+        let other = forward.and_then(|rest| rest.strip_prefix('(')?.strip_suffix(')'));
+        let rule = match (forward, other) {
+            (Some(""), _) => FillRule::Forward(None),
+            (_, Some(other)) => FillRule::Forward(Some(name(other))),
+            _ if rule.eq_ignore_ascii_case("null") => FillRule::Null,
+            _ => FillRule::Constant(name(rule)),
+        };
+        Ok(Self { metric, rule })
+    }
+}

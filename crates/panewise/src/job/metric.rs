@@ -1,0 +1,192 @@
+//! A metric as the user states it: `[SIZE: ]EXPR [as NAME]`.
+
+use datafusion_expr::Expr;
+
+use super::duration::Span;
+use crate::Result;
+use crate::error::refuse;
+
+/// An expression, as text or already built.
+#[derive(Clone, Debug)]
+pub(crate) enum Formula {
+    Sql(String),
+    Built(Box<Expr>),
+}
+
+impl std::fmt::Display for Formula {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sql(text) => f.write_str(text),
+            Self::Built(expr) => expr.fmt(f),
+        }
+    }
+}
+
+/// One metric of a job: SQL text, or a DataFusion [`Expr`].
+///
+/// ```
+/// use panewise::{Metric, call, datafusion_expr::col};
+/// let from_text = Metric::from("3m: wavg(price, qty) as vwap");
+/// let from_expr = Metric::from(call("wavg", vec![col("price"), col("qty")])?.alias("vwap")).with_size("3m");
+/// # Ok::<(), panewise::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Metric {
+    formula: Formula,
+    size: Option<String>,
+    names: Vec<String>,
+}
+
+impl Metric {
+    /// Computes the metric over only the last `size` of each window.
+    #[must_use]
+    pub fn with_size(mut self, size: impl super::OptionValue) -> Self {
+        self.size = Some(size.into_text());
+        self
+    }
+
+    /// Names the result. Several names split a struct result into columns.
+    #[must_use]
+    pub fn with_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.names = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    pub(super) fn parse(&self) -> Result<StatedMetric> {
+        let (size, formula, names) = match &self.formula {
+            Formula::Sql(text) => {
+                let (size, rest) = split_size(text.trim());
+                let (body, names) = split_names(rest);
+                if body.is_empty() {
+                    refuse!("--metric {text:?} has no expression; write one like 'avg(price) as mean'");
+                }
+                (size, Formula::Sql(body.into()), names.unwrap_or_else(|| vec![text.trim().into()]))
+            }
+            Formula::Built(expr) => {
+                let name = expr.name_for_alias().unwrap_or_else(|_| expr.to_string());
+                (None, Formula::Built(Box::new(expr.clone().unalias())), vec![name])
+            }
+        };
+        let size = self.size.as_deref().or(size).map(|size| Span::positive("the metric size", size)).transpose()?;
+        Ok(StatedMetric { formula, size, names: if self.names.is_empty() { names } else { self.names.clone() } })
+    }
+}
+
+impl From<&str> for Metric {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<String> for Metric {
+    fn from(text: String) -> Self {
+        Self { formula: Formula::Sql(text), size: None, names: vec![] }
+    }
+}
+
+impl From<Expr> for Metric {
+    fn from(expr: Expr) -> Self {
+        Self { formula: Formula::Built(Box::new(expr)), size: None, names: vec![] }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StatedMetric {
+    pub formula: Formula,
+    pub size: Option<Span>,
+    pub names: Vec<String>,
+}
+
+impl StatedMetric {
+    /// How messages refer to it.
+    pub fn place(&self) -> String {
+        format!("metric {:?}", self.names.join(", "))
+    }
+}
+
+fn split_size(text: &str) -> (Option<&str>, &str) {
+    let is_size = |size: &str| {
+        size.starts_with(|c: char| c.is_ascii_digit()) && size.chars().all(|c| c.is_alphanumeric() || " .".contains(c))
+    };
+    match text.split_once(':') {
+        Some((size, rest)) if is_size(size) && !rest.starts_with(':') => (Some(size), rest.trim_start()),
+        _ => (None, text),
+    }
+}
+
+fn split_names(text: &str) -> (&str, Option<Vec<String>>) {
+    let is_as = |at: &usize| {
+        let (before, after) = text.split_at(*at);
+        after.get(..2).is_some_and(|word| word.eq_ignore_ascii_case("as"))
+            && before.ends_with(|c: char| c.is_whitespace() || c == ')')
+            && after[2..].starts_with(|c: char| c.is_whitespace() || "(\"".contains(c))
+    };
+    let Some(at) = top_level(text).filter(is_as).last() else { return (text, None) };
+    let alias = text[at + 2..].trim();
+    let names = match alias.strip_prefix('(').and_then(|list| list.strip_suffix(')')) {
+        Some(list) => split_top_level(list, ',').into_iter().map(identifier).collect(),
+        None => identifier(alias).map(|name| vec![name]),
+    };
+    // What is no name is left for the SQL parser to complain about.
+    names.map_or((text, None), |names| (text[..at].trim_end(), Some(names)))
+}
+
+fn identifier(text: &str) -> Option<String> {
+    let plain = text.chars().all(|c| c.is_alphanumeric() || c == '_').then(|| text.to_owned());
+    unquote(text).or(plain).filter(|name| !name.is_empty())
+}
+
+/// The text inside matching quotes.
+pub(crate) fn unquote(text: &str) -> Option<String> {
+    ["\"", "'", "`"].into_iter().find_map(|quote| {
+        let inner = text.strip_prefix(quote)?.strip_suffix(quote)?;
+        Some(inner.replace(&quote.repeat(2), quote))
+    })
+}
+
+/// The offsets of the characters outside quotes and brackets.
+fn top_level(text: &str) -> impl Iterator<Item = usize> {
+    let (mut depth, mut quote) = (0_usize, None);
+    text.char_indices().filter_map(move |(at, c)| {
+        match (quote, c) {
+            (Some(open), _) => quote = (c != open).then_some(open),
+            (None, '\'' | '"' | '`') => quote = Some(c),
+            (None, '(' | '[') => depth += 1,
+            (None, ')' | ']') => depth = depth.saturating_sub(1),
+            (None, _) => return (depth == 0).then_some(at),
+        }
+        None
+    })
+}
+
+/// Splits at each ASCII `separator` outside quotes and brackets, and trims the pieces.
+pub(crate) fn split_top_level(text: &str, separator: char) -> Vec<&str> {
+    let mut start = 0;
+    let ends = top_level(text).filter(|&at| text[at..].starts_with(separator)).chain([text.len()]);
+    ends.map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefixes_and_aliases() {
+        for (text, size, body, names) in [
+            ("3m: avg(p) AS Mean", Some("3m"), "avg(p)", vec!["Mean"]),
+            (
+                "1::int + sum(cast(x as int))",
+                None,
+                "1::int + sum(cast(x as int))",
+                vec!["1::int + sum(cast(x as int))"],
+            ),
+            ("f(x) as (a, \"b, c\")", None, "f(x)", vec!["a", "b, c"]),
+            ("max(s) || ' as x' as \"é \"\"q\"\"\"", None, "max(s) || ' as x'", vec!["é \"q\""]),
+        ] {
+            let metric = Metric::from(text).parse().unwrap();
+            assert_eq!(metric.size.map(|size| size.canonical()).as_deref(), size);
+            assert_eq!(metric.formula.to_string(), body);
+            assert_eq!(metric.names, names);
+        }
+    }
+}

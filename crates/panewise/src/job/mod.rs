@@ -1,0 +1,153 @@
+//! What to compute: the options, parsed and checked against each other.
+
+mod builder;
+pub(crate) mod duration;
+pub(crate) mod fill;
+pub(crate) mod metric;
+mod parse;
+
+use std::collections::BTreeMap;
+
+use arrow_schema::SchemaRef;
+pub use builder::{JobBuilder, JobOption, OptionKind, OptionValue};
+use duration::Span;
+use fill::StatedFill;
+pub use metric::Metric;
+use metric::{Formula, StatedMetric};
+
+use crate::Result;
+use crate::expr::Functions;
+
+/// A checked description of what to compute. An [`Engine`](crate::Engine) binds it to a schema.
+///
+/// ```
+/// let job = panewise::Job::builder()
+///     .time("ts")
+///     .key("sym")
+///     .size("5m")
+///     .step("1m")
+///     .lateness("2s")
+///     .metric("wavg(price, qty) as vwap")
+///     .build()?;
+/// assert_eq!(job.get("step"), ["1m"]);
+/// # Ok::<(), panewise::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Job {
+    stated: JobBuilder,
+    /// Each option that affects results, in one spelling: what makes two jobs the same.
+    identity: BTreeMap<String, Vec<String>>,
+    /// `None` under system time.
+    pub(crate) time: Option<String>,
+    /// Nanoseconds in one unit of a numeric time.
+    pub(crate) time_unit: Option<i64>,
+    pub(crate) keys: Vec<String>,
+    pub(crate) metrics: Vec<StatedMetric>,
+    pub(crate) filter: Option<Formula>,
+    pub(crate) from: Option<String>,
+    pub(crate) until: Option<String>,
+    pub(crate) shape: Shape,
+    pub(crate) closed_right: bool,
+    pub(crate) tz: Option<String>,
+    pub(crate) timing: Timing,
+    pub(crate) fill: Vec<StatedFill>,
+    pub(crate) fill_limit: Option<u64>,
+    pub(crate) label: Label,
+    pub(crate) elapsed: bool,
+    pub(crate) clock_column: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Shape {
+    Grid(Box<GridShape>),
+    Sessions { gap: Span },
+    Bars { weight: String, threshold: String },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct GridShape {
+    pub size: Span,
+    pub step: Span,
+    pub origin: Origin,
+    pub offset: Option<Span>,
+    pub sub_window: Option<(Span, Span)>,
+    pub cumulative: bool,
+    /// Openings and closes in seconds since local midnight, in order. A close may be on the next day.
+    pub hours: Vec<(i64, i64)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Origin {
+    Epoch,
+    FirstRow { round_time: bool },
+    At(String),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Timing {
+    pub stream_clock: bool,
+    /// `None` when unbounded.
+    pub lateness: Option<Span>,
+    pub row_rule: bool,
+    pub force_trigger: Option<Span>,
+    pub emit_early: Option<Span>,
+    pub update: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Label {
+    Both,
+    Start,
+    End,
+}
+
+impl Job {
+    /// Starts a job with no options.
+    pub fn builder() -> JobBuilder {
+        JobBuilder::default()
+    }
+
+    /// A builder that holds this job's options, to make a variant of it.
+    pub fn to_builder(&self) -> JobBuilder {
+        self.stated.clone()
+    }
+
+    /// The values stated for an option other than `metric`; none if it was left out.
+    pub fn get(&self, option: &str) -> &[String] {
+        self.stated.values.get(option).map_or(&[], Vec::as_slice)
+    }
+
+    /// This job with an unstated lateness taken as unbounded, for tables that have no order of their own.
+    pub fn for_unordered_input(&self) -> Result<Self> {
+        if self.get("lateness").is_empty() && self.time.is_some() && !matches!(self.shape, Shape::Bars { .. }) {
+            return self.to_builder().lateness("unbounded").build();
+        }
+        Ok(self.clone())
+    }
+
+    /// The indices of the columns of `schema` that the job reads, in order.
+    pub fn columns(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
+        Ok(crate::plan::Plan::new(self, schema)?.columns_read())
+    }
+
+    /// Whether the job may read a column of this name, for a reader that has no schema yet.
+    pub fn mentions(&self, column: &str) -> bool {
+        let (column, is_word) = (column.to_lowercase(), |c: char| c.is_alphanumeric() || c == '_');
+        let has_column = |text: &str| {
+            let mut places = text.match_indices(&column).map(|(at, _)| at);
+            places.any(|at| !text[..at].ends_with(is_word) && !text[at + column.len()..].starts_with(is_word))
+        };
+        let options = ["time", "key", "metric", "where", "weight", "clock_column"]
+            .iter()
+            .filter_map(|name| self.identity.get(*name));
+        options.flatten().any(|text| has_column(&text.to_lowercase()))
+    }
+
+    pub(crate) fn functions(&self) -> &Functions {
+        &self.stated.functions
+    }
+
+    pub(crate) fn identity(&self) -> &BTreeMap<String, Vec<String>> {
+        &self.identity
+    }
+}

@@ -1,0 +1,263 @@
+//! From stated options to a [`Job`]: every check that needs no schema.
+
+use std::collections::BTreeMap;
+
+use chrono::{NaiveTime, Timelike};
+
+use super::duration::{SECOND, Span};
+use super::fill::StatedFill;
+use super::metric::{Formula, StatedMetric};
+use super::{GridShape, Job, JobBuilder, Label, Metric, Origin, Shape, Timing};
+use crate::Result;
+use crate::error::refuse;
+
+const GRID_ONLY: &[&str] = &[
+    "size",
+    "step",
+    "closed",
+    "origin",
+    "offset",
+    "round_time",
+    "sub_window",
+    "cumulative",
+    "hours",
+    "emit_early",
+    "update",
+    "fill",
+    "fill_limit",
+];
+
+fn flag(name: &str) -> String {
+    format!("--{}", name.replace('_', "-"))
+}
+
+/// Reads options, and notes the canonical spelling of each that is not at its default.
+struct Options<'a> {
+    stated: &'a JobBuilder,
+    identity: BTreeMap<String, Vec<String>>,
+}
+
+impl Options<'_> {
+    fn last(&self, name: &str) -> Option<&String> {
+        self.stated.values.get(name)?.last()
+    }
+
+    fn note(&mut self, name: &str, value: String) {
+        self.identity.entry(name.into()).or_default().push(value);
+    }
+
+    fn list(&mut self, name: &str) -> Vec<String> {
+        let values = self.stated.values.get(name).cloned().unwrap_or_default();
+        values.iter().for_each(|value| self.note(name, value.clone()));
+        values
+    }
+
+    fn text(&mut self, name: &str) -> Option<String> {
+        self.list(name).pop()
+    }
+
+    fn span(&mut self, name: &str, parse: fn(&str, &str) -> Result<Span>) -> Result<Option<Span>> {
+        let span = self.last(name).map(|text| parse(&flag(name), text)).transpose()?;
+        Ok(span.inspect(|span| self.note(name, span.canonical())))
+    }
+
+    /// The first choice is the default.
+    fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let Some(text) = self.last(name) else { return Ok(choices[0].1) };
+        let Some(index) = choices.iter().position(|(word, _)| word.eq_ignore_ascii_case(text.trim())) else {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).filter(|word| !word.is_empty()).collect();
+            refuse!("{} {text:?} is not known; use one of {}", flag(name), words.join(", "));
+        };
+        if index > 0 {
+            self.note(name, choices[index].0.into());
+        }
+        Ok(choices[index].1)
+    }
+
+    fn switch(&mut self, name: &str) -> Result<bool> {
+        self.choice(name, &[("false", false), ("true", true)])
+    }
+
+    /// Refuses each of `names` that is stated as something other than its default.
+    fn exclude(&self, names: &[&str], with: &str, reason: &str) -> Result<()> {
+        let is_default = |name: &str, value: &str| {
+            matches!(
+                (name, value),
+                ("closed", "left") | ("origin", "epoch") | ("cumulative", "false") | ("late_rule", "window")
+            )
+        };
+        match names.iter().find(|name| self.last(name).is_some_and(|value| !is_default(name, value))) {
+            Some(name) => refuse!("{} does not go with {with}: {reason}; leave one out", flag(name)),
+            None => Ok(()),
+        }
+    }
+
+    fn shape(&mut self) -> Result<Shape> {
+        match (self.text("weight"), self.text("threshold")) {
+            (Some(weight), Some(threshold)) => {
+                let timed = ["gap", "force_trigger", "late_rule"];
+                self.exclude(&[GRID_ONLY, &timed].concat(), "--threshold", "a bar ends by its weight, not by time")?;
+                return Ok(Shape::Bars { weight, threshold });
+            }
+            (None, None) => {}
+            _ => refuse!(
+                "--weight and --threshold go together, as in --weight qty --threshold 10000 (--weight 1 counts rows)"
+            ),
+        }
+        if let Some(gap) = self.span("gap", Span::positive)? {
+            self.exclude(GRID_ONLY, "--gap", "sessions have no grid, and no known end until they close")?;
+            return Ok(Shape::Sessions { gap });
+        }
+        let Some(size) = self.span("size", Span::positive)? else {
+            refuse!("the job has no windows; give --size (as in --size 1m), --gap, or --weight with --threshold");
+        };
+        let step = self.span("step", Span::positive)?.unwrap_or_else(|| size.clone());
+        if step.length == size.length {
+            self.identity.remove("step");
+        }
+        let round_time = self.choice("round_time", &[("true", true), ("false", false)])?;
+        let origin = match self.last("origin").map(|text| text.trim().to_lowercase().replace('_', "-")).as_deref() {
+            None | Some("epoch") => Origin::Epoch,
+            Some("first-row") => {
+                self.note("origin", "first-row".into());
+                Origin::FirstRow { round_time }
+            }
+            Some(_) => Origin::At(self.text("origin").unwrap_or_default()),
+        };
+        let hours = self.text("hours").map(|text| parse_hours(&text)).transpose()?.unwrap_or_default();
+        if !hours.is_empty() {
+            self.exclude(&["origin", "offset"], "--hours", "the grid starts at each opening")?;
+        }
+        let sub_window = self.text("sub_window").map(|text| parse_sub_window(&text)).transpose()?;
+        if sub_window.is_some() {
+            self.exclude(&["cumulative"], "--sub-window", "a sub-window is part of a tumbling window")?;
+            if step.canonical() != size.canonical()
+                && step.length.nanos().is_none_or(|nanos| Some(nanos) != size.length.nanos())
+            {
+                refuse!("--sub-window needs tumbling windows; leave out {step}");
+            }
+        }
+        let (offset, cumulative) = (self.span("offset", Span::signed)?, self.switch("cumulative")?);
+        Ok(Shape::Grid(Box::new(GridShape { size, step, origin, offset, sub_window, cumulative, hours })))
+    }
+
+    fn timing(&mut self, system_time: bool) -> Result<Timing> {
+        let lateness = match self.last("lateness") {
+            Some(text) if text.trim().eq_ignore_ascii_case("unbounded") => None,
+            text => Some(Span::parse("--lateness", text.map_or("0", String::as_str))?),
+        };
+        self.note("lateness", lateness.as_ref().map_or("unbounded".into(), Span::canonical));
+        if self.last("emit_early").is_some() {
+            self.exclude(&["update"], "--emit-early", "both give early results")?;
+        }
+        Ok(Timing {
+            stream_clock: self.choice("clock", &[("key", false), ("stream", true)])? || system_time,
+            lateness,
+            row_rule: self.choice("late_rule", &[("window", false), ("row", true)])?,
+            force_trigger: self.span("force_trigger", Span::parse)?,
+            emit_early: self.span("emit_early", Span::parse)?,
+            update: self.span("update", Span::parse)?,
+        })
+    }
+
+    fn metrics(&mut self) -> Result<Vec<StatedMetric>> {
+        let metrics = self.stated.metrics.iter().map(Metric::parse).collect::<Result<Vec<_>>>()?;
+        if metrics.is_empty() {
+            refuse!("the job has no metric; add one, as in --metric 'count(*) as n'");
+        }
+        for metric in &metrics {
+            let size = metric.size.as_ref().map(|size| size.canonical() + ": ").unwrap_or_default();
+            self.note("metric", format!("{size}{} as {}", metric.formula, metric.names.join(", ")));
+        }
+        Ok(metrics)
+    }
+}
+
+impl Job {
+    pub(super) fn parse(stated: JobBuilder) -> Result<Self> {
+        let mut options = Options { stated: &stated, identity: BTreeMap::new() };
+        let (time, system_time) = (options.text("time"), options.switch("system_time")?);
+        if system_time {
+            options.exclude(&["time", "time_unit", "clock_column"], "--system-time", "rows are stamped on arrival")?;
+        } else if time.is_none() {
+            refuse!("the job has no time; name the event time column with --time, or use --system-time");
+        }
+        let units = [
+            ("", None),
+            ("min", Some(60 * SECOND)),
+            ("s", Some(SECOND)),
+            ("ms", Some(1_000_000)),
+            ("us", Some(1_000)),
+            ("ns", Some(1)),
+        ];
+        let fill = options.list("fill").iter().map(|text| StatedFill::parse(text)).collect::<Result<Vec<_>>>()?;
+        let fill_limit = match options.text("fill_limit") {
+            None => None,
+            Some(_) if fill.is_empty() => refuse!("--fill-limit has nothing to limit; add --fill, as in --fill null"),
+            Some(text) => match text.trim().parse() {
+                Ok(limit) => Some(limit),
+                Err(_) => refuse!("--fill-limit {text:?} is not a count of windows; write one like 10"),
+            },
+        };
+        let filter = match (options.text("where"), &stated.filter) {
+            (Some(_), Some(_)) => refuse!("where and where_expr are both given; join them into one"),
+            (None, Some(expr)) => {
+                options.note("where", expr.to_string());
+                Some(Formula::Built(Box::new(expr.clone())))
+            }
+            (text, None) => text.map(Formula::Sql),
+        };
+        Ok(Self {
+            time,
+            time_unit: options.choice("time_unit", &units)?,
+            keys: options.list("key"),
+            filter,
+            from: options.text("from"),
+            until: options.text("until"),
+            shape: options.shape()?,
+            metrics: options.metrics()?,
+            closed_right: options.choice("closed", &[("left", false), ("right", true)])?,
+            tz: options.text("tz"),
+            timing: options.timing(system_time)?,
+            fill,
+            fill_limit,
+            label: options.choice("label", &[("both", Label::Both), ("start", Label::Start), ("end", Label::End)])?,
+            elapsed: options.switch("elapsed")?,
+            clock_column: options.text("clock_column"),
+            identity: options.identity,
+            stated,
+        })
+    }
+}
+
+fn parse_sub_window(text: &str) -> Result<(Span, Span)> {
+    let Some((low, high)) = text.split_once("..") else {
+        refuse!("--sub-window {text:?} is not A..B; write one like 0s..10s");
+    };
+    Ok((Span::parse("--sub-window", low)?, Span::parse("--sub-window", high)?))
+}
+
+fn parse_hours(text: &str) -> Result<Vec<(i64, i64)>> {
+    const DAY: i64 = 86_400;
+    let seconds = |time: &str| match time.trim() {
+        "24:00" | "24:00:00" => Some(DAY),
+        time => ["%H:%M", "%H:%M:%S"]
+            .iter()
+            .find_map(|format| NaiveTime::parse_from_str(time, format).ok())
+            .map(|time| time.num_seconds_from_midnight().into()),
+    };
+    let range = |range: &str| {
+        let (open, close) = range.split_once('-')?;
+        let (open, close) = (seconds(open)? % DAY, seconds(close)?);
+        Some((open, if close <= open { close + DAY } else { close }))
+    };
+    let Some(mut ranges) = text.split(',').map(range).collect::<Option<Vec<_>>>() else {
+        refuse!("--hours {text:?} is not a list of ranges; write one like 09:30-11:30,13:00-15:00");
+    };
+    ranges.sort_unstable();
+    let openings = ranges.iter().skip(1).map(|range| range.0).chain([ranges[0].0 + DAY]);
+    if ranges.iter().zip(openings).any(|(range, next)| range.1 > next) {
+        refuse!("--hours {text:?} has ranges that overlap; join them");
+    }
+    Ok(ranges)
+}

@@ -1,0 +1,279 @@
+//! Plans one call of an aggregate: which state serves it, and whether it must keep whole rows.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema, SortOptions};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{Column, DataFusionError};
+use datafusion_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion_expr::{Expr, Volatility, cast, lit, when};
+use datafusion_functions::core::expr_fn::named_struct;
+use datafusion_physical_expr::PhysicalSortExpr;
+use datafusion_physical_expr::aggregate::AggregateExprBuilder;
+
+use super::inputs::{Inputs, Source, StatePlan};
+use crate::Result;
+use crate::aggregate::catalog::{self, Argument, Form, Setup};
+use crate::aggregate::full::{FullPlan, Function};
+use crate::error::refuse;
+use crate::expr::sequence::Sequence;
+use crate::expr::{Compiled, Division, Scope, built_in_aggregate, refused};
+use crate::value::Codec;
+
+pub(super) fn column(name: &str) -> Expr {
+    Expr::Column(Column::from_name(name))
+}
+
+/// Where a call stands.
+pub(super) struct Site<'a> {
+    pub scope: &'a Scope,
+    pub division: Division,
+    pub place: &'a str,
+    pub reach: usize,
+}
+
+/// The states of a job so far.
+#[derive(Debug, Default)]
+pub(crate) struct States {
+    pub inputs: Inputs,
+    pub plans: Vec<StatePlan>,
+}
+
+/// Which result of which state a call is.
+pub(super) struct Planned {
+    pub state: usize,
+    pub output: usize,
+    pub kind: DataType,
+}
+
+fn parts(call: &AggregateFunction) -> impl Iterator<Item = &Expr> {
+    let params = &call.params;
+    params.args.iter().chain(params.filter.as_deref()).chain(params.order_by.iter().map(|sort| &sort.expr))
+}
+
+fn contains(call: &AggregateFunction, test: fn(&Expr) -> bool) -> bool {
+    parts(call).any(|part| part.exists(|expr| Ok(test(expr))).unwrap_or_default())
+}
+
+/// The built-in function that serves `call`, with the call reduced to what that function takes.
+fn built_in(call: &mut AggregateFunction, scope: &Scope) -> Option<&'static str> {
+    let (mut name, params) = (built_in_aggregate(&call.func)?, &mut call.params);
+    if call.func.supports_within_group_clause() && params.order_by.iter().any(|sort| !sort.asc) {
+        return None;
+    }
+    #[expect(deprecated, reason = "the SQL planner still writes count(*) this way")]
+    let is_star =
+        |arg: &Expr| matches!(arg, Expr::Wildcard { .. }) || arg.as_literal().is_some_and(|value| !value.is_null());
+    match (name, &params.args[..]) {
+        ("count", [arg]) if is_star(arg) && !params.distinct => params.args.clear(),
+        ("count", [_]) if params.distinct => {
+            (name, params.distinct) = ("nunique", false);
+            params.args.push(lit(true));
+        }
+        ("first" | "last", _) if params.null_treatment == Some(NullTreatment::IgnoreNulls) => {
+            name = if name == "first" { "firstnot" } else { "lastnot" };
+        }
+        ("firstnot" | "lastnot", [value, unwanted]) => {
+            let kept = value.clone().not_eq(unwanted.clone()).is_not_false();
+            params.filter = Some(Box::new(params.filter.take().map_or(kept.clone(), |filter| filter.and(kept))));
+            params.args.truncate(1);
+        }
+        _ => {}
+    }
+    if !["first", "last", "imax", "imin", "atimax", "atimin"].contains(&name) && !name.ends_with("not") {
+        params.order_by.clear();
+    }
+    // DataFusion also sums and averages durations.
+    let is_duration = |arg: &Expr| {
+        scope.compile(arg.clone(), Division::Exact).is_ok_and(|arg| matches!(arg.kind, DataType::Duration(_)))
+    };
+    if matches!(name, "sum" | "avg") && params.args.iter().any(is_duration) {
+        call.func = if name == "sum" {
+            datafusion_functions_aggregate::sum::sum_udaf()
+        } else {
+            datafusion_functions_aggregate::average::avg_udaf()
+        };
+        return None;
+    }
+    Some(name)
+}
+
+impl States {
+    pub(super) fn add(&mut self, call: AggregateFunction, site: &Site<'_>) -> Result<Planned> {
+        if contains(&call, |expr| matches!(expr, Expr::AggregateFunction(_))) {
+            refuse!(
+                "aggregates cannot be nested, and {}() has one inside it; combine them outside, as in max(x) - avg(x)",
+                call.func.name()
+            );
+        }
+        if call.func.signature().volatility != Volatility::Immutable {
+            refuse!("{}() is not immutable, so a replay would not give the same result", call.func.name());
+        }
+        let in_order = contains(&call, |expr| Sequence::of(expr).is_some());
+        if !in_order
+            && let mut reduced = call.clone()
+            && let Some(name) = built_in(&mut reduced, site.scope)
+            && !reduced.params.distinct
+            && reduced.params.order_by.is_empty()
+        {
+            return self.add_built_in(name, reduced.params.args, reduced.params.filter.map(|filter| *filter), site);
+        }
+        let kept = kept_columns(&call, site)?;
+        let plan = full(call, &kept, site)?;
+        let (state, kind) = (self.plans.len(), plan.result.clone());
+        let (rows, _) = self.inputs.add(kept, Form::Exact, site.place)?;
+        let source = Source::Full(Arc::new(plan));
+        self.plans.push(StatePlan {
+            source,
+            args: vec![rows],
+            filter: None,
+            reach: site.reach,
+            places: vec![site.place.into()],
+        });
+        Ok(Planned { state, output: 0, kind })
+    }
+
+    fn add_built_in(&mut self, name: &str, args: Vec<Expr>, filter: Option<Expr>, site: &Site<'_>) -> Result<Planned> {
+        let Site { scope, division, place, reach } = *site;
+        let compile = |arg: Expr| {
+            let compiled = scope.compile(arg.clone(), division)?;
+            match (&compiled.logical, &filter) {
+                // A row that the filter drops must not be able to fail the argument.
+                (Expr::Column(_) | Expr::Literal(..), _) | (_, None) => Ok(compiled),
+                (_, Some(filter)) => scope.compile(when(filter.clone(), arg).end().map_err(refused)?, division),
+            }
+        };
+        let args = args.into_iter().map(compile).collect::<Result<Vec<_>>>()?;
+        let described =
+            args.iter().map(|arg| Argument { kind: arg.kind.clone(), constant: arg.logical.as_literal().cloned() });
+        let request = catalog::request(name, &described.collect::<Vec<_>>())?;
+        let columns = args.into_iter().zip(request.forms).map(|(arg, form)| self.inputs.add(arg, form, place));
+        let (args, codecs): (Vec<_>, Vec<_>) = columns.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let filter = filter
+            .map(|filter| self.inputs.add(scope.condition(filter, division)?, Form::Cast(DataType::Boolean), place));
+        let (filter, family, stat, kind) =
+            (filter.transpose()?.map(|(index, _)| index), request.family, request.stat, request.result);
+
+        for (state, plan) in self
+            .plans
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, plan)| (&plan.args, plan.filter, plan.reach) == (&args, filter, reach))
+        {
+            let Source::BuiltIn(other, setup) = &mut plan.source else { continue };
+            match setup.stats.iter().position(|known| *known == stat) {
+                _ if other.name != family.name => {}
+                Some(output) => return Ok(Planned { state, output, kind }),
+                None if family.shared => {
+                    setup.stats.push(stat);
+                    plan.places.push(place.into());
+                    return Ok(Planned { state, output: setup.stats.len() - 1, kind });
+                }
+                None => {}
+            }
+        }
+        let source = Source::BuiltIn(family, Setup { stats: vec![stat], args: codecs });
+        self.plans.push(StatePlan { source, args, filter, reach, places: vec![place.into()] });
+        Ok(Planned { state: self.plans.len() - 1, output: 0, kind })
+    }
+}
+
+/// One struct of all the columns that `call` reads.
+fn kept_columns(call: &AggregateFunction, site: &Site<'_>) -> Result<Compiled> {
+    let mut names: Vec<_> = parts(call).flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    let fields = names.iter().flat_map(|&name| [lit(name), column(name)]).collect::<Vec<_>>();
+    site.scope
+        .compile(named_struct(if fields.is_empty() { vec![lit("row"), lit(true)] } else { fields }), site.division)
+}
+
+/// Takes the sequence functions out of a call, making each a column after those of `fields`.
+fn extract_sequences(
+    call: AggregateFunction,
+    fields: &mut Vec<Field>,
+    division: Division,
+) -> Result<(AggregateFunction, Vec<(Sequence, Compiled)>)> {
+    let mut sequences = vec![];
+    let mut extract = |expr: Expr| -> Result<Transformed<Expr>> {
+        let Some((sequence, args)) = Sequence::of(&expr) else { return Ok(Transformed::no(expr)) };
+        let [argument] = args else { refuse!("{expr} must have one argument") };
+        let compiled = Scope::new(Schema::new(fields.clone()))?.compile(argument.clone(), division)?;
+        if sequence == Sequence::CumSum && !compiled.kind.is_numeric() && compiled.kind != DataType::Boolean {
+            refuse!("cumsum(x) needs numbers, not {}", compiled.kind);
+        }
+        let run = if matches!(sequence, Sequence::Deltas | Sequence::Ratios) { Sequence::Prev } else { sequence };
+        let (name, is_integer) = (format!("#sequence{}", sequences.len()), compiled.kind.is_integer());
+        fields.push(Field::new(&name, run.result(&compiled.kind), true));
+        sequences.push((run, compiled));
+        Ok(Transformed::yes(match sequence {
+            Sequence::Deltas => argument.clone() - column(&name),
+            Sequence::Ratios if is_integer => cast(argument.clone(), DataType::Float64) / column(&name),
+            Sequence::Ratios => argument.clone() / column(&name),
+            _ => column(&name),
+        }))
+    };
+    let rewritten = Expr::AggregateFunction(call)
+        .transform_up(|expr| extract(expr).map_err(|error| DataFusionError::External(error.into())));
+    match rewritten.map_err(refused)?.data {
+        Expr::AggregateFunction(call) => Ok((call, sequences)),
+        other => refuse!("{other} is not an aggregate"),
+    }
+}
+
+fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<FullPlan> {
+    let DataType::Struct(fields) = &kept.kind else { refuse!("the columns of {}() cannot be kept", call.func.name()) };
+    let mut fields: Vec<_> = fields.iter().map(|field| Field::clone(field).with_nullable(true)).collect();
+    let (mut call, sequences) = extract_sequences(call, &mut fields, site.division)?;
+    let schema = Arc::new(Schema::new(fields));
+    let (scope, division) = (&Scope::new(Schema::clone(&schema))?, site.division);
+    let name = built_in(&mut call, scope);
+    let params = &call.params;
+    let order = params
+        .order_by
+        .iter()
+        .map(|sort| Ok((scope.compile(sort.expr.clone(), division)?, SortOptions::new(!sort.asc, sort.nulls_first))));
+    let order = order.collect::<Result<Vec<_>>>()?;
+    let distinct = params
+        .args
+        .iter()
+        .filter(|_| params.distinct)
+        .map(|arg| scope.compile(arg.clone(), division))
+        .collect::<Result<_>>()?;
+    let filter = params.filter.as_deref().map(|filter| scope.condition(filter.clone(), division)).transpose()?;
+    let (function, result) = match name {
+        Some(name) => {
+            let mut states = States::default();
+            let planned = states.add_built_in(name, call.params.args, None, &Site { scope, ..*site })?;
+            (Function::BuiltIn(states.inputs, states.plans.swap_remove(planned.state)), planned.kind)
+        }
+        None => foreign(call, &order, scope, division)?,
+    };
+    Ok(FullPlan { rows: Codec::exact(&kept.kind)?, schema, sequences, order, filter, distinct, function, result })
+}
+
+/// A DataFusion aggregate. Its filter, order and distinctness are applied before it sees the rows.
+fn foreign(
+    call: AggregateFunction,
+    order: &[(Compiled, SortOptions)],
+    scope: &Scope,
+    division: Division,
+) -> Result<(Function, DataType)> {
+    let args = call.params.args.into_iter().map(|arg| scope.settle(arg, division)).collect::<Result<_>>()?;
+    let Expr::AggregateFunction(typed) = scope.coerce(call.func.call(args)).map_err(refused)? else {
+        refuse!("{}() is not an aggregate", call.func.name());
+    };
+    let args =
+        typed.params.args.into_iter().map(|arg| scope.compile(arg, Division::AsTyped)).collect::<Result<Vec<_>>>()?;
+    let within_group = order.iter().filter(|_| call.func.supports_within_group_clause());
+    let function = AggregateExprBuilder::new(call.func.clone(), args.iter().map(|arg| arg.physical.clone()).collect())
+        .schema(Arc::new(scope.schema().clone()))
+        .alias(call.func.name())
+        .order_by(within_group.map(|(by, options)| PhysicalSortExpr::new(by.physical.clone(), *options)).collect())
+        .with_ignore_nulls(call.params.null_treatment == Some(NullTreatment::IgnoreNulls))
+        .build()
+        .map_err(refused)?;
+    function.create_accumulator().map_err(refused)?;
+    let result = function.field().data_type().clone();
+    Ok((Function::Foreign(args, Box::new(function)), result))
+}

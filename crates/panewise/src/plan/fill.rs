@@ -1,0 +1,87 @@
+//! Which value each metric takes in an empty window.
+
+use std::sync::Arc;
+
+use arrow::compute::can_cast_types;
+use arrow_array::{ArrayRef, StringArray, new_null_array};
+use arrow_schema::{DataType, Field, Fields};
+
+use crate::error::refuse;
+use crate::job::fill::FillRule;
+use crate::time::strict_cast;
+use crate::value::Codec;
+use crate::{Job, Result, names};
+
+#[derive(Debug)]
+pub(crate) enum Filler {
+    /// A column of one value.
+    Constant(ArrayRef),
+    /// This one of the carried columns.
+    Forward(usize),
+}
+
+#[derive(Debug)]
+pub(crate) struct FillPlan {
+    /// One for each metric column.
+    pub fillers: Vec<Filler>,
+    /// The metric columns whose last values each key carries.
+    pub carried: Vec<usize>,
+    pub carried_fields: Fields,
+    /// Encodes those values as one struct; `None` if there are none.
+    pub codec: Option<Codec>,
+    pub limit: Option<u64>,
+}
+
+impl FillPlan {
+    pub fn new(job: &Job, fields: &[(Field, bool)]) -> Result<Option<Self>> {
+        if job.fill.is_empty() {
+            return Ok(None);
+        }
+        let known: Vec<_> = fields.iter().map(|(field, _)| field.name().as_str()).collect();
+        let find = |name: &str| names::find("metric", &known, name).map_err(|error| error.within("--fill"));
+        let default = job.fill.iter().rfind(|fill| fill.metric.is_none()).map_or(&FillRule::Null, |fill| &fill.rule);
+        let zero = FillRule::Constant("0".into());
+        let mut rules: Vec<_> = fields.iter().map(|(_, is_count)| if *is_count { &zero } else { default }).collect();
+        for fill in &job.fill {
+            if let Some(name) = &fill.metric {
+                rules[find(name)?] = &fill.rule;
+            }
+        }
+        let (mut fillers, mut carried) = (vec![], vec![]);
+        for (index, ((field, _), rule)) in fields.iter().zip(rules).enumerate() {
+            let (name, kind) = (field.name(), field.data_type());
+            fillers.push(match rule {
+                FillRule::Null => Filler::Constant(new_null_array(kind, 1)),
+                FillRule::Constant(text) => match constant(text, kind) {
+                    Some(value) => Filler::Constant(value),
+                    None => refuse!(
+                        "--fill {text:?} is not null, ffill or a value for {name}, which is {kind}; give it its own rule: --fill {name}=null"
+                    ),
+                },
+                FillRule::Forward(other) => {
+                    let source = other.as_deref().map_or(Ok(index), find)?;
+                    let from = fields[source].0.data_type();
+                    if from != kind && !(from.is_numeric() && kind.is_floating() && can_cast_types(from, kind)) {
+                        refuse!("--fill: {name} is {kind}, so it cannot be filled from {}, which is {from}; give it its own rule", known[source]);
+                    }
+                    Filler::Forward(carried.iter().position(|&known| known == source).unwrap_or_else(|| {
+                        carried.push(source);
+                        carried.len() - 1
+                    }))
+                }
+            });
+        }
+        let carried_fields: Fields = carried.iter().map(|&index| fields[index].0.clone()).collect();
+        let codec =
+            (!carried.is_empty()).then(|| Codec::exact(&DataType::Struct(carried_fields.clone()))).transpose()?;
+        Ok(Some(Self { fillers, carried, carried_fields, codec, limit: job.fill_limit }))
+    }
+}
+
+fn constant(text: &str, kind: &DataType) -> Option<ArrayRef> {
+    let parse = |text: &str| strict_cast(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), kind).ok();
+    // `0.0` is a fine way to write an integer zero.
+    let whole =
+        text.split_once('.').filter(|(_, fraction)| kind.is_integer() && fraction.bytes().all(|digit| digit == b'0'));
+    parse(whole.map_or(text, |(whole, _)| whole))
+}

@@ -1,0 +1,289 @@
+//! A job bound to a schema: everything that is decided before the first row.
+
+mod calls;
+mod fill;
+mod inputs;
+mod metrics;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::StringArray;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Decimal128Type;
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use datafusion_expr::Expr;
+pub(crate) use fill::{FillPlan, Filler};
+pub(crate) use inputs::{Inputs, StatePlan};
+pub(crate) use metrics::{Metrics, Reach};
+
+use crate::aggregate::catalog::{Form, exact_sum_type};
+use crate::error::{catching, refuse};
+use crate::expr::{Compiled, Scope, resolve};
+use crate::job::duration::Span;
+use crate::job::metric::{Formula, split_top_level};
+use crate::job::{Label, Shape};
+use crate::key::KeyCodec;
+use crate::names::find_column;
+use crate::time::{TimeAxis, strict_cast};
+use crate::value::plain_type;
+use crate::watermark::Rule;
+use crate::window::GridPlan;
+use crate::{Error, Job, Result};
+
+pub(crate) const BOUNDS: [&str; 2] = ["window_start", "window_end"];
+
+#[derive(Debug)]
+pub(crate) enum Windows {
+    Grid(GridPlan),
+    Sessions {
+        gap: i64,
+    },
+    /// `weight` is an index into the inputs.
+    Bars {
+        weight: usize,
+        threshold: Threshold,
+    },
+}
+
+/// Exact weights are summed exactly, in the units of their type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Threshold {
+    Exact(i128),
+    Float(f64),
+}
+
+/// The input columns that expressions read.
+#[derive(Debug)]
+pub(crate) struct Reads {
+    schema: SchemaRef,
+    pub columns: BTreeSet<usize>,
+}
+
+impl Reads {
+    /// Notes the columns of `expr`, and gives the name of one that the input lacks.
+    fn note(&mut self, expr: &Expr) -> Option<String> {
+        let mut missing = None;
+        for column in expr.column_refs() {
+            match self.schema.index_of(&column.name) {
+                Ok(index) => drop(self.columns.insert(index)),
+                Err(_) => missing = Some(column.name.clone()),
+            }
+        }
+        missing
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub job: Job,
+    pub input: SchemaRef,
+    /// The input as expressions see it: no dictionaries, and nulls for the columns that they do not read.
+    pub rows: SchemaRef,
+    pub reads: Reads,
+    pub filter: Option<Compiled>,
+    /// One expression, a date and a time of day, or none under system time.
+    pub time: Vec<Compiled>,
+    pub axis: TimeAxis,
+    /// `--from` and `--until`, in ticks.
+    pub range: (Option<i64>, Option<i64>),
+    pub clock_column: Option<usize>,
+    pub key_columns: Vec<usize>,
+    pub keys: KeyCodec,
+    pub windows: Windows,
+    pub rule: Rule,
+    /// How far a key's watermark trails the stream under `--force-trigger`.
+    pub force_trigger: Option<i64>,
+    pub update: Option<i64>,
+    pub metrics: Metrics,
+    pub fill: Option<FillPlan>,
+    pub output: SchemaRef,
+}
+
+/// Runs `work` on a stack deep enough for the deepest expression allowed.
+pub(crate) fn on_planning_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, || catching(work))?;
+        let outcome = thread.join().unwrap_or_else(|_| Err(String::new()));
+        outcome.unwrap_or_else(|message| refuse!("an expression could not be planned: {message}"))
+    })
+}
+
+impl Plan {
+    pub fn new(job: &Job, input: &SchemaRef) -> Result<Self> {
+        on_planning_stack(|| Self::bind(job, input))
+    }
+
+    fn bind(job: &Job, input: &SchemaRef) -> Result<Self> {
+        let plain = |field: &Field| Field::new(field.name(), plain_type(field.data_type()).clone(), true);
+        let mut names = BTreeSet::new();
+        if let Some(twice) = input.fields().iter().find(|field| !names.insert(field.name())) {
+            refuse!("the input has two columns named {:?}; rename one", twice.name());
+        }
+        let scope = Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()))?;
+        let mut reads = Reads { schema: input.clone(), columns: BTreeSet::new() };
+        let mut compile = |flag: &str, formula: &Formula, is_condition: bool| {
+            let compiled = resolve(formula, scope.schema(), job.functions()).and_then(|(expr, division)| {
+                reads.note(&expr);
+                if is_condition { scope.condition(expr, division) } else { scope.compile(expr, division) }
+            });
+            compiled.map_err(|error| error.within(flag))
+        };
+
+        let filter = job.filter.as_ref().map(|filter| compile("--where", filter, true)).transpose()?;
+        let parts = |text| if find_column(input, text).is_ok() { vec![text] } else { split_top_level(text, ',') };
+        let time = job
+            .time
+            .iter()
+            .flat_map(|text| parts(text.as_str()))
+            .map(|part| compile("--time", &Formula::Sql(part.into()), false));
+        let time = time.collect::<Result<Vec<_>>>()?;
+        let mut kinds: Vec<_> = time.iter().map(|part| part.kind.clone()).collect();
+        if job.time.is_none() {
+            kinds.push(DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
+        }
+        let axis = TimeAxis::new(&kinds, job.time_unit, job.tz.as_deref(), job.time.as_deref().unwrap_or_default())?;
+        let bound = |flag, text: &Option<String>| {
+            text.as_ref().map(|text| Ok::<_, Error>(axis.ceil(axis.parse(flag, text)?))).transpose()
+        };
+        let range = (bound("--from", &job.from)?, bound("--until", &job.until)?);
+        if range.0.zip(range.1).is_some_and(|(from, until)| from >= until) {
+            refuse!("--from must be before --until");
+        }
+        let weight = match &job.shape {
+            Shape::Bars { weight, .. } => Some(compile("--weight", &Formula::Sql(weight.clone()), false)?),
+            _ => None,
+        };
+        let find = |flag, name: &String| find_column(input, name).map_err(|error| error.within(flag));
+        let key_columns = job.keys.iter().map(|name| find("--key", name)).collect::<Result<Vec<_>>>()?;
+        let keys = KeyCodec::new(key_columns.iter().map(|&index| plain(input.field(index))).collect())?;
+        check_names(BOUNDS.into_iter().chain(keys.fields.iter().map(|key| key.name().as_str())))?;
+
+        let grid = match &job.shape {
+            Shape::Grid(shape) => Some(GridPlan::new(shape, &axis)?),
+            _ => None,
+        };
+        let (rule, force_trigger) = rule(job, &axis, grid.as_ref())?;
+        let update = job
+            .timing
+            .update
+            .as_ref()
+            .zip(grid.as_ref())
+            .map(|(update, grid)| grid.update_ticks(update))
+            .transpose()?;
+        let mut metrics = Metrics::new(job, &scope, &mut reads, (&axis.bounds, &keys.fields), grid.as_ref())?;
+        let windows = match (&job.shape, grid, weight) {
+            (Shape::Sessions { gap }, ..) => Windows::Sessions { gap: gap.ticks(axis.tick)? },
+            (Shape::Bars { threshold, .. }, _, Some(weight)) => bars(weight, threshold, &mut metrics.states.inputs)?,
+            (_, Some(grid), _) => Windows::Grid(grid),
+            _ => refuse!("the job has no windows"),
+        };
+        let read = |(index, field): (usize, &Arc<Field>)| {
+            if reads.columns.contains(&index) { plain(field) } else { Field::new(field.name(), DataType::Null, true) }
+        };
+        Ok(Self {
+            job: job.clone(),
+            input: input.clone(),
+            rows: Arc::new(Schema::new(input.fields().iter().enumerate().map(read).collect::<Fields>())),
+            clock_column: job.clock_column.as_ref().map(|name| find("--clock-column", name)).transpose()?,
+            fill: FillPlan::new(job, &metrics.fields)?,
+            output: output_schema(job, &axis, &keys.fields, &metrics)?,
+            reads,
+            filter,
+            time,
+            axis,
+            range,
+            key_columns,
+            keys,
+            windows,
+            rule,
+            force_trigger,
+            update,
+            metrics,
+        })
+    }
+
+    pub fn columns_read(&self) -> Vec<usize> {
+        let all = self.reads.columns.iter().chain(&self.key_columns).chain(&self.clock_column);
+        all.copied().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn grid(&self) -> Option<&GridPlan> {
+        if let Windows::Grid(grid) = &self.windows { Some(grid) } else { None }
+    }
+
+    /// What is taken from a time to make it an instant. See [`Grid`](crate::window::Grid).
+    pub fn shift(&self) -> i64 {
+        self.job.closed_right.into()
+    }
+}
+
+fn rule(job: &Job, axis: &TimeAxis, grid: Option<&GridPlan>) -> Result<(Rule, Option<i64>)> {
+    if matches!(job.shape, Shape::Bars { .. }) {
+        return Ok((Rule::default(), None));
+    }
+    let ticks = |span: &Option<Span>| span.as_ref().map(|span| span.ticks(axis.tick)).transpose();
+    let timing = &job.timing;
+    let (lateness, forced, early) =
+        (ticks(&timing.lateness)?, ticks(&timing.force_trigger)?, ticks(&timing.emit_early)?.unwrap_or(0));
+    if let (Some(span), Some(lateness), Some(grid)) = (&timing.emit_early, lateness, grid)
+        && early >= lateness + grid.step
+    {
+        refuse!("{span} would close windows before they begin; it must be less than --lateness plus the step");
+    }
+    let (key_lag, stream_lag) =
+        if timing.stream_clock { (None, lateness.into_iter().chain(forced).min()) } else { (lateness, forced) };
+    Ok((Rule { key_lag, stream_lag, early, by_row: timing.row_rule }, forced))
+}
+
+fn bars(weight: Compiled, text: &str, inputs: &mut Inputs) -> Result<Windows> {
+    if !weight.kind.is_numeric() {
+        refuse!("--weight must be a number, and it is {}", weight.kind);
+    }
+    let Some(float) = text.trim().parse::<f64>().ok().filter(|threshold| *threshold > 0.0 && threshold.is_finite())
+    else {
+        refuse!("--threshold {text:?} must be a number above 0");
+    };
+    let (kind, threshold) = match exact_sum_type(&weight.kind) {
+        None => (DataType::Float64, Threshold::Float(float)),
+        Some(kind) => {
+            let scale =
+                if let DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) = kind { scale } else { 0 };
+            // Nine more places, so that a threshold between two weights can be rounded up.
+            let fine =
+                strict_cast(&StringArray::from(vec![text.trim()]), &DataType::Decimal128(38, scale.saturating_add(9)));
+            let Ok(fine) = fine.map(|fine| fine.as_primitive::<Decimal128Type>().value(0)) else {
+                refuse!("--threshold {text} has too many digits for the weight's type; cast the weight to double");
+            };
+            (DataType::Decimal128(38, scale), Threshold::Exact(((fine + 999_999_999) / 1_000_000_000).max(1)))
+        }
+    };
+    Ok(Windows::Bars { weight: inputs.add(weight, Form::Cast(kind), "--weight")?.0, threshold })
+}
+
+fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    match names.into_iter().find(|name| !seen.insert(*name)) {
+        Some(name) => {
+            refuse!("the output would have two columns named {name:?}; leave one out, or name a metric with 'as'")
+        }
+        None => Ok(()),
+    }
+}
+
+fn output_schema(job: &Job, axis: &TimeAxis, keys: &Fields, metrics: &Metrics) -> Result<SchemaRef> {
+    let shown = [job.label != Label::End, job.label != Label::Start];
+    let bounds = BOUNDS
+        .into_iter()
+        .zip(shown)
+        .filter(|(_, shown)| *shown)
+        .map(|(name, _)| Field::new(name, axis.bounds.clone(), false));
+    let fields: Fields = bounds
+        .chain(keys.iter().map(|key| Field::clone(key)))
+        .chain(job.elapsed.then(|| Field::new("elapsed_us", DataType::Int64, false)))
+        .chain(metrics.fields.iter().map(|(field, _)| field.clone()))
+        .chain(job.timing.update.as_ref().map(|_| Field::new("is_final", DataType::Boolean, false)))
+        .collect();
+    check_names(fields.iter().map(|field| field.name().as_str()))?;
+    Ok(Arc::new(Schema::new(fields)))
+}

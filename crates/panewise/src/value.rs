@@ -1,0 +1,303 @@
+//! Any Arrow type as one of two plain forms, a word or bytes, whose order is the type's own.
+//! Keys and aggregates are written for these two and so work on every type.
+
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use arrow::compute::{cast, take};
+use arrow::row::{RowConverter, SortField};
+use arrow_array::builder::LargeBinaryBuilder;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float16Type, Float32Type, Float64Type, Int64Type, UInt64Type};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, Float64Array, Int64Array, LargeBinaryArray, UInt64Array, new_null_array,
+};
+use arrow_schema::DataType;
+use smallvec::SmallVec;
+
+use crate::time::{from_stored_integers, is_text, stored_integers, strict_cast};
+use crate::{Error, Result};
+
+pub(crate) type Bytes = SmallVec<[u8; 24]>;
+
+/// An encoded value that state can own.
+pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send + Sync + 'static {
+    type Raw: ?Sized + Ord + Hash;
+    type Column: Array;
+    /// Equal fingerprints mean equal values.
+    const FINGERPRINT_IS_EXACT: bool;
+
+    fn column(array: &ArrayRef) -> &Self::Column;
+    fn at(column: &Self::Column, row: usize) -> &Self::Raw;
+    fn own(raw: &Self::Raw) -> Self;
+    fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef;
+    fn fingerprint(raw: &Self::Raw, hasher: &impl BuildHasher) -> u64;
+    fn heap_bytes(&self) -> usize;
+
+    fn raw(&self) -> &Self::Raw {
+        self.borrow()
+    }
+
+    #[inline]
+    fn get(column: &Self::Column, row: usize) -> Option<Self> {
+        column.is_valid(row).then(|| Self::own(Self::at(column, row)))
+    }
+}
+
+impl Value for i64 {
+    type Raw = Self;
+    type Column = Int64Array;
+    const FINGERPRINT_IS_EXACT: bool = true;
+
+    fn column(array: &ArrayRef) -> &Int64Array {
+        array.as_primitive()
+    }
+
+    #[inline]
+    fn at(column: &Int64Array, row: usize) -> &Self {
+        &column.values()[row]
+    }
+
+    #[inline]
+    fn own(raw: &Self) -> Self {
+        *raw
+    }
+
+    fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
+        primitives::<Int64Type>(values.map(|value| value.copied()))
+    }
+
+    #[inline]
+    fn fingerprint(raw: &Self, _: &impl BuildHasher) -> u64 {
+        *raw as u64
+    }
+
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
+impl Value for Bytes {
+    type Raw = [u8];
+    type Column = LargeBinaryArray;
+    const FINGERPRINT_IS_EXACT: bool = false;
+
+    fn column(array: &ArrayRef) -> &LargeBinaryArray {
+        array.as_binary()
+    }
+
+    #[inline]
+    fn at(column: &LargeBinaryArray, row: usize) -> &[u8] {
+        column.value(row)
+    }
+
+    fn own(raw: &[u8]) -> Self {
+        Self::from_slice(raw)
+    }
+
+    fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
+        let mut column = LargeBinaryBuilder::with_capacity(values.size_hint().0, values.size_hint().0 * 8);
+        values.for_each(|value| column.append_option(value));
+        Arc::new(column.finish())
+    }
+
+    #[inline]
+    fn fingerprint(raw: &[u8], hasher: &impl BuildHasher) -> u64 {
+        hasher.hash_one(raw)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        if self.spilled() { self.capacity() } else { 0 }
+    }
+}
+
+/// Collects a column, touching the null mask only for nulls.
+pub(crate) fn primitives<T: ArrowPrimitiveType>(values: impl Iterator<Item = Option<T::Native>>) -> ArrayRef {
+    let mut absent = vec![];
+    let or_note = |(row, value): (usize, Option<T::Native>)| {
+        value.unwrap_or_else(|| {
+            absent.push(row);
+            T::Native::default()
+        })
+    };
+    let values: Vec<_> = values.enumerate().map(or_note).collect();
+    let nulls = (!absent.is_empty()).then(|| {
+        let mut valid = arrow::array::BooleanBufferBuilder::new(values.len());
+        valid.append_n(values.len(), true);
+        absent.iter().for_each(|&row| valid.set_bit(row, false));
+        valid.finish().into()
+    });
+    Arc::new(arrow_array::PrimitiveArray::<T>::new(values.into(), nulls))
+}
+
+/// The type that a dictionary's values have.
+pub(crate) fn plain_type(kind: &DataType) -> &DataType {
+    match kind {
+        DataType::Dictionary(_, values) => plain_type(values),
+        DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),
+        _ => kind,
+    }
+}
+
+pub(crate) fn plain(array: &ArrayRef) -> Result<ArrayRef> {
+    let kind = plain_type(array.data_type());
+    Ok(if kind == array.data_type() { array.clone() } else { cast(array, kind)? })
+}
+
+/// Gives every NaN one positive pattern, which Arrow ranks above all numbers, and zero one sign.
+pub(crate) fn comparable(array: &ArrayRef) -> ArrayRef {
+    type Half = <Float16Type as ArrowPrimitiveType>::Native;
+    macro_rules! canonical {
+        ($kind:ty, $native:ty) => {
+            Arc::new(
+                array
+                    .as_primitive::<$kind>()
+                    .unary::<_, $kind>(|x| if x.is_nan() { <$native>::NAN } else { x + <$native>::default() }),
+            )
+        };
+    }
+    match array.data_type() {
+        DataType::Float64 => canonical!(Float64Type, f64),
+        DataType::Float32 => canonical!(Float32Type, f32),
+        DataType::Float16 => canonical!(Float16Type, Half),
+        _ => array.clone(),
+    }
+}
+
+/// Turns the bits of a float into an integer of the same order, and back.
+#[inline]
+fn flip(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
+#[derive(Clone, Debug)]
+enum Form {
+    Signed,
+    Unsigned,
+    OrderedFloat,
+    FloatBits,
+    Text,
+    Rows(Arc<RowConverter>),
+}
+
+/// Encodes columns of one type as `Int64` or `LargeBinary`, keeping their nulls, and decodes them.
+#[derive(Clone, Debug)]
+pub(crate) struct Codec {
+    pub kind: DataType,
+    form: Form,
+}
+
+impl Codec {
+    /// For values that are compared.
+    pub fn ordered(kind: &DataType) -> Result<Self> {
+        use DataType::{Binary, BinaryView, Boolean, Float16, Float32, Float64, Interval, LargeBinary, Null, UInt64};
+        let kind = plain_type(kind).clone();
+        let form = match &kind {
+            UInt64 => Form::Unsigned,
+            Float16 | Float32 | Float64 => Form::OrderedFloat,
+            Boolean | Null => Form::Signed,
+            kind if kind.is_integer() || (kind.is_temporal() && !matches!(kind, Interval(_))) => Form::Signed,
+            kind if is_text(kind) || matches!(kind, Binary | LargeBinary | BinaryView) => Form::Text,
+            kind => match RowConverter::new(vec![SortField::new(kind.clone())]) {
+                Ok(converter) => Form::Rows(Arc::new(converter)),
+                Err(_) => return Err(Error::Job(format!("values of type {kind} are not supported; cast them first"))),
+            },
+        };
+        Ok(Self { kind, form })
+    }
+
+    /// For values that are only carried: they come back bit for bit.
+    pub fn exact(kind: &DataType) -> Result<Self> {
+        let codec = Self::ordered(kind)?;
+        Ok(if matches!(codec.form, Form::OrderedFloat) { Self { form: Form::FloatBits, ..codec } } else { codec })
+    }
+
+    pub fn is_word(&self) -> bool {
+        !matches!(self.form, Form::Text | Form::Rows(_))
+    }
+
+    /// Two codecs of one type give the same encoding when this is equal.
+    pub fn keeps_bits(&self) -> bool {
+        matches!(self.form, Form::FloatBits)
+    }
+
+    pub fn encode(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        let array = &plain(array)?;
+        Ok(match &self.form {
+            Form::Signed => Arc::new(stored_integers(array)?),
+            Form::Unsigned => {
+                Arc::new(array.as_primitive::<UInt64Type>().unary::<_, Int64Type>(|x| x as i64 ^ i64::MIN))
+            }
+            Form::OrderedFloat => {
+                let word = |x: f64| flip(if x.is_nan() { f64::NAN } else { x + 0.0 }.to_bits() as i64);
+                Arc::new(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().unary::<_, Int64Type>(word))
+            }
+            Form::FloatBits => {
+                let (_, values, nulls) =
+                    cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone().into_parts();
+                Arc::new(Int64Array::new(values.into_inner().into(), nulls))
+            }
+            Form::Text if is_text(array.data_type()) => {
+                cast(&cast(array, &DataType::LargeUtf8)?, &DataType::LargeBinary)?
+            }
+            Form::Text => cast(array, &DataType::LargeBinary)?,
+            Form::Rows(converter) => {
+                let rows = converter.convert_columns(std::slice::from_ref(array))?;
+                let (offsets, bytes, _) = LargeBinaryArray::from_iter_values(rows.iter()).into_parts();
+                Arc::new(LargeBinaryArray::try_new(offsets, bytes, array.logical_nulls())?)
+            }
+        })
+    }
+
+    pub fn decode(&self, encoded: &ArrayRef) -> Result<ArrayRef> {
+        if encoded.null_count() == encoded.len() {
+            return Ok(new_null_array(&self.kind, encoded.len()));
+        }
+        let words = || encoded.as_primitive::<Int64Type>();
+        Ok(match &self.form {
+            Form::Signed => from_stored_integers(encoded, &self.kind)?,
+            Form::Unsigned => Arc::new(words().unary::<_, UInt64Type>(|x| (x ^ i64::MIN) as u64)),
+            Form::OrderedFloat => cast(&words().unary::<_, Float64Type>(float_of_word), &self.kind)?,
+            Form::FloatBits => {
+                cast(&Float64Array::new(words().values().inner().clone().into(), words().nulls().cloned()), &self.kind)?
+            }
+            Form::Text if is_text(&self.kind) => strict_cast(&strict_cast(encoded, &DataType::LargeUtf8)?, &self.kind)?,
+            Form::Text => strict_cast(encoded, &self.kind)?,
+            Form::Rows(converter) => {
+                let (parser, encoded) = (converter.parser(), encoded.as_binary::<i64>());
+                let mut present =
+                    converter.convert_rows(encoded.iter().flatten().map(|row| parser.parse(row)))?.remove(0);
+                if encoded.null_count() > 0 {
+                    let mut next = 0..;
+                    let places: UInt64Array = encoded.iter().map(|row| row.and_then(|_| next.next())).collect();
+                    present = take(&present, &places, None)?;
+                }
+                // Dictionaries inside lists and structs come back unpacked.
+                if present.data_type() == &self.kind { present } else { strict_cast(&present, &self.kind)? }
+            }
+        })
+    }
+
+    /// The number that a word of a numeric type stands for.
+    pub fn number(&self, word: i64) -> f64 {
+        match self.form {
+            Form::OrderedFloat => float_of_word(word),
+            Form::Unsigned => (word ^ i64::MIN) as u64 as f64,
+            _ => word as f64,
+        }
+    }
+
+    pub fn decode_values<'a, V: Value>(&self, values: impl Iterator<Item = Option<&'a V>>) -> Result<ArrayRef> {
+        self.decode(&V::collect(values))
+    }
+
+    pub fn encode_values<V: Value>(&self, array: &ArrayRef) -> Result<Vec<Option<V>>> {
+        let encoded = self.encode(array)?;
+        Ok((0..encoded.len()).map(|row| V::get(V::column(&encoded), row)).collect())
+    }
+}
+
+fn float_of_word(word: i64) -> f64 {
+    f64::from_bits(flip(word) as u64)
+}

@@ -1,0 +1,116 @@
+//! Windows counted in local days, weeks, months and years.
+
+use chrono::{DateTime, Datelike, Months, NaiveDateTime};
+
+use super::numbered::Numbering;
+use super::zone::LocalClock;
+use crate::job::duration::{DAY, Length, SECOND};
+
+fn civil(wall: i128) -> Option<NaiveDateTime> {
+    Some(DateTime::from_timestamp(wall.div_euclid(SECOND.into()).try_into().ok()?, 0)?.naive_utc())
+}
+
+/// The wall-clock time `count` times `length` after `wall`. A day that a month lacks becomes its last.
+pub(super) fn add(wall: i128, length: Length, count: i128) -> Option<i128> {
+    let Length::Months(months) = length else { return wall.checked_add(length.nanos()?.checked_mul(count)?) };
+    let (from, months) = (civil(wall)?, count.checked_mul(months.into())?);
+    let by = Months::new(months.unsigned_abs().try_into().ok()?);
+    let to = if months < 0 { from.checked_sub_months(by) } else { from.checked_add_months(by) }?;
+    Some(wall + i128::from((to - from).num_seconds()) * i128::from(SECOND))
+}
+
+/// The wall-clock time that windows are counted from.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Anchor {
+    pub wall: i128,
+    /// Added after the counting, so that "a day before each month" is right for every month.
+    pub offset: i128,
+}
+
+impl Anchor {
+    fn at(self, length: Length, count: i128) -> Option<i128> {
+        add(self.wall, length, count)?.checked_add(self.offset)
+    }
+
+    /// The greatest count whose time is at or before `wall`.
+    fn count(self, length: Length, wall: i128) -> Option<i128> {
+        let Length::Months(months) = length else {
+            return Some((wall - self.offset - self.wall).div_euclid(length.nanos()?));
+        };
+        let month = |wall| civil(wall).map(|time| i128::from(time.year()) * 12 + i128::from(time.month()));
+        let count = (month(wall - self.offset)? - month(self.wall)?).div_euclid(months.into());
+        Some(count - i128::from(self.at(length, count)? > wall))
+    }
+}
+
+/// A grid whose size or step, or both, are calendar lengths.
+#[derive(Clone, Debug)]
+pub(super) struct Calendar {
+    pub clock: LocalClock,
+    pub tick: i128,
+    pub anchor: Anchor,
+    pub size: Length,
+    pub step: Length,
+    pub cumulative: bool,
+    /// Wall-clock nanoseconds from the start of a window.
+    pub sub_window: Option<(i128, i128)>,
+}
+
+impl Calendar {
+    fn by_dates(&mut self, n: i128) -> Option<(i128, i128)> {
+        if self.cumulative {
+            return self.growing_by_dates(n);
+        }
+        let wall = self.anchor.at(self.step, n)?;
+        let start = self.clock.instant(wall)?;
+        let end = match (self.size, self.step) {
+            (Length::Elapsed(nanos), _) => start + nanos / self.tick,
+            // From the anchor, or a window from 28 February would end on 28 March under an origin on a 31st.
+            (Length::Months(size), Length::Months(step)) => self
+                .clock
+                .instant(self.anchor.at(Length::Months(1), n.checked_mul(step.into())? + i128::from(size))?)?,
+            (size, _) => self.clock.instant(add(wall, size, 1)?)?,
+        };
+        match self.sub_window {
+            Some((low, high)) => {
+                Some((self.clock.instant(wall + low)?.min(end), self.clock.instant(wall + high)?.min(end)))
+            }
+            None => Some((start, end)),
+        }
+    }
+
+    fn growing_by_dates(&mut self, n: i128) -> Option<(i128, i128)> {
+        let longest = self.size.least_nanos() * 31 / 28;
+        let steps = longest / self.step.least_nanos() + 1;
+        let (cycle, step) = (n.div_euclid(steps), n.rem_euclid(steps) + 1);
+        let (start, limit) = (self.anchor.at(self.size, cycle)?, self.anchor.at(self.size, cycle + 1)?);
+        Some((self.clock.instant(start)?, self.clock.instant(add(start, self.step, step)?.min(limit))?))
+    }
+
+    /// Steps of elapsed time restart with each date, and the last of a date is cut short.
+    fn by_hours(&mut self, n: i128, step: i128) -> Option<(i128, i128)> {
+        let (day, steps) = (i128::from(DAY), 2 * i128::from(DAY) / step + 1);
+        let midnight = self.anchor.at(Length::Days(1), n.div_euclid(steps))?;
+        let (opening, close) = (self.clock.instant(midnight)?, self.clock.instant(midnight + day)?);
+        let step = step / self.tick;
+        let into = n.rem_euclid(steps).min((close - opening - 1).max(0) / step) * step;
+        if self.cumulative {
+            let cycle = self.anchor.at(self.size, self.anchor.count(self.size, midnight)?)?;
+            return Some((self.clock.instant(cycle)?, close.min(opening + into + step)));
+        }
+        let last = add(midnight, self.size, 1)?;
+        // The days that a short month lacks all end with it, which keeps the ends in order.
+        let lacking = add(last, self.size, -1)? != midnight;
+        let limit = self.clock.instant(last + day)?;
+        Some((opening + into, if lacking { limit } else { limit.min(self.clock.instant(last)? + into) }))
+    }
+}
+
+impl Numbering for Calendar {
+    fn window(&mut self, n: i128) -> Option<(i128, i128)> {
+        match self.step {
+            Length::Elapsed(step) => self.by_hours(n, step),
+            _ => self.by_dates(n),
+        }
+    }
+}
