@@ -1,1 +1,51 @@
-//! x
+//! The native half of the Python package. `python/panewise` gives it types, defaults and docs.
+
+mod engine;
+mod job;
+mod run;
+mod table;
+
+use pyo3::exceptions::{PyException, PyKeyboardInterrupt, PyOSError};
+use pyo3::prelude::*;
+
+pyo3::create_exception!(panewise, Error, PyException, "The base of Panewise's own errors.");
+pyo3::create_exception!(panewise, JobError, Error, "The job is wrong, or does not fit the data's schema.");
+pyo3::create_exception!(panewise, DataError, Error, "The data cannot be read, or a metric failed on it.");
+pyo3::create_exception!(panewise, SnapshotError, Error, "A snapshot is damaged, too new, or of another job.");
+
+fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
+    use panewise_io::Error::{Engine, Interrupted, Output};
+    let error = error.into();
+    let message = error.to_string();
+    match error {
+        _ if error.is_usage() => JobError::new_err(message),
+        Interrupted => PyKeyboardInterrupt::new_err(message),
+        Engine(panewise::Error::Snapshot(_)) => SnapshotError::new_err(message),
+        Engine(panewise::Error::Unusable(_)) => Error::new_err(message),
+        Output { .. } | Engine(panewise::Error::Io(_)) => PyOSError::new_err(message),
+        _ => DataError::new_err(message),
+    }
+}
+
+/// Runs the `panewise` command.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| panewise_cli::main(arguments))
+}
+
+#[pymodule]
+fn _panewise(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    for error in
+        [py.get_type::<Error>(), py.get_type::<JobError>(), py.get_type::<DataError>(), py.get_type::<SnapshotError>()]
+    {
+        module.add(error.name()?, error)?;
+    }
+    module.add_class::<job::Job>()?;
+    module.add_class::<table::Table>()?;
+    module.add_class::<run::Run>()?;
+    module.add_class::<engine::Engine>()?;
+    module.add_class::<engine::TimeSeriesEngine>()?;
+    module.add_function(wrap_pyfunction!(main, module)?)
+}

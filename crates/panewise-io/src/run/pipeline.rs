@@ -37,16 +37,8 @@ struct Pipeline<'a> {
     busy: Duration,
 }
 
-/// With two threads, decoding and encoding fill one, so a light job gains nothing from being partitioned.
-fn shards(threads: usize) -> usize {
-    std::env::var("SHARDS").map_or(threads.min(64), |shards| shards.parse().unwrap())
-}
-
 fn builder(run: &Run, job: &Job, schema: arrow::datatypes::SchemaRef, pool: &Arc<ThreadPool>) -> EngineBuilder {
-    let builder = Engine::builder(job, schema)
-        .thread_pool(pool.clone())
-        .shards(shards(pool.current_num_threads()))
-        .clock(run.clock.clone());
+    let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(run.clock.clone());
     run.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
 }
 

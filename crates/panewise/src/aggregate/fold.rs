@@ -5,6 +5,7 @@ use arrow_array::ArrayRef;
 use super::catalog::{Setup, Stat};
 use super::{Aggregate, Closing, EMPTY, Rows, Saved, Slot};
 use crate::Result;
+use crate::prefetch::{AHEAD, prefetch};
 
 /// A family says how to add rows, merge two states, and read the result. The default state is empty.
 pub(super) trait Fold: Send + 'static {
@@ -54,26 +55,32 @@ impl<F: Fold> Aggregate for Folded<F> {
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
         let Self { fold, stats, states, windows } = self;
-        let merge_all = |states: &mut [F::State], merges: &[[Slot; 3]]| {
-            for &[target, earlier, later] in merges {
+        let merge_all = |states: &mut [F::State], merges: std::ops::Range<usize>| {
+            for at in merges {
+                if let Some(&[target, earlier, _]) = closing.merges.get(at + AHEAD) {
+                    [target, earlier].into_iter().for_each(|slot| prefetch(states.get(slot as usize)));
+                }
+                let [target, earlier, later] = closing.merges[at];
                 states[target as usize] = fold.merge(&states[earlier as usize], &states[later as usize]);
             }
         };
         let mut done = 0;
         windows.clear();
-        windows.extend(closing.windows.iter().map(|window| {
-            merge_all(states, &closing.merges[std::mem::replace(&mut done, window.merges as usize)..done]);
+        windows.extend(closing.windows.iter().enumerate().map(|(at, window)| {
+            prefetch(closing.windows.get(at + AHEAD).and_then(|ahead| states.get(ahead.earlier as usize)));
+            merge_all(states, std::mem::replace(&mut done, window.merges as usize)..done);
             match window.later {
                 EMPTY => states[window.earlier as usize].clone(),
                 later => fold.merge(&states[window.earlier as usize], &states[later as usize]),
             }
         }));
-        merge_all(states, &closing.merges[done..]);
+        merge_all(states, done..closing.merges.len());
         stats.iter().map(|&stat| fold.finish(stat, windows)).collect()
     }
 
     fn clear(&mut self, slots: &[Slot]) {
-        for &slot in slots {
+        for (at, &slot) in slots.iter().enumerate() {
+            prefetch(slots.get(at + AHEAD).and_then(|&ahead| self.states.get(ahead as usize)));
             self.states[slot as usize] = F::State::default();
         }
     }

@@ -101,6 +101,11 @@ impl TimeSeriesEngine {
         }
     }
 
+    /// The rows discarded as late. Unlike [`stat`](Self::stat), it does not walk the state.
+    pub fn late_rows(&self) -> u64 {
+        self.engine.stats().late_rows
+    }
+
     /// Takes in rows, and delivers the windows that they close.
     pub fn append(&mut self, batch: &RecordBatch) -> Result<()> {
         self.noting_errors(|this| {

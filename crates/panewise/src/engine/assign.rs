@@ -12,12 +12,16 @@ use super::state::{Cell, HELD, Key};
 use crate::aggregate::{Slot, TRASH};
 use crate::key::KeyId;
 use crate::plan::{Threshold, Windows};
+use crate::prefetch::AHEAD;
 use crate::watermark::NEVER;
 use crate::window::{Grid, Window};
 use crate::{Error, Result};
 
 /// Few enough rows that a block's columns stay in the cache from one aggregate to the next.
 const BLOCK: usize = 4096;
+
+/// So few keys stay in the cache, and prefetching them would only cost.
+const CACHED_KEYS: usize = 4096;
 
 /// Buffers for one block.
 #[derive(Default)]
@@ -145,13 +149,16 @@ impl Shard {
     fn assign_panes(&mut self, block: &mut Block<'_>, grid: &mut dyn Grid) {
         grid.pane_ids(block.instants, &mut block.scratch.panes);
         let (rule, count) = (self.plan.rule, block.instants.len());
-        let mut index = 0;
+        let (mut index, is_large) = (0, self.keys.len() > CACHED_KEYS);
         while index < count {
             let Scratch { ids, panes, marks, slots, .. } = &mut *block.scratch;
             let (ids, panes, marks, slots, keys) =
                 (&ids[..count], &panes[..count], &marks[..count], &mut slots[..count], &mut self.keys[..]);
             // The usual row goes where its key's last one went, and closes nothing.
             while index < count {
+                if is_large {
+                    Key::prefetch(keys, ids.get(index + AHEAD));
+                }
                 let (key, instant, mark) = (&mut keys[ids[index] as usize], block.instants[index], marks[index]);
                 let usual = (panes[index] == key.pane) & (mark < key.pane_closes) & (instant < key.due);
                 if !usual || (rule.by_row && rule.is_behind(instant, mark.max(rule.key_mark(key.clock)))) {
@@ -274,6 +281,7 @@ impl Shard {
     fn assign_sessions(&mut self, block: &mut Block<'_>, gap: i64) {
         let rule = self.plan.rule;
         for (index, &instant) in block.instants.iter().enumerate() {
+            Key::prefetch(&self.keys, block.scratch.ids.get(index + AHEAD));
             let id = block.scratch.ids[index] as usize;
             let (key, claim) = (&mut self.keys[id], Window::new(instant, instant + gap));
             let mark = rule.key_mark(key.clock).max(block.scratch.marks[index]);

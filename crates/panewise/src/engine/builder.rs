@@ -60,7 +60,7 @@ impl EngineBuilder {
         self
     }
 
-    /// Divides the keys among this many shards. The default is one for each thread.
+    /// Divides the keys among this many shards. By default it follows the threads.
     pub fn shards(mut self, shards: usize) -> Self {
         self.shards = Some(shards);
         self
@@ -86,12 +86,14 @@ impl EngineBuilder {
 
     /// Binds the job to the schema, refusing one that does not fit it.
     pub fn build(self) -> Result<Engine> {
-        let shards = self.shards.unwrap_or(self.threads);
+        let shards = self.shards.unwrap_or(self.threads.min(64));
         if [self.threads, shards].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
             refuse!("--threads must be from 1 to {MOST_THREADS}");
         }
         let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
-        let shards = if plan.key_columns.is_empty() { 1 } else { shards };
+        // Beside a host's decoding, two threads have no time to spare for partitioning a light job.
+        let is_unsplit = self.shards.is_none() && self.pool.is_some() && self.threads <= 2 && plan.is_light();
+        let shards = if plan.key_columns.is_empty() || is_unsplit { 1 } else { shards };
         let pool = match self.pool {
             None if shards > 1 && self.threads > 1 => {
                 let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();

@@ -3,14 +3,14 @@
 
 use super::emit::{Chunk, RowKind};
 use super::shard::{EventKind, Flush, Order, Round, Shard};
-use super::state::UNARMED;
+use super::state::{Key, UNARMED};
 use super::timers::Timer;
 use crate::key::KeyId;
 use crate::window::Window;
 use crate::{Error, Result};
 
 /// The most windows in one chunk.
-pub(super) const CHUNK: usize = 8192;
+pub(super) const CHUNK: usize = 4096;
 /// The longest run of empty windows that is filled without a `--fill-limit`.
 const LONGEST_GAP: i128 = 10_000_000;
 
@@ -79,6 +79,7 @@ impl Shard {
     fn due_timer(&mut self, mark: i64, round: &Round) -> Option<(Timer, Next)> {
         loop {
             let timer = self.timers.peek(mark)?;
+            Key::prefetch_closing(&self.keys, |ahead| self.timers.upcoming(ahead));
             let is_live = self.keys[timer.key as usize].armed == timer.end;
             let next = if is_live { self.next_window(timer.key, round) } else { None };
             if let Some(next) = next.filter(|next| (next.window.end, next.tie) == (timer.end, timer.tie)) {
@@ -105,6 +106,7 @@ impl Shard {
                 return Some((Order { rank: event.rank, end: next.window.end, tie: next.tie }, next));
             }
             self.events.pop_front();
+            Key::prefetch_closing(&self.keys, |ahead| self.events.get(ahead).map(|event| event.key));
             self.settle(event.key, round);
         }
     }
@@ -151,11 +153,14 @@ impl Shard {
         }
         let chunk = self.emit(round)?;
         self.slots.recycle();
-        if !chunk.as_ref().is_some_and(|chunk| chunk.more) {
+        // Keys are freed while they are still in the cache, once no event can name them.
+        if self.events.is_empty() {
             self.forget(round);
-            if let Some(Flush::Some(timers, timed)) = self.flush.take() {
-                (self.timers, self.timed) = (timers, timed);
-            }
+        }
+        if let Some(Flush::Some(timers, timed)) =
+            self.flush.take_if(|_| !chunk.as_ref().is_some_and(|chunk| chunk.more))
+        {
+            (self.timers, self.timed) = (timers, timed);
         }
         Ok(chunk)
     }

@@ -110,6 +110,19 @@ impl Engine {
         self.plan().axis.show(ticks)
     }
 
+    /// The ticks of a time written as for `from`, rounded up.
+    pub fn parse_time(&self, text: &str) -> Result<i64> {
+        self.plan().axis.parse("the time", text).map(|nanos| self.plan().axis.ceil(nanos))
+    }
+
+    /// Gives the stream's first time, in ticks, for `origin = first-row` in an engine that sees only
+    /// some of the keys. It does nothing once a row has moved a clock.
+    pub fn set_first_time(&mut self, time: i64) {
+        if self.first_time.is_none() {
+            self.place_grid(time);
+        }
+    }
+
     /// Its counts so far.
     pub fn stats(&self) -> Stats {
         let held = self
@@ -405,9 +418,7 @@ impl Engine {
         self.finish_round()?;
         let (mark_before, timeline) = (self.stream_mark(), &slice.timeline);
         if let Some((low, high)) = slice.span {
-            if self.first_time.is_none() {
-                self.place_grid(timeline.instants[0].saturating_add(self.plan().shift()));
-            }
+            self.set_first_time(timeline.instants[0].saturating_add(self.plan().shift()));
             self.check_range(low, high)?;
             self.clock = self.clock.max(high).max(timeline.clocks.last().copied().unwrap_or(high));
         }

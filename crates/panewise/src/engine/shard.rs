@@ -17,6 +17,7 @@ use super::timers::{Timer, Timers};
 use crate::aggregate::Slot;
 use crate::key::{KeyId, KeyTable};
 use crate::plan::{Plan, StatePlan, Windows};
+use crate::prefetch::AHEAD;
 use crate::watermark::{NEVER, Rule};
 use crate::window::{Grid, Window};
 
@@ -148,7 +149,7 @@ impl Shard {
 
     pub fn new_timers(plan: &Plan) -> Timers {
         Timers::new(match &plan.windows {
-            Windows::Sessions { gap } => gap / 64,
+            Windows::Sessions { gap } => gap / 256,
             Windows::Grid(grid) => grid.step / 2,
             Windows::Bars { .. } => i64::MAX,
         })
@@ -182,7 +183,10 @@ impl Shard {
     pub fn forget(&mut self, round: &Round) {
         let purged = matches!(self.flush, Some(Flush::Some(..)));
         let mut idle = std::mem::take(&mut self.idle);
+        let (all, mut at) = (idle.clone(), AHEAD);
         idle.retain(|&id| {
+            Key::prefetch(&self.keys, all.get(at));
+            at += 1;
             if !self.keys[id as usize].is_used() || self.next_window(id, round).is_some() {
                 return false;
             }

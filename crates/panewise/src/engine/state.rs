@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use crate::aggregate::{Aggregate, EMPTY, FIRST_SLOT, Slot, TRASH};
+use crate::prefetch::prefetch;
 use crate::value::Bytes;
 use crate::watermark::NEVER;
 use crate::window::{OpenWindows, Window};
@@ -21,7 +24,7 @@ pub(super) const UNARMED: i64 = i64::MAX;
 pub(super) const HELD: i64 = i64::MIN;
 
 /// The fields that every row reads come first.
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Key {
     /// `NEVER` while the id is not in use.
     pub clock: i64,
@@ -33,9 +36,9 @@ pub(super) struct Key {
     pub slot: Slot,
     /// The window end for which the key's timer is set.
     pub armed: i64,
-    pub trail: Option<Box<Trail>>,
     /// What can still take rows, and what has closed since the last output.
     pub open: OpenWindows<Cell>,
+    pub trail: Option<Box<Trail>>,
 }
 
 impl Default for Key {
@@ -56,6 +59,28 @@ impl Default for Key {
 impl Key {
     pub fn is_used(&self) -> bool {
         self.clock != NEVER
+    }
+
+    /// Asks for both cache lines of the key with this id.
+    #[inline(always)]
+    pub fn prefetch(keys: &[Self], id: Option<&u32>) {
+        let key = id.and_then(|&id| keys.get(id as usize));
+        prefetch(key);
+        prefetch(key.map(|key| &key.trail));
+    }
+
+    /// Asks for what closing will read of the keys that come up, one link of the chain at a time.
+    #[inline(always)]
+    pub fn prefetch_closing(keys: &[Self], upcoming: impl Fn(usize) -> Option<u32>) {
+        let trail = |ahead| keys.get(upcoming(ahead)? as usize)?.trail.as_deref();
+        Self::prefetch(keys, upcoming(12).as_ref());
+        let Some(later) = trail(8) else { return };
+        prefetch(Some(&later.sealed));
+        prefetch(Some(&later.cursors));
+        prefetch(Some(&later.next));
+        let Some(sooner) = trail(4) else { return };
+        [sooner.sealed.front(), sooner.sealed.get(2), sooner.sealed.back()].into_iter().for_each(prefetch);
+        prefetch(sooner.cursors.first().and_then(|cursor| cursor.suffixes.last()));
     }
 
     pub fn trail(&mut self) -> &mut Trail {
@@ -87,7 +112,7 @@ pub(super) struct Trail {
     /// Complete panes that later windows hold too, by start.
     pub sealed: VecDeque<(i64, Cell)>,
     /// One for each size of metric.
-    pub cursors: Vec<Cursor>,
+    pub cursors: SmallVec<[Cursor; 1]>,
     /// The window after the last that was output.
     pub next: Option<Window>,
     /// The end of the last window that was output, and what broke its ties.

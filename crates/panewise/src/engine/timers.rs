@@ -1,7 +1,9 @@
 //! The keys that wait for the stream's watermark, by the window end that they wait for.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BinaryHeap, VecDeque};
+
+use hashbrown::HashMap;
 
 use crate::key::KeyId;
 
@@ -16,7 +18,8 @@ pub(super) struct Timer {
 /// sorted once, when it comes due. On a grid it mostly is sorted already.
 pub(super) struct Timers {
     shift: u32,
-    waiting: BTreeMap<i64, Vec<Timer>>,
+    waiting: HashMap<i64, Vec<Timer>>,
+    numbers: BinaryHeap<Reverse<i64>>,
     /// The bucket that is due: its number, its timers in order, and those that joined it since.
     bucket: i64,
     due: VecDeque<Timer>,
@@ -28,7 +31,8 @@ impl Timers {
     pub fn new(width: i64) -> Self {
         Self {
             shift: width.max(1).ilog2(),
-            waiting: BTreeMap::new(),
+            waiting: HashMap::new(),
+            numbers: BinaryHeap::new(),
             bucket: 0,
             due: VecDeque::new(),
             joined: BinaryHeap::new(),
@@ -45,7 +49,11 @@ impl Timers {
         if bucket <= self.bucket && !self.is_between_buckets() {
             self.joined.push(Reverse(timer));
         } else {
-            self.waiting.entry(bucket).or_default().push(timer);
+            let timers = self.waiting.entry(bucket).or_default();
+            if timers.is_empty() {
+                self.numbers.push(Reverse(bucket));
+            }
+            timers.push(timer);
         }
     }
 
@@ -53,13 +61,19 @@ impl Timers {
     #[inline]
     pub fn peek(&mut self, mark: i64) -> Option<Timer> {
         if self.is_between_buckets() {
-            let (bucket, mut timers) =
-                self.waiting.first_entry().filter(|first| *first.key() <= mark >> self.shift)?.remove_entry();
-            timers.sort();
+            self.numbers.peek().filter(|Reverse(first)| *first <= mark >> self.shift)?;
+            let (bucket, mut timers) = self.waiting.remove_entry(&self.numbers.pop()?.0)?;
+            timers.sort_by_key(|timer| (timer.end, timer.tie));
             (self.bucket, self.due) = (bucket, timers.into());
         }
         let least = self.due.front().into_iter().chain(self.joined.peek().map(|Reverse(timer)| timer)).min();
         least.copied().filter(|timer| timer.end <= mark)
+    }
+
+    /// The key of a timer that is about this far from the front.
+    #[inline]
+    pub fn upcoming(&self, ahead: usize) -> Option<KeyId> {
+        self.due.get(ahead).map(|timer| timer.key)
     }
 
     /// Removes `timer`, which `peek` has just given.

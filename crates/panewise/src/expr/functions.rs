@@ -133,7 +133,12 @@ pub(super) struct Provider<'a> {
 impl Provider<'_> {
     pub fn new(functions: &Functions) -> Self {
         let mut user = Table::new();
-        add(&mut user, &functions.scalars, &functions.aggregates);
+        let reversed = Functions {
+            scalars: functions.scalars.iter().rev().cloned().collect(),
+            aggregates: functions.aggregates.iter().rev().cloned().collect(),
+        };
+        // Of two with one name, the first given wins.
+        add(&mut user, &reversed.scalars, &reversed.aggregates);
         // A host may pass on all of its functions; DataFusion's own must not hide the built-in ones.
         user.retain(
             |_, function| !matches!(function, Function::Aggregate(function) if built_in_aggregate(function).is_some()),

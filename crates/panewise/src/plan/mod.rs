@@ -208,6 +208,15 @@ impl Plan {
         all.copied().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// Whether a row is likely to cost the engine less than it costs to decode.
+    pub fn is_light(&self) -> bool {
+        let states = &self.metrics.states.plans;
+        self.grid().is_some_and(|grid| grid.tumbling)
+            && self.rule.stream_lag.is_none()
+            && states.len() <= 6
+            && !states.iter().any(StatePlan::keeps_values)
+    }
+
     pub fn grid(&self) -> Option<&GridPlan> {
         if let Windows::Grid(grid) = &self.windows { Some(grid) } else { None }
     }

@@ -1,6 +1,7 @@
 //! From key columns to shards, and within a shard to dense ids.
 
-use std::hash::BuildHasher;
+mod table;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::compute::{cast, take};
@@ -8,15 +9,15 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, StructArray};
 use arrow_schema::{DataType, Fields};
-use foldhash::fast::{FixedState, RandomState};
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use foldhash::fast::FixedState;
+pub(crate) use table::KeyTable;
+use table::Table;
 
 use crate::Result;
+use crate::time::stored_integers;
 use crate::value::{Bytes, Codec, Value, comparable, plain};
 
 pub(crate) type KeyId = u32;
-const UNKNOWN: KeyId = KeyId::MAX;
 
 /// The keys of a batch, encoded.
 #[derive(Clone)]
@@ -50,12 +51,54 @@ impl Keys {
         if let Some(places) = &self.places {
             owners = places.values().iter().map(|&place| owners[place as usize]).collect();
         }
+        if shards <= 4 {
+            // A pass for each shard has no branch and no chain through memory, so a few beat one.
+            let rows_of = |shard: u16| {
+                let (mut rows, mut count) = (vec![0; owners.len() + 1], 0);
+                for (row, &owner) in (0..).zip(&owners) {
+                    rows[count] = row;
+                    count += usize::from(owner == shard);
+                }
+                rows.truncate(count);
+                rows
+            };
+            return (0..shards as u16).map(rows_of).collect();
+        }
         let mut rows: Vec<Vec<u32>> = (0..shards).map(|_| Vec::with_capacity(owners.len() * 5 / 4 / shards)).collect();
         for (row, owner) in owners.into_iter().enumerate() {
             rows[usize::from(owner)].push(row as u32);
         }
         rows
     }
+}
+
+/// When each column is a dictionary or a narrow range of integers: one row for each distinct key,
+/// and which of those each row has. Only those few rows then need encoding.
+fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
+    let rows = columns[0].len();
+    let (mut codes, mut possible) = (vec![0_u32; rows], 1_u64);
+    for column in columns {
+        let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
+        let numbers = (numbers.data_type().is_integer() && numbers.null_count() == 0)
+            .then(|| stored_integers(numbers).ok())??;
+        let least = arrow::compute::min(&numbers)?;
+        let width = arrow::compute::max(&numbers)?.abs_diff(least).checked_add(1)?;
+        possible = possible.checked_mul(width).filter(|possible| *possible <= (4 * rows as u64).min(1 << 20))?;
+        codes
+            .iter_mut()
+            .zip(numbers.values())
+            .for_each(|(code, number)| *code = *code * width as u32 + (number - least) as u32);
+    }
+    let (mut known, mut examples) = (vec![-1; possible as usize], vec![]);
+    let place = |(row, code): (i32, u32)| {
+        if known[code as usize] < 0 {
+            known[code as usize] = examples.len() as i32;
+            examples.push(row);
+        }
+        known[code as usize]
+    };
+    let places: Vec<_> = (0..).zip(codes).map(place).collect();
+    Some((examples.into(), places.into()))
 }
 
 /// Encodes a job's key columns as one column, and decodes it.
@@ -85,8 +128,17 @@ impl KeyCodec {
                 None => self.codec.encode(only)?,
             },
             _ => {
-                let columns = columns.iter().map(|column| Ok(comparable(&plain(column)?))).collect::<Result<_>>()?;
-                self.codec.encode(&(Arc::new(StructArray::try_new(self.fields.clone(), columns, None)?) as ArrayRef))?
+                let (examples, places) = combinations(columns).unzip();
+                let column = |column: &ArrayRef| {
+                    let column = examples.as_ref().map_or(Ok(column.clone()), |rows| take(column, rows, None))?;
+                    Ok(comparable(&plain(&column)?))
+                };
+                let keys = StructArray::try_new(
+                    self.fields.clone(),
+                    columns.iter().map(column).collect::<Result<_>>()?,
+                    None,
+                )?;
+                return Ok(Keys { values: self.codec.encode(&(Arc::new(keys) as ArrayRef))?, places });
             }
         };
         Ok(Keys { values, places: None })
@@ -128,113 +180,5 @@ impl KeyCodec {
 
     pub fn table(&self) -> Box<dyn KeyTable> {
         if self.codec.is_word() { Box::<Table<i64>>::default() } else { Box::<Table<Bytes>>::default() }
-    }
-}
-
-/// One shard's keys. Ids are small, and used again once freed.
-pub(crate) trait KeyTable: Send {
-    /// The id of the key of each of `rows`, adding the keys that are new.
-    fn ids(&mut self, keys: &Keys, rows: std::ops::Range<usize>, ids: &mut Vec<KeyId>);
-    fn values(&self, ids: &[KeyId]) -> ArrayRef;
-    fn remove(&mut self, ids: &[KeyId]);
-    fn len(&self) -> usize;
-    /// More than any id given out.
-    fn id_limit(&self) -> usize;
-    fn bytes(&self) -> usize;
-}
-
-#[derive(Default)]
-struct Table<V> {
-    /// The fingerprint is beside the id, so that finding an integer key touches no other memory.
-    index: HashTable<(u64, KeyId)>,
-    values: Vec<V>,
-    free: Vec<KeyId>,
-    null: Option<KeyId>,
-    hasher: RandomState,
-    /// The ids of the values of `dictionary` that have been looked up.
-    dictionary_ids: Vec<KeyId>,
-    dictionary: Option<ArrayRef>,
-}
-
-fn new_id<V>(values: &mut Vec<V>, free: &mut Vec<KeyId>, value: V) -> KeyId {
-    if let Some(id) = free.pop() {
-        values[id as usize] = value;
-        return id;
-    }
-    values.push(value);
-    (values.len() - 1) as KeyId
-}
-
-impl<V: Value> Table<V> {
-    #[inline]
-    fn id(&mut self, column: &V::Column, row: usize) -> KeyId {
-        let Self { index, values, free, null, hasher, .. } = self;
-        if column.is_null(row) {
-            return *null.get_or_insert_with(|| new_id(values, free, V::default()));
-        }
-        let raw = V::at(column, row);
-        let print = V::fingerprint(raw, hasher);
-        let same = |&(other, id): &(u64, KeyId)| {
-            other == print && (V::FINGERPRINT_IS_EXACT || values[id as usize].raw() == raw)
-        };
-        match index.entry(hasher.hash_one(print), same, |(print, _)| hasher.hash_one(*print)) {
-            Entry::Occupied(entry) => entry.get().1,
-            Entry::Vacant(entry) => entry.insert((print, new_id(values, free, V::own(raw)))).get().1,
-        }
-    }
-
-    #[cold]
-    fn look_up_dictionary_value(&mut self, column: &V::Column, place: usize) -> KeyId {
-        self.dictionary_ids[place] = self.id(column, place);
-        self.dictionary_ids[place]
-    }
-}
-
-impl<V: Value> KeyTable for Table<V> {
-    fn ids(&mut self, keys: &Keys, rows: std::ops::Range<usize>, ids: &mut Vec<KeyId>) {
-        let column = V::column(&keys.values);
-        ids.clear();
-        let Some(places) = &keys.places else { return ids.extend(rows.map(|row| self.id(column, row))) };
-        if !self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, &keys.values)) {
-            self.dictionary = Some(keys.values.clone());
-            self.dictionary_ids.clear();
-            self.dictionary_ids.resize(column.len(), UNKNOWN);
-        }
-        ids.extend(places.values()[rows].iter().map(|&place| match self.dictionary_ids[place as usize] {
-            UNKNOWN => self.look_up_dictionary_value(column, place as usize),
-            id => id,
-        }));
-    }
-
-    fn values(&self, ids: &[KeyId]) -> ArrayRef {
-        V::collect(ids.iter().map(|&id| (self.null != Some(id)).then(|| &self.values[id as usize])))
-    }
-
-    fn remove(&mut self, ids: &[KeyId]) {
-        for &id in ids {
-            let print = V::fingerprint(std::mem::take(&mut self.values[id as usize]).raw(), &self.hasher);
-            if self.null == Some(id) {
-                self.null = None;
-            } else if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(print), |entry| entry.1 == id) {
-                entry.remove();
-            }
-        }
-        self.free.extend(ids);
-        self.dictionary.take_if(|_| !ids.is_empty());
-    }
-
-    fn len(&self) -> usize {
-        self.values.len() - self.free.len()
-    }
-
-    fn id_limit(&self) -> usize {
-        self.values.len()
-    }
-
-    fn bytes(&self) -> usize {
-        let values = self.values.capacity() * size_of::<V>() + self.values.iter().map(V::heap_bytes).sum::<usize>();
-        values
-            + self.index.allocation_size()
-            + (self.free.capacity() + self.dictionary_ids.capacity()) * size_of::<KeyId>()
     }
 }

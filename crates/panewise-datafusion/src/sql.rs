@@ -1,0 +1,116 @@
+//! `panewise(table, option => value, …)` in `FROM`. A table function cannot take a table, so this plans the relation.
+
+use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, TableFactor, Value};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use panewise::Job;
+
+use crate::{failure, node};
+
+#[derive(Debug)]
+pub(crate) struct Relation;
+
+impl RelationPlanner for Relation {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        match &relation {
+            TableFactor::Table { name, args: Some(args), alias, .. }
+                if name.to_string().eq_ignore_ascii_case("panewise") =>
+            {
+                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan(&args.args, context)?, alias.clone()))))
+            }
+            _ => Ok(RelationPlanning::Original(Box::new(relation))),
+        }
+    }
+}
+
+fn parse<T>(text: &str, part: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
+    let whole =
+        |mut parser: Parser<'_>| part(&mut parser).and_then(|parsed| parser.expect_token(&Token::EOF).map(|_| parsed));
+    Parser::new(&GenericDialect {})
+        .try_with_sql(text)
+        .and_then(whole)
+        .map_err(|error| plan_datafusion_err!("in {text:?}: {error}"))
+}
+
+fn texts(value: &Expr) -> Result<Vec<String>> {
+    Ok(match value {
+        Expr::Array(list) => list.elem.iter().map(texts).collect::<Result<Vec<_>>>()?.concat(),
+        Expr::Identifier(name) => vec![name.value.clone()],
+        Expr::Value(literal) if literal.value == Value::Null => vec![],
+        Expr::Value(literal) => vec![literal.value.clone().into_string().unwrap_or_else(|| literal.to_string())],
+        other => {
+            return plan_err!("panewise() takes constants and lists of them, not {other}; put it in single quotes");
+        }
+    })
+}
+
+fn plan(arguments: &[FunctionArg], context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+    let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(table)), options)) = arguments.split_first() else {
+        return plan_err!(
+            "panewise() takes a table, a view or a subquery first, as in panewise(trades, time => 'ts', …)"
+        );
+    };
+    let input = context.plan(match table {
+        Expr::Subquery(query) => {
+            TableFactor::Derived { lateral: false, subquery: query.clone(), alias: None, sample: None }
+        }
+        name => parse(&name.to_string(), |parser| parser.parse_table_factor())?,
+    })?;
+    let (schema, provider) = (input.schema().clone(), context.context_provider());
+    let job = provider
+        .udf_names()
+        .iter()
+        .filter_map(|name| provider.get_function_meta(name))
+        .fold(Job::builder(), |job, function| job.scalar_function(function));
+    let mut job = provider
+        .udaf_names()
+        .iter()
+        .filter_map(|name| provider.get_aggregate_meta(name))
+        .fold(job, |job, function| job.aggregate_function(function));
+    let mut order_by = vec![];
+    for option in options {
+        let (name, value) = match option {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+            | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. } => {
+                (name.value.to_lowercase(), texts(value)?)
+            }
+            other => {
+                return plan_err!("panewise() takes its options by name, as in size => '1m', and {other} has none");
+            }
+        };
+        if name != "order_by" {
+            job = job.set_all(&name, value).map_err(failure)?;
+            continue;
+        }
+        for text in value {
+            let exact = panewise::find_column(schema.inner(), &text)
+                .map(|index| datafusion::logical_expr::Expr::from(schema.qualified_field(index)));
+            let sorts = if exact.is_ok() {
+                vec![]
+            } else {
+                parse(&text, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?
+            };
+            order_by.extend(exact.map(|column| column.sort(true, false)));
+            for sort in sorts {
+                let is_ascending = !sort.options.to_string().contains("DESC");
+                order_by.push(
+                    context
+                        .sql_to_expr(sort.expr, &schema)?
+                        .sort(is_ascending, sort.options.nulls_first.unwrap_or(!is_ascending)),
+                );
+            }
+        }
+    }
+    node::plan(input, &job.build().map_err(failure)?, order_by, |text| {
+        context.sql_to_expr(parse(text, |parser| parser.parse_expr())?, &schema)
+    })
+}

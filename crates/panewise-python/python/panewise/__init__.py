@@ -1,0 +1,26 @@
+"""Metrics for each key and time window, the same to the bit live and in replay.
+
+Options have the names that the command line gives them, with underscores. ``from`` is ``from_``.
+"""
+
+from ._batch import aggregate, stream
+from ._dolphindb import TimeSeriesEngine, TimeSeriesEngineBuilder
+from ._engine import Engine
+from ._options import Aggregate, LateRowsWarning
+from ._panewise import DataError, Error, JobError, SnapshotError, Table, __version__
+
+__all__ = [
+    "Aggregate",
+    "DataError",
+    "Engine",
+    "Error",
+    "JobError",
+    "LateRowsWarning",
+    "SnapshotError",
+    "Table",
+    "TimeSeriesEngine",
+    "TimeSeriesEngineBuilder",
+    "__version__",
+    "aggregate",
+    "stream",
+]

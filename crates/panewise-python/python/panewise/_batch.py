@@ -1,0 +1,86 @@
+"""Running a job over a whole table or over files."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from . import _options, _panewise
+from ._options import ArrowStream, Duration, Functions, LateRowsWarning, Metrics
+from ._panewise import Table
+
+Path = str | os.PathLike[str]
+Data = ArrowStream | Path | Sequence[Path]
+
+_READING = (
+    "type", "types", "null", "input_format", "delimiter", "decimal", "encoding", "time_format", "merge_by",
+    "source_column",
+)  # fmt: skip
+
+
+def _start(data: Data, options: dict[str, Any], *, sort: bool) -> _panewise.Run:
+    threads, functions = options.pop("threads", None), options.pop("functions", None)
+    reading = [(name, text) for name in _READING for text in _options.texts(name, options.pop(name, None))]
+    source = [data] if isinstance(data, str | os.PathLike) else data
+    if not isinstance(source, list | tuple) and not hasattr(source, "__arrow_c_stream__"):
+        raise TypeError(f"{type(data).__name__} is neither paths nor an Arrow stream; if it is lazy, collect it first")
+    return _panewise.Run(_options.job(options, functions, unordered=True), source, reading, sort, threads)
+
+
+def _warn(run: _panewise.Run) -> None:
+    for message in run.warnings():
+        warnings.warn(message, LateRowsWarning, stacklevel=3)
+
+
+def aggregate(
+    data: Data,
+    *,
+    time: str | Sequence[str] | None = None,
+    key: str | Sequence[str] | None = None,
+    size: Duration | None = None,
+    metrics: Metrics,
+    sort: bool = True,
+    threads: int | None = None,
+    functions: Functions | None = None,
+    **options: Any,
+) -> Table:
+    """Compute ``metrics`` for each key and window of ``data``.
+
+    Args:
+        data: A table of pyarrow, Polars, DuckDB or pandas, which is not copied; or paths, globs or URLs.
+        time: The event time: a column, an expression, or a date column and a time-of-day column.
+        key: The columns to group by.
+        size: The length of a window, such as ``"1m"`` or a ``timedelta``.
+        metrics: SQL such as ``"avg(price) as mean"``, a list of such, or a dict from name to SQL.
+        sort: Order the result by end and key, and not as the windows close.
+        threads: How many threads work; by default one for each core.
+        functions: Python functions that the metrics may call, by name. See :class:`Aggregate`.
+        **options: Any other option of a job or of the readers. An unstated ``lateness`` is unbounded.
+
+    Raises:
+        JobError: The job is wrong, or does not fit the data.
+        DataError: The data cannot be read, or a metric failed on it.
+
+    Warns:
+        LateRowsWarning: Rows were dropped as late.
+    """
+    named = {"time": time, "key": key, "size": size, "metrics": metrics, "threads": threads, "functions": functions}
+    run = _start(data, named | options, sort=sort)
+    table = run.collect()
+    _warn(run)
+    return table
+
+
+def stream(data: Data, **options: Any) -> Iterator[Table]:
+    """Like :func:`aggregate`, but yield batches of windows as they close.
+
+    State a ``lateness``, or none closes before the input ends.
+    """
+    run = _start(data, options, sort=False)
+    try:
+        while (batch := run.next()) is not None:
+            if len(batch):
+                yield batch
+        _warn(run)
+    finally:
+        run.close()

@@ -1,0 +1,177 @@
+"""Panewise on Apache Spark, with the same answer as one machine.
+
+Rows are shuffled by key, sorted within each partition, and streamed through one engine for each.
+What an engine cannot see of other keys, the stream's clock and first time, is worked out beforehand.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import TaskContext
+from pyspark.sql import Column, DataFrame, functions, types
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+from . import _options, _panewise
+from ._options import Functions
+from ._panewise import JobError
+
+__all__ = ["aggregate", "late_rows"]
+
+OrderBy = str | Column | Sequence[str | Column] | None
+Batches = Iterable[pa.RecordBatch]
+
+_TICKS, _CLOCK, _ORDER = "__panewise_ticks", "__panewise_clock", "__panewise_order"
+_NEVER = int(np.iinfo(np.int64).min)
+
+
+def aggregate(df: DataFrame, order_by: OrderBy = None, *, partitions: int | None = None, **job: Any) -> DataFrame:
+    """The windows of ``df``: as a set of rows, what one machine gives for the same sequence.
+
+    Args:
+        df: The rows.
+        order_by: The columns that give their order of arrival. Without it they are taken in event-time order.
+        partitions: How many engines run; by default as many as Spark's shuffle makes.
+        **job: The options of :func:`panewise.aggregate`, but for those that read the wall clock.
+    """
+    return _run(df, order_by, partitions, job, late=False)
+
+
+def late_rows(df: DataFrame, order_by: OrderBy = None, *, partitions: int | None = None, **job: Any) -> DataFrame:
+    """The rows that :func:`aggregate` drops as late. They are data, so a retried task counts them once."""
+    return _run(df, order_by, partitions, job, late=True)
+
+
+@dataclass
+class _Task:
+    """What each partition needs. It is pickled, so it holds the options and not the job."""
+
+    options: dict[str, Any]
+    functions: Functions | None
+    columns: pa.Schema
+    first_time: int | None = None
+    last_clock: int | None = None
+
+    def job(self) -> _panewise.Job:
+        return _options.job(self.options, self.functions, unordered=True)
+
+    def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Spark labels timestamps with its session's zone, which must not change the result."""
+        return batch.select(self.columns.names).cast(self.columns)
+
+    def engine(self) -> _panewise.Engine:
+        return _panewise.Engine(self.job(), self.columns, 1, None)
+
+    def stamp(self, batches: Batches) -> Batches:
+        engine = self.engine()
+        for batch in batches:
+            yield batch.append_column(_TICKS, pa.array(engine.event_times(self.rows(batch))))
+
+    def run(self, batches: Batches, output: pa.Schema, *, late: bool) -> Batches:
+        engine = self.engine()
+
+        def windows() -> Iterator[pa.RecordBatch]:
+            while (closed := engine.next_output()) is not None:
+                yield from () if late else pa.table(closed).cast(output).to_batches()
+
+        if self.first_time is not None:
+            engine.set_first_time(self.first_time)
+        for batch in batches:
+            dropped = engine.push(self.rows(batch))
+            if late:
+                yield from pa.table(dropped).select(output.names).cast(output).to_batches()
+            yield from windows()
+        if self.last_clock is not None:
+            engine.advance_clock(self.last_clock)
+            yield from windows()
+        engine.flush()
+        yield from windows()
+
+
+def _column(name: str) -> Column:
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """The type in which Spark can hold a result without loss."""
+    if pa.types.is_timestamp(kind):
+        return pa.int64() if kind.unit == "ns" else pa.timestamp("us", kind.tz and "UTC")
+    return pa.decimal128(20, 0) if kind == pa.uint64() else kind
+
+
+def _with_column(df: DataFrame, name: str) -> types.StructType:
+    return types.StructType([*df.schema.fields, types.StructField(name, types.LongType())])
+
+
+def _with_stream_clock(df: DataFrame, order: list[Column], task: _Task) -> DataFrame:
+    """Add the greatest time before each row: a maximum for each range of the order, then a prefix of those."""
+    # The ranges come from sampling, so they are pinned for both passes to see the same.
+    ranges = df.repartitionByRange(*order).sortWithinPartitions(*order).localCheckpoint()
+
+    def summarise(batches: Batches) -> Batches:
+        ends = [(t[0].as_py(), pc.max(t).as_py()) for batch in batches if len(t := batch[_TICKS].drop_null())]
+        if ends:
+            yield pa.record_batch({"range": [_partition()], "first": [ends[0][0]], "last": [max(e[1] for e in ends)]})
+
+    summary = sorted(ranges.select(_TICKS).mapInArrow(summarise, "range long, first long, last long").collect())
+    maxima = [(row[0], row[2]) for row in summary]
+    if summary:
+        task.first_time, task.last_clock = summary[0][1], max(last for _, last in maxima)
+
+    def add_clock(batches: Batches) -> Batches:
+        clock = max((last for index, last in maxima if index < _partition()), default=_NEVER)
+        for batch in batches:
+            clocks = np.maximum.accumulate(np.append(np.int64(clock), batch[_TICKS].fill_null(_NEVER).to_numpy()))
+            clock = clocks[-1]
+            yield batch.append_column(_CLOCK, pa.array(clocks[:-1]))
+
+    return ranges.mapInArrow(add_clock, _with_column(ranges, _CLOCK))
+
+
+def _partition() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict[str, Any], *, late: bool) -> DataFrame:
+    for name in ("system_time", "elapsed", "clock_column"):
+        if options.get(name):
+            raise JobError(f"{name} cannot give the same answer on a cluster as on one machine; leave it out")
+    user_functions = options.pop("functions", None)
+    task = _Task(options, user_functions, to_arrow_schema(df.schema))
+    job, names = task.job(), task.columns.names
+    read = [names[index] for index in job.columns(task.columns)]
+    kept = names if late else read
+    task.columns = pa.schema([task.columns.field(name).with_nullable(True) for name in kept])
+    windows = pa.table(task.engine().output()).schema
+    output = task.columns if late else pa.schema([field.with_type(_storable(field.type)) for field in windows])
+    after_bounds = [name for name in windows.names if name not in ("window_start", "window_end")]
+    keys = [_column(name) for name in after_bounds[: len(job.get("key"))]]
+
+    stated = [] if order_by is None else [order_by] if isinstance(order_by, str | Column) else list(order_by)
+    order_names = [f"{_ORDER}{index}" for index in range(len(stated))]
+    aliased = [(_column(by) if isinstance(by, str) else by).alias(name) for by, name in zip(stated, order_names)]
+    rows = df.select(*map(_column, kept), *aliased)
+    settings = [value.strip().lower().replace("_", "-") for value in job.get("clock") + job.get("origin")]
+    is_shared = bool({"stream", "first-row"} & set(settings) or job.get("force_trigger"))
+    is_plain_time = job.get("time")[0] in read and not pa.types.is_string(task.columns.field(job.get("time")[0]).type)
+    if is_shared or not (stated or is_plain_time):
+        rows = rows.mapInArrow(_Task(dict(options), user_functions, task.columns).stamp, _with_column(rows, _TICKS))
+        order_names = order_names or [_TICKS]
+    # Rows that tie are ordered by their values, so that no shuffle can change the result.
+    ties = [name for name in read if not pa.types.is_map(task.columns.field(name).type)]
+    order = [_column(name) for name in dict.fromkeys([*(order_names or job.get("time")), *ties])]
+    if is_shared:
+        rows, order = _with_stream_clock(rows, order, task), [*order, _column(_CLOCK)]
+        options["clock_column"], task.columns = _CLOCK, task.columns.append(pa.field(_CLOCK, pa.int64()))
+    if not stated and not any(options.get(name) is not None for name in ("lateness", "emit_early", "update", "weight")):
+        # In event-time order no row is late, so windows can close as they end.
+        options["lateness"] = 0
+
+    shuffled = rows.repartition(*([partitions] if partitions else []), *keys) if keys else rows.repartition(1)
+    ordered = shuffled.sortWithinPartitions(*order).select(*map(_column, task.columns.names))
+    schema = from_arrow_schema(output, prefer_timestamp_ntz=True)
+    return ordered.mapInArrow(lambda batches: task.run(batches, output, late=late), schema)

@@ -1,0 +1,22 @@
+//! Asking for memory before it is needed.
+
+/// How many items ahead a loop asks: far enough to cover a miss, near enough to stay cached.
+pub(crate) const AHEAD: usize = 16;
+
+/// Starts loading the cache line at which `value` begins.
+///
+/// With a hundred thousand keys or more, a row's time goes to waiting for its key, and mispredicted
+/// branches keep the processor from overlapping those waits by itself. Asking ahead takes over a
+/// quarter off a whole run of the `many-keys` and `sessions` workloads, and there is no safe way to ask.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch<T>(value: Option<&T>) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(value) = value {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}
