@@ -83,7 +83,8 @@ pub struct InputArguments {
 
 impl InputArguments {
     pub fn source(&self) -> Source {
-        let single: [(fn(Source, String) -> Source, _); 7] = [
+        type Setter = fn(Source, String) -> Source;
+        let single: [(Setter, _); 7] = [
             (Source::input_format, &self.input_format),
             (Source::delimiter, &self.delimiter),
             (Source::decimal, &self.decimal),

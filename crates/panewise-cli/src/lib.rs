@@ -30,7 +30,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         }
     };
     // Decoders and users' functions may panic. That is caught and reported as an error, with its place.
-    if std::env::var_os("RUST_BACKTRACE").is_none() {
+    if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| execute(cli.command))) {
@@ -46,7 +46,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Err(_) => {
             tell(
                 "error",
-                "Panewise failed on a fault of its own; run again with RUST_BACKTRACE=1 and report what it prints",
+                "Panewise failed on a fault of its own; run again with PANEWISE_DEBUG=1 and report what it prints",
             );
             1
         }

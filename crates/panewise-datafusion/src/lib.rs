@@ -34,7 +34,7 @@ pub use planner::PanewisePlanner;
 pub fn register(context: &SessionContext) -> Result<()> {
     let state = SessionStateBuilder::new_from_existing(context.state()).with_session_id(context.session_id());
     *context.state_ref().write() = state.with_query_planner(Arc::new(planner::Planner)).build();
-    context.register_relation_planner(Arc::new(sql::Relation))
+    context.register_relation_planner(Arc::new(sql::Relation(context.state().catalog_list().clone())))
 }
 
 /// Windowed metrics over a [`DataFrame`] whose context has had [`register`] called.

@@ -1,19 +1,24 @@
 //! `panewise(table, option => value, …)` in `FROM`. A table function cannot take a table, so this plans the relation.
 
+use std::sync::Arc;
+
+use datafusion::catalog::CatalogProviderList;
 use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, TableFactor, Value};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use futures::FutureExt;
 use panewise::Job;
 
 use crate::{failure, node};
 
 #[derive(Debug)]
-pub(crate) struct Relation;
+pub(crate) struct Relation(pub Arc<dyn CatalogProviderList>);
 
 impl RelationPlanner for Relation {
     fn plan_relation(
@@ -25,7 +30,10 @@ impl RelationPlanner for Relation {
             TableFactor::Table { name, args: Some(args), alias, .. }
                 if name.to_string().eq_ignore_ascii_case("panewise") =>
             {
-                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan(&args.args, context)?, alias.clone()))))
+                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
+                    self.plan(&args.args, context)?,
+                    alias.clone(),
+                ))))
             }
             _ => Ok(RelationPlanning::Original(Box::new(relation))),
         }
@@ -53,64 +61,92 @@ fn texts(value: &Expr) -> Result<Vec<String>> {
     })
 }
 
-fn plan(arguments: &[FunctionArg], context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
-    let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(table)), options)) = arguments.split_first() else {
-        return plan_err!(
-            "panewise() takes a table, a view or a subquery first, as in panewise(trades, time => 'ts', …)"
-        );
-    };
-    let input = context.plan(match table {
-        Expr::Subquery(query) => {
-            TableFactor::Derived { lateral: false, subquery: query.clone(), alias: None, sample: None }
+impl Relation {
+    fn input(&self, table: &Expr, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+        if let Expr::Subquery(query) = table {
+            return context.plan(TableFactor::Derived {
+                lateral: false,
+                subquery: query.clone(),
+                alias: None,
+                sample: None,
+            });
         }
-        name => parse(&name.to_string(), |parser| parser.parse_table_factor())?,
-    })?;
-    let (schema, provider) = (input.schema().clone(), context.context_provider());
-    let job = provider
-        .udf_names()
-        .iter()
-        .filter_map(|name| provider.get_function_meta(name))
-        .fold(Job::builder(), |job, function| job.scalar_function(function));
-    let mut job = provider
-        .udaf_names()
-        .iter()
-        .filter_map(|name| provider.get_aggregate_meta(name))
-        .fold(job, |job, function| job.aggregate_function(function));
-    let mut order_by = vec![];
-    for option in options {
-        let (name, value) = match option {
-            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-            | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. } => {
-                (name.value.to_lowercase(), texts(value)?)
+        let text = table.to_string();
+        // DataFusion looks up beforehand only the tables that stand in `FROM` themselves.
+        context.plan(parse(&text, |parser| parser.parse_table_factor())?).or_else(|unknown| {
+            let name =
+                context.object_name_to_table_reference(parse(&text, |parser| parser.parse_object_name(false))?)?;
+            let defaults = &context.context_provider().options().catalog;
+            let full = name.clone().resolve(&defaults.default_catalog, &defaults.default_schema);
+            let schema = self.0.catalog(&full.catalog).and_then(|catalog| catalog.schema(&full.schema));
+            match schema.as_ref().map(|schema| schema.table(&full.table).now_or_never()) {
+                Some(None) => {
+                    plan_err!("the catalog is slow to find {name}; write panewise((select * from {name}), …)")
+                }
+                found => LogicalPlanBuilder::scan(
+                    name,
+                    provider_as_source(found.flatten().transpose()?.flatten().ok_or(unknown)?),
+                    None,
+                )?
+                .build(),
             }
-            other => {
-                return plan_err!("panewise() takes its options by name, as in size => '1m', and {other} has none");
-            }
-        };
-        if name != "order_by" {
-            job = job.set_all(&name, value).map_err(failure)?;
-            continue;
-        }
-        for text in value {
-            let exact = panewise::find_column(schema.inner(), &text)
-                .map(|index| datafusion::logical_expr::Expr::from(schema.qualified_field(index)));
-            let sorts = if exact.is_ok() {
-                vec![]
-            } else {
-                parse(&text, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?
-            };
-            order_by.extend(exact.map(|column| column.sort(true, false)));
-            for sort in sorts {
-                let is_ascending = !sort.options.to_string().contains("DESC");
-                order_by.push(
-                    context
-                        .sql_to_expr(sort.expr, &schema)?
-                        .sort(is_ascending, sort.options.nulls_first.unwrap_or(!is_ascending)),
-                );
-            }
-        }
+        })
     }
-    node::plan(input, &job.build().map_err(failure)?, order_by, |text| {
-        context.sql_to_expr(parse(text, |parser| parser.parse_expr())?, &schema)
-    })
+
+    fn plan(&self, arguments: &[FunctionArg], context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+        let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(table)), options)) = arguments.split_first() else {
+            return plan_err!(
+                "panewise() takes a table, a view or a subquery first, as in panewise(trades, time => 'ts', …)"
+            );
+        };
+        let input = self.input(table, context)?;
+        let (schema, provider) = (input.schema().clone(), context.context_provider());
+        let job = provider
+            .udf_names()
+            .iter()
+            .filter_map(|name| provider.get_function_meta(name))
+            .fold(Job::builder(), |job, function| job.scalar_function(function));
+        let mut job = provider
+            .udaf_names()
+            .iter()
+            .filter_map(|name| provider.get_aggregate_meta(name))
+            .fold(job, |job, function| job.aggregate_function(function));
+        let mut order_by = vec![];
+        for option in options {
+            let (name, value) = match option {
+                FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+                | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. } => {
+                    (name.value.to_lowercase(), texts(value)?)
+                }
+                other => {
+                    return plan_err!("panewise() takes its options by name, as in size => '1m', and {other} has none");
+                }
+            };
+            if name != "order_by" {
+                job = job.set_all(&name, value).map_err(failure)?;
+                continue;
+            }
+            for text in value {
+                let exact = panewise::find_column(schema.inner(), &text)
+                    .map(|index| datafusion::logical_expr::Expr::from(schema.qualified_field(index)));
+                let sorts = if exact.is_ok() {
+                    vec![]
+                } else {
+                    parse(&text, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?
+                };
+                order_by.extend(exact.map(|column| column.sort(true, false)));
+                for sort in sorts {
+                    let is_ascending = !sort.options.to_string().contains("DESC");
+                    order_by.push(
+                        context
+                            .sql_to_expr(sort.expr, &schema)?
+                            .sort(is_ascending, sort.options.nulls_first.unwrap_or(!is_ascending)),
+                    );
+                }
+            }
+        }
+        node::plan(input, &job.build().map_err(failure)?, order_by, |text| {
+            context.sql_to_expr(parse(text, |parser| parser.parse_expr())?, &schema)
+        })
+    }
 }

@@ -29,8 +29,9 @@ pub struct Run {
 
 #[derive(FromPyObject)]
 enum Data {
-    Paths(Vec<std::path::PathBuf>),
+    // First, because a data frame also passes for a sequence: of its column names.
     Stream(PyRecordBatchReader),
+    Paths(Vec<std::path::PathBuf>),
 }
 
 #[pymethods]

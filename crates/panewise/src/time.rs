@@ -82,7 +82,9 @@ impl TimeAxis {
         let utc = |tick| (tick, Timestamp(unit_of(tick), Some("UTC".into())));
         let is_date = |kind: &DataType| is_text(kind) || matches!(kind, Date32 | Date64 | Timestamp(_, None));
         let (tick, mut bounds) = match (kinds, unit) {
-            ([kind], Some(unit)) if kind.is_integer() => utc(unit),
+            ([kind], Some(unit)) if kind.is_integer() || kind.is_null() => utc(unit),
+            // A file with only a header.
+            ([DataType::Null], None) => (1_000, Timestamp(TimeUnit::Microsecond, tz.map(Into::into))),
             ([kind], Some(unit)) if kind.is_floating() => utc(if unit > 1_000 { 1_000 } else { 1 }),
             ([kind], Some(_)) if kind.is_numeric() => utc(1),
             ([kind], None) if kind.is_numeric() => {

@@ -1,7 +1,6 @@
 //! Decoding ahead on several threads, and handing the batches over in order.
 //!
-//! The threads started here only wait and hand over. All decoding runs on the rayon pool, whose size
-//! is therefore the number of cores that a run uses.
+//! The threads started here only wait and hand over. All decoding runs on the rayon pool.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -46,15 +45,18 @@ pub(crate) enum Polled<T> {
 /// `None` marks the end of a stretch, which tells it from a thread that died.
 type Message<T> = Option<Result<Scanned<T>>>;
 
+/// Where the next stretch's batches will come; `None` after the last.
+type Upcoming<T> = Option<Receiver<Message<T>>>;
+
 pub(crate) struct Scan<T> {
-    stretches: Receiver<Option<Receiver<Message<T>>>>,
+    stretches: Receiver<Upcoming<T>>,
     current: Option<Receiver<Message<T>>>,
     /// Nanoseconds spent decoding, and spent on the step after it.
     pub busy: Arc<[AtomicU64; 2]>,
 }
 
 struct Lane<T, F> {
-    shared: Arc<Mutex<(Stretches, SyncSender<Option<Receiver<Message<T>>>>)>>,
+    shared: Arc<Mutex<(Stretches, SyncSender<Upcoming<T>>)>>,
     pool: Arc<ThreadPool>,
     then: Arc<F>,
     busy: Arc<[AtomicU64; 2]>,
@@ -121,7 +123,7 @@ impl<T: Send + 'static> Scan<T> {
         let (shared, then) = (Arc::new(Mutex::new((dataset.stretches(selection)?, order))), Arc::new(then));
         let busy = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
         // A few threads are kept busy by one row group's columns; many need whole groups decoded ahead.
-        let rows_ahead = if lanes <= 4 { 1 << 16 } else { 1 << 20 };
+        let rows_ahead = if lanes <= 4 { 3 << 15 } else { 1 << 20 };
         let (ahead, burst) =
             ((rows_ahead / selection.batch_size).clamp(2, 256), (4096 / selection.batch_size).clamp(1, 256));
         for _ in 0..lanes {

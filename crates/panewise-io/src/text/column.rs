@@ -69,7 +69,10 @@ impl<'a> Column<'a> {
             return true;
         }
         let pushed = match &mut self.values {
-            Values::Text(values) => Some(values.append_value(cell)),
+            Values::Text(values) => {
+                values.append_value(cell);
+                Some(())
+            }
             Values::Integers(values) => number::integer(trimmed, *mark).map(|value| values.append_value(value)),
             Values::Floats(values) => number::float(trimmed, *mark).map(|value| values.append_value(value)),
             Values::Booleans(values) => number::boolean(trimmed).map(|value| values.append_value(value)),

@@ -1,1 +1,55 @@
+//! Mangled text must give rows or an error, never a panic. `PANEWISE_FUZZ_SECONDS` makes it run on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{TextOptions, TextTable, settle_doubts};
+use crate::input::{Location, Piece, Request, Table};
+use crate::{Result, Source};
+
+const SEEDS: [&str; 4] = [
+    "ts,k,v\n2024-03-04T09:30:01.5+01:00,\"a\nb\",1.5\n2024-03-04 09:31Z,007,NA\n",
+    "Title;;\r\n\r\nts;k;v\r\n13.01.2024 9:30;é;1.234,5\r\n;;\r\n14.01.2024 10:00;b;-7\r\n",
+    "d\tt\tok\nMar 4, 2024\t9:30:01 PM\ttrue\n1/2/24\t23:59:59,999\tFALSE\n",
+    "{\"ts\":1,\"k\":\"a\\u00e9\",\"o\":{\"v\":[1]}}\n{\"TS\":2.5e3,\"k\":null}\n",
+];
+
+fn read(location: Location) -> Result<()> {
+    let table =
+        TextTable::stored("fuzz", location, None, &Arc::new(TextOptions::new(&Source::default(), vec![], None)?))?;
+    settle_doubts(&[&table])?;
+    let request = Request {
+        columns: (0..table.schema().fields().len()).collect(),
+        keys: vec![],
+        batch_size: 7,
+        skip: 0,
+        pruning: None,
+    };
+    table.pieces(&request)?.try_for_each(|piece| match piece? {
+        Piece::Rows(mut batches) => batches.try_for_each(|batch| batch.map(drop)),
+        Piece::Passed(_) => Ok(()),
+    })
+}
+
+#[test]
+fn fuzz_text_sniffing() {
+    let (started, seconds) =
+        (Instant::now(), std::env::var("PANEWISE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap()));
+    let (file, alphabet) =
+        (tempfile::NamedTempFile::new().unwrap(), b"\",;\t\r\n{}:.-+/ 0199eTZ\0\xFF\xFE\xEF\xC3\x1A");
+    for seed in (0..).take_while(|seed| *seed < 3000 || started.elapsed().as_secs() < seconds) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut bytes = SEEDS[rng.usize(..SEEDS.len())].as_bytes().to_vec();
+        for _ in 0..rng.usize(1..8) {
+            let at = rng.usize(..=bytes.len());
+            let (end, length) = (bytes.len().min(at + [0, 1, 1, 5, 99][rng.usize(..5)]), rng.usize(..3));
+            bytes.splice(at..end, (0..length).map(|_| alphabet[rng.usize(..alphabet.len())]));
+        }
+        std::os::unix::fs::FileExt::write_all_at(file.as_file(), &bytes, 0)
+            .and_then(|()| file.as_file().set_len(bytes.len() as u64))
+            .unwrap();
+        let outcome = catch_unwind(AssertUnwindSafe(|| read(Location::File(file.path().into()))));
+        assert!(outcome.is_ok(), "seed {seed}: {}", bytes.escape_ascii());
+    }
+}

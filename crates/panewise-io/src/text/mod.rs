@@ -7,7 +7,7 @@ mod bytes;
 mod column;
 mod csv;
 mod decide;
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod fuzz;
 mod infer;
 mod json;
@@ -54,7 +54,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// The whole records at the start of `head`, or all of it if the file ends there.
 fn whole_records(head: &[u8], is_all: bool, delimiter: Option<u8>) -> &[u8] {
-    if is_all { head } else { &head[..last_boundary(head, delimiter).0] }
+    let (end, open_quote) = last_boundary(head, delimiter);
+    if is_all && open_quote.is_none() { head } else { &head[..end] }
 }
 
 /// Reads the layout from a file's first bytes, and tells where its data starts.

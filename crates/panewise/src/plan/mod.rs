@@ -35,7 +35,7 @@ pub(crate) const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
 #[derive(Debug)]
 pub(crate) enum Windows {
-    Grid(GridPlan),
+    Grid(Box<GridPlan>),
     Sessions {
         gap: i64,
     },
@@ -175,7 +175,7 @@ impl Plan {
         let windows = match (&job.shape, grid, weight) {
             (Shape::Sessions { gap }, ..) => Windows::Sessions { gap: gap.ticks(axis.tick)? },
             (Shape::Bars { threshold, .. }, _, Some(weight)) => bars(weight, threshold, &mut metrics.states.inputs)?,
-            (_, Some(grid), _) => Windows::Grid(grid),
+            (_, Some(grid), _) => Windows::Grid(Box::new(grid)),
             _ => refuse!("the job has no windows"),
         };
         let read = |(index, field): (usize, &Arc<Field>)| {

@@ -1,0 +1,103 @@
+"""Pairs of runs that should cost about the same, and how they do compare.
+
+ratios.py BINARY [CHECK ...]     checks: overlap calendars checkpoint threads files csv length
+"""
+
+import json
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import data
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+from workloads import WORKLOADS
+
+from race import measure
+
+ROWS, FOLDER = 20_000_000, Path(tempfile.gettempdir(), "panewise-race")
+
+
+def compare(title: str, *variants: list[str], runs: int = 5) -> list[tuple[float, float, dict[str, float]]]:
+    """Median seconds, peak MiB and counts of each variant. They take turns, so that drift hits all alike."""
+    results: list[list[tuple[float, float, dict[str, float]]]] = [[] for _ in variants]
+    for _ in range(runs):
+        for words, result in zip(variants, results):
+            with tempfile.TemporaryDirectory() as out:
+                flags = ["-o", f"{out}/out.parquet", "--stats", f"{out}/stats"]
+                wall, peak, _ = measure([sys.argv[1], "run", *(word.replace("@", out) for word in words), *flags], 120)
+                result.append((wall, peak, json.loads(Path(out, "stats").read_text())))
+    medians = [sorted(result, key=lambda run: run[0])[runs // 2] for result in results]
+    shown = [f"{wall:.3f} s, {peak:.0f} MiB ({wall / medians[0][0]:.2f}x)" for wall, peak, _ in medians]
+    print(f"{title}: " + "; ".join(shown), flush=True)
+    return medians
+
+
+def job(name: str, *more: str, source: Path | None = None) -> list[str]:
+    work = WORKLOADS[name]
+    return [str(source or data.ensure(work.data, FOLDER, ROWS, 1)), "--time", "ts", "--key", work.key, *work.args, *more]
+
+
+def overlap(_: Path) -> None:
+    (short, _, few), (long, _, many) = compare("size 1m, 1h", job("hop", "--size", "1m"), job("hop"), runs=3)
+    print(f"  for each output row: {long / many['windows'] / (short / few['windows']):.2f}x")
+
+
+def calendars(scratch: Path) -> None:
+    table, path = pq.read_table(job("bars")[0]), scratch / "zoned.parquet"
+    pq.write_table(table.set_column(0, "ts", table["ts"].cast(pa.timestamp("us", "UTC"))), path)
+    variants = [[], ["--hours", "09:30-16:00", "--tz", "Europe/London"], ["--size", "1d", "--tz", "America/New_York"]]
+    compare("plain, --hours, 1d --tz", *(job("bars", *more, source=path) for more in variants))
+
+
+def checkpoint(_: Path) -> None:
+    compare("plain, checkpointed", job("bars"), job("bars", "--checkpoint", "@/state", "--checkpoint-rows", "5000000"))
+
+
+def threads(_: Path) -> None:
+    for name in ("bars", "hop", "many-keys"):
+        compare(f"{name} on 2 threads, 1", job(name, "--threads", "2"), job(name, "--threads", "1"), runs=3)
+
+
+def files(scratch: Path) -> None:
+    table, size = pq.read_table(job("bars")[0]), ROWS // 2000
+    for index in range(2000):
+        pq.write_table(table.slice(index * size, size), scratch / f"part-{index}.parquet")
+    compare("1 file, 2,000", job("bars"), job("bars", source=scratch), runs=3)
+
+
+def csv(scratch: Path) -> None:
+    table, paths = data.ticks(5_000_000, 1), [scratch / "all.csv", scratch / "fifth.csv"]
+    for rows, path in zip((table, table[:1_000_000]), paths):
+        pyarrow.csv.write_csv(rows, path, pyarrow.csv.WriteOptions(quoting_style="none"))
+    compare("CSV of 5 million rows, 1 million", *(job("bars", source=path) for path in paths), runs=3)
+    seconds = []
+    for _ in range(3):
+        db, start = duckdb.connect(config={"preserve_insertion_order": False}), time.perf_counter()
+        query = WORKLOADS["bars"].sql["duckdb/group"].replace("from t ", f"from '{paths[0]}' ")
+        db.execute(f"copy ({query}) to '{scratch}/duck.parquet' (compression snappy)")
+        seconds.append(time.perf_counter() - start)
+    print(f"  DuckDB on 5 million: {statistics.median(seconds):.3f} s")
+
+
+def length(scratch: Path) -> None:
+    """The same trading day, again and again."""
+    table = pq.read_table(job("bars")[0])
+    for day in range(10):
+        later = pc.add(table["ts"], pa.scalar(day * 86_400_000_000, pa.duration("us")))
+        pq.write_table(table.set_column(0, "ts", later), scratch / f"{day}.parquet")
+    globs = ["0.parquet", "[0-4].parquet", "*.parquet"]
+    compare("20, 100, 200 million rows", *(job("bars", source=scratch / glob) for glob in globs), runs=3)
+
+
+if __name__ == "__main__":
+    for check in (overlap, calendars, checkpoint, threads, files, csv, length):
+        if check.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            check(folder := Path(tempfile.mkdtemp()))
+            shutil.rmtree(folder)

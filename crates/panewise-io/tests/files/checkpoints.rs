@@ -1,0 +1,71 @@
+//! The nightly job, and what a checkpoint refuses.
+
+use std::fs;
+
+use panewise_io::{Run, Source};
+
+use crate::{Folder, assert_fails, job, rows_of};
+
+const JOB: &str =
+    "time=t; time_unit=s; key=k; size=3d; step=10h; lateness=2h; fill=ffill; metric=avg(v); metric=med(v)";
+
+fn add_day(folder: &Folder, day: u64) {
+    let mut rng = fastrand::Rng::with_seed(day);
+    let rows = (0..24)
+        .map(|hour| format!("{},k{},{:.4}\n", (day * 24 + hour) * 3600 + rng.u64(..20_000), rng.u8(..4), rng.f64()));
+    folder.write(&format!("in/day-{day}.csv"), rows.fold("t,k,v\n".to_owned(), |text, row| text + &row));
+}
+
+fn night(folder: &Folder, options: &str, output: &str) -> Run {
+    Run::new(&job(options), Source::paths([folder.path("in")]))
+        .checkpoint(folder.path("state"))
+        .no_flush(true)
+        .output(folder.path(output))
+}
+
+#[test]
+fn thirty_nights_give_the_rows_of_one_run() {
+    let (folder, mut nights) = (Folder::new(), vec![]);
+    for day in 0..30 {
+        add_day(&folder, day);
+        assert_eq!(night(&folder, JOB, &format!("{day}.csv")).no_flush(day < 29).execute().unwrap().stats.rows, 24);
+        nights.push(rows_of(&folder.path(&format!("{day}.csv"))));
+    }
+    assert_eq!(nights.join("|"), folder.run(JOB, Source::paths([folder.path("in")])).unwrap());
+}
+
+#[test]
+fn what_would_lose_or_repeat_rows_is_refused() {
+    let folder = Folder::new();
+    add_day(&folder, 0);
+    night(&folder, JOB, "0.csv").execute().unwrap();
+    let first = rows_of(&folder.path("0.csv"));
+    for output in ["0.csv", "1.csv"] {
+        assert!(night(&folder, JOB, output).execute().unwrap().warnings[0].contains("nothing was changed"));
+    }
+    add_day(&folder, 1);
+    assert_fails(night(&folder, JOB, "0.csv").execute(), &["output of a finished run"]);
+    assert_fails(night(&folder, &JOB.replace("3d", "4d"), "1.csv").execute(), &["size was 3d"]);
+    let lock = fs::File::open(folder.path("state/lock")).unwrap();
+    lock.lock().unwrap();
+    assert_fails(night(&folder, JOB, "1.csv").execute(), &["in use"]);
+    drop(lock);
+    assert_fails(night(&folder, JOB, "1.csv").memory_limit(1).execute(), &["--memory-limit"]);
+    folder.write("in/day-0.csv", "t,k,v\n1,a,1.5\n");
+    assert_fails(night(&folder, JOB, "1.csv").execute(), &["day-0.csv", "has changed"]);
+    assert!(rows_of(&folder.path("0.csv")) == first && !folder.path("1.csv").exists());
+}
+
+#[test]
+fn a_damaged_checkpoint_falls_back_to_the_one_before() {
+    let folder = Folder::new();
+    add_day(&folder, 0);
+    night(&folder, JOB, "0.csv").execute().unwrap();
+    let paths = fs::read_dir(folder.path("state")).unwrap().map(|entry| entry.unwrap().path());
+    let newest = paths.filter(|path| path.to_string_lossy().contains("checkpoint-")).max().unwrap();
+    fs::write(&newest, &fs::read(&newest).unwrap()[..99]).unwrap();
+    add_day(&folder, 1);
+    assert!(night(&folder, JOB, "1.csv").no_flush(false).execute().unwrap().warnings[0].contains("damaged"));
+    let both = [rows_of(&folder.path("0.csv")), rows_of(&folder.path("1.csv"))].join("|");
+    assert_eq!(both, folder.run(JOB, Source::paths([folder.path("in")])).unwrap());
+}

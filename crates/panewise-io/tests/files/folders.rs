@@ -1,0 +1,144 @@
+//! Folders, drifting schemas, merging, pruning, and Parquet's corners.
+
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::compute::cast;
+use panewise_io::{Run, Source};
+use parquet::data_type::{Int96, Int96Type};
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::{Folder, assert_fails, job, parquet};
+
+const SUM: &str = "time=t; time_unit=s; size=1h; label=end; lateness=unbounded";
+
+fn numbers(columns: &[(&str, &str, &[i64])]) -> RecordBatch {
+    let column = |kind: &str, values: &[i64]| cast(&Int64Array::from(values.to_vec()), &kind.parse().unwrap()).unwrap();
+    RecordBatch::try_from_iter(columns.iter().map(|(name, kind, values)| (*name, column(kind, values)))).unwrap()
+}
+
+#[test]
+fn a_spark_folder_whose_schema_drifted() {
+    let folder = Folder::new();
+    folder
+        .write("in/site=a%2Fb/part-10.parquet", parquet(&numbers(&[("v", "Float32", &[3]), ("T", "Int64", &[1])]), 9));
+    folder.write(
+        "in/site=a%2Fb/part-2.parquet",
+        parquet(&numbers(&[("t", "Int32", &[1]), ("v", "Int8", &[2]), ("w", "Int8", &[5])]), 9),
+    );
+    folder.write("in/site=a%2Fb/part-3.parquet", "");
+    folder.write("in/site=__HIVE_DEFAULT_PARTITION__/0.csv", "t,v\n1,7\n");
+    for name in ["in/_SUCCESS", "in/.part.crc", "in/_temporary/0.csv"] {
+        folder.write(name, "junk\0\0");
+    }
+    let options = format!("{SUM}; key=site; metric=first(v); metric=last(v); metric=count(w)");
+    for input in ["in", "in/*/*"] {
+        let rows = folder.run(&options, Source::paths([folder.path(input)])).unwrap();
+        assert_eq!(rows, "1970-01-01T01:00:00Z,,7.0,7.0,0|1970-01-01T01:00:00Z,a/b,2.0,3.0,1");
+    }
+    folder.write("in/z.parquet", parquet(&numbers(&[("t", "Int64", &[1]), ("v", "Utf8", &[1])]), 9));
+    assert_fails(folder.run(&options, Source::paths([folder.path("in")])), &["z.parquet", "--type v="]);
+    folder.write("in/z.parquet", parquet(&numbers(&[("t", "Int64", &[1]), ("v", "Int64", &[(1 << 53) + 1])]), 9));
+    assert_fails(folder.run(&options, Source::paths([folder.path("in")])), &["z.parquet", "would change"]);
+}
+
+#[test]
+fn merging_many_files_takes_the_least_row_and_the_earlier_file() {
+    let (folder, mut rng) = (Folder::new(), fastrand::Rng::with_seed(3));
+    let mut files: Vec<Vec<i64>> =
+        (0..1100).map(|_| (0..rng.i64(0..4)).map(|row| row * 9 + rng.i64(0..20)).collect()).collect();
+    for (index, times) in files.iter().enumerate() {
+        folder.write(
+            &format!("in/{index}.csv"),
+            times.iter().fold("t,v\n".into(), |text: String, time| format!("{text}{time},1\n")),
+        );
+    }
+    let mut expected = vec![];
+    while let Some((_, index)) =
+        files.iter().enumerate().filter_map(|(index, times)| Some((*times.first()?, index))).min()
+    {
+        expected.push(format!("{index}:{}", files[index].remove(0)));
+    }
+    let source = Source::paths([folder.path("in")]).merge_by("t").source_column("src");
+    let rows =
+        folder.run("time=v; time_unit=s; size=1h; label=end; metric=string_agg(src || ':' || t, ' ')", source).unwrap();
+    assert_eq!(rows, format!("1970-01-01T01:00:00Z,{}", expected.join(" ")));
+}
+
+#[test]
+fn row_groups_outside_the_range_are_counted_but_never_decoded() {
+    let folder = Folder::new();
+    let mut bytes = parquet(&numbers(&[("t", "Int64", &Vec::from_iter(0..3000))]), 3);
+    bytes[4..30].fill(0xFF);
+    let source = Source::paths([folder.write("in.parquet", bytes)]);
+    let ranged = job(&format!("{SUM}; from=100; until=2000; metric=count(*)"));
+    let stats = Run::new(&ranged, source.clone()).output(folder.path("out.csv")).execute().unwrap().stats;
+    assert_eq!((stats.rows, stats.skipped_rows), (3000, 1100));
+    assert_fails(folder.run(&format!("{SUM}; metric=count(*)"), source), &["in.parquet, row group"]);
+    assert_eq!(crate::rows_of(&folder.path("out.csv")), "1970-01-01T01:00:00Z,1900");
+    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 2);
+}
+
+#[test]
+fn keys_and_decimals_in_every_layout() {
+    let (folder, times) = (Folder::new(), vec![1; 100_000]);
+    for (key, value, rows) in [
+        ("LargeUtf8", "Decimal128(5, 2)", 2),
+        ("Utf8View", "Decimal128(15, 2)", 100_000),
+        ("Binary", "Decimal128(30, 2)", 2),
+    ] {
+        let batch =
+            numbers(&[("t", "Int64", &times[..rows]), ("k", key, &times[..rows]), ("v", value, &times[..rows])]);
+        let output = folder
+            .run(
+                &format!("{SUM}; key=k; metric=sum(v)"),
+                Source::paths([folder.write("in.parquet", parquet(&batch, rows))]),
+            )
+            .unwrap();
+        assert!(output.ends_with(&format!(",{rows}.00")) && !output.contains('|'), "{output}");
+    }
+}
+
+#[test]
+fn int96_reaches_past_2262() {
+    let schema = Arc::new(parquet::schema::parser::parse_message_type("message m { required int96 t; }").unwrap());
+    let (mut file, mut value) = (SerializedFileWriter::new(vec![], schema, Arc::default()).unwrap(), Int96::new());
+    value.set_data(0, 0, 2_816_788);
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<Int96Type>().write_batch(&[value], None, None).unwrap();
+    column.close().and_then(|()| group.close()).unwrap();
+    let folder = Folder::new();
+    let source = Source::paths([folder.write("in.parquet", file.into_inner().unwrap())]);
+    assert_eq!(folder.run("time=t; size=1d; label=start; metric=count(*)", source).unwrap(), "3000-01-01T00:00:00Z,1");
+}
+
+#[test]
+fn every_output_format_reads_back_and_a_cut_file_is_an_error() {
+    let (folder, again) = (Folder::new(), "time=window_start; size=1d; label=end; metric=sum(n)");
+    let source = Source::paths([folder.write("in.csv", "t,v\n1,1\n4000,2\n")]);
+    for extension in ["parquet", "arrow", "arrows", "csv", "tsv", "jsonl"] {
+        let path = folder.path(&format!("windows.{extension}"));
+        Run::new(&job("time=t; time_unit=s; size=1h; metric=sum(v) as n"), source.clone())
+            .output(&path)
+            .execute()
+            .unwrap();
+        assert_eq!(folder.run(again, Source::paths([&path])).unwrap(), "1970-01-02T00:00:00Z,3", "{extension}");
+        let bytes = std::fs::read(&path).unwrap();
+        std::fs::write(&path, &bytes[..bytes.len() - 27]).unwrap();
+        assert_fails(folder.run(again, Source::paths([&path])), &["windows."]);
+    }
+}
+
+#[test]
+fn an_input_is_never_overwritten_and_a_full_disk_is_an_error() {
+    let (folder, job) = (Folder::new(), job(&format!("{SUM}; metric=count(*)")));
+    let source = Source::paths([folder.write("in.csv", "t,v\n1,1\n")]);
+    assert_fails(Run::new(&job, source.clone()).output(folder.path("./in.csv")).execute(), &["is an input"]);
+    if cfg!(target_os = "linux") {
+        assert_fails(
+            Run::new(&job, source).output("/dev/full").format("parquet").execute(),
+            &["cannot write /dev/full", "No space"],
+        );
+    }
+}

@@ -1,0 +1,108 @@
+import itertools
+import re
+import runpy
+import signal
+import threading
+from datetime import datetime, timedelta
+
+import duckdb
+import panewise
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from conftest import ROOT
+
+TRADES = ROOT / "testdata/trades.parquet"
+METRICS = ["first(price) as open", "std(price) as sd", "sum(qty) / count(*) as mean"]
+BARS = {"time": "ts", "key": "sym", "size": "1m", "metrics": METRICS}
+
+
+@pytest.mark.parametrize("shape", [{}, {"size": "3m", "step": "20s", "fill": "ffill"}, {"size": None, "gap": "5s"}])
+def test_every_library_gives_the_command_lines_bits(command, shape):
+    job = {name: value for name, value in (BARS | shape).items() if value}
+    expected, table = command(TRADES, **job)[0].to_pylist(), pq.read_table(TRADES)
+    frame = pl.read_parquet(TRADES)
+    categorical = frame.with_columns(pl.col("sym").cast(pl.Categorical))
+    for data in (TRADES, [str(TRADES)], table, frame, categorical, duckdb.read_parquet(str(TRADES)), table.to_pandas()):
+        assert pa.table(panewise.aggregate(data, **job)).to_pylist() == expected
+
+
+def test_the_result_prints_and_converts():
+    bars = panewise.aggregate(TRADES, time="ts", size=timedelta(seconds=30), metrics={"a b": "count(*)"})
+    assert "20 rows" in repr(bars) and "a b" in repr(bars)
+    assert pl.DataFrame(bars)["a b"].sum() == duckdb.sql('select sum("a b") from bars').fetchone()[0] == 600
+    assert len(panewise.aggregate(TRADES, **BARS, from_=datetime(2030, 1, 1))) == 0
+    assert sum(map(len, panewise.stream(TRADES, **BARS, lateness=0))) == len(panewise.aggregate(TRADES, **BARS))
+
+
+def test_errors_and_warnings():
+    with pytest.raises(panewise.JobError, match="price"):
+        panewise.aggregate(TRADES, **BARS | {"metrics": "avg(prize)"})
+    with pytest.raises(panewise.DataError, match="nowhere"):
+        panewise.aggregate("nowhere.parquet", **BARS)
+    with pytest.raises(TypeError, match="collect"):
+        panewise.aggregate(pl.scan_parquet(TRADES), **BARS)
+    with pytest.warns(panewise.LateRowsWarning, match="were late"):
+        panewise.aggregate(pl.read_parquet(TRADES).reverse(), **BARS, lateness="1s")
+
+
+def test_a_python_function_is_a_full_aggregate():
+    job = BARS | {"metrics": ["tail(qty) as a", "last(qty) as b"]}
+    tail = panewise.Aggregate(lambda qty: qty[-1], pa.int64())
+    result = pa.table(panewise.aggregate(TRADES, **job, functions={"tail": tail}))
+    assert result["a"] == result["b"]
+    with pytest.raises(panewise.DataError, match=r'metric "a".*ZeroDivisionError'):
+        panewise.aggregate(TRADES, **job, functions={"tail": lambda qty: 1 / 0})
+
+
+def test_ctrl_c_interrupts_an_endless_input():
+    batch = pq.read_table(TRADES).to_batches()[0]
+
+    def endless():
+        for count in itertools.count():
+            # Another thread runs this, which it could not if the interpreter lock were held.
+            if count == 3:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            yield batch
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        panewise.aggregate(pa.RecordBatchReader.from_batches(batch.schema, endless()), **BARS)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_the_engine_resumes_from_a_snapshot():
+    table = pq.read_table(TRADES)
+    engine = panewise.Engine(table.schema, **BARS)
+    parts = [engine.push(table[:300])]
+    engine = panewise.Engine(table.schema, threads=3, **BARS).restore(engine.snapshot())
+    parts += [engine.push(table[300:]), engine.advance_watermark(datetime(2024, 3, 4, 9, 40))]
+    with pytest.warns(panewise.LateRowsWarning):
+        engine.push(table[:2])
+    assert (len(engine.late), engine.stats()["rows"], len(engine.flush())) == (2, 602, 0)
+    live = pa.concat_tables(map(pa.table, parts)).sort_by([("window_end", "ascending"), ("sym", "ascending")])
+    assert live == pa.table(panewise.aggregate(table, **BARS))
+    with pytest.raises(panewise.SnapshotError):
+        engine.restore(b"junk")
+
+
+def test_the_dolphindb_engine():
+    table, seen = pq.read_table(TRADES), []
+    output = pa.schema({"at": pa.timestamp("us"), "volume": pa.int64()})
+    minute = 60_000_000
+    engine = panewise.TimeSeriesEngine.create(
+        "bars", table.schema, (output, seen.append), minute, minute, "sum(qty)", time_col="ts"
+    ).submit()
+    engine.append(table)
+    expected = pa.table(panewise.aggregate(table, time="ts", size="1m", metrics="sum(qty) as v"))["v"][:-1]
+    assert pa.table(seen[0])["volume"] == expected and engine.stat["num_rows"] == 600
+
+
+def test_the_docs_and_the_example_run(tmp_path, monkeypatch):
+    (tmp_path / "testdata").symlink_to(ROOT / "testdata")
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks), {})
+    runpy.run_path(str(ROOT / "examples/candles.py"), run_name="__main__")
+    assert blocks and (tmp_path / "candles.png").stat().st_size > 0

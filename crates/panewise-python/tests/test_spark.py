@@ -1,0 +1,102 @@
+import os
+import re
+import sys
+from decimal import Decimal
+
+import panewise
+import panewise.spark
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from conftest import ROOT
+from pyspark import TaskContext
+from pyspark.sql import SparkSession
+
+METRICS = ["std(distance) as sd", "last(dep_delay) as delay", "sum(fare) as fares", "med(arr_delay) as middle"]
+JOB = {"time": "scheduled", "key": "carrier", "lateness": "20m", "metrics": METRICS}
+SHAPES = [
+    {"size": "1h", "fill": "ffill"},
+    {"size": "3h", "step": "25m"},
+    {"gap": "45m"},
+    {"size": "1d", "tz": "Asia/Kathmandu", "fill": "null"},
+]
+
+
+@pytest.fixture(scope="module")
+def spark():
+    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+    settings = {"spark.ui.enabled": False, "spark.sql.shuffle.partitions": 3, "spark.sql.adaptive.enabled": False}
+    settings |= {"spark.driver.host": "127.0.0.1", "spark.sql.session.timeZone": "America/Havana"}
+    settings |= {"spark.sql.execution.arrow.maxRecordsPerBatch": 500}
+    with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate() as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def flights(tmp_path_factory):
+    rows = pq.read_table(ROOT / "testdata/flights.parquet")[:4000].to_pydict()
+    scheduled = pa.array(rows["scheduled"], pa.timestamp("us", "UTC"))
+    table = pa.table({
+        **{name: rows[name] for name in ("distance", "dep_delay", "arr_delay")},
+        "seq": range(4000),
+        "scheduled": scheduled,
+        "wall": scheduled.cast(pa.timestamp("us")),
+        "nanos": [int(time.timestamp()) * 10**9 + 1 for time in rows["scheduled"]],
+        "carrier": [None if carrier == "UA" else carrier for carrier in rows["carrier"]],
+        "fare": pa.array([Decimal(miles) / 100 for miles in rows["distance"]], pa.decimal128(9, 2)),
+    })  # fmt: skip
+    pq.write_table(table, path := tmp_path_factory.mktemp("spark") / "flights.parquet")
+    return path
+
+
+def as_set(table):
+    columns = [column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column for column in table.columns]
+    return sorted(map(repr, zip(*(column.to_pylist() for column in columns))))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [shape | {"clock": clock} for shape in SHAPES for clock in ("key", "stream")]
+    + [
+        {"time": "wall", "size": "7m", "origin": "first-row", "force_trigger": "30m", "fill": "null", "fill_limit": 3},
+        {"time": "nanos", "time_unit": "ns", "size": "1h", "update": "20m", "clock": "stream", "where": "seq % 7 > 0"},
+    ],
+)
+def test_a_cluster_gives_the_command_lines_rows(spark, flights, command, shape):
+    windows, late = command(flights, **JOB | shape)
+    df = spark.read.parquet(str(flights)).repartition(4)
+    assert as_set(panewise.spark.aggregate(df, "seq", **JOB | shape).toArrow()) == as_set(windows)
+    assert as_set(panewise.spark.late_rows(df, "seq", **JOB | shape).toArrow()) == as_set(late)
+    assert len(late) or "1d" in shape.values()
+
+
+def test_a_retried_task_changes_nothing(spark, flights, command, tmp_path):
+    marker = tmp_path / "failed"
+
+    def fail_once(batches):
+        for batch in batches:
+            yield batch
+            if TaskContext.get().attemptNumber() == 0:
+                marker.touch()
+                raise RuntimeError("a task fails")
+
+    job, df = JOB | {"size": "1h", "clock": "stream"}, spark.read.parquet(str(flights))
+    for run, expected in zip((panewise.spark.aggregate, panewise.spark.late_rows), command(flights, **job)):
+        result = run(df, "seq", **job)
+        assert as_set(result.mapInArrow(fail_once, result.schema).toArrow()) == as_set(expected)
+    assert marker.exists()
+
+
+def test_without_an_order_no_row_is_late(spark, flights, command):
+    job = {"time": "scheduled", "key": "carrier", "size": "1h", "metrics": ["sum(fare) as fares"]}
+    result = panewise.spark.aggregate(spark.read.parquet(str(flights)), **job)
+    assert as_set(result.toArrow()) == as_set(command(flights, **job, lateness="unbounded")[0])
+    with pytest.raises(panewise.JobError, match="elapsed"):
+        panewise.spark.aggregate(spark.read.parquet(str(flights)), **job, elapsed=True)
+
+
+def test_the_docs_run(spark):
+    text = (ROOT / "docs/spark.md").read_text().replace("testdata/", f"{ROOT}/testdata/")
+    names = {"spark": spark}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    assert names["late"].count() > 0

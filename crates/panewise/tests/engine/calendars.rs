@@ -1,0 +1,147 @@
+//! Calendar grids against a plain computation for each row, around every clock change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
+use fastrand::Rng;
+use panewise::arrow::array::TimestampSecondArray;
+use panewise::arrow::array::timezone::Tz;
+
+use crate::random::run_in_pieces;
+use crate::support::*;
+
+const ZONES: [&str; 12] = [
+    "Australia/Lord_Howe",
+    "America/Sao_Paulo",
+    "America/Havana",
+    "Asia/Kathmandu",
+    "Pacific/Apia",
+    "America/St_Johns",
+    "Asia/Beirut",
+    "Africa/Casablanca",
+    "Pacific/Chatham",
+    "America/Santiago",
+    "Antarctica/Troll",
+    "Asia/Tehran",
+];
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+
+fn offset(zone: Tz, time: i64) -> i64 {
+    zone.offset_from_utc_datetime(&DateTime::from_timestamp(time, 0).unwrap().naive_utc())
+        .fix()
+        .local_minus_utc()
+        .into()
+}
+
+/// Walks along until the clocks show `wall`. Since 1972 they have changed only on whole minutes.
+fn first_showing(zone: Tz, wall: i64) -> i64 {
+    let furthest = [-2 * DAY, 0, 2 * DAY].map(|shift| offset(zone, wall + shift)).into_iter().max().unwrap();
+    (wall - furthest..).step_by(60).find(|&time| time + offset(zone, time) >= wall).unwrap()
+}
+
+fn first_of_month(day: i64, months: i32) -> i64 {
+    let date = DateTime::from_timestamp(day * DAY, 0).unwrap();
+    let month = date.year() * 12 + date.month0() as i32 + months;
+    NaiveDate::from_ymd_opt(month / 12, month as u32 % 12 + 1, 1)
+        .unwrap()
+        .and_hms_opt(0, 0, 0)
+        .unwrap()
+        .and_utc()
+        .timestamp()
+}
+
+/// The windows that belong to a day, given a way from wall-clock time to an instant.
+type Windows = fn(i64, &dyn Fn(i64) -> i64) -> Vec<(i64, i64)>;
+
+fn cut(from: i64, to: i64, step: i64, size: i64) -> Vec<(i64, i64)> {
+    (from..to).step_by(step as usize).map(|start| (start, to.min(start + size))).collect()
+}
+
+const GRIDS: [(&str, Windows); 8] = [
+    ("size=1d", |day, at| vec![(at(day * DAY), at(day * DAY + DAY))]),
+    ("size=1d; closed=right; offset=150m", |day, at| vec![(at(day * DAY + 9000), at(day * DAY + DAY + 9000))]),
+    ("size=2d; step=1d; offset=-1h", |day, at| vec![(at(day * DAY - HOUR), at(day * DAY + 2 * DAY - HOUR))]),
+    ("size=1w", |day, at| [day - (day + 3) % 7].map(|monday| (at(monday * DAY), at(monday * DAY + 7 * DAY))).into()),
+    ("size=2mo; step=1mo", |day, at| {
+        [-1, 0].map(|back| (at(first_of_month(day, back)), at(first_of_month(day, back + 2)))).into()
+    }),
+    ("size=1d; step=5h; cumulative=true", |day, at| {
+        cut(at(day * DAY), at(day * DAY + DAY), 5 * HOUR, 5 * HOUR).iter().map(|step| (at(day * DAY), step.1)).collect()
+    }),
+    ("size=6h; hours=00:00-24:00", |day, at| cut(at(day * DAY), at(day * DAY + DAY), 6 * HOUR, 6 * HOUR)),
+    ("size=4h; step=2h; hours=22:00-05:30", |day, at| {
+        cut(at(day * DAY + 22 * HOUR), at(day * DAY + DAY + 11 * HOUR / 2), 2 * HOUR, 4 * HOUR)
+    }),
+];
+
+#[test]
+fn grids_equal_a_plain_computation_around_every_clock_change() {
+    let rng = &mut Rng::with_seed(7);
+    for name in ZONES {
+        let zone: Tz = name.parse().unwrap();
+        // 1990 to 2030, and the day in 1985 on which Kathmandu last changed.
+        let days: Vec<_> = (7305..22_280)
+            .filter(|day| offset(zone, day * DAY) != offset(zone, day * DAY + DAY))
+            .chain([5843])
+            .collect();
+        for (grid, windows_of) in GRIDS {
+            let near = |day: &i64| {
+                (day - 2..=day + 2)
+                    .flat_map(|day| windows_of(day, &|wall| first_showing(zone, wall)))
+                    .collect::<std::collections::BTreeSet<_>>()
+            };
+            let (mut times, mut expected) = (vec![], BTreeMap::new());
+            for (day, windows) in days.iter().map(|day| (day, near(day))) {
+                let edges = windows.iter().flat_map(|&(start, end)| [start - 1, start, start + 1, end - 1, end]);
+                let around = (day * DAY - 6 * HOUR..day * DAY + 30 * HOUR).clone();
+                for time in edges.filter(|time| around.contains(time)).chain([rng.i64(around.clone())]) {
+                    let instant = time - i64::from(grid.contains("right"));
+                    times.push(time);
+                    windows
+                        .iter()
+                        .filter(|(start, end)| (*start..*end).contains(&instant))
+                        .for_each(|&(start, end)| *expected.entry((end, start)).or_insert(0) += 1);
+                }
+            }
+            rng.shuffle(&mut times);
+            let input = batch([("t", Arc::new(TimestampSecondArray::from(times).with_timezone("UTC")))]);
+            let (output, _) = run_in_pieces(
+                &job(&format!("{grid}; tz={name}; lateness=unbounded; metric=count(*)")),
+                &input,
+                5000,
+                rng,
+            );
+            let expected: Vec<_> =
+                expected.iter().map(|((end, start), rows)| format!("{start} {end} {rows}")).collect();
+            let got = text(&output);
+            assert_eq!(got.iter().zip(&expected).find(|(a, b)| a != b), None, "{name}: {grid}");
+            assert_eq!(got.len(), expected.len(), "{name}: {grid}");
+        }
+    }
+}
+
+#[test]
+fn months_before_1970() {
+    let input = batch([("t", typed(&["1899-12-31", "1900-02-28", "1900-03-01"], "Date32"))]);
+    assert_eq!(
+        run("size=1mo; label=end; metric=count(*); fill=null", &input),
+        ["1900-01-01 1", "1900-02-01 0", "1900-03-01 1", "1900-04-01 1"]
+    );
+}
+
+#[test]
+fn fill_stays_inside_the_hours_and_reaches_the_range() {
+    let options = "key=k; size=1h; hours=01:00-02:30,04:00-05:00; from=1970-01-01; until=1970-01-02T01:30; fill=ffill; metric=sum(v); clock=stream";
+    let expected = ["3600 7200 a null", "7200 9000 a 5", "14400 18000 a 5", "90000 93600 a 5"];
+    assert_eq!(run(options, &rows(&[(7300, "a", 5), (10_000, "a", 9)])), expected);
+}
+
+#[test]
+fn a_zone_for_wall_clock_time_is_refused_with_the_way_out() {
+    assert_fails(try_run(&job("size=1d; tz=Asia/Tokyo; metric=sum(v)"), &rows(&[])), "t at time zone 'UTC'");
+    let zoned =
+        run("time=t at time zone 'UTC'; size=1d; tz=Asia/Tokyo; label=start; metric=sum(v)", &rows(&[(0, "a", 1)]));
+    assert!(zoned[0].starts_with("-32400"), "{zoned:?}");
+}

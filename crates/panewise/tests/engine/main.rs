@@ -1,0 +1,12 @@
+//! The engine's tests, in one binary so that they link once.
+#![allow(clippy::unwrap_used)]
+
+mod calendars;
+mod definitions;
+mod dolphindb;
+mod metrics;
+mod oracle;
+mod random;
+mod snapshots;
+mod streaming;
+mod support;

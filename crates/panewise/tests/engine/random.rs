@@ -1,0 +1,205 @@
+//! Random jobs on random rows: equal to the oracle, and to the bit whatever the cuts, threads and restarts.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use panewise::arrow::array::*;
+use panewise::arrow::compute::{cast, concat_batches};
+use panewise::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use panewise::{Engine, Job};
+
+use crate::definitions::METRICS;
+use crate::oracle::{FAR, Row, Rules, Shape};
+use crate::support::{batch, options, seconds};
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn rows(rng: &mut Rng) -> Vec<Row> {
+    let (nulls, jitter, keys, mut now) =
+        (pick(rng, &[0.0, 0.3]), pick(rng, &[0, 4, 25]), pick(rng, &[1, 3, 20]), pick(rng, &[-150, 1_700_000_013]));
+    let count = pick(rng, &[1, 40, 150, 300]);
+    let row = |_| {
+        now += if rng.f64() < 0.03 { 40 } else { pick(rng, &[0, 0, 0, 1, 1, 3]) };
+        Row {
+            t: now - rng.i64(0..=jitter),
+            k: rng.u8(..keys).checked_sub(1),
+            x: (rng.f64() >= nulls).then(|| f64::from(rng.i32(-8..=8)) / 4.0),
+            n: (rng.f64() >= nulls).then(|| rng.i64(0..5)),
+            s: (rng.f64() >= nulls).then(|| rng.u8(b'p'..=b'r')),
+        }
+    };
+    (0..count).map(row).collect()
+}
+
+fn job(rng: &mut Rng) -> (Rules, Job) {
+    let (step, offset) = (pick(rng, &[1, 4, 6, 10]), pick(rng, &[0, 0, -7, 3]));
+    let shape = match rng.u8(..10) {
+        0 => Shape::Bars(pick(rng, &[1, 9, 50])),
+        1 | 2 => Shape::Sessions(pick(rng, &[1, 3, 10])),
+        3 => Shape::Grid { size: step * 4, step, offset, cumulative: true },
+        4 => Shape::Grid { size: rng.i64(1..25), step, offset, cumulative: false },
+        _ => Shape::Grid { size: step * pick(rng, &[1, 1, 2, 9, 30]), step, offset, cumulative: false },
+    };
+    let mut rules = Rules {
+        shape,
+        right: false,
+        stream_clock: false,
+        lateness: 0,
+        by_row: false,
+        force_trigger: None,
+        early: 0,
+        update: None,
+        fill: None,
+        metrics: vec![],
+    };
+    let (mut job, span) = (options("key=k"), |seconds: i64| format!("{seconds}s"));
+    if !matches!(shape, Shape::Bars(_)) {
+        (rules.stream_clock, rules.lateness, rules.by_row) = (rng.bool(), pick(rng, &[0, 0, 3, 12, FAR]), rng.bool());
+        rules.force_trigger = pick(rng, &[None, None, None, Some(0), Some(9)]);
+        job = job.clock(if rules.stream_clock { "stream" } else { "key" }).late_rule(if rules.by_row {
+            "row"
+        } else {
+            "window"
+        });
+        job = job.lateness(if rules.lateness == FAR { "unbounded".into() } else { span(rules.lateness) });
+        job = job.set_all("force_trigger", rules.force_trigger.map(span)).unwrap();
+    }
+    let mut steps = 0;
+    job = match shape {
+        Shape::Bars(threshold) => job.weight("n").threshold(threshold),
+        Shape::Sessions(gap) => job.gap(span(gap)),
+        Shape::Grid { size, cumulative, .. } => {
+            (rules.right, rules.fill) = (rng.bool(), pick(rng, &[None, None, Some(2), Some(FAR)]));
+            match rng.u8(..5) {
+                0 => rules.update = Some(pick(rng, &[0, 1, step])),
+                1 => rules.early = rng.i64(0..step),
+                _ => steps = if size % step == 0 { size / step } else { 0 },
+            }
+            let job = job
+                .size(span(size))
+                .step(span(step))
+                .offset(span(offset))
+                .cumulative(cumulative)
+                .closed(if rules.right { "right" } else { "left" });
+            let job = job
+                .set_all("update", rules.update.map(span))
+                .unwrap()
+                .set_all("emit_early", (rules.early > 0).then(|| span(rules.early)))
+                .unwrap();
+            job.set_all("fill_limit", rules.fill.filter(|limit| *limit < FAR)).unwrap()
+        }
+    };
+    for index in 0..6 {
+        let ((text, definition), size) =
+            (pick(rng, METRICS), (steps > 0 && rng.u8(..4) == 0).then(|| step * rng.i64(1..=steps)));
+        rules.metrics.push((definition, size));
+        job = job.metric(format!("{}{text} as m{index}", size.map(|size| span(size) + ": ").unwrap_or_default()));
+        job = rules.fill.iter().fold(job, |job, _| job.fill(format!("m{index}=ffill")));
+    }
+    (rules, job.build().unwrap())
+}
+
+fn to_batch(rows: &[Row]) -> RecordBatch {
+    batch([
+        ("t", seconds(rows.iter().map(|row| row.t))),
+        ("k", Arc::new(rows.iter().map(|row| row.k.map(|key| key.to_string())).collect::<StringArray>())),
+        ("x", Arc::new(rows.iter().map(|row| row.x).collect::<Float64Array>())),
+        ("n", Arc::new(rows.iter().map(|row| row.n).collect::<Int64Array>())),
+        (
+            "s",
+            Arc::new(
+                rows.iter().map(|row| row.s.map(|letter| char::from(letter).to_string())).collect::<StringArray>(),
+            ),
+        ),
+    ])
+}
+
+/// Runs in batches of up to `most` rows, now and then restarting from a snapshot under other threads.
+pub fn run_in_pieces(job: &Job, input: &RecordBatch, most: usize, rng: &mut Rng) -> (RecordBatch, Vec<usize>) {
+    let builder = |rng: &mut Rng| Engine::builder(job, input.schema()).shards(rng.usize(1..7)).threads(rng.usize(1..3));
+    let (mut engine, mut windows, mut late, mut at) = (builder(rng).build().unwrap(), vec![], vec![], 0);
+    while at < input.num_rows() {
+        let piece = input.slice(at, rng.usize(1..=most).min(input.num_rows() - at));
+        let mut output = engine.push(&piece).unwrap();
+        late.extend(output.take_late().iter().flat_map(|late| late.positions()).map(|position| at + position));
+        windows.push(output.into_batch().unwrap());
+        at += piece.num_rows();
+        if rng.usize(..input.num_rows()) < 2 * piece.num_rows() {
+            let mut snapshot = vec![];
+            engine.snapshot(&mut snapshot).unwrap();
+            engine = builder(rng).restore(&snapshot).unwrap();
+        }
+    }
+    windows.push(engine.flush().unwrap().into_batch().unwrap());
+    (concat_batches(&engine.output_schema(), &windows).unwrap(), late)
+}
+
+fn check(seed: u64) {
+    let rng = &mut Rng::with_seed(seed);
+    let ((rules, job), rows) = (job(rng), rows(rng));
+    let (input, (mut expected, expected_late)) = (to_batch(&rows), rules.run(&rows));
+    let whole = crate::support::try_run(&job, &input).unwrap();
+    for most in [3, 90] {
+        assert_eq!(
+            run_in_pieces(&job, &input, most, rng),
+            (whole.clone(), expected_late.clone()),
+            "seed {seed}: {rules:?}"
+        );
+    }
+    let column = |index: usize, kind| cast(whole.column(index), &kind).unwrap();
+    let [starts, ends, keys] =
+        [0, 1, 2].map(|index| column(index, DataType::Int64).as_primitive::<Int64Type>().clone());
+    let values: Vec<_> =
+        (3..9).map(|index| column(index, DataType::Float64).as_primitive::<Float64Type>().clone()).collect();
+    let mut orders = vec![];
+    for (row, key) in keys.iter().enumerate() {
+        let wanted = expected
+            .get_mut(&key.map(|key| key as u8))
+            .filter(|rest| !rest.is_empty())
+            .unwrap_or_else(|| panic!("seed {seed}: an extra row"))
+            .remove(0);
+        let is_provisional = whole.column_by_name("is_final").is_some_and(|finals| !finals.as_boolean().value(row));
+        let got: Vec<_> = values.iter().map(|column| column.is_valid(row).then(|| column.value(row))).collect();
+        let is_near = |(a, b): (&Option<f64>, &Option<f64>)| {
+            a.zip(*b).map_or(a == b, |(a, b)| (a - b).abs() <= 1e-9 * (1.0 + b.abs()))
+        };
+        assert_eq!(
+            (starts.value(row), ends.value(row), is_provisional),
+            (wanted.start, wanted.order.2, wanted.order.1),
+            "seed {seed}: {rules:?}"
+        );
+        assert!(got.iter().zip(&wanted.values).all(is_near), "seed {seed}: {got:?} is not {wanted:?}");
+        orders.push(wanted.order);
+    }
+    assert!(expected.values().all(Vec::is_empty), "seed {seed}: rows are missing");
+    assert!(orders.is_sorted(), "seed {seed}: rows are not in the order of closing");
+}
+
+#[test]
+fn random_jobs_equal_the_oracle() {
+    let cases = std::env::var("PANEWISE_CASES").map_or(300, |cases| cases.parse().unwrap());
+    (0..cases).for_each(check);
+}
+
+/// Enough keys and windows for several chunks from each shard, a growing key table, and a tree of open panes.
+#[test]
+fn large_outputs_do_not_depend_on_shards() {
+    let rng = &mut Rng::with_seed(1);
+    let times: Vec<_> = (0..30_000).map(|row| row / 10 - rng.i64(0..2000)).collect();
+    let keys = Int64Array::from_iter_values((0..30_000).map(|row| if row % 2 == 0 { 0 } else { rng.i64(0..9000) }));
+    let parity = Int64Array::from_iter_values((0..30_000).map(|row| row % 3));
+    let input = batch([("t", seconds(times)), ("k", Arc::new(keys)), ("p", Arc::new(parity))]);
+    for shape in [
+        "key=k; size=2s; step=1s; lateness=unbounded",
+        "key=k; key=p; gap=2s; clock=stream; lateness=1500s",
+        "key=p; key=k; size=9m; lateness=30m; force_trigger=35m",
+    ] {
+        let job = crate::support::job(&format!("{shape}; metric=count(*) as n"));
+        let (pieces, late) = run_in_pieces(&job, &input, 20_000, rng);
+        assert_eq!(pieces, crate::support::try_run(&job, &input).unwrap(), "{shape}");
+        let counted: i64 = pieces["n"].as_primitive::<Int64Type>().values().iter().sum();
+        assert_eq!(counted as usize, (30_000 - late.len()) * (1 + usize::from(shape.contains("step"))));
+    }
+}

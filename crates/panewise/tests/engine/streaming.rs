@@ -1,0 +1,150 @@
+//! Timers, host-driven closing, forgetting keys, and what a failure leaves behind.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use panewise::arrow::array::Int64Array;
+use panewise::live::{Driver, Emitted, ManualClock};
+use panewise::window::{OpenWindows, Window};
+use panewise::{Engine, Error, Watermark};
+
+use crate::support::*;
+
+fn engine(options: &str) -> Engine {
+    Engine::builder(&job(&format!("key=k; metric=sum(v); {options}")), rows(&[]).schema()).shards(3).build().unwrap()
+}
+
+#[test]
+fn a_host_closes_windows_and_later_rows_for_them_are_late() {
+    let mut engine = engine("size=10s; step=5s");
+    assert!(taken(engine.push(&rows(&[(1, "a", 1), (6, "b", 2)]))).is_empty());
+    assert_eq!(engine.open_windows().iter().map(|open| open.window.end).collect::<Vec<_>>(), [5, 10, 15]);
+    assert_eq!(engine.next_window_to_close().unwrap().partitions().count(), 1);
+    assert_eq!(taken(engine.advance_watermark(10)), ["-5 5 a 1", "0 10 a 1", "0 10 b 2"]);
+    assert_eq!(engine.stats().keys_held, 1);
+    assert_eq!(engine.push(&rows(&[(12, "a", 4), (9, "c", 8)])).unwrap().take_late().unwrap().positions(), [1]);
+}
+
+#[test]
+fn purged_keys_close_and_the_others_go_on() {
+    let mut engine = engine("size=10s; clock=stream");
+    drop(engine.push(&rows(&[(1, "a", 1), (2, "b", 2)])));
+    assert_fails(engine.purge_keys("v > 1"), "no column");
+    assert_eq!(taken(engine.purge_keys("K = 'a'")), ["0 10 a 1"]);
+    assert_eq!(engine.stats().keys_held, 1);
+    assert_eq!(taken(engine.push(&rows(&[(10, "c", 4)]))), ["0 10 b 2"]);
+}
+
+#[test]
+fn passing_keys_leave_no_state() {
+    for shape in
+        ["size=10s; step=5s; clock=stream", "gap=5s; force_trigger=20s", "size=10s; clock=stream; fill=0; fill_limit=2"]
+    {
+        let input = |start: i64| {
+            batch([
+                ("t", seconds(start..start + 500)),
+                ("k", Arc::new(Int64Array::from_iter_values(start..start + 500))),
+            ])
+        };
+        let mut engine = Engine::new(&job(&format!("{shape}; key=k; metric=med(k)")), input(0).schema()).unwrap();
+        let mut memory = vec![];
+        for round in 0..20 {
+            taken(engine.push(&input(round * 500)));
+            memory.push(engine.memory().total());
+        }
+        assert!(engine.stats().keys_held < 50 && memory[19] <= memory[3], "{shape}: {memory:?}");
+    }
+}
+
+#[test]
+fn the_timer_reports_changes_while_the_input_is_silent() {
+    let (clock, (sender, reports)) = (Arc::new(ManualClock::default()), mpsc::channel());
+    let mut engine = Engine::builder(&job("size=1m; update=5s; metric=sum(v)"), rows(&[]).schema())
+        .clock(clock.clone())
+        .build()
+        .unwrap();
+    drop(engine.push(&rows(&[(1, "a", 7)])));
+    clock.set(9_999);
+    assert!(taken(engine.tick()).is_empty());
+    let callback = move |emitted| {
+        if let Emitted::Windows(windows) = emitted {
+            sender.send(text(&windows)).unwrap();
+        }
+        Ok(())
+    };
+    let driver = Driver::spawn(engine.with_callback(callback), Duration::from_millis(1)).unwrap();
+    clock.set(10_000);
+    assert_eq!(reports.recv().unwrap(), ["0 60 7 false"]);
+    driver.push(rows(&[(2, "a", 1)])).unwrap();
+    driver.finish().unwrap().flush().unwrap();
+    assert_eq!(reports.iter().collect::<Vec<_>>(), [["0 60 8 true"]]);
+}
+
+#[test]
+fn a_failed_push_changes_nothing_or_stops_the_engine() {
+    let mut engine = engine("size=10s; metric=max(v * 2)");
+    assert_fails(engine.push(&rows(&[(1, "a", 1), (2, "a", i64::MAX)])), "overflow");
+    assert_fails(engine.push(&batch([("t", seconds([1]))])), "1 columns, not 3");
+    assert_eq!(engine.stats().rows, 0);
+    let large = (1, "a", i64::MAX / 2);
+    assert_fails(engine.push(&rows(&[large, large, large, (10, "a", 1)])), "overflow");
+    assert!(matches!(engine.push(&rows(&[(11, "a", 1)])), Err(Error::Unusable(_))));
+    assert!(matches!(engine.snapshot(vec![]), Err(Error::Unusable(_))));
+}
+
+#[test]
+fn a_long_fill_comes_in_bounded_batches_and_an_absurd_one_is_refused() {
+    let mut engine = engine("size=1s; fill=0");
+    let sizes: Vec<_> =
+        engine.push(&rows(&[(0, "a", 1), (50_000, "a", 1)])).unwrap().map(|batch| batch.unwrap().num_rows()).collect();
+    assert!(sizes.iter().sum::<usize>() == 50_000 && sizes.iter().all(|rows| *rows <= 8192));
+    assert_fails(engine.push(&rows(&[(20_000_000, "a", 1)])), "--fill-limit");
+}
+
+#[test]
+fn the_memory_limit_says_what_holds_the_memory() {
+    let job = job("size=1h; lateness=unbounded; metric=med(v) as middle");
+    let mut engine = Engine::builder(&job, rows(&[]).schema()).memory_limit(10_000).build().unwrap();
+    let error = engine.push(&rows(&[(1, "a", 1); 5000])).err().unwrap();
+    assert!(
+        matches!(&error, Error::MemoryLimit(text) if text.contains("middle") && text.contains("--lateness")),
+        "{error}"
+    );
+}
+
+#[test]
+fn extreme_times_overflow_and_never_wrap() {
+    for shape in [
+        "size=10s",
+        "size=10s; step=3s; closed=right",
+        "gap=9s",
+        "size=1mo",
+        "size=1d; step=1h; cumulative=true",
+        "size=1h; hours=00:00-24:00",
+    ] {
+        for time in [i64::MIN, i64::MAX - 1, i64::MAX] {
+            assert_fails(engine(shape).push(&rows(&[(time, "a", 1)])), "overflow");
+        }
+    }
+}
+
+#[test]
+fn the_open_list_is_ordered_and_free_of_duplicates() {
+    fn is_shared<T: Send + Sync>(_: &T) {}
+    let (mut list, window) = (OpenWindows::new(), |n: i64| Window::new(n, n + 10));
+    assert_eq!((0..4000).filter(|n| list.insert(window(n * 7 % 2000), ())).count(), 2000);
+    is_shared(&list);
+    assert!(list.iter().map(|(window, ())| window.start).eq(0..2000));
+    assert_eq!((list.remove(window(1999)), list.remove_ended(14).len()), (Some(()), 5));
+    assert_eq!((list.front().unwrap().0, list.back().unwrap().0), (window(5), window(1998)));
+}
+
+#[test]
+fn a_watermark_may_follow_the_slowest_stream() {
+    let mut watermark =
+        Watermark::from_settings([("latenessMs", "2"), ("other", "x")], 1000).unwrap().following_slowest_of(2);
+    (1..3).for_each(|id| watermark.add_window(id, Window::new(0, 1000)));
+    assert_eq!(watermark.remove_window(2), Some(Window::new(0, 1000)));
+    assert!(watermark.report(0, 9000).completed.is_empty() && watermark.report(1, 3000).completed.is_empty());
+    assert_eq!((watermark.report(1, 3001).completed, watermark.current()), (vec![1], Some(1001)));
+}
