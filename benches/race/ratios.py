@@ -17,9 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from workloads import WORKLOADS
-
 from race import measure
+from workloads import WORKLOADS
 
 ROWS, FOLDER = 20_000_000, Path(tempfile.gettempdir(), "panewise-race")
 
@@ -41,7 +40,15 @@ def compare(title: str, *variants: list[str], runs: int = 5) -> list[tuple[float
 
 def job(name: str, *more: str, source: Path | None = None) -> list[str]:
     work = WORKLOADS[name]
-    return [str(source or data.ensure(work.data, FOLDER, ROWS, 1)), "--time", "ts", "--key", work.key, *work.args, *more]
+    return [
+        str(source or data.ensure(work.data, FOLDER, ROWS, 1)),
+        "--time",
+        "ts",
+        "--key",
+        work.key,
+        *work.args,
+        *more,
+    ]
 
 
 def overlap(_: Path) -> None:

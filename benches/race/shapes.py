@@ -18,7 +18,6 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 from polars.testing import assert_frame_equal
-
 from race import measure
 
 ROWS = 20_000_000

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::util::display::array_value_to_string;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
 use arrow_array::{Array, ArrayRef, Int64Array};
@@ -237,7 +237,9 @@ impl TimeAxis {
     pub fn show(&self, tick: i64) -> String {
         self.write(vec![tick])
             .ok()
-            .and_then(|time| array_value_to_string(&time, 0).ok())
+            .and_then(|time| {
+                ArrayFormatter::try_new(&time, &FormatOptions::default()).ok()?.value(0).try_to_string().ok()
+            })
             .unwrap_or_else(|| tick.to_string())
     }
 }

@@ -121,10 +121,13 @@ fn open(entry: Entry, source: &Source, options: &Arc<TextOptions>) -> Result<Inp
     Ok(Input { name, location, constants, table })
 }
 
+fn same_but_for_case(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
 /// The place of `name` among `fields`: an exact match, or else one that differs in case and is not `taken`.
 fn place(fields: &[Field], name: &str, taken: impl Fn(&str) -> bool) -> Option<usize> {
-    let loosely =
-        || fields.iter().position(|field| field.name().to_lowercase() == name.to_lowercase() && !taken(field.name()));
+    let loosely = || fields.iter().position(|field| same_but_for_case(field.name(), name) && !taken(field.name()));
     fields.iter().position(|field| field.name() == name).or_else(loosely)
 }
 
@@ -366,7 +369,7 @@ impl Input {
                 return Ok(Feed::Column(columns.partition_point(|column| column < found)));
             }
             let Some((name, Some(text))) =
-                self.constants.iter().rfind(|(name, _)| name.to_lowercase() == field.name().to_lowercase())
+                self.constants.iter().rfind(|(name, _)| same_but_for_case(name, field.name()))
             else {
                 return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
             };

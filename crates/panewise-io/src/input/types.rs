@@ -93,9 +93,10 @@ pub(super) fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
         return Ok(column.clone());
     }
     let converted = cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?;
+    let has_zone = |kind: &DataType| matches!(kind, Timestamp(_, Some(_)));
     let may_round = (from.is_integer() && to.is_floating())
         || (from.is_numeric() && to.is_integer())
-        || (from.is_temporal() && to.is_temporal());
+        || (from.is_temporal() && to.is_temporal() && has_zone(from) == has_zone(to));
     if may_round && cast(&converted, from)?.to_data() != column.to_data() {
         return Err(ArrowError::CastError(format!("a value would change from {from} to {to}")));
     }

@@ -57,9 +57,9 @@ impl Sink for TableSink {
             .collect::<Result<Vec<_>, _>>()
             .map_err(io_error)?;
         let row = |row: usize| {
-            columns.iter().map(|column| printable(&column.value(row).to_string()).into_owned()).collect::<Vec<_>>()
+            columns.iter().map(|column| Ok(printable(&column.value(row).try_to_string()?).into_owned())).collect()
         };
-        let rows: Vec<_> = (0..batch.num_rows()).map(row).collect();
+        let rows = (0..batch.num_rows()).map(row).collect::<Result<Vec<Vec<_>>, _>>().map_err(io_error)?;
         let names: Vec<_> = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
         let is_first = self.widths.is_empty();
         self.widths.resize(names.len(), 0);

@@ -4,7 +4,7 @@ Rows are shuffled by key, sorted within each partition, and streamed through one
 What an engine cannot see of other keys, the stream's clock and first time, is worked out beforehand.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, functions, types
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from . import _options, _panewise
 from ._options import Functions
@@ -22,7 +22,7 @@ from ._panewise import JobError
 __all__ = ["aggregate", "late_rows"]
 
 OrderBy = str | Column | Sequence[str | Column] | None
-Batches = Iterable[pa.RecordBatch]
+Batches = Iterator[pa.RecordBatch]
 
 _TICKS, _CLOCK, _ORDER = "__panewise_ticks", "__panewise_clock", "__panewise_order"
 _NEVER = int(np.iinfo(np.int64).min)
@@ -34,7 +34,7 @@ def aggregate(df: DataFrame, order_by: OrderBy = None, *, partitions: int | None
     Args:
         df: The rows.
         order_by: The columns that give their order of arrival. Without it they are taken in event-time order.
-        partitions: How many engines run; by default as many as Spark's shuffle makes.
+        partitions: How many engines run; by default ``spark.sql.shuffle.partitions``.
         **job: The options of :func:`panewise.aggregate`, but for those that read the wall clock.
     """
     return _run(df, order_by, partitions, job, late=False)
@@ -102,6 +102,11 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     return pa.decimal128(20, 0) if kind == pa.uint64() else kind
 
 
+def _arrow_schema(df: DataFrame) -> pa.Schema:
+    fields = df.limit(0).toArrow().schema
+    return pa.schema([field.with_type(_storable(field.type)) for field in fields])
+
+
 def _with_column(df: DataFrame, name: str) -> types.StructType:
     return types.StructType([*df.schema.fields, types.StructField(name, types.LongType())])
 
@@ -141,7 +146,7 @@ def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict
         if options.get(name):
             raise JobError(f"{name} cannot give the same answer on a cluster as on one machine; leave it out")
     user_functions = options.pop("functions", None)
-    task = _Task(options, user_functions, to_arrow_schema(df.schema))
+    task = _Task(options, user_functions, _arrow_schema(df))
     job, names = task.job(), task.columns.names
     read = [names[index] for index in job.columns(task.columns)]
     kept = names if late else read
@@ -171,7 +176,8 @@ def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict
         # In event-time order no row is late, so windows can close as they end.
         options["lateness"] = 0
 
-    shuffled = rows.repartition(*([partitions] if partitions else []), *keys) if keys else rows.repartition(1)
+    count = partitions or int(df.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
+    shuffled = rows.repartition(count, *keys) if keys else rows.repartition(1)
     ordered = shuffled.sortWithinPartitions(*order).select(*map(_column, task.columns.names))
     schema = from_arrow_schema(output, prefer_timestamp_ntz=True)
     return ordered.mapInArrow(lambda batches: task.run(batches, output, late=late), schema)

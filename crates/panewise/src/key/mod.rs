@@ -72,6 +72,24 @@ impl Keys {
     }
 }
 
+/// Like [`combinations`], for string views that repeat. A short string is all in its view, so
+/// comparing views needs no look at the bytes.
+fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
+    let views = column.as_string_view_opt().filter(|views| views.null_count() == 0)?.views();
+    let (mut known, mut examples, mut places) =
+        (hashbrown::HashMap::with_capacity(views.len() / 16), vec![], Vec::with_capacity(views.len()));
+    for (row, &view) in (0..).zip(views) {
+        places.push(*known.entry(view).or_insert_with(|| {
+            examples.push(row);
+            examples.len() as i32 - 1
+        }));
+        if examples.len() > views.len() / 8 {
+            return None;
+        }
+    }
+    Some((examples.into(), places.into()))
+}
+
 /// When each column is a dictionary or a narrow range of integers: one row for each distinct key,
 /// and which of those each row has. Only those few rows then need encoding.
 fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
@@ -125,7 +143,15 @@ impl KeyCodec {
             [] => return Ok(Keys { values: Arc::new(Int64Array::from(vec![0])), places: Some(vec![0; rows].into()) }),
             [only] => match self.encode_dictionary(only)? {
                 Some(keys) => return Ok(keys),
-                None => self.codec.encode(only)?,
+                None => match repeated_views(only) {
+                    Some((examples, places)) => {
+                        return Ok(Keys {
+                            values: self.codec.encode(&take(only, &examples, None)?)?,
+                            places: Some(places),
+                        });
+                    }
+                    None => self.codec.encode(only)?,
+                },
             },
             _ => {
                 let (examples, places) = combinations(columns).unzip();

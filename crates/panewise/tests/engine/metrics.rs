@@ -183,6 +183,10 @@ fn keys_and_times_of_every_kind() {
             );
         }
     }
+    let views = batch([("t", seconds(0..90)), ("k", typed(&["a", "b", "a"].repeat(30), "Utf8View"))]);
+    assert_eq!(run("key=k; size=1h; metric=count(*)", &views), ["0 3600 a 60", "0 3600 b 30"]);
+    let far = Engine::new(&job("size=1s; metric=count(*)"), views.schema()).unwrap().format_time(1 << 60);
+    assert_eq!(far, (1_i64 << 60).to_string());
     let end = |value: &str, kind: &str, more: &str| {
         run(&format!("{more}; label=end; metric=count(*)"), &batch([("t", typed(&[value], kind))]))
     };
