@@ -123,7 +123,7 @@ impl<T: Send + 'static> Scan<T> {
         let (shared, then) = (Arc::new(Mutex::new((dataset.stretches(selection)?, order))), Arc::new(then));
         let busy = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
         // A few threads are kept busy by one row group's columns; many need whole groups decoded ahead.
-        let rows_ahead = if lanes <= 4 { 3 << 15 } else { 1 << 20 };
+        let rows_ahead = if lanes <= 4 { 1 << 16 } else { 1 << 20 };
         let (ahead, burst) =
             ((rows_ahead / selection.batch_size).clamp(2, 256), (4096 / selection.batch_size).clamp(1, 256));
         for _ in 0..lanes {

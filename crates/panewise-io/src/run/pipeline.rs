@@ -1,5 +1,5 @@
 //! The three stages of a run, overlapped: scan threads decode and prepare, the caller's thread
-//! drives the engine, and a writer thread encodes. Decoding, shards and encoding share one rayon pool.
+//! drives the engine, and a writer thread encodes. All of them compute on one rayon pool.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -173,13 +173,11 @@ impl Pipeline<'_> {
 
     fn step<T: Send>(&mut self, work: impl FnOnce(&mut Engine) -> panewise::Result<T> + Send) -> panewise::Result<T> {
         let Self { engine, busy, pool, .. } = self;
-        let timed = || {
+        pool.install(|| {
             let (started, outcome) = (Instant::now(), work(engine));
             *busy += started.elapsed();
             outcome
-        };
-        // This is the one serial stage, so it must not queue behind decoding for a thread of the pool.
-        if pool.current_num_threads() == 1 { pool.install(timed) } else { timed() }
+        })
     }
 
     fn push(&mut self, batch: Batch, origin: &Origin) -> Result<u64> {

@@ -24,8 +24,24 @@ pub(super) struct Next {
 }
 
 impl Shard {
-    #[inline]
+    #[inline(always)]
     pub fn next_window(&mut self, id: KeyId, round: &Round) -> Option<Next> {
+        let key = &self.keys[id as usize];
+        // A key whose windows overlap has its answer at hand, without a look at the grid.
+        if let Some(trail) = &key.trail
+            && let (Some(window), Some((_, cell))) = (trail.next, trail.sealed.front())
+        {
+            return Some(Next {
+                window,
+                tie: if trail.last_end == Some(window.end) { trail.tie } else { cell.born },
+                empty_until: None,
+            });
+        }
+        if key.open.is_empty() && key.trail.is_none() { None } else { self.next_unsealed(id, round) }
+    }
+
+    #[inline]
+    fn next_unsealed(&mut self, id: KeyId, round: &Round) -> Option<Next> {
         let key = &self.keys[id as usize];
         let full = key.open.front().map(|(span, cell)| {
             let window = self.grid.as_mut().map_or(span, |grid| grid.pane(span.start).first);
@@ -34,9 +50,8 @@ impl Shard {
         let Some((trail, window)) = key.trail.as_ref().and_then(|trail| Some((trail, trail.next?))) else {
             return full;
         };
-        let born = trail.sealed.front().map(|(_, cell)| cell.born);
         // After a restore, panes that earlier windows held are among the open ones.
-        let born = born.or(full.filter(|full| full.window.closing_order(window).is_le()).map(|full| full.tie));
+        let born = full.filter(|full| full.window.closing_order(window).is_le()).map(|full| full.tie);
         let next = match (born, &self.plan.fill) {
             (Some(tie), _) => Next { window, tie, empty_until: None },
             (None, Some(fill)) if fill.limit.is_none_or(|limit| trail.filled < limit) => {

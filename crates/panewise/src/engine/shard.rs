@@ -150,7 +150,7 @@ impl Shard {
     pub fn new_timers(plan: &Plan) -> Timers {
         Timers::new(match &plan.windows {
             Windows::Sessions { gap } => gap / 256,
-            Windows::Grid(grid) => grid.step / 2,
+            Windows::Grid(_) => 1,
             Windows::Bars { .. } => i64::MAX,
         })
     }

@@ -42,8 +42,11 @@ impl Keys {
         fn owners<V: Value>(values: &ArrayRef, shards: usize) -> Vec<u16> {
             let (column, hasher) = (V::column(values), FixedState::with_seed(1));
             let hash = |row| V::fingerprint(V::at(column, row), &hasher).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
-            let owner = |row| if column.is_valid(row) { ((hash(row) * shards as u64) >> 32) as u16 } else { 0 };
-            (0..column.len()).map(owner).collect()
+            let mut owners: Vec<_> = (0..column.len()).map(|row| ((hash(row) * shards as u64) >> 32) as u16).collect();
+            if let Some(nulls) = column.nulls() {
+                (!nulls.inner()).set_indices().for_each(|row| owners[row] = 0);
+            }
+            owners
         }
         let is_word = self.values.data_type() == &DataType::Int64;
         let mut owners =

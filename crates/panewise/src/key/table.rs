@@ -97,7 +97,7 @@ impl<V: Value> Table<V> {
     }
 
     /// There must be room for one more.
-    #[inline]
+    #[inline(always)]
     fn id(&mut self, column: &V::Column, row: usize, sought: Entry) -> KeyId {
         if column.is_null(row) {
             self.null = self.null.or_else(|| Some(self.new_id(V::default())));

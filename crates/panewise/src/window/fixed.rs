@@ -19,6 +19,8 @@ pub(super) struct Fixed {
     origin: i64,
     /// How far into a step windows end.
     cut: i64,
+    /// The last answer, which is nearly always the next one too.
+    last: Pane,
 }
 
 impl Fixed {
@@ -32,6 +34,7 @@ impl Fixed {
             phase: within_step(origin + i128::from(part.start)),
             origin: within_step(origin),
             cut: size % step,
+            last: Pane::NONE,
         }
     }
 }
@@ -39,6 +42,9 @@ impl Fixed {
 impl Grid for Fixed {
     #[inline]
     fn pane(&mut self, instant: i64) -> Pane {
+        if self.last.span.holds(instant) {
+            return self.last;
+        }
         let into = instant.rem_euclid(self.step) - self.phase;
         let into = if into < 0 { into + self.step } else { into };
         let at = |offset: i64| instant.saturating_add(offset - into);
@@ -47,7 +53,8 @@ impl Grid for Fixed {
         } else {
             (Window::new(at(self.cut), at(self.step)), self.cut + self.step)
         };
-        Pane { span, first: Window::new(at(end - self.size), at(end)) }
+        self.last = Pane { span, first: Window::new(at(end - self.size), at(end)) };
+        self.last
     }
 
     fn next(&mut self, window: Window) -> Window {
