@@ -10,12 +10,23 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow as pa
+
 FLIGHTS = Path(__file__).parents[1] / "testdata/flights.parquet"
 JOBS = [
     ["--size", "2h", "--step", "20m", "--fill", "ffill", "--fill-limit", "3"],
     ["--gap", "1h", "--clock", "stream"],
     ["--size", "1d", "--update", "6h", "--force-trigger", "3h"],
 ]
+
+
+def content(path: Path) -> object:
+    """An Arrow file's bytes under its nulls are unspecified, so its values are compared."""
+    return (
+        repr(pa.ipc.open_file(path.read_bytes()).read_all().to_pydict())
+        if path.suffix == ".arrow"
+        else path.read_bytes()
+    )
 
 
 def main(binary: str, wanted: int) -> None:
@@ -40,10 +51,10 @@ def main(binary: str, wanted: int) -> None:
                     process.kill()
                     process.communicate()
                     kills, patience = kills + 1, patience * 1.1
-            if process.returncode or any(a.read_bytes() != b.read_bytes() for a, b in zip(*files.values())):
+            if process.returncode or any(content(a) != content(b) for a, b in zip(*files.values())):
                 sys.exit(f"the output differs after {kills} kills: {crashing} {message!r}")
             runs += 1
-    print(f"{runs} runs, killed {kills} times, wrote the same bytes as uninterrupted ones")
+    print(f"{runs} runs, killed {kills} times, wrote the same as uninterrupted ones")
 
 
 if __name__ == "__main__":

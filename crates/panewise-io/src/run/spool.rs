@@ -1,5 +1,5 @@
 //! The output so far, kept beside the checkpoints. A Parquet file cannot be picked up half-way,
-//! so a resumed run writes its output anew from this, and gets the same bytes.
+//! so a resumed run writes its output anew from this, and gets the same rows.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read, Seek, Write};
