@@ -121,13 +121,8 @@ impl TextTable {
             let more = SAMPLE.max(head.len());
             let is_all = source.by_ref().take(more as u64).read_to_end(&mut head).map_err(failed)? < more;
             match () {
-                () if is_all
-                    || bytes::count_lines(&head) > 20
-                    || (head.len() >= LONGEST_RECORD && has_two_lines(&head)) =>
-                {
-                    break is_all;
-                }
-                () if head.len() > LONGEST_RECORD => return Err(too_long(name)),
+                () if head.len() > LONGEST_RECORD && !has_two_lines(&head) => return Err(too_long(name)),
+                () if is_all || bytes::count_lines(&head) > 20 || head.len() > LONGEST_RECORD => break is_all,
                 () => {}
             }
         };
