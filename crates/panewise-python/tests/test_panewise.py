@@ -31,7 +31,7 @@ def test_every_library_gives_the_command_lines_bits(command, shape):
 def test_the_result_prints_and_converts():
     bars = panewise.aggregate(TRADES, time="ts", size=timedelta(seconds=30), metrics={"a b": "count(*)"})
     assert "20 rows" in repr(bars) and "a b" in repr(bars)
-    assert pl.DataFrame(bars)["a b"].sum() == duckdb.sql('select sum("a b") from bars').fetchone()[0] == 600
+    assert pl.DataFrame(bars)["a b"].sum() == duckdb.sql('select sum("a b") from bars').fetchall()[0][0] == 600
     assert len(panewise.aggregate(TRADES, **BARS, from_=datetime(2030, 1, 1))) == 0
     assert sum(map(len, panewise.stream(TRADES, **BARS, lateness=0))) == len(panewise.aggregate(TRADES, **BARS))
 
