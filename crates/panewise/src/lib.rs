@@ -45,6 +45,7 @@ mod key;
 pub mod live;
 mod names;
 mod plan;
+mod pool;
 mod prefetch;
 mod reader;
 mod time;

@@ -21,7 +21,7 @@ pub(crate) enum Location {
 
 impl Location {
     pub fn open(&self) -> io::Result<Blob> {
-        let file = |file: File| Ok(Blob { size: file.metadata()?.len(), handle: Handle::File(Mutex::new(file)) });
+        let file = |file: File| Ok(Blob { size: file.metadata()?.len(), handle: Handle::File(file) });
         match self {
             Self::File(path) => file(File::open(path)?),
             Self::Spooled(spool) => file(spool.reopen()?),
@@ -37,7 +37,7 @@ impl Location {
 }
 
 enum Handle {
-    File(Mutex<File>),
+    File(File),
     /// With the last range fetched, and where it starts.
     Remote(Remote, Mutex<(u64, Bytes)>),
 }
@@ -56,12 +56,8 @@ impl Blob {
             start.checked_add(length as u64).filter(|end| *end <= self.size).ok_or(io::ErrorKind::UnexpectedEof)?;
         match &self.handle {
             Handle::File(file) => {
-                let (mut file, mut bytes) =
-                    (file.lock().unwrap_or_else(PoisonError::into_inner), Vec::with_capacity(length));
-                file.seek(SeekFrom::Start(start))?;
-                if file.by_ref().take(length as u64).read_to_end(&mut bytes)? < length {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                }
+                let mut bytes = vec![0; length];
+                read_at(file, &mut bytes, start)?;
                 Ok(bytes.into())
             }
             Handle::Remote(_, _) if length == 0 => Ok(Bytes::new()),
@@ -74,6 +70,23 @@ impl Blob {
             }
         }
     }
+}
+
+/// Reads without moving a shared position, so that threads can share the file.
+#[cfg(unix)]
+fn read_at(file: &File, bytes: &mut [u8], start: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, bytes, start)
+}
+
+#[cfg(windows)]
+fn read_at(file: &File, mut bytes: &mut [u8], mut start: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match std::os::windows::fs::FileExt::seek_read(file, bytes, start)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => (bytes, start) = (&mut bytes[read..], start + read as u64),
+        }
+    }
+    Ok(())
 }
 
 pub(crate) struct BlobReader {

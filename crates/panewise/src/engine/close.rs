@@ -6,6 +6,7 @@ use super::shard::{EventKind, Flush, Order, Round, Shard};
 use super::state::{Key, UNARMED};
 use super::timers::Timer;
 use crate::key::KeyId;
+use crate::prefetch::prefetch;
 use crate::window::Window;
 use crate::{Error, Result};
 
@@ -31,16 +32,14 @@ impl Shard {
         if let Some(trail) = &key.trail
             && let (Some(window), Some((_, cell))) = (trail.next, trail.sealed.front())
         {
-            return Some(Next {
-                window,
-                tie: if trail.last_end == Some(window.end) { trail.tie } else { cell.born },
-                empty_until: None,
-            });
+            return Some(Next { window, tie: trail.tie_of(window, cell.born), empty_until: None });
         }
-        if key.open.is_empty() && key.trail.is_none() { None } else { self.next_unsealed(id, round) }
+        if key.trail.is_none() && (self.panes_are_windows || key.open.is_empty()) {
+            return key.open.front().map(|(window, cell)| Next { window, tie: cell.born, empty_until: None });
+        }
+        self.next_unsealed(id, round)
     }
 
-    #[inline]
     fn next_unsealed(&mut self, id: KeyId, round: &Round) -> Option<Next> {
         let key = &self.keys[id as usize];
         let full = key.open.front().map(|(span, cell)| {
@@ -67,12 +66,11 @@ impl Shard {
             }
             _ => full?,
         };
-        // Windows cut at one close share their end, and must not be reordered by their ties.
-        Some(if trail.last_end == Some(next.window.end) { Next { tie: trail.tie, ..next } } else { next })
+        Some(Next { tie: trail.tie_of(next.window, next.tie), ..next })
     }
 
     /// Sets the key's timer for its next window, or notes that it has none.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, id: KeyId, round: &Round) {
         if !self.timed {
             return;
@@ -80,7 +78,7 @@ impl Shard {
         match self.next_window(id, round) {
             Some(next) => self.arm(id, next.window.end, next.tie),
             None => {
-                self.keys[id as usize].armed = UNARMED;
+                self.armed[id as usize] = UNARMED;
                 if self.flush.as_ref().map_or_else(|| self.forgets_keys(), |flush| matches!(flush, Flush::Some(..))) {
                     self.idle.push(id);
                 }
@@ -90,26 +88,27 @@ impl Shard {
 
     /// The first timer that is due and still right. A timer is only a lower bound: a session may
     /// have grown since it was set.
-    #[inline]
+    #[inline(always)]
     fn due_timer(&mut self, mark: i64, round: &Round) -> Option<(Timer, Next)> {
         loop {
             let timer = self.timers.peek(mark)?;
             Key::prefetch_closing(&self.keys, |ahead| self.timers.upcoming(ahead));
-            let is_live = self.keys[timer.key as usize].armed == timer.end;
+            prefetch(self.timers.upcoming(12).and_then(|id| self.armed.get(id as usize)));
+            let is_live = self.armed[timer.key as usize] == timer.end;
             let next = if is_live { self.next_window(timer.key, round) } else { None };
             if let Some(next) = next.filter(|next| (next.window.end, next.tie) == (timer.end, timer.tie)) {
                 return Some((timer, next));
             }
             self.timers.pop(timer);
             if is_live {
-                self.keys[timer.key as usize].armed = UNARMED;
+                self.armed[timer.key as usize] = UNARMED;
                 self.settle(timer.key, round);
             }
         }
     }
 
     /// The next window of the first event that has one.
-    #[inline]
+    #[inline(always)]
     fn due_event(&mut self, round: &Round) -> Option<(Order, Next)> {
         loop {
             let event = *self.events.front()?;
@@ -130,7 +129,7 @@ impl Shard {
     pub fn close(&mut self, round: &Round) -> Result<Option<Chunk>> {
         let mark = if self.flush.is_some() { i64::MAX } else { round.mark };
         // Where timers alone close windows, their order by end is their order by row.
-        let mixed = self.plan.rule.key_lag.is_some() || self.plan.update.is_some() || self.first_filled().is_some();
+        let mixed = self.plan.has_row_events();
         let rule = self.plan.rule;
         while self.pending.len() < CHUNK {
             let event = self.due_event(round);
@@ -142,7 +141,7 @@ impl Shard {
             match (event, timer, self.events.front().copied()) {
                 (_, Some((order, timer, next)), _) if event.is_none_or(|(other, _)| order < other) => {
                     self.timers.pop(timer);
-                    self.keys[timer.key as usize].armed = UNARMED;
+                    self.armed[timer.key as usize] = UNARMED;
                     self.close_window(timer.key, next, order, mark)?;
                     self.settle(timer.key, round);
                 }
@@ -180,12 +179,12 @@ impl Shard {
         Ok(chunk)
     }
 
-    #[inline]
+    #[inline(always)]
     fn close_window(&mut self, id: KeyId, next: Next, order: Order, mark: i64) -> Result<()> {
         let (window, plan) = (next.window, &*self.plan);
         let key = &mut self.keys[id as usize];
         self.pending.push(id, window, order, if next.empty_until.is_some() { RowKind::Filled } else { RowKind::Full });
-        let tumbling = plan.grid().is_none_or(|grid| grid.tumbling);
+        let tumbling = self.panes_are_windows;
         if tumbling
             && next.empty_until.is_none()
             && let Some((_, cell)) = key.open.pop_front()

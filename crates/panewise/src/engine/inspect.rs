@@ -54,7 +54,8 @@ impl Engine {
         let keys = shards().map(|shard| {
             shard.table.bytes()
                 + shard.timers.bytes()
-                + shard.keys.capacity() * size_of::<Key>()
+                + shard.recent.bytes()
+                + shard.keys.capacity() * (size_of::<Key>() + size_of::<i64>())
                 + shard.keys.iter().map(Key::heap_bytes).sum::<usize>()
         });
         let states = self.plan().metrics.states.plans.iter().enumerate();

@@ -23,7 +23,7 @@ pub(super) struct Timeline {
     /// The index of each in its batch; `None` when they are all of its rows.
     pub rows: Option<ScalarBuffer<u32>>,
     pub instants: ScalarBuffer<i64>,
-    /// The greatest instant in the batch before each row; empty if no watermark follows the stream.
+    /// The greatest instant in the batch before each row; empty if that decides nothing.
     pub clocks: ScalarBuffer<i64>,
 }
 
@@ -215,10 +215,12 @@ impl Preparer {
             kept.as_ref().map_or(Ok(batch.column(index).clone()), |kept| take(batch.column(index), kept, None))
         };
         let instants = &timeline.instants;
-        let span = instants
-            .first()
-            .map(|&first| instants.iter().fold((first, first), |(low, high), &at| (low.min(at), high.max(at))));
-        if plan.rule.stream_lag.is_some() {
+        let (is_sorted, ends) = (is_sorted(instants), instants.first().copied().zip(instants.last().copied()));
+        let widen = |(low, high): (i64, i64), &at: &i64| (low.min(at), high.max(at));
+        let span = ends.map(|ends| if is_sorted { ends } else { instants.iter().fold((ends.0, ends.0), widen) });
+        // Rows in order cannot make one another late, so they need not know one another's times.
+        let is_punctual = |lag| is_sorted && lag >= plan.rule.early && plan.clock_column.is_none();
+        if plan.rule.stream_lag.is_some_and(|lag| plan.has_row_events() || !is_punctual(lag)) {
             let given = plan.clock_column.map(|index| stored_integers(&column(index)?)).transpose()?;
             timeline.clocks = clocks_before(instants, given.as_ref(), plan.shift());
         }
@@ -242,6 +244,16 @@ impl Preparer {
         };
         Ok(Slice { rows: batch.num_rows(), timeline, null_times, span, parts })
     }
+}
+
+/// It may say no for times that span half of all integers.
+fn is_sorted(instants: &[i64]) -> bool {
+    let (Some(&first), Some(&last)) = (instants.first(), instants.last()) else { return true };
+    // As in `Window::leading`, sign bits let this be vectorised. The second term sees a step that wraps.
+    let signs = |(&earlier, &later): (&i64, &i64)| later.wrapping_sub(earlier) | later.wrapping_sub(first);
+    let mut runs = instants.chunks(1024).zip(instants[1..].chunks(1024));
+    first <= last
+        && runs.all(|(earlier, later)| earlier.iter().zip(later).map(signs).fold(0, |all, sign| all | sign) >= 0)
 }
 
 /// The running maximum before each row, raised to the clock that a host gives for it.

@@ -12,12 +12,13 @@ use hashbrown::HashMap;
 
 use super::emit::Pending;
 use super::prepare::Timeline;
-use super::state::{Key, Slots};
+use super::recent::RecentPanes;
+use super::slots::Slots;
+use super::state::{Key, UNARMED};
 use super::timers::{Timer, Timers};
 use crate::aggregate::Slot;
 use crate::key::{KeyId, KeyTable};
 use crate::plan::{Plan, StatePlan, Windows};
-use crate::prefetch::AHEAD;
 use crate::watermark::{NEVER, Rule};
 use crate::window::{Grid, Window};
 
@@ -102,9 +103,14 @@ pub(super) struct Shard {
     pub plan: Arc<Plan>,
     /// `None` for sessions and bars, and until the first row has placed it.
     pub grid: Option<Box<dyn Grid>>,
+    /// False where windows overlap.
+    pub panes_are_windows: bool,
     pub table: Box<dyn KeyTable>,
     /// By id.
     pub keys: Vec<Key>,
+    /// The window end for which each key's timer is set.
+    pub armed: Vec<i64>,
+    pub recent: RecentPanes,
     pub slots: Slots,
     pub timers: Timers,
     /// Whether timers are kept: only when something other than a key's own clock closes windows.
@@ -128,8 +134,11 @@ impl Shard {
     pub fn new(plan: &Arc<Plan>, reports_by_row: bool) -> Self {
         Self {
             grid: plan.grid().filter(|grid| !grid.waits_for_first_row()).map(|grid| grid.build(0)),
+            panes_are_windows: plan.grid().is_none_or(|grid| grid.tumbling),
             table: plan.keys.table(),
             keys: vec![],
+            armed: vec![],
+            recent: RecentPanes::default(),
             slots: Slots::new(plan.metrics.states.plans.iter().map(StatePlan::build).collect()),
             timers: Self::new_timers(plan),
             timed: plan.rule.stream_lag.is_some(),
@@ -155,6 +164,12 @@ impl Shard {
         })
     }
 
+    /// Makes room for the keys that the table has been given.
+    pub fn grow_keys(&mut self) {
+        self.keys.resize_with(self.table.id_limit(), Key::default);
+        self.armed.resize(self.keys.len(), UNARMED);
+    }
+
     pub fn used_keys(&self) -> Vec<KeyId> {
         (0..).zip(&self.keys).filter(|(_, key)| key.is_used()).map(|(id, _)| id).collect()
     }
@@ -162,7 +177,7 @@ impl Shard {
     /// Sets the key's timer, unless it is set for that end already.
     #[inline]
     pub fn arm(&mut self, key: KeyId, end: i64, tie: u64) {
-        if self.timed && std::mem::replace(&mut self.keys[key as usize].armed, end) != end {
+        if self.timed && std::mem::replace(&mut self.armed[key as usize], end) != end {
             self.timers.push(Timer { end, tie, key });
         }
     }
@@ -183,10 +198,7 @@ impl Shard {
     pub fn forget(&mut self, round: &Round) {
         let purged = matches!(self.flush, Some(Flush::Some(..)));
         let mut idle = std::mem::take(&mut self.idle);
-        let (all, mut at) = (idle.clone(), AHEAD);
         idle.retain(|&id| {
-            Key::prefetch(&self.keys, all.get(at));
-            at += 1;
             if !self.keys[id as usize].is_used() || self.next_window(id, round).is_some() {
                 return false;
             }
@@ -195,7 +207,7 @@ impl Shard {
                 self.arm(id, own_mark, 0);
                 return false;
             }
-            self.keys[id as usize] = Key::default();
+            (self.keys[id as usize], self.armed[id as usize]) = (Key::default(), UNARMED);
             if self.plan.update.is_some() {
                 self.changed.remove(&id);
             }
@@ -212,13 +224,14 @@ impl Shard {
             std::mem::replace(&mut self.timers, Self::new_timers(&self.plan)),
             std::mem::replace(&mut self.timed, true),
         );
+        self.recent = RecentPanes::default();
         self.flush = Some(if keys.is_some() { Flush::Some(others, timed) } else { Flush::All });
         self.set_timers(keys.unwrap_or_else(|| self.used_keys()), round);
     }
 
     pub fn set_timers(&mut self, keys: Vec<KeyId>, round: &Round) {
         for id in keys {
-            self.keys[id as usize].armed = NEVER;
+            self.armed[id as usize] = NEVER;
             self.settle(id, round);
         }
     }

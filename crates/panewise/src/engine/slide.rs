@@ -16,7 +16,8 @@
 
 use std::collections::VecDeque;
 
-use super::state::{Cell, Cursor, Key, Slots};
+use super::slots::Slots;
+use super::state::{Cell, Cursor, Key};
 use crate::aggregate::{Closing, EMPTY, Step};
 use crate::key::KeyId;
 use crate::plan::Reach;
@@ -39,9 +40,13 @@ impl Slide<'_> {
         let trail = trail.get_or_insert_default();
         let before = trail.sealed.len();
         while open.front().is_some_and(|(span, _)| span.start < window.end) {
-            trail.sealed.extend(open.pop_front().map(|(span, cell)| (span.start, cell)));
+            if let Some((span, cell)) = open.pop_front() {
+                trail.sealed.push_back((span.start, cell));
+            }
         }
-        trail.cursors.resize(self.reaches.len(), Cursor::default());
+        if trail.cursors.is_empty() {
+            trail.cursors.resize(self.reaches.len(), Cursor::default());
+        }
         let sealed = &mut trail.sealed;
         for (index, cursor) in trail.cursors.iter_mut().enumerate() {
             let start = self.reaches[index].start(window, grid);
@@ -78,7 +83,7 @@ impl Slide<'_> {
                 self.closings[index].steps.push(Step::Leave(self.id));
             }
             match cursor.suffixes.pop() {
-                Some(suffix) => self.slots.release(suffix),
+                Some(suffix) => self.slots.release_scratch(suffix),
                 // The pane is in the prefix, which cannot give it back.
                 None => self.reset(cursor),
             }
@@ -86,7 +91,8 @@ impl Slide<'_> {
     }
 
     fn reset(&mut self, cursor: &mut Cursor) {
-        cursor.suffixes.drain(..).chain([cursor.prefix]).for_each(|slot| self.slots.release(slot));
+        cursor.suffixes.drain(..).for_each(|slot| self.slots.release_scratch(slot));
+        self.slots.release(cursor.prefix);
         (cursor.prefix, cursor.split) = (EMPTY, NEVER);
     }
 
@@ -113,7 +119,7 @@ impl Slide<'_> {
             let first = sealed.len() - cursor.held;
             new = sealed.partition_point(|(start, _)| *start < split).max(first);
             for (_, cell) in sealed.range(first..new).rev() {
-                let suffix = self.slots.take();
+                let suffix = self.slots.take_scratch();
                 self.closings[index].merges.push([suffix, cell.slot, cursor.suffixes.last().copied().unwrap_or(EMPTY)]);
                 cursor.suffixes.push(suffix);
             }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::container::{self, damaged};
 use super::prepare::Timeline;
 use super::shard::Shard;
-use super::state::{Cell, Key, Trail};
+use super::state::{Cell, Trail};
 use super::{Engine, Stats, on_lanes};
 use crate::aggregate::{integers, integers_of, lists, unlist};
 use crate::error::catching;
@@ -149,7 +149,7 @@ impl Shard {
         let (names, keys) = keys.split_at(plan.keys.fields.len());
         let (rows, mut ids) = (keys[0].len(), vec![]);
         self.table.ids(&plan.keys.encode(names, rows)?, 0..rows, &mut ids);
-        self.keys.resize_with(self.table.id_limit(), Key::default);
+        self.grow_keys();
         let mut spans = integers_of(&panes[0]).iter().zip(integers_of(&panes[1])).zip(integers_of(&panes[2]));
         let mut slots = vec![];
         for ((&id, &clock), &count) in ids.iter().zip(integers_of(&keys[0])).zip(integers_of(&keys[1])) {

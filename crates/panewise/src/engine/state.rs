@@ -1,10 +1,10 @@
-//! What a shard remembers about a key, and the slots that its aggregates live in.
+//! What a shard remembers about a key.
 
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use crate::aggregate::{Aggregate, EMPTY, FIRST_SLOT, Slot, TRASH};
+use crate::aggregate::{EMPTY, Slot};
 use crate::prefetch::prefetch;
 use crate::value::Bytes;
 use crate::watermark::NEVER;
@@ -12,6 +12,7 @@ use crate::window::{OpenWindows, Window};
 
 /// An open pane, session or bar.
 #[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
 pub(super) struct Cell {
     pub slot: Slot,
     /// The number of its first row. It breaks ties between keys in a way that no shard count changes.
@@ -23,36 +24,23 @@ pub(super) const UNARMED: i64 = i64::MAX;
 /// No timer may be set until the key's pending event has been handled.
 pub(super) const HELD: i64 = i64::MIN;
 
-/// The fields that every row reads come first.
-#[repr(C, align(64))]
+/// One cache line, which holds all that the usual row needs.
+#[repr(align(64))]
 pub(super) struct Key {
     /// `NEVER` while the id is not in use.
     pub clock: i64,
     /// The reading of `clock` at which a window may close.
     pub due: i64,
-    /// The pane that the last row went to, the end of its first window, and its slot.
-    pub pane: i64,
-    pub pane_closes: i64,
-    pub slot: Slot,
-    /// The window end for which the key's timer is set.
-    pub armed: i64,
     /// What can still take rows, and what has closed since the last output.
     pub open: OpenWindows<Cell>,
     pub trail: Option<Box<Trail>>,
 }
 
+const _: () = assert!(size_of::<Key>() == 64);
+
 impl Default for Key {
     fn default() -> Self {
-        Self {
-            clock: NEVER,
-            due: NEVER,
-            pane: NEVER,
-            pane_closes: NEVER,
-            slot: TRASH,
-            armed: UNARMED,
-            trail: None,
-            open: OpenWindows::new(),
-        }
+        Self { clock: NEVER, due: NEVER, trail: None, open: OpenWindows::new() }
     }
 }
 
@@ -61,12 +49,9 @@ impl Key {
         self.clock != NEVER
     }
 
-    /// Asks for both cache lines of the key with this id.
     #[inline(always)]
     pub fn prefetch(keys: &[Self], id: Option<&u32>) {
-        let key = id.and_then(|&id| keys.get(id as usize));
-        prefetch(key);
-        prefetch(key.map(|key| &key.trail));
+        prefetch(id.and_then(|&id| keys.get(id as usize)));
     }
 
     /// Asks for what closing will read of the keys that come up, one link of the chain at a time.
@@ -127,6 +112,14 @@ pub(super) struct Trail {
     pub weight: i128,
 }
 
+impl Trail {
+    /// Windows cut at one close share their end, and must not be reordered by their ties.
+    #[inline]
+    pub fn tie_of(&self, window: Window, own: u64) -> u64 {
+        if self.last_end == Some(window.end) { self.tie } else { own }
+    }
+}
+
 /// The merges that a key's window of one size is made of. See `slide`.
 #[derive(Clone)]
 pub(super) struct Cursor {
@@ -142,57 +135,5 @@ pub(super) struct Cursor {
 impl Default for Cursor {
     fn default() -> Self {
         Self { held: 0, split: NEVER, suffixes: vec![], prefix: EMPTY }
-    }
-}
-
-/// The aggregates' state, and which slots of it are in use.
-pub(super) struct Slots {
-    pub aggregates: Vec<Box<dyn Aggregate>>,
-    limit: Slot,
-    grown: Slot,
-    free: Vec<Slot>,
-    /// No longer owned, but windows that are being output may still read them.
-    released: Vec<Slot>,
-}
-
-impl Slots {
-    pub fn new(aggregates: Vec<Box<dyn Aggregate>>) -> Self {
-        Self { aggregates, limit: FIRST_SLOT, grown: 0, free: vec![], released: vec![] }
-    }
-
-    #[inline]
-    pub fn take(&mut self) -> Slot {
-        self.free.pop().unwrap_or_else(|| {
-            self.limit += 1;
-            self.limit - 1
-        })
-    }
-
-    #[inline]
-    pub fn release(&mut self, slot: Slot) {
-        if slot != EMPTY {
-            self.released.push(slot);
-        }
-    }
-
-    /// The aggregates, with room for every slot that has been taken.
-    pub fn ready(&mut self) -> &mut [Box<dyn Aggregate>] {
-        if std::mem::replace(&mut self.grown, self.limit) < self.limit {
-            self.aggregates.iter_mut().for_each(|aggregate| aggregate.grow(self.limit as usize));
-        }
-        &mut self.aggregates
-    }
-
-    /// Empties the released slots and lets them be taken again.
-    pub fn recycle(&mut self) {
-        if !self.released.is_empty() {
-            self.ready();
-            self.aggregates.iter_mut().for_each(|aggregate| aggregate.clear(&self.released));
-            self.free.append(&mut self.released);
-        }
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit as usize
     }
 }

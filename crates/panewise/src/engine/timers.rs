@@ -20,6 +20,8 @@ pub(super) struct Timers {
     shift: u32,
     waiting: HashMap<i64, Vec<Timer>>,
     numbers: BinaryHeap<Reverse<i64>>,
+    /// An emptied bucket, for its memory.
+    spare: Vec<Timer>,
     /// The bucket that is due: its number, its timers in order, and those that joined it since.
     bucket: i64,
     due: VecDeque<Timer>,
@@ -33,6 +35,7 @@ impl Timers {
             shift: width.max(1).ilog2(),
             waiting: HashMap::new(),
             numbers: BinaryHeap::new(),
+            spare: vec![],
             bucket: 0,
             due: VecDeque::new(),
             joined: BinaryHeap::new(),
@@ -52,6 +55,7 @@ impl Timers {
             let timers = self.waiting.entry(bucket).or_default();
             if timers.is_empty() {
                 self.numbers.push(Reverse(bucket));
+                *timers = std::mem::take(&mut self.spare);
             }
             timers.push(timer);
         }
@@ -64,7 +68,7 @@ impl Timers {
             self.numbers.peek().filter(|Reverse(first)| *first <= mark >> self.shift)?;
             let (bucket, mut timers) = self.waiting.remove_entry(&self.numbers.pop()?.0)?;
             timers.sort_by_key(|timer| (timer.end, timer.tie));
-            (self.bucket, self.due) = (bucket, timers.into());
+            (self.bucket, self.spare) = (bucket, std::mem::replace(&mut self.due, timers.into()).into());
         }
         let least = self.due.front().into_iter().chain(self.joined.peek().map(|Reverse(timer)| timer)).min();
         least.copied().filter(|timer| timer.end <= mark)
@@ -87,7 +91,10 @@ impl Timers {
     }
 
     pub fn bytes(&self) -> usize {
-        (self.waiting.values().map(Vec::capacity).sum::<usize>() + self.due.capacity() + self.joined.capacity())
+        (self.waiting.values().map(Vec::capacity).sum::<usize>()
+            + self.spare.capacity()
+            + self.due.capacity()
+            + self.joined.capacity())
             * size_of::<Timer>()
     }
 }

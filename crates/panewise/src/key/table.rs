@@ -11,6 +11,7 @@ use arrow_array::{Array, ArrayRef};
 use foldhash::quality::RandomState;
 
 use super::{KeyId, Keys};
+use crate::pool::Pool;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::value::Value;
 
@@ -43,7 +44,7 @@ pub(super) struct Table<V> {
     /// Its length is a power of two, and it is at most half full.
     index: Vec<Entry>,
     values: Vec<V>,
-    free: Vec<KeyId>,
+    free: Pool,
     null: Option<KeyId>,
     hasher: RandomState,
     /// The entries that a block of rows is looking for.
@@ -88,7 +89,7 @@ impl<V: Value> Table<V> {
     }
 
     fn new_id(&mut self, value: V) -> KeyId {
-        if let Some(id) = self.free.pop() {
+        if let Some(id) = self.free.take() {
             self.values[id as usize] = value;
             return id;
         }
@@ -187,7 +188,7 @@ impl<V: Value> KeyTable for Table<V> {
                 table.vacate(table.probe(&sought, |entry| entry.id == sought.id));
             }
         });
-        self.free.extend(ids);
+        ids.iter().for_each(|&id| self.free.give(id));
         self.dictionary.take_if(|_| !ids.is_empty());
     }
 
@@ -201,8 +202,6 @@ impl<V: Value> KeyTable for Table<V> {
 
     fn bytes(&self) -> usize {
         let values = self.values.capacity() * size_of::<V>() + self.values.iter().map(V::heap_bytes).sum::<usize>();
-        values
-            + size_of_val(&self.index[..])
-            + (self.free.capacity() + self.dictionary_ids.capacity()) * size_of::<KeyId>()
+        values + size_of_val(&self.index[..]) + self.free.bytes() + self.dictionary_ids.capacity() * size_of::<KeyId>()
     }
 }

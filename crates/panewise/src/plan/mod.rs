@@ -217,6 +217,11 @@ impl Plan {
             && !states.iter().any(StatePlan::keeps_values)
     }
 
+    /// Whether a row itself can cause output for its key, apart from moving the stream's clock.
+    pub fn has_row_events(&self) -> bool {
+        self.rule.key_lag.is_some() || self.update.is_some() || (self.fill.is_some() && self.range.0.is_some())
+    }
+
     pub fn grid(&self) -> Option<&GridPlan> {
         if let Windows::Grid(grid) = &self.windows { Some(grid) } else { None }
     }

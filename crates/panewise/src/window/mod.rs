@@ -37,6 +37,16 @@ impl Window {
         self.start <= instant && instant < self.end
     }
 
+    /// How many of `instants` it holds, from the first on.
+    pub(crate) fn leading(self, instants: &[i64]) -> usize {
+        // Subtraction and sign bits are vector instructions on every processor, unlike comparison.
+        let distances =
+            |instant: &i64| instant.wrapping_sub(self.start) | self.end.wrapping_sub(1).wrapping_sub(*instant);
+        let is_inside = |run: &&[i64; 32]| run.iter().fold(0, |signs, instant| signs | distances(instant)) >= 0;
+        let whole = 32 * instants.as_chunks().0.iter().take_while(is_inside).count();
+        whole + instants[whole..].iter().take_while(|instant| self.holds(**instant)).count()
+    }
+
     /// Grids stop at the ends of the integers rather than wrap, so a bound there did not fit.
     pub(crate) fn overflowed(self) -> bool {
         self.start == i64::MIN || self.end == i64::MAX
@@ -87,20 +97,6 @@ pub(crate) trait Grid: Send + Sync + std::fmt::Debug {
     /// The pane of each instant, named by its start.
     fn pane_ids(&mut self, instants: &[i64], ids: &mut Vec<i64>) {
         ids.clear();
-        let mut span = Pane::NONE.span;
-        // Nearly every run lies in one pane, and the test for that compiles to vector instructions.
-        for run in instants.chunks(64) {
-            let width = span.end.abs_diff(span.start);
-            if run.iter().fold(true, |all, instant| all & ((instant.wrapping_sub(span.start) as u64) < width)) {
-                ids.resize(ids.len() + run.len(), span.start);
-                continue;
-            }
-            ids.extend(run.iter().map(|&instant| {
-                if !span.holds(instant) {
-                    span = self.pane(instant).span;
-                }
-                span.start
-            }));
-        }
+        ids.extend(instants.iter().map(|&instant| self.pane(instant).span.start));
     }
 }

@@ -1,9 +1,7 @@
 //! The ordered list of open windows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
-
-use smallvec::SmallVec;
 
 use super::Window;
 
@@ -25,28 +23,79 @@ use super::Window;
 /// assert!(sessions.is_empty());
 /// ```
 #[derive(Clone, Debug)]
-pub struct OpenWindows<T = ()>(Store<T>);
-
-#[derive(Clone, Debug)]
-enum Store<T> {
-    Few(SmallVec<[(Window, T); 1]>),
-    Many(BTreeMap<Window, T>),
+pub struct OpenWindows<T = ()> {
+    /// The last window is held inline, since nearly every row goes to it. It is `NONE` without a value.
+    last: Window,
+    value: Option<T>,
+    earlier: Option<Box<Earlier<T>>>,
 }
 
-/// Up to here, shifting a sorted vector beats a tree.
-const FEW: usize = 512;
+const NONE: Window = Window::new(i64::MIN, i64::MIN);
 
-/// Where `window` is or belongs. It is usually the last, or where a gapless list would have it.
-#[inline]
-fn search<T>(list: &[(Window, T)], window: Window) -> Result<usize, usize> {
-    let Some((last, _)) = list.last() else { return Err(0) };
-    if *last < window {
-        return Err(list.len());
+#[derive(Clone, Debug)]
+enum Earlier<T> {
+    List(VecDeque<(Window, T)>),
+    Tree(BTreeMap<Window, T>),
+}
+
+/// Up to here, shifting a list's items beats a tree.
+const LONGEST_SHIFT: usize = 256;
+
+impl<T> Earlier<T> {
+    fn len(&self) -> usize {
+        match self {
+            Self::List(list) => list.len(),
+            Self::Tree(tree) => tree.len(),
+        }
     }
-    let behind = last.start.abs_diff(window.start).checked_div(window.end.abs_diff(window.start));
-    match behind.and_then(|behind| (list.len() - 1).checked_sub(behind as usize)) {
-        Some(guess) if list[guess].0 == window => Ok(guess),
-        _ => list.binary_search_by(|(other, _)| other.cmp(&window)),
+
+    #[inline]
+    fn pop_front(&mut self) -> Option<(Window, T)> {
+        match self {
+            Self::List(list) => list.pop_front(),
+            Self::Tree(tree) => tree.pop_first(),
+        }
+    }
+
+    #[inline]
+    fn push_back(&mut self, window: Window, value: T) {
+        match self {
+            Self::List(list) => list.push_back((window, value)),
+            Self::Tree(tree) => drop(tree.insert(window, value)),
+        }
+    }
+
+    fn pop_back(&mut self) -> Option<(Window, T)> {
+        match self {
+            Self::List(list) => list.pop_back(),
+            Self::Tree(tree) => tree.pop_last(),
+        }
+    }
+
+    /// Where `window` is or belongs in the list. If that is far from both ends, the list becomes a tree.
+    fn find(&mut self, window: Window) -> Result<usize, usize> {
+        let Self::List(list) = self else { return Err(0) };
+        let found = list.binary_search_by(|(other, _)| other.cmp(&window));
+        let (Ok(at) | Err(at)) = found;
+        if at.min(list.len() - at) > LONGEST_SHIFT {
+            *self = Self::Tree(std::mem::take(list).into_iter().collect());
+        }
+        found
+    }
+
+    fn get_or_insert_with(&mut self, window: Window, make: impl FnOnce() -> T) -> &mut T {
+        match (self.find(window), self) {
+            (Ok(at), Self::List(list)) => &mut list[at].1,
+            (Err(at), Self::List(list)) => &mut list.insert_mut(at, (window, make())).1,
+            (_, Self::Tree(tree)) => tree.entry(window).or_insert_with(make),
+        }
+    }
+
+    fn remove(&mut self, window: Window) -> Option<T> {
+        match (self.find(window), self) {
+            (found, Self::List(list)) => list.remove(found.ok()?).map(|(_, value)| value),
+            (_, Self::Tree(tree)) => tree.remove(&window),
+        }
     }
 }
 
@@ -59,34 +108,34 @@ impl<T> Default for OpenWindows<T> {
 impl<T> OpenWindows<T> {
     /// An empty list.
     pub fn new() -> Self {
-        Self(Store::Few(SmallVec::new()))
+        Self { last: NONE, value: None, earlier: None }
     }
 
     /// How many windows there are.
     pub fn len(&self) -> usize {
-        match &self.0 {
-            Store::Few(list) => list.len(),
-            Store::Many(tree) => tree.len(),
-        }
+        usize::from(self.value.is_some()) + self.earlier.as_ref().map_or(0, |earlier| earlier.len())
     }
 
     /// Whether there are none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.value.is_none()
     }
 
     /// The window that starts first: of windows of one size, the next to close.
     #[inline]
     pub fn front(&self) -> Option<(Window, &T)> {
-        match &self.0 {
-            Store::Few(list) => list.first().map(|(window, value)| (*window, value)),
-            Store::Many(tree) => tree.first_key_value().map(|(window, value)| (*window, value)),
-        }
+        let earliest = self.earlier.as_deref().and_then(|earlier| match earlier {
+            Earlier::List(list) => list.front().map(|(window, value)| (*window, value)),
+            Earlier::Tree(tree) => tree.first_key_value().map(|(window, value)| (*window, value)),
+        });
+        earliest.or_else(|| self.back())
     }
 
     /// The window that starts last.
+    #[inline]
     pub fn back(&self) -> Option<(Window, &T)> {
-        self.last_starting_before(i64::MAX)
+        self.value.as_ref().map(|value| (self.last, value))
     }
 
     /// All windows, in order.
@@ -96,23 +145,28 @@ impl<T> OpenWindows<T> {
 
     /// The windows that start at or after `time`.
     pub(crate) fn starting_from(&self, time: i64) -> impl Iterator<Item = (Window, &T)> {
-        let (list, tree) = match &self.0 {
-            Store::Few(list) => (&list[list.partition_point(|(window, _)| window.start < time)..], None),
-            Store::Many(tree) => (&[][..], Some(tree.range(Window::new(time, i64::MIN)..))),
+        let (list, tree) = match self.earlier.as_deref() {
+            Some(Earlier::List(list)) => (list.range(list.partition_point(|(window, _)| window.start < time)..), None),
+            Some(Earlier::Tree(tree)) => (Default::default(), Some(tree.range(Window::new(time, i64::MIN)..))),
+            None => (Default::default(), None),
         };
-        list.iter()
-            .map(|(window, value)| (window, value))
+        list.map(|(window, value)| (window, value))
             .chain(tree.into_iter().flatten())
             .map(|(window, value)| (*window, value))
+            .chain(self.back().filter(|(window, _)| window.start >= time))
     }
 
+    #[inline]
     pub(crate) fn last_starting_before(&self, time: i64) -> Option<(Window, &T)> {
-        match &self.0 {
-            Store::Few(list) => {
-                let before = &list[..list.partition_point(|(window, _)| window.start < time)];
-                before.last().map(|(window, value)| (*window, value))
+        if self.last.start < time {
+            return self.back();
+        }
+        match self.earlier.as_deref()? {
+            Earlier::List(list) => {
+                let (window, value) = &list[list.partition_point(|(window, _)| window.start < time).checked_sub(1)?];
+                Some((*window, value))
             }
-            Store::Many(tree) => tree
+            Earlier::Tree(tree) => tree
                 .range((Unbounded, Excluded(Window::new(time, i64::MIN))))
                 .next_back()
                 .map(|(window, value)| (*window, value)),
@@ -129,39 +183,32 @@ impl<T> OpenWindows<T> {
     /// The value of `window`, which `make` gives if the window is new.
     #[inline]
     pub fn get_or_insert_with(&mut self, window: Window, make: impl FnOnce() -> T) -> &mut T {
-        if let Store::Few(list) = &mut self.0
-            && list.len() >= FEW
-        {
-            self.0 = Store::Many(std::mem::take(list).into_iter().collect());
+        let empty = || Box::new(Earlier::List(VecDeque::new()));
+        if window < self.last {
+            return self.earlier.get_or_insert_with(empty).get_or_insert_with(window, make);
         }
-        match &mut self.0 {
-            Store::Few(list) => {
-                let at = search(list, window).unwrap_or_else(|at| {
-                    list.insert(at, (window, make()));
-                    at
-                });
-                &mut list[at].1
-            }
-            Store::Many(tree) => tree.entry(window).or_insert_with(make),
+        if let Some(value) = self.value.take_if(|_| window != self.last) {
+            self.earlier.get_or_insert_with(empty).push_back(self.last, value);
         }
+        self.last = window;
+        self.value.get_or_insert_with(make)
     }
 
     /// Removes `window`, giving its value.
     pub fn remove(&mut self, window: Window) -> Option<T> {
-        match &mut self.0 {
-            Store::Few(list) => search(list, window).ok().map(|at| list.remove(at).1),
-            Store::Many(tree) => tree.remove(&window),
+        if window != self.last {
+            return self.earlier.as_mut()?.remove(window);
         }
+        let (last, value) = self.earlier.as_mut().and_then(|earlier| earlier.pop_back()).unzip();
+        self.last = last.unwrap_or(NONE);
+        std::mem::replace(&mut self.value, value)
     }
 
     /// Removes the window that starts first.
     #[inline]
     pub fn pop_front(&mut self) -> Option<(Window, T)> {
-        match &mut self.0 {
-            Store::Few(list) if list.len() <= 1 => list.pop(),
-            Store::Few(list) => Some(list.remove(0)),
-            Store::Many(tree) => tree.pop_first(),
-        }
+        let earliest = self.earlier.as_mut().and_then(|earlier| earlier.pop_front());
+        earliest.or_else(|| Some((std::mem::replace(&mut self.last, NONE), self.value.take()?)))
     }
 
     /// Removes every window that ends at or before `time`.
@@ -193,18 +240,17 @@ impl<T> OpenWindows<T> {
     /// The usual case of [`merge`](Self::merge): `claim` starts in the last session, which ends after `open_at`.
     #[inline]
     pub(crate) fn extend_back(&mut self, claim: Window, open_at: i64) -> Option<&T> {
-        let Store::Few(list) = &mut self.0 else { return None };
-        let (session, value) =
-            list.last_mut().filter(|(session, _)| session.holds(claim.start) && session.end > open_at)?;
-        session.end = session.end.max(claim.end);
-        Some(value)
+        (self.last.holds(claim.start) && self.last.end > open_at).then_some(())?;
+        self.last.end = self.last.end.max(claim.end);
+        self.value.as_ref()
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        size_of::<(Window, T)>()
-            * match &self.0 {
-                Store::Few(list) => usize::from(list.spilled()) * list.capacity(),
-                Store::Many(tree) => tree.len() * 2,
-            }
+        let items = match self.earlier.as_deref() {
+            Some(Earlier::List(list)) => list.capacity(),
+            Some(Earlier::Tree(tree)) => tree.len() * 2,
+            None => return 0,
+        };
+        size_of::<Earlier<T>>() + items * size_of::<(Window, T)>()
     }
 }

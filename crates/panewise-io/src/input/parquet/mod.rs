@@ -1,12 +1,20 @@
 //! Parquet files. Row groups are decoded in parallel, and so are the columns of a large one.
 
+mod flat;
+mod hybrid;
+mod pages;
+mod snappy;
+#[cfg(test)]
+mod tests;
+
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
+use pages::Pages;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
@@ -25,7 +33,7 @@ use crate::{Error, Result};
 pub(super) const MAGIC: &[u8] = b"PAR1";
 /// Row groups with fewer rows are decoded several at a time, by one reader.
 const SMALL_GROUP: u64 = 4096;
-/// From this many rows, a reader for each column is worth its start-up.
+/// From this many rows, the columns are worth decoding in parallel.
 const LARGE_GROUP: u64 = 100_000;
 
 /// The bytes of a file, with how far ahead it is worth reading.
@@ -111,7 +119,7 @@ impl ParquetTable {
         (0..schema.num_columns()).filter(move |&leaf| schema.get_column_root_idx(leaf) == column)
     }
 
-    fn readers(&self, groups: &Range<usize>, request: &Request) -> Result<Vec<ParquetRecordBatchReader>, ParquetError> {
+    fn parts(&self, groups: &Range<usize>, request: &Request) -> Result<(SchemaRef, Vec<Part>), ParquetError> {
         let chunks = |column: usize| {
             let groups = &self.metadata.metadata().row_groups()[groups.clone()];
             self.leaves(column).flat_map(move |leaf| groups.iter().map(move |group| group.column(leaf)))
@@ -135,68 +143,90 @@ impl ParquetTable {
             let keep = request.keys.contains(&index) && groups.len() == 1 && all_dictionary(index);
             keep.then(|| DataType::Dictionary(Box::new(DataType::Int32), Box::new(values)))
         })?;
-        let apart = self.group_rows(groups.start) >= LARGE_GROUP || matches!(self.location, Location::Remote(_));
-        // Each reader has its own file handle, so very wide jobs share readers.
-        let together = if apart { request.columns.len().div_ceil(8) } else { request.columns.len() };
-        let reader = |columns: &[usize]| {
-            let end = columns
-                .iter()
-                .flat_map(|&column| chunks(column))
-                .map(|chunk| chunk.byte_range())
-                .map(|(start, length)| start + length)
-                .max();
-            ParquetRecordBatchReaderBuilder::new_with_metadata(
-                Chunks(Arc::new(self.location.open()?), end.unwrap_or(0)),
-                metadata.clone(),
-            )
-            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied()))
-            .with_row_groups(groups.clone().collect())
-            .with_batch_size(request.batch_size)
-            .build()
+        let (rows, first) = (self.group_rows(groups.start) as usize, metadata.metadata().row_group(groups.start));
+        let is_remote = matches!(self.location, Location::Remote(_));
+        let shared = Arc::new(self.location.open()?);
+        let file = |columns: &[usize]| {
+            let ranges = columns.iter().flat_map(|&column| chunks(column)).map(|chunk| chunk.byte_range());
+            // A remote file fetches ahead, so each reader needs one of its own.
+            let blob = if is_remote { Arc::new(self.location.open()?) } else { shared.clone() };
+            Ok::<_, ParquetError>(Chunks(blob, ranges.map(|(start, length)| start + length).max().unwrap_or(0)))
         };
-        if request.columns.is_empty() {
-            Ok(vec![reader(&[])?])
-        } else {
-            request.columns.chunks(together).map(reader).collect()
+        let (mut parts, mut others) = (vec![], vec![]);
+        for &column in &request.columns {
+            let kind = metadata.schema().field(column).data_type();
+            let chunk = self.leaves(column).next().map(|leaf| first.column(leaf));
+            match chunk.filter(|chunk| groups.len() == 1 && flat::can_decode(chunk, kind)) {
+                Some(chunk) => {
+                    parts.push(Part::Flat(column, flat::decoder(Pages::new(file(&[column])?, chunk, rows)?, kind)))
+                }
+                None => others.push(column),
+            }
         }
+        let together = if rows as u64 >= LARGE_GROUP || is_remote { others.len().div_ceil(8) } else { others.len() };
+        for columns in others.chunks(together.max(1)) {
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file(columns)?, metadata.clone())
+                .with_projection(ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied()))
+                .with_row_groups(groups.clone().collect())
+                .with_batch_size(request.batch_size);
+            parts.push(Part::General(columns.to_vec(), reader.build()?));
+        }
+        Ok((Arc::new(metadata.schema().project(&request.columns)?), parts))
     }
 
     fn decode(self, groups: Range<usize>, request: Request) -> Piece {
-        let (mut readers, mut left) = (None, groups.clone().map(|group| self.group_rows(group)).sum::<u64>());
+        let (mut opened, mut left) = (None, groups.clone().map(|group| self.group_rows(group)).sum::<u64>());
+        let is_large = left >= LARGE_GROUP || matches!(self.location, Location::Remote(_));
         let mut next = move || -> Result<Option<RecordBatch>> {
             let place = std::fmt::from_fn(|f| match groups.len() {
                 1 => write!(f, "{}, row group {}", self.name, groups.start),
                 _ => write!(f, "{}, row groups {} to {}", self.name, groups.start, groups.end - 1),
             });
-            let readers = match &mut readers {
-                Some(readers) => readers,
-                None => readers.insert(decoding(&place, || self.readers(&groups, &request))?),
+            let (schema, parts) = match &mut opened {
+                Some(opened) => opened,
+                None => opened.insert(decoding(&place, || self.parts(&groups, &request))?),
             };
-            let batch = decoding(&place, || {
-                let parts = match &mut readers[..] {
-                    [only] => return only.next().transpose(),
-                    several if rayon::current_thread_index().is_none() => {
-                        several.iter_mut().map(|reader| reader.next().transpose()).collect()
-                    }
-                    several => several
-                        .par_iter_mut()
-                        .map(|reader| reader.next().transpose())
-                        .collect::<Result<Option<Vec<_>>, _>>(),
+            let rows = left.min(request.batch_size as u64) as usize;
+            left -= rows as u64;
+            decoding(&place, || {
+                let read = |part: &mut Part| part.read(rows);
+                let columns: Result<Vec<_>, _> = match is_large && rayon::current_thread_index().is_some() {
+                    true => parts.par_iter_mut().map(read).collect(),
+                    false => parts.iter_mut().map(read).collect(),
                 };
-                parts?.map(|parts| side_by_side(&parts)).transpose()
-            })?;
-            match left.checked_sub(batch.as_ref().map_or(0, |batch| batch.num_rows() as u64)) {
-                Some(rest) if batch.is_some() || rest == 0 => left = rest,
-                _ => {
-                    return Err(Error::input(
-                        place,
-                        "its pages do not hold the rows that its footer counts; the file is damaged",
-                    ));
-                }
-            }
-            Ok(batch)
+                let mut columns = columns?.concat();
+                columns.sort_by_key(|(index, _)| *index);
+                let columns = columns.into_iter().map(|(_, column)| column).collect();
+                let options = RecordBatchOptions::new().with_row_count(Some(rows));
+                let batch = (rows > 0).then(|| RecordBatch::try_new_with_options(schema.clone(), columns, &options));
+                Ok::<_, ParquetError>(batch.transpose()?)
+            })
         };
         Piece::Rows(Box::new(std::iter::from_fn(move || next().transpose())))
+    }
+}
+
+/// The reader of some of a row group's columns, with their places in the file's schema.
+enum Part {
+    Flat(usize, flat::Decoder),
+    General(Vec<usize>, ParquetRecordBatchReader),
+}
+
+impl Part {
+    /// The next `rows` rows. With none asked for, it checks that there are no more.
+    fn read(&mut self, rows: usize) -> Result<Vec<(usize, ArrayRef)>, ParquetError> {
+        let read = match self {
+            Self::Flat(column, decoder) => decoder(rows)?.map(|values| vec![(*column, values)]),
+            Self::General(columns, reader) => {
+                let batch = reader.next().transpose()?;
+                batch.map(|batch| columns.iter().copied().zip(batch.columns().iter().cloned()).collect())
+            }
+        };
+        let read = read.unwrap_or_default();
+        match read.first().map_or(0, |(_, values)| values.len()) == rows {
+            true => Ok(read),
+            false => Err(ParquetError::General("its pages do not hold the rows that its footer counts".into())),
+        }
     }
 }
 
@@ -216,12 +246,6 @@ fn retyped(
         metadata.metadata().clone(),
         ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
     )
-}
-
-fn side_by_side(parts: &[RecordBatch]) -> Result<RecordBatch, arrow::error::ArrowError> {
-    let fields: Fields = parts.iter().flat_map(|part| part.schema_ref().fields()).cloned().collect();
-    let columns = parts.iter().flat_map(RecordBatch::columns).cloned().collect();
-    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &RecordBatchOptions::new())
 }
 
 impl Table for ParquetTable {

@@ -1,0 +1,99 @@
+//! The flat decoder against the `parquet` crate's own reader.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, TimeUnit};
+use bytes::Bytes;
+use fastrand::Rng;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::Compression;
+use parquet::file::properties::{WriterProperties, WriterVersion};
+
+use super::{ParquetTable, Part};
+use crate::Result;
+use crate::input::{Location, Piece, Request, Table, unpacked};
+
+fn random_file(random: &mut Rng) -> Vec<u8> {
+    use DataType::{Boolean, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};
+    let rows = random.usize(1..6000);
+    let kinds = [Int64, Timestamp(TimeUnit::Microsecond, None), Float64, Float32, Int32, UInt64, Utf8, Int16, Boolean];
+    let column = |(index, kind): (usize, &DataType)| {
+        let (spread, run, absent) = (1 << random.u32(..15), 1 << random.u32(..6), [0, 0, 3, 10][random.usize(..4)]);
+        let mut value = None;
+        let next = |_| {
+            if random.u32(..run) == 0 {
+                value = (random.u32(..10) >= absent).then(|| random.i64(0..spread));
+            }
+            value
+        };
+        let column: ArrayRef = cast(&(0..rows).map(next).collect::<Int64Array>(), kind).expect("they are small");
+        let is_nullable = column.null_count() > 0 || random.bool();
+        (format!("c{index}"), column, is_nullable)
+    };
+    let batch = RecordBatch::try_from_iter_with_nullable(kinds.iter().enumerate().map(column)).expect("one length");
+    let properties = WriterProperties::builder()
+        .set_compression([Compression::SNAPPY, Compression::SNAPPY, Compression::LZ4_RAW][random.usize(..3)])
+        .set_writer_version([WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0][random.usize(..2)])
+        .set_dictionary_enabled(random.u32(..4) > 0)
+        .set_dictionary_page_size_limit(1 << random.u32(6..20))
+        .set_write_batch_size(random.usize(1..500))
+        .set_data_page_row_count_limit(random.usize(1..8000));
+    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties.build())).expect("plain types");
+    writer.write(&batch).and_then(|()| writer.into_inner()).expect("it writes to memory")
+}
+
+/// The file's rows, and how many of its columns the flat decoder read.
+fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
+    let file = tempfile::NamedTempFile::new().expect("a temporary file");
+    std::fs::write(&file, bytes).expect("room for it");
+    let table = ParquetTable::open("test", Location::Spooled(Arc::new(file)), &[])?;
+    let (schema, mut batches) = (table.schema(), vec![]);
+    let columns: Vec<_> = (0..schema.fields().len()).collect();
+    let request = Request { keys: columns.clone(), columns, batch_size, skip: 0, pruning: None };
+    for piece in table.pieces(&request)? {
+        let Piece::Rows(rows) = piece? else { continue };
+        for batch in rows {
+            batches.push(unpacked(&batch?, &schema)?);
+        }
+    }
+    let parts = table.parts(&(0..1), &request).map_or(vec![], |(_, parts)| parts);
+    Ok((concat_batches(&schema, &batches)?, parts.iter().filter(|part| matches!(part, Part::Flat(..))).count()))
+}
+
+#[test]
+fn flat_columns_are_read_as_the_parquet_crate_reads_them() {
+    let mut flat = 0;
+    for seed in 0..120 {
+        let mut random = Rng::with_seed(seed);
+        let bytes = random_file(&mut random);
+        let reader = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(bytes.clone())).expect("a whole file");
+        let theirs = reader.with_batch_size(1 << 20).build().expect("a reader").next().expect("rows").expect("rows");
+        let (ours, count) = read(&bytes, [7, 1000, 1 << 15][random.usize(..3)]).expect("a whole file");
+        assert_eq!(ours.columns(), theirs.columns(), "seed {seed}");
+        flat += count;
+    }
+    assert!(flat > 500, "only {flat} columns took the flat decoder");
+}
+
+#[test]
+fn a_damaged_page_is_an_error_or_has_the_rows_that_the_footer_counts() {
+    let mut refused = 0;
+    for seed in 0..20 {
+        let mut random = Rng::with_seed(seed);
+        let whole = random_file(&mut random);
+        let rows = read(&whole, 1000).expect("a whole file").0.num_rows();
+        let footer = u32::from_le_bytes(*whole[whole.len() - 8..].first_chunk().expect("a footer")) as usize;
+        for _ in 0..25 {
+            let mut bytes = whole.clone();
+            bytes[random.usize(4..whole.len() - 8 - footer)] = random.u8(..);
+            match read(&bytes, 1000) {
+                Ok((batch, _)) => assert_eq!(batch.num_rows(), rows, "seed {seed}"),
+                Err(_) => refused += 1,
+            }
+        }
+    }
+    assert!(refused > 20);
+}
