@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, TimestampMil
 use panewise::Job;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: panewise_cli::Allocator = panewise_cli::Allocator;
 
 /// A time `t` in milliseconds and a key `k` for each row, and a price `x` with 1,000 possible values.
 pub fn rows(rows: Range<i64>, time: impl Fn(i64) -> i64, key: impl FnMut(i64) -> i64) -> RecordBatch {

@@ -1,5 +1,6 @@
 //! The `panewise` command, as a function, so that the Python package can offer it too.
 
+mod allocator;
 mod arguments;
 mod bench;
 mod inspect;
@@ -10,6 +11,7 @@ mod workloads;
 use std::ffi::OsString;
 use std::io::Write;
 
+pub use allocator::Allocator;
 use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use panewise_io::{Error, Result, printable};

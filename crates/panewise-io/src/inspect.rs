@@ -9,7 +9,8 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 use panewise::{Engine, Job, JobBuilder, find_column};
 
-use crate::input::{Batches, Dataset, thread_pool};
+use crate::input::{Batches, Dataset};
+use crate::threads::thread_pool;
 use crate::{Result, Source};
 
 /// What an input holds.

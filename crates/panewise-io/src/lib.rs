@@ -16,6 +16,7 @@ mod inspect;
 mod output;
 mod run;
 mod text;
+mod threads;
 
 pub use error::{Error, Result};
 pub use input::{Batches, Source};

@@ -4,13 +4,21 @@ use std::collections::VecDeque;
 
 /// Hands out neighbours together, so that state which is indexed by them is visited in order. A
 /// plain stack would be shuffled a little more with every round of freeing.
+///
+/// It holds back a page's integers until half of them are free, so up to twice as many are needed.
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// A bit for each integer.
-    pages: Vec<u64>,
-    /// The pages that have a bit set.
+    pages: Vec<Page>,
     stocked: VecDeque<u32>,
     len: usize,
+}
+
+#[derive(Clone, Default)]
+struct Page {
+    /// A bit for each integer.
+    free: u64,
+    count: u32,
+    is_stocked: bool,
 }
 
 impl Pool {
@@ -18,29 +26,28 @@ impl Pool {
 
     #[inline]
     pub fn take(&mut self) -> Option<u32> {
-        let page = *self.stocked.front()?;
-        let bits = &mut self.pages[page as usize];
-        let id = page * Self::PAGE + bits.trailing_zeros();
-        *bits &= *bits - 1;
-        if *bits == 0 {
+        let number = *self.stocked.front()?;
+        let page = &mut self.pages[number as usize];
+        let id = number * Self::PAGE + page.free.trailing_zeros();
+        (page.free, page.count, self.len) = (page.free & (page.free - 1), page.count - 1, self.len - 1);
+        if page.free == 0 {
+            page.is_stocked = false;
             self.stocked.pop_front();
         }
-        self.len -= 1;
         Some(id)
     }
 
     #[inline]
     pub fn give(&mut self, id: u32) {
-        let page = id / Self::PAGE;
-        if page as usize >= self.pages.len() {
-            self.pages.resize(page as usize + 1, 0);
+        let number = id / Self::PAGE;
+        if number as usize >= self.pages.len() {
+            self.pages.resize(number as usize + 1, Page::default());
         }
-        let bits = &mut self.pages[page as usize];
-        if *bits == 0 {
-            self.stocked.push_back(page);
+        let page = &mut self.pages[number as usize];
+        (page.free, page.count, self.len) = (page.free | 1 << (id % Self::PAGE), page.count + 1, self.len + 1);
+        if page.count == Self::PAGE / 2 && !std::mem::replace(&mut page.is_stocked, true) {
+            self.stocked.push_back(number);
         }
-        *bits |= 1 << (id % Self::PAGE);
-        self.len += 1;
     }
 
     pub fn len(&self) -> usize {
@@ -48,6 +55,6 @@ impl Pool {
     }
 
     pub fn bytes(&self) -> usize {
-        self.pages.capacity() * size_of::<u64>() + self.stocked.capacity() * size_of::<u32>()
+        self.pages.capacity() * size_of::<Page>() + self.stocked.capacity() * size_of::<u32>()
     }
 }

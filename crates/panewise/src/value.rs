@@ -25,8 +25,8 @@ pub(crate) type Bytes = SmallVec<[u8; 24]>;
 pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send + Sync + 'static {
     type Raw: ?Sized + Ord + Hash;
     type Column: Array;
-    /// Equal fingerprints mean equal values.
-    const FINGERPRINT_IS_EXACT: bool;
+    /// Whether it is a word, which is cheap to copy and is its own fingerprint.
+    const IS_WORD: bool;
 
     fn column(array: &ArrayRef) -> &Self::Column;
     fn at(column: &Self::Column, row: usize) -> &Self::Raw;
@@ -48,7 +48,7 @@ pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send 
 impl Value for i64 {
     type Raw = Self;
     type Column = Int64Array;
-    const FINGERPRINT_IS_EXACT: bool = true;
+    const IS_WORD: bool = true;
 
     fn column(array: &ArrayRef) -> &Int64Array {
         array.as_primitive()
@@ -81,7 +81,7 @@ impl Value for i64 {
 impl Value for Bytes {
     type Raw = [u8];
     type Column = LargeBinaryArray;
-    const FINGERPRINT_IS_EXACT: bool = false;
+    const IS_WORD: bool = false;
 
     fn column(array: &ArrayRef) -> &LargeBinaryArray {
         array.as_binary()

@@ -1,5 +1,6 @@
 //! Reading: from paths to one sequence of batches with one schema.
 
+mod batches;
 mod dataset;
 mod discover;
 mod ipc;
@@ -16,11 +17,11 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, SchemaRef};
+pub use batches::Batches;
 pub(crate) use dataset::{Dataset, Origin, Selection};
 pub(crate) use location::{Location, Stream};
 pub(crate) use prune::Pruning;
-pub use scan::Batches;
-pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned, thread_pool};
+pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned};
 pub(crate) use types::unpacked;
 
 use crate::Result;

@@ -19,8 +19,9 @@ use panewise::live::{Clock, SystemClock};
 use panewise::{Engine, Job, Stats};
 
 use crate::error::refuse;
-use crate::input::{Dataset, Location, thread_pool};
+use crate::input::{Dataset, Location};
 use crate::output::resolved;
+use crate::threads::thread_pool;
 use crate::{Error, Result, Source};
 
 type Handler = Box<dyn FnMut(RecordBatch) -> std::io::Result<()> + Send>;

@@ -1,5 +1,5 @@
-//! The three stages of a run, overlapped: scan threads decode and prepare, the caller's thread
-//! drives the engine, and a writer thread encodes. All of them compute on one rayon pool.
+//! The three stages of a run, overlapped on one rayon pool: decoding and preparing, the engine,
+//! and encoding.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -39,6 +39,7 @@ struct Pipeline<'a> {
 
 fn builder(run: &Run, job: &Job, schema: arrow::datatypes::SchemaRef, pool: &Arc<ThreadPool>) -> EngineBuilder {
     let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(run.clock.clone());
+    let builder = std::env::var("SH").into_iter().fold(builder, |b, s| b.shards(s.parse().unwrap()));
     run.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
 }
 
@@ -73,19 +74,22 @@ pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPo
         ..dataset.select(schema, batch_size).with_keys_of(&job)
     };
     let baseline = checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default();
-    let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
     let (preparer, is_stamped) = (engine.preparer(), job.get("time").is_empty());
     let prepare = move |batch| if is_stamped { Batch::Raw(batch) } else { Batch::Prepared(preparer.prepare(&batch)) };
-    let mut scan = Scan::start(dataset, &selection, pool, prepare)?;
-
-    let mut pipeline =
-        Pipeline { run, dataset, pool, engine, writer, read: resumption.read, current: 0, busy: Duration::ZERO };
-    let outcome = pipeline.drive(&mut scan, builder);
-    let Pipeline { engine, writer, busy, .. } = pipeline;
+    let drive = || {
+        let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
+        let mut pipeline =
+            Pipeline { run, dataset, pool, engine, writer, read: resumption.read, current: 0, busy: Duration::ZERO };
+        let scan = Scan::start(dataset, &selection, pool, prepare);
+        let outcome = scan.and_then(|mut scan| pipeline.drive(&mut scan, builder).map(|()| scan.busy()));
+        Ok::<_, Error>((pipeline.engine, pipeline.writer, pipeline.busy, outcome))
+    };
+    // On the pool, the driver decodes and encodes while it waits; a live one must stay free for its
+    // timers. It enters the pool before those tasks exist, or it could land on top of one that it needs.
+    let (engine, writer, busy, outcome) = if dataset.is_live { drive() } else { pool.install(drive) }?;
     // If the writer failed, that is the cause, and the engine's trouble in reaching it only follows.
     let encode = writer.join()?;
-    outcome?;
-    let [decode, prepare] = [0, 1].map(|stage| Duration::from_nanos(scan.busy[stage].load(Ordering::Relaxed)));
+    let [decode, prepare] = outcome?;
     let mut stats = engine.stats();
     stats.rows -= baseline.rows;
     stats.late_rows -= baseline.late_rows;
@@ -121,7 +125,7 @@ impl Pipeline<'_> {
             }
             match scan.poll(TICK)? {
                 Polled::Done => break,
-                Polled::Waiting => self.writer.check()?,
+                Polled::Waiting => self.writer.catch_up()?,
                 Polled::Ready(Scanned::Rows(batch, origin)) => rows += self.push(batch, &origin)?,
                 Polled::Ready(Scanned::Pruned(input, pruned)) => {
                     self.engine.count_skipped(pruned);
@@ -198,7 +202,7 @@ impl Pipeline<'_> {
             other => other.into(),
         })?;
         late.map_or(Ok(()), |late| self.drop_late(&late, origin))?;
-        windows.into_iter().try_for_each(|batch| self.writer.send(Message::Windows(batch)))?;
+        windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
         if more {
             self.drain()?;
         }
@@ -208,7 +212,7 @@ impl Pipeline<'_> {
     fn drain(&mut self) -> Result<()> {
         loop {
             let (windows, more) = self.step(|engine| some_windows(engine.output()))?;
-            windows.into_iter().try_for_each(|batch| self.writer.send(Message::Windows(batch)))?;
+            windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
             self.check_stop()?;
             if !more {
                 return Ok(());

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -18,10 +18,11 @@ use super::{Handler, Run};
 use crate::error::refuse;
 use crate::input::unpacked;
 use crate::output::{self, Callback, Format, Sink, Sorted, Style, Target};
+use crate::threads::helping;
 use crate::{Error, Result};
 
 pub(super) enum Message {
-    Windows(RecordBatch),
+    Windows(Vec<RecordBatch>),
     Late(RecordBatch),
     /// The rows read of each input, and the engine's snapshot.
     Checkpoint((Vec<Option<u64>>, Vec<u8>)),
@@ -91,6 +92,10 @@ impl Run {
 pub(super) struct Writer {
     messages: SyncSender<Message>,
     thread: JoinHandle<Result<Duration>>,
+    /// Windows that wait for more, their rows, and how many rows are worth waking the thread for.
+    held: Vec<RecordBatch>,
+    held_rows: usize,
+    enough_rows: usize,
 }
 
 impl Writer {
@@ -126,20 +131,52 @@ impl Writer {
                 is_live,
             )?);
         }
-        let (messages, queue) = sync_channel(16);
+        let (messages, queue) = sync_channel(8);
+        let enough_rows = if outputs[0].target.is_some() && !is_live { 1 << 15 } else { 0 };
         let task = Task { outputs, checkpoints, pool: pool.clone(), busy: Duration::ZERO };
         let thread =
             std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue, is_live));
-        Ok(Self { messages, thread: thread.map_err(panewise::Error::from)? })
+        let thread = thread.map_err(panewise::Error::from)?;
+        Ok(Self { messages, thread, held: vec![], held_rows: 0, enough_rows })
     }
 
     /// Fails only if the writer has; `join` then gives the reason.
-    pub fn send(&self, message: Message) -> Result<()> {
-        self.messages.send(message).map_err(|_| Error::Interrupted)
+    pub fn send(&mut self, message: Message) -> Result<()> {
+        self.catch_up()?;
+        self.enqueue(message)
     }
 
-    pub fn check(&self) -> Result<()> {
-        if self.thread.is_finished() { Err(Error::Interrupted) } else { Ok(()) }
+    pub fn send_windows(&mut self, batch: RecordBatch) -> Result<()> {
+        self.held_rows += batch.num_rows();
+        self.held.push(batch);
+        if self.held_rows >= self.enough_rows || self.held.len() >= 256 { self.catch_up() } else { Ok(()) }
+    }
+
+    /// Sends the windows that are held back.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let (held, _) = (std::mem::take(&mut self.held), std::mem::take(&mut self.held_rows));
+        match held.is_empty() {
+            true if self.thread.is_finished() => Err(Error::Interrupted),
+            true => Ok(()),
+            false => self.enqueue(Message::Windows(held)),
+        }
+    }
+
+    fn enqueue(&self, message: Message) -> Result<()> {
+        if rayon::current_thread_index().is_none() {
+            return self.messages.send(message).map_err(|_| Error::Interrupted);
+        }
+        // The writer may need this very thread to make room.
+        let mut unsent = Some(message);
+        let attempt = |nap| {
+            std::thread::sleep(nap);
+            match self.messages.try_send(unsent.take()?) {
+                Err(TrySendError::Full(message)) => unsent = Some(message),
+                sent => return Some(sent.is_ok()),
+            }
+            None
+        };
+        if helping(Duration::MAX, attempt) == Some(true) { Ok(()) } else { Err(Error::Interrupted) }
     }
 
     /// Waits for it, and gives the time that it was busy.
@@ -162,7 +199,7 @@ struct Task {
 impl Task {
     fn run(mut self, queue: &Receiver<Message>, is_live: bool) -> Result<Duration> {
         if let Some(mut checkpoints) = self.checkpoints.take() {
-            checkpoints.replay(|stream, batch| self.write(stream, &batch))?;
+            checkpoints.replay(|stream, batch| self.write(stream, &[batch]))?;
             self.checkpoints = Some(checkpoints);
         }
         loop {
@@ -173,25 +210,27 @@ impl Task {
                 }
                 first => first.ok().or_else(|| queue.recv().ok()),
             };
-            let (stream, batch) = match message {
+            let (stream, batches) = match message {
                 None => return Ok(self.busy),
                 Some(Message::Finish(ending)) => return self.finish(ending),
                 Some(Message::Checkpoint((read, snapshot))) => {
                     self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.save(&read, &snapshot))?;
                     continue;
                 }
-                Some(Message::Windows(batch)) => (Stream::Windows, batch),
+                Some(Message::Windows(batches)) => (Stream::Windows, batches),
                 Some(Message::Late(batch)) => {
-                    (Stream::Late, unpacked(&batch, &self.outputs[Stream::Late as usize].schema)?)
+                    (Stream::Late, vec![unpacked(&batch, &self.outputs[Stream::Late as usize].schema)?])
                 }
             };
-            self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.append(stream, &batch))?;
-            self.write(stream, &batch)?;
+            if let Some(checkpoints) = &mut self.checkpoints {
+                batches.iter().try_for_each(|batch| checkpoints.append(stream, batch))?;
+            }
+            self.write(stream, &batches)?;
         }
     }
 
-    fn write(&mut self, stream: Stream, batch: &RecordBatch) -> Result<()> {
-        self.on(stream as usize, |sink| sink.write(batch))
+    fn write(&mut self, stream: Stream, batches: &[RecordBatch]) -> Result<()> {
+        self.on(stream as usize, |sink| batches.iter().try_for_each(|batch| sink.write(batch)))
     }
 
     fn on(&mut self, index: usize, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {

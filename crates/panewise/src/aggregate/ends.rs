@@ -1,12 +1,13 @@
 //! The first and last value, by event time and then arrival.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 
 use arrow_array::{Array, ArrayRef};
 
 use super::catalog::{Family, Setup, Stat};
 use super::fold::{Fold, folded};
-use super::{Aggregate, Rows, Saved, integers, integers_of};
+use super::{Aggregate, Rows, Saved, TRASH, integers, integers_of};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
@@ -51,7 +52,11 @@ impl<V: Value> Both<V> {
             if time < state.times[0] {
                 state.set(0, time, value, is_valid(row));
             }
-            if time >= state.times[1] {
+            let is_last = time >= state.times[1];
+            if V::IS_WORD {
+                // Among rows out of order, a branch here is mispredicted for every few rows.
+                states[select_unpredictable(is_last, slot, TRASH) as usize].set(1, time, value, is_valid(row));
+            } else if is_last {
                 state.set(1, time, value, is_valid(row));
             }
         }

@@ -67,7 +67,8 @@ impl Timers {
         if self.is_between_buckets() {
             self.numbers.peek().filter(|Reverse(first)| *first <= mark >> self.shift)?;
             let (bucket, mut timers) = self.waiting.remove_entry(&self.numbers.pop()?.0)?;
-            timers.sort_by_key(|timer| (timer.end, timer.tie));
+            // One wide key is compared without a branch.
+            timers.sort_by_key(|timer| i128::from(timer.end) << 64 | i128::from(timer.tie));
             (self.bucket, self.spare) = (bucket, std::mem::replace(&mut self.due, timers.into()).into());
         }
         let least = self.due.front().into_iter().chain(self.joined.peek().map(|Reverse(timer)| timer)).min();

@@ -105,8 +105,7 @@ impl<V: Value> Table<V> {
             return self.null.unwrap_or_default();
         }
         let raw = V::at(column, row);
-        let is_equal =
-            |id: KeyId| V::FINGERPRINT_IS_EXACT || self.values.get(id as usize).is_some_and(|value| value.raw() == raw);
+        let is_equal = |id: KeyId| V::IS_WORD || self.values.get(id as usize).is_some_and(|value| value.raw() == raw);
         let at = self.probe(&sought, |entry| entry.print == sought.print && is_equal(entry.id));
         if self.index[at].id == UNKNOWN {
             self.index[at] = Entry { id: self.new_id(V::own(raw)), ..sought };
