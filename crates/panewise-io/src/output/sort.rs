@@ -16,17 +16,17 @@ pub(crate) struct Sorted {
     pub keys: usize,
     /// The columns that are passed on.
     pub shown: Vec<usize>,
-    pub batches: Vec<RecordBatch>,
+    /// `None` if the rows come in order.
+    pub batches: Option<Vec<RecordBatch>>,
 }
 
 impl Sorted {
-    fn order(&self, first: &RecordBatch) -> Result<Vec<(usize, usize)>, ArrowError> {
+    fn order(&self, first: &RecordBatch, batches: &[RecordBatch]) -> Result<Vec<(usize, usize)>, ArrowError> {
         let by = 1..2 + self.keys;
         let converter = RowConverter::new(
             first.columns()[by.clone()].iter().map(|column| SortField::new(column.data_type().clone())).collect(),
         )?;
-        let keys = self
-            .batches
+        let keys = batches
             .par_iter()
             .map(|batch| converter.convert_columns(&batch.columns()[by.clone()]))
             .collect::<Result<Vec<_>, _>>()?;
@@ -43,13 +43,17 @@ impl Sorted {
 
 impl Sink for Sorted {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.batches.push(batch.clone());
+        let Some(batches) = &mut self.batches else {
+            return self.sink.write(&batch.project(&self.shown).map_err(io_error)?);
+        };
+        batches.push(batch.clone());
         Ok(())
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        if let Some(first) = self.batches.first() {
-            let (order, batches) = (self.order(first).map_err(io_error)?, self.batches.iter().collect::<Vec<_>>());
+        let batches = self.batches.take().unwrap_or_default();
+        if let Some(first) = batches.first() {
+            let (order, batches) = (self.order(first, &batches).map_err(io_error)?, batches.iter().collect::<Vec<_>>());
             for rows in order.chunks(1 << 20) {
                 let sorted =
                     rows.par_chunks(1 << 16).map(|rows| interleave_record_batch(&batches, rows)?.project(&self.shown));

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use panewise::{Engine, EngineBuilder, Job, LateRows, Prepared};
 use rayon::ThreadPool;
 
@@ -146,7 +147,8 @@ impl Pipeline<'_> {
         self.read.fill(None);
         (self.run.on_progress)(Progress { rows, total_rows, is_live, is_read: true });
         let ending = if self.run.flush {
-            self.step(|engine| engine.flush().map(drop))?;
+            let sorted = self.run.sorts(is_live) && flush_sorts(&self.engine);
+            self.step(|engine| if sorted { engine.flush_sorted() } else { engine.flush() }.map(drop))?;
             self.drain()?;
             // A flushed engine has no state; an empty one still records the job.
             self.run
@@ -253,6 +255,12 @@ impl Pipeline<'_> {
         }
         rows
     }
+}
+
+/// Whether a sorted flush is all the sorting that the output needs. A time of day wraps, so its order differs.
+pub(super) fn flush_sorts(engine: &Engine) -> bool {
+    engine.waits_for_flush()
+        && !matches!(engine.output_schema().field(0).data_type(), DataType::Time32(_) | DataType::Time64(_))
 }
 
 /// A bounded part of the output, and whether there may be more.

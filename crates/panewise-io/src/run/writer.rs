@@ -13,6 +13,7 @@ use panewise::Engine;
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, Ending};
+use super::pipeline::flush_sorts;
 use super::spool::Stream;
 use super::{Handler, Run};
 use crate::error::refuse;
@@ -118,8 +119,12 @@ impl Writer {
         let mut windows =
             run.open(run.output.as_deref(), on_windows, format, Arc::new(schema.project(&shown)?), is_live)?;
         if run.sorts(is_live) {
-            windows.sink =
-                Box::new(Sorted { sink: windows.sink, keys: run.job.get("key").len(), shown, batches: vec![] });
+            windows.sink = Box::new(Sorted {
+                sink: windows.sink,
+                keys: run.job.get("key").len(),
+                shown,
+                batches: (!flush_sorts(engine)).then(Vec::new),
+            });
         }
         let mut outputs = vec![windows];
         if on_late.is_some() || late_format.is_some() {

@@ -55,26 +55,28 @@ impl<F: Fold> Aggregate for Folded<F> {
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
         let Self { fold, stats, states, windows } = self;
-        let merge_all = |states: &mut [F::State], merges: std::ops::Range<usize>| {
-            for at in merges {
-                if let Some(&[target, earlier, _]) = closing.merges.get(at + AHEAD) {
+        let states = &mut states[..];
+        let merge_all = |states: &mut [F::State], merges: &[[Slot; 3]], which: std::ops::Range<usize>| {
+            for at in which {
+                if let Some(&[target, earlier, _]) = merges.get(at + AHEAD) {
                     [target, earlier].into_iter().for_each(|slot| prefetch(states.get(slot as usize)));
                 }
-                let [target, earlier, later] = closing.merges[at];
+                let [target, earlier, later] = merges[at];
                 states[target as usize] = fold.merge(&states[earlier as usize], &states[later as usize]);
             }
         };
+        merge_all(states, &closing.first_merges, 0..closing.first_merges.len());
         let mut done = 0;
         windows.clear();
         windows.extend(closing.windows.iter().enumerate().map(|(at, window)| {
             prefetch(closing.windows.get(at + AHEAD).and_then(|ahead| states.get(ahead.earlier as usize)));
-            merge_all(states, std::mem::replace(&mut done, window.merges as usize)..done);
+            merge_all(states, &closing.merges, std::mem::replace(&mut done, window.merges as usize)..done);
             match window.later {
                 EMPTY => states[window.earlier as usize].clone(),
                 later => fold.merge(&states[window.earlier as usize], &states[later as usize]),
             }
         }));
-        merge_all(states, done..closing.merges.len());
+        merge_all(states, &closing.merges, done..closing.merges.len());
         stats.iter().map(|&stat| fold.finish(stat, windows)).collect()
     }
 

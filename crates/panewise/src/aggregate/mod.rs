@@ -44,7 +44,8 @@ pub(crate) struct Rows<'a> {
 /// that is small, and arrivals and departures for state that keeps its values.
 #[derive(Debug, Default)]
 pub(crate) struct Closing {
-    /// `[target, earlier, later]`
+    /// `[target, earlier, later]`. The first list is done before any window.
+    pub first_merges: Vec<[Slot; 3]>,
     pub merges: Vec<[Slot; 3]>,
     pub windows: Vec<Halves>,
     pub steps: Vec<Step>,
@@ -81,6 +82,7 @@ impl Closing {
     }
 
     pub fn clear(&mut self) {
+        self.first_merges.clear();
         self.merges.clear();
         self.windows.clear();
         self.steps.clear();

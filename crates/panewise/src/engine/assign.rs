@@ -310,12 +310,12 @@ impl Shard {
                 let (copy, start) = (self.slots.take(), reach.start(window, grid));
                 let states = self.plan.metrics.states.plans.iter().zip(self.slots.ready());
                 for (_, aggregate) in states.filter(|(state, _)| state.reach == index) {
-                    let panes = key.panes_from(start).take_while(|(start, _)| *start < window.end);
+                    let panes = key.panes_from(start, &self.sealed).take_while(|(start, _)| *start < window.end);
                     panes.for_each(|(_, cell)| aggregate.absorb(copy, cell.slot));
                 }
                 self.ready.push_back(copy);
             }
-            let tie = key.panes_from(window.start).next().map_or(0, |(_, cell)| cell.born);
+            let tie = key.panes_from(window.start, &self.sealed).next().map_or(0, |(_, cell)| cell.born);
             self.events.push_back(Event { rank: 2 * row + 1, key: id, kind: EventKind::Ready { window, tie } });
         }
     }

@@ -3,6 +3,7 @@
 
 use super::emit::{Chunk, RowKind};
 use super::shard::{EventKind, Flush, Order, Round, Shard};
+use super::slide::{Slide, plan_suffixes};
 use super::state::{Key, UNARMED};
 use super::timers::Timer;
 use crate::key::KeyId;
@@ -27,12 +28,18 @@ pub(super) struct Next {
 impl Shard {
     #[inline(always)]
     pub fn next_window(&mut self, id: KeyId, round: &Round) -> Option<Next> {
+        let next = self.next_by_arrival(id, round)?;
+        Some(Next { tie: self.ranks.get(id as usize).copied().unwrap_or(next.tie), ..next })
+    }
+
+    #[inline(always)]
+    fn next_by_arrival(&mut self, id: KeyId, round: &Round) -> Option<Next> {
         let key = &self.keys[id as usize];
         // A key whose windows overlap has its answer at hand, without a look at the grid.
         if let Some(trail) = &key.trail
-            && let (Some(window), Some((_, cell))) = (trail.next, trail.sealed.front())
+            && let (Some(window), Some(oldest)) = (trail.next, self.sealed.get(trail.sealed.oldest))
         {
-            return Some(Next { window, tie: trail.tie_of(window, cell.born), empty_until: None });
+            return Some(Next { window, tie: trail.tie_of(window, oldest.cell.born), empty_until: None });
         }
         if key.trail.is_none() && (self.panes_are_windows || key.open.is_empty()) {
             return key.open.front().map(|(window, cell)| Next { window, tie: cell.born, empty_until: None });
@@ -92,7 +99,7 @@ impl Shard {
     fn due_timer(&mut self, mark: i64, round: &Round) -> Option<(Timer, Next)> {
         loop {
             let timer = self.timers.peek(mark)?;
-            Key::prefetch_closing(&self.keys, |ahead| self.timers.upcoming(ahead));
+            Key::prefetch_closing(&self.keys, &self.sealed, |ahead| self.timers.upcoming(ahead));
             prefetch(self.timers.upcoming(12).and_then(|id| self.armed.get(id as usize)));
             let is_live = self.armed[timer.key as usize] == timer.end;
             let next = if is_live { self.next_window(timer.key, round) } else { None };
@@ -120,7 +127,7 @@ impl Shard {
                 return Some((Order { rank: event.rank, end: next.window.end, tie: next.tie }, next));
             }
             self.events.pop_front();
-            Key::prefetch_closing(&self.keys, |ahead| self.events.get(ahead).map(|event| event.key));
+            Key::prefetch_closing(&self.keys, &self.sealed, |ahead| self.events.get(ahead).map(|event| event.key));
             self.settle(event.key, round);
         }
     }
@@ -165,7 +172,11 @@ impl Shard {
                 _ => break,
             }
         }
+        for (chains, closing) in self.pending.chains.iter_mut().zip(&mut self.pending.closings) {
+            plan_suffixes(chains, self.pending.spacing, &self.sealed, closing);
+        }
         let chunk = self.emit(round)?;
+        self.sealed.recycle();
         self.slots.recycle();
         // Keys are freed while they are still in the cache, once no event can name them.
         if self.events.is_empty() {
@@ -192,7 +203,7 @@ impl Shard {
             self.pending.closings.iter_mut().for_each(|closing| closing.whole(cell.slot));
             self.slots.release(cell.slot);
         }
-        if let Some(trail) = key.trail.as_mut().filter(|trail| !trail.unreported.is_empty()) {
+        if let Some(trail) = key.trail.as_mut().filter(|_| plan.update.is_some()) {
             trail.unreported.retain(|other| other.closing_order(window).is_gt());
         }
         let (Some(grid), Some(shape)) =
@@ -205,12 +216,14 @@ impl Shard {
         let Some(until) = next.empty_until else {
             trail.filled = 0;
             if !tumbling {
-                let slide = super::slide::Slide {
+                let slide = Slide {
                     id,
                     plan: shape,
                     reaches: &plan.metrics.reaches,
                     closings: &mut self.pending.closings,
+                    chains: &mut self.pending.chains,
                     slots: &mut self.slots,
+                    sealed: &mut self.sealed,
                 };
                 slide.close(key, window, following, grid);
             }

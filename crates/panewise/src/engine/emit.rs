@@ -8,6 +8,7 @@ use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOp
 
 use super::close::CHUNK;
 use super::shard::{Order, Round, Shard};
+use super::slide::Chain;
 use crate::Result;
 use crate::aggregate::Closing;
 use crate::job::Label;
@@ -31,6 +32,7 @@ pub(super) struct Pending {
     kinds: Vec<RowKind>,
     /// One for each size of metric, with a window for each row that is not filled.
     pub closings: Vec<Closing>,
+    pub chains: Vec<Vec<Chain>>,
     /// The mean time from one window to the next.
     pub spacing: i64,
 }
@@ -43,6 +45,7 @@ impl Pending {
             starts: vec![],
             orders: vec![],
             kinds: vec![],
+            chains: plan.metrics.reaches.iter().map(|_| vec![]).collect(),
             closings,
             spacing: plan.grid().map_or(1, |grid| grid.spacing()),
         }

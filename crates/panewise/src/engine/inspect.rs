@@ -55,6 +55,7 @@ impl Engine {
             shard.table.bytes()
                 + shard.timers.bytes()
                 + shard.recent.bytes()
+                + shard.sealed.bytes()
                 + shard.keys.capacity() * (size_of::<Key>() + size_of::<i64>())
                 + shard.keys.iter().map(Key::heap_bytes).sum::<usize>()
         });
@@ -114,7 +115,7 @@ impl Engine {
                     continue;
                 };
                 let mut next = key.trail.as_ref().and_then(|trail| trail.next);
-                for (start, _) in key.panes_from(i64::MIN) {
+                for (start, _) in key.panes_from(i64::MIN, &lane.shard.sealed) {
                     let first = grid.pane(start).first;
                     let mut window = next.filter(|next| next.closing_order(first).is_gt()).unwrap_or(first);
                     while window.start <= start {

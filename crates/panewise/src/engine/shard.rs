@@ -13,6 +13,7 @@ use hashbrown::HashMap;
 use super::emit::Pending;
 use super::prepare::Timeline;
 use super::recent::RecentPanes;
+use super::sealed::Sealed;
 use super::slots::Slots;
 use super::state::{Key, UNARMED};
 use super::timers::{Timer, Timers};
@@ -112,6 +113,9 @@ pub(super) struct Shard {
     pub armed: Vec<i64>,
     pub recent: RecentPanes,
     pub slots: Slots,
+    pub sealed: Sealed,
+    /// Each key's place among those of all shards, for a sorted flush; otherwise empty.
+    pub ranks: Vec<u64>,
     pub timers: Timers,
     /// Whether timers are kept: only when something other than a key's own clock closes windows.
     pub timed: bool,
@@ -138,6 +142,8 @@ impl Shard {
             table: plan.keys.table(),
             keys: vec![],
             armed: vec![],
+            sealed: Sealed::default(),
+            ranks: vec![],
             recent: RecentPanes::default(),
             slots: Slots::new(plan.metrics.states.plans.iter().map(StatePlan::build).collect()),
             timers: Self::new_timers(plan),

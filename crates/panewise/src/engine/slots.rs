@@ -8,36 +8,27 @@ pub(super) struct Slots {
     limit: Slot,
     grown: Slot,
     empty: Pool,
-    /// Slots for merged suffixes. They come and go a key at a time, and panes a step at a time, so
-    /// each kind keeps its neighbours only if the two are kept apart.
-    scratch: Pool,
     /// No longer owned, but windows that are being output may still read them.
     released: Vec<Slot>,
 }
 
 impl Slots {
     pub fn new(aggregates: Vec<Box<dyn Aggregate>>) -> Self {
-        Self {
-            aggregates,
-            limit: FIRST_SLOT,
-            grown: 0,
-            empty: Pool::default(),
-            scratch: Pool::default(),
-            released: vec![],
-        }
+        Self { aggregates, limit: FIRST_SLOT, grown: 0, empty: Pool::default(), released: vec![] }
     }
 
     #[cold]
-    fn add_page(limit: &mut Slot, pool: &mut Pool) -> Slot {
-        let first = std::mem::replace(limit, (*limit + 1).next_multiple_of(Pool::PAGE));
-        (first + 1..*limit).for_each(|slot| pool.give(slot));
+    fn add_page(&mut self) -> Slot {
+        let first = self.limit;
+        self.limit = (first + 1).next_multiple_of(Pool::PAGE);
+        (first + 1..self.limit).for_each(|slot| self.empty.give(slot));
         first
     }
 
     /// An empty slot.
     #[inline]
     pub fn take(&mut self) -> Slot {
-        self.empty.take().unwrap_or_else(|| Self::add_page(&mut self.limit, &mut self.empty))
+        self.empty.take().unwrap_or_else(|| self.add_page())
     }
 
     #[inline]
@@ -45,18 +36,6 @@ impl Slots {
         if slot != EMPTY {
             self.released.push(slot);
         }
-    }
-
-    /// A slot that may hold anything, for a merge to overwrite.
-    #[inline]
-    pub fn take_scratch(&mut self) -> Slot {
-        self.scratch.take().unwrap_or_else(|| Self::add_page(&mut self.limit, &mut self.scratch))
-    }
-
-    /// It can be taken again at once, because merges and windows are computed in the order planned.
-    #[inline]
-    pub fn release_scratch(&mut self, slot: Slot) {
-        self.scratch.give(slot);
     }
 
     /// The aggregates, with room for every slot that has been taken.

@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::container::{self, damaged};
 use super::prepare::Timeline;
+use super::round::on_lanes;
 use super::shard::Shard;
 use super::state::{Cell, Trail};
-use super::{Engine, Stats, on_lanes};
+use super::{Engine, Stats};
 use crate::aggregate::{integers, integers_of, lists, unlist};
 use crate::error::catching;
 use crate::key::KeyId;
@@ -91,7 +92,7 @@ impl Shard {
         };
         let mut columns = vec![
             ("clock", integers(keys().map(|key| key.clock))),
-            ("panes", integers(keys().map(|key| key.panes_from(NEVER).count() as i64))),
+            ("panes", integers(keys().map(|key| key.panes_from(NEVER, &self.sealed).count() as i64))),
         ];
         if has_trails(plan) {
             let carried = match plan.fill.as_ref().and_then(|fill| fill.codec.as_ref()) {
@@ -122,8 +123,8 @@ impl Shard {
 
         let mut panes: Vec<(Window, Cell)> = vec![];
         for key in keys() {
-            let sealed = key.trail.iter().flat_map(|trail| &trail.sealed);
-            panes.extend(sealed.filter_map(|&(start, cell)| Some((self.grid.as_mut()?.pane(start).span, cell))));
+            let sealed = key.sealed(&self.sealed);
+            panes.extend(sealed.filter_map(|(start, cell)| Some((self.grid.as_mut()?.pane(start).span, cell))));
             panes.extend(key.open.iter().map(|(span, cell)| (span, *cell)));
         }
         let mut pane_table = vec![
@@ -242,7 +243,7 @@ impl Engine {
             let mut ids = shard.used_keys().into_iter().peekable();
             loop {
                 while let Some(id) = ids.next_if(|_| panes < PANES_IN_A_TABLE) {
-                    panes += 1 + shard.keys[id as usize].panes_from(NEVER).count();
+                    panes += 1 + shard.keys[id as usize].panes_from(NEVER, &shard.sealed).count();
                     group.push(id);
                 }
                 shard.save(&group)?.iter().try_for_each(|table| writer.section(&encode(table)?))?;

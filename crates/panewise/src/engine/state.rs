@@ -1,10 +1,10 @@
 //! What a shard remembers about a key.
 
-use std::collections::VecDeque;
-
 use smallvec::SmallVec;
 
-use crate::aggregate::{EMPTY, Slot};
+use super::sealed::{Ends, NO_LINK, Sealed};
+use super::slide::Cursor;
+use crate::aggregate::Slot;
 use crate::prefetch::prefetch;
 use crate::value::Bytes;
 use crate::watermark::NEVER;
@@ -56,16 +56,20 @@ impl Key {
 
     /// Asks for what closing will read of the keys that come up, one link of the chain at a time.
     #[inline(always)]
-    pub fn prefetch_closing(keys: &[Self], upcoming: impl Fn(usize) -> Option<u32>) {
-        let trail = |ahead| keys.get(upcoming(ahead)? as usize)?.trail.as_deref();
-        Self::prefetch(keys, upcoming(12).as_ref());
-        let Some(later) = trail(8) else { return };
+    pub fn prefetch_closing(keys: &[Self], sealed: &Sealed, upcoming: impl Fn(usize) -> Option<u32>) {
+        let key = |ahead| keys.get(upcoming(ahead)? as usize);
+        prefetch(key(12));
+        let (Some(later), Some(sooner)) = (key(8), key(4)) else { return };
+        later.open.prefetch_list();
+        sooner.open.prefetch_front();
+        let (Some(later), Some(sooner)) = (&later.trail, &sooner.trail) else { return };
         prefetch(Some(&later.sealed));
         prefetch(Some(&later.cursors));
-        prefetch(Some(&later.next));
-        let Some(sooner) = trail(4) else { return };
-        [sooner.sealed.front(), sooner.sealed.get(2), sooner.sealed.back()].into_iter().for_each(prefetch);
-        prefetch(sooner.cursors.first().and_then(|cursor| cursor.suffixes.last()));
+        prefetch(Some(&later.filled));
+        prefetch(sealed.get(sooner.sealed.newest));
+        prefetch(sealed.get(sooner.sealed.oldest));
+        let next = key(1).and_then(|key| sealed.get(key.trail.as_ref()?.sealed.oldest));
+        prefetch(next.and_then(|oldest| sealed.get(oldest.newer)));
     }
 
     pub fn trail(&mut self) -> &mut Trail {
@@ -73,36 +77,34 @@ impl Key {
     }
 
     /// The start and cell of each pane that starts at or after `time`, in order.
-    pub fn panes_from(&self, time: i64) -> impl Iterator<Item = (i64, Cell)> {
-        let sealed = self
-            .trail
-            .iter()
-            .flat_map(move |trail| trail.sealed.range(trail.sealed.partition_point(|pane| pane.0 < time)..));
-        sealed.copied().chain(self.open.starting_from(time).map(|(span, cell)| (span.start, *cell)))
+    pub fn panes_from<'a>(&'a self, time: i64, sealed: &'a Sealed) -> impl Iterator<Item = (i64, Cell)> {
+        let sealed = self.sealed(sealed).skip_while(move |(start, _)| *start < time);
+        sealed.chain(self.open.starting_from(time).map(|(span, cell)| (span.start, *cell)))
+    }
+
+    pub fn sealed<'a>(&self, sealed: &'a Sealed) -> impl Iterator<Item = (i64, Cell)> + use<'a> {
+        let oldest = self.trail.as_ref().map_or(NO_LINK, |trail| trail.sealed.oldest);
+        sealed.onwards(oldest).map(|link| (link.start, link.cell))
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let trail = |trail: &Trail| {
-            let cursors =
-                trail.cursors.iter().map(|cursor| size_of::<Cursor>() + cursor.suffixes.capacity() * size_of::<Slot>());
-            size_of::<Trail>() + trail.sealed.capacity() * size_of::<(i64, Cell)>() + cursors.sum::<usize>()
-        };
+        let trail = |trail: &Trail| size_of::<Trail>() + trail.cursors.len() * size_of::<Cursor>();
         self.open.heap_bytes() + self.trail.as_deref().map_or(0, trail)
     }
 }
 
-/// What only overlapping windows, fill, updates and bars need of a key.
+/// What only overlapping windows, fill, updates and bars need of a key. What every window reads comes first.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Trail {
-    /// Complete panes that later windows hold too, by start.
-    pub sealed: VecDeque<(i64, Cell)>,
-    /// One for each size of metric.
-    pub cursors: SmallVec<[Cursor; 1]>,
+    pub sealed: Ends,
     /// The window after the last that was output.
     pub next: Option<Window>,
     /// The end of the last window that was output, and what broke its ties.
     pub last_end: Option<i64>,
     pub tie: u64,
+    /// One for each size of metric.
+    pub cursors: SmallVec<[Cursor; 1]>,
     /// Empty windows output since the last full one, and that one's values for `ffill`.
     pub filled: u64,
     pub carried: Option<Bytes>,
@@ -117,23 +119,5 @@ impl Trail {
     #[inline]
     pub fn tie_of(&self, window: Window, own: u64) -> u64 {
         if self.last_end == Some(window.end) { self.tie } else { own }
-    }
-}
-
-/// The merges that a key's window of one size is made of. See `slide`.
-#[derive(Clone)]
-pub(super) struct Cursor {
-    /// How many of the newest sealed panes are in the window.
-    pub held: usize,
-    pub split: i64,
-    /// For each pane before the split, it and those up to the split, merged. The oldest is on top.
-    pub suffixes: Vec<Slot>,
-    /// The panes from the split on, merged.
-    pub prefix: Slot,
-}
-
-impl Default for Cursor {
-    fn default() -> Self {
-        Self { held: 0, split: NEVER, suffixes: vec![], prefix: EMPTY }
     }
 }

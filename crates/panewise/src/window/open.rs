@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Window;
+use crate::prefetch::prefetch;
 
 /// Windows in order of start, without duplicates, each with a value.
 ///
@@ -209,6 +210,26 @@ impl<T> OpenWindows<T> {
     pub fn pop_front(&mut self) -> Option<(Window, T)> {
         let earliest = self.earlier.as_mut().and_then(|earlier| earlier.pop_front());
         earliest.or_else(|| Some((std::mem::replace(&mut self.last, NONE), self.value.take()?)))
+    }
+
+    /// Removes the window that starts first, if it starts before `time`.
+    #[inline]
+    pub(crate) fn pop_front_before(&mut self, time: i64) -> Option<(Window, T)> {
+        self.front().filter(|(window, _)| window.start < time)?;
+        self.pop_front()
+    }
+
+    /// Asks for the list of all windows but the last, and then for the first item of that list.
+    #[inline(always)]
+    pub(crate) fn prefetch_list(&self) {
+        prefetch(self.earlier.as_deref());
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_front(&self) {
+        if let Some(Earlier::List(list)) = self.earlier.as_deref() {
+            prefetch(list.front());
+        }
     }
 
     /// Removes every window that ends at or before `time`.
