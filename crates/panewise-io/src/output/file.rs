@@ -56,6 +56,10 @@ impl Target {
         Ok((Self { path, temporary: Some(temporary) }, bytes))
     }
 
+    pub fn sync(&self) -> io::Result<()> {
+        self.temporary.iter().try_for_each(|temporary| temporary.as_file().sync_data())
+    }
+
     pub fn publish(self, durably: bool) -> io::Result<()> {
         let Some(temporary) = self.temporary else { return Ok(()) };
         if durably {

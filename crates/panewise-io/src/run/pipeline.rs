@@ -40,7 +40,6 @@ struct Pipeline<'a> {
 
 fn builder(run: &Run, job: &Job, schema: arrow::datatypes::SchemaRef, pool: &Arc<ThreadPool>) -> EngineBuilder {
     let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(run.clock.clone());
-    let builder = std::env::var("SH").into_iter().fold(builder, |b, s| b.shards(s.parse().unwrap()));
     run.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
 }
 

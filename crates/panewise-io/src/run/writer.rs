@@ -220,6 +220,10 @@ impl Task {
                 Some(Message::Finish(ending)) => return self.finish(ending),
                 Some(Message::Checkpoint((read, snapshot))) => {
                     self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.save(&read, &snapshot))?;
+                    // Synced now, while the engine works, there is less of them to wait for at the end.
+                    for Output { name, target, .. } in &self.outputs {
+                        target.iter().try_for_each(Target::sync).map_err(|error| Error::output(name, error))?;
+                    }
                     continue;
                 }
                 Some(Message::Windows(batches)) => (Stream::Windows, batches),

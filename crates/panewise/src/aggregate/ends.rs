@@ -2,12 +2,13 @@
 
 use std::hint::select_unpredictable;
 use std::marker::PhantomData;
+use std::mem::take;
 
 use arrow_array::{Array, ArrayRef};
 
 use super::catalog::{Family, Setup, Stat};
 use super::fold::{Fold, folded};
-use super::{Aggregate, Rows, Saved, TRASH, integers, integers_of};
+use super::{Aggregate, Rows, Saved, integers, integers_of};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
@@ -44,8 +45,8 @@ impl<V: Value> Both<V> {
         (self.times[end], self.values[end], self.valid[end]) = (time, V::own(value), valid);
     }
 
-    #[inline]
-    fn add_all(states: &mut [Self], rows: &Rows<'_>, is_valid: impl Fn(usize) -> bool) {
+    #[inline(always)]
+    fn add_all(states: &mut [Self], rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
         let column = V::column(&rows.args[0]);
         for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
             let (state, value) = (&mut states[slot as usize], V::at(column, row));
@@ -53,9 +54,10 @@ impl<V: Value> Both<V> {
                 state.set(0, time, value, is_valid(row));
             }
             let is_last = time >= state.times[1];
-            if V::IS_WORD {
-                // Among rows out of order, a branch here is mispredicted for every few rows.
-                states[select_unpredictable(is_last, slot, TRASH) as usize].set(1, time, value, is_valid(row));
+            if is_mixed {
+                let (new, old) = ((V::own(value), is_valid(row)), (take(&mut state.values[1]), state.valid[1]));
+                (state.values[1], state.valid[1]) = select_unpredictable(is_last, new, old);
+                state.times[1] = state.times[1].max(time);
             } else if is_last {
                 state.set(1, time, value, is_valid(row));
             }
@@ -66,10 +68,14 @@ impl<V: Value> Both<V> {
 impl<V: Value> Fold for Ends<V> {
     type State = Both<V>;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Both<V>], rows: &Rows<'_>) {
+        // Whether a row is its pane's last cannot be predicted among rows out of order, so words do without a branch.
+        let is_mixed = V::IS_WORD && !rows.times[..rows.times.len().min(16)].is_sorted();
         match rows.args[0].nulls() {
-            Some(nulls) => Both::add_all(states, rows, |row| nulls.is_valid(row)),
-            None => Both::add_all(states, rows, |_| true),
+            Some(nulls) => Both::add_all(states, rows, false, |row| nulls.is_valid(row)),
+            None if is_mixed => Both::add_all(states, rows, true, |_| true),
+            None => Both::add_all(states, rows, false, |_| true),
         }
     }
 

@@ -71,6 +71,7 @@ struct Range<B>(Codec, PhantomData<B>);
 impl<B: Bounds> Fold for Range<B> {
     type State = B;
 
+    #[inline(always)]
     fn add(&self, states: &mut [B], rows: &Rows<'_>) {
         let column = B::Value::column(&rows.args[0]);
         for (row, &slot) in rows.slots.iter().enumerate() {
@@ -155,6 +156,7 @@ impl<B: Value, V: Value> AtExtreme<B, V> {
 impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
     type State = Best<B, V>;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
         let (bys, values) = (B::column(&rows.args[0]), V::column(&rows.args[1]));
         for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {

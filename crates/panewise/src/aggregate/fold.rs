@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 
 use super::catalog::{Setup, Stat};
-use super::{Aggregate, Closing, EMPTY, Rows, Saved, Slot};
+use super::{Aggregate, BLOCK, Closing, EMPTY, Rows, Saved, Slot};
 use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -11,6 +11,7 @@ use crate::prefetch::{AHEAD, prefetch};
 pub(super) trait Fold: Send + 'static {
     type State: Clone + Default + Send;
 
+    /// To be inlined always, for the sake of blocks that all go to one slot.
     fn add(&self, states: &mut [Self::State], rows: &Rows<'_>);
     /// All rows of `earlier` come before those of `later`. An empty side must change nothing.
     fn merge(&self, earlier: &Self::State, later: &Self::State) -> Self::State;
@@ -45,7 +46,17 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
-        self.fold.add(&mut self.states, rows);
+        static ONLY: [Slot; BLOCK] = [0; BLOCK];
+        let is_one_slot = |slot: &&Slot| {
+            rows.slots.last() == Some(slot) && rows.slots.iter().fold(0, |bits, each| bits | each ^ *slot) == 0
+        };
+        let (Some(&slot), Some(slots)) = (rows.slots.first().filter(is_one_slot), ONLY.get(..rows.slots.len())) else {
+            return self.fold.add(&mut self.states, rows);
+        };
+        // A local state lives in registers, so a row need not wait for the last one's store.
+        let mut state = [std::mem::take(&mut self.states[slot as usize])];
+        self.fold.add(&mut state, &Rows { slots, ..*rows });
+        [self.states[slot as usize]] = state;
     }
 
     fn absorb(&mut self, slot: Slot, later: Slot) {

@@ -33,6 +33,9 @@ pub(crate) const TRASH: Slot = 0;
 pub(crate) const EMPTY: Slot = 1;
 pub(crate) const FIRST_SLOT: Slot = 2;
 
+/// Few enough rows that a block's columns stay in the cache from one aggregate to the next.
+pub(crate) const BLOCK: usize = 4096;
+
 /// Rows in arrival order.
 pub(crate) struct Rows<'a> {
     pub slots: &'a [Slot],

@@ -57,6 +57,7 @@ struct Mean;
 impl Fold for Mean {
     type State = Total;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Total], rows: &Rows<'_>) {
         for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
             let state = &mut states[slot as usize];
@@ -108,6 +109,7 @@ impl<const ORDER: usize> Moments<ORDER> {
         (self.powers, self.shift) = (self.moved(self.shift - shift), shift);
     }
 
+    #[inline(always)]
     fn add_all(states: &mut [Self], rows: &Rows<'_>) {
         for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
             let state = &mut states[slot as usize];
@@ -178,6 +180,7 @@ macro_rules! moments {
         impl Fold for $fold {
             type State = Moments<$order>;
 
+            #[inline(always)]
             fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
                 Moments::add_all(states, rows);
             }

@@ -29,6 +29,7 @@ struct WeightedSum {
 impl Fold for Weighted {
     type State = WeightedSum;
 
+    #[inline(always)]
     fn add(&self, states: &mut [WeightedSum], rows: &Rows<'_>) {
         for (slot, x, weight) in pairs(rows) {
             states[slot] = self.merge(&states[slot], &WeightedSum { n: 1, sum: x * weight, weight });
@@ -118,6 +119,7 @@ impl Comoments {
 impl Fold for Covariance {
     type State = Comoments;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Comoments], rows: &Rows<'_>) {
         for (slot, x, y) in pairs(rows) {
             let state = &mut states[slot];

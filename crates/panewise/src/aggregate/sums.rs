@@ -29,6 +29,7 @@ struct Counted {
 impl Fold for Count {
     type State = Counted;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Counted], rows: &Rows<'_>) {
         rows.slots.iter().for_each(|&slot| states[slot as usize].n += 1);
     }
@@ -69,6 +70,7 @@ fn powers(setup: &Setup) -> Box<dyn Aggregate> {
 impl<M: Fn(f64) -> f64 + Send + 'static, C: Fn(f64, f64) -> f64 + Send + 'static> Fold for Reduce<M, C> {
     type State = Reduced;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Reduced], rows: &Rows<'_>) {
         for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
             let state = &mut states[slot as usize];
@@ -135,6 +137,7 @@ impl Wide {
 impl<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>> Fold for IntegerSum<T> {
     type State = Wide;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Wide], rows: &Rows<'_>) {
         for (&slot, &x) in rows.slots.iter().zip(rows.args[0].as_primitive::<T>().values()) {
             let state = &mut states[slot as usize];
@@ -176,6 +179,7 @@ struct Wider {
 impl<T: DecimalType> Fold for DecimalSum<T> {
     type State = Wider;
 
+    #[inline(always)]
     fn add(&self, states: &mut [Wider], rows: &Rows<'_>) {
         for (&slot, &x) in rows.slots.iter().zip(rows.args[0].as_primitive::<T>().values()) {
             let state = &mut states[slot as usize];

@@ -9,16 +9,13 @@ use arrow_array::types::{Decimal128Type, Float64Type};
 use super::prepare::Part;
 use super::shard::{Behind, Event, EventKind, Late, Round, Shard};
 use super::state::{Cell, HELD, Key};
-use crate::aggregate::{Slot, TRASH};
+use crate::aggregate::{BLOCK, Slot, TRASH};
 use crate::key::KeyId;
 use crate::plan::{Threshold, Windows};
 use crate::prefetch::AHEAD;
 use crate::watermark::NEVER;
 use crate::window::{Grid, Pane, Window};
 use crate::{Error, Result};
-
-/// Few enough rows that a block's columns stay in the cache from one aggregate to the next.
-const BLOCK: usize = 4096;
 
 /// So few keys stay in the cache, and prefetching them would only cost.
 const CACHED_KEYS: usize = 4096;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
-use arrow::compute::{filter, filter_record_batch, take, take_arrays};
+use arrow::compute::{filter, filter_record_batch, take};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, UInt32Array};
@@ -228,17 +228,14 @@ impl Preparer {
             &plan.key_columns.iter().map(|&index| column(index)).collect::<Result<Vec<_>, _>>()?,
             rows.num_rows(),
         )?;
-        let columns = plan.metrics.states.inputs.evaluate(&rows)?;
+        let inputs = &plan.metrics.states.inputs;
         let parts = if self.shards == 1 {
-            vec![Part { timeline: timeline.clone(), keys, columns }]
+            vec![Part { timeline: timeline.clone(), keys, columns: inputs.evaluate(&rows)? }]
         } else {
+            let arguments = inputs.dividing(&rows)?;
             let part = |chosen: Vec<u32>| {
                 let chosen = UInt32Array::from(chosen);
-                Ok(Part {
-                    timeline: timeline.take(&chosen)?,
-                    keys: keys.take(&chosen)?,
-                    columns: take_arrays(&columns, &chosen, None)?,
-                })
+                Ok(Part { timeline: timeline.take(&chosen)?, keys: keys.take(&chosen)?, columns: arguments(&chosen)? })
             };
             keys.partition(self.shards).into_iter().map(part).collect::<Result<_>>()?
         };

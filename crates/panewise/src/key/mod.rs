@@ -2,6 +2,7 @@
 
 mod table;
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::compute::{cast, take};
@@ -79,16 +80,24 @@ impl Keys {
 /// comparing views needs no look at the bytes.
 fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
     let views = column.as_string_view_opt().filter(|views| views.null_count() == 0)?.views();
-    let (mut known, mut examples, mut places) =
-        (hashbrown::HashMap::with_capacity(views.len() / 16), vec![], Vec::with_capacity(views.len()));
-    for (row, &view) in (0..).zip(views) {
-        places.push(*known.entry(view).or_insert_with(|| {
-            examples.push(row);
-            examples.len() as i32 - 1
-        }));
-        if examples.len() > views.len() / 8 {
-            return None;
+    let (hasher, most) = (foldhash::fast::RandomState::default(), views.len() / 8);
+    // A table that is mostly empty finds nearly every view at the first try, with no branch mispredicted.
+    let mut table = vec![u32::MAX; (views.len() / 2).next_power_of_two()];
+    let (mut distinct, mut examples, mut places) = (vec![], vec![], vec![0; views.len()]);
+    for ((row, &view), place) in (0..).zip(views).zip(&mut places) {
+        let mut at = hasher.hash_one(view) as usize & (table.len() - 1);
+        while distinct.get(table[at] as usize) != Some(&view) {
+            if table[at] != u32::MAX {
+                at = (at + 1) & (table.len() - 1);
+            } else if distinct.len() < most {
+                table[at] = distinct.len() as u32;
+                distinct.push(view);
+                examples.push(row);
+            } else {
+                return None;
+            }
         }
+        *place = table[at] as i32;
     }
     Some((examples.into(), places.into()))
 }

@@ -1,9 +1,11 @@
 //! The columns that aggregates read, and feeding them to a state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow::compute::{take, take_arrays};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::DataType;
 
 use crate::Result;
@@ -61,6 +63,29 @@ impl Inputs {
             column.map_err(|error| error.within(&self.expressions[*expression].1))
         };
         self.columns.iter().map(column).collect()
+    }
+
+    /// A function that gives the columns for some rows of `batch`. It moves whichever are fewer: the
+    /// columns, or those that they are computed from.
+    pub fn dividing(&self, batch: &RecordBatch) -> Result<impl Fn(&UInt32Array) -> Result<Vec<ArrayRef>>> {
+        let names = self.expressions.iter().flat_map(|(value, _)| value.logical.column_refs());
+        let sources: BTreeSet<_> = names.filter_map(|column| batch.schema_ref().index_of(&column.name).ok()).collect();
+        let are_narrow = sources.iter().all(|&index| batch.column(index).data_type().is_primitive());
+        let evaluated =
+            (!are_narrow || sources.len() >= self.columns.len()).then(|| self.evaluate(batch)).transpose()?;
+        Ok(move |rows: &UInt32Array| {
+            if let Some(columns) = &evaluated {
+                return Ok(take_arrays(columns, rows, None)?);
+            }
+            // The other columns are not read, and need only have the right length.
+            let column = |(index, column): (usize, &ArrayRef)| match sources.contains(&index) {
+                true => take(column, rows, None),
+                false => Ok(column.slice(0, rows.len())),
+            };
+            let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_, _>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+            self.evaluate(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
+        })
     }
 }
 

@@ -208,10 +208,12 @@ impl Plan {
         all.copied().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Whether a row is likely to cost the engine less than it costs to decode.
+    /// Whether the engine is likely to cost no more than decoding and encoding do. A stream's clock
+    /// suggests many keys, and unbounded lateness many panes.
     pub fn is_light(&self) -> bool {
         let states = &self.metrics.states.plans;
-        self.grid().is_some_and(|grid| grid.tumbling)
+        self.grid().is_some()
+            && self.rule.key_lag.is_some()
             && self.rule.stream_lag.is_none()
             && states.len() <= 6
             && !states.iter().any(StatePlan::keeps_values)

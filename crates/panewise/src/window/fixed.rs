@@ -13,9 +13,11 @@ use super::{Grid, Pane, Window};
 pub(super) struct Fixed {
     size: i64,
     step: i64,
-    /// Where windows start, within a step.
-    phase: i64,
-    /// Where the undivided window starts, within a step. It differs from `phase` for sub-windows.
+    /// Where windows start within a step, counting steps from the least integer.
+    phase: u64,
+    /// `2^64 / step`, for dividing by multiplication.
+    reciprocal: u64,
+    /// Where the undivided window starts, within a step. Sub-windows start later.
     origin: i64,
     /// How far into a step windows end.
     cut: i64,
@@ -31,11 +33,22 @@ impl Fixed {
         Self {
             size,
             step,
-            phase: within_step(origin + i128::from(part.start)),
+            phase: within_step(origin + i128::from(part.start) - i128::from(i64::MIN)) as u64,
+            reciprocal: u64::MAX / step as u64,
             origin: within_step(origin),
             cut: size % step,
             last: Pane::NONE,
         }
+    }
+
+    /// The time since the latest window's start.
+    #[inline]
+    fn since_start(&self, instant: i64) -> i64 {
+        let (time, step) = (instant.abs_diff(i64::MIN), self.step as u64);
+        // The quotient is right or one short.
+        let rest = time - ((u128::from(time) * u128::from(self.reciprocal)) >> 64) as u64 * step;
+        let into = rest.min(rest.wrapping_sub(step)).wrapping_sub(self.phase);
+        into.min(into.wrapping_add(step)) as i64
     }
 }
 
@@ -45,8 +58,7 @@ impl Grid for Fixed {
         if self.last.span.holds(instant) {
             return self.last;
         }
-        let into = instant.rem_euclid(self.step) - self.phase;
-        let into = if into < 0 { into + self.step } else { into };
+        let into = self.since_start(instant);
         let at = |offset: i64| instant.saturating_add(offset - into);
         let (span, end) = if into < self.cut {
             (Window::new(at(0), at(self.cut)), self.cut)
@@ -55,6 +67,14 @@ impl Grid for Fixed {
         };
         self.last = Pane { span, first: Window::new(at(end - self.size), at(end)) };
         self.last
+    }
+
+    fn pane_ids(&mut self, instants: &[i64], ids: &mut Vec<i64>) {
+        ids.clear();
+        ids.extend(instants.iter().map(|&instant| {
+            let into = self.since_start(instant);
+            instant.saturating_sub(if into < self.cut { into } else { into - self.cut })
+        }));
     }
 
     fn next(&mut self, window: Window) -> Window {
