@@ -3,11 +3,13 @@
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchIterator};
-use panewise::Job;
+use arrow::datatypes::SchemaRef;
+use panewise::{Engine, Job};
 use panewise_io::{Error, Result, Run, Source, Summary, write_file};
 use serde::Serialize;
 
 use crate::arguments::BenchArguments;
+use crate::usage::{peak_memory, reset_peak_memory, thread_seconds};
 use crate::workloads::WORKLOADS;
 
 /// The engine is measured on at most this much of the input, which it holds in memory.
@@ -32,8 +34,10 @@ struct Measurement {
     whole: Rate,
     /// The share of the busy time of a whole run that each stage takes.
     shares: Shares,
-    /// Of the whole run; `None` where the system does not tell.
+    /// Of the whole run. It and the next are `None` where the system does not tell.
     peak_memory_bytes: Option<u64>,
+    /// The part of the engine's processor time that no other thread can share. `None` for one thread.
+    serial_seconds: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -148,44 +152,42 @@ fn measure(
             whole: rate(seconds, stats.rows),
             shares: Shares { decode, prepare, engine, encode },
             peak_memory_bytes,
+            serial_seconds: serial_seconds(job, &schema, &held, threads)?,
         })
     };
     counts.into_iter().zip(wholes).map(measurement).collect()
 }
 
-/// Linux restarts the count of peak memory from what is in use now.
-fn reset_peak_memory() {
-    drop(
-        std::fs::OpenOptions::new()
-            .write(true)
-            .open("/proc/self/clear_refs")
-            .and_then(|mut file| std::io::Write::write_all(&mut file, b"5")),
-    );
-}
-
-fn peak_memory() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))?
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<u64>()
-            .ok()?
-            * 1024,
-    )
+/// Under a pool, the shards work on its threads. What is left for the caller's is serial: mostly
+/// merging their output.
+fn serial_seconds(job: &Job, schema: &SchemaRef, batches: &[RecordBatch], threads: usize) -> Result<Option<f64>> {
+    if threads == 1 {
+        return Ok(None);
+    }
+    let (mut engine, mut serial) = (Engine::builder(job, schema.clone()).threads(threads).build()?, Some(0.0));
+    let preparer = engine.preparer();
+    for batches in batches.chunks(64) {
+        let prepared = batches.iter().map(|batch| preparer.prepare(batch)).collect::<Result<Vec<_>, _>>()?;
+        let before = thread_seconds();
+        for batch in prepared {
+            engine.push_prepared(batch)?.try_for_each(|windows| windows.map(drop))?;
+        }
+        serial = serial.zip(thread_seconds().zip(before)).map(|(sum, (after, before))| sum + after - before);
+    }
+    let before = thread_seconds();
+    engine.flush()?.try_for_each(|windows| windows.map(drop))?;
+    Ok(serial.zip(thread_seconds().zip(before)).map(|(sum, (after, before))| sum + after - before))
 }
 
 fn table(measurements: &[Measurement]) -> String {
     let rate = |rate: Rate| format!("{:>8.1} {:>6.0}", rate.rows_per_second / 1e6, rate.bytes_per_second / 1e6);
     let mut lines = vec![
         format!(
-            "{:18}  {:>15}  {:>15}  {:>15}  {:>7}  {:>28}  {:>5}",
-            "", "decode alone", "engine alone", "whole run", "", "share of the whole, %", "peak"
+            "{:18}  {:>15}  {:>15}  {:>15}  {:>7}  {:>28}  {:>5}  {:>7}",
+            "", "decode alone", "engine alone", "whole run", "", "share of the whole, %", "peak", "serial"
         ),
         format!(
-            "{:10} threads  {1}  {1}  {1}  seconds  decode prepare engine encode    MiB",
+            "{:10} threads  {1}  {1}  {1}  seconds  decode prepare engine encode    MiB  seconds",
             "workload", " Mrows/s   MB/s"
         ),
     ];
@@ -197,8 +199,9 @@ fn table(measurements: &[Measurement]) -> String {
             [each.decode, each.engine, each.whole].map(rate).join("  "),
             each.peak_memory_bytes.map_or("-".into(), |bytes| (bytes >> 20).to_string()),
         );
+        let serial = each.serial_seconds.map_or("-".into(), |seconds| format!("{seconds:.3}"));
         lines.push(format!(
-            "{:10} {:>7}  {rates}  {:>7.3}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}",
+            "{:10} {:>7}  {rates}  {:>7.3}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}  {serial:>7}",
             each.workload, each.threads, each.whole.seconds
         ));
     }

@@ -6,6 +6,7 @@ mod bench;
 mod inspect;
 mod job;
 mod run;
+mod usage;
 mod workloads;
 
 use std::ffi::OsString;

@@ -60,5 +60,5 @@ pub use job::duration::format_duration;
 pub use job::{Job, JobBuilder, JobOption, Metric, OptionKind, OptionValue};
 pub use names::find_column;
 pub use reader::WindowReader;
-pub use watermark::{Report, Watermark};
+pub use watermark::{Watermark, WatermarkReport};
 pub use {arrow, datafusion_common, datafusion_expr};

@@ -6,8 +6,9 @@ pub(crate) const AHEAD: usize = 16;
 /// Starts loading the cache line at which `value` begins.
 ///
 /// With a hundred thousand keys or more, a row's time goes to waiting for its key, and mispredicted
-/// branches keep the processor from overlapping those waits by itself. Asking ahead takes over a
-/// quarter off a whole run of the `many-keys` and `sessions` workloads, and there is no safe way to ask.
+/// branches keep the processor from overlapping those waits by itself. Asking ahead, with a key
+/// table that allows it, takes over a quarter off the `many-keys` and `sessions` workloads. There is no
+/// safe way to ask.
 #[inline(always)]
 #[allow(unsafe_code)]
 pub(crate) fn prefetch<T>(value: Option<&T>) {

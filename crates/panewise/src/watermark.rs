@@ -84,7 +84,7 @@ pub struct Watermark {
 /// What a reported time did to a [`Watermark`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Report {
+pub struct WatermarkReport {
     /// The time was behind the watermark as it stood before.
     pub late: bool,
     /// The ids of the windows that it completed, by end. They are no longer tracked.
@@ -162,7 +162,7 @@ impl Watermark {
     }
 
     /// Takes in a time seen on `stream`.
-    pub fn report(&mut self, stream: usize, time: i64) -> Report {
+    pub fn report(&mut self, stream: usize, time: i64) -> WatermarkReport {
         let instant = time.saturating_sub(1);
         let late = self.rule.is_behind(instant, self.rule.stream_mark(self.clock));
         self.clock = match &mut self.streams {
@@ -179,6 +179,6 @@ impl Watermark {
         for &id in &completed {
             self.remove_window(id);
         }
-        Report { late, completed }
+        WatermarkReport { late, completed }
     }
 }

@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use panewise::Job;
 use rayon::ThreadPool;
 
-use super::{BATCH_SIZE, Dataset, Scan, Selection, Source};
+use super::{BATCH_SIZE, Dataset, Scan, Selection, Source, same_name};
 use crate::threads::thread_pool;
 use crate::{Error, Result};
 
@@ -24,7 +24,7 @@ impl Dataset {
             let schema = self.schema(&[])?;
             let is_needed = |index: &usize| {
                 needed(schema.field(*index).name())
-                    || self.merge_by.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(schema.field(*index).name()))
+                    || self.merge_by.as_ref().is_some_and(|name| same_name(name, schema.field(*index).name()))
             };
             let mut selection = self.select(
                 Arc::new(schema.project(&(0..schema.fields().len()).filter(is_needed).collect::<Vec<_>>())?),

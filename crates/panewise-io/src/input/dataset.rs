@@ -3,11 +3,7 @@
 use std::io::Read;
 use std::sync::{Arc, PoisonError};
 
-use arrow::array::{
-    Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
-    new_null_array,
-};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use panewise::{Job, find_column};
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -15,8 +11,8 @@ use rayon::prelude::*;
 use super::discover::{self, Entry, Found};
 use super::ipc::{self, ArrowTable};
 use super::parquet::{self, ParquetTable};
-use super::types::{convert, plain, unite};
-use super::{Format, Location, Piece, Pruning, Request, Source, Table};
+use super::types::{plain, unite};
+use super::{Format, Location, Source, Table, same_name};
 use crate::error::refuse;
 use crate::text::{self, TextOptions, TextTable};
 use crate::{Error, Result};
@@ -26,7 +22,7 @@ pub(crate) struct Input {
     /// `None` for what can be read only once.
     pub location: Option<Location>,
     /// The columns that have one value for the whole input: partitions, and its label.
-    constants: Vec<(String, Option<String>)>,
+    pub(super) constants: Vec<(String, Option<String>)>,
     pub table: Box<dyn Table>,
 }
 
@@ -34,47 +30,8 @@ pub(crate) struct Dataset {
     pub inputs: Vec<Input>,
     pub is_live: bool,
     pub merge_by: Option<String>,
-    options: Arc<TextOptions>,
+    pub(super) options: Arc<TextOptions>,
     source_column: Option<String>,
-}
-
-/// Which input the rows of a batch are from.
-#[derive(Clone)]
-pub(crate) enum Origin {
-    Input(usize),
-    Merged(UInt32Array),
-}
-
-/// What a scan reads.
-#[derive(Clone)]
-pub(crate) struct Selection {
-    pub schema: SchemaRef,
-    /// The columns that may stay dictionaries.
-    pub keys: Vec<usize>,
-    pub batch_size: usize,
-    /// For each input, the rows that have been read before; `None` if all have.
-    pub skip: Vec<Option<u64>>,
-    pub pruning: Option<Arc<Pruning>>,
-}
-
-impl Selection {
-    pub fn with_keys_of(self, job: &Job) -> Self {
-        Self { keys: job.get("key").iter().filter_map(|key| find_column(&self.schema, key).ok()).collect(), ..self }
-    }
-}
-
-/// A stretch of the dataset: rows in the selection's schema, or a count of rows that were pruned.
-pub(crate) enum Stretch {
-    Rows(Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>),
-    Pruned(usize, u64),
-}
-
-pub(super) type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
-
-/// Where a selected column comes from, in one input.
-enum Feed {
-    Column(usize),
-    Constant(ArrayRef),
 }
 
 fn open(entry: Entry, source: &Source, options: &Arc<TextOptions>) -> Result<Input> {
@@ -121,13 +78,9 @@ fn open(entry: Entry, source: &Source, options: &Arc<TextOptions>) -> Result<Inp
     Ok(Input { name, location, constants, table })
 }
 
-fn same_but_for_case(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
-}
-
 /// The place of `name` among `fields`: an exact match, or else one that differs in case and is not `taken`.
-fn place(fields: &[Field], name: &str, taken: impl Fn(&str) -> bool) -> Option<usize> {
-    let loosely = || fields.iter().position(|field| same_but_for_case(field.name(), name) && !taken(field.name()));
+pub(super) fn place(fields: &[Field], name: &str, taken: impl Fn(&str) -> bool) -> Option<usize> {
+    let loosely = || fields.iter().position(|field| same_name(field.name(), name) && !taken(field.name()));
     fields.iter().position(|field| field.name() == name).or_else(loosely)
 }
 
@@ -245,140 +198,5 @@ impl Dataset {
 
     pub fn rows(&self) -> Option<u64> {
         self.inputs.iter().try_fold(0_u64, |rows, input| rows.checked_add(input.table.rows()?))
-    }
-
-    pub(super) fn stretches(self: &Arc<Self>, selection: &Selection) -> Result<Stretches> {
-        if let Some(column) = &self.merge_by {
-            let column = find_column(&selection.schema, column)
-                .map_err(|error| Error::Options(format!("--merge-by: {error}")))?;
-            return Ok(super::merge::merged(self, selection, column));
-        }
-        let (dataset, selection) = (self.clone(), selection.clone());
-        Ok(Box::new((0..self.inputs.len()).flat_map(move |index| dataset.stretches_of(index, &selection))))
-    }
-
-    pub(super) fn stretches_of(self: &Arc<Self>, index: usize, selection: &Selection) -> Stretches {
-        self.try_stretches_of(index, selection).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
-    }
-
-    fn try_stretches_of(self: &Arc<Self>, index: usize, selection: &Selection) -> Result<Stretches> {
-        let (input, schema) = (&self.inputs[index], selection.schema.clone());
-        let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
-        let (columns, feeds) = input.feeds(&schema)?;
-        let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
-        if let Some(pruning) = &selection.pruning
-            && let (Some(Feed::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
-            && pruning.may_hold_wanted(value, value).is_some_and(|wanted| !wanted[0])
-        {
-            return Ok(Box::new(std::iter::once(Ok(Stretch::Pruned(index, rows.saturating_sub(skip))))));
-        }
-        let keys = selection
-            .keys
-            .iter()
-            .filter_map(|&key| if let Feed::Column(at) = feeds[key] { Some(columns[at]) } else { None })
-            .collect();
-        let request =
-            Request { columns, keys, batch_size: selection.batch_size, skip, pruning: selection.pruning.clone() };
-        let (dataset, feeds) = (self.clone(), Arc::new(feeds));
-        let stretch = move |piece: Result<Piece>| {
-            let mut batches = match piece? {
-                Piece::Rows(batches) => batches,
-                Piece::Passed(rows) => {
-                    let passed = rows.min(skip);
-                    skip -= passed;
-                    return Ok(Stretch::Pruned(index, rows - passed));
-                }
-            };
-            let mut rest = None;
-            while skip > 0
-                && let Some(batch) = batches.next().transpose()?
-            {
-                let passed = skip.min(batch.num_rows() as u64) as usize;
-                skip -= passed as u64;
-                rest = Some(Ok(batch.slice(passed, batch.num_rows() - passed)));
-            }
-            let (dataset, feeds, schema) = (dataset.clone(), feeds.clone(), schema.clone());
-            let conform = move |batch: Result<RecordBatch>| {
-                Ok((dataset.conform(&batch?, &feeds, &schema, index)?, Origin::Input(index)))
-            };
-            Ok(Stretch::Rows(Box::new(rest.into_iter().chain(batches).map(conform))))
-        };
-        Ok(Box::new(input.table.pieces(&request)?.map(stretch)))
-    }
-
-    fn conform(&self, batch: &RecordBatch, feeds: &[Feed], schema: &Schema, input: usize) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
-        let column = |(feed, field): (&Feed, &Arc<Field>)| {
-            let (name, kind) = (field.name(), field.data_type());
-            let column = match feed {
-                Feed::Constant(value) if value.logical_null_count() > 0 => Ok(new_null_array(kind, rows)),
-                Feed::Constant(value) => {
-                    Ok(Arc::new(DictionaryArray::try_new(Int32Array::from_value(0, rows), value.clone())?) as ArrayRef)
-                }
-                Feed::Column(at) => {
-                    let column = batch.column(*at);
-                    let column = self
-                        .options
-                        .parse_times(name, column)
-                        .map_err(|detail| Error::input(&self.inputs[input].name, detail))?;
-                    match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
-                        Some(dictionary) if plain(column.data_type()) != kind => convert(dictionary.values(), kind)
-                            .map(|values| Arc::new(dictionary.with_values(values)) as _),
-                        _ => convert(&column, kind),
-                    }
-                }
-            };
-            column.map_err(|error| {
-                Error::input(
-                    &self.inputs[input].name,
-                    format_args!(
-                        "the column {name} cannot be read as {kind}: {error}; choose a type with --type {name}=TYPE"
-                    ),
-                )
-            })
-        };
-        let columns = feeds.iter().zip(schema.fields()).map(column).collect::<Result<Vec<_>>>()?;
-        let fields: Fields = schema
-            .fields()
-            .iter()
-            .zip(&columns)
-            .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true))
-            .collect();
-        Ok(RecordBatch::try_new_with_options(
-            Arc::new(Schema::new(fields)),
-            columns,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?)
-    }
-}
-
-impl Input {
-    /// The input's own columns that `schema` needs, and where each column of `schema` comes from.
-    fn feeds(&self, schema: &Schema) -> Result<(Vec<usize>, Vec<Feed>)> {
-        let own: Vec<_> = self.table.schema().fields().iter().map(|field| Field::clone(field)).collect();
-        let found: Vec<_> = schema
-            .fields()
-            .iter()
-            .map(|field| place(&own, field.name(), |name| schema.index_of(name).is_ok()))
-            .collect();
-        let mut columns: Vec<_> = found.iter().flatten().copied().collect();
-        columns.sort_unstable();
-        columns.dedup();
-        let feed = |(field, found): (&Arc<Field>, &Option<usize>)| {
-            if let Some(found) = found {
-                return Ok(Feed::Column(columns.partition_point(|column| column < found)));
-            }
-            let Some((name, Some(text))) =
-                self.constants.iter().rfind(|(name, _)| same_but_for_case(name, field.name()))
-            else {
-                return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
-            };
-            let value = convert(&(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), field.data_type());
-            value.map(Feed::Constant).map_err(|error| {
-                Error::input(&self.name, format_args!("the folder {name}={text}: {error}; give --type {name}=text"))
-            })
-        };
-        let feeds = schema.fields().iter().zip(&found).map(feed).collect::<Result<_>>()?;
-        Ok((columns, feeds))
     }
 }

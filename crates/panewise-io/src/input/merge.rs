@@ -16,7 +16,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use arrow::row::{RowConverter, Rows, SortField};
 
-use super::dataset::{Stretch, Stretches};
+use super::stretch::{Stretch, Stretches};
 use super::{Dataset, Origin, Selection};
 use crate::{Error, Result};
 

@@ -10,6 +10,7 @@ mod parquet;
 mod prune;
 mod remote;
 mod scan;
+mod stretch;
 mod types;
 
 use std::ffi::OsStr;
@@ -18,10 +19,11 @@ use std::sync::{Arc, Mutex};
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, SchemaRef};
 pub use batches::Batches;
-pub(crate) use dataset::{Dataset, Origin, Selection};
+pub(crate) use dataset::Dataset;
 pub(crate) use location::{Location, Stream};
 pub(crate) use prune::Pruning;
 pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned};
+pub(crate) use stretch::{Origin, Selection};
 pub(crate) use types::unpacked;
 
 use crate::Result;
@@ -200,6 +202,11 @@ pub(crate) trait Table: Send + Sync {
     fn as_text(&self) -> Option<&crate::text::TextTable> {
         None
     }
+}
+
+/// Whether two column names differ at most in case, by the engine's rule.
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
 }
 
 /// A decoded batch as a piece, in slices of at most `rows`.

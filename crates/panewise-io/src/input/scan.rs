@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use rayon::ThreadPool;
 
-use super::dataset::Stretch;
+use super::stretch::Stretch;
 use super::{Dataset, Origin, Selection};
 use crate::threads::helping;
 use crate::{Error, Result};

@@ -1,7 +1,6 @@
 //! The checkpoint folder: where a run has got to, saved so that it survives a crash at any moment.
 //! `docs/checkpoints.md` has the layout.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -10,18 +9,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Field;
 use panewise::{Engine, Stats};
-use serde::{Deserialize, Serialize};
 
 use super::Run;
-use super::fingerprint::Fingerprint;
+use super::manifest::{Ending, Manifest, Place, decode, places};
 use super::spool::{Spool, Stream};
 use crate::error::refuse;
-use crate::input::{Dataset, Location};
+use crate::input::Dataset;
 use crate::output::{resolved, sync_folder};
 use crate::{Error, Result};
-
-const MAGIC: &[u8; 8] = b"PANECKPT";
-const VERSION: u32 = 1;
 
 /// Lets a test fail any step that touches the disk.
 #[derive(Clone, Default)]
@@ -31,38 +26,6 @@ impl Faults {
     fn step<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         self.0.as_ref().map_or(Ok(()), |fault| fault()).and_then(|()| work())
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Ending {
-    LeftOpen,
-    Flushed,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Place {
-    fingerprint: Fingerprint,
-    /// The rows read; `None` when all are.
-    read: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Manifest {
-    /// Counts the runs on the folder. A resumed run keeps its number.
-    run: u64,
-    /// `None` while the run is under way.
-    ending: Option<Ending>,
-    reader_options: Vec<String>,
-    /// The name and type of each column read.
-    columns: Vec<(String, String)>,
-    inputs: BTreeMap<String, Place>,
-    /// The run's output, then its late output if it has one.
-    outputs: Vec<String>,
-    finished_outputs: Vec<String>,
-    spooled_bytes: u64,
-    /// The engine's counts when the run began.
-    baseline: Stats,
 }
 
 /// Where a run starts from.
@@ -98,28 +61,6 @@ fn numbered(folder: &Path, prefix: &str) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found: Vec<_> = paths.into_iter().filter_map(|path| Some((number(&path)?, path))).collect();
     found.sort();
     Ok(found)
-}
-
-/// The manifest and the snapshot; `None` if the file is damaged.
-fn decode(bytes: &[u8]) -> Result<Option<(Manifest, Vec<u8>)>> {
-    let parts = || {
-        let (body, checksum) = bytes.split_last_chunk::<4>()?;
-        let (version, rest) = body
-            .strip_prefix(MAGIC)
-            .filter(|_| crc32fast::hash(body).to_le_bytes() == *checksum)?
-            .split_first_chunk::<4>()?;
-        let (length, rest) = rest.split_first_chunk::<8>()?;
-        Some((u32::from_le_bytes(*version), rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?))
-    };
-    match parts() {
-        Some((VERSION, (manifest, snapshot))) => {
-            Ok(serde_json::from_slice(manifest).ok().map(|manifest| (manifest, snapshot.to_vec())))
-        }
-        Some((version, _)) => refuse!(
-            "the checkpoint has format version {version}, and this Panewise reads version {VERSION}; upgrade it"
-        ),
-        None => Ok(None),
-    }
 }
 
 impl Checkpoints {
@@ -260,12 +201,9 @@ impl Checkpoints {
             faults.step(|| spool.sync())?;
             manifest.spooled_bytes = spool.length;
         }
-        let (manifest, partial) = (serde_json::to_vec(manifest)?, folder.join("checkpoint.partial"));
+        let (head, partial) = (manifest.encode()?, folder.join("checkpoint.partial"));
         let (mut file, mut checksum) = (faults.step(|| File::create(&partial))?, crc32fast::Hasher::new());
-        for part in [
-            &[&MAGIC[..], &VERSION.to_le_bytes(), &(manifest.len() as u64).to_le_bytes(), &manifest].concat(),
-            snapshot,
-        ] {
+        for part in [&head, snapshot] {
             checksum.update(part);
             faults.step(|| file.write_all(part))?;
         }
@@ -297,43 +235,5 @@ impl Checkpoints {
             .into_iter()
             .try_for_each(|(_, path)| self.faults.step(|| fs::remove_file(path)))
             .map_err(|error| self.failed(error))
-    }
-}
-
-/// Finds each input in the manifest, refusing one that has changed since it was read.
-fn places(dataset: &Dataset, manifest: &Manifest) -> Result<Vec<(String, Place)>> {
-    let mut places = vec![];
-    let mut seen = hashbrown::HashSet::new();
-    for input in &dataset.inputs {
-        let (name, location) = match &input.location {
-            Some(location @ Location::File(path)) => (resolved(path).display().to_string(), location),
-            Some(location @ Location::Remote(_)) => (input.name.clone(), location),
-            _ => refuse!(
-                "--checkpoint needs inputs that can be read again, and {} cannot; save it to a file",
-                input.name
-            ),
-        };
-        let failed = |error| Error::input(&input.name, error);
-        let place = match manifest.inputs.get(&name) {
-            _ if !seen.insert(name.clone()) => {
-                refuse!("{} is given twice, and a checkpoint knows each file once; give it once", input.name)
-            }
-            Some(place) if place.fingerprint.matches(location).map_err(failed)? => place.clone(),
-            Some(_) => {
-                return Err(Error::input(
-                    &input.name,
-                    "it has changed since the checkpoint read it; restore it, or start again with an empty folder",
-                ));
-            }
-            None => Place { fingerprint: Fingerprint::of(location).map_err(failed)?, read: Some(0) },
-        };
-        input.table.as_text().filter(|_| place.read.is_none()).into_iter().for_each(|text| text.settle());
-        places.push((name, place));
-    }
-    match manifest.inputs.iter().find(|(name, place)| place.read.is_some() && !seen.contains(*name)) {
-        Some((name, _)) => {
-            refuse!("the checkpoint is part-way through {name}, which is not among the inputs; give the same inputs")
-        }
-        None => Ok(places),
     }
 }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod fingerprint;
+mod manifest;
 mod pipeline;
 #[cfg(test)]
 mod simulation;

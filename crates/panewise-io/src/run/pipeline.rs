@@ -10,7 +10,8 @@ use arrow::datatypes::DataType;
 use panewise::{Engine, EngineBuilder, Job, LateRows, Prepared};
 use rayon::ThreadPool;
 
-use super::checkpoint::{Checkpoints, Ending, Resumption};
+use super::checkpoint::{Checkpoints, Resumption};
+use super::manifest::Ending;
 use super::writer::{Message, Writer};
 use super::{Progress, Run, StageTimes, Summary};
 use crate::input::{Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection};

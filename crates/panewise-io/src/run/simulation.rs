@@ -8,8 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use arrow::array::RecordBatchReader;
 use fastrand::Rng;
 use panewise::Job;
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
 
 use super::Run;
 use crate::{Error, Source};
@@ -22,6 +25,16 @@ const SHAPES: [&[(&str, &str)]; 6] = [
     &[("gap", "4s"), ("from", "20")],
     &[("weight", "1"), ("threshold", "7")],
 ];
+
+fn to_parquet(csv: &Path, group_rows: usize) {
+    let batches = Source::paths([csv]).read(None, Some(1)).unwrap();
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(group_rows)).build();
+    let file = fs::File::create(csv.with_extension("parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batches.schema(), Some(properties)).unwrap();
+    batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
+    writer.close().unwrap();
+    fs::remove_file(csv).unwrap();
+}
 
 fn simulate(seed: u64, folder: &Path) -> usize {
     let rng = &mut Rng::with_seed(seed);
@@ -44,7 +57,11 @@ fn simulate(seed: u64, folder: &Path) -> usize {
             time += rng.i64(0..3);
             writeln!(text, "{},k{},{:.5}", time - rng.i64(0..12), rng.u8(..5), rng.f64()).unwrap();
         }
-        fs::write(inputs.join(format!("{file}.csv")), text).unwrap();
+        let path = inputs.join(format!("{file}.csv"));
+        fs::write(&path, text).unwrap();
+        if rng.bool() {
+            to_parquet(&path, rng.usize(1..50));
+        }
     }
     let (merges, extension) = (rng.bool(), ["parquet", "arrow", "arrows", "csv", "jsonl"][rng.usize(..5)]);
     let files = |name: &str| [name, &format!("{name}-late")].map(|name| folder.join(name).with_extension(extension));

@@ -12,7 +12,8 @@ use arrow::datatypes::SchemaRef;
 use panewise::Engine;
 use rayon::ThreadPool;
 
-use super::checkpoint::{Checkpoints, Ending};
+use super::checkpoint::Checkpoints;
+use super::manifest::Ending;
 use super::pipeline::flush_sorts;
 use super::spool::Stream;
 use super::{Handler, Run};

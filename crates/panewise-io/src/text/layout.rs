@@ -203,7 +203,7 @@ impl Layout {
     }
 
     fn find_loosely(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name.trim()))
+        self.columns.iter().position(|column| crate::input::same_name(&column.name, name.trim()))
     }
 }
 

@@ -22,8 +22,9 @@ pub(crate) struct TextOptions {
     job: Option<Job>,
 }
 
-fn same(a: &str, b: &str) -> bool {
-    a.trim().trim_matches('"').to_lowercase() == b.to_lowercase()
+/// Whether an option, as typed, means the column `name`.
+fn same(typed: &str, name: &str) -> bool {
+    crate::input::same_name(typed.trim().trim_matches('"'), name)
 }
 
 impl TextOptions {

@@ -3,6 +3,7 @@
 
 mod checkpoints;
 mod folders;
+mod pipeline;
 mod remote;
 mod text;
 

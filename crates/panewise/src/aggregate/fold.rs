@@ -11,7 +11,8 @@ use crate::prefetch::{AHEAD, prefetch};
 pub(super) trait Fold: Send + 'static {
     type State: Clone + Default + Send;
 
-    /// To be inlined always, for the sake of blocks that all go to one slot.
+    /// Unless its state owns memory, it must treat `TRASH` like any slot, and should be inlined always:
+    /// a block that all goes to one slot is given that state alone, at index 0.
     fn add(&self, states: &mut [Self::State], rows: &Rows<'_>);
     /// All rows of `earlier` come before those of `later`. An empty side must change nothing.
     fn merge(&self, earlier: &Self::State, later: &Self::State) -> Self::State;
@@ -47,10 +48,11 @@ impl<F: Fold> Aggregate for Folded<F> {
 
     fn add(&mut self, rows: &Rows<'_>) {
         static ONLY: [Slot; BLOCK] = [0; BLOCK];
-        let is_one_slot = |slot: &&Slot| {
-            rows.slots.last() == Some(slot) && rows.slots.iter().fold(0, |bits, each| bits | each ^ *slot) == 0
+        let is_only = |&&slot: &&Slot| {
+            rows.slots.last() == Some(&slot) && rows.slots.iter().fold(0, |bits, each| bits | each ^ slot) == 0
         };
-        let (Some(&slot), Some(slots)) = (rows.slots.first().filter(is_one_slot), ONLY.get(..rows.slots.len())) else {
+        let only = rows.slots.first().filter(|_| !std::mem::needs_drop::<F::State>()).filter(is_only);
+        let (Some(&slot), Some(slots)) = (only, ONLY.get(..rows.slots.len())) else {
             return self.fold.add(&mut self.states, rows);
         };
         // A local state lives in registers, so a row need not wait for the last one's store.

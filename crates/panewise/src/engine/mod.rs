@@ -3,7 +3,6 @@
 mod assign;
 mod builder;
 mod close;
-mod container;
 mod control;
 mod emit;
 mod inspect;

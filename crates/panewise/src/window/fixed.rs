@@ -89,3 +89,25 @@ impl Grid for Fixed {
         instant.saturating_sub((instant.rem_euclid(every) - self.origin).rem_euclid(every))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Fixed, Grid, Window};
+
+    #[test]
+    fn multiplying_finds_the_pane_that_dividing_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut any = move || rng.i64(..) >> rng.u32(..64);
+        for _ in 0..100_000 {
+            let (origin, step, instant) = (i128::from(any()), (any() / 4).abs().max(1), any());
+            let into = (i128::from(instant) - origin).rem_euclid(step.into()) as i64;
+            let (mut grid, mut ids) = (Fixed::new(origin, step, Window::new(0, step)), vec![]);
+            grid.pane_ids(&[instant], &mut ids);
+            assert_eq!(
+                [grid.pane(instant).span.start, ids[0]],
+                [instant.saturating_sub(into); 2],
+                "{instant} by {step}"
+            );
+        }
+    }
+}

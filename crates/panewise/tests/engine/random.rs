@@ -20,8 +20,12 @@ fn rows(rng: &mut Rng) -> Vec<Row> {
     let (nulls, jitter, keys, mut now) =
         (pick(rng, &[0.0, 0.3]), pick(rng, &[0, 4, 25]), pick(rng, &[1, 3, 20]), pick(rng, &[-150, 1_700_000_013]));
     let count = pick(rng, &[1, 40, 150, 300]);
+    // A slow clock gives long runs of rows in one pane, which take a loop of their own.
+    let pace = pick(rng, &[1.0, 1.0, 0.1]);
     let row = |_| {
-        now += if rng.f64() < 0.03 { 40 } else { pick(rng, &[0, 0, 0, 1, 1, 3]) };
+        if rng.f64() < pace {
+            now += if rng.f64() < 0.03 { 40 } else { pick(rng, &[0, 0, 0, 1, 1, 3]) };
+        }
         Row {
             t: now - rng.i64(0..=jitter),
             k: rng.u8(..keys).checked_sub(1),
@@ -142,11 +146,11 @@ fn check(seed: u64) {
     let (input, (mut expected, expected_late)) = (to_batch(&rows), rules.run(&rows));
     let whole = crate::support::try_run(&job, &input).unwrap();
     for most in [3, 90] {
-        assert_eq!(
-            run_in_pieces(&job, &input, most, rng),
-            (whole.clone(), expected_late.clone()),
-            "seed {seed}: {rules:?}"
-        );
+        let (pieces, late) = run_in_pieces(&job, &input, most, rng);
+        for row in 0..pieces.num_rows().min(whole.num_rows()) {
+            assert_eq!(pieces.slice(row, 1), whole.slice(row, 1), "seed {seed}, row {row}: {rules:?}");
+        }
+        assert_eq!((pieces.num_rows(), &late), (whole.num_rows(), &expected_late), "seed {seed}: {rules:?}");
     }
     let column = |index: usize, kind| cast(whole.column(index), &kind).unwrap();
     let [starts, ends, keys] =
@@ -201,5 +205,36 @@ fn large_outputs_do_not_depend_on_shards() {
         assert_eq!(pieces, crate::support::try_run(&job, &input).unwrap(), "{shape}");
         let counted: i64 = pieces["n"].as_primitive::<Int64Type>().values().iter().sum();
         assert_eq!(counted as usize, (30_000 - late.len()) * (1 + usize::from(shape.contains("step"))));
+    }
+}
+
+/// Enough panes in a window that many keys' suffixes are merged together, ahead of their windows.
+#[test]
+fn long_overlaps_equal_counting_each_window_afresh() {
+    let rng = &mut Rng::with_seed(2);
+    let rows: Vec<_> = (0..3000).map(|row| (row / 3, rng.i64(0..4) * rng.i64(0..9), rng.i64(0..1000))).collect();
+    let column = |read: fn(&(i64, i64, i64)) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(read)));
+    let input =
+        batch([("t", seconds(rows.iter().map(|row| row.0))), ("k", column(|row| row.1)), ("n", column(|row| row.2))]);
+    for shape in ["clock=stream", "lateness=unbounded", "hours=00:00-00:05,00:06-00:13"] {
+        let job = crate::support::job(&format!("key=k; size=90s; step=2s; {shape}; metric=sum(n); metric=50s: max(n)"));
+        let (windows, _) = run_in_pieces(&job, &input, 3000, rng);
+        let read = |index| cast(windows.column(index), &DataType::Int64).unwrap().as_primitive::<Int64Type>().clone();
+        let [starts, ends, keys, sums, highs] = [0, 1, 2, 3, 4].map(read);
+        assert!(windows.num_rows() > 4000);
+        for (at, high) in highs.iter().enumerate() {
+            let since = |start: i64| {
+                let (span, key) = (start.max(starts.value(at))..ends.value(at), keys.value(at));
+                rows[3 * span.start.clamp(0, 1000) as usize..3 * span.end.clamp(0, 1000) as usize]
+                    .iter()
+                    .filter(move |row| row.1 == key)
+                    .map(|row| row.2)
+            };
+            assert_eq!(
+                (sums.value(at), high),
+                (since(i64::MIN).sum(), since(ends.value(at) - 50).max()),
+                "{shape}, row {at}"
+            );
+        }
     }
 }

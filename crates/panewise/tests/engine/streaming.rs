@@ -148,3 +148,25 @@ fn a_watermark_may_follow_the_slowest_stream() {
     assert!(watermark.report(0, 9000).completed.is_empty() && watermark.report(1, 3000).completed.is_empty());
     assert_eq!((watermark.report(1, 3001).completed, watermark.current()), (vec![1], Some(1001)));
 }
+
+#[test]
+fn the_open_list_agrees_with_a_map() {
+    for seed in 0..20 {
+        let (mut rng, mut list, mut map) =
+            (fastrand::Rng::with_seed(seed), OpenWindows::new(), std::collections::BTreeMap::new());
+        let spread = [3, 40, 5000][seed as usize % 3];
+        for value in 0..3000 {
+            let start = rng.i64(0..spread);
+            let window = Window::new(start, start + 1);
+            match rng.u8(..6) {
+                0 => assert_eq!(list.pop_front(), map.pop_first()),
+                1 => assert_eq!(list.remove(window), map.remove(&window)),
+                _ => assert_eq!(list.get_or_insert_with(window, || value), map.entry(window).or_insert(value)),
+            }
+            let ends =
+                [map.first_key_value(), map.last_key_value()].map(|end| end.map(|(window, value)| (*window, value)));
+            assert_eq!((list.len(), [list.front(), list.back()]), (map.len(), ends), "seed {seed}");
+        }
+        assert!(list.iter().eq(map.iter().map(|(window, value)| (*window, value))), "seed {seed}");
+    }
+}

@@ -26,7 +26,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
 use super::location::{Blob, BlobReader};
-use super::{Location, Piece, Pieces, Request, Table};
+use super::{Location, Piece, Pieces, Request, Table, same_name};
 use crate::error::decoding;
 use crate::{Error, Result};
 
@@ -84,8 +84,7 @@ impl ParquetTable {
             retyped(&metadata, |index, field| {
                 let root = &metadata.parquet_schema().root_schema().get_fields()[index];
                 let DataType::Timestamp(unit, zone) = field.data_type() else { return None };
-                let stated =
-                    stated.iter().find(|(name, _)| name.eq_ignore_ascii_case(field.name())).map(|(_, kind)| kind);
+                let stated = stated.iter().find(|(name, _)| same_name(name, field.name())).map(|(_, kind)| kind);
                 let unit = match stated {
                     Some(DataType::Timestamp(TimeUnit::Nanosecond, _)) => TimeUnit::Nanosecond,
                     _ if from_arrow => *unit,

@@ -62,13 +62,15 @@ fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
         if head & 0xF3 != 0 {
             break;
         }
-        let (more, copy) = (usize::from(head as u8 >> 2), (head >> 16).wrapping_shr(2 * head as u32));
+        // The literal's bytes and bits beyond its first byte.
+        let (more, more_bits) = (usize::from(head as u8 >> 2), 2 * (head as u8));
+        let copy = head >> 16 >> more_bits;
         let (length, high, mask) = COPIES[usize::from(copy as u8)];
         let offset = usize::from(high | (copy >> 8) as u16 & mask);
         if more + usize::from(length) != 7 || offset < 8 || offset > at {
             break;
         }
-        let copied = (u64::MAX << 8).wrapping_shl(2 * head as u32);
+        let copied = u64::MAX << 8 << more_bits;
         let value = word(output, at - offset) & copied | head >> 8 & !copied;
         output[at..at + 8].copy_from_slice(&value.to_le_bytes());
         (read, at) = (read + 3 + more + (copy as usize & 3), at + 8);

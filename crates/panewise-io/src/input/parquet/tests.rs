@@ -45,11 +45,15 @@ fn random_file(random: &mut Rng) -> Vec<u8> {
     writer.write(&batch).and_then(|()| writer.into_inner()).expect("it writes to memory")
 }
 
-/// The file's rows, and how many of its columns the flat decoder read.
-fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
+fn open(bytes: &[u8]) -> Result<ParquetTable> {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, bytes).expect("room for it");
-    let table = ParquetTable::open("test", Location::Spooled(Arc::new(file)), &[])?;
+    ParquetTable::open("test", Location::Spooled(Arc::new(file)), &[])
+}
+
+/// The file's rows, and how many of its columns the flat decoder read.
+fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
+    let table = open(bytes)?;
     let (schema, mut batches) = (table.schema(), vec![]);
     let columns: Vec<_> = (0..schema.fields().len()).collect();
     let request = Request { keys: columns.clone(), columns, batch_size, skip: 0, pruning: None };
@@ -96,4 +100,16 @@ fn a_damaged_page_is_an_error_or_has_the_rows_that_the_footer_counts() {
         }
     }
     assert!(refused > 20);
+}
+
+#[test]
+fn row_groups_that_a_checkpoint_has_passed_are_not_decoded() {
+    let batch = RecordBatch::try_from_iter([("t", Arc::new(Int64Array::from_iter_values(0..15_000)) as _)])
+        .expect("one column");
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(5000)).build();
+    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties)).expect("a plain type");
+    let bytes = writer.write(&batch).and_then(|()| writer.into_inner()).expect("it writes to memory");
+    let request = Request { columns: vec![0], keys: vec![], batch_size: 100, skip: 10_001, pruning: None };
+    let pieces = open(&bytes).and_then(|table| table.pieces(&request)).expect("a whole file");
+    assert!(pieces.map(|piece| matches!(piece, Ok(Piece::Passed(5000)))).eq([true, true, false]));
 }

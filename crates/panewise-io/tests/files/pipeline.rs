@@ -1,0 +1,52 @@
+//! The stages of a run together: sorting, and waiting for a slow reader.
+
+use std::sync::Arc;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, StringViewArray};
+use panewise_io::{Run, Source};
+
+use crate::{Folder, job};
+
+fn source() -> Source {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let columns: [(_, ArrayRef); 3] = [
+        ("t", Arc::new(Int64Array::from_iter_values((0..6000).map(|row| row / 20)))),
+        ("k", Arc::new(StringViewArray::from_iter_values((0..6000).map(|_| rng.u8(..40).to_string())))),
+        ("p", Arc::new((0..6000).map(|_| Some(rng.i64(-2..2)).filter(|_| rng.bool())).collect::<Int64Array>())),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    Source::reader(RecordBatchIterator::new([Ok(batch.clone())], batch.schema()))
+}
+
+#[test]
+fn a_sorted_flush_gives_the_order_that_sorting_does() {
+    for shape in [
+        "key=k; size=20s; step=5s",
+        "key=p; key=k; size=7s; fill=null; label=start",
+        "key=k; gap=3s",
+        "key=k; size=1m; step=10s; hours=00:00-00:02,00:03-00:04",
+    ] {
+        let sorted = |lateness: &str, threads| {
+            let job = job(&format!("time=t; time_unit=s; metric=count(*); lateness={lateness}; {shape}"));
+            Folder::new().finish(Run::new(&job, source()).sort(true).threads(threads)).unwrap()
+        };
+        let expected = sorted("0", 1);
+        assert!(
+            expected.len() > 10_000 && [1, 3].iter().all(|&threads| sorted("unbounded", threads) == expected),
+            "{shape}"
+        );
+    }
+}
+
+#[test]
+fn one_thread_gets_past_a_full_queue_of_output() {
+    let (job, (sender, rows)) = (job("time=t; time_unit=s; size=1s; metric=count(*)"), channel());
+    let slowly = move |batch: RecordBatch| {
+        std::thread::sleep(Duration::from_millis(1));
+        sender.send(batch.num_rows()).map_err(std::io::Error::other)
+    };
+    Run::new(&job, source()).threads(1).batch_size(60).on_windows(slowly).execute().unwrap();
+    assert_eq!(rows.iter().sum::<usize>(), 300);
+}
