@@ -32,6 +32,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
             return error.exit_code() as u8;
         }
     };
+    allocator::keep_freed_memory();
     // Decoders and users' functions may panic. That is caught and reported as an error, with its place.
     if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));

@@ -56,8 +56,15 @@ impl Blob {
             start.checked_add(length as u64).filter(|end| *end <= self.size).ok_or(io::ErrorKind::UnexpectedEof)?;
         match &self.handle {
             Handle::File(file) => {
-                let mut bytes = vec![0; length];
-                read_at(file, &mut bytes, start)?;
+                let mut bytes = Vec::with_capacity(length);
+                while let at = start + bytes.len() as u64
+                    && at < end
+                {
+                    if read_at(file, &mut bytes, at)? == 0 {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                }
+                bytes.truncate(length);
                 Ok(bytes.into())
             }
             Handle::Remote(_, _) if length == 0 => Ok(Bytes::new()),
@@ -72,21 +79,19 @@ impl Blob {
     }
 }
 
-/// Reads without moving a shared position, so that threads can share the file.
+/// Adds to `bytes`, up to its capacity. It moves no shared position, so threads can share the file.
 #[cfg(unix)]
-fn read_at(file: &File, bytes: &mut [u8], start: u64) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, bytes, start)
+fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
+    Ok(rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(bytes), start))?)
 }
 
 #[cfg(windows)]
-fn read_at(file: &File, mut bytes: &mut [u8], mut start: u64) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match std::os::windows::fs::FileExt::seek_read(file, bytes, start)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            read => (bytes, start) = (&mut bytes[read..], start + read as u64),
-        }
-    }
-    Ok(())
+fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
+    let held = bytes.len();
+    bytes.resize(bytes.capacity(), 0);
+    let read = std::os::windows::fs::FileExt::seek_read(file, &mut bytes[held..], start)?;
+    bytes.truncate(held + read);
+    Ok(read)
 }
 
 pub(crate) struct BlobReader {

@@ -99,8 +99,8 @@ impl Shard {
     fn due_timer(&mut self, mark: i64, round: &Round) -> Option<(Timer, Next)> {
         loop {
             let timer = self.timers.peek(mark)?;
-            Key::prefetch_closing(&self.keys, &self.sealed, |ahead| self.timers.upcoming(ahead));
-            prefetch(self.timers.upcoming(12).and_then(|id| self.armed.get(id as usize)));
+            Key::prefetch_closing(&self.keys, &self.sealed, self.timers.upcoming(timer));
+            prefetch(self.timers.upcoming(timer)(12).and_then(|id| self.armed.get(id as usize)));
             let is_live = self.armed[timer.key as usize] == timer.end;
             let next = if is_live { self.next_window(timer.key, round) } else { None };
             if let Some(next) = next.filter(|next| (next.window.end, next.tie) == (timer.end, timer.tie)) {

@@ -35,6 +35,8 @@ const NONE: Window = Window::new(i64::MIN, i64::MIN);
 
 #[derive(Clone, Debug)]
 enum Earlier<T> {
+    /// Saves a second allocation, and a second cache miss, for a key that never has more.
+    One(Option<(Window, T)>),
     List(VecDeque<(Window, T)>),
     Tree(BTreeMap<Window, T>),
 }
@@ -45,6 +47,7 @@ const LONGEST_SHIFT: usize = 256;
 impl<T> Earlier<T> {
     fn len(&self) -> usize {
         match self {
+            Self::One(only) => only.iter().len(),
             Self::List(list) => list.len(),
             Self::Tree(tree) => tree.len(),
         }
@@ -53,6 +56,7 @@ impl<T> Earlier<T> {
     #[inline]
     fn pop_front(&mut self) -> Option<(Window, T)> {
         match self {
+            Self::One(only) => only.take(),
             Self::List(list) => list.pop_front(),
             Self::Tree(tree) => tree.pop_first(),
         }
@@ -61,6 +65,8 @@ impl<T> Earlier<T> {
     #[inline]
     fn push_back(&mut self, window: Window, value: T) {
         match self {
+            Self::One(only @ None) => *only = Some((window, value)),
+            Self::One(only) => *self = Self::List(only.take().into_iter().chain([(window, value)]).collect()),
             Self::List(list) => list.push_back((window, value)),
             Self::Tree(tree) => drop(tree.insert(window, value)),
         }
@@ -68,6 +74,7 @@ impl<T> Earlier<T> {
 
     fn pop_back(&mut self) -> Option<(Window, T)> {
         match self {
+            Self::One(only) => only.take(),
             Self::List(list) => list.pop_back(),
             Self::Tree(tree) => tree.pop_last(),
         }
@@ -85,7 +92,13 @@ impl<T> Earlier<T> {
     }
 
     fn get_or_insert_with(&mut self, window: Window, make: impl FnOnce() -> T) -> &mut T {
+        if let Self::One(only) = self
+            && only.as_ref().is_some_and(|(other, _)| *other != window)
+        {
+            *self = Self::List(only.take().into_iter().collect());
+        }
         match (self.find(window), self) {
+            (_, Self::One(only)) => &mut only.get_or_insert_with(|| (window, make())).1,
             (Ok(at), Self::List(list)) => &mut list[at].1,
             (Err(at), Self::List(list)) => &mut list.insert_mut(at, (window, make())).1,
             (_, Self::Tree(tree)) => tree.entry(window).or_insert_with(make),
@@ -94,6 +107,7 @@ impl<T> Earlier<T> {
 
     fn remove(&mut self, window: Window) -> Option<T> {
         match (self.find(window), self) {
+            (_, Self::One(only)) => only.take_if(|(other, _)| *other == window).map(|(_, value)| value),
             (found, Self::List(list)) => list.remove(found.ok()?).map(|(_, value)| value),
             (_, Self::Tree(tree)) => tree.remove(&window),
         }
@@ -127,6 +141,7 @@ impl<T> OpenWindows<T> {
     #[inline]
     pub fn front(&self) -> Option<(Window, &T)> {
         let earliest = self.earlier.as_deref().and_then(|earlier| match earlier {
+            Earlier::One(only) => only.as_ref().map(|(window, value)| (*window, value)),
             Earlier::List(list) => list.front().map(|(window, value)| (*window, value)),
             Earlier::Tree(tree) => tree.first_key_value().map(|(window, value)| (*window, value)),
         });
@@ -146,12 +161,18 @@ impl<T> OpenWindows<T> {
 
     /// The windows that start at or after `time`.
     pub(crate) fn starting_from(&self, time: i64) -> impl Iterator<Item = (Window, &T)> {
-        let (list, tree) = match self.earlier.as_deref() {
-            Some(Earlier::List(list)) => (list.range(list.partition_point(|(window, _)| window.start < time)..), None),
-            Some(Earlier::Tree(tree)) => (Default::default(), Some(tree.range(Window::new(time, i64::MIN)..))),
-            None => (Default::default(), None),
-        };
-        list.map(|(window, value)| (window, value))
+        let (mut only, mut rest, mut tree) = (None, None, None);
+        match self.earlier.as_deref() {
+            Some(Earlier::One(one)) => only = one.as_ref().filter(|(window, _)| window.start >= time),
+            Some(Earlier::List(list)) => {
+                rest = Some(list.range(list.partition_point(|(window, _)| window.start < time)..))
+            }
+            Some(Earlier::Tree(all)) => tree = Some(all.range(Window::new(time, i64::MIN)..)),
+            None => {}
+        }
+        only.into_iter()
+            .chain(rest.into_iter().flatten())
+            .map(|(window, value)| (window, value))
             .chain(tree.into_iter().flatten())
             .map(|(window, value)| (*window, value))
             .chain(self.back().filter(|(window, _)| window.start >= time))
@@ -163,6 +184,9 @@ impl<T> OpenWindows<T> {
             return self.back();
         }
         match self.earlier.as_deref()? {
+            Earlier::One(only) => {
+                only.as_ref().filter(|(window, _)| window.start < time).map(|(window, value)| (*window, value))
+            }
             Earlier::List(list) => {
                 let (window, value) = &list[list.partition_point(|(window, _)| window.start < time).checked_sub(1)?];
                 Some((*window, value))
@@ -184,7 +208,7 @@ impl<T> OpenWindows<T> {
     /// The value of `window`, which `make` gives if the window is new.
     #[inline]
     pub fn get_or_insert_with(&mut self, window: Window, make: impl FnOnce() -> T) -> &mut T {
-        let empty = || Box::new(Earlier::List(VecDeque::new()));
+        let empty = || Box::new(Earlier::One(None));
         if window < self.last {
             return self.earlier.get_or_insert_with(empty).get_or_insert_with(window, make);
         }
@@ -268,6 +292,7 @@ impl<T> OpenWindows<T> {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         let items = match self.earlier.as_deref() {
+            Some(Earlier::One(_)) => 0,
             Some(Earlier::List(list)) => list.capacity(),
             Some(Earlier::Tree(tree)) => tree.len() * 2,
             None => return 0,
