@@ -64,12 +64,13 @@ def calendars(scratch: Path) -> None:
 
 
 def checkpoint(_: Path) -> None:
-    compare("plain, checkpointed", job("bars"), job("bars", "--checkpoint", "@/state", "--checkpoint-rows", "5000000"))
+    saving = job("bars", "--checkpoint", "@/state", "--checkpoint-rows", "5000000")
+    compare("plain, checkpointed", job("bars"), saving, runs=21)
 
 
 def threads(_: Path) -> None:
     for name in ("bars", "hop", "many-keys"):
-        compare(f"{name} on 2 threads, 1", job(name, "--threads", "2"), job(name, "--threads", "1"), runs=3)
+        compare(f"{name} on 2 threads, 1", job(name, "--threads", "2"), job(name, "--threads", "1"), runs=7)
 
 
 def files(scratch: Path) -> None:

@@ -243,7 +243,7 @@ impl<T> OpenWindows<T> {
         self.pop_front()
     }
 
-    /// Asks for the list of all windows but the last, and then for the first item of that list.
+    /// Asks for the list of all windows but the last, and then for the first items of that list.
     #[inline(always)]
     pub(crate) fn prefetch_list(&self) {
         prefetch(self.earlier.as_deref());
@@ -253,6 +253,7 @@ impl<T> OpenWindows<T> {
     pub(crate) fn prefetch_front(&self) {
         if let Some(Earlier::List(list)) = self.earlier.as_deref() {
             prefetch(list.front());
+            prefetch(list.get(1));
         }
     }
 
