@@ -230,7 +230,7 @@ impl Preparer {
         )?;
         let inputs = &plan.metrics.states.inputs;
         let parts = if self.shards == 1 {
-            vec![Part { timeline: timeline.clone(), keys, columns: inputs.evaluate(&rows)? }]
+            vec![Part { timeline: timeline.clone(), keys, columns: inputs.start(&rows)? }]
         } else {
             let arguments = inputs.dividing(&rows)?;
             let part = |chosen: Vec<u32>| {

@@ -1,6 +1,7 @@
 //! The columns that aggregates read, and feeding them to a state.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
@@ -21,7 +22,16 @@ use crate::value::Codec;
 pub(crate) struct Inputs {
     /// With the first metric that needs each.
     expressions: Vec<(Compiled, String)>,
-    columns: Vec<(usize, Form, Codec)>,
+    columns: Vec<Column>,
+}
+
+#[derive(Debug)]
+struct Column {
+    expression: usize,
+    form: Form,
+    codec: Codec,
+    /// Whether it gets its form in `finish`.
+    is_deferred: bool,
 }
 
 fn position_or_push<T>(list: &mut Vec<T>, new: T, same: impl Fn(&T, &T) -> bool) -> usize {
@@ -39,40 +49,60 @@ impl Inputs {
             Form::Exact => Codec::exact(&value.kind)?,
         };
         let form = if form == Form::Exact && !codec.keeps_bits() { Form::Ordered(value.kind.clone()) } else { form };
+        let is_deferred = match &form {
+            Form::Cast(to) | Form::Ordered(to) => {
+                (value.kind.is_integer() || value.kind.is_floating()) && [&DataType::Float64, &value.kind].contains(&to)
+            }
+            Form::Exact => false,
+        };
         let expression =
             position_or_push(&mut self.expressions, (value, place.into()), |a, b| a.0.logical == b.0.logical);
+        let column = Column { expression, form, codec: codec.clone(), is_deferred };
         Ok((
-            position_or_push(&mut self.columns, (expression, form, codec.clone()), |a, b| (a.0, &a.1) == (b.0, &b.1)),
+            position_or_push(&mut self.columns, column, |a, b| (a.expression, &a.form) == (b.expression, &b.form)),
             codec,
         ))
     }
 
-    pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    /// The columns, except that those whose form cannot fail are left for [`finish`](Self::finish).
+    /// They then share their source's memory until they are about to be read.
+    pub fn start(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let values =
             self.expressions.iter().map(|(value, place)| value.evaluate(batch).map_err(|error| error.within(place)));
         let values = values.collect::<Result<Vec<_>>>()?;
-        let column = |(expression, form, codec): &(usize, Form, Codec)| {
-            let value = &values[*expression];
-            let cast =
-                |kind: &DataType| if kind == value.data_type() { Ok(value.clone()) } else { strict_cast(value, kind) };
-            let column = match form {
-                Form::Cast(kind) => cast(kind),
-                Form::Ordered(kind) => cast(kind).and_then(|value| codec.encode(&value)),
-                Form::Exact => codec.encode(value),
-            };
-            column.map_err(|error| error.within(&self.expressions[*expression].1))
-        };
-        self.columns.iter().map(column).collect()
+        self.columns.iter().map(|column| self.convert(column, values[column.expression].clone(), false)).collect()
     }
 
-    /// A function that gives the columns for some rows of `batch`. It moves whichever are fewer: the
+    /// Some rows of the columns that [`start`](Self::start) gave, all in their forms.
+    pub fn finish(&self, started: &[ArrayRef], rows: Range<usize>) -> Result<Vec<ArrayRef>> {
+        let finish =
+            |(column, values): (_, &ArrayRef)| self.convert(column, values.slice(rows.start, rows.len()), true);
+        self.columns.iter().zip(started).map(finish).collect()
+    }
+
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.finish(&self.start(batch)?, 0..batch.num_rows())
+    }
+
+    fn convert(&self, column: &Column, value: ArrayRef, deferred: bool) -> Result<ArrayRef> {
+        let cast =
+            |kind: &DataType| if kind == value.data_type() { Ok(value.clone()) } else { strict_cast(&value, kind) };
+        let converted = match &column.form {
+            _ if column.is_deferred != deferred => return Ok(value),
+            Form::Cast(kind) => cast(kind),
+            Form::Ordered(kind) => cast(kind).and_then(|value| column.codec.encode(&value)),
+            Form::Exact => column.codec.encode(&value),
+        };
+        converted.map_err(|error| error.within(&self.expressions[column.expression].1))
+    }
+
+    /// A function that does [`start`](Self::start) for some rows of `batch`. It moves whichever are fewer: the
     /// columns, or those that they are computed from.
     pub fn dividing(&self, batch: &RecordBatch) -> Result<impl Fn(&UInt32Array) -> Result<Vec<ArrayRef>>> {
         let names = self.expressions.iter().flat_map(|(value, _)| value.logical.column_refs());
         let sources: BTreeSet<_> = names.filter_map(|column| batch.schema_ref().index_of(&column.name).ok()).collect();
         let are_narrow = sources.iter().all(|&index| batch.column(index).data_type().is_primitive());
-        let evaluated =
-            (!are_narrow || sources.len() >= self.columns.len()).then(|| self.evaluate(batch)).transpose()?;
+        let evaluated = (!are_narrow || sources.len() >= self.columns.len()).then(|| self.start(batch)).transpose()?;
         Ok(move |rows: &UInt32Array| {
             if let Some(columns) = &evaluated {
                 return Ok(take_arrays(columns, rows, None)?);
@@ -84,7 +114,7 @@ impl Inputs {
             };
             let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_, _>>()?;
             let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-            self.evaluate(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
+            self.start(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
         })
     }
 }

@@ -19,7 +19,7 @@ impl Shard {
         threshold: Threshold,
     ) -> Result<()> {
         for index in 0..block.instants.len() {
-            let (row, at) = (block.row(index), block.offset + index);
+            let row = block.row(index);
             let key = &mut self.keys[row.key as usize];
             let new = || (Window::new(row.instant, row.instant), Cell { slot: self.slots.take(), born: row.number });
             let (bar, cell) = key.open.pop_front().unwrap_or_else(new);
@@ -27,9 +27,9 @@ impl Shard {
             (key.clock, block.scratch.slots[index]) = (key.clock.max(row.instant), cell.slot);
             let total = &mut key.trail().weight;
             let is_full = match threshold {
-                _ if weights.is_null(at) => false,
+                _ if weights.is_null(index) => false,
                 Threshold::Exact(threshold) => {
-                    let sum = total.checked_add(weights.as_primitive::<Decimal128Type>().value(at));
+                    let sum = total.checked_add(weights.as_primitive::<Decimal128Type>().value(index));
                     *total = sum.ok_or_else(|| {
                         Error::overflow("a bar's weight does not fit; cast it to double").within("--weight")
                     })?;
@@ -37,7 +37,7 @@ impl Shard {
                 }
                 Threshold::Float(threshold) => {
                     // A NaN ranks above every number, so it ends its bar rather than all later ones.
-                    let sum = f64::from_bits(*total as u64) + weights.as_primitive::<Float64Type>().value(at);
+                    let sum = f64::from_bits(*total as u64) + weights.as_primitive::<Float64Type>().value(index);
                     *total = sum.to_bits().into();
                     sum >= threshold || sum.is_nan()
                 }

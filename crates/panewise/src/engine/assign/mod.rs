@@ -5,7 +5,10 @@ mod panes;
 mod reports;
 mod sessions;
 
+use std::borrow::Cow;
 use std::ops::Range;
+
+use arrow_array::ArrayRef;
 
 use super::prepare::Part;
 use super::shard::{Behind, Late, Round, Shard};
@@ -31,6 +34,7 @@ struct Block<'a> {
     /// Where it starts in the part.
     offset: usize,
     instants: &'a [i64],
+    columns: &'a [ArrayRef],
     /// How many of its rows the aggregates have.
     added: usize,
     scratch: &'a mut Scratch,
@@ -67,7 +71,9 @@ impl Shard {
         for offset in (0..rows).step_by(BLOCK) {
             let range = offset..rows.min(offset + BLOCK);
             self.start_block(part, round, range.clone(), &mut scratch);
+            let columns = plan.metrics.states.inputs.finish(&part.columns, range.clone())?;
             let mut block = Block {
+                columns: &columns,
                 part,
                 round,
                 offset,
@@ -78,7 +84,7 @@ impl Shard {
             match (&plan.windows, &mut grid) {
                 (Windows::Sessions { gap }, _) => self.assign_sessions(&mut block, *gap),
                 (Windows::Bars { weight, threshold }, _) => {
-                    self.assign_bars(&mut block, &part.columns[*weight], *threshold)?
+                    self.assign_bars(&mut block, &columns[*weight], *threshold)?
                 }
                 (_, Some(grid)) => self.assign_panes(&mut block, &mut **grid),
                 (_, None) => return Err(Error::Unusable("the grid has no origin yet".into())),
@@ -114,8 +120,10 @@ impl Shard {
         if start == end {
             return;
         }
-        let columns: Vec<_> =
-            block.part.columns.iter().map(|column| column.slice(block.offset + start, end - start)).collect();
+        let columns: Cow<'_, [_]> = match end - start == block.instants.len() {
+            true => block.columns.into(),
+            false => block.columns.iter().map(|column| column.slice(start, end - start)).collect(),
+        };
         let Scratch { slots, masked, .. } = block.scratch;
         for (state, aggregate) in self.plan.metrics.states.plans.iter().zip(aggregates) {
             state.feed(&mut **aggregate, &columns, &slots[start..end], &block.instants[start..end], masked);
