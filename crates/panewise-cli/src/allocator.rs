@@ -17,7 +17,7 @@ pub(crate) fn keep_freed_memory() {
     // SAFETY: these only set when the allocator asks the system for memory, and gives it back.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 2 * HUGE_PAGE as i32);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 * HUGE_PAGE as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 * HUGE_PAGE as i32);
     }
 }
 

@@ -1,5 +1,6 @@
 //! `panewise bench`: the throughput of decoding alone, of the engine alone, and of a whole run.
 
+use std::path::Path;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchIterator};
@@ -10,7 +11,7 @@ use serde::Serialize;
 
 use crate::arguments::BenchArguments;
 use crate::usage::{peak_memory, reset_peak_memory, thread_seconds};
-use crate::workloads::WORKLOADS;
+use crate::workloads::{WORKLOADS, Workload};
 
 /// The engine is measured on at most this much of the input, which it holds in memory.
 const MOST_HELD: usize = 2 << 30;
@@ -25,7 +26,7 @@ struct Rate {
 
 #[derive(Serialize)]
 struct Measurement {
-    workload: String,
+    workload: &'static str,
     threads: usize,
     rows: u64,
     windows: u64,
@@ -48,33 +49,37 @@ struct Shares {
     encode: f64,
 }
 
+struct Subject {
+    name: &'static str,
+    job: Job,
+    source: Source,
+}
+
+struct Whole {
+    threads: usize,
+    seconds: f64,
+    summary: Summary,
+    peak_memory_bytes: Option<u64>,
+}
+
 pub fn bench(arguments: &BenchArguments) -> Result<()> {
     let scratch = tempfile::tempdir().map_err(|error| Error::output("a temporary folder", error))?;
+    let subjects = subjects(arguments, scratch.path())?;
+    let cores = std::thread::available_parallelism().map_or(1, Into::into);
+    let doubling = (0..).map(|power| 1 << power).take_while(|threads| *threads < cores).chain([cores]);
+    let counts = if arguments.threads.is_empty() { doubling.collect() } else { arguments.threads.clone() };
+    // Whole runs come first, before any input is held in memory.
+    let whole = |subject: &Subject, threads: usize| {
+        reset_peak_memory();
+        let output = scratch.path().join("output.parquet");
+        let run = || Run::new(&subject.job, subject.source.clone()).threads(threads).output(&output).execute();
+        let (seconds, summary) = median(arguments.runs, run)?;
+        Ok(Whole { threads, seconds, summary, peak_memory_bytes: peak_memory() })
+    };
+    let wholes = subjects.iter().map(|subject| counts.iter().map(|&threads| whole(subject, threads)).collect());
     let mut measurements = vec![];
-    if !arguments.input.inputs.is_empty() {
-        measurements = measure("job", &arguments.job.build()?, &arguments.input.source(), arguments, scratch.path())?;
-    } else if let Some(name) = arguments.workload.iter().find(|name| !WORKLOADS.iter().any(|known| known.name == *name))
-    {
-        let known: Vec<_> = WORKLOADS.iter().map(|known| known.name).collect();
-        return Err(Error::Options(format!("--workload {name:?} is not known; use {}", known.join(", "))));
-    }
-    let is_chosen =
-        |name: &str| arguments.workload.is_empty() || arguments.workload.iter().any(|chosen| chosen == name);
-    for workload in WORKLOADS.iter().filter(|workload| arguments.input.inputs.is_empty() && is_chosen(workload.name)) {
-        let path = scratch.path().join(format!("{:?}.parquet", workload.data));
-        if !path.exists() {
-            workload
-                .data
-                .write(&path, arguments.rows)
-                .map_err(|error| Error::output(path.display(), std::io::Error::other(error)))?;
-        }
-        measurements.extend(measure(
-            workload.name,
-            &workload.job()?,
-            &Source::paths([path]),
-            arguments,
-            scratch.path(),
-        )?);
+    for (subject, wholes) in subjects.iter().zip(wholes.collect::<Result<Vec<_>>>()?) {
+        measurements.extend(measure(subject, wholes, arguments.runs)?);
     }
     let json = format!("{:#}\n", serde_json::json!(measurements));
     match &arguments.json {
@@ -84,6 +89,28 @@ pub fn bench(arguments: &BenchArguments) -> Result<()> {
             .try_for_each(|path| write_file(path, json.as_bytes()))
             .and_then(|()| crate::print(&table(&measurements))),
     }
+}
+
+/// The job that was given, or the chosen workloads with their data written into `scratch`.
+fn subjects(arguments: &BenchArguments, scratch: &Path) -> Result<Vec<Subject>> {
+    if !arguments.input.inputs.is_empty() {
+        return Ok(vec![Subject { name: "job", job: arguments.job.build()?, source: arguments.input.source() }]);
+    }
+    let known: Vec<_> = WORKLOADS.iter().map(|known| known.name).collect();
+    if let Some(name) = arguments.workload.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(Error::Options(format!("--workload {name:?} is not known; use {}", known.join(", "))));
+    }
+    let is_chosen =
+        |name: &str| arguments.workload.is_empty() || arguments.workload.iter().any(|chosen| chosen == name);
+    let subject = |workload: &Workload| {
+        let path = scratch.join(format!("{:?}.parquet", workload.data));
+        if !path.exists() {
+            let written = workload.data.write(&path, arguments.rows);
+            written.map_err(|error| Error::output(path.display(), std::io::Error::other(error)))?;
+        }
+        Ok(Subject { name: workload.name, job: workload.job()?, source: Source::paths([path]) })
+    };
+    WORKLOADS.iter().filter(|workload| is_chosen(workload.name)).map(subject).collect()
 }
 
 /// The median time of `runs` runs, and what the last gave.
@@ -103,29 +130,13 @@ fn bytes_of(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
-fn measure(
-    name: &str,
-    job: &Job,
-    source: &Source,
-    arguments: &BenchArguments,
-    scratch: &std::path::Path,
-) -> Result<Vec<Measurement>> {
-    let cores = std::thread::available_parallelism().map_or(1, Into::into);
-    let doubling = (0..).map(|power| 1 << power).take_while(|threads| *threads < cores).chain([cores]);
-    let counts = if arguments.threads.is_empty() { doubling.collect() } else { arguments.threads.clone() };
-    // Whole runs come first, before any input is held in memory.
-    let mut wholes = vec![];
-    for &threads in &counts {
-        reset_peak_memory();
-        let run = || Run::new(job, source.clone()).threads(threads).output(scratch.join("output.parquet")).execute();
-        wholes.push((median(arguments.runs, run)?, peak_memory()));
-    }
+fn measure(Subject { name, job, source }: &Subject, wholes: Vec<Whole>, runs: u32) -> Result<Vec<Measurement>> {
     let (mut held, mut bytes) = (vec![], 0);
     let schema = source.scan(job, None, |batch| {
         bytes += bytes_of(&batch);
         held.extend((bytes <= MOST_HELD).then_some(batch));
     })?;
-    let measurement = |(threads, ((seconds, summary), peak_memory_bytes)): (usize, ((f64, Summary), _))| {
+    let measurement = |Whole { threads, seconds, summary, peak_memory_bytes }| {
         let Summary { stats, stages, .. } = summary;
         let rate = |seconds: f64, rows: u64| {
             let rows_per_second = rows as f64 / seconds;
@@ -135,15 +146,15 @@ fn measure(
                 bytes_per_second: rows_per_second * bytes as f64 / stats.rows.max(1) as f64,
             }
         };
-        let (decoding, _) = median(arguments.runs, || source.scan(job, Some(threads), drop))?;
-        let (computing, computed) = median(arguments.runs, || {
+        let (decoding, _) = median(runs, || source.scan(job, Some(threads), drop))?;
+        let (computing, computed) = median(runs, || {
             let batches = RecordBatchIterator::new(held.clone().into_iter().map(Ok), schema.clone());
             Run::new(job, Source::reader(batches)).threads(threads).on_windows(|_| Ok(())).execute()
         })?;
         let busy = [stages.decode, stages.prepare, stages.engine, stages.encode].map(|stage| stage.as_secs_f64());
         let [decode, prepare, engine, encode] = busy.map(|stage| stage / busy.iter().sum::<f64>());
         Ok(Measurement {
-            workload: name.into(),
+            workload: name,
             threads,
             rows: stats.rows,
             windows: stats.windows,
@@ -155,7 +166,7 @@ fn measure(
             serial_seconds: serial_seconds(job, &schema, &held, threads)?,
         })
     };
-    counts.into_iter().zip(wholes).map(measurement).collect()
+    wholes.into_iter().map(measurement).collect()
 }
 
 /// Under a pool, the shards work on its threads. What is left for the caller's is serial: mostly
