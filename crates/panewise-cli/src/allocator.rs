@@ -2,6 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// The allocator of the `panewise` command and of the Python package.
 ///
 /// The state of many keys is read at random, and with small pages most of those reads also miss the
@@ -20,8 +22,6 @@ pub(crate) fn keep_freed_memory() {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 * HUGE_PAGE as i32);
     }
 }
-
-const HUGE_PAGE: usize = 2 << 20;
 
 #[allow(unsafe_code)]
 #[inline]

@@ -28,6 +28,28 @@ def test_every_library_gives_the_command_lines_bits(command, shape):
         assert pa.table(panewise.aggregate(data, **job)).to_pylist() == expected
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table, path: pq.write_table(table, path, write_page_checksum=True, dictionary_pagesize_limit=4096),
+        lambda table, path: pq.write_table(table, path, data_page_version="2.0", data_page_size=4096),
+        lambda table, path: pl.from_arrow(table).write_parquet(path, compression="snappy"),
+        lambda table, path: duckdb.from_arrow(table).write_parquet(str(path)),
+    ],
+)
+def test_parquet_of_other_writers_is_read_as_they_wrote_it(tmp_path, write):
+    rows = range(20_000)
+    columns = {
+        "ts": pa.array([1_700_000_000_000_000 + row * row for row in rows], pa.timestamp("us")),
+        "k": [f"k{row % 11}" if row % 7 else None for row in rows],
+        "x": [row % 999 / 7 if row % 3 else None for row in rows],
+        "n": pa.array([row // 50 for row in rows], pa.int32()),
+    }
+    write(table := pa.table(columns), path := tmp_path / "in.parquet")
+    job = {"time": "ts", "key": "k", "size": "1s", "metrics": ["sum(x)", "last(x)", "sum(n)", "max(ts)"]}
+    assert pa.table(panewise.aggregate(path, **job)) == pa.table(panewise.aggregate(table, **job))
+
+
 def test_the_result_prints_and_converts():
     bars = panewise.aggregate(TRADES, time="ts", size=timedelta(seconds=30), metrics={"a b": "count(*)"})
     assert "20 rows" in repr(bars) and "a b" in repr(bars)
