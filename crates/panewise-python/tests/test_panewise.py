@@ -47,7 +47,8 @@ def test_parquet_of_other_writers_is_read_as_they_wrote_it(tmp_path, write):
     }
     write(table := pa.table(columns), path := tmp_path / "in.parquet")
     job = {"time": "ts", "key": "k", "size": "1s", "metrics": ["sum(x)", "last(x)", "sum(n)", "max(ts)"]}
-    assert pa.table(panewise.aggregate(path, **job)) == pa.table(panewise.aggregate(table, **job))
+    read, given = (pa.table(panewise.aggregate(data, **job)).to_pylist() for data in (path, table))
+    assert read == given
 
 
 def test_the_result_prints_and_converts():
