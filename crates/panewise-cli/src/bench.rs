@@ -175,19 +175,20 @@ fn serial_seconds(job: &Job, schema: &SchemaRef, batches: &[RecordBatch], thread
     if threads == 1 {
         return Ok(None);
     }
-    let (mut engine, mut serial) = (Engine::builder(job, schema.clone()).threads(threads).build()?, Some(0.0));
-    let preparer = engine.preparer();
+    let mut engine = Engine::builder(job, schema.clone()).threads(threads).build()?;
+    let (preparer, mut serial) = (engine.preparer(), vec![]);
+    let since = |before: Option<f64>| Some(thread_seconds()? - before?);
     for batches in batches.chunks(64) {
         let prepared = batches.iter().map(|batch| preparer.prepare(batch)).collect::<Result<Vec<_>, _>>()?;
         let before = thread_seconds();
         for batch in prepared {
             engine.push_prepared(batch)?.try_for_each(|windows| windows.map(drop))?;
         }
-        serial = serial.zip(thread_seconds().zip(before)).map(|(sum, (after, before))| sum + after - before);
+        serial.push(since(before));
     }
     let before = thread_seconds();
     engine.flush()?.try_for_each(|windows| windows.map(drop))?;
-    Ok(serial.zip(thread_seconds().zip(before)).map(|(sum, (after, before))| sum + after - before))
+    Ok(serial.into_iter().chain([since(before)]).sum())
 }
 
 fn table(measurements: &[Measurement]) -> String {

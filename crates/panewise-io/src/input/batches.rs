@@ -18,6 +18,19 @@ impl Dataset {
         Selection { schema, keys: vec![], batch_size, skip: vec![Some(0); self.inputs.len()], pruning: None }
     }
 
+    /// The columns of `schema` that `job` and the merge read.
+    pub(crate) fn needed(&self, job: &Job, schema: &SchemaRef) -> Result<SchemaRef> {
+        let mut columns = job.columns(schema)?;
+        if let Some(name) = &self.merge_by {
+            columns.push(
+                panewise::find_column(schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?,
+            );
+        }
+        columns.sort_unstable();
+        columns.dedup();
+        Ok(Arc::new(schema.project(&columns)?))
+    }
+
     /// Reads the text files through, so that no column's type can change later.
     pub(crate) fn settle_types(self: &Arc<Self>, pool: &Arc<ThreadPool>, needed: impl Fn(&str) -> bool) -> Result<()> {
         while self.may_retype() {
@@ -98,21 +111,6 @@ impl Batches {
         let batch = scan.next_rows()?.transpose()?;
         self.scan = batch.as_ref().map(|_| scan);
         Ok(batch)
-    }
-}
-
-impl Dataset {
-    /// The columns of `schema` that `job` and the merge read.
-    pub(crate) fn needed(&self, job: &Job, schema: &SchemaRef) -> Result<SchemaRef> {
-        let mut columns = job.columns(schema)?;
-        if let Some(name) = &self.merge_by {
-            columns.push(
-                panewise::find_column(schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?,
-            );
-        }
-        columns.sort_unstable();
-        columns.dedup();
-        Ok(Arc::new(schema.project(&columns)?))
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) use location::{Location, Stream};
 pub(crate) use prune::Pruning;
 pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned};
 pub(crate) use stretch::{Origin, Selection};
-pub(crate) use types::unpacked;
+pub(crate) use types::{strict_cast, unpacked};
 
 use crate::Result;
 use crate::error::refuse;

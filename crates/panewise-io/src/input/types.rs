@@ -92,7 +92,7 @@ pub(super) fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
     if plain(from) == to {
         return Ok(column.clone());
     }
-    let converted = cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?;
+    let converted = strict_cast(column, to)?;
     let has_zone = |kind: &DataType| matches!(kind, Timestamp(_, Some(_)));
     let may_round = (from.is_integer() && to.is_floating())
         || (from.is_numeric() && to.is_integer())
@@ -108,4 +108,9 @@ pub(crate) fn unpacked(batch: &RecordBatch, schema: &SchemaRef) -> Result<Record
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
+}
+
+/// A cast that fails rather than give null.
+pub(crate) fn strict_cast(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })
 }

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
@@ -18,6 +17,7 @@ use rayon::prelude::*;
 use super::{Bytes, Sink, io_error};
 use crate::Result;
 use crate::error::refuse;
+use crate::input::strict_cast;
 
 /// A row group is held in memory until it is whole, so this bounds the writer's memory.
 const GROUP_ROWS: usize = 1 << 17;
@@ -103,9 +103,7 @@ impl Sink for ParquetSink {
         }
         let mut leaves = vec![];
         for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
-            let column =
-                cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
-                    .map_err(io_error)?;
+            let column = strict_cast(column, field.data_type()).map_err(io_error)?;
             leaves.extend(compute_leaves(field, &column).map_err(failed)?);
         }
         self.columns.par_iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf)).map_err(failed)?;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryBuilder, BooleanBuilder, Float64Builder, Int64Builder, NullArray, StringArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 
 use super::infer::{Reading, is_absent};
 use super::number;
 use super::time::{DAY, SECOND};
+use crate::input::strict_cast;
 
 enum Values {
     Nothing(usize),
@@ -114,11 +115,7 @@ impl<'a> Column<'a> {
             Values::Times(mut values, DAY) => cast(&cast(&values.finish(), &DataType::Int32)?, kind)?,
             Values::Times(mut values, _) => cast(&values.finish(), kind)?,
             Values::Text(mut values) => Arc::new(StringArray::try_from_binary(values.finish())?),
-            Values::Decimals(mut values) => cast_with_options(
-                &StringArray::try_from_binary(values.finish())?,
-                kind,
-                &CastOptions { safe: false, ..CastOptions::default() },
-            )?,
+            Values::Decimals(mut values) => strict_cast(&StringArray::try_from_binary(values.finish())?, kind)?,
         })
     }
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayData, ArrayRef, BinaryBuilder, DictionaryArray, Int32Array, NullBufferBuilder, make_array, new_empty_array,
 };
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use parquet::basic::{Encoding, Type};
 use parquet::errors::Result;
@@ -16,6 +15,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::hybrid::Hybrid;
 use super::pages::{Layout, Pages, damaged};
+use crate::input::strict_cast;
 
 /// Indices are unpacked this many at a time, so that they never leave the nearest cache.
 const STRIDE: usize = 2048;
@@ -133,8 +133,7 @@ impl Target for Keys {
             (value, bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or_else(damaged)?;
             values.append_value(value);
         }
-        let strictly = CastOptions { safe: false, ..CastOptions::default() };
-        self.0 = cast_with_options(&values.finish(), self.0.data_type(), &strictly)?;
+        self.0 = strict_cast(&values.finish(), self.0.data_type())?;
         Ok(())
     }
 

@@ -5,6 +5,11 @@ use std::ops::Range;
 /// Bytes that must follow the runs, so that eight values can be read without a test for each.
 pub(super) const PADDING: usize = 40;
 
+#[inline]
+pub(super) fn little_endian(bytes: &[u8]) -> usize {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
+}
+
 pub(super) fn varint(input: &mut &[u8]) -> Option<u32> {
     let length = input.iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
     let groups = input.split_off(..length)?.iter().rev();
@@ -34,8 +39,7 @@ impl Hybrid {
         let mut rest = page.get(self.rest.clone())?;
         let header = varint(&mut rest)? as usize;
         if header & 1 == 0 || self.width == 0 {
-            let value = rest.split_off(..self.width.div_ceil(8))?.iter().rev();
-            self.repeated = Some(value.fold(0, |value, &byte| value << 8 | u32::from(byte)));
+            self.repeated = Some(little_endian(rest.split_off(..self.width.div_ceil(8))?) as u32);
             self.left = (header >> 1).checked_mul(if header & 1 == 0 { 1 } else { 8 })?;
         } else {
             // Some writers leave out the bytes of the last run that hold no value.

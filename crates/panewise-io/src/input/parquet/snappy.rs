@@ -4,6 +4,8 @@
 //! short copy. A general decoder makes two overlapping stores of that, and the next copy then waits
 //! for both to reach the cache. This one puts the word together in a register and stores it once.
 
+use super::hybrid::{little_endian, varint};
+
 /// Bytes after the output, so that a short piece can be moved at a fixed size.
 pub(super) const SLACK: usize = 64;
 
@@ -25,14 +27,10 @@ const COPIES: [(u8, u16, u16); 256] = {
     table
 };
 
-fn little_endian(bytes: &[u8]) -> usize {
-    bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
-}
-
 /// Decompresses `input` to `output[start..]`, growing it as needed, and gives where the result ends.
 /// `None` if the input is damaged.
 pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>, start: usize) -> Option<usize> {
-    let length = usize::try_from(super::hybrid::varint(&mut input)?).ok()?;
+    let length = usize::try_from(varint(&mut input)?).ok()?;
     (length / GREATEST_RATIO <= input.len()).then_some(())?;
     output.resize(output.len().max(start + length + SLACK), 0);
     let (output, mut at) = (&mut output[start..start + length + SLACK], 0);
