@@ -1,6 +1,7 @@
 //! The nightly job, and what a checkpoint refuses.
 
 use std::fs;
+use std::path::Path;
 
 use panewise_io::{Run, Source};
 
@@ -32,6 +33,20 @@ fn thirty_nights_give_the_rows_of_one_run() {
         nights.push(rows_of(&folder.path(&format!("{day}.csv"))));
     }
     assert_eq!(nights.join("|"), folder.run(JOB, Source::paths([folder.path("in")])).unwrap());
+}
+
+/// The folder was left by version 0.1.0 after a night over `first.csv`, which is beside it.
+#[test]
+fn a_checkpoint_folder_of_format_1_still_opens() {
+    let (folder, saved) = (Folder::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoints"));
+    for file in fs::read_dir(saved.join("v1")).unwrap().map(Result::unwrap) {
+        folder.write(&format!("state/{}", file.file_name().display()), fs::read(file.path()).unwrap());
+    }
+    add_day(&folder, 2);
+    let first = folder.finish(Run::new(&job(JOB), Source::paths([saved.join("first.csv")])).no_flush(true)).unwrap();
+    night(&folder, JOB, "second.csv").no_flush(false).execute().unwrap();
+    let whole = folder.run(JOB, Source::paths([saved.join("first.csv"), folder.path("in")])).unwrap();
+    assert_eq!([first, rows_of(&folder.path("second.csv"))].join("|"), whole);
 }
 
 #[test]

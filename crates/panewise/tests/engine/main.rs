@@ -7,6 +7,7 @@ mod dolphindb;
 mod metrics;
 mod oracle;
 mod random;
+mod released;
 mod snapshots;
 mod streaming;
 mod support;

@@ -1,7 +1,5 @@
 //! Snapshots: old ones keep opening, and damaged ones are refused.
 
-use std::path::Path;
-
 use panewise::arrow::array::RecordBatch;
 use panewise::{Engine, Error, Job};
 
@@ -67,15 +65,14 @@ fn resume(job: &Job, snapshot: &[u8]) -> panewise::Result<Vec<String>> {
 }
 
 #[test]
-fn the_snapshots_of_format_1_still_open() {
+fn the_snapshots_of_every_format_still_open() {
     for (name, shape) in KINDS {
-        let (job, path) = (
-            fixture_job(shape),
-            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/snapshots/v1-{name}.snapshot")),
-        );
-        let (before, _) = snapshot_of(&job);
-        let after = resume(&job, &std::fs::read(path).unwrap()).unwrap();
-        assert_eq!([before, after].concat(), text(&try_run(&job, &input()).unwrap()), "{name}");
+        let job = fixture_job(shape);
+        for version in SNAPSHOT_VERSIONS {
+            let saved = std::fs::read(fixture(&format!("v{version}-{name}.snapshot"))).unwrap();
+            let resumed = [snapshot_of(&job).0, resume(&job, &saved).unwrap()].concat();
+            assert_eq!(resumed, text(&try_run(&job, &input()).unwrap()), "{name}, version {version}");
+        }
     }
 }
 
@@ -203,8 +200,6 @@ fn fuzz(cases: u64, case: impl Fn(&mut fastrand::Rng)) {
 #[ignore = "writes the fixtures of a new format version"]
 fn write_fixtures() {
     for (name, shape) in KINDS {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/snapshots/v1-{name}.snapshot"));
-        assert!(!path.exists(), "a fixture is never replaced");
-        std::fs::write(path, snapshot_of(&fixture_job(shape)).1).unwrap();
+        write_snapshot_fixture(name, &snapshot_of(&fixture_job(shape)).1);
     }
 }

@@ -1,5 +1,6 @@
 //! Small inputs, and outputs as text.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use panewise::arrow::array::*;
@@ -66,6 +67,19 @@ pub fn try_run(job: &Job, input: &RecordBatch) -> Result<RecordBatch> {
 
 pub fn run(options: &str, input: &RecordBatch) -> Vec<String> {
     text(&try_run(&job(options), input).unwrap())
+}
+
+/// Each has fixtures. The last is the one that is written now.
+pub const SNAPSHOT_VERSIONS: [u32; 1] = [1];
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/snapshots").join(name)
+}
+
+pub fn write_snapshot_fixture(name: &str, bytes: &[u8]) {
+    let path = fixture(&format!("v{}-{name}.snapshot", SNAPSHOT_VERSIONS[SNAPSHOT_VERSIONS.len() - 1]));
+    assert!(!path.exists(), "a fixture is never replaced");
+    std::fs::write(path, bytes).unwrap();
 }
 
 #[track_caller]
