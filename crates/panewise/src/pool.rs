@@ -29,7 +29,9 @@ impl Pool {
         let number = *self.stocked.front()?;
         let page = &mut self.pages[number as usize];
         let id = number * Self::PAGE + page.free.trailing_zeros();
-        (page.free, page.count, self.len) = (page.free & (page.free - 1), page.count - 1, self.len - 1);
+        page.free &= page.free - 1;
+        page.count -= 1;
+        self.len -= 1;
         if page.free == 0 {
             page.is_stocked = false;
             self.stocked.pop_front();
@@ -44,10 +46,17 @@ impl Pool {
             self.pages.resize(number as usize + 1, Page::default());
         }
         let page = &mut self.pages[number as usize];
-        (page.free, page.count, self.len) = (page.free | 1 << (id % Self::PAGE), page.count + 1, self.len + 1);
+        page.free |= 1 << (id % Self::PAGE);
+        page.count += 1;
+        self.len += 1;
         if page.count == Self::PAGE / 2 && !std::mem::replace(&mut page.is_stocked, true) {
             self.stocked.push_back(number);
         }
+    }
+
+    #[inline]
+    pub fn contains(&self, id: u32) -> bool {
+        self.pages.get((id / Self::PAGE) as usize).is_some_and(|page| page.free >> (id % Self::PAGE) & 1 == 1)
     }
 
     pub fn len(&self) -> usize {

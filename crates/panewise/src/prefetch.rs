@@ -11,7 +11,7 @@ pub(crate) const AHEAD: usize = 16;
 /// safe way to ask.
 #[inline(always)]
 #[allow(unsafe_code)]
-pub(crate) fn prefetch<T>(value: Option<&T>) {
+pub(crate) fn prefetch<T: ?Sized>(value: Option<&T>) {
     #[cfg(target_arch = "x86_64")]
     if let Some(value) = value {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

@@ -2,7 +2,7 @@
 //! Keys and aggregates are written for these two and so work on every type.
 
 use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::compute::{cast, take};
@@ -25,14 +25,13 @@ pub(crate) type Bytes = SmallVec<[u8; 24]>;
 pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send + Sync + 'static {
     type Raw: ?Sized + Ord + Hash;
     type Column: Array;
-    /// Whether it is a word, which is cheap to copy and is its own fingerprint.
+    /// Whether it is a word, which is cheap to copy.
     const IS_WORD: bool;
 
     fn column(array: &ArrayRef) -> &Self::Column;
     fn at(column: &Self::Column, row: usize) -> &Self::Raw;
     fn own(raw: &Self::Raw) -> Self;
     fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef;
-    fn fingerprint(raw: &Self::Raw, hasher: &impl BuildHasher) -> u64;
     fn heap_bytes(&self) -> usize;
 
     fn raw(&self) -> &Self::Raw {
@@ -68,11 +67,6 @@ impl Value for i64 {
         primitives::<Int64Type>(values.map(|value| value.copied()))
     }
 
-    #[inline]
-    fn fingerprint(raw: &Self, _: &impl BuildHasher) -> u64 {
-        *raw as u64
-    }
-
     fn heap_bytes(&self) -> usize {
         0
     }
@@ -100,11 +94,6 @@ impl Value for Bytes {
         let mut column = LargeBinaryBuilder::with_capacity(values.size_hint().0, values.size_hint().0 * 8);
         values.for_each(|value| column.append_option(value));
         Arc::new(column.finish())
-    }
-
-    #[inline]
-    fn fingerprint(raw: &[u8], hasher: &impl BuildHasher) -> u64 {
-        hasher.hash_one(raw)
     }
 
     fn heap_bytes(&self) -> usize {

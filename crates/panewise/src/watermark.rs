@@ -46,7 +46,7 @@ impl Rule {
 
     /// Whether the row rule makes a row late.
     #[inline]
-    pub fn is_behind(self, instant: i64, mark: i64) -> bool {
+    fn is_behind(self, instant: i64, mark: i64) -> bool {
         self.by_row && instant < mark.saturating_sub(self.early)
     }
 
@@ -55,11 +55,18 @@ impl Rule {
     pub fn is_late(self, instant: i64, first_end: i64, mark: i64) -> bool {
         first_end <= mark || self.is_behind(instant, mark)
     }
+
+    /// Whether no clock can make a row late that is at most `disorder` behind the stream's clock.
+    /// Such a row is not behind any watermark, since no key's clock is ahead of the stream's.
+    pub fn tolerates(self, disorder: i64) -> bool {
+        [self.key_lag, self.stream_lag].into_iter().flatten().all(|lag| disorder <= lag - self.early)
+    }
 }
 
-/// A watermark that works alone, over any number of streams, by the rule that the engine uses for
-/// `--clock stream --closed right --late-rule row`: a window is complete once
-/// `end − emit_early + lateness < time`.
+/// The watermark of a stream. Every engine keeps its stream's clock in one.
+///
+/// It also works alone, over any number of streams, by the rule of `--clock stream --closed right
+/// --late-rule row`: a window is complete once `end − emit_early + lateness < time`.
 ///
 /// ```
 /// use panewise::{Watermark, window::Window};
@@ -77,6 +84,8 @@ pub struct Watermark {
     /// The clock of each stream, when the slowest is followed.
     streams: Option<Vec<i64>>,
     clock: i64,
+    /// The least that the watermark is, whatever the clock says.
+    floor: i64,
     windows: HashMap<u64, Window>,
     by_end: BTreeSet<(i64, u64)>,
 }
@@ -100,8 +109,38 @@ impl Default for Watermark {
 impl Watermark {
     /// A watermark with no lateness that follows the furthest stream.
     pub fn new() -> Self {
-        let rule = Rule { stream_lag: Some(0), by_row: true, ..Rule::default() };
-        Self { rule, streams: None, clock: NEVER, windows: HashMap::new(), by_end: BTreeSet::new() }
+        Self::of_rule(Rule { stream_lag: Some(0), by_row: true, ..Rule::default() })
+    }
+
+    pub(crate) fn of_rule(rule: Rule) -> Self {
+        Self { rule, streams: None, clock: NEVER, floor: NEVER, windows: HashMap::new(), by_end: BTreeSet::new() }
+    }
+
+    pub(crate) fn clock(&self) -> i64 {
+        self.clock
+    }
+
+    pub(crate) fn floor(&self) -> i64 {
+        self.floor
+    }
+
+    /// Windows that end at or before this instant are closed for every key.
+    pub(crate) fn mark(&self) -> i64 {
+        self.rule.stream_mark(self.clock).max(self.floor)
+    }
+
+    pub(crate) fn advance_clock(&mut self, instant: i64) {
+        self.clock = self.clock.max(instant);
+    }
+
+    pub(crate) fn raise_floor(&mut self, instant: i64) {
+        self.floor = self.floor.max(instant);
+    }
+
+    /// Whether it is certain that no row is late, among rows from the instant `least` on that are at
+    /// most `disorder` behind one another.
+    pub(crate) fn admits_all(&self, least: i64, disorder: i64) -> bool {
+        least >= self.floor && self.rule.tolerates(disorder.max(self.clock.saturating_sub(least)))
     }
 
     /// Reads the settings `latenessMs` and `earlierEmitMs`, for times that count `ticks_per_ms`
@@ -158,24 +197,23 @@ impl Watermark {
 
     /// The watermark: windows that end before it are complete. `None` until the clock has moved.
     pub fn current(&self) -> Option<i64> {
-        (self.clock != NEVER).then(|| self.rule.stream_mark(self.clock).saturating_add(1))
+        (self.clock != NEVER).then(|| self.mark().saturating_add(1))
     }
 
     /// Takes in a time seen on `stream`.
     pub fn report(&mut self, stream: usize, time: i64) -> WatermarkReport {
         let instant = time.saturating_sub(1);
-        let late = self.rule.is_behind(instant, self.rule.stream_mark(self.clock));
-        self.clock = match &mut self.streams {
-            None => self.clock.max(instant),
+        let late = self.rule.is_behind(instant, self.mark());
+        match &mut self.streams {
+            None => self.advance_clock(instant),
             Some(clocks) => {
                 if let Some(clock) = clocks.get_mut(stream) {
                     *clock = instant.max(*clock);
                 }
-                clocks.iter().copied().min().unwrap_or(NEVER)
+                self.clock = clocks.iter().copied().min().unwrap_or(NEVER);
             }
-        };
-        let completed: Vec<_> =
-            self.by_end.range(..=(self.rule.stream_mark(self.clock), u64::MAX)).map(|&(_, id)| id).collect();
+        }
+        let completed: Vec<_> = self.by_end.range(..=(self.mark(), u64::MAX)).map(|&(_, id)| id).collect();
         for &id in &completed {
             self.remove_window(id);
         }

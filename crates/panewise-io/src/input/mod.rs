@@ -22,7 +22,7 @@ pub use batches::Batches;
 pub(crate) use dataset::Dataset;
 pub(crate) use location::{Location, Stream};
 pub(crate) use prune::Pruning;
-pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned};
+pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned, Weighed};
 pub(crate) use stretch::{Origin, Selection};
 pub(crate) use types::{strict_cast, unpacked};
 

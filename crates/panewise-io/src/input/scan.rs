@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel}
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use rayon::ThreadPool;
 
 use super::stretch::Stretch;
@@ -16,8 +16,28 @@ use crate::{Error, Result};
 /// Large enough to make handing over cheap, small enough to stay in the cache.
 pub(crate) const BATCH_SIZE: usize = 1 << 15;
 
+/// A decoder is at most this many bytes ahead, or one batch. A few threads are kept busy by one row
+/// group's columns. Many need whole groups decoded ahead, and share `MOST_AHEAD`.
+const FEW_AHEAD: usize = 8 << 20;
+const MOST_AHEAD: usize = 384 << 20;
+/// Every batch counts as at least this much, so that tiny ones cannot pile up.
+const LEAST_BYTES: usize = 32 << 10;
+
+/// What a scan makes of a batch, and the bytes that it holds besides the batch's own.
+pub(crate) struct Weighed<T> {
+    pub value: T,
+    pub bytes: usize,
+}
+
+fn bytes_of(batch: &RecordBatch) -> usize {
+    // The batches of a row group share their dictionary.
+    let own = |column: &ArrayRef| column.as_any_dictionary_opt().map_or(&**column, |each| each.keys()).to_data();
+    batch.columns().iter().map(|column| own(column).get_slice_memory_size().unwrap_or_default()).sum()
+}
+
 pub(crate) enum Scanned<T> {
-    Rows(T, Origin),
+    /// Its bytes include the batch's.
+    Rows(Weighed<T>, Origin),
     Pruned(usize, u64),
 }
 
@@ -29,8 +49,8 @@ pub(crate) enum Polled<T> {
 
 /// What the decoders of one scan have in common.
 struct Shared<T> {
-    then: Box<dyn Fn(RecordBatch) -> T + Send + Sync>,
-    /// How many batches a decoder may be ahead.
+    then: Box<dyn Fn(RecordBatch) -> Weighed<T> + Send + Sync>,
+    /// How many bytes a decoder may be ahead.
     ahead: usize,
     /// Nanoseconds spent decoding, and spent on `then`.
     busy: [AtomicU64; 2],
@@ -45,23 +65,39 @@ struct Decoder<T> {
     shared: Arc<Shared<T>>,
 }
 
-/// The number of batches that wait to be taken, and their decoder if that is too many.
-type Backlog<T> = (usize, Option<Decoder<T>>);
+/// The batches of one stretch that wait to be taken.
+struct Backlog<T> {
+    bytes: usize,
+    /// Their decoder, while they are too many.
+    parked: Option<Decoder<T>>,
+}
+
+impl<T> Shared<T> {
+    fn finish(&self, batch: RecordBatch) -> Weighed<T> {
+        let own = bytes_of(&batch);
+        let Weighed { value, bytes } = (self.then)(batch);
+        Weighed { value, bytes: (own + bytes).max(LEAST_BYTES) }
+    }
+}
+
+fn weight<T>(scanned: &Result<Scanned<T>>) -> usize {
+    if let Ok(Scanned::Rows(rows, _)) = scanned { rows.bytes } else { 0 }
+}
 
 impl<T: Send + 'static> Decoder<T> {
     fn step(mut self) {
         let started = Instant::now();
         let (batch, decoded) = (self.batches.next(), Instant::now());
-        let scanned = batch.map(|batch| batch.map(|(batch, origin)| Scanned::Rows((self.shared.then)(batch), origin)));
+        let scanned = batch.map(|batch| batch.map(|(batch, origin)| Scanned::Rows(self.shared.finish(batch), origin)));
         for (busy, time) in self.shared.busy.iter().zip([decoded - started, decoded.elapsed()]) {
             busy.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
         }
         let Some(backlog) = self.backlog.upgrade() else { return };
-        let (waiting, parked) = &mut *backlog.lock().unwrap_or_else(PoisonError::into_inner);
-        *waiting += 1;
+        let mut backlog = backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        backlog.bytes += scanned.as_ref().map_or(0, weight);
         let has_more = matches!(scanned, Some(Ok(_)));
         if self.sender.send(scanned).is_ok() && has_more {
-            if *waiting < self.shared.ahead { rayon::spawn(|| self.step()) } else { *parked = Some(self) }
+            if backlog.bytes < self.shared.ahead { rayon::spawn(|| self.step()) } else { backlog.parked = Some(self) }
         }
     }
 }
@@ -74,7 +110,7 @@ struct Lane<T> {
 
 impl<T: Send + 'static> Lane<T> {
     fn start(stretch: Result<Stretch>, shared: &Arc<Shared<T>>, pool: &ThreadPool) -> Self {
-        let ((sender, batches), backlog) = (channel(), Arc::new(Mutex::new((0, None))));
+        let ((sender, batches), backlog) = (channel(), Arc::new(Mutex::new(Backlog { bytes: 0, parked: None })));
         let only = |message| [Some(message), None].into_iter().for_each(|message| drop(sender.send(message)));
         match stretch {
             Err(error) => only(Err(error)),
@@ -87,10 +123,11 @@ impl<T: Send + 'static> Lane<T> {
         Self { batches, backlog }
     }
 
-    fn note_taken(&self, pool: &ThreadPool) {
-        let (waiting, parked) = &mut *self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
-        *waiting = waiting.saturating_sub(1);
-        if let Some(decoder) = parked.take() {
+    fn note_taken(&self, bytes: usize, pool: &ThreadPool) {
+        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        backlog.bytes = backlog.bytes.saturating_sub(bytes);
+        let waiting = backlog.bytes;
+        if let Some(decoder) = backlog.parked.take_if(|decoder| waiting < decoder.shared.ahead) {
             pool.spawn(|| decoder.step());
         }
     }
@@ -119,10 +156,18 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
+        Self::start_weighed(dataset, selection, pool, move |batch| Weighed { value: then(batch), bytes: 0 })
+    }
+
+    /// [`start`](Self::start), for a step that takes memory of its own.
+    pub fn start_weighed(
+        dataset: &Arc<Dataset>,
+        selection: &Selection,
+        pool: &Arc<ThreadPool>,
+        then: impl Fn(RecordBatch) -> Weighed<T> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let threads = pool.current_num_threads().min(32);
-        // A few threads are kept busy by one row group's columns; many need whole groups decoded ahead.
-        let rows_ahead = if threads <= 4 { 1 << 17 } else { 1 << 20 };
-        let ahead = (rows_ahead / selection.batch_size).clamp(2, 256);
+        let ahead = if threads <= 4 { FEW_AHEAD } else { (MOST_AHEAD / threads).min(4 * FEW_AHEAD) };
         let shared = Arc::new(Shared { then: Box::new(then), ahead, busy: Default::default() });
         let ((order, lanes), stretches) = (sync_channel(threads), dataset.stretches(selection)?);
         let scan = Self { lanes, current: None, shared: shared.clone(), pool: pool.clone() };
@@ -156,7 +201,7 @@ impl<T: Send + 'static> Scan<T> {
                 None => return Ok(Polled::Waiting),
                 Some(None) => self.current = None,
                 Some(Some(scanned)) => {
-                    lane.note_taken(&self.pool);
+                    lane.note_taken(weight(&scanned), &self.pool);
                     return scanned.map(Polled::Ready);
                 }
             }
@@ -167,7 +212,7 @@ impl<T: Send + 'static> Scan<T> {
     pub fn next_rows(&mut self) -> Result<Option<T>> {
         loop {
             match self.poll(Duration::MAX)? {
-                Polled::Ready(Scanned::Rows(rows, _)) => return Ok(Some(rows)),
+                Polled::Ready(Scanned::Rows(rows, _)) => return Ok(Some(rows.value)),
                 Polled::Done => return Ok(None),
                 _ => {}
             }

@@ -102,14 +102,14 @@ pub(crate) use parquet::compression;
 
 pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Style) -> io::Result<Box<dyn Sink>> {
     let sink: Box<dyn Sink> = match format {
-        Format::Parquet => Box::new(parquet::ParquetSink::new(bytes, schema, style.compression)?),
+        Format::Parquet => return Ok(Box::new(parquet::ParquetSink::new(bytes, schema, style.compression)?)),
         Format::ArrowFile => Box::new(FileWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::Delimited(delimiter) => Box::new(text::TextSink::new(bytes, schema, Some(delimiter), style)?),
         Format::Jsonl => Box::new(text::TextSink::new(bytes, schema, None, style)?),
         Format::Table => return Ok(Box::new(table::TableSink::new(bytes, schema))),
     };
-    if style.is_live && !matches!(format, Format::Parquet | Format::ArrowFile) {
+    if style.is_live && format != Format::ArrowFile {
         return Ok(sink);
     }
     Ok(Box::new(Even { batches: BatchCoalescer::new(schema.clone(), 1 << 15), sink }))

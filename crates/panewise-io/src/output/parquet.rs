@@ -1,12 +1,14 @@
-//! Parquet output, its columns encoded in parallel.
+//! Parquet output. Row groups are encoded in parallel, and so are the columns of each.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -21,6 +23,10 @@ use crate::input::strict_cast;
 
 /// A row group is held in memory until it is whole, so this bounds the writer's memory.
 const GROUP_ROWS: usize = 1 << 17;
+/// Columns are encoded in pieces of one size, so that a file's bytes do not depend on how the rows came.
+const PIECE_ROWS: usize = 1 << 15;
+/// Up to this many bytes of whole groups wait for one another, to be encoded together.
+const MOST_WAITING: usize = 256 << 20;
 
 pub(crate) fn compression(name: &str) -> Result<Compression> {
     Ok(match name.to_lowercase().as_str() {
@@ -44,8 +50,34 @@ pub(super) struct ParquetSink {
     schema: SchemaRef,
     file: SerializedFileWriter<Bytes>,
     factory: ArrowRowGroupWriterFactory,
-    columns: Vec<ArrowColumnWriter>,
+    /// How many of Parquet's columns each field has.
+    leaves: Vec<usize>,
+    /// The rows that are not encoded yet. All pieces but the last are whole.
+    pieces: Vec<Piece>,
+}
+
+#[derive(Default)]
+struct Piece {
+    batches: Vec<RecordBatch>,
     rows: usize,
+}
+
+impl Piece {
+    /// A live run's batches can be single rows, each of which takes a thousand bytes.
+    const SMALL: usize = 64;
+
+    fn add(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
+        self.rows += batch.num_rows();
+        self.batches.push(batch);
+        if let Some(last) = self.batches.last_chunk::<{ Self::SMALL }>()
+            && last.iter().all(|batch| batch.num_rows() < Self::SMALL)
+        {
+            let joined = concat_batches(last[0].schema_ref(), last)?;
+            self.batches.truncate(self.batches.len() - Self::SMALL);
+            self.batches.push(joined);
+        }
+        Ok(())
+    }
 }
 
 /// Parquet has no seconds, and no dates in milliseconds.
@@ -79,40 +111,78 @@ impl ParquetSink {
         let (file, factory) = ArrowWriter::try_new(bytes, schema.clone(), Some(properties.build()))
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(failed)?;
-        Ok(Self { schema, file, factory, columns: vec![], rows: 0 })
+        let mut leaves = vec![0; schema.fields().len()];
+        let stored = file.schema_descr();
+        (0..stored.num_columns()).for_each(|leaf| leaves[stored.get_column_root_idx(leaf)] += 1);
+        Ok(Self { schema, file, factory, leaves, pieces: vec![] })
     }
 
-    fn close_group(&mut self) -> Result<(), ParquetError> {
-        if std::mem::take(&mut self.rows) == 0 {
-            return Ok(());
-        }
-        let chunks = std::mem::take(&mut self.columns)
-            .into_par_iter()
-            .map(ArrowColumnWriter::close)
-            .collect::<Result<Vec<_>, _>>()?;
-        let mut group = self.file.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
-        group.close().map(drop)
+    /// Whether enough whole groups wait to give every thread a few columns.
+    fn has_enough(&self) -> bool {
+        let rows: usize = self.pieces.iter().map(|piece| piece.rows).sum();
+        let bytes = || self.pieces.iter().flat_map(|piece| &piece.batches).map(RecordBatch::get_array_memory_size);
+        rows.is_multiple_of(GROUP_ROWS)
+            && (rows / GROUP_ROWS * self.leaves.len() >= 2 * rayon::current_num_threads()
+                || bytes().sum::<usize>() >= MOST_WAITING)
     }
+
+    fn encode_waiting(&mut self) -> Result<(), ParquetError> {
+        let pieces = std::mem::take(&mut self.pieces);
+        let mut tasks = vec![];
+        for (number, group) in (self.file.flushed_row_groups().len()..).zip(pieces.chunks(GROUP_ROWS / PIECE_ROWS)) {
+            let mut writers = self.factory.create_column_writers(number)?.into_iter();
+            for (column, &leaves) in self.leaves.iter().enumerate() {
+                tasks.push((group, column, writers.by_ref().take(leaves).collect()));
+            }
+        }
+        let schema = &self.schema;
+        let encode = |(group, column, writers)| encode_column(group, column, schema.field(column), writers);
+        let mut columns = tasks.into_par_iter().with_max_len(1).map(encode).collect::<Result<Vec<_>, _>>()?.into_iter();
+        while columns.len() > 0 {
+            let mut group = self.file.next_row_group()?;
+            columns
+                .by_ref()
+                .take(self.leaves.len())
+                .flatten()
+                .try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            group.close()?;
+        }
+        Ok(())
+    }
+}
+
+fn encode_column(
+    group: &[Piece],
+    column: usize,
+    field: &Field,
+    mut writers: Vec<ArrowColumnWriter>,
+) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
+    for piece in group {
+        let values = concat(&piece.batches.iter().map(|batch| &**batch.column(column)).collect::<Vec<_>>())?;
+        let leaves = compute_leaves(field, &strict_cast(&values, field.data_type())?)?;
+        writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+    }
+    writers.into_iter().map(ArrowColumnWriter::close).collect()
 }
 
 impl Sink for ParquetSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        if self.rows == 0 {
-            self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len()).map_err(failed)?;
+        let mut written = 0;
+        while written < batch.num_rows() {
+            let mut piece = self.pieces.pop_if(|piece| piece.rows < PIECE_ROWS).unwrap_or_default();
+            let rows = (PIECE_ROWS - piece.rows).min(batch.num_rows() - written);
+            piece.add(batch.slice(written, rows)).map_err(io_error)?;
+            self.pieces.push(piece);
+            written += rows;
+            if self.has_enough() {
+                self.encode_waiting().map_err(failed)?;
+            }
         }
-        let mut leaves = vec![];
-        for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
-            let column = strict_cast(column, field.data_type()).map_err(io_error)?;
-            leaves.extend(compute_leaves(field, &column).map_err(failed)?);
-        }
-        self.columns.par_iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf)).map_err(failed)?;
-        self.rows += batch.num_rows();
-        if self.rows >= GROUP_ROWS { self.close_group().map_err(failed) } else { Ok(()) }
+        Ok(())
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.close_group().and_then(|()| self.file.finish()).map_err(failed)?;
+        self.encode_waiting().and_then(|()| self.file.finish()).map_err(failed)?;
         self.file.inner_mut().flush()
     }
 }

@@ -14,11 +14,36 @@ use super::checkpoint::{Checkpoints, Resumption};
 use super::manifest::Ending;
 use super::writer::{Message, Writer};
 use super::{Progress, Run, StageTimes, Summary};
-use crate::input::{Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection};
+use crate::input::{Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed};
 use crate::{Error, Result};
 
 /// How often a silent input is checked on.
 const TICK: Duration = Duration::from_millis(20);
+
+/// The engine takes this many bytes of batches at once for each thread, so that its threads seldom
+/// wait for one another, up to `LARGEST_STEP`.
+const STEP_BYTES: usize = 4 << 20;
+const LARGEST_STEP: usize = 128 << 20;
+/// Batches are made shorter if their computed arguments would take more than this.
+const ARGUMENT_BYTES: usize = 8 << 20;
+
+/// Prepared batches that the engine will take together.
+#[derive(Default)]
+struct Step {
+    batches: Vec<Prepared>,
+    origins: Vec<Origin>,
+    rows: u64,
+    bytes: usize,
+}
+
+impl Step {
+    fn add(&mut self, prepared: Prepared, origin: Origin, bytes: usize) {
+        self.rows += prepared.batch().num_rows() as u64;
+        self.bytes += bytes;
+        self.batches.push(prepared);
+        self.origins.push(origin);
+    }
+}
 
 enum Batch {
     Prepared(panewise::Result<Prepared>),
@@ -32,6 +57,9 @@ struct Pipeline<'a> {
     pool: &'a ThreadPool,
     engine: Engine,
     writer: Writer,
+    step: Step,
+    /// The rows that the engine has had, of all inputs.
+    rows: u64,
     /// For each input, the rows that the engine has had; `None` once it has had all.
     read: Vec<Option<u64>>,
     /// Inputs before this one are finished, unless they are merged.
@@ -68,20 +96,29 @@ pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPo
         return Ok(Summary { warnings, ..Summary::default() });
     }
 
-    let batch_size = run.batch_size.min(run.checkpoint_rows.try_into().unwrap_or(usize::MAX)).min(1 << 22);
+    let (preparer, is_stamped) = (engine.preparer(), job.get("time").is_empty());
+    let most_rows = preparer.rows_within(ARGUMENT_BYTES).min(run.checkpoint_rows.try_into().unwrap_or(usize::MAX));
+    let batch_size = run.batch_size.min(most_rows);
     let selection = Selection {
         skip: resumption.read.clone(),
         pruning: Pruning::new(&job, &engine).map(Arc::new),
         ..dataset.select(schema, batch_size).with_keys_of(&job)
     };
     let baseline = checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default();
-    let (preparer, is_stamped) = (engine.preparer(), job.get("time").is_empty());
-    let prepare = move |batch| if is_stamped { Batch::Raw(batch) } else { Batch::Prepared(preparer.prepare(&batch)) };
+    let prepare = move |batch| match is_stamped {
+        true => Weighed { value: Batch::Raw(batch), bytes: 0 },
+        false => {
+            let prepared = preparer.prepare(&batch);
+            Weighed { bytes: prepared.as_ref().map_or(0, Prepared::bytes), value: Batch::Prepared(prepared) }
+        }
+    };
     let drive = || {
         let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
-        let mut pipeline =
-            Pipeline { run, dataset, pool, engine, writer, read: resumption.read, current: 0, busy: Duration::ZERO };
-        let scan = Scan::start(dataset, &selection, pool, prepare);
+        let read = resumption.read;
+        let rows = read.iter().zip(&dataset.inputs).map(|(read, input)| read.or(input.table.rows()).unwrap_or(0)).sum();
+        let (step, busy) = (Step::default(), Duration::ZERO);
+        let mut pipeline = Pipeline { run, dataset, pool, engine, writer, step, rows, read, current: 0, busy };
+        let scan = Scan::start_weighed(dataset, &selection, pool, prepare);
         let outcome = scan.and_then(|mut scan| pipeline.drive(&mut scan, builder).map(|()| scan.busy()));
         Ok::<_, Error>((pipeline.engine, pipeline.writer, pipeline.busy, outcome))
     };
@@ -109,46 +146,52 @@ impl Pipeline<'_> {
     fn drive(&mut self, scan: &mut Scan<Batch>, builder: EngineBuilder) -> Result<()> {
         let (is_live, total_rows) = (self.dataset.is_live, self.dataset.rows());
         let has_timer = is_live || self.run.job.get("time").is_empty();
+        // Under a memory limit, the state is looked at after every batch.
+        let threads = self.pool.current_num_threads();
+        let is_stepped = threads > 1 && !has_timer && self.run.memory_limit.is_none();
+        let step_bytes = if is_stepped { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 };
         let (mut saved_at, mut ticked) = (None, Instant::now());
-        let mut rows = self
-            .read
-            .iter()
-            .zip(&self.dataset.inputs)
-            .map(|(read, input)| read.or(input.table.rows()).unwrap_or(0))
-            .sum();
         loop {
             if self.run.checkpoint.is_some()
-                && saved_at.is_none_or(|saved_at| rows - saved_at >= self.run.checkpoint_rows)
+                && saved_at.is_none_or(|saved_at| self.rows + self.step.rows - saved_at >= self.run.checkpoint_rows)
             {
+                self.push()?;
                 let state = self.state()?;
                 self.writer.send(Message::Checkpoint(state))?;
-                saved_at = Some(rows);
+                saved_at = Some(self.rows);
             }
-            match scan.poll(TICK)? {
-                Polled::Done => break,
-                Polled::Waiting => self.writer.catch_up()?,
-                Polled::Ready(Scanned::Rows(batch, origin)) => rows += self.push(batch, &origin)?,
-                Polled::Ready(Scanned::Pruned(input, pruned)) => {
+            match scan.poll(TICK) {
+                Ok(Polled::Done) => break,
+                Ok(Polled::Waiting) => self.push().and_then(|()| self.writer.catch_up())?,
+                Ok(Polled::Ready(Scanned::Rows(batch, origin))) => self.add(batch, origin)?,
+                Ok(Polled::Ready(Scanned::Pruned(input, pruned))) => {
+                    self.push()?;
                     self.engine.count_skipped(pruned);
-                    rows += self.advance(&Origin::Input(input), pruned);
+                    self.advance(&Origin::Input(input), pruned);
                 }
+                // A fault in the rows before it comes first.
+                Err(error) => return self.push().and(Err(error)),
+            }
+            if self.step.bytes >= step_bytes {
+                self.push()?;
             }
             if has_timer && ticked.elapsed() >= TICK {
                 ticked = Instant::now();
-                self.step(|engine| engine.tick().map(drop))?;
+                self.on_engine(|engine| engine.tick().map(drop))?;
                 self.drain()?;
             }
-            (self.run.on_progress)(Progress { rows, total_rows, is_live, is_read: false });
+            (self.run.on_progress)(Progress { rows: self.rows + self.step.rows, total_rows, is_live, is_read: false });
             if is_live && self.run.stop.load(Ordering::Relaxed) {
                 break;
             }
             self.check_stop()?;
         }
+        self.push()?;
         self.read.fill(None);
-        (self.run.on_progress)(Progress { rows, total_rows, is_live, is_read: true });
+        (self.run.on_progress)(Progress { rows: self.rows, total_rows, is_live, is_read: true });
         let ending = if self.run.flush {
             let sorted = self.run.sorts(is_live) && flush_sorts(&self.engine);
-            self.step(|engine| if sorted { engine.flush_sorted() } else { engine.flush() }.map(drop))?;
+            self.on_engine(|engine| if sorted { engine.flush_sorted() } else { engine.flush() }.map(drop))?;
             self.drain()?;
             // A flushed engine has no state; an empty one still records the job.
             self.run
@@ -177,7 +220,10 @@ impl Pipeline<'_> {
         Ok((self.read.clone(), self.pool.install(|| snapshot(engine))?))
     }
 
-    fn step<T: Send>(&mut self, work: impl FnOnce(&mut Engine) -> panewise::Result<T> + Send) -> panewise::Result<T> {
+    fn on_engine<T: Send>(
+        &mut self,
+        work: impl FnOnce(&mut Engine) -> panewise::Result<T> + Send,
+    ) -> panewise::Result<T> {
         let Self { engine, busy, pool, .. } = self;
         pool.install(|| {
             let (started, outcome) = (Instant::now(), work(engine));
@@ -186,34 +232,52 @@ impl Pipeline<'_> {
         })
     }
 
-    fn push(&mut self, batch: Batch, origin: &Origin) -> Result<u64> {
-        let pushed = self.step(|engine| {
-            let (rows, mut output) = match batch {
-                Batch::Raw(batch) => (batch.num_rows(), engine.push(&batch)?),
-                Batch::Prepared(prepared) => {
-                    prepared.and_then(|prepared| Ok((prepared.batch().num_rows(), engine.push_prepared(prepared)?)))?
-                }
-            };
-            Ok((rows, output.take_late(), some_windows(output)?))
+    /// Adds a batch to the step.
+    fn add(&mut self, Weighed { value, bytes }: Weighed<Batch>, origin: Origin) -> Result<()> {
+        let prepared = match value {
+            Batch::Raw(batch) => self.engine.preparer().prepare(&batch),
+            Batch::Prepared(prepared) => prepared,
+        };
+        match prepared {
+            Ok(prepared) => self.step.add(prepared, origin, bytes),
+            Err(error) => return self.push().and_then(|()| Err(self.located(error, &origin))),
+        }
+        Ok(())
+    }
+
+    /// Gives the step to the engine, and its output to the writer.
+    fn push(&mut self) -> Result<()> {
+        let Step { batches, origins, .. } = std::mem::take(&mut self.step);
+        let Some(first) = origins.first() else { return Ok(()) };
+        let lengths: Vec<_> = batches.iter().map(|prepared| prepared.batch().num_rows() as u64).collect();
+        let pushed = self.on_engine(|engine| {
+            let mut output = engine.push_all(batches)?;
+            Ok((std::iter::from_fn(|| output.take_late()).collect::<Vec<_>>(), some_windows(output)?))
         });
-        let (rows, late, (windows, more)) = pushed.map_err(|error| match error {
+        let (late, (windows, more)) = pushed.map_err(|error| self.located(error, first))?;
+        let mut late = late.into_iter().peekable();
+        for (index, (origin, rows)) in origins.iter().zip(lengths).enumerate() {
+            late.next_if(|late| late.batch_index() == index).map_or(Ok(()), |late| self.drop_late(&late, origin))?;
+            self.advance(origin, rows);
+        }
+        windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
+        if more { self.drain() } else { Ok(()) }
+    }
+
+    /// Says where a failure was, if the rows caused it. `origin` is that of the engine's next rows.
+    fn located(&self, error: panewise::Error, origin: &Origin) -> Error {
+        match error {
             panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. } => {
                 let (name, row) = self.place(origin, 0);
                 Error::input(format_args!("{name}, at or after row {row}"), error)
             }
             other => other.into(),
-        })?;
-        late.map_or(Ok(()), |late| self.drop_late(&late, origin))?;
-        windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
-        if more {
-            self.drain()?;
         }
-        Ok(self.advance(origin, rows as u64))
     }
 
     fn drain(&mut self) -> Result<()> {
         loop {
-            let (windows, more) = self.step(|engine| some_windows(engine.output()))?;
+            let (windows, more) = self.on_engine(|engine| some_windows(engine.output()))?;
             windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
             self.check_stop()?;
             if !more {
@@ -242,7 +306,8 @@ impl Pipeline<'_> {
         if self.run.keeps_late_rows() { self.writer.send(Message::Late(late.batch().clone())) } else { Ok(()) }
     }
 
-    fn advance(&mut self, origin: &Origin, rows: u64) -> u64 {
+    fn advance(&mut self, origin: &Origin, rows: u64) {
+        self.rows += rows;
         match origin {
             Origin::Merged(inputs) => inputs
                 .values()
@@ -253,7 +318,6 @@ impl Pipeline<'_> {
                 self.read[*input].iter_mut().for_each(|read| *read += rows);
             }
         }
-        rows
     }
 }
 

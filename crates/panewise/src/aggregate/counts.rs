@@ -69,7 +69,12 @@ impl<V: Value> Counts<V> {
     }
 
     pub fn bytes(&self) -> usize {
+        let leaders = |leaders: &BinaryHeap<(usize, Reverse<V>)>| {
+            leaders.capacity() * size_of::<(usize, V)>()
+                + leaders.iter().map(|(_, Reverse(value))| value.heap_bytes()).sum::<usize>()
+        };
         self.counts.allocation_size()
-            + self.leaders.as_ref().map_or(0, |leaders| leaders.capacity() * size_of::<(usize, V)>())
+            + self.counts.keys().map(V::heap_bytes).sum::<usize>()
+            + self.leaders.as_ref().map_or(0, leaders)
     }
 }

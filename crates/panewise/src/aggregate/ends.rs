@@ -6,15 +6,23 @@ use std::mem::take;
 
 use arrow_array::{Array, ArrayRef};
 
-use super::catalog::{Family, Setup, Stat};
+use super::columns::{integers, integers_of};
 use super::fold::{Fold, folded};
-use super::{Aggregate, Rows, Saved, integers, integers_of};
+use super::function::{Family, Function, Setup, Stat};
+use super::state::{Aggregate, Rows, Saved};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
-pub(super) static ENDS: Family = Family::new("ends", 0, build);
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("first", "x", |call| call.carried(&ENDS, Stat::First)).also(&["first_value"]).ordered(),
+    Function::new("last", "x", |call| call.carried(&ENDS, Stat::Last)).also(&["last_value"]).ordered(),
+    Function::new("firstnot", "x[, k]", |call| call.carried(&PRESENT_ENDS, Stat::First)).ordered(),
+    Function::new("lastnot", "x[, k]", |call| call.carried(&PRESENT_ENDS, Stat::Last)).ordered(),
+];
+
+static ENDS: Family = Family::new("ends", 0, build);
 /// The same over the rows that are not null.
-pub(super) static PRESENT_ENDS: Family = Family::new("present_ends", 1, build);
+static PRESENT_ENDS: Family = Family::new("present_ends", 1, build);
 
 fn build(setup: &Setup) -> Box<dyn Aggregate> {
     match setup.args[0].clone() {

@@ -5,17 +5,30 @@ use std::marker::PhantomData;
 
 use arrow_array::ArrayRef;
 
-use super::catalog::{Family, Setup, Stat};
+use super::columns::{integers, integers_of};
 use super::fold::{Fold, folded};
-use super::{Aggregate, Rows, Saved, integers, integers_of};
+use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
+use super::state::{Aggregate, Rows, Saved};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
-pub(super) static RANGE: Family = Family::new("range", 1, |setup| match setup.args[0].clone() {
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("min", "x", |call| call.compared(&RANGE, Stat::Min)),
+    Function::new("max", "x", |call| call.compared(&RANGE, Stat::Max)),
+    Function::new("atimax", "by, x", |call| value_at(call, Stat::Max)).ordered(),
+    Function::new("atimin", "by, x", |call| value_at(call, Stat::Min)).ordered(),
+];
+
+fn value_at(call: &Call<'_>, stat: Stat) -> Result<Request> {
+    let forms = vec![Form::Ordered(call.kind().clone()), Form::Exact];
+    Ok(Request { family: &AT_EXTREME, stat, forms, result: call.args[1].kind.clone() })
+}
+
+static RANGE: Family = Family::new("range", 1, |setup| match setup.args[0].clone() {
     codec if codec.is_word() => folded(Range::<Words>(codec, PhantomData), setup),
     codec => folded(Range::<Option<[Bytes; 2]>>(codec, PhantomData), setup),
 });
-pub(super) static AT_EXTREME: Family = Family::new("at_extreme", 1, at_extreme).unshared();
+static AT_EXTREME: Family = Family::new("at_extreme", 1, at_extreme).unshared();
 
 /// The least and greatest of some values.
 trait Bounds: Clone + Default + Send + 'static {

@@ -1,9 +1,11 @@
 //! Aggregates whose state is small and can be merged, which is most of them.
 
+use std::mem::take;
+
 use arrow_array::ArrayRef;
 
-use super::catalog::{Setup, Stat};
-use super::{Aggregate, BLOCK, Closing, EMPTY, Rows, Saved, Slot};
+use super::function::{Setup, Stat};
+use super::state::{Aggregate, BLOCK, Closing, Rows, Saved, Slot, Split, Step};
 use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -21,9 +23,12 @@ pub(super) trait Fold: Send + 'static {
     fn load(&self, columns: &[ArrayRef]) -> Result<Vec<Self::State>>;
 
     /// Like `merge`, for a state that will take more rows.
-    fn absorb(&self, earlier: Self::State, later: &Self::State) -> Self::State {
-        self.merge(&earlier, later)
+    fn join(&self, earlier: Self::State, later: Self::State) -> Self::State {
+        self.merge(&earlier, &later)
     }
+
+    /// Does now what every `merge` of this pane would otherwise do again.
+    fn settle(&self, _pane: &mut Self::State) {}
 
     fn heap_bytes(_state: &Self::State) -> usize {
         0
@@ -31,13 +36,50 @@ pub(super) trait Fold: Send + 'static {
 }
 
 pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
-    Box::new(Folded { fold, stats: setup.stats.clone(), states: vec![], windows: vec![] })
+    Box::new(Folded { fold, stats: setup.stats.clone(), states: vec![], sliding: vec![], windows: vec![] })
+}
+
+/// One key's sliding window, as the last of `suffixes` merged with `prefix`.
+#[derive(Clone, Default)]
+struct Sliding<S> {
+    /// For each pane before the split, newest first: it merged with the later ones up to the split.
+    suffixes: Vec<S>,
+    /// The panes from the split on, merged.
+    prefix: S,
+}
+
+impl<S: Clone + Default> Sliding<S> {
+    fn split(&mut self, fold: &impl Fold<State = S>, states: &[S], Split { suffix, prefix }: Split<'_>) {
+        let mut later = S::default();
+        self.suffixes.clear();
+        self.suffixes.reserve_exact(suffix.len());
+        self.suffixes.extend(suffix.iter().enumerate().rev().map(|(at, &slot)| {
+            prefetch(suffix.get(at.wrapping_sub(AHEAD)).and_then(|&ahead| states.get(ahead as usize)));
+            later = fold.merge(&states[slot as usize], &later);
+            later.clone()
+        }));
+        self.prefix = prefix.iter().fold(S::default(), |earlier, &slot| fold.merge(&earlier, &states[slot as usize]));
+    }
+
+    /// The prefix cannot give a pane back, so it is dropped, and a split follows before it is read.
+    #[inline]
+    fn leave(&mut self) {
+        match self.suffixes.len() {
+            0 => self.prefix = S::default(),
+            1 => self.suffixes = vec![],
+            _ => drop(self.suffixes.pop()),
+        }
+    }
 }
 
 struct Folded<F: Fold> {
     fold: F,
     stats: Vec<Stat>,
+    /// By slot.
     states: Vec<F::State>,
+    /// By key; empty unless windows overlap.
+    sliding: Vec<Sliding<F::State>>,
+    /// The states of the windows that are closing.
     windows: Vec<F::State>,
 }
 
@@ -56,48 +98,61 @@ impl<F: Fold> Aggregate for Folded<F> {
             return self.fold.add(&mut self.states, rows);
         };
         // A local state lives in registers, so a row need not wait for the last one's store.
-        let mut state = [std::mem::take(&mut self.states[slot as usize])];
+        let mut state = [take(&mut self.states[slot as usize])];
         self.fold.add(&mut state, &Rows { slots, ..*rows });
         [self.states[slot as usize]] = state;
     }
 
-    fn absorb(&mut self, slot: Slot, later: Slot) {
-        let earlier = std::mem::take(&mut self.states[slot as usize]);
-        self.states[slot as usize] = self.fold.absorb(earlier, &self.states[later as usize]);
+    fn join(&mut self, slot: Slot, later: Slot) {
+        let earlier = take(&mut self.states[slot as usize]);
+        let later = take(&mut self.states[later as usize]);
+        self.states[slot as usize] = self.fold.join(earlier, later);
+    }
+
+    fn freeze(&mut self, target: Slot, panes: &[Slot]) {
+        let mut merged = F::State::default();
+        for &pane in panes {
+            self.fold.settle(&mut self.states[pane as usize]);
+            merged = self.fold.merge(&merged, &self.states[pane as usize]);
+        }
+        self.states[target as usize] = merged;
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
-        let Self { fold, stats, states, windows } = self;
-        let states = &mut states[..];
-        let merge_all = |states: &mut [F::State], merges: &[[Slot; 3]], which: std::ops::Range<usize>| {
-            for at in which {
-                if let Some(&[target, earlier, _]) = merges.get(at + AHEAD) {
-                    [target, earlier].into_iter().for_each(|slot| prefetch(states.get(slot as usize)));
-                }
-                let [target, earlier, later] = merges[at];
-                states[target as usize] = fold.merge(&states[earlier as usize], &states[later as usize]);
-            }
-        };
-        merge_all(states, &closing.first_merges, 0..closing.first_merges.len());
-        let mut done = 0;
+        let Self { fold, stats, states, sliding, windows } = self;
+        let steps = closing.steps();
         windows.clear();
-        windows.extend(closing.windows.iter().enumerate().map(|(at, window)| {
-            prefetch(closing.windows.get(at + AHEAD).and_then(|ahead| states.get(ahead.earlier as usize)));
-            merge_all(states, &closing.merges, std::mem::replace(&mut done, window.merges as usize)..done);
-            match window.later {
-                EMPTY => states[window.earlier as usize].clone(),
-                later => fold.merge(&states[window.earlier as usize], &states[later as usize]),
+        for (at, &step) in steps.iter().enumerate() {
+            match step {
+                Step::Whole(slot) => {
+                    if let Some(&Step::Whole(ahead)) = steps.get(at + AHEAD) {
+                        prefetch(states.get(ahead as usize));
+                    }
+                    windows.push(take(&mut states[slot as usize]));
+                }
+                Step::Enter(key, slot) => {
+                    if key as usize >= sliding.len() {
+                        sliding.resize_with(key as usize + 1, Sliding::default);
+                    }
+                    let (window, pane) = (&mut sliding[key as usize], &mut states[slot as usize]);
+                    fold.settle(pane);
+                    window.prefix = fold.merge(&window.prefix, pane);
+                }
+                Step::Leave(key) => sliding[key as usize].leave(),
+                Step::Split(key, number) => sliding[key as usize].split(fold, states, closing.split(number)),
+                Step::Sliding(key) => {
+                    let Sliding { suffixes, prefix } = &sliding[key as usize];
+                    // The key's next window reads the suffix before this one.
+                    prefetch(suffixes.get(suffixes.len().wrapping_sub(3)));
+                    windows.push(suffixes.last().map_or_else(|| prefix.clone(), |suffix| fold.merge(suffix, prefix)));
+                }
             }
-        }));
-        merge_all(states, &closing.merges, done..closing.merges.len());
+        }
         stats.iter().map(|&stat| fold.finish(stat, windows)).collect()
     }
 
     fn clear(&mut self, slots: &[Slot]) {
-        for (at, &slot) in slots.iter().enumerate() {
-            prefetch(slots.get(at + AHEAD).and_then(|&ahead| self.states.get(ahead as usize)));
-            self.states[slot as usize] = F::State::default();
-        }
+        slots.iter().for_each(|&slot| self.states[slot as usize] = F::State::default());
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
@@ -112,14 +167,18 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn bytes(&self) -> usize {
-        self.states.capacity() * size_of::<F::State>() + self.states.iter().map(F::heap_bytes).sum::<usize>()
+        let list = |states: &Vec<F::State>| {
+            states.capacity() * size_of::<F::State>() + states.iter().map(F::heap_bytes).sum::<usize>()
+        };
+        let window = |window: &Sliding<F::State>| list(&window.suffixes) + F::heap_bytes(&window.prefix);
+        list(&self.states) + size_of_val(&self.sliding[..]) + self.sliding.iter().map(window).sum::<usize>()
     }
 }
 
 /// Writes `save` and `load` for a state of plain numbers: a column for each field, under the name given.
 macro_rules! plain_columns {
     ($($name:literal => $($field:ident).+ $([$index:literal])? : $kind:ty),+) => {
-        fn save(&self, states: &[Self::State]) -> crate::Result<super::Saved> {
+        fn save(&self, states: &[Self::State]) -> crate::Result<super::state::Saved> {
             Ok(vec![$((
                 $name,
                 std::sync::Arc::new(arrow_array::PrimitiveArray::<$kind>::from_iter_values(

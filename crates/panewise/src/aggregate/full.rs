@@ -12,7 +12,8 @@ use datafusion_common::ScalarValue;
 use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use hashbrown::{HashMap, HashSet};
 
-use super::{Aggregate, Closing, FIRST_SLOT, Rows, Saved, Slot, Step, TRASH, integers, integers_of, lists, unlist};
+use super::columns::{integers, integers_of, lists, unlist};
+use super::state::{Aggregate, Closing, FIRST_SLOT, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, guarded};
@@ -34,12 +35,13 @@ pub(crate) struct FullPlan {
     pub filter: Option<Compiled>,
     /// The arguments, if only distinct ones count.
     pub distinct: Vec<Compiled>,
-    pub function: Function,
+    pub reducer: Reducer,
     pub result: DataType,
 }
 
+/// What turns a window's rows into its result.
 #[derive(Debug)]
-pub(crate) enum Function {
+pub(crate) enum Reducer {
     BuiltIn(Inputs, StatePlan),
     Foreign(Vec<Compiled>, Box<AggregateFunctionExpr>),
 }
@@ -70,7 +72,7 @@ impl FullPlan {
             let chosen = UInt64Array::from_iter_values(chosen.into_iter().map(|row| row as u64));
             batch = batch_of(&take_arrays(batch.columns(), &chosen, None)?)?;
         }
-        self.function.apply(&batch, &windows, count)
+        self.reducer.apply(&batch, &windows, count)
     }
 
     /// The rows in the order asked for, without repeats if so asked.
@@ -95,7 +97,7 @@ impl FullPlan {
     }
 }
 
-impl Function {
+impl Reducer {
     fn apply(&self, batch: &RecordBatch, windows: &[Slot], count: usize) -> Result<ArrayRef> {
         match self {
             Self::BuiltIn(inputs, state) => {
@@ -103,8 +105,9 @@ impl Function {
                 let slots: Vec<_> = windows.iter().map(|window| window + FIRST_SLOT).collect();
                 let times: Vec<_> = (0..slots.len() as i64).collect();
                 aggregate.grow(count + FIRST_SLOT as usize);
-                state.feed(&mut *aggregate, &inputs.evaluate(batch)?, &slots, &times, &mut vec![]);
-                (FIRST_SLOT..).take(count).for_each(|slot| closing.whole(slot));
+                let columns = inputs.start(batch)?;
+                state.feed(&mut *aggregate, &inputs.feed(&columns, &slots, &times), 0..slots.len())?;
+                closing.push_wholes((FIRST_SLOT..).take(count));
                 aggregate.close(&closing).swap_remove(0)
             }
             Self::Foreign(args, function) => {
@@ -137,7 +140,7 @@ impl Full {
     }
 
     fn close_all(&mut self, closing: &Closing) -> Result<ArrayRef> {
-        for step in &closing.steps {
+        for step in closing.steps() {
             if let Step::Enter(_, slot) | Step::Whole(slot) = *step {
                 self.panes[slot as usize].sort_by_key(|(time, _)| *time);
             }
@@ -145,7 +148,7 @@ impl Full {
         let mut results = vec![new_empty_array(&self.plan.result)];
         let (mut rows, mut windows, mut count) = (Vec::<&[u8]>::new(), vec![], 0);
         let rows_of = |slot: Slot| self.panes[slot as usize].iter().map(|(_, row)| &row[..]);
-        for &step in &closing.steps {
+        for &step in closing.steps() {
             match step {
                 Step::Enter(key, slot) => {
                     self.windows.entry(key).or_default().push_back(slot);
@@ -157,6 +160,7 @@ impl Full {
                     }
                     continue;
                 }
+                Step::Split(..) => continue,
                 Step::Sliding(key) => {
                     rows.extend(self.windows.get(&key).into_iter().flatten().flat_map(|&slot| rows_of(slot)))
                 }
@@ -193,14 +197,24 @@ impl Aggregate for Full {
         }
     }
 
-    fn absorb(&mut self, slot: Slot, later: Slot) {
-        if let Ok([pane, later]) = self.panes.get_disjoint_mut([slot as usize, later as usize]) {
-            pane.extend_from_slice(later);
-        }
+    /// The two share no time, so the sort by time undoes any order that they are poured in.
+    fn join(&mut self, slot: Slot, later: Slot) {
+        let later = std::mem::take(&mut self.panes[later as usize]);
+        pour(&mut self.panes[slot as usize], later);
+    }
+
+    fn freeze(&mut self, target: Slot, panes: &[Slot]) {
+        self.panes[target as usize] = panes.iter().flat_map(|&pane| &self.panes[pane as usize]).cloned().collect();
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
-        vec![self.close_all(closing)]
+        let results = self.close_all(closing);
+        for step in closing.steps() {
+            if let Step::Whole(slot) = *step {
+                self.clear(&[slot]);
+            }
+        }
+        vec![results]
     }
 
     fn clear(&mut self, slots: &[Slot]) {

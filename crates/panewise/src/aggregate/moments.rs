@@ -7,10 +7,27 @@
 use arrow_array::ArrayRef;
 use arrow_array::types::{Float64Type, Int64Type};
 
-use super::catalog::{Family, Setup, Stat};
+use super::columns::{floats, floats_of, integers};
 use super::fold::{Fold, folded, plain_columns};
-use super::{Aggregate, Rows, floats, floats_of, integers};
+use super::function::{Family, Function, Setup, Stat};
+use super::state::{Aggregate, Rows};
 use crate::Result;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("var", "x", |call| call.floats(&MOMENTS, Stat::Variance { lost: 1 })).also(&[
+        "var_samp",
+        "var_sample",
+        "variance",
+    ]),
+    Function::new("varp", "x", |call| call.floats(&MOMENTS, Stat::Variance { lost: 0 }))
+        .also(&["var_pop", "var_population"]),
+    Function::new("std", "x", |call| call.floats(&MOMENTS, Stat::Deviation { lost: 1 }))
+        .also(&["stddev", "stddev_samp"]),
+    Function::new("stdp", "x", |call| call.floats(&MOMENTS, Stat::Deviation { lost: 0 })).also(&["stddev_pop"]),
+    Function::new("sem", "x", |call| call.floats(&MOMENTS, Stat::Sem)),
+    Function::new("skew", "x", |call| call.floats(&MOMENTS, Stat::Skew)),
+    Function::new("kurtosis", "x", |call| call.floats(&MOMENTS, Stat::Kurtosis)),
+];
 
 pub(super) static MOMENTS: Family = Family::new("moments", 1, build);
 

@@ -3,14 +3,24 @@
 use arrow_array::ArrayRef;
 use arrow_array::types::{Float64Type, Int64Type};
 
-use super::catalog::{Family, Stat};
+use super::columns::{floats, floats_of};
 use super::fold::{Fold, folded, plain_columns};
+use super::function::{Family, Function, Stat};
 use super::moments::{has_doubled, not_negative};
-use super::{Rows, floats, floats_of};
+use super::state::Rows;
 use crate::Result;
 
-pub(super) static WEIGHTED: Family = Family::new("weighted", 2, |setup| folded(Weighted, setup));
-pub(super) static COMOMENTS: Family = Family::new("comoments", 2, |setup| folded(Covariance, setup));
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("covar", "x, y", |call| call.floats(&COMOMENTS, Stat::Variance { lost: 1 })).also(&["covar_samp"]),
+    Function::new("covarp", "x, y", |call| call.floats(&COMOMENTS, Stat::Variance { lost: 0 })).also(&["covar_pop"]),
+    Function::new("corr", "x, y", |call| call.floats(&COMOMENTS, Stat::Correlation)),
+    Function::new("beta", "y, x", |call| call.floats(&COMOMENTS, Stat::Beta)).also(&["regr_slope"]),
+    Function::new("wsum", "x, w", |call| call.floats(&WEIGHTED, Stat::Sum)),
+    Function::new("wavg", "x, w", |call| call.floats(&WEIGHTED, Stat::Avg)),
+];
+
+static WEIGHTED: Family = Family::new("weighted", 2, |setup| folded(Weighted, setup));
+static COMOMENTS: Family = Family::new("comoments", 2, |setup| folded(Covariance, setup));
 
 fn pairs<'a>(rows: &'a Rows<'_>) -> impl Iterator<Item = (usize, f64, f64)> + 'a {
     let values = floats_of(&rows.args[0]).iter().zip(floats_of(&rows.args[1]));

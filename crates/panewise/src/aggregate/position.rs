@@ -1,42 +1,84 @@
 //! The position of a row among its window's rows: `imax`, `imin`, `ifirstNot` and `ilastNot`.
 //!
-//! A row's rank by time is not known until its pane is complete, so a pane keeps its rows' times.
+//! A row that is out of order can become the best at any rank, so a pane keeps its rows' times.
 
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use arrow_array::{Array, ArrayRef};
 
-use super::catalog::{Family, Stat};
+use super::columns::{integers, integers_of, lists, unlist};
 use super::fold::{Fold, folded};
-use super::{Rows, Saved, TRASH, integers, integers_of, lists, unlist};
+use super::function::{Family, Function, Stat};
+use super::state::{Rows, Saved, TRASH};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
-pub(super) static POSITION: Family = Family::new("position", 0, |setup| match setup.args[0].clone() {
-    codec if codec.is_word() => folded(Position::<i64>(codec, setup.stats[0], PhantomData), setup),
-    codec => folded(Position::<Bytes>(codec, setup.stats[0], PhantomData), setup),
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("ifirstnot", "x", |call| call.counted(&POSITION, Stat::First)).ordered(),
+    Function::new("ilastnot", "x", |call| call.counted(&POSITION, Stat::Last)).ordered(),
+    Function::new("imax", "x", |call| call.counted(&POSITION, Stat::Max)).ordered(),
+    Function::new("imin", "x", |call| call.counted(&POSITION, Stat::Min)).ordered(),
+];
+
+static POSITION: Family = Family::new("position", 0, |setup| match (setup.args[0].clone(), setup.stats[0]) {
+    (codec, stat) if codec.is_word() => folded(Position::<i64> { codec, stat, kind: PhantomData }, setup),
+    (codec, stat) => folded(Position::<Bytes> { codec, stat, kind: PhantomData }, setup),
 })
 .unshared();
 
-struct Position<V>(Codec, Stat, PhantomData<V>);
+struct Position<V> {
+    codec: Codec,
+    stat: Stat,
+    kind: PhantomData<V>,
+}
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
+struct Best<V> {
+    value: V,
+    time: i64,
+    /// Its place in `Found::times`.
+    index: usize,
+    /// How many rows come before it by time; `None` until they are counted.
+    rank: Option<i64>,
+}
+
+#[derive(Clone)]
 struct Found<V> {
     rows: i64,
-    /// In arrival order. Empty once merged, when `index` is the rank itself.
+    /// Equal times are in arrival order. Empty once merged, when the rank is known.
     times: Vec<i64>,
-    best: Option<V>,
-    time: i64,
-    index: i64,
+    earliest: i64,
+    latest: i64,
+    best: Option<Best<V>>,
+}
+
+impl<V> Default for Found<V> {
+    fn default() -> Self {
+        Self { rows: 0, times: vec![], earliest: i64::MAX, latest: i64::MIN, best: None }
+    }
 }
 
 impl<V> Found<V> {
-    fn rank(&self) -> i64 {
-        if self.times.is_empty() {
-            return self.index;
+    fn rank(&self) -> Option<i64> {
+        let best = self.best.as_ref()?;
+        let is_before = |&(index, &time): &(usize, &i64)| (time, index) < (best.time, best.index);
+        best.rank.or_else(|| Some(self.times.iter().enumerate().filter(is_before).count() as i64))
+    }
+
+    /// Adds a row, with its value if it is the new best.
+    #[inline]
+    fn push(&mut self, time: i64, better: Option<V>) {
+        if let Some(value) = better {
+            let rank = if time >= self.latest { Some(self.rows) } else { (time < self.earliest).then_some(0) };
+            self.best = Some(Best { value, time, index: self.times.len(), rank });
+        } else if let Some(Best { time: best_time, rank: Some(rank), .. }) = &mut self.best {
+            *rank += i64::from(time < *best_time);
         }
-        self.times.iter().zip(0..).filter(|&(&time, index)| (time, index) < (self.time, self.index)).count() as i64
+        self.rows += 1;
+        self.times.push(time);
+        self.earliest = self.earliest.min(time);
+        self.latest = self.latest.max(time);
     }
 }
 
@@ -45,25 +87,17 @@ impl<V: Value> Position<V> {
     #[inline]
     fn beats(&self, value: &V::Raw, time: i64, found: &Found<V>) -> bool {
         let Some(best) = &found.best else { return true };
-        let order = match self.1 {
-            Stat::Max => value.cmp(best.raw()),
-            Stat::Min => best.raw().cmp(value),
+        let order = match self.stat {
+            Stat::Max => value.cmp(best.value.raw()),
+            Stat::Min => best.value.raw().cmp(value),
             Stat::First => Ordering::Equal,
-            _ => return time >= found.time,
+            _ => return time >= best.time,
         };
-        order.then(found.time.cmp(&time)).is_gt()
+        order.then(best.time.cmp(&time)).is_gt()
     }
 
-    fn join(&self, a: &Found<V>, b: &Found<V>, times: Vec<i64>, index: impl Fn(&Found<V>) -> i64) -> Found<V> {
-        let later_wins = b.best.as_ref().is_some_and(|value| self.beats(value.raw(), b.time, a));
-        let (winner, before) = if later_wins { (b, a.rows) } else { (a, 0) };
-        Found {
-            rows: a.rows + b.rows,
-            times,
-            best: winner.best.clone(),
-            time: winner.time,
-            index: before + index(winner),
-        }
+    fn later_wins(&self, earlier: &Found<V>, later: &Found<V>) -> bool {
+        later.best.as_ref().is_some_and(|best| self.beats(best.value.raw(), best.time, earlier))
     }
 }
 
@@ -76,48 +110,69 @@ impl<V: Value> Fold for Position<V> {
             rows.slots.iter().zip(rows.times).enumerate().filter(|(_, (slot, _))| **slot != TRASH)
         {
             let (state, value) = (&mut states[slot as usize], V::at(column, row));
-            if column.is_valid(row) && self.beats(value, time, state) {
-                (state.best, state.time, state.index) = (Some(V::own(value)), time, state.rows);
-            }
-            state.rows += 1;
-            state.times.push(time);
+            let is_better = column.is_valid(row) && self.beats(value, time, state);
+            state.push(time, is_better.then(|| V::own(value)));
         }
     }
 
-    fn merge(&self, a: &Found<V>, b: &Found<V>) -> Found<V> {
-        self.join(a, b, vec![], Found::rank)
+    fn merge(&self, earlier: &Found<V>, later: &Found<V>) -> Found<V> {
+        let (winner, before) = if self.later_wins(earlier, later) { (later, earlier.rows) } else { (earlier, 0) };
+        let rank = winner.rank().map(|rank| before + rank);
+        let best = winner.best.clone().map(|best| Best { rank, ..best });
+        Found { rows: earlier.rows + later.rows, best, ..Found::default() }
     }
 
-    fn absorb(&self, mut a: Found<V>, b: &Found<V>) -> Found<V> {
-        let mut times = std::mem::take(&mut a.times);
-        times.extend(&b.times);
-        self.join(&a, b, times, |winner| winner.index)
+    /// The two share no time, so the shorter list of times can go after the longer.
+    fn join(&self, mut earlier: Found<V>, mut later: Found<V>) -> Found<V> {
+        if self.later_wins(&earlier, &later) {
+            earlier.best = None;
+            later.best.iter_mut().flat_map(|best| &mut best.rank).for_each(|rank| *rank += earlier.rows);
+        } else {
+            later.best = None;
+        }
+        let (mut long, short) = if earlier.rows >= later.rows { (earlier, later) } else { (later, earlier) };
+        let moved = short.best.map(|best| Best { index: long.times.len() + best.index, ..best });
+        long.times.extend(short.times);
+        Found {
+            rows: long.rows + short.rows,
+            times: long.times,
+            earliest: long.earliest.min(short.earliest),
+            latest: long.latest.max(short.latest),
+            best: long.best.or(moved),
+        }
+    }
+
+    fn settle(&self, pane: &mut Found<V>) {
+        let rank = pane.rank();
+        pane.best.iter_mut().for_each(|best| best.rank = rank);
     }
 
     fn finish(&self, _: Stat, windows: &[Found<V>]) -> Result<ArrayRef> {
-        Ok(integers(windows.iter().map(|state| if state.best.is_some() { state.rank() } else { -1 })))
+        Ok(integers(windows.iter().map(|state| state.rank().unwrap_or(-1))))
     }
 
     fn save(&self, states: &[Found<V>]) -> Result<Saved> {
         let times = integers(states.iter().flat_map(|state| &state.times).copied());
+        let bests = || states.iter().map(|state| state.best.as_ref());
         Ok(vec![
             ("times", lists(states.iter().map(|state| state.times.len()), times)?),
-            ("best", self.0.decode_values(states.iter().map(|state| state.best.as_ref()))?),
-            ("index", integers(states.iter().map(|state| state.index))),
+            ("best", self.codec.decode_values(bests().map(|best| best.map(|best| &best.value)))?),
+            ("index", integers(bests().map(|best| best.map_or(0, |best| best.index as i64)))),
         ])
     }
 
     fn load(&self, columns: &[ArrayRef]) -> Result<Vec<Found<V>>> {
         let times = unlist(&columns[0], |times| Ok(integers_of(times).to_vec()))?;
-        let rows = times.into_iter().zip(self.0.encode_values(&columns[1])?).zip(integers_of(&columns[2]));
-        let found = |((times, best), &index): ((Vec<i64>, _), &i64)| {
-            let time = times.get(index as usize).copied().unwrap_or_default();
-            Found { rows: times.len() as i64, times, best, time, index }
+        let rows = times.into_iter().zip(self.codec.encode_values(&columns[1])?).zip(integers_of(&columns[2]));
+        let found = |((times, mut best), &index): ((Vec<i64>, Option<V>), &i64)| {
+            let mut found = Found::default();
+            (0..).zip(times).for_each(|(at, time)| found.push(time, best.take_if(|_| at == index)));
+            found
         };
         Ok(rows.map(found).collect())
     }
 
     fn heap_bytes(state: &Found<V>) -> usize {
-        state.times.capacity() * size_of::<i64>()
+        state.times.capacity() * size_of::<i64>() + state.best.as_ref().map_or(0, |best| best.value.heap_bytes())
     }
 }

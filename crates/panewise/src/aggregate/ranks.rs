@@ -1,60 +1,31 @@
-//! Values by rank: where a quantile lies, and finding it among the sorted panes of a sliding window.
+//! Values by rank: finding one among sorted panes.
 
-use super::catalog::Stat;
+use super::function::Stat;
 use crate::value::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Interpolation {
-    Linear,
-    Lower,
-    Higher,
-    Midpoint,
-    Nearest,
-}
-
-/// A quantile as an exact fraction: 7% of 100 steps must be step 7, which floats do not give.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Quantile {
-    pub numerator: u64,
-    pub denominator: u64,
-    pub how: Interpolation,
-}
-
-impl Quantile {
-    /// The rank at or below the quantile of `n` values, and the remainder over the denominator.
-    fn position(self, n: usize) -> (usize, u64) {
-        let position = u128::from(self.numerator) * (n as u128 - 1);
-        match u64::try_from(position) {
-            Ok(small) => ((small / self.denominator) as usize, small % self.denominator),
-            Err(_) => {
-                ((position / u128::from(self.denominator)) as usize, (position % u128::from(self.denominator)) as u64)
-            }
-        }
-    }
-
-    /// The result for `n` values, given those at its rank and the next.
-    pub fn value(self, n: usize, low: f64, high: f64) -> f64 {
-        let (_, remainder) = self.position(n);
-        let between = |part: f64| {
-            if (high - low).is_finite() { low + (high - low) * part } else { low * (1.0 - part) + high * part }
-        };
-        match self.how {
-            _ if remainder == 0 => low,
-            Interpolation::Lower => low,
-            Interpolation::Nearest if remainder <= self.denominator - remainder => low,
-            Interpolation::Higher | Interpolation::Nearest => high,
-            Interpolation::Midpoint => low.midpoint(high),
-            Interpolation::Linear => between(remainder as f64 / self.denominator as f64),
-        }
-    }
-}
 
 /// The rank, from 0, that `stat` reads among `n` values.
 pub(super) fn rank(stat: Stat, n: usize) -> Option<usize> {
     match stat {
-        Stat::Quantile(quantile) if n > 0 => Some(quantile.position(n).0),
+        Stat::Quantile(quantile) if n > 0 => Some(quantile.rank(n)),
         Stat::Kth(k) if k <= n => Some(k - 1),
         _ => None,
+    }
+}
+
+/// The value at `rank` among all the values of some sorted runs. Each round halves the longest run.
+pub(super) fn select<V: Value>(mut runs: Vec<&[V]>, mut rank: usize) -> Option<&V> {
+    loop {
+        let longest = *runs.iter().max_by_key(|run| run.len())?;
+        let pivot = longest.get(longest.len() / 2)?;
+        let below = |run: &[V]| run.partition_point(|value| value < pivot);
+        let up_to = |run: &[V]| run.partition_point(|value| value <= pivot);
+        if rank < runs.iter().map(|run| below(run)).sum() {
+            runs.iter_mut().for_each(|run| *run = &run[..below(run)]);
+            continue;
+        }
+        let Some(beyond) = rank.checked_sub(runs.iter().map(|run| up_to(run)).sum()) else { return Some(pivot) };
+        rank = beyond;
+        runs.iter_mut().for_each(|run| *run = &run[up_to(run)..]);
     }
 }
 

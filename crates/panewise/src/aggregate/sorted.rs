@@ -2,124 +2,92 @@
 //! A pane keeps its values once for all of them, and sorts them when it is complete.
 
 use std::cmp::Reverse;
+use std::mem::take;
 
 use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
+use hashbrown::HashMap;
 
-use super::catalog::{Family, Stat};
+use super::columns::{floats, integers, integers_of, lists, unlist};
 use super::counts::{Counts, distinct};
-use super::ranks::{Cut, rank};
-use super::{Aggregate, Closing, Rows, Saved, Slot, Step, TRASH, floats, integers, integers_of, lists, unlist};
+use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
+use super::quantile::Quantile;
+use super::ranks::{rank, select};
+use super::sliding::{Answer, Panes, Sliding, counts_for};
+use super::state::{Aggregate, Closing, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
+use crate::error::refuse;
 use crate::value::{Bytes, Codec, Value};
 
-pub(super) static SORTED: Family =
-    Family::new("values", 0, |setup| match (setup.args[0].clone(), setup.stats.clone()) {
-        (codec, stats) if codec.is_word() => Box::new(Sorted::<i64> { codec, stats, bags: vec![], windows: vec![] }),
-        (codec, stats) => Box::new(Sorted::<Bytes> { codec, stats, bags: vec![], windows: vec![] }),
-    })
-    .keeping_values();
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("med", "x", |call| quantile(call, Quantile::parse("0.5", 1, None)?)).also(&["median"]),
+    Function::new("quantile", "x, q[, how]", |call| stated_quantile(call, 1))
+        .also(&["quantile_cont", "percentile_cont"]),
+    Function::new("percentile", "x, p[, how]", |call| stated_quantile(call, 100)),
+    Function::new("searchk", "x, k", |call| match call.constant(1).and_then(|k| k.parse().ok()) {
+        Some(k @ 1..) => call.compared(&SORTED, Stat::Kth(k)),
+        _ => refuse!("searchK(x, k) needs a constant k of 1 or more"),
+    }),
+    Function::new("mode", "x", |call| call.compared(&SORTED, Stat::Mode)),
+    Function::new("nunique", "x[, ignore_null]", |call| {
+        match call.constant(1).map_or(Ok(false), |flag| flag.parse()) {
+            Ok(ignore_null) => call.counted(&SORTED, Stat::Unique { ignore_null }),
+            Err(_) => refuse!("nunique(x, ignore_null) needs true or false"),
+        }
+    }),
+];
 
+/// The second argument is from 0 to `whole`.
+fn stated_quantile(call: &Call<'_>, whole: u64) -> Result<Request> {
+    quantile(call, Quantile::parse(&call.constant(1).unwrap_or_default(), whole, call.constant(2))?)
+}
+
+fn quantile(call: &Call<'_>, quantile: Quantile) -> Result<Request> {
+    call.check_numbers(1)?;
+    let values = if call.kind().is_decimal() { DataType::Float64 } else { call.kind().clone() };
+    let forms = vec![Form::Ordered(values)];
+    Ok(Request { family: &SORTED, stat: Stat::Quantile(quantile), forms, result: DataType::Float64 })
+}
+
+static SORTED: Family = Family::new("values", 0, |setup| match setup.args[0].is_word() {
+    true => Box::new(Sorted::<i64>::new(setup)),
+    false => Box::new(Sorted::<Bytes>::new(setup)),
+})
+.keeping_values();
+
+/// Up to this many new values are moved into a sorted pane one at a time.
+const FEW_VALUES: usize = 8;
+
+/// The values of one pane.
 #[derive(Clone, Default)]
 struct Bag<V> {
     values: Vec<V>,
     nulls: usize,
 }
 
-/// What a window gives for one function.
-struct Answer<V> {
-    /// The number of values, or for `nunique` of distinct ones.
-    count: usize,
-    /// The value, and for a quantile the one after it.
-    values: Option<(V, V)>,
-}
-
-fn unique<V>(distinct: usize, nulls: usize, ignore_null: bool) -> Answer<V> {
-    Answer { count: distinct + usize::from(nulls > 0 && !ignore_null), values: None }
-}
-
-/// The rank that the cut of `stat` follows. A mode with no repeats is the least value.
-fn followed_rank(stat: Stat, n: usize) -> Option<usize> {
-    if stat == Stat::Mode { Some(0) } else { rank(stat, n) }
-}
-
-/// One key's window as it slides.
-struct Sliding<V> {
-    /// The panes, in a ring whose length is a power of two.
-    ring: Vec<Slot>,
-    oldest: usize,
-    panes: usize,
-    values: usize,
-    nulls: usize,
-    /// One for each function; `nunique` needs none.
-    cuts: Vec<Option<Cut<V>>>,
-    counts: Option<Counts<V>>,
-}
-
-impl<V: Value> Sliding<V> {
-    fn new(stats: &[Stat]) -> Self {
-        let counted = stats.iter().any(|stat| matches!(stat, Stat::Mode | Stat::Unique { .. }));
-        let counts = counted.then(|| Counts::new(stats.contains(&Stat::Mode)));
-        Self { ring: vec![], oldest: 0, panes: 0, values: 0, nulls: 0, cuts: vec![], counts }
-    }
-
-    fn enter(&mut self, slot: Slot, bags: &[Bag<V>], stats: &[Stat]) {
-        if self.panes == self.ring.len() {
-            let runs = (self.panes * 2).max(2);
-            let mut held = std::mem::replace(&mut self.ring, vec![TRASH; runs]);
-            held.rotate_left(self.oldest);
-            self.cuts =
-                stats.iter().map(|stat| (!matches!(stat, Stat::Unique { .. })).then(|| Cut::new(runs))).collect();
-            (self.oldest, self.panes, self.values) = (0, 0, 0);
-            held.into_iter().for_each(|slot| self.add_run(slot, bags, stats));
-        }
-        self.add_run(slot, bags, stats);
-        self.nulls += bags[slot as usize].nulls;
-        self.counts.iter_mut().for_each(|counts| counts.enter(&bags[slot as usize].values));
-    }
-
-    fn add_run(&mut self, slot: Slot, bags: &[Bag<V>], stats: &[Stat]) {
-        let (run, values) = ((self.oldest + self.panes) & (self.ring.len() - 1), &bags[slot as usize].values);
-        self.ring[run] = slot;
-        self.panes += 1;
-        self.values += values.len();
-        for (cut, &stat) in self.cuts.iter_mut().zip(stats) {
-            let wanted = followed_rank(stat, self.values).map_or(self.values, |rank| rank + 1);
-            cut.iter_mut().for_each(|cut| cut.enter(run, values, wanted));
-        }
-    }
-
-    fn leave(&mut self, bags: &[Bag<V>]) {
-        let bag = &bags[self.ring[self.oldest] as usize];
-        self.cuts.iter_mut().flatten().for_each(|cut| cut.leave(self.oldest));
-        self.counts.iter_mut().for_each(|counts| counts.leave(&bag.values));
-        self.oldest = (self.oldest + 1) & (self.ring.len() - 1);
-        self.panes -= 1;
-        self.values -= bag.values.len();
-        self.nulls -= bag.nulls;
-    }
-
-    fn answer(&mut self, index: usize, stat: Stat, bags: &[Bag<V>]) -> Answer<V> {
-        let repeated = match (stat, &mut self.counts) {
-            (Stat::Unique { ignore_null }, Some(counts)) => return unique(counts.len(), self.nulls, ignore_null),
-            (Stat::Mode, Some(counts)) => counts.repeated_mode().map(|mode| (mode, V::default())),
-            _ => None,
-        };
-        let runs = |run: usize| &bags[self.ring[run] as usize].values[..];
-        let values = repeated.or_else(|| self.cuts[index].as_mut()?.select(followed_rank(stat, self.values)?, runs));
-        Answer { count: self.values, values }
-    }
-}
-
 impl<V: Value> Bag<V> {
-    fn answer(&mut self, stat: Stat, sorted: bool) -> Answer<V> {
+    /// The answers for a window that is this pane alone.
+    fn into_answers(mut self, stats: &[Stat]) -> impl Iterator<Item = Answer<V>> {
+        // Selecting beats sorting for up to two ranks.
+        let is_sorted = stats.len() > 2 || stats.iter().any(|stat| matches!(stat, Stat::Mode | Stat::Unique { .. }));
+        if is_sorted {
+            self.values.sort_unstable();
+        }
+        stats.iter().map(move |&stat| self.answer(stat, is_sorted))
+    }
+
+    fn answer(&mut self, stat: Stat, is_sorted: bool) -> Answer<V> {
         let count = self.values.len();
         let values = match stat {
-            Stat::Unique { ignore_null } => return unique(distinct(&self.values).count(), self.nulls, ignore_null),
-            Stat::Mode => distinct(&self.values)
-                .min_by_key(|&(_, count)| Reverse(count))
-                .map(|(mode, _)| (mode.clone(), V::default())),
+            Stat::Unique { ignore_null } => {
+                return Answer::unique(distinct(&self.values).count(), self.nulls, ignore_null);
+            }
+            Stat::Mode => {
+                let mode = distinct(&self.values).min_by_key(|&(_, count)| Reverse(count));
+                return Answer::mode(count, mode.map(|(mode, _)| mode.clone()));
+            }
             _ => rank(stat, count).map(|rank| {
-                if sorted {
+                if is_sorted {
                     return (self.values[rank].clone(), self.values[(rank + 1).min(count - 1)].clone());
                 }
                 let (_, low, above) = self.values.select_nth_unstable(rank);
@@ -130,15 +98,97 @@ impl<V: Value> Bag<V> {
     }
 }
 
+impl<V> Panes<V> for Vec<Bag<V>> {
+    fn sorted(&self, slot: Slot) -> &[V] {
+        &self[slot as usize].values
+    }
+
+    fn nulls(&self, slot: Slot) -> usize {
+        self[slot as usize].nulls
+    }
+}
+
+/// What is kept of an open pane from one report to the next, so that a report costs only its new values.
+struct Reported<V> {
+    /// How many of the pane's values, from the first, are sorted and counted.
+    sorted: usize,
+    counts: Option<Counts<V>>,
+}
+
+impl<V: Value> Reported<V> {
+    fn catch_up(&mut self, values: &mut [V]) {
+        let new = &mut values[self.sorted..];
+        new.sort_unstable();
+        self.counts.iter_mut().for_each(|counts| counts.enter(new));
+        if new.len() > FEW_VALUES {
+            // The stable sort finds the two runs, and only merges.
+            values.sort();
+        } else {
+            for last in self.sorted..values.len() {
+                let place = values[..last].partition_point(|value| *value <= values[last]);
+                values[place..=last].rotate_right(1);
+            }
+        }
+        self.sorted = values.len();
+    }
+}
+
 struct Sorted<V> {
     codec: Codec,
     stats: Vec<Stat>,
     bags: Vec<Bag<V>>,
     /// By key.
     windows: Vec<Option<Box<Sliding<V>>>>,
+    reported: HashMap<Slot, Reported<V>>,
+    /// The answers of the slots that are frozen, one for each function.
+    frozen: HashMap<Slot, Vec<Answer<V>>>,
 }
 
 impl<V: Value> Sorted<V> {
+    fn new(setup: &Setup) -> Self {
+        Self {
+            codec: setup.args[0].clone(),
+            stats: setup.stats.clone(),
+            bags: vec![],
+            windows: vec![],
+            reported: HashMap::new(),
+            frozen: HashMap::new(),
+        }
+    }
+
+    fn take_bag(&mut self, slot: Slot) -> Bag<V> {
+        if !self.reported.is_empty() {
+            self.reported.remove(&slot);
+        }
+        take(&mut self.bags[slot as usize])
+    }
+
+    /// The answer for open panes that have caught up.
+    fn report(&mut self, stat: Stat, panes: &[Slot]) -> Answer<V> {
+        let runs = || panes.iter().map(|&pane| self.bags.sorted(pane));
+        let count = runs().map(<[V]>::len).sum();
+        let nulls = panes.iter().map(|&pane| self.bags.nulls(pane)).sum();
+        let counts = match panes {
+            [only] => self.reported.get_mut(only).and_then(|reported| reported.counts.as_mut()),
+            _ => None,
+        };
+        match (stat, counts) {
+            (Stat::Unique { ignore_null }, Some(counts)) => Answer::unique(counts.len(), nulls, ignore_null),
+            (Stat::Mode, Some(counts)) => {
+                Answer::mode(count, counts.repeated_mode().or_else(|| runs().flatten().next().cloned()))
+            }
+            (Stat::Unique { .. } | Stat::Mode, None) => {
+                let mut values: Vec<_> = runs().flatten().cloned().collect();
+                values.sort();
+                Bag { values, nulls }.answer(stat, true)
+            }
+            _ => {
+                let at = |rank| select(runs().collect(), rank).cloned();
+                Answer { count, values: rank(stat, count).and_then(|rank| at(rank).zip(at((rank + 1).min(count - 1)))) }
+            }
+        }
+    }
+
     fn finish(&self, stat: Stat, answers: &[Answer<V>]) -> Result<ArrayRef> {
         let lows = answers.iter().map(|answer| answer.values.as_ref().map(|(low, _)| low));
         Ok(match stat {
@@ -170,56 +220,63 @@ impl<V: Value> Aggregate for Sorted<V> {
         }
     }
 
-    fn absorb(&mut self, slot: Slot, later: Slot) {
-        if let Ok([bag, later]) = self.bags.get_disjoint_mut([slot as usize, later as usize]) {
-            bag.values.extend_from_slice(&later.values);
-            bag.nulls += later.nulls;
+    fn join(&mut self, slot: Slot, later: Slot) {
+        let (mut bag, later) = (self.take_bag(slot), self.take_bag(later));
+        pour(&mut bag.values, later.values);
+        bag.nulls += later.nulls;
+        self.bags[slot as usize] = bag;
+    }
+
+    fn freeze(&mut self, target: Slot, panes: &[Slot]) {
+        for &pane in panes {
+            let unreported = || Reported { sorted: 0, counts: counts_for(&self.stats) };
+            self.reported.entry(pane).or_insert_with(unreported).catch_up(&mut self.bags[pane as usize].values);
         }
+        let answers = (0..self.stats.len()).map(|index| self.report(self.stats[index], panes)).collect();
+        self.frozen.insert(target, answers);
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
-        let Self { stats, bags, windows, .. } = self;
-        // Selecting beats sorting for up to two ranks.
-        let sort_whole = stats.len() > 2 || stats.iter().any(|stat| matches!(stat, Stat::Mode | Stat::Unique { .. }));
-        let mut answers: Vec<_> = stats.iter().map(|_| Vec::with_capacity(closing.windows.len())).collect();
-        for &step in &closing.steps {
+        let mut answers: Vec<Vec<_>> = self.stats.iter().map(|_| vec![]).collect();
+        for &step in closing.steps() {
             match step {
                 Step::Enter(key, slot) => {
-                    bags[slot as usize].values.sort_unstable();
-                    windows.resize_with(windows.len().max(key as usize + 1), || None);
-                    windows[key as usize].get_or_insert_with(|| Box::new(Sliding::new(stats))).enter(slot, bags, stats);
+                    // A pane that has been reported keeps its sorted part apart from its new values.
+                    match self.reported.get_mut(&slot) {
+                        Some(reported) => reported.catch_up(&mut self.bags[slot as usize].values),
+                        None => self.bags[slot as usize].values.sort_unstable(),
+                    }
+                    self.windows.resize_with(self.windows.len().max(key as usize + 1), || None);
+                    let window = self.windows[key as usize].get_or_insert_with(|| Box::new(Sliding::new(&self.stats)));
+                    window.enter(slot, &self.bags, &self.stats);
                 }
                 Step::Leave(key) => {
-                    windows[key as usize].iter_mut().for_each(|window| window.leave(bags));
-                    windows[key as usize].take_if(|window| window.panes == 0);
+                    self.windows[key as usize].iter_mut().for_each(|window| window.leave(&self.bags));
+                    self.windows[key as usize].take_if(|window| window.is_empty());
                 }
+                Step::Split(..) => {}
                 Step::Sliding(key) => {
-                    let mut window = windows.get_mut(key as usize).and_then(Option::as_mut);
-                    for (index, (answers, &stat)) in answers.iter_mut().zip(&*stats).enumerate() {
+                    let mut window = self.windows.get_mut(key as usize).and_then(Option::as_mut);
+                    for (index, (answers, &stat)) in answers.iter_mut().zip(&self.stats).enumerate() {
                         answers.push(
-                            window
-                                .as_mut()
-                                .map_or(Answer { count: 0, values: None }, |window| window.answer(index, stat, bags)),
+                            window.as_mut().map_or(Answer::NONE, |window| window.answer(index, stat, &self.bags)),
                         );
                     }
                 }
-                Step::Whole(slot) => {
-                    let bag = &mut bags[slot as usize];
-                    if sort_whole {
-                        bag.values.sort_unstable();
+                Step::Whole(slot) => match self.frozen.remove(&slot) {
+                    Some(frozen) => answers.iter_mut().zip(frozen).for_each(|(answers, answer)| answers.push(answer)),
+                    None => {
+                        let own = self.take_bag(slot).into_answers(&self.stats);
+                        answers.iter_mut().zip(own).for_each(|(answers, answer)| answers.push(answer));
                     }
-                    answers
-                        .iter_mut()
-                        .zip(&*stats)
-                        .for_each(|(answers, &stat)| answers.push(bag.answer(stat, sort_whole)));
-                }
+                },
             }
         }
         self.stats.iter().zip(answers).map(|(&stat, answers)| self.finish(stat, &answers)).collect()
     }
 
     fn clear(&mut self, slots: &[Slot]) {
-        slots.iter().for_each(|&slot| self.bags[slot as usize] = Bag::default());
+        slots.iter().for_each(|&slot| drop(self.take_bag(slot)));
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
@@ -247,11 +304,8 @@ impl<V: Value> Aggregate for Sorted<V> {
                 + bag.values.capacity() * size_of::<V>()
                 + bag.values.iter().map(V::heap_bytes).sum::<usize>()
         };
-        let window = |window: &Sliding<V>| {
-            size_of::<Sliding<V>>()
-                + window.cuts.iter().flatten().map(Cut::bytes).sum::<usize>()
-                + window.counts.as_ref().map_or(0, Counts::bytes)
-        };
-        self.bags.iter().map(bag).sum::<usize>() + self.windows.iter().flatten().map(|each| window(each)).sum::<usize>()
+        self.bags.iter().map(bag).sum::<usize>()
+            + self.windows.iter().flatten().map(|window| window.bytes()).sum::<usize>()
+            + self.reported.values().flat_map(|reported| &reported.counts).map(Counts::bytes).sum::<usize>()
     }
 }

@@ -9,15 +9,47 @@ use arrow_array::types::{Decimal128Type, Decimal256Type, DecimalType, Float64Typ
 use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use arrow_schema::DataType;
 
-use super::catalog::{Family, Setup, Stat};
+use super::columns::{floats, floats_of, integers};
 use super::fold::{Fold, folded, plain_columns};
-use super::{Aggregate, Rows, floats, floats_of, integers};
+use super::function::{Call, Family, Form, Function, Request, Setup, Stat, exact_sum_type};
+use super::moments::MOMENTS;
+use super::state::{Aggregate, Rows};
 use crate::value::primitives;
 use crate::{Error, Result};
 
-pub(super) static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup));
-pub(super) static EXACT: Family = Family::new("exact_sum", 1, exact);
-pub(super) static POWERS: Family = Family::new("power_sum", 1, powers).unshared();
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("count", "[x]", count),
+    Function::new("sum", "x", |call| total(call, Stat::Sum)),
+    Function::new("avg", "x", |call| total(call, Stat::Avg)).also(&["mean"]),
+    Function::new("sum2", "x", |call| call.floats(&POWERS, Stat::Sum2)),
+    Function::new("sum3", "x", |call| call.floats(&POWERS, Stat::Sum3)),
+    Function::new("sum4", "x", |call| call.floats(&POWERS, Stat::Sum4)),
+    Function::new("prod", "x", |call| call.floats(&POWERS, Stat::Product)).also(&["product"]),
+];
+
+/// The count of a number is read from the state that its sum would have, which may be there already.
+fn count(call: &Call<'_>) -> Result<Request> {
+    if call.args.first().is_some_and(|arg| arg.kind.is_numeric()) {
+        return total(call, Stat::Count);
+    }
+    let forms = call.args.iter().map(|arg| Form::Cast(arg.kind.clone())).collect();
+    Ok(Request { family: &COUNT, stat: Stat::Count, forms, result: DataType::Int64 })
+}
+
+fn total(call: &Call<'_>, stat: Stat) -> Result<Request> {
+    call.check_numbers(1)?;
+    let (family, sum) = exact_sum_type(call.kind()).map_or((&MOMENTS, DataType::Float64), |sum| (&EXACT, sum));
+    let result = match stat {
+        Stat::Count => DataType::Int64,
+        Stat::Avg => DataType::Float64,
+        _ => sum.clone(),
+    };
+    Ok(Request { family, stat, forms: vec![Form::Cast(sum)], result })
+}
+
+static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup));
+static EXACT: Family = Family::new("exact_sum", 1, exact);
+static POWERS: Family = Family::new("power_sum", 1, powers).unshared();
 
 struct Count;
 

@@ -248,11 +248,11 @@ impl TimeSeriesEngineBuilder {
         let (job, given) = (self.job()?, self.optional);
         let delay =
             given.accepted_delay.filter(|_| job.time.is_none()).map_or(0, |delay| delay.try_into().unwrap_or(i64::MAX));
-        let mut builder = Engine::builder(&job, self.table_schema)
-            .threads(given.parallelism.unwrap_or(1))
-            .clock(Arc::new(Delayed(self.clock.clone(), delay)));
         let reports_each_batch = given.update_time == Some(0);
-        builder.reports_by_row = !reports_each_batch;
+        let builder = Engine::builder(&job, self.table_schema)
+            .threads(given.parallelism.unwrap_or(1))
+            .clock(Arc::new(Delayed(self.clock.clone(), delay)))
+            .reports_by_row(!reports_each_batch);
 
         let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.names.clone()).collect();
         let mut stat =

@@ -1,21 +1,23 @@
 //! How an engine runs, as opposed to what it computes.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 
 use arrow_schema::SchemaRef;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::merge::Lane;
+use super::crew::Crew;
+use super::facade::Engine;
+use super::memory::Watch;
+use super::prepare::Preparer;
 use super::shard::Shard;
-use super::{Engine, Preparer, Stats, Status};
 use crate::error::refuse;
 use crate::live::{Clock, SystemClock};
-use crate::plan::Plan;
-use crate::watermark::NEVER;
+use crate::plan::{Plan, StatePlan};
 use crate::{Job, Result};
 
 const MOST_THREADS: usize = 1024;
+/// Unless more are asked for.
+const MOST_SHARDS: usize = 64;
 
 /// The settings of an [`Engine`]. None of them changes its output.
 #[must_use]
@@ -29,11 +31,23 @@ pub struct EngineBuilder {
     clock: Arc<dyn Clock>,
     memory_limit: Option<usize>,
     tracks_memory: bool,
-    pub(crate) reports_by_row: bool,
+    reports_by_row: bool,
+}
+
+impl Engine {
+    /// An engine for batches of `schema` that runs on the caller's thread.
+    pub fn new(job: &Job, schema: SchemaRef) -> Result<Self> {
+        Self::builder(job, schema).build()
+    }
+
+    /// Starts an engine with other settings, or from a snapshot.
+    pub fn builder(job: &Job, schema: SchemaRef) -> EngineBuilder {
+        EngineBuilder::new(job, schema)
+    }
 }
 
 impl EngineBuilder {
-    pub(super) fn new(job: &Job, schema: SchemaRef) -> Self {
+    fn new(job: &Job, schema: SchemaRef) -> Self {
         let clock = Arc::new(SystemClock);
         Self {
             job: job.clone(),
@@ -50,13 +64,15 @@ impl EngineBuilder {
 
     /// Runs on a pool of this many threads. The default, 1, runs on the caller's.
     pub fn threads(mut self, threads: usize) -> Self {
-        (self.threads, self.pool) = (threads, None);
+        self.threads = threads;
+        self.pool = None;
         self
     }
 
     /// Runs on a pool that the host shares with other work.
     pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
-        (self.threads, self.pool) = (pool.current_num_threads(), Some(pool));
+        self.threads = pool.current_num_threads();
+        self.pool = Some(pool);
         self
     }
 
@@ -84,38 +100,30 @@ impl EngineBuilder {
         self
     }
 
+    /// Whether rows trigger the reports of `update`, as they do by default, or only the host does.
+    pub(crate) fn reports_by_row(mut self, by_row: bool) -> Self {
+        self.reports_by_row = by_row;
+        self
+    }
+
     /// Binds the job to the schema, refusing one that does not fit it.
     pub fn build(self) -> Result<Engine> {
-        let shards = self.shards.unwrap_or(self.threads.min(64));
-        if [self.threads, shards].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
+        if [self.threads, self.shards.unwrap_or(1)].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
             refuse!("--threads must be from 1 to {MOST_THREADS}");
         }
         let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
-        // Beside a host's decoding, two threads have no time to spare for partitioning a light job.
-        let is_unsplit = self.shards.is_none() && self.pool.is_some() && self.threads <= 2 && plan.is_light();
-        let shards = if plan.key_columns.is_empty() || is_unsplit { 1 } else { shards };
+        let count =
+            if plan.key_columns.is_empty() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
         let pool = match self.pool {
-            None if shards > 1 && self.threads > 1 => {
+            None if self.threads > 1 => {
                 let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();
                 Some(Arc::new(pool.map_err(std::io::Error::other)?))
             }
             given => given,
         };
-        Ok(Engine {
-            lanes: (0..shards).map(|_| Lane::new(Shard::new(&plan, self.reports_by_row))).collect(),
-            preparer: Preparer { plan, shards, clock: self.clock, latest: Arc::new(AtomicI64::new(i64::MIN)) },
-            pool,
-            stats: Stats::default(),
-            clock: NEVER,
-            floor: NEVER,
-            first_time: None,
-            round: None,
-            ready: Default::default(),
-            status: Status::Running,
-            memory_limit: self.memory_limit,
-            tracks_memory: self.tracks_memory,
-            measured: (0, 0),
-        })
+        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row)).collect();
+        let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
+        Ok(Engine::assemble(Preparer::new(plan.clone(), count, self.clock), Crew::new(plan, shards, pool, watch)))
     }
 
     /// Builds the engine with the state of a [snapshot](Engine::snapshot), taken under any number
@@ -125,4 +133,11 @@ impl EngineBuilder {
         engine.load(snapshot)?;
         Ok(engine)
     }
+}
+
+/// One shard keeps two threads busy, with no rows to divide and no output to merge. That fails where
+/// nearly all the work is in one state that keeps values.
+fn usual_shards(plan: &Plan, threads: usize) -> usize {
+    let is_lopsided = plan.metrics.states.plans.iter().any(StatePlan::keeps_values);
+    if threads <= 2 && !is_lopsided { 1 } else { threads.min(MOST_SHARDS) }
 }

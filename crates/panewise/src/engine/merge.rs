@@ -1,46 +1,64 @@
 //! One ordered stream out of the shards' chunks.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use arrow::compute::interleave_record_batch;
 use arrow_array::RecordBatch;
+use rayon::ThreadPool;
+use rayon::prelude::*;
 
-use super::close::CHUNK;
-use super::emit::Chunk;
-use super::shard::{Round, Shard};
+use super::closed::CHUNK;
+use super::round::Order;
 use crate::Result;
 
-/// A shard, and the output of it that has not been handed out.
+/// Every so many rows of a chunk, one is looked at to divide the work.
+const SAMPLE_STEP: usize = 256;
+
+/// Rows of one shard's output, in order.
+pub(super) struct Chunk {
+    pub batch: RecordBatch,
+    pub orders: Vec<Order>,
+}
+
+/// A shard's output that has not been handed out.
+#[derive(Default)]
 pub(super) struct Lane {
-    pub shard: Shard,
     chunks: VecDeque<Chunk>,
     /// How many rows of the first chunk have been.
     taken: usize,
     /// Whether the shard may have more for this round.
-    pub more: bool,
+    has_more: bool,
 }
 
 impl Lane {
-    pub fn new(shard: Shard) -> Self {
-        Self { shard, chunks: VecDeque::new(), taken: 0, more: false }
+    pub fn extend(&mut self, chunk: Option<Chunk>) {
+        self.chunks.extend(chunk);
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.has_more
+    }
+
+    pub fn set_has_more(&mut self, has_more: bool) {
+        self.has_more = has_more;
     }
 
     pub fn waiting(&self) -> usize {
         self.chunks.iter().map(|chunk| chunk.orders.len()).sum::<usize>() - self.taken
     }
 
-    /// Keeps a chunk ahead, so that the shards work at the same time rather than in turn.
-    pub fn refill(&mut self, round: &Round) -> Result<()> {
-        if self.more && self.waiting() < CHUNK {
-            let chunk = self.shard.close(round)?;
-            self.more = chunk.as_ref().is_some_and(|chunk| chunk.more);
-            self.chunks.extend(chunk);
-        }
-        Ok(())
+    /// Whether nothing can be merged until the shard has closed more.
+    pub fn is_starved(&self) -> bool {
+        self.has_more && self.chunks.is_empty()
     }
 
-    pub fn is_starved(&self) -> bool {
-        self.more && self.chunks.is_empty()
+    /// The waiting rows up to `limit`, a run for each chunk.
+    fn runs(&self, limit: Option<Order>) -> impl Iterator<Item = Run<'_>> {
+        self.chunks.iter().enumerate().map(move |(index, chunk)| {
+            let start = if index == 0 { self.taken } else { 0 };
+            Run { chunk, rows: start..chunk.orders.len() }.between(None, limit)
+        })
     }
 
     fn advance(&mut self, rows: usize) {
@@ -51,38 +69,71 @@ impl Lane {
     }
 }
 
-/// The waiting rows that no shard can still put another before. No lane may be starved.
-pub(super) fn merge(lanes: &mut [Lane]) -> Result<Option<RecordBatch>> {
-    let mut active = lanes.iter_mut().filter(|lane| !lane.chunks.is_empty());
-    match (active.next(), active.next()) {
-        (None, _) => return Ok(None),
-        (Some(only), None) => {
-            let taken = std::mem::take(&mut only.taken);
-            return Ok(only.chunks.pop_front().map(|Chunk { batch, .. }| {
-                if taken == 0 { batch } else { batch.slice(taken, batch.num_rows() - taken) }
-            }));
-        }
-        _ => {}
+struct Run<'a> {
+    chunk: &'a Chunk,
+    rows: Range<usize>,
+}
+
+impl Run<'_> {
+    fn orders(&self) -> &[Order] {
+        &self.chunk.orders[self.rows.clone()]
     }
-    let limit =
-        lanes.iter().filter(|lane| lane.more).filter_map(|lane| lane.chunks.back()?.orders.last().copied()).min();
-    let (mut batches, mut rows, mut counts) = (vec![], vec![], vec![]);
-    for lane in lanes.iter() {
-        let before = rows.len();
-        for (index, chunk) in lane.chunks.iter().enumerate() {
-            let (start, source) = (if index == 0 { lane.taken } else { 0 }, batches.len() as u32);
-            let end = chunk.orders.partition_point(|order| limit.is_none_or(|limit| *order <= limit)).max(start);
-            rows.extend((start..end).map(|row| (chunk.orders[row], source, row as u32)));
-            batches.push(&chunk.batch);
-        }
-        counts.push(rows.len() - before);
+
+    /// Its rows that come after `after`, and not after `through`.
+    fn between(&self, after: Option<Order>, through: Option<Order>) -> Self {
+        let place = |bound: Order| self.rows.start + self.orders().partition_point(|order| *order <= bound);
+        Self { chunk: self.chunk, rows: after.map_or(self.rows.start, place)..through.map_or(self.rows.end, place) }
+    }
+}
+
+/// Takes the waiting rows that no shard can still put another before. No lane may be starved.
+///
+/// They are cut into ranges of about a chunk's size, each of which is merged on a thread of its own.
+pub(super) fn merge(mut lanes: Vec<&mut Lane>, pool: Option<&ThreadPool>) -> Result<Vec<RecordBatch>> {
+    lanes.retain(|lane| !lane.chunks.is_empty());
+    if let [only] = &mut lanes[..] {
+        let mut taken = std::mem::take(&mut only.taken);
+        let rest = |Chunk { batch, .. }| match std::mem::take(&mut taken) {
+            0 => batch,
+            taken => batch.slice(taken, batch.num_rows() - taken),
+        };
+        return Ok(only.chunks.drain(..).map(rest).collect());
+    }
+    let last_known = |lane: &&mut Lane| lane.chunks.back()?.orders.last().copied();
+    let limit = lanes.iter().filter(|lane| lane.has_more).filter_map(last_known).min();
+    let runs: Vec<_> = lanes.iter().flat_map(|lane| lane.runs(limit)).collect();
+    let cuts = cuts(&runs);
+    let range = |index: usize| {
+        let (after, through) = (index.checked_sub(1).map(|before| cuts[before]), cuts.get(index).copied());
+        merge_runs(runs.iter().map(|run| run.between(after, through)))
+    };
+    let batches: Vec<_> = match pool.filter(|_| !cuts.is_empty()) {
+        Some(pool) => pool.install(|| (0..=cuts.len()).into_par_iter().map(range).collect()),
+        None => (0..=cuts.len()).map(range).collect(),
+    };
+    for lane in lanes {
+        lane.advance(lane.runs(limit).map(|run| run.rows.len()).sum());
+    }
+    batches.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// Orders that divide the rows of `runs` about evenly.
+fn cuts(runs: &[Run<'_>]) -> Vec<Order> {
+    let samples = runs.iter().flat_map(|run| run.orders().iter().skip(SAMPLE_STEP / 2).step_by(SAMPLE_STEP));
+    let mut samples: Vec<_> = samples.copied().collect();
+    samples.sort_unstable();
+    samples.into_iter().step_by(CHUNK / SAMPLE_STEP).skip(1).collect()
+}
+
+fn merge_runs<'a>(runs: impl Iterator<Item = Run<'a>>) -> Result<Option<RecordBatch>> {
+    let (mut batches, mut rows) = (vec![], vec![]);
+    for Run { chunk, rows: own } in runs.filter(|run| !run.rows.is_empty()) {
+        let source = batches.len() as u32;
+        rows.extend(own.map(|row| (chunk.orders[row], source, row as u32)));
+        batches.push(&chunk.batch);
     }
     // The stable sort finds each shard's run and only merges.
     rows.sort_by_key(|(order, ..)| *order);
-    let batch = interleave_record_batch(
-        &batches,
-        &rows.iter().map(|&(_, source, row)| (source as usize, row as usize)).collect::<Vec<_>>(),
-    )?;
-    lanes.iter_mut().zip(counts).for_each(|(lane, count)| lane.advance(count));
-    Ok(Some(batch))
+    let places: Vec<_> = rows.iter().map(|&(_, source, row)| (source as usize, row as usize)).collect();
+    Ok((!places.is_empty()).then(|| interleave_record_batch(&batches, &places)).transpose()?)
 }

@@ -9,13 +9,19 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, UInt32Array};
 
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
 use crate::key::Keys;
 use crate::live::Clock;
-use crate::plan::Plan;
+use crate::plan::{Plan, Source};
 use crate::time::stored_integers;
 use crate::value::{plain, plain_type};
 use crate::watermark::NEVER;
 use crate::{Error, Result};
+
+/// A batch is cut into slices of at most this many rows, so that each step finds them in the cache.
+const SLICE_ROWS: usize = 1 << 16;
 
 /// Rows that move a clock, in input order.
 #[derive(Clone, Default)]
@@ -60,16 +66,62 @@ pub(super) struct Slice {
     pub rows: usize,
     pub timeline: Timeline,
     pub null_times: Vec<u32>,
-    /// The least and greatest instant.
-    pub span: Option<(i64, i64)>,
+    /// `None` if no row moves a clock.
+    pub spread: Option<Spread>,
+    /// Whether a host gave the stream's clock for its rows, which can be ahead of their own times.
+    pub has_host_clock: bool,
+    /// One for each shard.
     pub parts: Vec<Part>,
+}
+
+impl Slice {
+    /// The bytes of its arguments and times. Some may be shared with its batch.
+    pub fn bytes(&self) -> usize {
+        let part =
+            |part: &Part| size_of_val(&part.timeline.instants[..]) + part.columns.iter().map(bytes_of).sum::<usize>();
+        self.parts.iter().map(part).sum()
+    }
+}
+
+/// The bytes that a column's own rows take, whatever it is a slice of.
+fn bytes_of(column: &ArrayRef) -> usize {
+    match column.data_type().primitive_width() {
+        Some(width) => width * column.len(),
+        None => column.to_data().get_slice_memory_size().unwrap_or_default(),
+    }
+}
+
+/// How a slice's instants lie.
+#[derive(Clone, Copy)]
+pub(super) struct Spread {
+    pub least: i64,
+    pub greatest: i64,
+    /// The furthest that one is behind an earlier one.
+    pub disorder: i64,
+}
+
+impl Spread {
+    fn of(instants: &[i64]) -> Option<Self> {
+        let (&first, &last) = instants.first().zip(instants.last())?;
+        if is_sorted(instants) {
+            return Some(Self { least: first, greatest: last, disorder: 0 });
+        }
+        let (mut least, mut greatest, mut disorder) = (first, first, 0);
+        for &instant in instants {
+            least = least.min(instant);
+            greatest = greatest.max(instant);
+            // The difference is never negative, so it is right as an unsigned number.
+            disorder = disorder.max(greatest.wrapping_sub(instant) as u64);
+        }
+        Some(Self { least, greatest, disorder: disorder.try_into().unwrap_or(i64::MAX) })
+    }
 }
 
 /// A batch that is ready for [`Engine::push_prepared`](super::Engine::push_prepared).
 pub struct Prepared {
-    pub(super) plan: Arc<Plan>,
-    pub(super) batch: RecordBatch,
-    pub(super) slices: Vec<Slice>,
+    plan: Arc<Plan>,
+    batch: RecordBatch,
+    slices: Vec<Slice>,
 }
 
 impl Prepared {
@@ -77,19 +129,41 @@ impl Prepared {
     pub fn batch(&self) -> &RecordBatch {
         &self.batch
     }
+
+    /// About how many bytes it holds besides its batch, for a pipeline that bounds what is in flight.
+    pub fn bytes(&self) -> usize {
+        self.slices.iter().map(Slice::bytes).sum()
+    }
+
+    pub(super) fn is_for(&self, plan: &Arc<Plan>) -> bool {
+        Arc::ptr_eq(&self.plan, plan)
+    }
+
+    pub(super) fn into_parts(self) -> (RecordBatch, Vec<Slice>) {
+        (self.batch, self.slices)
+    }
 }
 
 /// Does the part of an engine's work that needs no state, so that a pipeline can do it for many
 /// batches at once, on any thread. Get one from [`Engine::preparer`](super::Engine::preparer).
 #[derive(Clone)]
 pub struct Preparer {
-    pub(super) plan: Arc<Plan>,
-    pub(super) shards: usize,
-    pub(super) clock: Arc<dyn Clock>,
-    pub(super) latest: Arc<AtomicI64>,
+    plan: Arc<Plan>,
+    shards: usize,
+    clock: Arc<dyn Clock>,
+    latest: Arc<AtomicI64>,
 }
 
 impl Preparer {
+    pub(super) fn new(plan: Arc<Plan>, shards: usize, clock: Arc<dyn Clock>) -> Self {
+        Self { plan, shards, clock, latest: Arc::new(AtomicI64::new(i64::MIN)) }
+    }
+
+    /// The most rows in a batch whose computed arguments are likely to fit `bytes`.
+    pub fn rows_within(&self, bytes: usize) -> usize {
+        (bytes / (size_of::<f64>() * self.plan.metrics.states.inputs.computed().max(1))).max(1)
+    }
+
     /// The wall clock, held back from ever running backwards.
     pub(super) fn now(&self) -> i64 {
         let now = self.clock.now_millis();
@@ -105,7 +179,7 @@ impl Preparer {
     /// It is null where the row has none, or is skipped by `where`, `from` or `until`.
     pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
         self.check(batch)?;
-        let (timeline, ..) = self.select(batch)?;
+        let (timeline, ..) = self.select(batch, self.stamp())?;
         let mut times = vec![None; batch.num_rows()];
         for (index, instant) in timeline.instants.iter().enumerate() {
             times[timeline.row(index) as usize] = Some(instant + self.plan.shift());
@@ -115,18 +189,39 @@ impl Preparer {
 
     /// Prepares a batch. A failure here leaves the engine as it was.
     pub fn prepare(&self, batch: &RecordBatch) -> Result<Prepared> {
+        self.prepare_on(batch, None)
+    }
+
+    pub(super) fn prepare_on(&self, batch: &RecordBatch, pool: Option<&ThreadPool>) -> Result<Prepared> {
         self.check(batch)?;
-        // A provisional report copies its window, so few may wait at once if windows keep values.
-        let copies = self.plan.update.is_some() && self.plan.metrics.reaches.iter().any(|reach| reach.slides);
-        let (most, rows) = (if copies { 128 } else { 1 << 22 }, batch.num_rows());
-        let slices = match rows <= most {
-            true => vec![self.slice(batch)?],
-            false => (0..rows)
-                .step_by(most)
-                .map(|at| self.slice(&batch.slice(at, most.min(rows - at))))
-                .collect::<Result<_>>()?,
+        let (rows, most, stamp) = (batch.num_rows(), self.slice_rows(), self.stamp());
+        let slice = |number: usize| self.slice(&batch.slice(number * most, most.min(rows - number * most)), stamp);
+        let slices: Vec<_> = match pool {
+            _ if rows <= most => vec![self.slice(batch, stamp)],
+            Some(pool) => pool.install(|| (0..rows.div_ceil(most)).into_par_iter().map(slice).collect()),
+            None => (0..rows.div_ceil(most)).map(slice).collect(),
         };
-        Ok(Prepared { plan: self.plan.clone(), batch: batch.clone(), slices })
+        Ok(Prepared {
+            plan: self.plan.clone(),
+            batch: batch.clone(),
+            slices: slices.into_iter().collect::<Result<_>>()?,
+        })
+    }
+
+    /// A report lists its window's panes, and copies the rows of a full aggregate. It is output when
+    /// its slice ends, so short slices bound how many wait.
+    fn slice_rows(&self) -> usize {
+        let keeps_rows = self.plan.metrics.states.plans.iter().any(|state| matches!(state.source, Source::Full(_)));
+        match self.plan.update {
+            Some(_) if keeps_rows => 128,
+            Some(_) if self.plan.overlaps() => 2048,
+            _ => SLICE_ROWS,
+        }
+    }
+
+    /// The time that rows arriving now get, under system time.
+    fn stamp(&self) -> Option<i64> {
+        self.plan.time.is_empty().then(|| self.now())
     }
 
     fn check(&self, batch: &RecordBatch) -> Result<()> {
@@ -150,7 +245,7 @@ impl Preparer {
     }
 
     /// The rows that move a clock, as expressions see them, and the rows that are late for want of a time.
-    fn select(&self, batch: &RecordBatch) -> Result<(Timeline, RecordBatch, Vec<u32>)> {
+    fn select(&self, batch: &RecordBatch, stamp: Option<i64>) -> Result<(Timeline, RecordBatch, Vec<u32>)> {
         let (plan, count) = (&self.plan, batch.num_rows());
         let column = |(index, column)| {
             if plan.reads.columns.contains(&index) { plain(column) } else { Ok(Arc::new(NullArray::new(count)) as _) }
@@ -175,7 +270,7 @@ impl Preparer {
             let keep = condition.mask(&rows).map_err(|error| error.within("--where"))?;
             narrow(&mut rows, &mut kept, &BooleanArray::new(keep, None))?;
         }
-        let mut times = self.times(&rows).map_err(|error| error.within("--time"))?;
+        let mut times = self.times(&rows, stamp).map_err(|error| error.within("--time"))?;
         let (mut null_times, (from, until)) = (vec![], plan.range);
         if times.null_count() > 0 || from.or(until).is_some() {
             if from.or(until).is_none() {
@@ -200,24 +295,23 @@ impl Preparer {
         ))
     }
 
-    fn times(&self, rows: &RecordBatch) -> Result<Int64Array> {
-        if self.plan.time.is_empty() {
-            return Ok(Int64Array::from_value(self.now(), rows.num_rows()));
+    fn times(&self, rows: &RecordBatch, stamp: Option<i64>) -> Result<Int64Array> {
+        if let Some(stamp) = stamp {
+            return Ok(Int64Array::from_value(stamp, rows.num_rows()));
         }
         self.plan.axis.read(&self.plan.time.iter().map(|part| part.evaluate(rows)).collect::<Result<Vec<_>>>()?)
     }
 
-    fn slice(&self, batch: &RecordBatch) -> Result<Slice> {
+    fn slice(&self, batch: &RecordBatch, stamp: Option<i64>) -> Result<Slice> {
         let plan = &self.plan;
-        let (mut timeline, rows, null_times) = self.select(batch)?;
+        let (mut timeline, rows, null_times) = self.select(batch, stamp)?;
         let kept = timeline.rows.clone().map(|rows| UInt32Array::new(rows, None));
         let column = |index: usize| {
             kept.as_ref().map_or(Ok(batch.column(index).clone()), |kept| take(batch.column(index), kept, None))
         };
         let instants = &timeline.instants;
-        let (is_sorted, ends) = (is_sorted(instants), instants.first().copied().zip(instants.last().copied()));
-        let widen = |(low, high): (i64, i64), &at: &i64| (low.min(at), high.max(at));
-        let span = ends.map(|ends| if is_sorted { ends } else { instants.iter().fold((ends.0, ends.0), widen) });
+        let spread = Spread::of(instants);
+        let is_sorted = spread.is_none_or(|spread| spread.disorder == 0);
         // Rows in order cannot make one another late, so they need not know one another's times.
         let is_punctual = |lag| is_sorted && lag >= plan.rule.early && plan.clock_column.is_none();
         if plan.rule.stream_lag.is_some_and(|lag| plan.has_row_events() || !is_punctual(lag)) {
@@ -239,7 +333,14 @@ impl Preparer {
             };
             keys.partition(self.shards).into_iter().map(part).collect::<Result<_>>()?
         };
-        Ok(Slice { rows: batch.num_rows(), timeline, null_times, span, parts })
+        Ok(Slice {
+            rows: batch.num_rows(),
+            timeline,
+            null_times,
+            spread,
+            has_host_clock: plan.clock_column.is_some(),
+            parts,
+        })
     }
 }
 

@@ -1,20 +1,49 @@
-//! The aggregates' state, and which slots of it are in use.
+//! Which slots of the aggregates' state are in use, and what must be done to them between rows.
 
-use crate::aggregate::{Aggregate, EMPTY, FIRST_SLOT, Slot};
+use smallvec::SmallVec;
+
+use crate::aggregate::{FIRST_SLOT, Slot};
 use crate::pool::Pool;
 
+/// One key's pane, session or bar.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
+pub(super) struct Cell {
+    pub slot: Slot,
+    /// The number of its first row. It breaks ties between keys in a way that no shard count changes.
+    pub first_row: u64,
+}
+
+pub(super) enum Change {
+    /// Two sessions become one.
+    Join { slot: Slot, later: Slot },
+    /// `target` takes the results of an open window, for a report.
+    Freeze {
+        target: Slot,
+        panes: SmallVec<[Slot; 4]>,
+        /// For each size of metric, the first of `panes` that it covers.
+        firsts: SmallVec<[u32; 4]>,
+    },
+}
+
+/// A change at an exact place among the rows, so that batch cuts cannot reorder a float sum.
+pub(super) struct Edit {
+    /// It is made before the row at this position is added.
+    pub position: usize,
+    pub change: Change,
+}
+
+/// A slot that is given back may be taken again at once, because the calculator does everything in
+/// the order in which it was decided.
 pub(super) struct Slots {
-    pub aggregates: Vec<Box<dyn Aggregate>>,
     limit: Slot,
-    grown: Slot,
     empty: Pool,
-    /// No longer owned, but windows that are being output may still read them.
-    released: Vec<Slot>,
+    edits: Vec<Edit>,
 }
 
 impl Slots {
-    pub fn new(aggregates: Vec<Box<dyn Aggregate>>) -> Self {
-        Self { aggregates, limit: FIRST_SLOT, grown: 0, empty: Pool::default(), released: vec![] }
+    pub fn new() -> Self {
+        Self { limit: FIRST_SLOT, empty: Pool::default(), edits: vec![] }
     }
 
     #[cold]
@@ -25,36 +54,39 @@ impl Slots {
         first
     }
 
-    /// An empty slot.
     #[inline]
-    pub fn take(&mut self) -> Slot {
+    fn take(&mut self) -> Slot {
         self.empty.take().unwrap_or_else(|| self.add_page())
     }
 
+    /// An empty cell that begins with the row numbered `first_row`.
     #[inline]
-    pub fn release(&mut self, slot: Slot) {
-        if slot != EMPTY {
-            self.released.push(slot);
-        }
+    pub fn new_cell(&mut self, first_row: u64) -> Cell {
+        Cell { slot: self.take(), first_row }
     }
 
-    /// The aggregates, with room for every slot that has been taken.
-    pub fn ready(&mut self) -> &mut [Box<dyn Aggregate>] {
-        if std::mem::replace(&mut self.grown, self.limit) < self.limit {
-            self.aggregates.iter_mut().for_each(|aggregate| aggregate.grow(self.limit as usize));
-        }
-        &mut self.aggregates
+    #[inline]
+    pub fn give_back(&mut self, slot: Slot) {
+        self.empty.give(slot);
     }
 
-    /// Empties the released slots and lets them be taken again.
-    pub fn recycle(&mut self) {
-        if !self.released.is_empty() {
-            self.ready();
-            self.aggregates.iter_mut().for_each(|aggregate| aggregate.clear(&self.released));
-            self.released.drain(..).for_each(|slot| self.empty.give(slot));
-        }
+    pub fn join(&mut self, position: usize, slot: Slot, later: Slot) {
+        self.edits.push(Edit { position, change: Change::Join { slot, later } });
+        self.give_back(later);
     }
 
+    /// A slot that will hold what `panes` give at `position`. See [`Change::Freeze`].
+    pub fn freeze(&mut self, position: usize, panes: SmallVec<[Slot; 4]>, firsts: SmallVec<[u32; 4]>) -> Slot {
+        let target = self.take();
+        self.edits.push(Edit { position, change: Change::Freeze { target, panes, firsts } });
+        target
+    }
+
+    pub fn take_edits(&mut self) -> Vec<Edit> {
+        std::mem::take(&mut self.edits)
+    }
+
+    /// More than any slot given out.
     pub fn limit(&self) -> usize {
         self.limit as usize
     }

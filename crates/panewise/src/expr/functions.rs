@@ -18,6 +18,7 @@ use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 
 use super::sequence::Sequence;
 use crate::aggregate::catalog;
+use crate::aggregate::function::{self, Argument};
 use crate::{Result, names};
 
 /// The functions that a user added to a job.
@@ -51,7 +52,8 @@ static STANDARD: LazyLock<Table> = LazyLock::new(|| {
     add(&mut table, &datafusion_functions::all_default_functions(), &DATAFUSION);
     let signature = Signature::variadic_any(Volatility::Immutable);
     // `percentile_cont(q) within group (order by x)` has a syntax that only DataFusion's own takes.
-    let own = catalog::names().filter(|name| *name != "percentile_cont");
+    let own = catalog::functions().filter(|function| function.stands_in_for.is_none());
+    let own = own.flat_map(function::Function::names).filter(|name| *name != "percentile_cont");
     let own: Vec<_> = own.map(|name| Arc::new(BuiltIn { name, signature: signature.clone() }.into())).collect();
     add(&mut table, &Sequence::functions(), &own);
     table
@@ -75,9 +77,9 @@ pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
 }
 
 /// The built-in aggregate that `function` stands for. A user's own of the same name is not one.
-pub(crate) fn built_in_aggregate(function: &AggregateUDF) -> Option<&'static str> {
+pub(crate) fn built_in_aggregate(function: &AggregateUDF) -> Option<&'static function::Function> {
     let is_own = (function.inner().as_ref() as &dyn std::any::Any).is::<BuiltIn>();
-    catalog::canonical(function.name()).filter(|_| is_own || DATAFUSION.iter().any(|standard| **standard == *function))
+    catalog::find(function.name()).filter(|_| is_own || DATAFUSION.iter().any(|standard| **standard == *function))
 }
 
 /// The name of a built-in aggregate within an `Expr`. The planner replaces it, so it never runs.
@@ -106,10 +108,10 @@ impl AggregateUDFImpl for BuiltIn {
             } else {
                 "1"
             };
-            catalog::Argument { kind: crate::value::plain_type(kind).clone(), constant: Some(constant.into()) }
+            Argument { kind: crate::value::plain_type(kind).clone(), constant: Some(constant.into()) }
         };
         let args: Vec<_> = kinds.iter().enumerate().map(argument).collect();
-        let request = catalog::request(catalog::canonical(self.name).unwrap_or(self.name), &args);
+        let request = catalog::find(self.name).and_then(|function| function.request(&args).ok());
         Ok(request.map_or(DataType::Float64, |request| request.result))
     }
 
@@ -118,7 +120,7 @@ impl AggregateUDFImpl for BuiltIn {
     }
 
     fn supports_null_handling_clause(&self) -> bool {
-        matches!(catalog::canonical(self.name), Some("first" | "last"))
+        catalog::find(self.name).is_some_and(|function| matches!(function.name, "first" | "last"))
     }
 }
 

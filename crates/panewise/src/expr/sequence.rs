@@ -14,7 +14,7 @@ use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, Scalar
 
 use super::numeric::check_precision;
 use crate::Result;
-use crate::aggregate::catalog::exact_sum_type;
+use crate::aggregate::function::exact_sum_type;
 use crate::time::strict_cast;
 use crate::value::comparable;
 

@@ -3,6 +3,7 @@
 use datafusion_expr::Expr;
 
 use super::duration::Span;
+use super::spelling::spell;
 use crate::Result;
 use crate::error::refuse;
 
@@ -11,6 +12,16 @@ use crate::error::refuse;
 pub(crate) enum Formula {
     Sql(String),
     Built(Box<Expr>),
+}
+
+impl Formula {
+    /// Text that is the same for the same formula under every version of DataFusion.
+    pub(super) fn spelled(&self) -> String {
+        match self {
+            Self::Sql(text) => text.clone(),
+            Self::Built(expr) => spell(expr),
+        }
+    }
 }
 
 impl std::fmt::Display for Formula {
@@ -68,7 +79,13 @@ impl Metric {
             }
         };
         let size = self.size.as_deref().or(size).map(|size| Span::positive("the metric size", size)).transpose()?;
-        Ok(StatedMetric { formula, size, names: if self.names.is_empty() { names } else { self.names.clone() } })
+        let is_unaliased = matches!(&self.formula, Formula::Built(expr) if !matches!(**expr, Expr::Alias(_)));
+        Ok(StatedMetric {
+            formula,
+            size,
+            is_named_by_datafusion: is_unaliased && self.names.is_empty(),
+            names: if self.names.is_empty() { names } else { self.names.clone() },
+        })
     }
 }
 
@@ -95,9 +112,25 @@ pub(crate) struct StatedMetric {
     pub formula: Formula,
     pub size: Option<Span>,
     pub names: Vec<String>,
+    is_named_by_datafusion: bool,
 }
 
 impl StatedMetric {
+    /// What makes two metrics the same.
+    pub(super) fn identity(&self) -> String {
+        let names = if self.is_named_by_datafusion { String::new() } else { format!(" as {}", self.names.join(", ")) };
+        format!("{}{}{names}", self.size_prefix(), self.formula.spelled())
+    }
+
+    /// The same in a snapshot of version 1.
+    pub(super) fn displayed(&self) -> String {
+        format!("{}{} as {}", self.size_prefix(), self.formula, self.names.join(", "))
+    }
+
+    fn size_prefix(&self) -> String {
+        self.size.as_ref().map(|size| size.canonical() + ": ").unwrap_or_default()
+    }
+
     /// How messages refer to it.
     pub fn place(&self) -> String {
         format!("metric {:?}", self.names.join(", "))

@@ -5,6 +5,7 @@ pub(crate) mod duration;
 pub(crate) mod fill;
 pub(crate) mod metric;
 mod parse;
+mod spelling;
 
 use std::collections::BTreeMap;
 
@@ -149,5 +150,13 @@ impl Job {
 
     pub(crate) fn identity(&self) -> &BTreeMap<String, Vec<String>> {
         &self.identity
+    }
+
+    /// The identity in a snapshot of version 1, which has an `Expr` as DataFusion displays it.
+    pub(crate) fn displayed_identity(&self) -> BTreeMap<String, Vec<String>> {
+        let mut identity = self.identity.clone();
+        identity.insert("metric".into(), self.metrics.iter().map(StatedMetric::displayed).collect());
+        identity.extend(self.filter.iter().map(|filter| ("where".into(), vec![filter.to_string()])));
+        identity
     }
 }

@@ -165,10 +165,7 @@ impl Options<'_> {
         if metrics.is_empty() {
             refuse!("the job has no metric; add one, as in --metric 'count(*) as n'");
         }
-        for metric in &metrics {
-            let size = metric.size.as_ref().map(|size| size.canonical() + ": ").unwrap_or_default();
-            self.note("metric", format!("{size}{} as {}", metric.formula, metric.names.join(", ")));
-        }
+        metrics.iter().for_each(|metric| self.note("metric", metric.identity()));
         Ok(metrics)
     }
 }
@@ -202,8 +199,9 @@ impl Job {
         let filter = match (options.text("where"), &stated.filter) {
             (Some(_), Some(_)) => refuse!("where and where_expr are both given; join them into one"),
             (None, Some(expr)) => {
-                options.note("where", expr.to_string());
-                Some(Formula::Built(Box::new(expr.clone())))
+                let formula = Formula::Built(Box::new(expr.clone()));
+                options.note("where", formula.spelled());
+                Some(formula)
             }
             (text, None) => text.map(Formula::Sql),
         };

@@ -13,8 +13,9 @@ use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 
 use super::inputs::{Inputs, Source, StatePlan};
 use crate::Result;
-use crate::aggregate::catalog::{self, Argument, Form, Setup};
-use crate::aggregate::full::{FullPlan, Function};
+use crate::aggregate::catalog;
+use crate::aggregate::full::{FullPlan, Reducer};
+use crate::aggregate::function::{Argument, Form, Function, Setup};
 use crate::error::refuse;
 use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, Division, Scope, built_in_aggregate, refused};
@@ -56,22 +57,29 @@ fn contains(call: &AggregateFunction, test: fn(&Expr) -> bool) -> bool {
 }
 
 /// The built-in function that serves `call`, with the call reduced to what that function takes.
-fn built_in(call: &mut AggregateFunction, scope: &Scope) -> Option<&'static str> {
-    let (mut name, params) = (built_in_aggregate(&call.func)?, &mut call.params);
+fn built_in(call: &mut AggregateFunction, scope: &Scope) -> Option<&'static Function> {
+    let (mut function, params) = (built_in_aggregate(&call.func)?, &mut call.params);
+    let has_type = |arg: &Expr, test: fn(&DataType) -> bool| {
+        scope.compile(arg.clone(), Division::Exact).is_ok_and(|arg| test(&arg.kind))
+    };
+    if function.stands_in_for.is_some_and(|types| !matches!(&params.args[..], [only] if has_type(only, types))) {
+        return None;
+    }
     if call.func.supports_within_group_clause() && params.order_by.iter().any(|sort| !sort.asc) {
         return None;
     }
     #[expect(deprecated, reason = "the SQL planner still writes count(*) this way")]
     let is_star =
         |arg: &Expr| matches!(arg, Expr::Wildcard { .. }) || arg.as_literal().is_some_and(|value| !value.is_null());
-    match (name, &params.args[..]) {
+    match (function.name, &params.args[..]) {
         ("count", [arg]) if is_star(arg) && !params.distinct => params.args.clear(),
         ("count", [_]) if params.distinct => {
-            (name, params.distinct) = ("nunique", false);
+            function = catalog::find("nunique")?;
+            params.distinct = false;
             params.args.push(lit(true));
         }
         ("first" | "last", _) if params.null_treatment == Some(NullTreatment::IgnoreNulls) => {
-            name = if name == "first" { "firstnot" } else { "lastnot" };
+            function = catalog::find(if function.name == "first" { "firstnot" } else { "lastnot" })?;
         }
         ("firstnot" | "lastnot", [value, unwanted]) => {
             let kept = value.clone().not_eq(unwanted.clone()).is_not_false();
@@ -80,22 +88,20 @@ fn built_in(call: &mut AggregateFunction, scope: &Scope) -> Option<&'static str>
         }
         _ => {}
     }
-    if !["first", "last", "imax", "imin", "atimax", "atimin"].contains(&name) && !name.ends_with("not") {
+    if !function.is_ordered {
         params.order_by.clear();
     }
     // DataFusion also sums and averages durations.
-    let is_duration = |arg: &Expr| {
-        scope.compile(arg.clone(), Division::Exact).is_ok_and(|arg| matches!(arg.kind, DataType::Duration(_)))
-    };
-    if matches!(name, "sum" | "avg") && params.args.iter().any(is_duration) {
-        call.func = if name == "sum" {
+    let is_duration = |arg: &Expr| has_type(arg, |kind| matches!(kind, DataType::Duration(_)));
+    if matches!(function.name, "sum" | "avg") && params.args.iter().any(is_duration) {
+        call.func = if function.name == "sum" {
             datafusion_functions_aggregate::sum::sum_udaf()
         } else {
             datafusion_functions_aggregate::average::avg_udaf()
         };
         return None;
     }
-    Some(name)
+    Some(function)
 }
 
 impl States {
@@ -112,11 +118,11 @@ impl States {
         let in_order = contains(&call, |expr| Sequence::of(expr).is_some());
         if !in_order
             && let mut reduced = call.clone()
-            && let Some(name) = built_in(&mut reduced, site.scope)
+            && let Some(function) = built_in(&mut reduced, site.scope)
             && !reduced.params.distinct
             && reduced.params.order_by.is_empty()
         {
-            return self.add_built_in(name, reduced.params.args, reduced.params.filter.map(|filter| *filter), site);
+            return self.add_built_in(function, reduced.params.args, reduced.params.filter.map(|filter| *filter), site);
         }
         let kept = kept_columns(&call, site)?;
         let plan = full(call, &kept, site)?;
@@ -133,7 +139,13 @@ impl States {
         Ok(Planned { state, output: 0, kind })
     }
 
-    fn add_built_in(&mut self, name: &str, args: Vec<Expr>, filter: Option<Expr>, site: &Site<'_>) -> Result<Planned> {
+    fn add_built_in(
+        &mut self,
+        function: &Function,
+        args: Vec<Expr>,
+        filter: Option<Expr>,
+        site: &Site<'_>,
+    ) -> Result<Planned> {
         let Site { scope, division, place, reach } = *site;
         let compile = |arg: Expr| {
             let compiled = scope.compile(arg.clone(), division)?;
@@ -146,7 +158,7 @@ impl States {
         let args = args.into_iter().map(compile).collect::<Result<Vec<_>>>()?;
         let described =
             args.iter().map(|arg| Argument { kind: arg.kind.clone(), constant: arg.logical.as_literal().cloned() });
-        let request = catalog::request(name, &described.collect::<Vec<_>>())?;
+        let request = function.request(&described.collect::<Vec<_>>())?;
         let columns = args.into_iter().zip(request.forms).map(|(arg, form)| self.inputs.add(arg, form, place));
         let (args, codecs): (Vec<_>, Vec<_>) = columns.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let filter = filter
@@ -227,7 +239,7 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
     let (mut call, sequences) = extract_sequences(call, &mut fields, site.division)?;
     let schema = Arc::new(Schema::new(fields));
     let (scope, division) = (&Scope::new(Schema::clone(&schema))?, site.division);
-    let name = built_in(&mut call, scope);
+    let built_in = built_in(&mut call, scope);
     let params = &call.params;
     let order = params
         .order_by
@@ -241,15 +253,15 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
         .map(|arg| scope.compile(arg.clone(), division))
         .collect::<Result<_>>()?;
     let filter = params.filter.as_deref().map(|filter| scope.condition(filter.clone(), division)).transpose()?;
-    let (function, result) = match name {
-        Some(name) => {
+    let (reducer, result) = match built_in {
+        Some(function) => {
             let mut states = States::default();
-            let planned = states.add_built_in(name, call.params.args, None, &Site { scope, ..*site })?;
-            (Function::BuiltIn(states.inputs, states.plans.swap_remove(planned.state)), planned.kind)
+            let planned = states.add_built_in(function, call.params.args, None, &Site { scope, ..*site })?;
+            (Reducer::BuiltIn(states.inputs, states.plans.swap_remove(planned.state)), planned.kind)
         }
         None => foreign(call, &order, scope, division)?,
     };
-    Ok(FullPlan { rows: Codec::exact(&kept.kind)?, schema, sequences, order, filter, distinct, function, result })
+    Ok(FullPlan { rows: Codec::exact(&kept.kind)?, schema, sequences, order, filter, distinct, reducer, result })
 }
 
 /// A DataFusion aggregate. Its filter, order and distinctness are applied before it sees the rows.
@@ -258,7 +270,7 @@ fn foreign(
     order: &[(Compiled, SortOptions)],
     scope: &Scope,
     division: Division,
-) -> Result<(Function, DataType)> {
+) -> Result<(Reducer, DataType)> {
     let args = call.params.args.into_iter().map(|arg| scope.settle(arg, division)).collect::<Result<_>>()?;
     let Expr::AggregateFunction(typed) = scope.coerce(call.func.call(args)).map_err(refused)? else {
         refuse!("{}() is not an aggregate", call.func.name());
@@ -275,5 +287,5 @@ fn foreign(
         .map_err(refused)?;
     function.create_accumulator().map_err(refused)?;
     let result = function.field().data_type().clone();
-    Ok((Function::Foreign(args, Box::new(function)), result))
+    Ok((Reducer::Foreign(args, Box::new(function)), result))
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
 use arrow::compute::{take, take_arrays};
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::DataType;
+use smallvec::SmallVec;
 
 use crate::Result;
-use crate::aggregate::catalog::{Family, Form, Setup};
 use crate::aggregate::full::{Full, FullPlan};
-use crate::aggregate::{Aggregate, Rows, Slot, TRASH};
+use crate::aggregate::function::{Family, Form, Setup};
+use crate::aggregate::{Aggregate, BLOCK, Rows, Slot, TRASH};
 use crate::expr::{Compiled, true_rows};
 use crate::time::strict_cast;
 use crate::value::Codec;
@@ -73,15 +74,31 @@ impl Inputs {
         self.columns.iter().map(|column| self.convert(column, values[column.expression].clone(), false)).collect()
     }
 
-    /// Some rows of the columns that [`start`](Self::start) gave, all in their forms.
-    pub fn finish(&self, started: &[ArrayRef], rows: Range<usize>) -> Result<Vec<ArrayRef>> {
-        let finish =
-            |(column, values): (_, &ArrayRef)| self.convert(column, values.slice(rows.start, rows.len()), true);
-        self.columns.iter().zip(started).map(finish).collect()
+    /// Some rows of the column at `index` among those that [`start`](Self::start) gave, in its form.
+    pub fn finish(&self, started: &[ArrayRef], index: usize, rows: Range<usize>) -> Result<ArrayRef> {
+        let values = &started[index];
+        let values = if rows.len() == values.len() { values.clone() } else { values.slice(rows.start, rows.len()) };
+        self.convert(&self.columns[index], values, true)
     }
 
-    pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.finish(&self.start(batch)?, 0..batch.num_rows())
+    /// [`start`](Self::start) for a batch in which only the columns that `state` reads have values.
+    pub fn start_for(&self, state: &StatePlan, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let start = |(index, column): (usize, &Column)| match state.args.contains(&index) || state.filter == Some(index)
+        {
+            true => self.convert(column, self.expressions[column.expression].0.evaluate(batch)?, false),
+            false => Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef),
+        };
+        self.columns.iter().enumerate().map(start).collect()
+    }
+
+    pub fn feed<'a>(&'a self, started: &'a [ArrayRef], slots: &'a [Slot], times: &'a [i64]) -> Feed<'a> {
+        Feed { inputs: self, started, slots, times }
+    }
+
+    /// How many columns [`start`](Self::start) computes, as opposed to passing on.
+    pub fn computed(&self) -> usize {
+        let is_computed = |column: &&Column| self.expressions[column.expression].0.logical.try_as_col().is_none();
+        self.columns.iter().filter(is_computed).count()
     }
 
     fn convert(&self, column: &Column, value: ArrayRef, deferred: bool) -> Result<ArrayRef> {
@@ -117,6 +134,14 @@ impl Inputs {
             self.start(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
         })
     }
+}
+
+/// Rows that have their slots, ready for the aggregates.
+pub(crate) struct Feed<'a> {
+    inputs: &'a Inputs,
+    started: &'a [ArrayRef],
+    slots: &'a [Slot],
+    times: &'a [i64],
 }
 
 #[derive(Debug)]
@@ -157,33 +182,31 @@ impl StatePlan {
         !matches!(self.source, Source::BuiltIn(family, _) if !family.keeps_values)
     }
 
-    /// Adds rows to `aggregate`, sending those that are null or filtered out to the trash.
-    pub fn feed(
-        &self,
-        aggregate: &mut dyn Aggregate,
-        columns: &[ArrayRef],
-        slots: &[Slot],
-        times: &[i64],
-        scratch: &mut Vec<Slot>,
-    ) {
-        let args: smallvec::SmallVec<[ArrayRef; 2]> = self.args.iter().map(|&index| columns[index].clone()).collect();
+    /// Adds `rows` to `aggregate`, sending those that are null or filtered out to the trash.
+    pub fn feed(&self, aggregate: &mut dyn Aggregate, feed: &Feed<'_>, rows: Range<usize>) -> Result<()> {
         let required = if let Source::BuiltIn(family, _) = self.source { family.required } else { 0 };
-        let filter = self.filter.map(|index| NullBuffer::new(true_rows(&columns[index])));
-        let keep = args
-            .iter()
-            .take(required)
-            .fold(filter, |keep, arg| NullBuffer::union(keep.as_ref(), arg.logical_nulls().as_ref()));
-        let slots = match keep.filter(|keep| keep.null_count() > 0) {
-            None => slots,
-            Some(keep) => {
-                const { assert!(TRASH == 0) };
-                scratch.clear();
-                for (slots, bits) in slots.chunks(64).zip(keep.inner().bit_chunks().iter_padded()) {
-                    scratch.extend(slots.iter().enumerate().map(|(bit, slot)| slot * (bits >> bit & 1) as Slot));
-                }
-                scratch
-            }
-        };
-        aggregate.add(&Rows { slots, times, args: &args });
+        for start in rows.clone().step_by(BLOCK) {
+            let block = start..rows.end.min(start + BLOCK);
+            let column = |index: usize| feed.inputs.finish(feed.started, index, block.clone());
+            let args = self.args.iter().map(|&index| column(index)).collect::<Result<SmallVec<[_; 2]>>>()?;
+            let filter = self.filter.map(column).transpose()?.map(|filter| NullBuffer::new(true_rows(&filter)));
+            let narrow = |keep: Option<NullBuffer>, arg: &ArrayRef| {
+                NullBuffer::union(keep.as_ref(), arg.logical_nulls().as_ref())
+            };
+            let keep = args.iter().take(required).fold(filter, narrow).filter(|keep| keep.null_count() > 0);
+            let slots = &feed.slots[block.clone()];
+            let kept = keep.map(|keep| trash_others(slots, &keep));
+            aggregate.add(&Rows { slots: kept.as_deref().unwrap_or(slots), times: &feed.times[block], args: &args });
+        }
+        Ok(())
     }
+}
+
+fn trash_others(slots: &[Slot], keep: &NullBuffer) -> Vec<Slot> {
+    const { assert!(TRASH == 0) };
+    let mut kept = Vec::with_capacity(slots.len());
+    for (slots, bits) in slots.chunks(64).zip(keep.inner().bit_chunks().iter_padded()) {
+        kept.extend(slots.iter().enumerate().map(|(bit, slot)| slot * (bits >> bit & 1) as Slot));
+    }
+    kept
 }

@@ -17,7 +17,7 @@ use super::{BOUNDS, Reads};
 use crate::error::refuse;
 use crate::expr::{Compiled, Scope, refused, resolve};
 use crate::job::metric::StatedMetric;
-use crate::window::{Grid, GridPlan, Window};
+use crate::window::{GridPlan, Window, Windower};
 use crate::{Job, Result};
 
 /// One of the sizes that a job's metrics cover.
@@ -25,17 +25,26 @@ use crate::{Job, Result};
 pub(crate) struct Reach {
     /// `None` for the whole window.
     pub steps: Option<i64>,
-    /// Whether some state of this size follows merges, and whether some follows steps.
+    /// Whether some state of this size is merged, as opposed to keeping its values.
     pub merges: bool,
-    pub slides: bool,
 }
 
 impl Reach {
     /// Where the part of `window` that it covers begins.
     #[inline]
-    pub fn start(self, window: Window, grid: &mut dyn Grid) -> i64 {
-        self.steps.map_or(window.start, |steps| grid.tail(window, steps).max(window.start))
+    pub fn start(self, window: Window, windower: &mut Windower) -> i64 {
+        self.steps.map_or(window.start, |steps| windower.tail(window, steps).max(window.start))
     }
+}
+
+/// One call of an aggregate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CallPlan {
+    /// Which metric it is in.
+    pub metric: usize,
+    /// The state that serves it, and which of that state's results it is.
+    pub state: usize,
+    pub output: usize,
 }
 
 #[derive(Debug)]
@@ -55,8 +64,8 @@ pub(crate) struct Metrics {
     pub fields: Vec<(Field, bool)>,
     /// The bounds, the keys, then each of `calls`.
     closed: SchemaRef,
-    /// A state, and which of its results.
-    calls: Vec<(usize, usize)>,
+    /// In the order of the job's text.
+    pub calls: Vec<CallPlan>,
     results: Vec<ResultPlan>,
 }
 
@@ -90,8 +99,7 @@ impl Metrics {
             add().map_err(|error| error.within(&metric.place()))?;
         }
         for state in &metrics.states.plans {
-            let reach = &mut metrics.reaches[state.reach];
-            *(if state.keeps_values() { &mut reach.slides } else { &mut reach.merges }) = true;
+            metrics.reaches[state.reach].merges |= !state.keeps_values();
         }
         Ok(metrics)
     }
@@ -103,7 +111,7 @@ impl Metrics {
             (Some(size), None) => refuse!("{size} needs windows with a --size and a --step; leave it out"),
         };
         Ok(self.reaches.iter().position(|reach| reach.steps == steps).unwrap_or_else(|| {
-            self.reaches.push(Reach { steps, merges: false, slides: false });
+            self.reaches.push(Reach { steps, merges: false });
             self.reaches.len() - 1
         }))
     }
@@ -121,7 +129,7 @@ impl Metrics {
                 let (planned, name) = (self.states.add(call, site)?, format!("#aggregate{}", self.calls.len()));
                 is_full |= matches!(self.states.plans[planned.state].source, Source::Full(_));
                 closed.push(Arc::new(Field::new(&name, planned.kind, true)));
-                self.calls.push((planned.state, planned.output));
+                self.calls.push(CallPlan { metric: self.results.len(), state: planned.state, output: planned.output });
                 Ok(Transformed::new(column(&name), true, TreeNodeRecursion::Jump))
             }
             Expr::Column(bare) if self.closed.index_of(&bare.name).is_err() => {
@@ -152,7 +160,7 @@ impl Metrics {
 
     /// The metrics' columns, from the windows' bounds and keys and the results of each state.
     pub fn evaluate(&self, mut columns: Vec<ArrayRef>, states: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
-        columns.extend(self.calls.iter().map(|&(state, output)| states[state][output].clone()));
+        columns.extend(self.calls.iter().map(|call| states[call.state][call.output].clone()));
         let closed = RecordBatch::try_new_with_options(
             self.closed.clone(),
             columns,

@@ -14,10 +14,10 @@ use arrow_array::types::Decimal128Type;
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion_expr::Expr;
 pub(crate) use fill::{FillPlan, Filler};
-pub(crate) use inputs::{Inputs, StatePlan};
-pub(crate) use metrics::{Metrics, Reach};
+pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
+pub(crate) use metrics::{CallPlan, Metrics, Reach};
 
-use crate::aggregate::catalog::{Form, exact_sum_type};
+use crate::aggregate::function::{Form, exact_sum_type};
 use crate::error::{catching, refuse};
 use crate::expr::{Compiled, Scope, resolve};
 use crate::job::duration::Span;
@@ -28,7 +28,7 @@ use crate::names::find_column;
 use crate::time::{TimeAxis, strict_cast};
 use crate::value::plain_type;
 use crate::watermark::Rule;
-use crate::window::GridPlan;
+use crate::window::{GridPlan, Windower};
 use crate::{Error, Job, Result};
 
 pub(crate) const BOUNDS: [&str; 2] = ["window_start", "window_end"];
@@ -208,20 +208,34 @@ impl Plan {
         all.copied().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Whether the engine is likely to cost no more than decoding and encoding do. A stream's clock
-    /// suggests many keys, and unbounded lateness many panes.
-    pub fn is_light(&self) -> bool {
-        let states = &self.metrics.states.plans;
-        self.grid().is_some()
-            && self.rule.key_lag.is_some()
-            && self.rule.stream_lag.is_none()
-            && states.len() <= 6
-            && !states.iter().any(StatePlan::keeps_values)
+    /// Whether nothing closes a window before the flush, unless the host does.
+    pub fn waits_for_flush(&self) -> bool {
+        let is_driven = self.rule.key_lag.or(self.rule.stream_lag).or(self.update).is_some();
+        !is_driven && !matches!(self.windows, Windows::Bars { .. })
+    }
+
+    /// Whether a pane is in several windows.
+    pub fn overlaps(&self) -> bool {
+        self.grid().is_some_and(|grid| !grid.tumbling)
+    }
+
+    /// The instant that every key is filled from.
+    pub fn first_filled(&self) -> Option<i64> {
+        self.fill.as_ref().and(self.range.0).map(|from| from.saturating_sub(self.shift()))
+    }
+
+    pub fn windower(&self) -> Windower {
+        match &self.windows {
+            Windows::Grid(grid) => Windower::on_grid(grid, self.job.closed_right),
+            Windows::Sessions { gap } => Windower::of_sessions(*gap),
+            // A row claims no time of its own.
+            Windows::Bars { .. } => Windower::of_sessions(0),
+        }
     }
 
     /// Whether a row itself can cause output for its key, apart from moving the stream's clock.
     pub fn has_row_events(&self) -> bool {
-        self.rule.key_lag.is_some() || self.update.is_some() || (self.fill.is_some() && self.range.0.is_some())
+        self.rule.key_lag.is_some() || self.update.is_some() || self.first_filled().is_some()
     }
 
     pub fn grid(&self) -> Option<&GridPlan> {

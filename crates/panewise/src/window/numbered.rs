@@ -21,6 +21,8 @@ pub(super) struct Numbered<N> {
     hint: i128,
     /// Panes by time, two for each place because an edge may cross it.
     panes: Vec<[Pane; 2]>,
+    /// How many panes were pushed out of `panes` since it last grew.
+    displaced: usize,
     /// A window and the one after it.
     successors: Vec<Option<[Window; 2]>>,
     shift: u32,
@@ -28,14 +30,30 @@ pub(super) struct Numbered<N> {
 
 impl<N: Numbering> Numbered<N> {
     const REMEMBERED: usize = 2048;
+    /// Rows in no order come back to their panes, so more are remembered, up to 16 MiB of them.
+    const MOST_REMEMBERED: usize = 1 << 18;
 
     pub fn new(numbering: N, least_step: i64, step: Option<i64>) -> Self {
         let (panes, successors) = (vec![[Pane::NONE; 2]; Self::REMEMBERED], vec![None; Self::REMEMBERED]);
-        Self { numbering, step, hint: 0, panes, successors, shift: least_step.max(1).ilog2() }
+        Self { numbering, step, hint: 0, panes, displaced: 0, successors, shift: least_step.max(1).ilog2() }
     }
 
-    fn place(&self, instant: i64) -> usize {
-        (instant >> self.shift) as usize % Self::REMEMBERED
+    /// Where `instant` belongs in a table whose `length` is a power of two.
+    fn place(&self, instant: i64, length: usize) -> usize {
+        (instant >> self.shift) as usize & (length - 1)
+    }
+
+    fn remember(&mut self, instant: i64, pane: Pane) {
+        let place = self.place(instant, self.panes.len());
+        let [newer, older] = self.panes[place];
+        self.panes[place] = [pane, newer];
+        // Rows in order only ever push out earlier panes, which they will not need again.
+        self.displaced += usize::from(older.span.start > instant && older.span.start < older.span.end);
+        if self.displaced > self.panes.len() / 8 && self.panes.len() < Self::MOST_REMEMBERED {
+            // An instant's new place is in the copy of its old one.
+            self.panes = self.panes.repeat(2);
+            self.displaced = 0;
+        }
     }
 
     fn window(&mut self, n: i128) -> Window {
@@ -76,7 +94,7 @@ impl<N: Numbering> Numbered<N> {
 
 impl<N: Numbering> Grid for Numbered<N> {
     fn pane(&mut self, instant: i64) -> Pane {
-        let place = self.place(instant);
+        let place = self.place(instant, self.panes.len());
         if let Some(pane) = self.panes[place].iter().find(|pane| pane.span.holds(instant)) {
             return *pane;
         }
@@ -85,12 +103,12 @@ impl<N: Numbering> Grid for Numbered<N> {
         let start = self.window(ending - 1).end.max(self.window(starting - 1).start);
         let end = self.window(ending).end.min(self.window(starting).start);
         let pane = Pane { span: Window::new(start, end), first: self.real_window(ending) };
-        self.panes[place] = [pane, self.panes[place][0]];
+        self.remember(instant, pane);
         pane
     }
 
     fn next(&mut self, window: Window) -> Window {
-        let place = self.place(window.end);
+        let place = self.place(window.end, Self::REMEMBERED);
         if let Some([_, next]) = self.successors[place].filter(|[known, _]| *known == window) {
             return next;
         }

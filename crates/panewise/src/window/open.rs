@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Window;
-use crate::prefetch::prefetch;
 
 /// Windows in order of start, without duplicates, each with a value.
 ///
-/// The engine keeps one for each key, holding its open panes or sessions. A single window takes
-/// no allocation, and every operation is at most logarithmic in the length.
+/// The engine keeps its open panes and sessions in these: one list for all keys where they close
+/// together, and otherwise one for each. A single window takes no allocation, and every operation
+/// is at most logarithmic in the length.
 ///
 /// ```
 /// use panewise::window::{OpenWindows, Window};
@@ -43,6 +43,14 @@ enum Earlier<T> {
 
 /// Up to here, shifting a list's items beats a tree.
 const LONGEST_SHIFT: usize = 256;
+
+/// Finds `window` at the first try if the list has all the windows of a grid from it on.
+#[inline]
+fn guess<T>(list: &VecDeque<(Window, T)>, window: Window) -> Option<usize> {
+    let behind = list.back()?.0.start.checked_sub(window.start)?.checked_div(window.end.checked_sub(window.start)?)?;
+    let at = (list.len() - 1).checked_sub(behind.try_into().ok()?)?;
+    (list[at].0 == window).then_some(at)
+}
 
 impl<T> Earlier<T> {
     fn len(&self) -> usize {
@@ -83,7 +91,7 @@ impl<T> Earlier<T> {
     /// Where `window` is or belongs in the list. If that is far from both ends, the list becomes a tree.
     fn find(&mut self, window: Window) -> Result<usize, usize> {
         let Self::List(list) = self else { return Err(0) };
-        let found = list.binary_search_by(|(other, _)| other.cmp(&window));
+        let found = guess(list, window).map_or_else(|| list.binary_search_by(|(other, _)| other.cmp(&window)), Ok);
         let (Ok(at) | Err(at)) = found;
         if at.min(list.len() - at) > LONGEST_SHIFT {
             *self = Self::Tree(std::mem::take(list).into_iter().collect());
@@ -236,25 +244,11 @@ impl<T> OpenWindows<T> {
         earliest.or_else(|| Some((std::mem::replace(&mut self.last, NONE), self.value.take()?)))
     }
 
-    /// Removes the window that starts first, if it starts before `time`.
+    /// Removes the window that starts first, if it ends at or before `time`.
     #[inline]
-    pub(crate) fn pop_front_before(&mut self, time: i64) -> Option<(Window, T)> {
-        self.front().filter(|(window, _)| window.start < time)?;
+    pub(crate) fn pop_ended(&mut self, time: i64) -> Option<(Window, T)> {
+        self.front().filter(|(window, _)| window.end <= time)?;
         self.pop_front()
-    }
-
-    /// Asks for the list of all windows but the last, and then for the first items of that list.
-    #[inline(always)]
-    pub(crate) fn prefetch_list(&self) {
-        prefetch(self.earlier.as_deref());
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch_front(&self) {
-        if let Some(Earlier::List(list)) = self.earlier.as_deref() {
-            prefetch(list.front());
-            prefetch(list.get(1));
-        }
     }
 
     /// Removes every window that ends at or before `time`.
@@ -283,12 +277,10 @@ impl<T> OpenWindows<T> {
         (session, self.get_or_insert_with(session, || joined.unwrap_or_else(make)))
     }
 
-    /// The usual case of [`merge`](Self::merge): `claim` starts in the last session, which ends after `open_at`.
+    /// The usual case of [`merge`](Self::merge): a claim that ends at `end` starts in the last session.
     #[inline]
-    pub(crate) fn extend_back(&mut self, claim: Window, open_at: i64) -> Option<&T> {
-        (self.last.holds(claim.start) && self.last.end > open_at).then_some(())?;
-        self.last.end = self.last.end.max(claim.end);
-        self.value.as_ref()
+    pub(crate) fn extend_back(&mut self, end: i64) {
+        self.last.end = self.last.end.max(end);
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

@@ -268,6 +268,12 @@ fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
         refuse!("--cumulative within --hours needs {} to be a multiple of {}", shape.size, shape.step);
     }
     let part = if shape.sub_window.is_some() { (part.start.into(), part.end.into()) } else { (0, size) };
+    let longest = shape.hours.iter().map(|(opening, close)| (close - opening) * SECOND / axis.tick).max();
+    if let Some((low, _)) =
+        shape.sub_window.as_ref().filter(|_| longest.is_some_and(|longest| part.0 >= longest.into()))
+    {
+        refuse!("{low} begins after every range of --hours has closed, so there would be no windows; begin it sooner");
+    }
     let clock = LocalClock::new(axis.zone, axis.tick);
     Ok(Hours {
         clock,

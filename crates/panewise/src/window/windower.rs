@@ -2,13 +2,13 @@
 
 use arrow_schema::DataType;
 
-use super::{Grid, GridPlan, Window};
+use super::{Grid, GridPlan, Pane, Window};
 use crate::error::refuse;
 use crate::job::Shape;
 use crate::time::TimeAxis;
 use crate::{Error, Job, Result};
 
-/// Tells which windows hold a time, from the same grid that the engine uses.
+/// Tells which windows hold a time. Each shard of an engine finds its panes and windows with one.
 ///
 /// ```
 /// use panewise::arrow::datatypes::{DataType, TimeUnit};
@@ -21,15 +21,33 @@ use crate::{Error, Job, Result};
 /// ```
 #[derive(Debug)]
 pub struct Windower {
-    kind: Kind,
+    grid: Box<dyn Grid>,
+    /// `None` for sessions.
+    plan: Option<Box<GridPlan>>,
+    /// Whether the first time is still to decide where the grid lies.
+    is_unplaced: bool,
     closed_right: bool,
 }
 
+/// The grid of sessions before any have merged: each instant claims the gap that follows it.
 #[derive(Debug)]
-enum Kind {
-    /// The grid is built on the first time, which may decide its origin.
-    Grid(Box<GridPlan>, Option<Box<dyn Grid>>),
-    Sessions(i64),
+struct Claims {
+    gap: i64,
+}
+
+impl Grid for Claims {
+    fn pane(&mut self, instant: i64) -> Pane {
+        let span = Window::new(instant, instant.saturating_add(1));
+        Pane { span, first: Window::new(instant, instant.saturating_add(self.gap)) }
+    }
+
+    fn next(&mut self, window: Window) -> Window {
+        self.pane(window.start.saturating_add(1)).first
+    }
+
+    fn tail(&mut self, window: Window, _: i64) -> i64 {
+        window.start
+    }
 }
 
 impl Windower {
@@ -41,31 +59,87 @@ impl Windower {
             job.tz.as_deref(),
             job.time.as_deref().unwrap_or("time"),
         )?;
-        let kind = match &job.shape {
-            Shape::Grid(shape) => Kind::Grid(Box::new(GridPlan::new(shape, &axis)?), None),
-            Shape::Sessions { gap } => Kind::Sessions(gap.ticks(axis.tick)?),
+        match &job.shape {
+            Shape::Grid(shape) => Ok(Self::on_grid(&GridPlan::new(shape, &axis)?, job.closed_right)),
+            Shape::Sessions { gap } => Ok(Self::of_sessions(gap.ticks(axis.tick)?)),
             Shape::Bars { .. } => refuse!("threshold bars do not follow from a time alone, so they have no windower"),
-        };
-        Ok(Self { kind, closed_right: job.closed_right })
+        }
+    }
+
+    pub(crate) fn on_grid(plan: &GridPlan, closed_right: bool) -> Self {
+        let is_unplaced = plan.waits_for_first_row();
+        Self { grid: plan.build(0), plan: Some(Box::new(plan.clone())), is_unplaced, closed_right }
+    }
+
+    pub(crate) fn of_sessions(gap: i64) -> Self {
+        Self { grid: Box::new(Claims { gap }), plan: None, is_unplaced: false, closed_right: false }
     }
 
     /// The windows that hold `time`, in the order in which they close. For sessions it is the
     /// row's claim, to be given to [`OpenWindows::merge`](super::OpenWindows::merge).
     pub fn windows_of(&mut self, time: i64) -> Result<Vec<Window>> {
-        let windows = match &mut self.kind {
-            Kind::Sessions(gap) => vec![Window::new(time, time.saturating_add(*gap))],
-            Kind::Grid(plan, grid) => {
-                let (grid, instant) =
-                    (grid.get_or_insert_with(|| plan.build(time)), time.saturating_sub(self.closed_right.into()));
-                let first = grid.pane(instant).first;
-                let all =
-                    std::iter::successors(Some(first), |&window| (!window.overflowed()).then(|| grid.next(window)));
-                all.take_while(|window| window.start <= instant).collect()
-            }
-        };
+        self.place(time);
+        let instant = time.saturating_sub(self.closed_right.into());
+        let first = self.pane(instant).first;
+        let all = std::iter::successors(Some(first), |&window| (!window.overflowed()).then(|| self.next(window)));
+        let windows: Vec<_> = all.take_while(|window| window.start <= instant).collect();
         if windows.iter().any(|window| window.overflowed()) {
             return Err(Error::overflow(format!("a window that holds {time} does not fit 64 bits")));
         }
         Ok(windows)
+    }
+
+    /// Gives it the first time to move a clock. Later calls change nothing.
+    pub(crate) fn place(&mut self, first_time: i64) {
+        if let (true, Some(plan)) = (std::mem::take(&mut self.is_unplaced), &self.plan) {
+            self.grid = plan.build(first_time);
+        }
+    }
+
+    /// The pane of `instant`. For sessions, its first window is the instant's claim.
+    #[inline]
+    pub(crate) fn pane(&mut self, instant: i64) -> Pane {
+        self.grid.pane(instant)
+    }
+
+    /// The pane of each instant, named by its start.
+    pub(crate) fn pane_ids(&mut self, instants: &[i64], ids: &mut Vec<i64>) {
+        self.grid.pane_ids(instants, ids);
+    }
+
+    /// The window that closes after `window`.
+    #[inline]
+    pub(crate) fn next(&mut self, window: Window) -> Window {
+        self.grid.next(window)
+    }
+
+    /// Where the last `steps` steps of `window` begin.
+    #[inline]
+    pub(crate) fn tail(&mut self, window: Window, steps: i64) -> i64 {
+        self.grid.tail(window, steps)
+    }
+
+    /// Whether a multiple of `every` on the grid lies after `earlier`, and at or before `later`.
+    pub(crate) fn crosses(&mut self, earlier: i64, later: i64, every: i64) -> bool {
+        later > earlier && self.grid.slice(later, every) > self.grid.slice(earlier, every)
+    }
+
+    /// A span that overflows if any window does that holds an instant from `low` to `high`.
+    pub(crate) fn extent(&mut self, low: i64, high: i64) -> Window {
+        if high == i64::MAX {
+            return Window::new(low, high);
+        }
+        let start = self.pane(low).first.start.min(low);
+        let mut last = self.pane(high).first;
+        let is_near_the_end = |size: i64| high.saturating_add(size).saturating_add(size) == i64::MAX;
+        if self.plan.as_ref().is_some_and(|plan| !plan.tumbling && is_near_the_end(plan.size)) {
+            while let next = self.next(last)
+                && next.start <= high
+                && !last.overflowed()
+            {
+                last = next;
+            }
+        }
+        Window::new(start, if last.start <= high || last.start == i64::MAX { last.end } else { high })
     }
 }

@@ -5,7 +5,8 @@ use std::io::Write;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"PANEWISE";
-const VERSION: u32 = 1;
+/// The version that is written. All from 1 on are read.
+const VERSION: u32 = 2;
 
 pub(super) fn damaged(why: impl std::fmt::Display) -> Error {
     Error::Snapshot(format!("the snapshot is damaged: {why}; use an earlier one, or start again without it"))
@@ -42,7 +43,8 @@ impl<W: Write> Writer<W> {
     }
 }
 
-pub(super) fn sections(bytes: &[u8]) -> Result<Vec<&[u8]>> {
+/// The format's version, and the sections.
+pub(super) fn read(bytes: &[u8]) -> Result<(u32, Vec<&[u8]>)> {
     let cut_short = || damaged("it is cut short");
     let (body, checksum) = bytes.split_last_chunk::<4>().ok_or_else(cut_short)?;
     let rest = body.strip_prefix(MAGIC).ok_or_else(|| damaged("it does not begin like a Panewise snapshot"))?;
@@ -50,11 +52,10 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<&[u8]>> {
     if crc32fast::hash(body) != u32::from_le_bytes(*checksum) {
         return Err(damaged("its checksum does not match"));
     }
-    if let version = u32::from_le_bytes(*version)
-        && version != VERSION
-    {
+    let version = u32::from_le_bytes(*version);
+    if !(1..=VERSION).contains(&version) {
         return Err(Error::Snapshot(format!(
-            "the snapshot has format version {version}, and this Panewise reads version {VERSION}; upgrade it"
+            "the snapshot has format version {version}, and this Panewise reads up to version {VERSION}; upgrade it"
         )));
     }
     let mut sections = vec![];
@@ -63,7 +64,7 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<&[u8]>> {
         let length = usize::try_from(u64::from_le_bytes(*length)).map_err(damaged)?;
         let (section, after) = after.split_at_checked(length).ok_or_else(cut_short)?;
         if section.is_empty() {
-            return if after.is_empty() { Ok(sections) } else { Err(damaged("it has bytes after its end")) };
+            return if after.is_empty() { Ok((version, sections)) } else { Err(damaged("it has bytes after its end")) };
         }
         sections.push(section);
         rest = after;

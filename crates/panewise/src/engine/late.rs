@@ -1,88 +1,75 @@
-//! What an engine hands back: closed windows, late rows and counts.
+//! Late rows: what is known of each, and handing them back.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use arrow::compute::{concat_batches, take};
+use arrow::compute::take;
 use arrow::util::display::array_value_to_string;
 use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
-use serde::{Deserialize, Serialize};
 
-use super::Engine;
-use super::shard::{Behind, Late};
 use crate::plan::Plan;
 use crate::watermark::NEVER;
 use crate::{Result, format_duration};
 
-/// The windows that a call closed, as an iterator of batches of bounded size.
-///
-/// They are computed as they are taken, so a huge flush needs little memory. Windows that are not
-/// taken are not lost: they come first in the next `Output`.
-#[must_use = "the closed windows stay in the engine until they are taken"]
-pub struct Output<'a> {
-    pub(super) engine: &'a mut Engine,
-    pub(super) late: Option<LateRows>,
+#[derive(Clone, Copy)]
+pub(super) struct Late {
+    /// Its number in the whole input.
+    pub row: u64,
+    /// `None` for a null time.
+    pub behind: Option<Behind>,
 }
 
-impl Output<'_> {
-    /// The rows of the pushed batch that were late, if any were.
-    pub fn take_late(&mut self) -> Option<LateRows> {
-        self.late.take()
-    }
-
-    /// All the windows as one batch, which may have no rows.
-    pub fn into_batch(self) -> Result<RecordBatch> {
-        let schema = self.engine.output_schema();
-        let mut batches = self.collect::<Result<Vec<_>>>()?;
-        Ok(if batches.len() == 1 { batches.remove(0) } else { concat_batches(&schema, &batches)? })
-    }
-}
-
-impl Iterator for Output<'_> {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.engine.next_batch().transpose()
-    }
+/// A late row's instant, and the clocks that it was judged by.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Behind {
+    pub instant: i64,
+    pub key_clock: i64,
+    /// The stream's watermark.
+    pub mark: i64,
+    /// The end of its first window.
+    pub first_end: i64,
 }
 
 /// The late rows of one batch, in input order.
 pub struct LateRows {
     plan: Arc<Plan>,
     batch: RecordBatch,
+    batch_index: usize,
     positions: Vec<usize>,
     behind: Vec<Option<Behind>>,
 }
 
 impl LateRows {
-    /// `first_row` is the number of the first row of `batch`.
+    /// `late` is in order, and `first_row` is the number of the first row of `batch`.
     pub(super) fn new(
         plan: &Arc<Plan>,
         batch: &RecordBatch,
+        batch_index: usize,
         first_row: u64,
-        mut late: Vec<Late>,
-    ) -> Result<Option<Self>> {
-        if late.is_empty() {
-            return Ok(None);
-        }
-        late.sort_by_key(|late| late.row);
+        late: &[Late],
+    ) -> Result<Self> {
         let rows = UInt64Array::from_iter_values(late.iter().map(|late| late.row - first_row));
         let columns = batch.columns().iter().map(|column| take(column, &rows, None)).collect::<Result<_, _>>()?;
-        Ok(Some(Self {
+        Ok(Self {
             plan: plan.clone(),
             batch: RecordBatch::try_new_with_options(
                 batch.schema(),
                 columns,
                 &RecordBatchOptions::new().with_row_count(Some(late.len())),
             )?,
+            batch_index,
             positions: rows.values().iter().map(|&row| row as usize).collect(),
-            behind: late.into_iter().map(|late| late.behind).collect(),
-        }))
+            behind: late.iter().map(|late| late.behind).collect(),
+        })
     }
 
     /// The rows, with all the columns that they came with.
     pub fn batch(&self) -> &RecordBatch {
         &self.batch
+    }
+
+    /// Which of the batches given to [`Engine::push_all`](crate::Engine::push_all) they are of; otherwise 0.
+    pub fn batch_index(&self) -> usize {
+        self.batch_index
     }
 
     /// Where each was in the pushed batch.
@@ -142,43 +129,5 @@ impl Behind {
         let clock = if stream_clock { stream? } else { self.key_clock };
         (!rule.is_late(self.instant, self.first_end, forced) && clock >= self.instant)
             .then(|| clock.saturating_sub(self.instant).saturating_add(rule.early))
-    }
-}
-
-/// An engine's counts. Every row taken in is in its windows, late, or skipped.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Rows taken in, of any kind.
-    pub rows: u64,
-    /// Rows that came after their window had closed, or had no time.
-    pub late_rows: u64,
-    /// Rows that `where`, `from` or `until` left out, or that lie in no window.
-    pub skipped_rows: u64,
-    /// Rows output, filled and provisional ones included.
-    pub windows: u64,
-    /// Keys in memory now.
-    pub keys_held: u64,
-    /// Late rows that no lateness would have kept: those with no time, or forced out.
-    pub hopeless_rows: u64,
-    /// A lateness that would have kept all the other late rows.
-    pub lateness_needed: Option<Duration>,
-}
-
-impl Stats {
-    /// One sentence on the rows that were dropped as late, if any were.
-    pub fn late_warning(&self) -> Option<String> {
-        let share = 100.0 * self.late_rows as f64 / self.rows.max(1) as f64;
-        let share = if share < 0.01 { "under 0.01%".into() } else { format!("{share:.2}%") };
-        let cure =
-            match (self.lateness_needed.map(|needed| format_duration(needed.as_nanos() as i128)), self.hopeless_rows) {
-                (Some(needed), 0) => format!("--lateness {needed} would have kept them"),
-                (Some(needed), rest) => {
-                    format!("--lateness {needed} would have kept all but {rest}, which had no time or were forced out")
-                }
-                (None, _) => "they had no time or were forced out, so no lateness would have kept them".into(),
-            };
-        (self.late_rows > 0)
-            .then(|| format!("{} of {} rows ({share}) were late and dropped; {cure}", self.late_rows, self.rows))
     }
 }

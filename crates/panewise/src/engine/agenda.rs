@@ -1,0 +1,121 @@
+//! Finding, in order, the keys that have something for the stream's watermark to close.
+//!
+//! Keys have no timers. The agenda sweeps over all keys now and then, and sorts the soonest third
+//! of their deadlines: those up to its *horizon*. Until the watermark gets there, it need only hear
+//! of a deadline that appears before the horizon. Each sweep is paid for by the deadlines that it
+//! finds, and a job that the stream's watermark never reaches pays nothing.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::key::KeyId;
+use crate::watermark::NEVER;
+
+/// The end and the tie of the next thing that a key has to close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Deadline {
+    pub end: i64,
+    pub tie: u64,
+    pub key: KeyId,
+}
+
+/// How many keys a sweep looks at to choose its horizon.
+const SAMPLE: usize = 256;
+
+pub(super) struct Agenda {
+    /// Every deadline up to here is listed, or an earlier one of its key is.
+    horizon: i64,
+    /// What the last sweep found, latest first.
+    swept: Vec<Deadline>,
+    added: BinaryHeap<Reverse<Deadline>>,
+    /// With more in `added`, another sweep is cheaper.
+    most_added: usize,
+}
+
+impl Agenda {
+    pub fn new() -> Self {
+        Self { horizon: NEVER, swept: vec![], added: BinaryHeap::new(), most_added: 0 }
+    }
+
+    /// Forgets all that it has listed, for when deadlines have changed without its being told.
+    pub fn reset(&mut self) {
+        self.horizon = NEVER;
+        self.swept.clear();
+        self.added.clear();
+    }
+
+    /// Whether it has to be told of any deadline at all.
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        self.horizon != NEVER
+    }
+
+    /// Tells it of a deadline that is new, or sooner than it was. One that moves later needs no telling.
+    #[inline]
+    pub fn note(&mut self, deadline: Deadline) {
+        if deadline.end <= self.horizon {
+            self.added.push(Reverse(deadline));
+            if self.added.len() > self.most_added {
+                self.reset();
+            }
+        }
+    }
+
+    /// The soonest deadline, if it ends by `mark`. `current` gives that of each key below `key_limit`.
+    /// It stays the soonest until the caller has closed it.
+    #[inline]
+    pub fn first(
+        &mut self,
+        mark: i64,
+        key_limit: usize,
+        mut current: impl FnMut(KeyId) -> Option<Deadline>,
+    ) -> Option<Deadline> {
+        loop {
+            let added = self.added.peek().map(|Reverse(added)| *added);
+            let swept = self.swept.last().copied().filter(|swept| added.is_none_or(|added| *swept <= added));
+            let Some(listed) = swept.or(added) else {
+                if self.horizon >= mark {
+                    return None;
+                }
+                self.sweep(key_limit, &mut current);
+                continue;
+            };
+            if listed.end > mark {
+                return None;
+            }
+            let now = current(listed.key);
+            if now == Some(listed) {
+                return now;
+            }
+            match swept {
+                Some(_) => drop(self.swept.pop()),
+                None => drop(self.added.pop()),
+            }
+            now.into_iter().for_each(|now| self.note(now));
+        }
+    }
+
+    /// The key that is likely to come this many after the first, for prefetching.
+    #[inline]
+    pub fn upcoming(&self, ahead: usize) -> Option<KeyId> {
+        self.swept.get(self.swept.len().wrapping_sub(ahead)).map(|deadline| deadline.key)
+    }
+
+    #[inline(never)]
+    fn sweep(&mut self, key_limit: usize, mut current: impl FnMut(KeyId) -> Option<Deadline>) {
+        let keys = 0..key_limit as KeyId;
+        let sample = keys.clone().step_by(key_limit.div_ceil(SAMPLE).max(1));
+        let mut ends: Vec<_> = sample.filter_map(&mut current).map(|deadline| deadline.end).collect();
+        // A third of a few deadlines would not pay for the sweep, so then all are listed.
+        let chosen = (ends.len() / 3).max(SAMPLE / 16);
+        self.horizon = if chosen < ends.len() { *ends.select_nth_unstable(chosen).1 } else { i64::MAX };
+        self.most_added = key_limit / 2 + SAMPLE;
+        self.swept.extend(keys.filter_map(current).filter(|deadline| deadline.end <= self.horizon));
+        // One wide number is compared without a branch. No two keys have the same tie.
+        self.swept.sort_unstable_by_key(|deadline| Reverse(i128::from(deadline.end) << 64 | i128::from(deadline.tie)));
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.swept.capacity() + self.added.capacity()) * size_of::<Deadline>()
+    }
+}

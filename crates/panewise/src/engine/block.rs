@@ -1,0 +1,90 @@
+//! A few thousand rows of one shard, as its store sees them.
+
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+
+use super::late::{Behind, Late};
+use super::prepare::Part;
+use super::round::{Round, Stamped};
+use crate::Result;
+use crate::key::KeyId;
+use crate::plan::Inputs;
+use crate::watermark::NEVER;
+
+pub(super) struct Block<'a> {
+    pub round: &'a Round,
+    pub keys: &'a [KeyId],
+    pub instants: &'a [i64],
+    /// More than any key's id.
+    pub key_limit: usize,
+    stamped: &'a Stamped,
+    part: &'a Part,
+    /// Where it starts in `part`.
+    offset: usize,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(
+        round: &'a Round,
+        stamped: &'a Stamped,
+        part: &'a Part,
+        rows: Range<usize>,
+        keys: &'a [KeyId],
+        key_limit: usize,
+    ) -> Self {
+        Self { round, keys, key_limit, stamped, part, offset: rows.start, instants: &part.timeline.instants[rows] }
+    }
+
+    pub fn len(&self) -> usize {
+        self.instants.len()
+    }
+
+    /// The number of a row in the whole input.
+    #[inline]
+    pub fn row(&self, index: usize) -> u64 {
+        self.stamped.first_row + self.part.timeline.row(self.offset + index)
+    }
+
+    /// Where a row is among the shard's rows of the slice.
+    pub fn position(&self, index: usize) -> usize {
+        self.offset + index
+    }
+
+    pub fn column(&self, inputs: &Inputs, index: usize) -> Result<ArrayRef> {
+        inputs.finish(&self.part.columns, index, self.offset..self.offset + self.len())
+    }
+
+    /// Whether it is certain that no row is late, so that a loop need not ask of each.
+    #[inline]
+    pub fn is_punctual(&self) -> bool {
+        self.stamped.is_punctual
+    }
+
+    /// The stream's watermark before a row. It leaves out rows of the slice that can decide nothing.
+    #[inline]
+    fn stream_mark(&self, index: usize) -> i64 {
+        let clock = self.part.timeline.clocks.get(self.offset + index).copied().unwrap_or(NEVER);
+        self.round.rule.stream_mark(clock).max(self.stamped.mark_before)
+    }
+
+    /// A key's watermark once a row of it has moved the clocks. `key_clock` is from before the row.
+    #[inline]
+    pub fn mark_after(&self, index: usize, key_clock: i64) -> i64 {
+        let (rule, instant) = (self.round.rule, self.instants[index]);
+        rule.key_mark(key_clock.max(instant)).max(rule.stream_mark(instant)).max(self.stream_mark(index))
+    }
+
+    /// Judges a row by the watermark as it stood before it. Its first window ends at `first_end`.
+    #[inline]
+    pub fn is_late(&self, index: usize, key_clock: i64, first_end: i64) -> bool {
+        let rule = self.round.rule;
+        !self.is_punctual()
+            && rule.is_late(self.instants[index], first_end, rule.key_mark(key_clock).max(self.stream_mark(index)))
+    }
+
+    pub fn late(&self, index: usize, key_clock: i64, first_end: i64) -> Late {
+        let behind = Behind { instant: self.instants[index], key_clock, mark: self.stream_mark(index), first_end };
+        Late { row: self.row(index), behind: Some(behind) }
+    }
+}

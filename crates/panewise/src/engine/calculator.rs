@@ -1,0 +1,166 @@
+//! The half of a shard that computes: it keeps the aggregates' states, and does as the router says.
+
+use std::sync::Arc;
+
+use arrow::compute::filter;
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, new_empty_array};
+use rayon::prelude::*;
+
+use super::closed::{Closed, RowKind};
+use super::filler::Carried;
+use super::merge::Chunk;
+use super::prepare::Part;
+use super::relay::Threads;
+use super::round::Round;
+use super::slots::{Change, Edit};
+use crate::Result;
+use crate::aggregate::{Aggregate, Slot};
+use crate::job::Label;
+use crate::key::KeyId;
+use crate::plan::{Feed, Plan, StatePlan};
+
+/// From this many rows or windows, the states are worth handing to other threads.
+const PARALLEL_ROWS: usize = 8192;
+const PARALLEL_WINDOWS: usize = 2048;
+
+/// A decision of the router. Each must be carried out in its turn.
+pub(super) enum Work<'a> {
+    /// Add each row of `part` to its slot, and make the edits between them.
+    Rows { part: Option<&'a Part>, slots: Vec<Slot>, edits: Vec<Edit>, slot_limit: usize },
+    /// Compute these rows of output. `keys` are their encoded keys.
+    Windows { closed: Closed, keys: ArrayRef },
+    /// These ids will be other keys'.
+    Forget(Vec<KeyId>),
+}
+
+pub(super) struct Calculator {
+    plan: Arc<Plan>,
+    /// One for each of the plan's states.
+    aggregates: Vec<Box<dyn Aggregate>>,
+    carried: Carried,
+}
+
+impl Calculator {
+    pub fn new(plan: &Arc<Plan>) -> Self {
+        let aggregates = plan.metrics.states.plans.iter().map(StatePlan::build).collect();
+        Self { plan: plan.clone(), aggregates, carried: Carried::default() }
+    }
+
+    pub fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
+        match work {
+            Work::Rows { part, slots, edits, slot_limit } => {
+                let (columns, times) =
+                    part.map(|part| (&part.columns[..], &part.timeline.instants[..])).unwrap_or_default();
+                let feed = self.plan.metrics.states.inputs.feed(columns, &slots, times);
+                let threads = threads.only_if(slots.len() >= PARALLEL_ROWS);
+                each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
+                    aggregate.grow(slot_limit);
+                    add_rows(state, aggregate, &feed, slots.len(), &edits)
+                })?;
+            }
+            Work::Windows { closed, keys } => return self.output(closed, &keys, round, threads).map(Some),
+            Work::Forget(keys) => self.carried.forget(&keys),
+        }
+        Ok(None)
+    }
+
+    fn output(&mut self, mut closed: Closed, keys: &ArrayRef, round: &Round, threads: Threads) -> Result<Chunk> {
+        let (plan, rows, orders) = (self.plan.clone(), closed.len(), closed.take_orders());
+        let ends = orders.iter().map(|order| order.end).collect();
+        let mut columns = vec![plan.axis.write(closed.take_starts())?, plan.axis.write(ends)?];
+        columns.extend(plan.keys.decode(keys)?);
+        let are_not = |other: RowKind| BooleanArray::from_iter(closed.kinds().iter().map(|kind| *kind != other));
+        let metrics = match &plan.fill {
+            None => self.evaluate(&closed, columns.clone(), threads)?,
+            Some(fill) => {
+                let is_computed = are_not(RowKind::Filled);
+                let leading = columns.iter().map(|column| filter(column, &is_computed)).collect::<Result<_, _>>()?;
+                let computed = self.evaluate(&closed, leading, threads)?;
+                self.carried.fill(fill, &closed, &computed)?
+            }
+        };
+        match plan.job.label {
+            Label::Both => {}
+            Label::Start => drop(columns.remove(1)),
+            Label::End => drop(columns.remove(0)),
+        }
+        if let Some(started) = round.started {
+            columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, rows)));
+        }
+        columns.extend(metrics);
+        if plan.update.is_some() {
+            columns.push(Arc::new(are_not(RowKind::Provisional)));
+        }
+        let options = RecordBatchOptions::new().with_match_field_names(false);
+        Ok(Chunk { batch: RecordBatch::try_new_with_options(plan.output.clone(), columns, &options)?, orders })
+    }
+
+    /// The metrics of the rows that are not filled, given their bounds and keys.
+    fn evaluate(&mut self, closed: &Closed, leading: Vec<ArrayRef>, threads: Threads) -> Result<Vec<ArrayRef>> {
+        let (metrics, rows) = (&self.plan.metrics, leading[0].len());
+        if rows == 0 {
+            return Ok(metrics.fields.iter().map(|(field, _)| new_empty_array(field.data_type())).collect());
+        }
+        let threads = threads.only_if(rows >= PARALLEL_WINDOWS);
+        let results = each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
+            let results = aggregate.close(closed.closing(state.reach)).into_iter().zip(&state.places);
+            aggregate.clear(closed.dropped());
+            results.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
+        })?;
+        metrics.evaluate(leading, &results)
+    }
+
+    pub fn aggregates(&self) -> &[Box<dyn Aggregate>] {
+        &self.aggregates
+    }
+
+    pub fn aggregates_mut(&mut self) -> &mut [Box<dyn Aggregate>] {
+        &mut self.aggregates
+    }
+
+    pub fn carried(&self) -> &Carried {
+        &self.carried
+    }
+
+    pub fn carried_mut(&mut self) -> &mut Carried {
+        &mut self.carried
+    }
+}
+
+/// No state reads another, so each can be on a thread of its own with the same bits. That is what
+/// spreads a job with one hot key, or none.
+fn each_state<T: Send>(
+    plan: &Plan,
+    aggregates: &mut [Box<dyn Aggregate>],
+    threads: Threads,
+    work: impl Fn(&StatePlan, &mut dyn Aggregate) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let states = &plan.metrics.states.plans;
+    let work = |(state, aggregate): (&StatePlan, &mut Box<dyn Aggregate>)| work(state, &mut **aggregate);
+    match threads {
+        Threads::One => states.iter().zip(aggregates).map(work).collect(),
+        // Collected first, so that the error reported does not depend on which thread was quicker.
+        Threads::Pool => states.par_iter().zip(aggregates).map(work).collect::<Vec<_>>().into_iter().collect(),
+    }
+}
+
+fn add_rows(
+    state: &StatePlan,
+    aggregate: &mut dyn Aggregate,
+    feed: &Feed<'_>,
+    rows: usize,
+    edits: &[Edit],
+) -> Result<()> {
+    let mut added = 0;
+    for Edit { position, change } in edits {
+        state.feed(aggregate, feed, added..*position)?;
+        added = *position;
+        match change {
+            Change::Join { slot, later } => aggregate.join(*slot, *later),
+            Change::Freeze { target, panes, firsts } => {
+                aggregate.freeze(*target, &panes[firsts[state.reach] as usize..])
+            }
+        }
+    }
+    state.feed(aggregate, feed, added..rows)
+}

@@ -1,0 +1,100 @@
+//! Output rows that are decided, but not yet computed.
+
+use super::round::Order;
+use crate::aggregate::{Closing, Slot, Step};
+use crate::key::KeyId;
+
+/// The most rows in one chunk of output.
+pub(super) const CHUNK: usize = 4096;
+/// A chunk also ends once its windows list this many panes.
+const MOST_LISTED: usize = 1 << 18;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RowKind {
+    Full,
+    Provisional,
+    Filled,
+}
+
+pub(super) struct Closed {
+    keys: Vec<KeyId>,
+    starts: Vec<i64>,
+    orders: Vec<Order>,
+    kinds: Vec<RowKind>,
+    /// One for each size of metric, with a window for each row that is not filled.
+    closings: Vec<Closing>,
+    /// Panes that no later window holds.
+    dropped: Vec<Slot>,
+}
+
+impl Closed {
+    /// `rows` is how many are expected.
+    pub fn new(sizes: usize, rows: usize) -> Self {
+        Self {
+            keys: Vec::with_capacity(rows),
+            starts: Vec::with_capacity(rows),
+            orders: Vec::with_capacity(rows),
+            kinds: Vec::with_capacity(rows),
+            closings: (0..sizes).map(|_| Closing::with_capacity(rows)).collect(),
+            dropped: vec![],
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len() >= CHUNK || self.closings.iter().any(|closing| closing.size() >= MOST_LISTED)
+    }
+
+    /// Adds a row. Unless it is filled, each closing must be given its window.
+    #[inline]
+    pub fn push(&mut self, key: KeyId, start: i64, order: Order, kind: RowKind) {
+        self.keys.push(key);
+        self.starts.push(start);
+        self.orders.push(order);
+        self.kinds.push(kind);
+    }
+
+    /// Gives each closing a window that is one slot.
+    #[inline]
+    pub fn push_whole(&mut self, slot: Slot) {
+        self.closings.iter_mut().for_each(|closing| closing.push(Step::Whole(slot)));
+    }
+
+    #[inline]
+    pub fn closing_mut(&mut self, size: usize) -> &mut Closing {
+        &mut self.closings[size]
+    }
+
+    #[inline]
+    pub fn drop_pane(&mut self, slot: Slot) {
+        self.dropped.push(slot);
+    }
+
+    pub fn keys(&self) -> &[KeyId] {
+        &self.keys
+    }
+
+    pub fn kinds(&self) -> &[RowKind] {
+        &self.kinds
+    }
+
+    pub fn closing(&self, size: usize) -> &Closing {
+        &self.closings[size]
+    }
+
+    pub fn dropped(&self) -> &[Slot] {
+        &self.dropped
+    }
+
+    pub fn take_starts(&mut self) -> Vec<i64> {
+        std::mem::take(&mut self.starts)
+    }
+
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        std::mem::take(&mut self.orders)
+    }
+}

@@ -1,0 +1,268 @@
+//! The shards of an engine, working through one round after another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::row::{RowConverter, SortField};
+use arrow_array::RecordBatch;
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use super::closed::CHUNK;
+use super::late::Late;
+use super::memory::{Memory, Watch};
+use super::merge::merge;
+use super::relay::Threads;
+use super::round::Round;
+use super::router::Command;
+use super::shard::{Pace, Shard};
+use super::stats::Stats;
+use crate::plan::Plan;
+use crate::{Error, Result};
+
+/// Below this many rows or keys, waking other threads costs more than it saves.
+const PARALLEL_SIZE: usize = 2048;
+/// The shards together close about this many windows ahead of whoever takes them.
+const MOST_WAITING: usize = 1 << 16;
+
+enum Status {
+    Running,
+    Flushed,
+    Failed(String),
+}
+
+pub(super) struct Crew {
+    plan: Arc<Plan>,
+    shards: Vec<Shard>,
+    pool: Option<Arc<ThreadPool>>,
+    /// The round whose windows are being handed out.
+    round: Option<Round>,
+    /// Windows that are in order, and have not been taken.
+    ready: VecDeque<RecordBatch>,
+    status: Status,
+    stats: Stats,
+    watch: Option<Watch>,
+}
+
+impl Crew {
+    pub fn new(plan: Arc<Plan>, shards: Vec<Shard>, pool: Option<Arc<ThreadPool>>, watch: Option<Watch>) -> Self {
+        let (status, stats) = (Status::Running, Stats::default());
+        Self { plan, shards, pool, round: None, ready: VecDeque::new(), status, stats, watch }
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn pool(&self) -> Option<&ThreadPool> {
+        self.pool.as_deref()
+    }
+
+    pub fn shards_mut(&mut self) -> &mut [Shard] {
+        &mut self.shards
+    }
+
+    /// Gives every shard the first time to move a clock. Later calls change nothing.
+    pub fn place_grid(&mut self, first_time: i64) {
+        self.shards.iter_mut().for_each(|shard| shard.router_mut().place_grid(first_time));
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        matches!(self.status, Status::Flushed)
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        match &self.status {
+            Status::Running => Ok(()),
+            Status::Flushed => {
+                Err(Error::Unusable("the engine was flushed, which ends its input; build a new one".into()))
+            }
+            Status::Failed(cause) => Err(Error::Unusable(format!(
+                "the engine stopped after an earlier failure ({cause}); restore a snapshot or build a new one"
+            ))),
+        }
+    }
+
+    /// Changes the state, once the last round's windows are out of it. A failure is for good.
+    pub fn step<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.check_running()?;
+        self.failing(|crew| {
+            while crew.round.is_some() {
+                crew.advance_round()?;
+            }
+            work(crew)
+        })
+    }
+
+    fn failing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work(self).inspect_err(|error| {
+            self.status = Status::Failed(error.to_string());
+            self.round = None;
+        })
+    }
+
+    /// Starts a round, within a [`step`](Self::step), and gives its late rows in order.
+    pub fn start(&mut self, round: Round, command: &Command<'_>) -> Result<Vec<Late>> {
+        if matches!(command, Command::Flush) {
+            self.status = Status::Flushed;
+        }
+        let rows: usize = round.slices.iter().map(|stamped| stamped.slice.timeline.instants.len()).sum();
+        let size = if round.slices.is_empty() { self.keys() } else { rows };
+        let pool = self.pool.as_deref().filter(|_| size >= PARALLEL_SIZE);
+        let pace = self.pace(pool, rows);
+        on_shards(&mut self.shards, pool, |_, shard| shard.start(&round, command, pace))?;
+
+        let mut late = vec![];
+        for stamped in &round.slices {
+            let slice = &stamped.slice;
+            late.extend(
+                slice.null_times.iter().map(|&row| Late { row: stamped.first_row + u64::from(row), behind: None }),
+            );
+            self.stats.count_rows(slice.rows as u64);
+            self.stats.count_skipped((slice.rows - slice.timeline.instants.len() - slice.null_times.len()) as u64);
+            self.watch.iter_mut().for_each(|watch| watch.note_rows(slice.rows, slice.bytes()));
+        }
+        for shard in &mut self.shards {
+            let (own, skipped) = shard.router_mut().take_discarded();
+            late.extend(own);
+            self.stats.count_skipped(skipped);
+        }
+        late.sort_by_key(|late| late.row);
+        late.iter().for_each(|late| self.stats.count_late(late, &self.plan));
+        self.round = Some(round);
+        self.watch_memory()?;
+        Ok(late)
+    }
+
+    /// `rows` is how many the shards are about to take in.
+    fn pace(&self, pool: Option<&ThreadPool>, rows: usize) -> Pace {
+        // Closing can take memory too, so under a limit it is measured after each chunk.
+        let is_limited = self.watch.as_ref().is_some_and(Watch::has_limit);
+        let most_waiting =
+            if is_limited { CHUNK } else { (MOST_WAITING.max(rows / 4) / self.shards.len()).max(2 * CHUNK) };
+        Pace {
+            threads: if pool.is_some_and(|pool| pool.current_num_threads() > 1) { Threads::Pool } else { Threads::One },
+            most_waiting,
+        }
+    }
+
+    /// Makes more of the round's windows ready, or ends it.
+    fn advance_round(&mut self) -> Result<()> {
+        let Some(round) = &self.round else { return Ok(()) };
+        let pool = self.pool.as_deref();
+        if self.shards.iter_mut().any(|shard| shard.lane_mut().is_starved()) {
+            let pace = self.pace(pool, 0);
+            on_shards(&mut self.shards, pool, |_, shard| shard.refill(round, pace))?;
+        }
+        let batches = merge(self.shards.iter_mut().map(Shard::lane_mut).collect(), pool)?;
+        if batches.is_empty() {
+            self.round = None;
+        }
+        let windows = batches.iter().map(RecordBatch::num_rows).sum();
+        self.stats.count_windows(windows);
+        self.ready.extend(batches);
+        self.watch.iter_mut().for_each(|watch| watch.note_windows(windows));
+        self.watch_memory()
+    }
+
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        if self.ready.is_empty() {
+            self.failing(Self::advance_round)?;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    fn keys(&self) -> usize {
+        self.shards.iter().map(|shard| shard.router().table().len()).sum()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.stats.rows
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats { keys_held: if self.is_flushed() { 0 } else { self.keys() as u64 }, ..self.stats.clone() }
+    }
+
+    pub fn resume_stats(&mut self, stats: Stats) {
+        self.stats = stats;
+    }
+
+    pub fn count_skipped(&mut self, rows: u64) {
+        self.stats.count_rows(rows);
+        self.stats.count_skipped(rows);
+    }
+
+    pub fn memory(&self) -> Memory {
+        let keys = self.shards.iter().map(|shard| shard.router().bytes() + shard.calculator().carried().bytes());
+        let state = |index: usize| self.shards.iter().map(|shard| shard.calculator().aggregates()[index].bytes()).sum();
+        let states = self.plan.metrics.states.plans.iter().enumerate();
+        Memory {
+            keys: keys.sum(),
+            metrics: states.map(|(index, plan)| (plan.places.join(", "), state(index))).collect(),
+        }
+    }
+
+    pub fn tracked_memory(&self) -> usize {
+        self.watch.as_ref().map_or(0, Watch::bytes)
+    }
+
+    fn watch_memory(&mut self) -> Result<()> {
+        if !self.watch.as_ref().is_some_and(Watch::is_due) {
+            return Ok(());
+        }
+        let (memory, keys) = (self.memory(), self.keys() as u64);
+        self.watch.as_mut().map_or(Ok(()), |watch| watch.record(&memory, keys, &self.plan))
+    }
+
+    /// Has windows that close together come out in the order of their keys, nulls first.
+    pub fn rank_keys(&mut self) -> Result<()> {
+        let codec = &self.plan.keys;
+        if codec.fields.is_empty() {
+            return Ok(());
+        }
+        let converter =
+            RowConverter::new(codec.fields.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
+        let (mut rows, mut owners, mut ranks) = (converter.empty_rows(0, 0), vec![], vec![]);
+        for (index, table) in self.shards.iter().map(|shard| shard.router().table()).enumerate() {
+            let ids = table.used();
+            for ids in ids.chunks(1 << 14) {
+                converter.append(&mut rows, &codec.decode(&table.values(ids))?)?;
+            }
+            owners.extend(ids.into_iter().map(|id| (index, id as usize)));
+            ranks.push(vec![0; table.id_limit()]);
+        }
+        let mut sorted: Vec<_> = rows.iter().map(|row| row.data()).zip(owners).collect();
+        match self.pool() {
+            Some(pool) => pool.install(|| sorted.par_sort_unstable()),
+            None => sorted.sort_unstable(),
+        }
+        (0..).zip(sorted).for_each(|(rank, (_, (shard, id)))| ranks[shard][id] = rank);
+        self.shards.iter_mut().zip(ranks).for_each(|(shard, ranks)| shard.router_mut().rank(ranks));
+        Ok(())
+    }
+
+    /// Runs `work` on every shard and its index, on the pool if there is one.
+    pub fn on_shards(&mut self, work: impl Fn(usize, &mut Shard) -> Result<()> + Sync) -> Result<()> {
+        on_shards(&mut self.shards, self.pool.as_deref(), work)
+    }
+}
+
+fn on_shards(
+    shards: &mut [Shard],
+    pool: Option<&ThreadPool>,
+    work: impl Fn(usize, &mut Shard) -> Result<()> + Sync,
+) -> Result<()> {
+    let work = |(index, shard): (usize, &mut Shard)| work(index, shard);
+    match pool {
+        // Collected first, so that the error reported does not depend on which thread was quicker.
+        Some(pool) => {
+            pool.install(|| shards.par_iter_mut().enumerate().map(work).collect::<Vec<_>>()).into_iter().collect()
+        }
+        None => shards.iter_mut().enumerate().try_for_each(work),
+    }
+}

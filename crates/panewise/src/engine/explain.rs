@@ -1,0 +1,38 @@
+//! A plan in words.
+
+use std::fmt::Write;
+
+use crate::format_duration;
+use crate::plan::{Plan, Windows};
+
+pub(super) fn explain(plan: &Plan) -> String {
+    let mut text = String::from("Output\n");
+    let width = plan.output.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0).min(60);
+    // Writing to a string cannot fail.
+    let mut line = |line: std::fmt::Arguments<'_>| writeln!(text, "{line}").unwrap_or_default();
+    plan.output
+        .fields()
+        .iter()
+        .for_each(|field| line(format_args!("  {:width$}  {}", field.name(), field.data_type())));
+    let windows = match &plan.windows {
+        Windows::Grid(grid) => grid.describe(),
+        Windows::Sessions { gap } => format!(
+            "sessions, gap {}; one pane for each",
+            format_duration(i128::from(*gap) * i128::from(plan.axis.tick))
+        ),
+        Windows::Bars { .. } => "threshold bars; one pane for each".into(),
+    };
+    line(format_args!("Windows\n  {windows}\nMetrics"));
+    for (place, is_full) in plan.metrics.kinds() {
+        line(format_args!("  {place}: {}", if is_full { "full (keeps each window's rows)" } else { "incremental" }));
+    }
+    line(format_args!("State in each pane"));
+    plan.metrics
+        .states
+        .plans
+        .iter()
+        .for_each(|state| line(format_args!("  {}: {}", state.name(), state.places.join(", "))));
+    let read: Vec<_> = plan.columns_read().into_iter().map(|index| plan.input.field(index).name().as_str()).collect();
+    line(format_args!("Columns read\n  {}", read.join(", ")));
+    text
+}

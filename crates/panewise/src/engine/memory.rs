@@ -1,0 +1,93 @@
+//! Measuring the state, and keeping it within a limit.
+
+use crate::plan::{Plan, Windows};
+use crate::{Error, Result};
+
+/// The bytes that an engine's state takes, by what holds them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Memory {
+    /// The keys, and their lists of open panes.
+    pub keys: usize,
+    /// The aggregates' state, by the metrics that use it.
+    pub metrics: Vec<(String, usize)>,
+}
+
+impl Memory {
+    /// All of it.
+    pub fn total(&self) -> usize {
+        self.keys + self.metrics.iter().map(|(_, bytes)| bytes).sum::<usize>()
+    }
+}
+
+/// Decides when the state is measured. Measuring walks all of it, so that is done only once it may
+/// have grown by an eighth, which costs a constant for each row.
+pub(super) struct Watch {
+    limit: Option<usize>,
+    /// The bytes when last measured.
+    bytes: usize,
+    /// How much the state may have grown since.
+    growth: usize,
+    bytes_per_row: usize,
+    /// Closing an overlapping window builds merged states, and a search tree for each order statistic.
+    bytes_per_window: usize,
+}
+
+impl Watch {
+    pub fn new(plan: &Plan, limit: Option<usize>) -> Self {
+        let bytes_per_row = 32 * (1 + plan.metrics.states.plans.len());
+        let bytes_per_window = if plan.overlaps() { 128 * plan.metrics.calls.len() } else { 0 };
+        Self { limit, bytes: 0, growth: 0, bytes_per_row, bytes_per_window }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.limit.is_some()
+    }
+
+    /// `bytes` are those of the rows' arguments, which the state may keep.
+    pub fn note_rows(&mut self, rows: usize, bytes: usize) {
+        self.growth += rows * self.bytes_per_row + bytes;
+    }
+
+    pub fn note_windows(&mut self, windows: usize) {
+        self.growth += windows * self.bytes_per_window;
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.growth > self.bytes / 8
+    }
+
+    /// Takes a measurement of a state that has `keys` keys, and fails if it is over the limit.
+    pub fn record(&mut self, memory: &Memory, keys: u64, plan: &Plan) -> Result<()> {
+        self.bytes = memory.total();
+        self.growth = 0;
+        let Some(limit) = self.limit.filter(|limit| self.bytes > *limit) else { return Ok(()) };
+        let (holder, bytes) = memory.metrics.iter().max_by_key(|(_, bytes)| *bytes).cloned().unwrap_or_default();
+        let cure = match plan.windows {
+            Windows::Bars { .. } => "a lower --threshold ends bars sooner",
+            _ if plan.rule.key_lag.or(plan.rule.stream_lag).is_none() => {
+                "under --lateness unbounded no window closes; give --lateness a duration"
+            }
+            _ if plan.rule.stream_lag.is_none() && keys > 1000 => {
+                "a key's own clock keeps quiet keys for ever; --clock stream or --force-trigger frees them"
+            }
+            Windows::Sessions { .. } => "a shorter --gap or --lateness closes sessions sooner",
+            Windows::Grid(_) => "a shorter --size or --lateness, or a longer --step, keeps fewer panes open",
+        };
+        Err(Error::MemoryLimit(format!(
+            "the state takes {}, over the --memory-limit of {}: {keys} keys and their open windows hold {}, and {holder} holds {}. Raise the limit, or bound the state: {cure}",
+            mebibytes(memory.total()),
+            mebibytes(limit),
+            mebibytes(memory.keys),
+            mebibytes(bytes),
+        )))
+    }
+}
+
+fn mebibytes(bytes: usize) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}

@@ -1,0 +1,140 @@
+//! Which empty windows are output.
+
+use crate::key::KeyId;
+use crate::plan::Plan;
+use crate::time::TimeAxis;
+use crate::watermark::NEVER;
+use crate::window::Window;
+use crate::{Error, Result};
+
+/// The longest run of empty windows that is filled without a `--fill-limit`.
+const LONGEST_GAP: i128 = 10_000_000;
+
+/// How far a key is filled when the input ends.
+#[derive(Clone, Copy, PartialEq)]
+enum Through {
+    /// The last instant before `--until`. It bounds the filling before the end, too.
+    Instant(i64),
+    StreamClock,
+    KeyClock,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KeyFill {
+    /// The key's clock, if that decides anything; `NEVER` before its first row.
+    pub clock: i64,
+    /// Empty windows output since the last full one.
+    pub filled: u64,
+}
+
+impl KeyFill {
+    pub const NEW: Self = Self { clock: NEVER, filled: 0 };
+}
+
+pub(super) struct Fill {
+    limit: Option<u64>,
+    /// The instant that every key is filled from.
+    from: Option<i64>,
+    through: Through,
+    step: i64,
+    /// The mean time from one window to the next.
+    spacing: i64,
+    axis: TimeAxis,
+    keys: Vec<KeyFill>,
+}
+
+impl Fill {
+    pub fn new(plan: &Plan) -> Option<Self> {
+        let (fill, grid, timing) = (plan.fill.as_ref()?, plan.grid()?, &plan.job.timing);
+        let through = match plan.range.1 {
+            Some(until) => Through::Instant(until.saturating_sub(1 + plan.shift())),
+            None if timing.stream_clock || timing.force_trigger.is_some() => Through::StreamClock,
+            None => Through::KeyClock,
+        };
+        Some(Self {
+            limit: fill.limit,
+            from: plan.first_filled(),
+            through,
+            step: grid.step,
+            spacing: grid.spacing(),
+            axis: plan.axis.clone(),
+            keys: vec![],
+        })
+    }
+
+    pub fn grow(&mut self, keys: usize) {
+        self.keys.resize(keys, KeyFill::NEW);
+    }
+
+    /// Follows the keys' clocks. Under `--from`, `lead_in` gets each key's first row, and that instant.
+    pub fn see(&mut self, keys: &[KeyId], instants: &[i64], mut lead_in: impl FnMut(usize, i64)) {
+        if self.from.is_none() && self.through != Through::KeyClock {
+            return;
+        }
+        for (index, (&key, &instant)) in keys.iter().zip(instants).enumerate() {
+            let clock = &mut self.keys[key as usize].clock;
+            if let (NEVER, Some(from)) = (*clock, self.from) {
+                lead_in(index, from);
+            }
+            *clock = instant.max(*clock);
+        }
+    }
+
+    /// The latest that an empty window of the key may start, if it may have another. `ending` is
+    /// the stream's clock once the key's input has ended.
+    #[inline]
+    pub fn last_start(&self, key: KeyId, ending: Option<i64>) -> Option<i64> {
+        let KeyFill { clock, filled } = self.keys[key as usize];
+        self.limit.is_none_or(|limit| filled < limit).then_some(match (self.through, ending) {
+            (Through::Instant(last), _) => last,
+            (_, None) => i64::MAX,
+            (Through::StreamClock, Some(stream_clock)) => stream_clock,
+            (Through::KeyClock, Some(_)) => clock,
+        })
+    }
+
+    #[inline]
+    pub fn count_full(&mut self, key: KeyId) {
+        self.keys[key as usize].filled = 0;
+    }
+
+    /// Counts an empty `window`, and refuses it if the gap is absurd. The gap goes on from `following`
+    /// to `last_start`, or as far as the watermark `mark` has closed it.
+    pub fn count_empty(
+        &mut self,
+        key: KeyId,
+        window: Window,
+        following: Window,
+        last_start: i64,
+        mark: i64,
+    ) -> Result<()> {
+        let filled = &mut self.keys[key as usize].filled;
+        *filled += 1;
+        if window.overflowed() {
+            return Err(Error::overflow(
+                "a filled window is beyond the range of the time column; set --until or --fill-limit",
+            ));
+        }
+        let closed_start = mark.saturating_sub(window.end.saturating_sub(window.start)).saturating_add(self.step);
+        let ahead = i128::from(last_start.min(closed_start)) - i128::from(following.start);
+        if self.limit.is_none() && ahead > (LONGEST_GAP - i128::from(*filled)) * i128::from(self.spacing) {
+            return Err(Error::Data(format!(
+                "the gap at {} would be filled with more than {LONGEST_GAP} empty windows; cap it with --fill-limit N, or drop stray times with --where",
+                self.axis.show(window.start)
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, key: KeyId) -> KeyFill {
+        self.keys[key as usize]
+    }
+
+    pub fn set(&mut self, key: KeyId, fill: KeyFill) {
+        self.keys[key as usize] = fill;
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.keys.capacity() * size_of::<KeyFill>()
+    }
+}

@@ -1,0 +1,280 @@
+//! Each key's windows one after another, for jobs in which a window is not just one cell.
+
+use std::collections::VecDeque;
+
+use super::fill::{Fill, KeyFill};
+use super::overlap::{Overlap, Sealed};
+use super::ties::Ties;
+use crate::Result;
+use crate::engine::agenda::{Agenda, Deadline};
+use crate::engine::block::Block;
+use crate::engine::closed::{Closed, RowKind};
+use crate::engine::round::{Cause, Order};
+use crate::engine::slots::{Cell, Slots};
+use crate::key::KeyId;
+use crate::plan::Plan;
+use crate::prefetch::prefetch;
+use crate::watermark::NEVER;
+use crate::window::{Window, Windower};
+
+/// The next window of a key, as far as its sealed panes tell. It is certain once it has closed.
+#[derive(Clone, Copy)]
+pub(super) struct Next {
+    pub window: Window,
+    tie: u64,
+    /// For an empty window, the latest start of the empty ones that follow it.
+    empty_through: Option<i64>,
+}
+
+impl Next {
+    pub fn order(self, cause: Cause) -> Order {
+        Order { cause, end: self.window.end, tie: self.tie }
+    }
+}
+
+/// How far one key's output has come.
+#[derive(Default)]
+struct Progress {
+    /// Oldest first.
+    panes: VecDeque<Sealed>,
+    /// The window after the last that was output.
+    following: Option<Window>,
+    /// The tie of the last that was output. Empty windows keep it, and so do those with the same end.
+    tie: u64,
+    shares_end: bool,
+    /// Whether its windows since `--from` still wait for its first row's turn. Were the stream to
+    /// close them, they would come out before the row that caused them.
+    is_leading_in: bool,
+}
+
+/// What a snapshot holds of a key's series.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct SavedSeries {
+    pub following: Option<Window>,
+    pub tie: u64,
+    pub clock: i64,
+    pub filled: u64,
+}
+
+impl Default for SavedSeries {
+    fn default() -> Self {
+        Self { following: None, tie: 0, clock: NEVER, filled: 0 }
+    }
+}
+
+/// The keys whose input has ended, in a flush or a purge.
+struct Ending {
+    /// By id; `None` for all.
+    chosen: Option<Vec<bool>>,
+    stream_clock: i64,
+}
+
+/// All that decides a key's next window.
+struct Keys {
+    progress: Vec<Progress>,
+    fill: Option<Fill>,
+    ending: Option<Ending>,
+}
+
+impl Keys {
+    #[inline(always)]
+    fn next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
+        let progress = self.progress.get(key as usize)?;
+        let oldest = progress.panes.front();
+        let next = |window, tie, empty_through| Some(Next { window, tie: ties.of(key, tie), empty_through });
+        if let (Some(window), Some(oldest)) = (progress.following, oldest)
+            && oldest.start < window.end
+        {
+            return next(window, if progress.shares_end { progress.tie } else { oldest.cell.first_row }, None);
+        }
+        let full = oldest.map(|oldest| (windower.pane(oldest.start).first, oldest.cell.first_row));
+        let ending = self.ending.as_ref().map(|ending| ending.stream_clock);
+        if let (Some(window), Some(fill)) = (progress.following, &self.fill)
+            && let Some(last_start) = fill.last_start(key, ending).filter(|last_start| window.start <= *last_start)
+        {
+            return next(window, progress.tie, Some(full.map_or(last_start, |(full, _)| last_start.min(full.start))));
+        }
+        full.and_then(|(window, first_row)| next(window, first_row, None))
+    }
+
+    #[inline(always)]
+    fn deadline(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Deadline> {
+        let chosen = self.ending.as_ref().and_then(|ending| ending.chosen.as_ref());
+        if self.progress[key as usize].is_leading_in || chosen.is_some_and(|chosen| !chosen[key as usize]) {
+            return None;
+        }
+        self.next(key, ties, windower).map(|next| Deadline { end: next.window.end, tie: next.tie, key })
+    }
+}
+
+pub(super) struct Series {
+    keys: Keys,
+    overlap: Option<Overlap>,
+    agenda: Agenda,
+}
+
+impl Series {
+    /// `None` for a job that needs none.
+    pub fn new(plan: &Plan) -> Option<Self> {
+        let overlap = plan.grid().filter(|_| plan.overlaps()).map(|grid| Overlap::new(grid, &plan.metrics.reaches));
+        let keys = Keys { progress: vec![], fill: Fill::new(plan), ending: None };
+        (overlap.is_some() || keys.fill.is_some()).then(|| Self { keys, overlap, agenda: Agenda::new() })
+    }
+
+    fn grow(&mut self, keys: usize) {
+        if keys > self.keys.progress.len() {
+            self.keys.progress.resize_with(keys, Progress::default);
+            self.keys.fill.iter_mut().for_each(|fill| fill.grow(keys));
+            self.overlap.iter_mut().for_each(|overlap| overlap.grow(keys));
+        }
+    }
+
+    /// `advance` gets the key, watermark and row number of each row that begins a lead-in.
+    pub fn see(&mut self, block: &Block<'_>, windower: &mut Windower, mut advance: impl FnMut(KeyId, i64, u64)) {
+        self.grow(block.key_limit);
+        let Some(fill) = &mut self.keys.fill else { return };
+        fill.see(block.keys, block.instants, |index, from| {
+            let (key, row) = (block.keys[index], block.row(index));
+            let progress = &mut self.keys.progress[key as usize];
+            progress.following = Some(windower.pane(from).first);
+            progress.tie = row;
+            progress.is_leading_in = true;
+            advance(key, block.mark_after(index, NEVER), row);
+        });
+    }
+
+    #[inline]
+    pub fn add_pane(&mut self, key: KeyId, start: i64, cell: Cell, ties: &Ties, windower: &mut Windower) {
+        let panes = &mut self.keys.progress[key as usize].panes;
+        panes.push_back(Sealed { start, cell });
+        if panes.len() == 1 {
+            self.announce(key, ties, windower);
+        }
+    }
+
+    fn announce(&mut self, key: KeyId, ties: &Ties, windower: &mut Windower) {
+        if self.agenda.is_listening()
+            && let Some(deadline) = self.keys.deadline(key, ties, windower)
+        {
+            self.agenda.note(deadline);
+        }
+    }
+
+    /// Notes that all the windows that one of the key's rows closed have been output.
+    #[inline]
+    pub fn catch_up(&mut self, key: KeyId, ties: &Ties, windower: &mut Windower) {
+        if std::mem::take(&mut self.keys.progress[key as usize].is_leading_in) {
+            self.announce(key, ties, windower);
+        }
+    }
+
+    #[inline(always)]
+    pub fn next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
+        self.keys.next(key, ties, windower)
+    }
+
+    /// The first window of any key that the stream's watermark `mark` has closed.
+    #[inline]
+    pub fn first_due(&mut self, mark: i64, ties: &Ties, windower: &mut Windower) -> Option<(KeyId, Next)> {
+        if mark == NEVER {
+            return None;
+        }
+        let keys = &self.keys;
+        let Deadline { key, .. } =
+            self.agenda.first(mark, keys.progress.len(), |key| keys.deadline(key, ties, windower))?;
+        self.prefetch(|ahead| self.agenda.upcoming(ahead * 6));
+        Some((key, self.next(key, ties, windower)?))
+    }
+
+    /// Asks for what closing will read of the keys that `upcoming` gives for 1 and, further on, 2.
+    #[inline(always)]
+    pub fn prefetch(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
+        let progress = |ahead| self.keys.progress.get(upcoming(ahead)? as usize);
+        prefetch(progress(2));
+        prefetch(progress(1).and_then(|progress| progress.panes.front()));
+        prefetch(progress(1).and_then(|progress| progress.panes.back()));
+    }
+
+    /// Outputs `next`, which the watermark `mark` has closed.
+    #[inline(always)]
+    #[expect(clippy::too_many_arguments)]
+    pub fn close(
+        &mut self,
+        key: KeyId,
+        next: Next,
+        order: Order,
+        mark: i64,
+        closed: &mut Closed,
+        slots: &mut Slots,
+        windower: &mut Windower,
+    ) -> Result<()> {
+        let (window, following) = (next.window, windower.next(next.window));
+        let progress = &mut self.keys.progress[key as usize];
+        progress.following = Some(following);
+        progress.tie = next.tie;
+        progress.shares_end = following.end == window.end;
+        if let (Some(last_start), Some(fill)) = (next.empty_through, &mut self.keys.fill) {
+            closed.push(key, window.start, order, RowKind::Filled);
+            return fill.count_empty(key, window, following, last_start, mark);
+        }
+        closed.push(key, window.start, order, RowKind::Full);
+        self.keys.fill.iter_mut().for_each(|fill| fill.count_full(key));
+        if let Some(overlap) = &mut self.overlap {
+            overlap.slide(key, &mut progress.panes, window, following.start, closed, slots, windower);
+        } else if let Some(only) = progress.panes.pop_front() {
+            closed.push_whole(only.cell.slot);
+            slots.give_back(only.cell.slot);
+        }
+        Ok(())
+    }
+
+    pub fn start_ending(&mut self, keys: Option<&[KeyId]>, stream_clock: i64) {
+        let chosen = keys.map(|keys| {
+            let mut chosen = vec![false; self.keys.progress.len()];
+            keys.iter().for_each(|&key| chosen[key as usize] = true);
+            chosen
+        });
+        self.keys.ending = Some(Ending { chosen, stream_clock });
+        self.agenda.reset();
+    }
+
+    pub fn stop_ending(&mut self) {
+        self.keys.ending = None;
+        self.agenda.reset();
+    }
+
+    #[inline]
+    pub fn lacks_panes(&self, key: KeyId) -> bool {
+        self.keys.progress[key as usize].panes.is_empty()
+    }
+
+    pub fn panes_from(&self, key: KeyId, time: i64) -> impl Iterator<Item = (i64, Cell)> {
+        let panes = &self.keys.progress[key as usize].panes;
+        panes.range(panes.partition_point(|pane| pane.start < time)..).map(|pane| (pane.start, pane.cell))
+    }
+
+    pub fn forget(&mut self, key: KeyId) {
+        self.load(key, SavedSeries::default());
+    }
+
+    pub fn save(&self, key: KeyId) -> SavedSeries {
+        let Progress { following, tie, .. } = self.keys.progress[key as usize];
+        let KeyFill { clock, filled } = self.keys.fill.as_ref().map_or(KeyFill::NEW, |fill| fill.get(key));
+        SavedSeries { following, tie, clock, filled }
+    }
+
+    pub fn load(&mut self, key: KeyId, SavedSeries { following, tie, clock, filled }: SavedSeries) {
+        self.grow(key as usize + 1);
+        self.keys.progress[key as usize] = Progress { following, tie, ..Progress::default() };
+        self.keys.fill.iter_mut().for_each(|fill| fill.set(key, KeyFill { clock, filled }));
+    }
+
+    pub fn bytes(&self) -> usize {
+        let progress = &self.keys.progress;
+        progress.capacity() * size_of::<Progress>()
+            + progress.iter().map(|progress| progress.panes.capacity() * size_of::<Sealed>()).sum::<usize>()
+            + self.keys.fill.as_ref().map_or(0, Fill::bytes)
+            + self.overlap.as_ref().map_or(0, Overlap::bytes)
+            + self.agenda.bytes()
+    }
+}

@@ -1,0 +1,278 @@
+//! The half of a shard that decides: which slot each row goes to, and which windows come out.
+//!
+//! It never sees a value. It sends its decisions to the calculator as [`Work`], and needs no
+//! answer, so the two can run on different threads.
+
+use std::sync::Arc;
+
+use arrow::buffer::BooleanBuffer;
+use arrow_array::ArrayRef;
+
+use super::block::Block;
+use super::calculator::Work;
+use super::forget::Forgetting;
+use super::late::Late;
+use super::outlet::SavedSeries;
+use super::prepare::Part;
+use super::round::{Round, Stamped};
+use super::slots::Cell;
+use super::store::{self, Context, SavedKey, Store};
+use crate::Result;
+use crate::aggregate::{BLOCK, Slot, TRASH};
+use crate::key::{KeyId, KeyTable, Keys};
+use crate::plan::Plan;
+use crate::watermark::NEVER;
+use crate::window::Window;
+
+/// What a round does, besides taking in its rows and following the stream's watermark.
+pub(super) enum Command<'a> {
+    None,
+    Flush,
+    /// Close and free the keys that this picks from their encoded values.
+    Purge(&'a (dyn Fn(&ArrayRef) -> Result<BooleanBuffer> + Sync)),
+    /// Free the keys that have no cell.
+    PurgeIdle,
+    /// Report the keys that changed at or before this wall time.
+    Report(i64),
+}
+
+/// Which keys are being closed whatever the watermark says.
+enum Ending {
+    None,
+    All,
+    Purged(Vec<KeyId>),
+}
+
+/// One of a key's cells, with the span of time that it covers.
+#[derive(Clone, Copy)]
+pub(super) struct KeyCell {
+    pub key: KeyId,
+    pub span: Window,
+    pub cell: Cell,
+}
+
+pub(super) struct Router {
+    plan: Arc<Plan>,
+    table: Box<dyn KeyTable>,
+    store: Box<dyn Store>,
+    context: Context,
+    forgetting: Forgetting,
+    ending: Ending,
+    /// The stream's watermark, after the rows that it has taken in.
+    mark: i64,
+    /// The keys of the current block.
+    ids: Vec<KeyId>,
+}
+
+impl Router {
+    pub fn new(plan: &Arc<Plan>, reports_by_row: bool) -> Self {
+        Self {
+            plan: plan.clone(),
+            table: plan.keys.table(),
+            store: store::build(plan, reports_by_row),
+            context: Context::new(plan),
+            forgetting: Forgetting::new(plan),
+            ending: Ending::None,
+            mark: NEVER,
+            ids: vec![],
+        }
+    }
+
+    pub fn place_grid(&mut self, first_time: i64) {
+        self.context.windower.place(first_time);
+    }
+
+    /// Takes in `part`, the shard's rows of `stamped`.
+    pub fn take_in<'a>(&mut self, round: &Round, stamped: &Stamped, part: &'a Part) -> Result<Work<'a>> {
+        let mut slots = vec![TRASH; part.timeline.instants.len()];
+        for (start, slots) in (0..).step_by(BLOCK).zip(slots.chunks_mut(BLOCK)) {
+            let rows = start..start + slots.len();
+            self.table.ids(&part.keys, rows.clone(), &mut self.ids);
+            let block = Block::new(round, stamped, part, rows, &self.ids, self.table.id_limit());
+            self.context.outlet.see(&block, &mut self.context.windower);
+            self.store.place(&block, slots, &mut self.context)?;
+        }
+        self.follow(round, stamped.mark);
+        Ok(self.rows_work(Some(part), slots))
+    }
+
+    fn rows_work<'a>(&mut self, part: Option<&'a Part>, slots: Vec<Slot>) -> Work<'a> {
+        Work::Rows { part, slots, edits: self.context.slots.take_edits(), slot_limit: self.context.slots.limit() }
+    }
+
+    /// Begins a round that has no rows.
+    pub fn obey(&mut self, round: &Round, command: &Command<'_>) -> Result<Work<'static>> {
+        match command {
+            Command::None => {}
+            Command::Flush => {
+                self.context.outlet.start_ending(None, round.clock);
+                self.ending = Ending::All;
+            }
+            Command::Purge(choose) => {
+                let used = self.table.used();
+                let chosen = choose(&self.table.values(&used))?;
+                self.purge(chosen.set_indices().map(|index| used[index]).collect(), round);
+            }
+            Command::PurgeIdle => {
+                let has_cells =
+                    |key| self.store.holds(key) || self.context.outlet.panes_from(key, NEVER).next().is_some();
+                self.purge(self.table.used().into_iter().filter(|&key| !has_cells(key)).collect(), round);
+            }
+            Command::Report(since) => self.store.report(*since, round, &mut self.context),
+        }
+        self.follow(round, round.mark);
+        Ok(self.rows_work(None, vec![]))
+    }
+
+    fn purge(&mut self, keys: Vec<KeyId>, round: &Round) {
+        self.context.outlet.start_ending(Some(&keys), round.clock);
+        self.store.evict(&keys, round, &mut self.context);
+        self.ending = Ending::Purged(keys);
+    }
+
+    /// Moves on to the stream's watermark `mark`.
+    fn follow(&mut self, round: &Round, mark: i64) {
+        if self.mark == NEVER && mark != NEVER {
+            // No key could be freed until now, so none was looked at.
+            self.table.used().into_iter().for_each(|key| self.context.outlet.note_idle(key));
+        }
+        self.mark = mark;
+        if self.context.outlet.needs_everything() {
+            self.store.seal(round, self.store_mark(), usize::MAX, &mut self.context);
+        }
+    }
+
+    fn store_mark(&self) -> i64 {
+        if matches!(self.ending, Ending::All) { i64::MAX } else { self.mark }
+    }
+
+    /// Sends the next chunk of the round's output, and gives its rows and whether there may be more.
+    pub fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
+        self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
+        let mark = if matches!(self.ending, Ending::None) { self.mark } else { i64::MAX };
+        let Context { outlet, slots, windower, .. } = &mut self.context;
+        let closed = outlet.hand_over(round, mark, slots, windower)?;
+        let (rows, has_more) = (closed.len(), closed.is_full());
+        if rows > 0 {
+            send(Work::Windows { keys: self.table.values(closed.keys()), closed });
+        }
+        let freed = self.keys_to_free(has_more);
+        if !freed.is_empty() {
+            self.store.forget(&freed);
+            self.context.outlet.forget(&freed);
+            self.table.remove(&freed);
+            send(Work::Forget(freed));
+        }
+        Ok((rows, has_more))
+    }
+
+    fn keys_to_free(&mut self, has_more: bool) -> Vec<KeyId> {
+        let Context { outlet, windower, .. } = &mut self.context;
+        match &mut self.ending {
+            Ending::Purged(keys) if !has_more => {
+                let keys = std::mem::take(keys);
+                outlet.stop_ending();
+                self.ending = Ending::None;
+                keys
+            }
+            // Output that waits may still need its key.
+            Ending::None if !outlet.is_empty() => vec![],
+            Ending::None => self.forgetting.select(outlet.take_idle(), self.mark, |key| {
+                (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
+            }),
+            // These keys all go anyway.
+            Ending::All | Ending::Purged(_) => {
+                outlet.take_idle();
+                vec![]
+            }
+        }
+    }
+
+    /// The late rows, and the count of the skipped ones, since the last call.
+    pub fn take_discarded(&mut self) -> (Vec<Late>, u64) {
+        self.context.take_discarded()
+    }
+
+    pub fn table(&self) -> &dyn KeyTable {
+        &*self.table
+    }
+
+    /// Orders the keys of windows that close together by `ranks`, which is by id.
+    pub fn rank(&mut self, ranks: Vec<u64>) {
+        self.context.outlet.rank(ranks);
+        self.store.reorder();
+    }
+
+    /// All cells, by key and then time.
+    pub fn cells(&mut self) -> Vec<KeyCell> {
+        let mut cells = vec![];
+        for key in self.table.used() {
+            let sealed = self.context.outlet.panes_from(key, NEVER);
+            cells.extend(sealed.map(|(start, cell)| KeyCell { key, span: Window::new(start, start), cell }));
+        }
+        self.store.for_each_cell(&mut |key, span, cell| cells.push(KeyCell { key, span, cell }));
+        if self.plan.grid().is_some() {
+            cells.iter_mut().for_each(|cell| cell.span = self.context.windower.pane(cell.span.start).span);
+        }
+        cells.sort_by_key(|cell| (cell.key, cell.span.start));
+        cells
+    }
+
+    /// Visits each key's open windows. One that several keys have is visited for each.
+    pub fn for_each_open_window(&mut self, mut visit: impl FnMut(Window)) {
+        for cells in self.cells().chunk_by(|a, b| a.key == b.key) {
+            if self.plan.grid().is_none() {
+                cells.iter().for_each(|cell| visit(cell.span));
+                continue;
+            }
+            let mut following = self.context.outlet.save(cells[0].key).following;
+            for KeyCell { span, .. } in cells {
+                let first = self.context.windower.pane(span.start).first;
+                let mut window = following.filter(|next| next.closing_order(first).is_gt()).unwrap_or(first);
+                while window.start <= span.start {
+                    visit(window);
+                    window = self.context.windower.next(window);
+                }
+                following = Some(window);
+            }
+        }
+    }
+
+    pub fn save(&self, key: KeyId) -> (SavedKey, SavedSeries) {
+        (self.store.save(key), self.context.outlet.save(key))
+    }
+
+    /// The ids of the first `count` of `keys`, which are about to be loaded.
+    pub fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
+        let mut ids = vec![];
+        self.table.ids(keys, 0..count, &mut ids);
+        ids
+    }
+
+    /// Loads a key whose cells have these spans and first rows, and adds their slots to `slots`.
+    pub fn load(
+        &mut self,
+        key: KeyId,
+        (saved, series): (SavedKey, SavedSeries),
+        cells: impl Iterator<Item = (Window, u64)>,
+        now: i64,
+        slots: &mut Vec<Slot>,
+    ) {
+        let cell = |(span, first_row): (Window, u64)| {
+            let end = if self.plan.overlaps() { self.context.windower.pane(span.start).first.end } else { span.end };
+            (Window::new(span.start, end), self.context.slots.new_cell(first_row))
+        };
+        let cells: smallvec::SmallVec<[_; 4]> = cells.map(cell).collect();
+        slots.extend(cells.iter().map(|(_, cell)| cell.slot));
+        self.context.outlet.load(key, series);
+        self.store.load(key, saved, &cells, now);
+    }
+
+    pub fn slot_limit(&self) -> usize {
+        self.context.slots.limit()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.table.bytes() + self.store.bytes() + self.context.outlet.bytes() + self.forgetting.bytes()
+    }
+}

@@ -1,0 +1,155 @@
+//! One shard's state as a table of keys and a table of panes, and back.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Int64Type};
+use arrow_array::{ArrayRef, Decimal128Array, Int64Array};
+use arrow_schema::DataType;
+
+use super::states;
+use super::table::Table;
+use crate::Result;
+use crate::aggregate::columns::{integers, integers_of, lists, unlist};
+use crate::engine::outlet::SavedSeries;
+use crate::engine::router::KeyCell;
+use crate::engine::shard::Shard;
+use crate::engine::store::SavedKey;
+use crate::key::{KeyId, Keys};
+use crate::plan::{Plan, Windows};
+use crate::window::Window;
+
+/// A pair of tables holds about this many keys and panes, which bounds the memory that encoding takes.
+const ROWS_IN_A_PAIR: usize = 1 << 16;
+const WEIGHT: DataType = DataType::Decimal128(38, 0);
+
+/// Whether keys carry anything but a clock and panes.
+fn has_extras(plan: &Plan) -> bool {
+    plan.overlaps() || plan.fill.is_some() || plan.update.is_some() || matches!(plan.windows, Windows::Bars { .. })
+}
+
+/// Gives `write` each table. There is at least one pair, so that even an empty snapshot tells its schema.
+pub(super) fn save(plan: &Plan, shard: &mut Shard, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let (used, cells) = (shard.router().table().used(), shard.router_mut().cells());
+    let (mut used, mut cells) = (&used[..], &cells[..]);
+    loop {
+        let (mut counts, mut panes) = (vec![], 0);
+        for &key in used {
+            let count = cells[panes..].iter().take_while(|cell| cell.key == key).count();
+            counts.push(count as i64);
+            panes += count;
+            if counts.len() + panes >= ROWS_IN_A_PAIR {
+                break;
+            }
+        }
+        write(&Table::encode(key_columns(plan, shard, &used[..counts.len()], &counts)?)?)?;
+        write(&Table::encode(pane_columns(plan, shard, &cells[..panes])?)?)?;
+        used = &used[counts.len()..];
+        cells = &cells[panes..];
+        if used.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+fn key_columns(plan: &Plan, shard: &Shard, keys: &[KeyId], counts: &[i64]) -> Result<Vec<(String, ArrayRef)>> {
+    let (stored, series): (Vec<_>, Vec<_>) = keys.iter().map(|&key| shard.router().save(key)).unzip();
+    let clocks = stored.iter().zip(&series).map(|(stored, series)| stored.clock.max(series.clock));
+    let mut columns = vec![("clock", integers(clocks)), ("panes", integers(counts.iter().copied()))];
+    if has_extras(plan) {
+        let following = |bound: fn(Window) -> i64| {
+            Arc::new(series.iter().map(|series| series.following.map(bound)).collect::<Int64Array>()) as ArrayRef
+        };
+        let unreported = |bound: fn(&Window) -> i64| {
+            let windows = || stored.iter().map(|stored| &stored.unreported);
+            lists(windows().map(Vec::len), integers(windows().flatten().map(bound)))
+        };
+        let weights = Decimal128Array::from_iter_values(stored.iter().map(|stored| stored.weight));
+        columns.extend([
+            ("next_start", following(|window| window.start)),
+            ("next_end", following(|window| window.end)),
+            ("tie", integers(series.iter().map(|series| series.tie as i64))),
+            ("filled", integers(series.iter().map(|series| series.filled as i64))),
+            ("carried", shard.calculator().carried().save(plan.fill.as_ref(), keys)?),
+            ("unreported_starts", unreported(|window| window.start)?),
+            ("unreported_ends", unreported(|window| window.end)?),
+            ("weight", Arc::new(weights.with_data_type(WEIGHT))),
+        ]);
+    }
+    let names = plan.keys.fields.iter().map(|field| format!("key.{}", field.name()));
+    let own = names.zip(plan.keys.decode(&shard.router().table().values(keys))?);
+    Ok(own.chain(columns.into_iter().map(|(name, column)| (name.into(), column))).collect())
+}
+
+fn pane_columns(plan: &Plan, shard: &Shard, cells: &[KeyCell]) -> Result<Vec<(String, ArrayRef)>> {
+    let mut columns = vec![
+        ("start".into(), integers(cells.iter().map(|cell| cell.span.start))),
+        ("end".into(), integers(cells.iter().map(|cell| cell.span.end))),
+        ("first_row".into(), integers(cells.iter().map(|cell| cell.cell.first_row as i64))),
+    ];
+    let slots: Vec<_> = cells.iter().map(|cell| cell.cell.slot).collect();
+    columns.extend(states::save(plan, shard.calculator().aggregates(), &slots)?);
+    Ok(columns)
+}
+
+/// The keys of a table of keys, encoded.
+pub(super) fn encoded_keys(plan: &Plan, keys: &Table) -> Result<Keys> {
+    let columns =
+        plan.keys.fields.iter().map(|field| keys.column(&format!("key.{}", field.name()), field.data_type()).cloned());
+    plan.keys.encode(&columns.collect::<Result<Vec<_>>>()?, keys.rows())
+}
+
+/// Loads keys that are all this shard's, and their panes. `numbers` has the saved state of each call.
+pub(super) fn load(
+    plan: &Plan,
+    shard: &mut Shard,
+    keys: &Table,
+    panes: &Table,
+    numbers: &[usize],
+    now: i64,
+) -> Result<()> {
+    let ids = shard.router_mut().add_keys(&encoded_keys(plan, keys)?, keys.rows());
+    let spans =
+        panes.integers("start")?.iter().zip(panes.integers("end")?).map(|(&start, &end)| Window::new(start, end));
+    let mut cells = spans.zip(panes.integers("first_row")?.iter().map(|&row| row as u64));
+    let mut slots = vec![];
+    for ((&id, saved), &count) in ids.iter().zip(saved_keys(plan, keys)?).zip(keys.integers("panes")?) {
+        shard.router_mut().load(id, saved, cells.by_ref().take(count as usize), now, &mut slots);
+    }
+    if let Some(codec) = plan.fill.as_ref().and_then(|fill| fill.codec.as_ref()) {
+        shard.calculator_mut().carried_mut().load(codec, &ids, keys.column("carried", &codec.kind)?)?;
+    }
+    let slot_limit = shard.router().slot_limit();
+    let aggregates = shard.calculator_mut().aggregates_mut();
+    aggregates.iter_mut().for_each(|aggregate| aggregate.grow(slot_limit));
+    states::load(plan, aggregates, &slots, panes, numbers)
+}
+
+fn saved_keys(plan: &Plan, keys: &Table) -> Result<Vec<(SavedKey, SavedSeries)>> {
+    let clocks = keys.integers("clock")?;
+    if !has_extras(plan) {
+        return Ok(clocks
+            .iter()
+            .map(|&clock| (SavedKey { clock, ..SavedKey::default() }, SavedSeries::default()))
+            .collect());
+    }
+    let optional = |name| keys.column(name, &DataType::Int64).map(|column| column.as_primitive::<Int64Type>());
+    let times = |name| {
+        let column = keys.column(name, &DataType::new_large_list(DataType::Int64, true))?;
+        unlist(column, |times| Ok(integers_of(times).to_vec()))
+    };
+    let following = optional("next_start")?.iter().zip(optional("next_end")?);
+    let (ties, filled) = (keys.integers("tie")?, keys.integers("filled")?);
+    let (unreported_starts, unreported_ends) = (times("unreported_starts")?, times("unreported_ends")?);
+    let weights = keys.column("weight", &WEIGHT)?.as_primitive::<Decimal128Type>();
+    let saved = |(row, (start, end)): (usize, (Option<i64>, Option<i64>))| {
+        let unreported = unreported_starts[row].iter().zip(&unreported_ends[row]);
+        let unreported = unreported.map(|(&start, &end)| Window::new(start, end)).collect();
+        let following = start.zip(end).map(|(start, end)| Window::new(start, end));
+        (
+            SavedKey { clock: clocks[row], unreported, weight: weights.value(row) },
+            SavedSeries { following, tie: ties[row] as u64, clock: clocks[row], filled: filled[row] as u64 },
+        )
+    };
+    Ok(following.enumerate().map(saved).collect())
+}

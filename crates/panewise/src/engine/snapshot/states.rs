@@ -1,0 +1,94 @@
+//! The aggregates' states as columns of the table of panes, and back.
+//!
+//! A state is found by the calls that it serves, which follow from the job's text alone, and its
+//! fields by their names. So a later planner may share states differently, or keep less of one.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_schema::FieldRef;
+
+use super::container::damaged;
+use super::table::{Table, of_another_schema};
+use crate::Result;
+use crate::aggregate::columns::integers_of;
+use crate::aggregate::{Aggregate, Slot};
+use crate::plan::{Plan, StatePlan};
+
+fn column_name(number: usize, family: &str, field: &str) -> String {
+    format!("{number}.{family}.{field}")
+}
+
+/// For each metric, the number of the state of each of its calls.
+pub(super) fn numbers_by_metric(plan: &Plan) -> Vec<Vec<usize>> {
+    let mut numbers = vec![vec![]; plan.job.metrics.len()];
+    plan.metrics.calls.iter().for_each(|call| numbers[call.metric].push(call.state));
+    numbers
+}
+
+pub(super) fn save(plan: &Plan, aggregates: &[Box<dyn Aggregate>], slots: &[Slot]) -> Result<Vec<(String, ArrayRef)>> {
+    let mut columns = vec![];
+    for (number, (state, aggregate)) in plan.metrics.states.plans.iter().zip(aggregates).enumerate() {
+        let fields = aggregate.save(slots)?.into_iter();
+        columns.extend(fields.map(|(field, column)| (column_name(number, state.name(), field), column)));
+    }
+    Ok(columns)
+}
+
+/// Loads a row of `panes` into each of `slots`. `numbers` has the saved state of each call.
+pub(super) fn load(
+    plan: &Plan,
+    aggregates: &mut [Box<dyn Aggregate>],
+    slots: &[Slot],
+    panes: &Table,
+    numbers: &[usize],
+) -> Result<()> {
+    let mut sources = vec![vec![]; aggregates.len()];
+    plan.metrics.calls.iter().zip(numbers).for_each(|(call, &number)| sources[call.state].push(number));
+    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources) {
+        let fields = aggregate.save(&[])?;
+        let name = |number: usize, field: &str| column_name(number, state.name(), field);
+        let has_fields = |number: &&usize| fields.iter().all(|(field, _)| panes.get(&name(**number, field)).is_some());
+        if let Some(&number) = sources.iter().find(has_fields) {
+            let columns =
+                fields.iter().map(|(field, like)| panes.column(&name(number, field), like.data_type()).cloned());
+            aggregate.load(slots, &columns.collect::<Result<Vec<_>>>()?)?;
+            continue;
+        }
+        let kept = |number: usize, field: &str| panes.get(&column_name(number, "rows", field));
+        let Some((times, rows)) = sources.iter().find_map(|&number| kept(number, "times").zip(kept(number, "rows")))
+        else {
+            return Err(of_another_schema(format_args!(
+                "it has another kind of state for {}; give the columns their old types",
+                state.places.join(", ")
+            )));
+        };
+        replay(plan, state, &mut **aggregate, slots, times, rows)?;
+    }
+    Ok(())
+}
+
+/// Builds a state from the rows that were kept in its place, as version 1 did for `bool_or` and its like.
+fn replay(
+    plan: &Plan,
+    state: &StatePlan,
+    aggregate: &mut dyn Aggregate,
+    slots: &[Slot],
+    times: &ArrayRef,
+    rows: &ArrayRef,
+) -> Result<()> {
+    let (times, rows) = (times.as_list::<i64>(), rows.as_list::<i64>().values().as_struct());
+    let row_slots =
+        slots.iter().zip(times.offsets().lengths()).flat_map(|(&slot, rows)| std::iter::repeat_n(slot, rows));
+    let (row_slots, times) = (row_slots.collect::<Vec<_>>(), integers_of(times.values()));
+    if [row_slots.len(), times.len()] != [rows.len(); 2] {
+        return Err(damaged("its rows and their times do not agree"));
+    }
+    let column = |field: &FieldRef| {
+        rows.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows.len()))
+    };
+    let columns = plan.rows.fields().iter().map(column).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    let batch = RecordBatch::try_new_with_options(plan.rows.clone(), columns, &options).map_err(of_another_schema)?;
+    let inputs = &plan.metrics.states.inputs;
+    state.feed(aggregate, &inputs.feed(&inputs.start_for(state, &batch)?, &row_slots, times), 0..rows.len())
+}

@@ -1,0 +1,64 @@
+//! A snapshot's table: named columns, stored as an Arrow IPC stream.
+
+use arrow::buffer::Buffer;
+use arrow::compute::take_record_batch;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_schema::DataType;
+
+use super::container::damaged;
+use crate::aggregate::columns::integers_of;
+use crate::value::plain_type;
+use crate::{Error, Result};
+
+pub(super) fn of_another_schema(why: impl std::fmt::Display) -> Error {
+    Error::Snapshot(format!("the snapshot is of another schema: {why}"))
+}
+
+pub(super) struct Table(RecordBatch);
+
+impl Table {
+    pub fn encode(columns: Vec<(String, ArrayRef)>) -> Result<Vec<u8>> {
+        let nullable = columns.into_iter().map(|(name, column)| (name, column, true));
+        let table = RecordBatch::try_from_iter_with_nullable(nullable)?;
+        let bytes = Vec::with_capacity(table.get_array_memory_size() + 4096);
+        let mut writer = StreamWriter::try_new(bytes, table.schema_ref())?;
+        writer.write(&table)?;
+        Ok(writer.into_inner()?)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let table = StreamDecoder::new().decode(&mut Buffer::from(bytes)).map_err(damaged)?;
+        table.map(Self).ok_or_else(|| damaged("a table is missing"))
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.num_rows()
+    }
+
+    pub fn take(&self, rows: Vec<u32>) -> Result<Self> {
+        Ok(Self(take_record_batch(&self.0, &UInt32Array::from(rows))?))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&ArrayRef> {
+        self.0.column_by_name(name)
+    }
+
+    /// The column `name`, which must be of the type `kind`.
+    pub fn column(&self, name: &str, kind: &DataType) -> Result<&ArrayRef> {
+        let column = self.get(name).ok_or_else(|| of_another_schema(format_args!("it has no column {name}")))?;
+        // The names inside a struct may be those that DataFusion gave to metrics, so they do not count.
+        if !plain_type(column.data_type()).equals_datatype(kind) {
+            return Err(of_another_schema(format_args!(
+                "it has {name} as {}, and this input gives {name} as {kind}; give the columns their old types",
+                column.data_type()
+            )));
+        }
+        Ok(column)
+    }
+
+    pub fn integers(&self, name: &str) -> Result<&[i64]> {
+        self.column(name, &DataType::Int64).map(integers_of)
+    }
+}

@@ -1,0 +1,113 @@
+//! A whole snapshot: its header, and its tables divided among the shards.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+
+use super::container::{self, damaged};
+use super::table::{Table, of_another_schema};
+use super::{shard, states, version1};
+use crate::engine::crew::Crew;
+use crate::engine::stats::Stats;
+use crate::engine::stream::Stream;
+use crate::error::catching;
+use crate::plan::Plan;
+use crate::watermark::NEVER;
+use crate::{Error, Result};
+
+type Identity = BTreeMap<String, Vec<String>>;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    job: Identity,
+    /// For each metric, the number of the state of each of its calls. Version 1 lacks it.
+    #[serde(default)]
+    states: Vec<Vec<usize>>,
+    /// Nanoseconds in a tick.
+    tick: i64,
+    stats: Stats,
+    clock: Option<i64>,
+    watermark: Option<i64>,
+    first_time: Option<i64>,
+}
+
+pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write) -> Result<()> {
+    let plan = crew.plan().clone();
+    let known = |instant: i64| (instant != NEVER).then_some(instant);
+    let header = Header {
+        job: plan.job.identity().clone(),
+        states: states::numbers_by_metric(&plan),
+        tick: plan.axis.tick,
+        stats: crew.stats(),
+        clock: known(stream.watermark().clock()),
+        watermark: known(stream.watermark().floor()),
+        first_time: stream.first_time(),
+    };
+    let mut writer = container::Writer::new(sink)?;
+    writer.section(&serde_json::to_vec(&header).map_err(std::io::Error::other)?)?;
+    for shard in crew.shards_mut() {
+        shard::save(&plan, shard, |table| writer.section(table))?;
+    }
+    writer.finish()
+}
+
+/// `now` is the wall time.
+pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[u8], now: i64) -> Result<()> {
+    let plan = crew.plan().clone();
+    let (version, sections) = container::read(snapshot)?;
+    let (header, tables) = sections
+        .split_first()
+        .filter(|(_, tables)| tables.len() % 2 == 0)
+        .ok_or_else(|| damaged("a section is missing"))?;
+    let header: Header = serde_json::from_slice(header).map_err(damaged)?;
+    let (identity, numbers) = match version {
+        1 => (plan.job.displayed_identity(), version1::state_numbers(&plan)),
+        _ => (plan.job.identity().clone(), header.states.concat()),
+    };
+    check_job(&header.job, &identity)?;
+    if header.tick != plan.axis.tick {
+        return Err(of_another_schema("the time column's unit differs; cast it to the old one"));
+    }
+    if numbers.len() != plan.metrics.calls.len() {
+        return Err(damaged("its states and its metrics do not agree"));
+    }
+    crew.resume_stats(header.stats);
+    stream.watermark_mut().advance_clock(header.clock.unwrap_or(NEVER));
+    stream.watermark_mut().raise_floor(header.watermark.unwrap_or(NEVER));
+    if let Some(time) = header.first_time {
+        stream.begin(time);
+        crew.place_grid(time);
+    }
+    let load_pair =
+        |pair: &[&[u8]]| load_pair(&plan, crew, &Table::decode(pair[0])?, &Table::decode(pair[1])?, &numbers, now);
+    // Arrow's decoder may panic on bytes that were made to match the checksum.
+    catching(|| tables.chunks(2).try_for_each(load_pair)).map_err(damaged)?
+}
+
+fn check_job(saved: &Identity, own: &Identity) -> Result<()> {
+    let Some(name) = saved.keys().chain(own.keys()).find(|name| saved.get(*name) != own.get(*name)) else {
+        return Ok(());
+    };
+    let show = |values: Option<&Vec<String>>| values.map_or("unstated".into(), |values| values.join("; "));
+    let (was, is) = (show(saved.get(name)), show(own.get(name)));
+    Err(Error::Snapshot(format!(
+        "the snapshot is of another job: {name} was {was} and is now {is}; restore the old job, or start afresh"
+    )))
+}
+
+fn load_pair(plan: &Plan, crew: &mut Crew, keys: &Table, panes: &Table, numbers: &[usize], now: i64) -> Result<()> {
+    let mut offsets = vec![0_u32];
+    for &count in keys.integers("panes")? {
+        let end = u32::try_from(count).ok().and_then(|count| count.checked_add(offsets[offsets.len() - 1]));
+        offsets.push(end.ok_or_else(|| damaged("a count of panes is out of range"))?);
+    }
+    if offsets[keys.rows()] as usize != panes.rows() {
+        return Err(damaged("its keys and panes do not agree"));
+    }
+    let owned = shard::encoded_keys(plan, keys)?.partition(crew.shards_mut().len());
+    crew.on_shards(|index, shard| {
+        let own_panes = owned[index].iter().flat_map(|&row| offsets[row as usize]..offsets[row as usize + 1]);
+        shard::load(plan, shard, &keys.take(owned[index].clone())?, &panes.take(own_panes.collect())?, numbers, now)
+    })
+}

@@ -1,0 +1,67 @@
+//! An engine's counts.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::late::Late;
+use crate::format_duration;
+use crate::plan::Plan;
+
+/// An engine's counts. Every row taken in is in its windows, late, or skipped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Rows taken in, of any kind.
+    pub rows: u64,
+    /// Rows that came after their window had closed, or had no time.
+    pub late_rows: u64,
+    /// Rows that `where`, `from` or `until` left out, or that lie in no window.
+    pub skipped_rows: u64,
+    /// Rows output, filled and provisional ones included.
+    pub windows: u64,
+    /// Keys in memory now.
+    pub keys_held: u64,
+    /// Late rows that no lateness would have kept: those with no time, or forced out.
+    pub hopeless_rows: u64,
+    /// A lateness that would have kept all the other late rows.
+    pub lateness_needed: Option<Duration>,
+}
+
+impl Stats {
+    pub(super) fn count_rows(&mut self, rows: u64) {
+        self.rows += rows;
+    }
+
+    pub(super) fn count_skipped(&mut self, rows: u64) {
+        self.skipped_rows += rows;
+    }
+
+    pub(super) fn count_windows(&mut self, windows: usize) {
+        self.windows += windows as u64;
+    }
+
+    pub(super) fn count_late(&mut self, late: &Late, plan: &Plan) {
+        let nanos = |ticks: i64| (ticks as u128 * plan.axis.tick as u128).min(Duration::MAX.as_nanos());
+        let ticks = late.behind.and_then(|behind| behind.lateness_needed(plan));
+        self.late_rows += 1;
+        self.hopeless_rows += u64::from(ticks.is_none());
+        self.lateness_needed = self.lateness_needed.max(ticks.map(nanos).map(Duration::from_nanos_u128));
+    }
+
+    /// One sentence on the rows that were dropped as late, if any were.
+    pub fn late_warning(&self) -> Option<String> {
+        let share = 100.0 * self.late_rows as f64 / self.rows.max(1) as f64;
+        let share = if share < 0.01 { "under 0.01%".into() } else { format!("{share:.2}%") };
+        let cure =
+            match (self.lateness_needed.map(|needed| format_duration(needed.as_nanos() as i128)), self.hopeless_rows) {
+                (Some(needed), 0) => format!("--lateness {needed} would have kept them"),
+                (Some(needed), rest) => {
+                    format!("--lateness {needed} would have kept all but {rest}, which had no time or were forced out")
+                }
+                (None, _) => "they had no time or were forced out, so no lateness would have kept them".into(),
+            };
+        (self.late_rows > 0)
+            .then(|| format!("{} of {} rows ({share}) were late and dropped; {cure}", self.late_rows, self.rows))
+    }
+}

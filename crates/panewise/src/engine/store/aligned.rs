@@ -1,0 +1,235 @@
+//! Windows on a grid that close for all keys at once: by the stream's clock, or at the end.
+//!
+//! A pane owns its cells, in the order of their first rows. That is the order of the output, so a
+//! pane is handed over as it is. No key has a clock, a timer or a list, and rows in no order cost
+//! no sorting but that of the panes themselves.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use hashbrown::HashMap;
+
+use super::pane_cells::PaneCells;
+use super::seam::{Context, SavedKey, Store};
+use crate::Result;
+use crate::aggregate::{Slot, TRASH};
+use crate::engine::block::Block;
+use crate::engine::round::Round;
+use crate::engine::slots::{Cell, Slots};
+use crate::key::KeyId;
+use crate::prefetch::{AHEAD, prefetch};
+use crate::watermark::NEVER;
+use crate::window::{OpenWindows, Pane, Window};
+
+/// Rows in one pane are worth a loop of their own from this many on. After fewer, the next
+/// `SCATTERED` rows are taken to be out of order.
+const SHORTEST_RUN: usize = 32;
+const SCATTERED: usize = 1024;
+
+/// The latest pane in which a key has a cell. A row of it or of a later one needs no search.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Newest {
+    pane_start: i64,
+    slot: Slot,
+}
+
+impl Newest {
+    const NONE: Self = Self { pane_start: NEVER, slot: TRASH };
+
+    /// The slot of the key, which is that of the row at `index`, in `pane`.
+    #[inline(always)]
+    fn slot_in(&mut self, pane: &mut PaneCells, block: &Block<'_>, index: usize, slots: &mut Slots) -> Slot {
+        let (key, pane_start) = (block.keys[index], pane.window().start);
+        let order = pane_start.cmp(&{ self.pane_start });
+        match order {
+            Ordering::Equal => return self.slot,
+            Ordering::Less if let Some(slot) = pane.slot(key, block.key_limit) => return slot,
+            _ => {}
+        }
+        let cell = slots.new_cell(block.row(index));
+        pane.push(key, cell);
+        if order == Ordering::Greater {
+            *self = Self { pane_start, slot: cell.slot };
+        }
+        cell.slot
+    }
+}
+
+/// The open panes, which are found by their start and closed in order.
+#[derive(Default)]
+struct Panes {
+    /// Indices into `all`, like the values of `by_start`.
+    open: OpenWindows<u32>,
+    by_start: HashMap<i64, u32>,
+    all: Vec<PaneCells>,
+    unused: Vec<u32>,
+}
+
+impl Panes {
+    fn get_or_open(&mut self, window: Window) -> &mut PaneCells {
+        let index = *self.by_start.entry(window.start).or_insert_with(|| {
+            let index = self.unused.pop().unwrap_or(self.all.len() as u32);
+            match self.all.get_mut(index as usize) {
+                Some(unused) => *unused = PaneCells::new(window),
+                None => self.all.push(PaneCells::new(window)),
+            }
+            self.open.insert(window, index);
+            index
+        });
+        &mut self.all[index as usize]
+    }
+
+    /// The window and the cells of the first pane, if it ends by `mark`.
+    fn close_first(&mut self, mark: i64) -> Option<(Window, Vec<(KeyId, Cell)>)> {
+        let (window, index) = self.open.pop_ended(mark)?;
+        self.by_start.remove(&window.start);
+        self.unused.push(index);
+        Some((window, self.all[index as usize].take()))
+    }
+}
+
+/// A pane that is being handed over.
+struct Leaving {
+    window: Window,
+    cells: std::vec::IntoIter<(KeyId, Cell)>,
+}
+
+#[derive(Default)]
+pub(super) struct Aligned {
+    panes: Panes,
+    /// By key.
+    newest: Vec<Newest>,
+    leaving: Option<Leaving>,
+    /// The start of the pane of each row that is scattered.
+    starts: Vec<i64>,
+}
+
+impl Aligned {
+    /// Rows that all lie in `pane`.
+    fn place_run(
+        &mut self,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        pane: Pane,
+        slots: &mut [Slot],
+        context: &mut Context,
+    ) {
+        if !pane.in_a_window() {
+            return rows.for_each(|index| slots[index] = context.skip(block.keys[index], NEVER));
+        }
+        let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));
+        let newest = &mut self.newest[..];
+        for index in rows {
+            prefetch(block.keys.get(index + AHEAD).and_then(|&ahead| newest.get(ahead as usize)));
+            slots[index] = match block.is_late(index, NEVER, pane.first.end) {
+                true => context.reject(block, index, NEVER, pane.first.end),
+                false => newest[block.keys[index] as usize].slot_in(cells, block, index, &mut context.slots),
+            };
+        }
+    }
+
+    /// Rows that jump from pane to pane.
+    fn place_scattered(&mut self, block: &Block<'_>, rows: Range<usize>, slots: &mut [Slot], context: &mut Context) {
+        let mut starts = std::mem::take(&mut self.starts);
+        context.windower.pane_ids(&block.instants[rows.clone()], &mut starts);
+        for (index, start) in rows.zip(&starts) {
+            let cells = self.panes.by_start.get(start).map(|&pane| &mut self.panes.all[pane as usize]);
+            let Some(cells) = cells.filter(|cells| !block.is_late(index, NEVER, cells.window().end)) else {
+                self.place_run(block, index..index + 1, context.windower.pane(*start), slots, context);
+                continue;
+            };
+            let key = block.keys[index];
+            slots[index] = cells
+                .indexed_slot(key)
+                .unwrap_or_else(|| self.newest[key as usize].slot_in(cells, block, index, &mut context.slots));
+        }
+        self.starts = starts;
+    }
+}
+
+impl Store for Aligned {
+    fn place(&mut self, block: &Block<'_>, slots: &mut [Slot], context: &mut Context) -> Result<()> {
+        self.newest.resize(block.key_limit, Newest::NONE);
+        let mut start = 0;
+        while start < block.len() {
+            let pane = context.windower.pane(block.instants[start]);
+            let mut end = start + pane.span.leading(&block.instants[start..]);
+            if end - start >= SHORTEST_RUN || end == block.len() {
+                self.place_run(block, start..end, pane, slots, context);
+            } else {
+                end = block.len().min(start + SCATTERED);
+                self.place_scattered(block, start..end, slots, context);
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    fn seal(&mut self, round: &Round, mark: i64, mut most: usize, context: &mut Context) -> bool {
+        while most > 0 {
+            let Some(Leaving { window, cells }) = self.leaving.as_mut().filter(|leaving| leaving.cells.len() > 0)
+            else {
+                self.leaving = self.panes.close_first(mark).map(|(window, mut cells)| {
+                    // They are in order already, except after a restore and in a sorted flush.
+                    cells.sort_unstable_by_key(|&(key, cell)| context.outlet.tie(key, cell.first_row));
+                    Leaving { window, cells: cells.into_iter() }
+                });
+                if self.leaving.is_none() {
+                    return false;
+                }
+                continue;
+            };
+            let (cause, count) = (round.cause_by_stream(window.end), most.min(cells.len()));
+            for (key, cell) in cells.take(count) {
+                context.seal(key, *window, cell, cause);
+                let newest = &mut self.newest[key as usize];
+                if { newest.pane_start } == window.start {
+                    *newest = Newest::NONE;
+                    context.outlet.note_idle(key);
+                }
+            }
+            most -= count;
+        }
+        true
+    }
+
+    fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context) {
+        let mut chosen = vec![false; self.newest.len()];
+        for &key in keys {
+            chosen[key as usize] = true;
+            self.newest[key as usize] = Newest::NONE;
+        }
+        for (window, &index) in self.panes.open.iter() {
+            for (key, cell) in self.panes.all[index as usize].extract(|key| chosen[key as usize]) {
+                context.seal(key, window, cell, round.cause_by_stream(window.end));
+            }
+        }
+    }
+
+    fn holds(&self, key: KeyId) -> bool {
+        let Newest { pane_start, .. } = self.newest[key as usize];
+        pane_start != NEVER
+    }
+
+    fn for_each_cell(&self, visit: &mut dyn FnMut(KeyId, Window, Cell)) {
+        for pane in &self.panes.all {
+            pane.cells().iter().for_each(|&(key, cell)| visit(key, pane.window(), cell));
+        }
+    }
+
+    fn load(&mut self, key: KeyId, _: SavedKey, cells: &[(Window, Cell)], _: i64) {
+        self.newest.resize(self.newest.len().max(key as usize + 1), Newest::NONE);
+        for &(window, cell) in cells {
+            self.panes.get_or_open(window).push(key, cell);
+            self.newest[key as usize] = Newest { pane_start: window.start, slot: cell.slot };
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.newest.capacity() * size_of::<Newest>()
+            + self.panes.open.heap_bytes()
+            + self.panes.by_start.allocation_size()
+            + self.panes.all.iter().map(PaneCells::bytes).sum::<usize>()
+    }
+}

@@ -1,0 +1,224 @@
+//! Each key's own clock and open cells, for the stores in which keys close apart.
+
+use super::seam::Context;
+use crate::aggregate::Slot;
+use crate::engine::agenda::{Agenda, Deadline};
+use crate::engine::block::Block;
+use crate::engine::outlet::Outlet;
+use crate::engine::round::Round;
+use crate::engine::slots::Cell;
+use crate::key::KeyId;
+use crate::prefetch::{AHEAD, prefetch};
+use crate::watermark::NEVER;
+use crate::window::{OpenWindows, Pane, Window};
+
+/// So few keys stay in the cache, and prefetching them would only cost.
+const CACHED_KEYS: usize = 4096;
+
+/// One cache line, which holds all that the usual row needs.
+#[repr(align(64))]
+struct Key {
+    clock: i64,
+    /// The reading of `clock` at which a cell or a window may close.
+    due: i64,
+    /// A row from the start of the newest cell up to here belongs to that cell.
+    newest_until: i64,
+    open: OpenWindows<Cell>,
+}
+
+const _: () = assert!(size_of::<Key>() == 64);
+
+impl Default for Key {
+    fn default() -> Self {
+        Self { clock: NEVER, due: NEVER, newest_until: NEVER, open: OpenWindows::new() }
+    }
+}
+
+impl Key {
+    /// The slot of the usual row: one that belongs to the newest cell, is not late, and closes nothing.
+    #[inline(always)]
+    fn usual_slot(&self, instant: i64, is_late: impl FnOnce(i64, i64) -> bool) -> Option<Slot> {
+        let (newest, cell) = self.open.back()?;
+        let is_usual = newest.start <= instant && instant < self.newest_until && instant < self.due;
+        (is_usual && !is_late(self.clock, newest.end)).then_some(cell.slot)
+    }
+
+    #[inline]
+    fn deadline(&self, key: KeyId, outlet: &Outlet) -> Option<Deadline> {
+        self.open.front().map(|(window, cell)| Deadline { end: window.end, tie: outlet.tie(key, cell.first_row), key })
+    }
+}
+
+pub(super) struct KeyCells {
+    /// By id.
+    keys: Vec<Key>,
+    agenda: Agenda,
+}
+
+impl KeyCells {
+    pub fn new() -> Self {
+        Self { keys: vec![], agenda: Agenda::new() }
+    }
+
+    pub fn grow(&mut self, keys: usize) {
+        self.keys.resize_with(keys.max(self.keys.len()), Key::default);
+    }
+
+    #[inline]
+    pub fn clock(&self, key: KeyId) -> i64 {
+        self.keys[key as usize].clock
+    }
+
+    #[inline]
+    pub fn open(&self, key: KeyId) -> &OpenWindows<Cell> {
+        &self.keys[key as usize].open
+    }
+
+    /// Places the usual rows from `index` on, and gives the index of the first that is not. With a
+    /// `gap`, each row also extends its session.
+    #[inline(always)]
+    pub fn place_usual(&mut self, block: &Block<'_>, index: usize, slots: &mut [Slot], gap: Option<i64>) -> usize {
+        // Each test that a loop can do without takes a good part off its time.
+        match (block.is_punctual(), self.keys.len() <= CACHED_KEYS) {
+            (true, true) => self.place_usual_rows::<true, true>(block, index, slots, gap),
+            (true, false) => self.place_usual_rows::<true, false>(block, index, slots, gap),
+            (false, _) => self.place_usual_rows::<false, false>(block, index, slots, gap),
+        }
+    }
+
+    #[inline(always)]
+    fn place_usual_rows<const PUNCTUAL: bool, const CACHED: bool>(
+        &mut self,
+        block: &Block<'_>,
+        first: usize,
+        slots: &mut [Slot],
+        gap: Option<i64>,
+    ) -> usize {
+        let keys = &mut self.keys[..];
+        let (ids, instants, slots) = (&block.keys[..block.len()], block.instants, &mut slots[..block.len()]);
+        for index in first..block.len() {
+            if !CACHED {
+                prefetch(ids.get(index + AHEAD).and_then(|&ahead| keys.get(ahead as usize)));
+            }
+            let (key, instant) = (&mut keys[ids[index] as usize], instants[index]);
+            let is_late = |clock, end| !PUNCTUAL && block.is_late(index, clock, end);
+            let Some(slot) = key.usual_slot(instant, is_late) else { return index };
+            slots[index] = slot;
+            key.clock = key.clock.max(instant);
+            if let Some(gap) = gap {
+                key.open.extend_back(instant + gap);
+                key.newest_until = key.newest_until.max(instant + gap);
+            }
+        }
+        block.len()
+    }
+
+    /// The slot of the key's cell in `pane`. If it has none, the row numbered `row` begins one.
+    #[inline]
+    pub fn slot_in_pane(&mut self, id: KeyId, pane: Pane, row: u64, context: &mut Context) -> Slot {
+        let (key, window) = (&mut self.keys[id as usize], Window::new(pane.span.start, pane.first.end));
+        if key.open.back().is_none_or(|(newest, _)| newest.start <= window.start) {
+            key.newest_until = pane.span.end;
+        }
+        let begin = || {
+            self.agenda.note(Deadline { end: window.end, tie: row, key: id });
+            context.slots.new_cell(row)
+        };
+        key.open.get_or_insert_with(window, begin).slot
+    }
+
+    /// The slot of the key's session that `claim` joins, begins or bridges. Its row is numbered `row`,
+    /// and is at `position` in its slice.
+    pub fn slot_in_session(
+        &mut self,
+        id: KeyId,
+        claim: Window,
+        row: u64,
+        position: usize,
+        context: &mut Context,
+    ) -> Slot {
+        let key = &mut self.keys[id as usize];
+        let mut bridged = smallvec::SmallVec::<[(Slot, Slot); 1]>::new();
+        let begin = || {
+            self.agenda.note(Deadline { end: claim.end, tie: row, key: id });
+            context.slots.new_cell(row)
+        };
+        let (_, &mut cell) = key.open.merge(claim, begin, |earlier, later| {
+            *earlier = Cell { slot: earlier.slot, first_row: earlier.first_row.min(later.first_row) };
+            bridged.push((earlier.slot, later.slot));
+        });
+        bridged.into_iter().for_each(|(earlier, later)| context.slots.join(position, earlier, later));
+        key.newest_until = key.open.back().map_or(NEVER, |(newest, _)| newest.end);
+        cell.slot
+    }
+
+    pub fn take_first(&mut self, key: KeyId) -> Option<(Window, Cell)> {
+        self.keys[key as usize].open.pop_front()
+    }
+
+    /// Adds a cell without telling the agenda, which must not have swept yet.
+    pub fn put(&mut self, key: KeyId, window: Window, cell: Cell) {
+        self.keys[key as usize].open.insert(window, cell);
+    }
+
+    /// Moves the key's clock, and says whether that may have closed something.
+    #[inline]
+    pub fn advance_clock(&mut self, key: KeyId, instant: i64) -> bool {
+        let key = &mut self.keys[key as usize];
+        key.clock = key.clock.max(instant);
+        instant >= key.due
+    }
+
+    /// Sets the reading of the key's clock before which nothing of it can close.
+    #[inline]
+    pub fn set_due(&mut self, key: KeyId, due: i64) {
+        self.keys[key as usize].due = due;
+    }
+
+    /// Seals the key's cells that end by `mark`, as the row numbered `row` has found them to.
+    #[inline]
+    pub fn seal_key(&mut self, id: KeyId, mark: i64, row: u64, round: &Round, context: &mut Context) {
+        while let Some((window, cell)) = self.keys[id as usize].open.pop_ended(mark) {
+            context.seal(id, window, cell, round.cause_by(row, window.end));
+        }
+    }
+
+    /// See [`Store::seal`](super::seam::Store::seal).
+    pub fn seal_due(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) -> bool {
+        for _ in 0..most {
+            let deadline = |id: KeyId| self.keys[id as usize].deadline(id, &context.outlet);
+            let Some(Deadline { key: id, .. }) = self.agenda.first(mark, self.keys.len(), deadline) else {
+                return false;
+            };
+            prefetch(self.agenda.upcoming(AHEAD).and_then(|ahead| self.keys.get(ahead as usize)));
+            let open = &mut self.keys[id as usize].open;
+            if let Some((window, cell)) = open.pop_front() {
+                context.seal(id, window, cell, round.cause_by_stream(window.end));
+            }
+            if open.is_empty() {
+                context.outlet.note_idle(id);
+            }
+        }
+        true
+    }
+
+    pub fn reorder(&mut self) {
+        self.agenda.reset();
+    }
+
+    /// Starts the key afresh. It must have no cells.
+    #[inline]
+    pub fn reset(&mut self, key: KeyId) {
+        self.keys[key as usize] = Key::default();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (KeyId, &OpenWindows<Cell>)> {
+        (0..).zip(self.keys.iter().map(|key| &key.open))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.keys.capacity() * size_of::<Key>()
+            + self.keys.iter().map(|key| key.open.heap_bytes()).sum::<usize>()
+            + self.agenda.bytes()
+    }
+}

@@ -1,0 +1,106 @@
+//! One pane's cells, for all of its keys.
+
+use hashbrown::HashMap;
+
+use crate::aggregate::{Slot, TRASH};
+use crate::engine::slots::Cell;
+use crate::key::KeyId;
+use crate::window::Window;
+
+/// From a key to its slot. Rows in order never need it, so it is built when it is first asked.
+enum Index {
+    /// By id, for a pane that has a fair share of the keys. `TRASH` where it lacks one.
+    Dense(Vec<Slot>),
+    Sparse(HashMap<KeyId, Slot>),
+}
+
+pub(super) struct PaneCells {
+    window: Window,
+    /// In the order of their first rows, which is the order in which they are output.
+    cells: Vec<(KeyId, Cell)>,
+    index: Index,
+    /// How many of `cells` the index has.
+    indexed: usize,
+}
+
+impl PaneCells {
+    /// `window` is from its start to the end of its first window.
+    pub fn new(window: Window) -> Self {
+        Self { window, cells: vec![], index: Index::Dense(vec![]), indexed: 0 }
+    }
+
+    pub fn window(&self) -> Window {
+        self.window
+    }
+
+    pub fn cells(&self) -> &[(KeyId, Cell)] {
+        &self.cells
+    }
+
+    /// The key must have no cell here.
+    #[inline]
+    pub fn push(&mut self, key: KeyId, cell: Cell) {
+        self.cells.push((key, cell));
+    }
+
+    /// The key's slot, if the index has it already.
+    #[inline]
+    pub fn indexed_slot(&self, key: KeyId) -> Option<Slot> {
+        match &self.index {
+            Index::Dense(slots) => slots.get(key as usize).copied().filter(|slot| *slot != TRASH),
+            Index::Sparse(slots) => slots.get(&key).copied(),
+        }
+    }
+
+    /// The key's slot, if it has one. No id reaches `key_limit`.
+    #[inline]
+    pub fn slot(&mut self, key: KeyId, key_limit: usize) -> Option<Slot> {
+        if self.indexed < self.cells.len() {
+            self.catch_up(key_limit);
+        }
+        self.indexed_slot(key)
+    }
+
+    fn catch_up(&mut self, key_limit: usize) {
+        // The two bounds are far apart, so that changing back and forth cannot cost more than a constant.
+        let keys_per_cell = key_limit / (self.cells.len() + 4);
+        match self.index {
+            Index::Dense(_) if keys_per_cell > 64 => self.start_index(Index::Sparse(HashMap::new())),
+            Index::Sparse(_) if keys_per_cell < 16 => self.start_index(Index::Dense(vec![])),
+            _ => {}
+        }
+        let new = self.cells[self.indexed..].iter().map(|&(key, cell)| (key, cell.slot));
+        match &mut self.index {
+            Index::Dense(slots) => {
+                slots.resize(key_limit, TRASH);
+                new.for_each(|(key, slot)| slots[key as usize] = slot);
+            }
+            Index::Sparse(slots) => slots.extend(new),
+        }
+        self.indexed = self.cells.len();
+    }
+
+    fn start_index(&mut self, index: Index) {
+        self.index = index;
+        self.indexed = 0;
+    }
+
+    /// Takes out the cells of the keys that are `chosen`.
+    pub fn extract(&mut self, chosen: impl Fn(KeyId) -> bool) -> Vec<(KeyId, Cell)> {
+        self.start_index(Index::Dense(vec![]));
+        self.cells.extract_if(.., |(key, _)| chosen(*key)).collect()
+    }
+
+    /// Takes out all cells.
+    pub fn take(&mut self) -> Vec<(KeyId, Cell)> {
+        std::mem::replace(self, Self::new(self.window)).cells
+    }
+
+    pub fn bytes(&self) -> usize {
+        let index = match &self.index {
+            Index::Dense(slots) => slots.capacity() * size_of::<Slot>(),
+            Index::Sparse(slots) => slots.allocation_size(),
+        };
+        size_of::<Self>() + self.cells.capacity() * size_of::<(KeyId, Cell)>() + index
+    }
+}

@@ -1,0 +1,116 @@
+//! What a store does, and what it is given to do it with.
+
+use crate::Result;
+use crate::aggregate::{Slot, TRASH};
+use crate::engine::block::Block;
+use crate::engine::late::Late;
+use crate::engine::outlet::Outlet;
+use crate::engine::round::{Cause, Round};
+use crate::engine::slots::{Cell, Slots};
+use crate::key::KeyId;
+use crate::plan::Plan;
+use crate::watermark::NEVER;
+use crate::window::{Window, Windower};
+
+/// A cell's window, here, is from its start to the end of the first window that holds it: the time
+/// at which it can take no more rows.
+pub(in crate::engine) trait Store: Send {
+    /// Gives each row its slot, and seals the cells that the rows themselves complete.
+    fn place(&mut self, block: &Block<'_>, slots: &mut [Slot], context: &mut Context) -> Result<()>;
+
+    /// Seals up to `most` of the cells that end by the stream's watermark `mark`, in closing order.
+    /// It says whether there may be more.
+    fn seal(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) -> bool;
+
+    /// Seals all cells of `keys`, which are in order.
+    fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context);
+
+    /// Is told that [`Outlet::tie`] has changed.
+    fn reorder(&mut self) {}
+
+    /// Reports the windows of the keys that changed at or before the wall time `since`.
+    fn report(&mut self, _since: i64, _round: &Round, _context: &mut Context) {}
+
+    /// Whether the key has an open cell.
+    fn holds(&self, key: KeyId) -> bool;
+
+    /// The key's own clock, or `NEVER` if that decides nothing here.
+    fn clock(&self, _key: KeyId) -> i64 {
+        NEVER
+    }
+
+    /// Is told that the ids of `keys`, which have no cells, will be other keys'.
+    fn forget(&mut self, _keys: &[KeyId]) {}
+
+    fn for_each_cell(&self, visit: &mut dyn FnMut(KeyId, Window, Cell));
+
+    fn save(&self, _key: KeyId) -> SavedKey {
+        SavedKey::default()
+    }
+
+    /// `cells` are in order of time.
+    fn load(&mut self, key: KeyId, saved: SavedKey, cells: &[(Window, Cell)], now: i64);
+
+    fn bytes(&self) -> usize;
+}
+
+/// What a snapshot holds of a key in a store, besides its cells.
+pub(in crate::engine) struct SavedKey {
+    pub clock: i64,
+    /// Windows that changed since their last report.
+    pub unreported: Vec<Window>,
+    /// The open bar's weight: an integer, or the bits of a float.
+    pub weight: i128,
+}
+
+impl Default for SavedKey {
+    fn default() -> Self {
+        Self { clock: NEVER, unreported: vec![], weight: 0 }
+    }
+}
+
+/// The parts of a shard that every store works with.
+pub(in crate::engine) struct Context {
+    pub windower: Windower,
+    pub slots: Slots,
+    pub outlet: Outlet,
+    late: Vec<Late>,
+    skipped: u64,
+}
+
+impl Context {
+    pub fn new(plan: &Plan) -> Self {
+        Self { windower: plan.windower(), slots: Slots::new(), outlet: Outlet::new(plan), late: vec![], skipped: 0 }
+    }
+
+    #[inline]
+    pub fn seal(&mut self, key: KeyId, window: Window, cell: Cell, cause: Cause) {
+        self.outlet.seal(key, window, cell, cause, &mut self.windower);
+    }
+
+    /// Counts a row that is in no window, and gives the slot for it.
+    pub fn skip(&mut self, key: KeyId, key_clock: i64) -> Slot {
+        self.skipped += 1;
+        self.discard(key, key_clock)
+    }
+
+    /// The same for a row that is late.
+    #[cold]
+    pub fn reject(&mut self, block: &Block<'_>, index: usize, key_clock: i64, first_end: i64) -> Slot {
+        self.late.push(block.late(index, key_clock, first_end));
+        self.discard(block.keys[index], key_clock)
+    }
+
+    /// A row that went nowhere may be all there is to its key.
+    fn discard(&mut self, key: KeyId, key_clock: i64) -> Slot {
+        if key_clock == NEVER {
+            self.outlet.note_idle(key);
+        }
+        TRASH
+    }
+
+    /// The late rows, and the count of the skipped ones, since the last call.
+    pub fn take_discarded(&mut self) -> (Vec<Late>, u64) {
+        (std::mem::take(&mut self.late), std::mem::take(&mut self.skipped))
+    }
+}

@@ -1,0 +1,59 @@
+//! Sessions: a row extends one, begins one, or bridges two.
+
+use super::key_cells::KeyCells;
+use super::per_key::Placer;
+use super::seam::Context;
+use crate::Result;
+use crate::aggregate::Slot;
+use crate::engine::block::Block;
+
+pub(super) struct Sessions {
+    gap: i64,
+}
+
+impl Sessions {
+    pub fn new(gap: i64) -> Self {
+        Self { gap }
+    }
+}
+
+/// Places any row, by the whole of the rules.
+fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mut Context) -> Slot {
+    let (key, instant, row) = (block.keys[index], block.instants[index], block.row(index));
+    let clock = cells.clock(key);
+    // A row in no session has no window to wait for it, so it is late as soon as its own instant has passed.
+    let holding = cells.open(key).last_starting_before(instant + 1).map(|(session, _)| session.end);
+    let first_end = holding.unwrap_or(instant).max(instant + 1);
+    let is_late = block.is_late(index, clock, first_end);
+    // What this row closes has ended by its own time, or else it was closed before.
+    cells.seal_key(key, block.mark_after(index, clock), row, block.round, context);
+    cells.advance_clock(key, instant);
+    let slot = match is_late {
+        true => context.reject(block, index, clock, instant + 1),
+        false => cells.slot_in_session(key, context.windower.pane(instant).first, row, block.position(index), context),
+    };
+    let first = cells.open(key).front().map(|(session, _)| session.end);
+    cells.set_due(key, first.map_or(i64::MAX, |end| block.round.rule.key_clock_closing(end)));
+    if first.is_none() {
+        context.outlet.note_idle(key);
+    }
+    slot
+}
+
+impl Placer for Sessions {
+    fn place(
+        &mut self,
+        cells: &mut KeyCells,
+        block: &Block<'_>,
+        slots: &mut [Slot],
+        context: &mut Context,
+    ) -> Result<()> {
+        let mut index = 0;
+        loop {
+            index = cells.place_usual(block, index, slots, Some(self.gap));
+            let Some(slot) = slots.get_mut(index) else { return Ok(()) };
+            *slot = place_row(cells, block, index, context);
+            index += 1;
+        }
+    }
+}

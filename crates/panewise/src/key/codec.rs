@@ -1,0 +1,159 @@
+//! Key columns of any types as one column of words or bytes, and back.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::compute::{cast, take};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, StructArray};
+use arrow_schema::{DataType, Fields};
+
+use super::encoded::Keys;
+use super::table::{KeyTable, Table};
+use crate::Result;
+use crate::time::stored_integers;
+use crate::value::{Bytes, Codec, comparable, plain};
+
+/// Like [`combinations`], for string views that repeat. A short string is all in its view, so
+/// comparing views needs no look at the bytes.
+fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
+    let views = column.as_string_view_opt().filter(|views| views.null_count() == 0)?.views();
+    let (hasher, most) = (foldhash::fast::RandomState::default(), views.len() / 8);
+    // A table that is mostly empty finds nearly every view at the first try, with no branch mispredicted.
+    let mut table = vec![u32::MAX; (views.len() / 2).next_power_of_two()];
+    let (mut distinct, mut examples, mut places) = (vec![], vec![], vec![0; views.len()]);
+    for ((row, &view), place) in (0..).zip(views).zip(&mut places) {
+        let mut at = hasher.hash_one(view) as usize & (table.len() - 1);
+        while distinct.get(table[at] as usize) != Some(&view) {
+            if table[at] != u32::MAX {
+                at = (at + 1) & (table.len() - 1);
+            } else if distinct.len() < most {
+                table[at] = distinct.len() as u32;
+                distinct.push(view);
+                examples.push(row);
+            } else {
+                return None;
+            }
+        }
+        *place = table[at] as i32;
+    }
+    Some((examples.into(), places.into()))
+}
+
+/// When each column is a dictionary or a narrow range of integers: one row for each distinct key,
+/// and which of those each row has. Only those few rows then need encoding.
+fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
+    let rows = columns[0].len();
+    let (mut codes, mut possible) = (vec![0_u32; rows], 1_u64);
+    for column in columns {
+        let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
+        let numbers = (numbers.data_type().is_integer() && numbers.null_count() == 0)
+            .then(|| stored_integers(numbers).ok())??;
+        let least = arrow::compute::min(&numbers)?;
+        let width = arrow::compute::max(&numbers)?.abs_diff(least).checked_add(1)?;
+        possible = possible.checked_mul(width).filter(|possible| *possible <= (4 * rows as u64).min(1 << 20))?;
+        codes
+            .iter_mut()
+            .zip(numbers.values())
+            .for_each(|(code, number)| *code = *code * width as u32 + (number - least) as u32);
+    }
+    let (mut known, mut examples) = (vec![-1; possible as usize], vec![]);
+    let place = |(row, code): (i32, u32)| {
+        if known[code as usize] < 0 {
+            known[code as usize] = examples.len() as i32;
+            examples.push(row);
+        }
+        known[code as usize]
+    };
+    let places: Vec<_> = (0..).zip(codes).map(place).collect();
+    Some((examples.into(), places.into()))
+}
+
+/// Encodes a job's key columns as one column, and decodes it.
+#[derive(Debug)]
+pub(crate) struct KeyCodec {
+    pub fields: Fields,
+    codec: Codec,
+    /// The last dictionary's values and their encoding. The batches of a column chunk share them.
+    dictionary: Mutex<Option<(ArrayRef, ArrayRef)>>,
+}
+
+impl KeyCodec {
+    pub fn new(fields: Fields) -> Result<Self> {
+        let codec = Codec::ordered(&match &fields[..] {
+            [] => DataType::Int64,
+            [only] => only.data_type().clone(),
+            _ => DataType::Struct(fields.clone()),
+        })?;
+        Ok(Self { fields, codec, dictionary: Mutex::default() })
+    }
+
+    pub fn encode(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
+        let values = match columns {
+            [] => return Ok(Keys::new(Arc::new(Int64Array::from(vec![0])), Some(vec![0; rows].into()))),
+            [only] => match self.encode_dictionary(only)? {
+                Some(keys) => return Ok(keys),
+                None => match repeated_views(only) {
+                    Some((examples, places)) => {
+                        return Ok(Keys::new(self.codec.encode(&take(only, &examples, None)?)?, Some(places)));
+                    }
+                    None => self.codec.encode(only)?,
+                },
+            },
+            _ => {
+                let (examples, places) = combinations(columns).unzip();
+                let column = |column: &ArrayRef| {
+                    let column = examples.as_ref().map_or(Ok(column.clone()), |rows| take(column, rows, None))?;
+                    Ok(comparable(&plain(&column)?))
+                };
+                let keys = StructArray::try_new(
+                    self.fields.clone(),
+                    columns.iter().map(column).collect::<Result<_>>()?,
+                    None,
+                )?;
+                return Ok(Keys::new(self.codec.encode(&(Arc::new(keys) as ArrayRef))?, places));
+            }
+        };
+        Ok(Keys::new(values, None))
+    }
+
+    /// Encodes only a dictionary's values, unless they far outnumber the rows.
+    fn encode_dictionary(&self, column: &ArrayRef) -> Result<Option<Keys>> {
+        let Some(dictionary) = column.as_any_dictionary_opt().filter(|each| each.values().len() <= column.len() * 4)
+        else {
+            return Ok(None);
+        };
+        let mut last = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = last.as_ref().filter(|(values, _)| values.to_data().ptr_eq(&dictionary.values().to_data()));
+        let values = match known {
+            Some((_, encoded)) => encoded.clone(),
+            None => {
+                // One more value, for the rows that are null.
+                let encoded = self.codec.encode(dictionary.values())?;
+                let encoded =
+                    arrow::compute::concat(&[&encoded, &arrow_array::new_null_array(encoded.data_type(), 1)])?;
+                last.insert((dictionary.values().clone(), encoded)).1.clone()
+            }
+        };
+        drop(last);
+        let mut places = cast(dictionary.keys(), &DataType::Int32)?.as_primitive::<Int32Type>().clone();
+        if places.null_count() > 0 {
+            places = places.iter().map(|place| place.unwrap_or(values.len() as i32 - 1)).collect::<Vec<_>>().into();
+        }
+        Ok(Some(Keys::new(values, Some(places))))
+    }
+
+    /// The key columns of `values`, which [`KeyTable::values`] gave.
+    pub fn decode(&self, values: &ArrayRef) -> Result<Vec<ArrayRef>> {
+        Ok(match self.fields.len() {
+            0 => vec![],
+            1 => vec![self.codec.decode(values)?],
+            _ => self.codec.decode(values)?.as_struct().columns().to_vec(),
+        })
+    }
+
+    pub fn table(&self) -> Box<dyn KeyTable> {
+        if self.codec.is_word() { Box::<Table<i64>>::default() } else { Box::<Table<Bytes>>::default() }
+    }
+}

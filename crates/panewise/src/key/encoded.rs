@@ -1,0 +1,82 @@
+//! A batch's keys as one column, and dividing its rows among shards.
+
+use std::hash::BuildHasher;
+
+use arrow::compute::take;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Int32Array};
+use arrow_schema::DataType;
+use foldhash::fast::FixedState;
+
+use super::print::Printed;
+use crate::Result;
+use crate::value::Bytes;
+
+/// The keys of a batch, encoded.
+#[derive(Clone)]
+pub(crate) struct Keys {
+    values: ArrayRef,
+    /// For a dictionary, the place in `values` of each row.
+    places: Option<Int32Array>,
+}
+
+impl Keys {
+    pub(super) fn new(values: ArrayRef, places: Option<Int32Array>) -> Self {
+        Self { values, places }
+    }
+
+    pub(super) fn values(&self) -> &ArrayRef {
+        &self.values
+    }
+
+    pub(super) fn places(&self) -> Option<&[i32]> {
+        self.places.as_ref().map(|places| &places.values()[..])
+    }
+
+    pub fn take(&self, rows: &dyn Array) -> Result<Self> {
+        Ok(match &self.places {
+            Some(places) => {
+                Self { values: self.values.clone(), places: Some(take(places, rows, None)?.as_primitive().clone()) }
+            }
+            None => Self { values: take(&self.values, rows, None)?, places: None },
+        })
+    }
+
+    /// The rows of each of `shards` shards, which own equal ranges of the keys' hashes.
+    pub fn partition(&self, shards: usize) -> Vec<Vec<u32>> {
+        fn owners<V: Printed>(values: &ArrayRef, shards: usize) -> Vec<u16> {
+            let (column, hasher) = (V::column(values), FixedState::with_seed(1));
+            let hash =
+                |row| hasher.hash_one(V::print_at(column, row, &hasher)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
+            let mut owners: Vec<_> = (0..column.len()).map(|row| ((hash(row) * shards as u64) >> 32) as u16).collect();
+            if let Some(nulls) = column.nulls() {
+                (!nulls.inner()).set_indices().for_each(|row| owners[row] = 0);
+            }
+            owners
+        }
+        let is_word = self.values.data_type() == &DataType::Int64;
+        let mut owners =
+            if is_word { owners::<i64>(&self.values, shards) } else { owners::<Bytes>(&self.values, shards) };
+        if let Some(places) = &self.places {
+            owners = places.values().iter().map(|&place| owners[place as usize]).collect();
+        }
+        if shards <= 4 {
+            // A pass for each shard has no branch and no chain through memory, so a few beat one.
+            let rows_of = |shard: u16| {
+                let (mut rows, mut count) = (vec![0; owners.len() + 1], 0);
+                for (row, &owner) in (0..).zip(&owners) {
+                    rows[count] = row;
+                    count += usize::from(owner == shard);
+                }
+                rows.truncate(count);
+                rows
+            };
+            return (0..shards as u16).map(rows_of).collect();
+        }
+        let mut rows: Vec<Vec<u32>> = (0..shards).map(|_| Vec::with_capacity(owners.len() * 5 / 4 / shards)).collect();
+        for (row, owner) in owners.into_iter().enumerate() {
+            rows[usize::from(owner)].push(row as u32);
+        }
+        rows
+    }
+}
