@@ -39,6 +39,8 @@ struct Measurement {
     peak_memory_bytes: Option<u64>,
     /// The part of the engine's processor time that no other thread can share. `None` for one thread.
     serial_seconds: Option<f64>,
+    /// That, as a share of the time of a whole run on one thread.
+    serial_share: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -76,10 +78,14 @@ pub fn bench(arguments: &BenchArguments) -> Result<()> {
         let (seconds, summary) = median(arguments.runs, run)?;
         Ok(Whole { threads, seconds, summary, peak_memory_bytes: peak_memory() })
     };
-    let wholes = subjects.iter().map(|subject| counts.iter().map(|&threads| whole(subject, threads)).collect());
+    let wholes = subjects.iter().map(|subject| {
+        let wholes = counts.iter().map(|&threads| whole(subject, threads)).collect::<Result<Vec<_>>>()?;
+        let alone = wholes.iter().find(|whole| whole.threads == 1).map(|whole| Ok(whole.seconds));
+        Ok((alone.unwrap_or_else(|| whole(subject, 1).map(|whole| whole.seconds))?, wholes))
+    });
     let mut measurements = vec![];
-    for (subject, wholes) in subjects.iter().zip(wholes.collect::<Result<Vec<_>>>()?) {
-        measurements.extend(measure(subject, wholes, arguments.runs)?);
+    for (subject, (alone, wholes)) in subjects.iter().zip(wholes.collect::<Result<Vec<_>>>()?) {
+        measurements.extend(measure(subject, wholes, alone, arguments.runs)?);
     }
     let json = format!("{:#}\n", serde_json::json!(measurements));
     match &arguments.json {
@@ -130,7 +136,13 @@ fn bytes_of(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
-fn measure(Subject { name, job, source }: &Subject, wholes: Vec<Whole>, runs: u32) -> Result<Vec<Measurement>> {
+/// `alone` is the seconds of a whole run on one thread.
+fn measure(
+    Subject { name, job, source }: &Subject,
+    wholes: Vec<Whole>,
+    alone: f64,
+    runs: u32,
+) -> Result<Vec<Measurement>> {
     let (mut held, mut bytes) = (vec![], 0);
     let schema = source.scan(job, None, |batch| {
         bytes += bytes_of(&batch);
@@ -153,6 +165,9 @@ fn measure(Subject { name, job, source }: &Subject, wholes: Vec<Whole>, runs: u3
         })?;
         let busy = [stages.decode, stages.prepare, stages.engine, stages.encode].map(|stage| stage.as_secs_f64());
         let [decode, prepare, engine, encode] = busy.map(|stage| stage / busy.iter().sum::<f64>());
+        let serial_seconds = serial_seconds(job, &schema, &held, threads)?;
+        // Only some of a large input is held.
+        let held_share = computed.stats.rows.max(1) as f64 / stats.rows.max(1) as f64;
         Ok(Measurement {
             workload: name,
             threads,
@@ -163,14 +178,15 @@ fn measure(Subject { name, job, source }: &Subject, wholes: Vec<Whole>, runs: u3
             whole: rate(seconds, stats.rows),
             shares: Shares { decode, prepare, engine, encode },
             peak_memory_bytes,
-            serial_seconds: serial_seconds(job, &schema, &held, threads)?,
+            serial_seconds,
+            serial_share: serial_seconds.map(|serial| serial / held_share / alone),
         })
     };
     wholes.into_iter().map(measurement).collect()
 }
 
-/// Under a pool, the shards work on its threads. What is left for the caller's is serial: mostly
-/// merging their output.
+/// Under a pool, the shards work on its threads. What is left for the caller's is serial: moving the
+/// clock, counting, and dividing the output among the threads that merge it.
 fn serial_seconds(job: &Job, schema: &SchemaRef, batches: &[RecordBatch], threads: usize) -> Result<Option<f64>> {
     if threads == 1 {
         return Ok(None);
@@ -178,12 +194,11 @@ fn serial_seconds(job: &Job, schema: &SchemaRef, batches: &[RecordBatch], thread
     let mut engine = Engine::builder(job, schema.clone()).threads(threads).build()?;
     let (preparer, mut serial) = (engine.preparer(), vec![]);
     let since = |before: Option<f64>| Some(thread_seconds()? - before?);
-    for batches in batches.chunks(64) {
+    // A run, too, hands the engine a few batches for each thread at once.
+    for batches in batches.chunks(4 * threads) {
         let prepared = batches.iter().map(|batch| preparer.prepare(batch)).collect::<Result<Vec<_>, _>>()?;
         let before = thread_seconds();
-        for batch in prepared {
-            engine.push_prepared(batch)?.try_for_each(|windows| windows.map(drop))?;
-        }
+        engine.push_all(prepared)?.try_for_each(|windows| windows.map(drop))?;
         serial.push(since(before));
     }
     let before = thread_seconds();
@@ -195,11 +210,11 @@ fn table(measurements: &[Measurement]) -> String {
     let rate = |rate: Rate| format!("{:>8.1} {:>6.0}", rate.rows_per_second / 1e6, rate.bytes_per_second / 1e6);
     let mut lines = vec![
         format!(
-            "{:18}  {:>15}  {:>15}  {:>15}  {:>7}  {:>28}  {:>5}  {:>7}",
+            "{:18}  {:>15}  {:>15}  {:>15}  {:>7}  {:>28}  {:>5}  {:>14}",
             "", "decode alone", "engine alone", "whole run", "", "share of the whole, %", "peak", "serial"
         ),
         format!(
-            "{:10} threads  {1}  {1}  {1}  seconds  decode prepare engine encode    MiB  seconds",
+            "{:10} threads  {1}  {1}  {1}  seconds  decode prepare engine encode    MiB  seconds      %",
             "workload", " Mrows/s   MB/s"
         ),
     ];
@@ -212,8 +227,9 @@ fn table(measurements: &[Measurement]) -> String {
             each.peak_memory_bytes.map_or("-".into(), |bytes| (bytes >> 20).to_string()),
         );
         let serial = each.serial_seconds.map_or("-".into(), |seconds| format!("{seconds:.3}"));
+        let share = each.serial_share.map_or("-".into(), |share| format!("{:.1}", 100.0 * share));
         lines.push(format!(
-            "{:10} {:>7}  {rates}  {:>7.3}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}  {serial:>7}",
+            "{:10} {:>7}  {rates}  {:>7.3}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}  {serial:>7} {share:>6}",
             each.workload, each.threads, each.whole.seconds
         ));
     }

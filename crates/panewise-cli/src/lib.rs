@@ -1,6 +1,5 @@
 //! The `panewise` command, as a function, so that the Python package can offer it too.
 
-mod allocator;
 mod arguments;
 mod bench;
 mod inspect;
@@ -12,10 +11,11 @@ mod workloads;
 use std::ffi::OsString;
 use std::io::Write;
 
-pub use allocator::Allocator;
 use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use panewise_io::{Error, Result, printable};
+/// The allocator of the `panewise` command and of the Python package, which is the system's.
+pub use std::alloc::System as Allocator;
 
 /// Runs the command with these arguments, the first being its name, and gives its exit status:
 /// 0, 2 for a bad job, 1 for bad data or I/O, or 130 when interrupted.
@@ -32,7 +32,6 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
             return error.exit_code() as u8;
         }
     };
-    allocator::keep_freed_memory();
     // Decoders and users' functions may panic. That is caught and reported as an error, with its place.
     if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));

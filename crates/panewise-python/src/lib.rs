@@ -8,9 +8,6 @@ mod table;
 use pyo3::exceptions::{PyException, PyKeyboardInterrupt, PyOSError};
 use pyo3::prelude::*;
 
-#[global_allocator]
-static ALLOCATOR: panewise_cli::Allocator = panewise_cli::Allocator;
-
 pyo3::create_exception!(panewise, Error, PyException, "The base of Panewise's own errors.");
 pyo3::create_exception!(panewise, JobError, Error, "The job is wrong, or does not fit the data's schema.");
 pyo3::create_exception!(panewise, DataError, Error, "The data cannot be read, or a metric failed on it.");

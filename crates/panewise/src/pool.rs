@@ -39,11 +39,11 @@ impl Pool {
         Some(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, id: u32) {
         let number = id / Self::PAGE;
         if number as usize >= self.pages.len() {
-            self.pages.resize(number as usize + 1, Page::default());
+            self.add_pages_through(number);
         }
         let page = &mut self.pages[number as usize];
         page.free |= 1 << (id % Self::PAGE);
@@ -52,6 +52,11 @@ impl Pool {
         if page.count == Self::PAGE / 2 && !std::mem::replace(&mut page.is_stocked, true) {
             self.stocked.push_back(number);
         }
+    }
+
+    #[cold]
+    fn add_pages_through(&mut self, number: u32) {
+        self.pages.resize(number as usize + 1, Page::default());
     }
 
     #[inline]

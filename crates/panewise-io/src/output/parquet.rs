@@ -25,6 +25,8 @@ use crate::input::strict_cast;
 const GROUP_ROWS: usize = 1 << 17;
 /// Columns are encoded in pieces of one size, so that a file's bytes do not depend on how the rows came.
 const PIECE_ROWS: usize = 1 << 15;
+/// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
+const LARGEST_DICTIONARY: usize = 256 << 10;
 /// Up to this many bytes of whole groups wait for one another, to be encoded together.
 const MOST_WAITING: usize = 256 << 20;
 
@@ -97,8 +99,10 @@ impl ParquetSink {
             .iter()
             .map(|field| Field::clone(field).with_data_type(storable(field.data_type())))
             .collect();
-        let mut properties =
-            WriterProperties::builder().set_compression(compression).set_statistics_enabled(EnabledStatistics::Chunk);
+        let mut properties = WriterProperties::builder()
+            .set_dictionary_page_size_limit(LARGEST_DICTIONARY)
+            .set_compression(compression)
+            .set_statistics_enabled(EnabledStatistics::Chunk);
         // Metrics seldom repeat, so a dictionary of them only costs time; bounds and counts are close together.
         for field in fields.iter().filter(|field| field.data_type().is_numeric() || field.data_type().is_temporal()) {
             let path = ColumnPath::new(vec![field.name().clone()]);

@@ -5,7 +5,7 @@ use std::mem::take;
 use arrow_array::ArrayRef;
 
 use super::function::{Setup, Stat};
-use super::state::{Aggregate, BLOCK, Closing, Rows, Saved, Slot, Split, Step};
+use super::state::{Aggregate, BLOCK, Closing, Pane, Rows, Saved, Slot, Split, Step};
 use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -36,39 +36,17 @@ pub(super) trait Fold: Send + 'static {
 }
 
 pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
-    Box::new(Folded { fold, stats: setup.stats.clone(), states: vec![], sliding: vec![], windows: vec![] })
+    let stats = setup.stats.clone();
+    Box::new(Folded { fold, stats, states: vec![], suffixes: vec![], prefixes: vec![], windows: vec![] })
 }
 
-/// One key's sliding window, as the last of `suffixes` merged with `prefix`.
-#[derive(Clone, Default)]
-struct Sliding<S> {
-    /// For each pane before the split, newest first: it merged with the later ones up to the split.
-    suffixes: Vec<S>,
-    /// The panes from the split on, merged.
-    prefix: S,
-}
-
-impl<S: Clone + Default> Sliding<S> {
-    fn split(&mut self, fold: &impl Fold<State = S>, states: &[S], Split { suffix, prefix }: Split<'_>) {
-        let mut later = S::default();
-        self.suffixes.clear();
-        self.suffixes.reserve_exact(suffix.len());
-        self.suffixes.extend(suffix.iter().enumerate().rev().map(|(at, &slot)| {
-            prefetch(suffix.get(at.wrapping_sub(AHEAD)).and_then(|&ahead| states.get(ahead as usize)));
-            later = fold.merge(&states[slot as usize], &later);
-            later.clone()
-        }));
-        self.prefix = prefix.iter().fold(S::default(), |earlier, &slot| fold.merge(&earlier, &states[slot as usize]));
-    }
-
-    /// The prefix cannot give a pane back, so it is dropped, and a split follows before it is read.
-    #[inline]
-    fn leave(&mut self) {
-        match self.suffixes.len() {
-            0 => self.prefix = S::default(),
-            1 => self.suffixes = vec![],
-            _ => drop(self.suffixes.pop()),
-        }
+/// Asks for the state at `index`. A large one is likely to reach into the line where the next begins.
+#[inline(always)]
+fn prefetch_state<S>(states: &[S], index: Option<&u32>) {
+    let Some(&index) = index else { return };
+    prefetch(states.get(index as usize));
+    if size_of::<S>() > 16 {
+        prefetch(states.get(index as usize + 1));
     }
 }
 
@@ -77,10 +55,31 @@ struct Folded<F: Fold> {
     stats: Vec<Stat>,
     /// By slot.
     states: Vec<F::State>,
-    /// By key; empty unless windows overlap.
-    sliding: Vec<Sliding<F::State>>,
+    /// By place: a pane merged with the later ones of its key, up to the split.
+    suffixes: Vec<F::State>,
+    /// By key: the panes from the split on, merged.
+    prefixes: Vec<F::State>,
     /// The states of the windows that are closing.
     windows: Vec<F::State>,
+}
+
+impl<F: Fold> Folded<F> {
+    /// Merges a window's suffixes, and gives its prefix.
+    fn split(&mut self, Split { suffix, prefix }: Split<'_>) -> F::State {
+        let mut later = F::State::default();
+        suffix.iter().rev().take(2 * AHEAD).for_each(|pane| prefetch_state(&self.states, Some(&pane.slot)));
+        for (at, pane) in suffix.iter().enumerate().rev() {
+            if let Some(ahead) = suffix.get(at.wrapping_sub(2 * AHEAD)) {
+                prefetch_state(&self.states, Some(&ahead.slot));
+                prefetch_state(&self.suffixes, Some(&ahead.place));
+            }
+            later = self.fold.merge(&self.states[pane.slot as usize], &later);
+            self.suffixes[pane.place as usize] = later.clone();
+        }
+        prefix
+            .iter()
+            .fold(F::State::default(), |earlier, pane| self.fold.merge(&earlier, &self.states[pane.slot as usize]))
+    }
 }
 
 impl<F: Fold> Aggregate for Folded<F> {
@@ -119,40 +118,40 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
-        let Self { fold, stats, states, sliding, windows } = self;
-        let steps = closing.steps();
-        windows.clear();
-        for (at, &step) in steps.iter().enumerate() {
+        let mut slots_ahead = closing.slots_read().get(AHEAD..).unwrap_or_default().iter();
+        let mut places_ahead = closing.places_read().get(AHEAD..).unwrap_or_default().iter();
+        self.suffixes.resize_with(self.suffixes.len().max(closing.place_limit()), Default::default);
+        self.windows.clear();
+        for &step in closing.steps() {
+            let Self { fold, states, suffixes, prefixes, windows, .. } = self;
             match step {
                 Step::Whole(slot) => {
-                    if let Some(&Step::Whole(ahead)) = steps.get(at + AHEAD) {
-                        prefetch(states.get(ahead as usize));
-                    }
+                    prefetch_state(states, slots_ahead.next());
                     windows.push(take(&mut states[slot as usize]));
                 }
                 Step::Enter(key, slot) => {
-                    if key as usize >= sliding.len() {
-                        sliding.resize_with(key as usize + 1, Sliding::default);
+                    prefetch_state(states, slots_ahead.next());
+                    if key as usize >= prefixes.len() {
+                        prefixes.resize_with(key as usize + 1, Default::default);
                     }
-                    let (window, pane) = (&mut sliding[key as usize], &mut states[slot as usize]);
+                    let (prefix, pane) = (&mut prefixes[key as usize], &mut states[slot as usize]);
                     fold.settle(pane);
-                    window.prefix = fold.merge(&window.prefix, pane);
+                    *prefix = fold.merge(prefix, pane);
                 }
-                Step::Leave(key) => sliding[key as usize].leave(),
-                Step::Split(key, number) => sliding[key as usize].split(fold, states, closing.split(number)),
-                Step::Sliding(key) => {
-                    let Sliding { suffixes, prefix } = &sliding[key as usize];
-                    // The key's next window reads the suffix before this one.
-                    prefetch(suffixes.get(suffixes.len().wrapping_sub(3)));
-                    windows.push(suffixes.last().map_or_else(|| prefix.clone(), |suffix| fold.merge(suffix, prefix)));
+                Step::Leave(_) => {}
+                Step::Split(key, number) => self.prefixes[key as usize] = self.split(closing.split(number)),
+                Step::Sliding(key, place) => {
+                    prefetch_state(suffixes, places_ahead.next());
+                    windows.push(fold.merge(&suffixes[place as usize], &prefixes[key as usize]));
                 }
+                Step::Prefix(key) => windows.push(prefixes[key as usize].clone()),
             }
         }
-        stats.iter().map(|&stat| fold.finish(stat, windows)).collect()
+        self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
     }
 
-    fn clear(&mut self, slots: &[Slot]) {
-        slots.iter().for_each(|&slot| self.states[slot as usize] = F::State::default());
+    fn clear(&mut self, panes: &[Pane]) {
+        panes.iter().for_each(|pane| self.states[pane.slot as usize] = F::State::default());
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
@@ -170,8 +169,7 @@ impl<F: Fold> Aggregate for Folded<F> {
         let list = |states: &Vec<F::State>| {
             states.capacity() * size_of::<F::State>() + states.iter().map(F::heap_bytes).sum::<usize>()
         };
-        let window = |window: &Sliding<F::State>| list(&window.suffixes) + F::heap_bytes(&window.prefix);
-        list(&self.states) + size_of_val(&self.sliding[..]) + self.sliding.iter().map(window).sum::<usize>()
+        list(&self.states) + list(&self.suffixes) + list(&self.prefixes)
     }
 }
 

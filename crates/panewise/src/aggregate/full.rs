@@ -13,7 +13,7 @@ use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use hashbrown::{HashMap, HashSet};
 
 use super::columns::{integers, integers_of, lists, unlist};
-use super::state::{Aggregate, Closing, FIRST_SLOT, Rows, Saved, Slot, Step, TRASH, pour};
+use super::state::{Aggregate, Closing, FIRST_SLOT, Pane, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, guarded};
@@ -161,7 +161,7 @@ impl Full {
                     continue;
                 }
                 Step::Split(..) => continue,
-                Step::Sliding(key) => {
+                Step::Sliding(key, _) | Step::Prefix(key) => {
                     rows.extend(self.windows.get(&key).into_iter().flatten().flat_map(|&slot| rows_of(slot)))
                 }
                 Step::Whole(slot) => rows.extend(rows_of(slot)),
@@ -211,14 +211,14 @@ impl Aggregate for Full {
         let results = self.close_all(closing);
         for step in closing.steps() {
             if let Step::Whole(slot) = *step {
-                self.clear(&[slot]);
+                self.panes[slot as usize] = vec![];
             }
         }
         vec![results]
     }
 
-    fn clear(&mut self, slots: &[Slot]) {
-        slots.iter().for_each(|&slot| self.panes[slot as usize] = vec![]);
+    fn clear(&mut self, panes: &[Pane]) {
+        panes.iter().for_each(|pane| self.panes[pane.slot as usize] = vec![]);
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {

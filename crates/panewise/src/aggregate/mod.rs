@@ -24,4 +24,4 @@ mod sorted;
 mod state;
 mod sums;
 
-pub(crate) use state::{Aggregate, BLOCK, Closing, FIRST_SLOT, Rows, Slot, Step, TRASH};
+pub(crate) use state::{Aggregate, BLOCK, Closing, FIRST_SLOT, Pane, Place, Rows, Slot, Step, TRASH};

@@ -14,7 +14,7 @@ use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
 use super::quantile::Quantile;
 use super::ranks::{rank, select};
 use super::sliding::{Answer, Panes, Sliding, counts_for};
-use super::state::{Aggregate, Closing, Rows, Saved, Slot, Step, TRASH, pour};
+use super::state::{Aggregate, Closing, Pane, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::error::refuse;
 use crate::value::{Bytes, Codec, Value};
@@ -255,7 +255,7 @@ impl<V: Value> Aggregate for Sorted<V> {
                     self.windows[key as usize].take_if(|window| window.is_empty());
                 }
                 Step::Split(..) => {}
-                Step::Sliding(key) => {
+                Step::Sliding(key, _) | Step::Prefix(key) => {
                     let mut window = self.windows.get_mut(key as usize).and_then(Option::as_mut);
                     for (index, (answers, &stat)) in answers.iter_mut().zip(&self.stats).enumerate() {
                         answers.push(
@@ -275,8 +275,8 @@ impl<V: Value> Aggregate for Sorted<V> {
         self.stats.iter().zip(answers).map(|(&stat, answers)| self.finish(stat, &answers)).collect()
     }
 
-    fn clear(&mut self, slots: &[Slot]) {
-        slots.iter().for_each(|&slot| drop(self.take_bag(slot)));
+    fn clear(&mut self, panes: &[Pane]) {
+        panes.iter().for_each(|pane| drop(self.take_bag(pane.slot)));
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {

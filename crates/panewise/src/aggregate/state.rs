@@ -20,6 +20,15 @@ pub(crate) struct Rows<'a> {
     pub args: &'a [ArrayRef],
 }
 
+/// Where a pane's suffix is kept, in overlapping windows. `engine/outlet/overlap.rs` explains suffixes.
+pub(crate) type Place = u32;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pane {
+    pub slot: Slot,
+    pub place: Place,
+}
+
 /// One thing to do while windows close. Each key has a sliding window, which is a queue of panes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Step {
@@ -27,18 +36,20 @@ pub(crate) enum Step {
     Whole(Slot),
     /// A pane that takes no more rows joins the key's window.
     Enter(KeyId, Slot),
-    /// The oldest pane leaves the key's window.
+    /// The oldest pane leaves the key's window. Only states that keep values need this.
     Leave(KeyId),
     /// Group the key's panes anew, as [`Closing::split`] says for this number.
     Split(KeyId, u32),
-    /// Output the key's window.
-    Sliding(KeyId),
+    /// Output the key's window, which is the suffix at this place and then the key's prefix.
+    Sliding(KeyId, Place),
+    /// The same for a window with no suffix.
+    Prefix(KeyId),
 }
 
-/// A key's window as two runs of panes, oldest first. `engine/outlet/overlap.rs` says why.
+/// A key's window as two runs of panes, oldest first.
 pub(crate) struct Split<'a> {
-    pub suffix: &'a [Slot],
-    pub prefix: &'a [Slot],
+    pub suffix: &'a [Pane],
+    pub prefix: &'a [Pane],
 }
 
 #[derive(Debug)]
@@ -52,32 +63,60 @@ struct SplitBounds {
 #[derive(Debug, Default)]
 pub(crate) struct Closing {
     steps: Vec<Step>,
+    /// The slots and the places that the steps read, in order, so that they can be prefetched.
+    slots_read: Vec<Slot>,
+    places_read: Vec<Place>,
     splits: Vec<SplitBounds>,
-    split_panes: Vec<Slot>,
+    split_panes: Vec<Pane>,
+    /// More than any place that a split names.
+    place_limit: usize,
 }
 
 impl Closing {
     pub fn with_capacity(steps: usize) -> Self {
-        Self { steps: Vec::with_capacity(steps), ..Self::default() }
+        Self { steps: Vec::with_capacity(steps), slots_read: Vec::with_capacity(steps), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, step: Step) {
+        match step {
+            Step::Whole(slot) | Step::Enter(_, slot) => self.slots_read.push(slot),
+            Step::Sliding(_, place) => self.places_read.push(place),
+            _ => {}
+        }
         self.steps.push(step);
     }
 
     /// Outputs each of `slots` as a window of its own.
     #[inline]
-    pub fn push_wholes(&mut self, slots: impl Iterator<Item = Slot>) {
+    pub fn push_wholes(&mut self, slots: impl Iterator<Item = Slot> + Clone) {
+        self.slots_read.extend(slots.clone());
         self.steps.extend(slots.map(Step::Whole));
     }
 
-    /// Splits the key's window, which holds `panes`, after the first `suffix_length` of them.
-    pub fn push_split(&mut self, key: KeyId, panes: impl Iterator<Item = Slot>, suffix_length: usize) {
+    /// Splits the key's window. Each of its `panes` comes with whether it is in the suffix.
+    pub fn push_split(&mut self, key: KeyId, panes: impl Iterator<Item = (Pane, bool)>, place_limit: usize) {
         let start = self.split_panes.len();
-        self.split_panes.extend(panes);
+        let mut middle = start;
+        for (pane, is_in_suffix) in panes {
+            self.split_panes.push(pane);
+            middle += usize::from(is_in_suffix);
+        }
         self.steps.push(Step::Split(key, self.splits.len() as u32));
-        self.splits.push(SplitBounds { start, middle: start + suffix_length, end: self.split_panes.len() });
+        self.splits.push(SplitBounds { start, middle, end: self.split_panes.len() });
+        self.place_limit = place_limit;
+    }
+
+    pub fn slots_read(&self) -> &[Slot] {
+        &self.slots_read
+    }
+
+    pub fn places_read(&self) -> &[Place] {
+        &self.places_read
+    }
+
+    pub fn place_limit(&self) -> usize {
+        self.place_limit
     }
 
     pub fn steps(&self) -> &[Step] {
@@ -108,7 +147,8 @@ pub(crate) trait Aggregate: Send {
     fn freeze(&mut self, target: Slot, panes: &[Slot]);
     /// One column for each function that shares the state, with a row for each window.
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>>;
-    fn clear(&mut self, slots: &[Slot]);
+    /// Empties panes that no later window holds.
+    fn clear(&mut self, panes: &[Pane]);
     fn save(&self, slots: &[Slot]) -> Result<Saved>;
     /// `columns` have the types that `save` gives.
     fn load(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()>;

@@ -1,7 +1,7 @@
 //! Output rows that are decided, but not yet computed.
 
 use super::round::Order;
-use crate::aggregate::{Closing, Slot, Step};
+use crate::aggregate::{Closing, Pane, Slot, Step};
 use crate::key::KeyId;
 
 /// The most rows in one chunk of output.
@@ -16,6 +16,16 @@ pub(super) enum RowKind {
     Filled,
 }
 
+/// A row of output whose state is one slot.
+#[derive(Clone, Copy)]
+pub(super) struct WholeRow {
+    pub order: Order,
+    pub start: i64,
+    pub key: KeyId,
+    pub slot: Slot,
+    pub kind: RowKind,
+}
+
 pub(super) struct Closed {
     keys: Vec<KeyId>,
     starts: Vec<i64>,
@@ -24,7 +34,7 @@ pub(super) struct Closed {
     /// One for each size of metric, with a window for each row that is not filled.
     closings: Vec<Closing>,
     /// Panes that no later window holds.
-    dropped: Vec<Slot>,
+    dropped: Vec<Pane>,
 }
 
 impl Closed {
@@ -58,6 +68,16 @@ impl Closed {
         self.kinds.push(kind);
     }
 
+    /// Adds rows that are each one slot. A loop for each column is much quicker than one for all.
+    #[inline]
+    pub fn extend_whole(&mut self, rows: impl Iterator<Item = WholeRow> + Clone) {
+        self.keys.extend(rows.clone().map(|row| row.key));
+        self.starts.extend(rows.clone().map(|row| row.start));
+        self.orders.extend(rows.clone().map(|row| row.order));
+        self.kinds.extend(rows.clone().map(|row| row.kind));
+        self.closings.iter_mut().for_each(|closing| closing.push_wholes(rows.clone().map(|row| row.slot)));
+    }
+
     /// Gives each closing a window that is one slot.
     #[inline]
     pub fn push_whole(&mut self, slot: Slot) {
@@ -70,8 +90,8 @@ impl Closed {
     }
 
     #[inline]
-    pub fn drop_pane(&mut self, slot: Slot) {
-        self.dropped.push(slot);
+    pub fn drop_pane(&mut self, pane: Pane) {
+        self.dropped.push(pane);
     }
 
     pub fn keys(&self) -> &[KeyId] {
@@ -86,7 +106,7 @@ impl Closed {
         &self.closings[size]
     }
 
-    pub fn dropped(&self) -> &[Slot] {
+    pub fn dropped(&self) -> &[Pane] {
         &self.dropped
     }
 

@@ -22,7 +22,8 @@ use crate::{Error, Result};
 
 /// Below this many rows or keys, waking other threads costs more than it saves.
 const PARALLEL_SIZE: usize = 2048;
-/// The shards together close about this many windows ahead of whoever takes them.
+/// The shards together close about this many windows ahead of whoever takes them, or one for each
+/// row of the round. Closing that falls behind the rows leaves more state to miss the cache.
 const MOST_WAITING: usize = 1 << 16;
 
 enum Status {
@@ -138,8 +139,7 @@ impl Crew {
     fn pace(&self, pool: Option<&ThreadPool>, rows: usize) -> Pace {
         // Closing can take memory too, so under a limit it is measured after each chunk.
         let is_limited = self.watch.as_ref().is_some_and(Watch::has_limit);
-        let most_waiting =
-            if is_limited { CHUNK } else { (MOST_WAITING.max(rows / 4) / self.shards.len()).max(2 * CHUNK) };
+        let most_waiting = if is_limited { CHUNK } else { (MOST_WAITING.max(rows) / self.shards.len()).max(2 * CHUNK) };
         Pace {
             threads: if pool.is_some_and(|pool| pool.current_num_threads() > 1) { Threads::Pool } else { Threads::One },
             most_waiting,

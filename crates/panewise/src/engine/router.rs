@@ -60,7 +60,7 @@ pub(super) struct Router {
     ending: Ending,
     /// The stream's watermark, after the rows that it has taken in.
     mark: i64,
-    /// The keys of the current block.
+    /// The keys of the current slice.
     ids: Vec<KeyId>,
 }
 
@@ -85,10 +85,10 @@ impl Router {
     /// Takes in `part`, the shard's rows of `stamped`.
     pub fn take_in<'a>(&mut self, round: &Round, stamped: &Stamped, part: &'a Part) -> Result<Work<'a>> {
         let mut slots = vec![TRASH; part.timeline.instants.len()];
+        self.table.ids(&part.keys, slots.len(), &mut self.ids);
         for (start, slots) in (0..).step_by(BLOCK).zip(slots.chunks_mut(BLOCK)) {
             let rows = start..start + slots.len();
-            self.table.ids(&part.keys, rows.clone(), &mut self.ids);
-            let block = Block::new(round, stamped, part, rows, &self.ids, self.table.id_limit());
+            let block = Block::new(round, stamped, part, rows.clone(), &self.ids[rows], self.table.id_limit());
             self.context.outlet.see(&block, &mut self.context.windower);
             self.store.place(&block, slots, &mut self.context)?;
         }
@@ -139,6 +139,7 @@ impl Router {
         self.mark = mark;
         if self.context.outlet.needs_everything() {
             self.store.seal(round, self.store_mark(), usize::MAX, &mut self.context);
+            self.context.outlet.sort();
         }
     }
 
@@ -177,6 +178,8 @@ impl Router {
             }
             // Output that waits may still need its key.
             Ending::None if !outlet.is_empty() => vec![],
+            // Keys are cheaper to free together.
+            Ending::None if has_more && outlet.idle_count() <= self.table.id_limit() => vec![],
             Ending::None => self.forgetting.select(outlet.take_idle(), self.mark, |key| {
                 (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
             }),
@@ -245,7 +248,7 @@ impl Router {
     /// The ids of the first `count` of `keys`, which are about to be loaded.
     pub fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
         let mut ids = vec![];
-        self.table.ids(keys, 0..count, &mut ids);
+        self.table.ids(keys, count, &mut ids);
         ids
     }
 

@@ -9,9 +9,9 @@ use crate::pool::Pool;
 #[derive(Clone, Copy, Debug)]
 #[repr(C, packed(4))]
 pub(super) struct Cell {
-    pub slot: Slot,
     /// The number of its first row. It breaks ties between keys in a way that no shard count changes.
     pub first_row: u64,
+    pub slot: Slot,
 }
 
 pub(super) enum Change {

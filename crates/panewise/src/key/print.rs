@@ -36,7 +36,7 @@ impl Printed for i64 {
 }
 
 /// Up to 15 bytes and then their count, or for a longer key its hash and a count of 16.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, Eq)]
 pub(super) struct Text {
     low: u64,
     high: u64,
@@ -55,6 +55,14 @@ impl Text {
     #[inline]
     fn of_long(hash: u64) -> Self {
         Self { low: hash, high: (Self::LONG as u64) << 56 }
+    }
+}
+
+impl PartialEq for Text {
+    /// Without a branch between the halves.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        (self.low ^ other.low) | (self.high ^ other.high) == 0
     }
 }
 
@@ -79,7 +87,7 @@ impl Printed for Bytes {
     }
 
     /// Reading on into the next rows' bytes saves a copy of uncertain length.
-    #[inline]
+    #[inline(always)]
     fn print_at(column: &LargeBinaryArray, row: usize, hasher: &impl BuildHasher) -> Text {
         let start = column.value_offsets()[row] as usize;
         let length = column.value_offsets()[row + 1] as usize - start;

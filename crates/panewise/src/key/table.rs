@@ -4,7 +4,8 @@
 //! cannot say where a key will be found, and so cannot be prefetched.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
+use std::hint::select_unpredictable;
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef};
@@ -17,12 +18,14 @@ use crate::prefetch::{AHEAD, prefetch};
 
 pub(crate) type KeyId = u32;
 
+/// So many keys are looked up at once, whose places in the index stay in the cache meanwhile.
+const BLOCK: usize = 2048;
 const UNKNOWN: KeyId = KeyId::MAX;
 
 /// Ids are small, and used again once freed.
 pub(crate) trait KeyTable: Send {
-    /// The id of the key of each of `rows`, adding the keys that are new.
-    fn ids(&mut self, keys: &Keys, rows: Range<usize>, ids: &mut Vec<KeyId>);
+    /// The id of the key of each of the `rows` rows, adding the keys that are new.
+    fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>);
     fn values(&self, ids: &[KeyId]) -> ArrayRef;
     /// Frees `ids`. Those that are free already are passed over.
     fn remove(&mut self, ids: &[KeyId]);
@@ -47,6 +50,14 @@ impl<P: Default> Default for Entry<P> {
     }
 }
 
+/// Asks for the first two places where `entry` can be.
+#[inline(always)]
+fn prefetch_home<P>(index: &[Entry<P>], entry: &Entry<P>) {
+    let mask = index.len().wrapping_sub(1);
+    prefetch(index.get(entry.hash as usize & mask));
+    prefetch(index.get((entry.hash as usize + 1) & mask).map(|next| &next.id));
+}
+
 #[derive(Default)]
 pub(super) struct Table<V: Printed> {
     /// Its length is a power of two, and it is at most half full.
@@ -57,6 +68,8 @@ pub(super) struct Table<V: Printed> {
     hasher: RandomState,
     /// The entries that a block of rows is looking for.
     sought: Vec<Entry<V::Print>>,
+    /// Which of them were not found at the first look.
+    missed: Vec<u32>,
     /// The ids of the values of `dictionary` that have been looked up.
     dictionary_ids: Vec<KeyId>,
     dictionary: Option<ArrayRef>,
@@ -74,7 +87,7 @@ impl<V: Printed> Table<V> {
     }
 
     /// The first place from the home of `entry` that is vacant or passes `is_it`.
-    #[inline]
+    #[inline(always)]
     fn probe(&self, entry: &Entry<V::Print>, is_it: impl Fn(&Entry<V::Print>) -> bool) -> usize {
         let mut at = self.home(entry);
         while !is_it(&self.index[at]) && self.index[at].id != UNKNOWN {
@@ -83,18 +96,51 @@ impl<V: Printed> Table<V> {
         at
     }
 
+    #[inline]
+    fn entry_of(&self, value: &V, id: KeyId) -> Entry<V::Print> {
+        self.entry(V::print(value.raw(), &self.hasher), id)
+    }
+
+    /// Adds an entry that is known not to be there.
+    #[inline]
+    fn insert(&mut self, entry: Entry<V::Print>) {
+        let at = self.probe(&entry, |_| false);
+        self.index[at] = entry;
+    }
+
+    /// Calls `visit` for each of `entries`, having prefetched its place and the next.
+    #[inline]
+    fn each_entry(&mut self, entries: &[Entry<V::Print>], mut visit: impl FnMut(&mut Self, Entry<V::Print>)) {
+        for (at, &entry) in entries.iter().enumerate() {
+            entries.get(at + AHEAD).into_iter().for_each(|ahead| prefetch_home(&self.index, ahead));
+            visit(self, entry);
+        }
+    }
+
+    fn index_again(&mut self, ids: &[KeyId]) {
+        let entries: Vec<_> = ids.iter().map(|&id| self.entry_of(&self.values[id as usize], id)).collect();
+        self.each_entry(&entries, Self::insert);
+    }
+
+    /// Frees an id, and gives its key if the index has that.
+    #[inline]
+    fn free_id(&mut self, id: KeyId) -> Option<V> {
+        if self.free.contains(id) {
+            return None;
+        }
+        self.free.give(id);
+        self.null.take_if(|null| *null == id).is_none().then(|| take(&mut self.values[id as usize]))
+    }
+
     fn reserve(&mut self, more: usize) {
         let wanted = (2 * (self.len() + more)).next_power_of_two();
         if wanted > self.index.len() {
             let old = std::mem::replace(&mut self.index, vec![Entry::default(); wanted]);
-            for entry in old.into_iter().filter(|entry| entry.id != UNKNOWN) {
-                let at = self.probe(&entry, |_| false);
-                self.index[at] = entry;
-            }
+            old.into_iter().filter(|entry| entry.id != UNKNOWN).for_each(|entry| self.insert(entry));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn new_id(&mut self, value: V) -> KeyId {
         if let Some(id) = self.free.take() {
             self.values[id as usize] = value;
@@ -121,42 +167,50 @@ impl<V: Printed> Table<V> {
         self.index[at].id
     }
 
-    /// Calls `visit` for each of `sought`, having prefetched what it will read.
+    /// Looks for each of `sought` in the first two places where it can be, and lists those that are
+    /// not certainly there. It has no branch to mispredict, so many cache misses overlap.
+    fn glance(&self, sought: &[Entry<V::Print>], ids: &mut [KeyId], missed: &mut Vec<u32>) {
+        let (index, mask) = (&self.index[..], self.index.len() - 1);
+        missed.resize(sought.len() + 1, 0);
+        let (listed, mut count) = (&mut missed[..], 0);
+        for (at, (entry, id)) in sought.iter().zip(ids).enumerate() {
+            sought.get(at + 2 * AHEAD).into_iter().for_each(|ahead| prefetch_home(index, ahead));
+            let id_at = |place: usize| {
+                let found = &index[place & mask];
+                select_unpredictable(found.print == entry.print, found.id, UNKNOWN)
+            };
+            *id = id_at(entry.hash as usize).min(id_at(entry.hash as usize + 1));
+            listed[count] = at as u32;
+            count += usize::from((*id == UNKNOWN) | !V::is_exact(entry.print));
+        }
+        missed.truncate(count);
+    }
+
+    /// Finds the id of the key at `row(at)` in `column`, for each place `at` in `ids`.
     #[inline]
-    fn each_sought(&mut self, sought: Vec<Entry<V::Print>>, mut visit: impl FnMut(&mut Self, usize, Entry<V::Print>)) {
-        for (at, &entry) in sought.iter().enumerate() {
-            let home = |ahead: usize| sought.get(at + ahead).and_then(|ahead| self.index.get(self.home(ahead)));
-            prefetch(home(2 * AHEAD));
+    fn look_up(&mut self, column: &V::Column, row: impl Fn(usize) -> usize, ids: &mut [KeyId]) {
+        self.reserve(ids.len().max(1));
+        let (mut sought, mut missed) = (take(&mut self.sought), take(&mut self.missed));
+        sought.clear();
+        sought.extend((0..ids.len()).map(|at| self.entry(V::print_at(column, row(at), &self.hasher), UNKNOWN)));
+        self.glance(&sought, ids, &mut missed);
+        if column.null_count() > 0 {
+            missed.extend((0..ids.len() as u32).filter(|&at| column.is_null(row(at as usize))));
+        }
+        for (number, &at) in missed.iter().enumerate() {
+            let entry = sought[at as usize];
             if !V::is_exact(entry.print) {
-                let value = |ahead| self.values.get(home(ahead)?.id as usize);
+                let value = |ahead: usize| self.values.get(ids[*missed.get(number + ahead)? as usize] as usize);
                 prefetch(value(AHEAD));
                 prefetch(value(AHEAD / 2).map(V::raw));
             }
-            visit(self, at, entry);
+            ids[at as usize] = self.id(column, row(at as usize), entry);
         }
         self.sought = sought;
-        self.sought.clear();
+        self.missed = missed;
     }
 
-    /// Finds the ids of `rows` of `column`, and gives each to `found` with its place among them.
-    #[inline]
-    fn look_up(
-        &mut self,
-        column: &V::Column,
-        count: usize,
-        row: impl Fn(usize) -> usize,
-        mut found: impl FnMut(&mut Self, usize, KeyId),
-    ) {
-        self.reserve(count);
-        let mut sought = std::mem::take(&mut self.sought);
-        sought.extend((0..count).map(|at| self.entry(V::print_at(column, row(at), &self.hasher), UNKNOWN)));
-        self.each_sought(sought, |table, at, entry| {
-            let id = table.id(column, row(at), entry);
-            found(table, at, id);
-        });
-    }
-
-    /// Looks up each value of a dictionary once, when a row first has it.
+    /// Adds to `ids`. It looks up each value of a dictionary once, when a row first has it.
     fn look_up_places(&mut self, values: &ArrayRef, places: &[i32], ids: &mut Vec<KeyId>) {
         if !self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, values)) {
             self.dictionary = Some(values.clone());
@@ -165,6 +219,8 @@ impl<V: Printed> Table<V> {
         }
         let known = &self.dictionary_ids[..];
         ids.extend(places.iter().map(|&place| known[place as usize]));
+        let first = ids.len() - places.len();
+        let ids = &mut ids[first..];
         if !ids.contains(&UNKNOWN) {
             return;
         }
@@ -175,7 +231,9 @@ impl<V: Printed> Table<V> {
                 new.push(place as usize);
             }
         }
-        self.look_up(V::column(values), new.len(), |at| new[at], |table, at, id| table.dictionary_ids[new[at]] = id);
+        let mut found = vec![UNKNOWN; new.len()];
+        self.look_up(V::column(values), |at| new[at], &mut found);
+        new.iter().zip(found).for_each(|(&place, id)| self.dictionary_ids[place] = id);
         ids.iter_mut().zip(places).for_each(|(id, &place)| *id = self.dictionary_ids[place as usize]);
     }
 
@@ -198,15 +256,14 @@ impl<V: Printed> Table<V> {
 }
 
 impl<V: Printed> KeyTable for Table<V> {
-    fn ids(&mut self, keys: &Keys, rows: Range<usize>, ids: &mut Vec<KeyId>) {
+    fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>) {
         ids.clear();
-        match keys.places() {
-            Some(places) => self.look_up_places(keys.values(), &places[rows], ids),
-            None => {
-                ids.resize(rows.len(), UNKNOWN);
-                let ids = &mut ids[..];
-                self.look_up(V::column(keys.values()), rows.len(), |at| rows.start + at, |_, at, id| ids[at] = id);
-            }
+        if let Some(places) = keys.places() {
+            return places.chunks(BLOCK).for_each(|places| self.look_up_places(keys.values(), places, ids));
+        }
+        ids.resize(rows, UNKNOWN);
+        for (start, ids) in (0..).step_by(BLOCK).zip(ids.chunks_mut(BLOCK)) {
+            self.look_up(V::column(keys.values()), |at| start + at, ids);
         }
     }
 
@@ -218,19 +275,22 @@ impl<V: Printed> KeyTable for Table<V> {
     }
 
     fn remove(&mut self, ids: &[KeyId]) {
-        let mut sought = std::mem::take(&mut self.sought);
-        for &id in ids {
-            if self.free.contains(id) {
-                continue;
-            }
-            self.free.give(id);
-            self.dictionary = None;
-            let value = std::mem::take(&mut self.values[id as usize]);
-            if self.null.take_if(|null| *null == id).is_none() {
-                sought.push(self.entry(V::print(value.raw(), &self.hasher), id));
-            }
+        self.dictionary = None;
+        // When a window closes, most keys may go at once. Then it is quicker to index the others again.
+        if 2 * ids.len() >= self.len() && 16 * ids.len() >= self.index.len() {
+            ids.iter().for_each(|&id| drop(self.free_id(id)));
+            self.index.fill(Entry::default());
+            let kept = self.used().into_iter().filter(|&id| Some(id) != self.null).collect::<Vec<_>>();
+            return kept.chunks(BLOCK).for_each(|kept| self.index_again(kept));
         }
-        self.each_sought(sought, |table, _, sought| table.vacate(table.probe(&sought, |entry| entry.id == sought.id)));
+        for ids in ids.chunks(BLOCK) {
+            ids.iter().for_each(|&id| prefetch(self.values.get(id as usize)));
+            let mut entries = take(&mut self.sought);
+            entries.clear();
+            entries.extend(ids.iter().filter_map(|&id| self.free_id(id).map(|value| self.entry_of(&value, id))));
+            self.each_entry(&entries, |table, entry| table.vacate(table.probe(&entry, |found| found.id == entry.id)));
+            self.sought = entries;
+        }
     }
 
     fn used(&self) -> Vec<KeyId> {

@@ -25,8 +25,9 @@ use crate::{Job, Result};
 pub(crate) struct Reach {
     /// `None` for the whole window.
     pub steps: Option<i64>,
-    /// Whether some state of this size is merged, as opposed to keeping its values.
+    /// Whether some state of this size is merged, and whether some keeps its values instead.
     pub merges: bool,
+    pub keeps_values: bool,
 }
 
 impl Reach {
@@ -100,6 +101,7 @@ impl Metrics {
         }
         for state in &metrics.states.plans {
             metrics.reaches[state.reach].merges |= !state.keeps_values();
+            metrics.reaches[state.reach].keeps_values |= state.keeps_values();
         }
         Ok(metrics)
     }
@@ -111,7 +113,7 @@ impl Metrics {
             (Some(size), None) => refuse!("{size} needs windows with a --size and a --step; leave it out"),
         };
         Ok(self.reaches.iter().position(|reach| reach.steps == steps).unwrap_or_else(|| {
-            self.reaches.push(Reach { steps, merges: false });
+            self.reaches.push(Reach { steps, merges: false, keeps_values: false });
             self.reaches.len() - 1
         }))
     }

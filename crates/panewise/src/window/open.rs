@@ -214,7 +214,7 @@ impl<T> OpenWindows<T> {
     }
 
     /// The value of `window`, which `make` gives if the window is new.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_insert_with(&mut self, window: Window, make: impl FnOnce() -> T) -> &mut T {
         let empty = || Box::new(Earlier::One(None));
         if window < self.last {
@@ -224,7 +224,8 @@ impl<T> OpenWindows<T> {
             self.earlier.get_or_insert_with(empty).push_back(self.last, value);
         }
         self.last = window;
-        self.value.get_or_insert_with(make)
+        let value = self.value.take().unwrap_or_else(make);
+        self.value.insert(value)
     }
 
     /// Removes `window`, giving its value.
@@ -245,7 +246,7 @@ impl<T> OpenWindows<T> {
     }
 
     /// Removes the window that starts first, if it ends at or before `time`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_ended(&mut self, time: i64) -> Option<(Window, T)> {
         self.front().filter(|(window, _)| window.end <= time)?;
         self.pop_front()

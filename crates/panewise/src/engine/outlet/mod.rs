@@ -7,6 +7,7 @@ mod fill;
 mod overlap;
 mod queue;
 mod series;
+mod shelf;
 mod ties;
 
 pub(super) use queue::Outlet;

@@ -17,61 +17,73 @@
 //! A window in which no block ends, as on a day of 23 hours, is all suffix. That order of additions
 //! is part of its bits, and no two ends share any of it, so each such end is merged afresh.
 
-use std::collections::VecDeque;
-
-use crate::aggregate::{Closing, Step};
+use super::shelf::{List, NOWHERE, Shelf};
+use crate::aggregate::{Closing, Pane, Place, Step};
 use crate::engine::closed::Closed;
-use crate::engine::slots::{Cell, Slots};
+use crate::engine::slots::Slots;
 use crate::key::KeyId;
 use crate::plan::Reach;
 use crate::window::{GridPlan, Window, Windower};
 
-/// A pane that takes no more rows.
-#[derive(Clone, Copy)]
-pub(super) struct Sealed {
-    pub start: i64,
-    pub cell: Cell,
-}
-
 /// Which of a key's sealed panes the aggregates of one size have in its window.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Cursor {
-    first: u32,
-    end: u32,
+    /// The oldest of them, and how many there are.
+    first: Place,
+    held: u32,
+    /// The first pane that has not entered the window.
+    waiting: Place,
     /// The time that divides the suffix from the prefix. `None` if they must be merged afresh.
     split: Option<i64>,
 }
 
 impl Cursor {
-    #[inline]
-    fn enter_before(&mut self, time: i64, key: KeyId, panes: &VecDeque<Sealed>, closing: &mut Closing) {
-        while let Some(pane) = panes.get(self.end as usize).filter(|pane| pane.start < time) {
+    const EMPTY: Self = Self { first: NOWHERE, held: 0, waiting: NOWHERE, split: None };
+
+    #[inline(always)]
+    fn enter_before(&mut self, time: i64, key: KeyId, shelf: &Shelf, closing: &mut Closing) {
+        if self.held == 0 {
+            self.first = self.waiting;
+        }
+        while let Some(pane) = shelf.get(self.waiting).filter(|pane| pane.start < time) {
             closing.push(Step::Enter(key, pane.cell.slot));
-            self.end += 1;
+            self.waiting = pane.newer;
+            self.held += 1;
         }
     }
 
-    #[inline]
-    fn leave_before(&mut self, time: i64, key: KeyId, panes: &VecDeque<Sealed>, closing: &mut Closing) {
-        while self.first < self.end
-            && let Some(pane) = panes.get(self.first as usize).filter(|pane| pane.start < time)
+    #[inline(always)]
+    fn leave_before(&mut self, time: i64, key: KeyId, reach: Reach, shelf: &Shelf, closing: &mut Closing) {
+        while self.held > 0
+            && let Some(pane) = shelf.get(self.first).filter(|pane| pane.start < time)
         {
-            closing.push(Step::Leave(key));
-            self.first += 1;
+            if reach.keeps_values {
+                closing.push(Step::Leave(key));
+            }
+            self.first = pane.newer;
+            self.held -= 1;
             // The prefix cannot give a pane back, and an empty window may next be another key's.
-            if self.first == self.end || self.split.is_some_and(|split| pane.start >= split) {
+            if self.held == 0 || self.split.is_some_and(|split| pane.start >= split) {
                 self.split = None;
             }
         }
     }
 
-    #[inline]
-    fn split_at(&mut self, split: i64, key: KeyId, panes: &VecDeque<Sealed>, closing: &mut Closing) {
-        let (first, end) = (self.first as usize, self.end as usize);
-        if first < end && self.split.replace(split) != Some(split) {
-            let suffix_length = panes.partition_point(|pane| pane.start < split).clamp(first, end) - first;
-            closing.push_split(key, panes.range(first..end).map(|pane| pane.cell.slot), suffix_length);
+    /// The place of the window's suffix, if it has one, once it is divided at `split`.
+    #[inline(always)]
+    fn suffix(&mut self, split: i64, key: KeyId, shelf: &Shelf, closing: &mut Closing) -> Option<Place> {
+        if self.split != Some(split) {
+            self.split_afresh(split, key, shelf, closing);
         }
+        shelf.get(self.first).filter(|first| self.held > 0 && first.start < split).map(|_| self.first)
+    }
+
+    #[inline(never)]
+    fn split_afresh(&mut self, split: i64, key: KeyId, shelf: &Shelf, closing: &mut Closing) {
+        self.split = Some(split).filter(|_| self.held > 0);
+        let panes = shelf.onwards(self.first).take(self.held as usize);
+        let panes = panes.map(|(place, pane)| (Pane { slot: pane.cell.slot, place }, pane.start < split));
+        closing.push_split(key, panes, shelf.limit());
     }
 }
 
@@ -105,7 +117,17 @@ impl Overlap {
     }
 
     pub fn grow(&mut self, keys: usize) {
-        self.cursors.resize(keys * self.sizes.len(), Cursor::default());
+        self.cursors.resize(keys * self.sizes.len(), Cursor::EMPTY);
+    }
+
+    /// Notes that the key has a new pane at `place`.
+    #[inline]
+    pub fn add_pane(&mut self, key: KeyId, place: Place) {
+        for cursor in &mut self.cursors[key as usize * self.sizes.len()..][..self.sizes.len()] {
+            if cursor.waiting == NOWHERE {
+                cursor.waiting = place;
+            }
+        }
     }
 
     /// Outputs `window`, then lets go of the panes that start before `kept`.
@@ -114,7 +136,7 @@ impl Overlap {
     pub fn slide(
         &mut self,
         key: KeyId,
-        panes: &mut VecDeque<Sealed>,
+        (shelf, list): (&mut Shelf, &mut List),
         window: Window,
         kept: i64,
         closed: &mut Closed,
@@ -122,24 +144,19 @@ impl Overlap {
         windower: &mut Windower,
     ) {
         let cursors = &mut self.cursors[key as usize * self.sizes.len()..][..self.sizes.len()];
-        for (index, (size, cursor)) in self.sizes.iter().zip(&mut *cursors).enumerate() {
+        for (index, (size, cursor)) in self.sizes.iter().zip(cursors).enumerate() {
             let closing = closed.closing_mut(index);
             let start = size.reach.start(window, windower);
-            cursor.enter_before(window.end, key, panes, closing);
-            cursor.leave_before(start, key, panes, closing);
-            if size.reach.merges {
-                cursor.split_at(size.split(Window::new(start, window.end)), key, panes, closing);
-            }
-            closing.push(Step::Sliding(key));
-            cursor.leave_before(kept, key, panes, closing);
+            cursor.enter_before(window.end, key, shelf, closing);
+            cursor.leave_before(start, key, size.reach, shelf, closing);
+            let split = size.reach.merges.then(|| size.split(Window::new(start, window.end)));
+            let suffix = split.and_then(|split| cursor.suffix(split, key, shelf, closing));
+            closing.push(suffix.map_or(Step::Prefix(key), |place| Step::Sliding(key, place)));
+            cursor.leave_before(kept, key, size.reach, shelf, closing);
         }
-        while let Some(pane) = panes.pop_front_if(|pane| pane.start < kept) {
-            closed.drop_pane(pane.cell.slot);
+        while let Some((place, pane)) = shelf.pop_before(list, kept) {
+            closed.drop_pane(Pane { slot: pane.cell.slot, place });
             slots.give_back(pane.cell.slot);
-            for cursor in &mut *cursors {
-                cursor.first = cursor.first.saturating_sub(1);
-                cursor.end = cursor.end.saturating_sub(1);
-            }
         }
     }
 

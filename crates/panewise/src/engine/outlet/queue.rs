@@ -5,9 +5,8 @@ use std::collections::VecDeque;
 use super::series::{SavedSeries, Series};
 use super::ties::Ties;
 use crate::Result;
-use crate::aggregate::Slot;
 use crate::engine::block::Block;
-use crate::engine::closed::{CHUNK, Closed, RowKind};
+use crate::engine::closed::{CHUNK, Closed, RowKind, WholeRow};
 use crate::engine::round::{Cause, Order, Round};
 use crate::engine::slots::{Cell, Slots};
 use crate::key::KeyId;
@@ -15,48 +14,19 @@ use crate::plan::Plan;
 use crate::prefetch::AHEAD;
 use crate::window::{Window, Windower};
 
+/// A row has moved its key's watermark to `mark`.
 #[derive(Clone, Copy)]
-struct Event {
-    order: Order,
+struct Advance {
+    row: u64,
     key: KeyId,
-    what: What,
-}
-
-#[derive(Clone, Copy)]
-enum What {
-    /// A window whose state is one slot.
-    Whole { start: i64, slot: Slot, kind: RowKind },
-    /// The key's watermark has moved here.
-    Advance { mark: i64 },
-}
-
-struct Events {
-    queue: VecDeque<Event>,
-    is_sorted: bool,
-}
-
-impl Events {
-    #[inline]
-    fn push(&mut self, event: Event) {
-        self.is_sorted &= self.queue.back().is_none_or(|last| last.order <= event.order);
-        self.queue.push_back(event);
-    }
-
-    #[inline]
-    fn push_advance(&mut self, key: KeyId, mark: i64, row: u64) {
-        let order = Order { cause: Cause::closing(row), end: i64::MIN, tie: 0 };
-        self.push(Event { order, key, what: What::Advance { mark } });
-    }
-
-    fn sort(&mut self) {
-        if !std::mem::replace(&mut self.is_sorted, true) {
-            self.queue.make_contiguous().sort_by_key(|event| event.order);
-        }
-    }
+    mark: i64,
 }
 
 pub(in crate::engine) struct Outlet {
-    events: Events,
+    /// Windows and reports that are ready as they are.
+    whole: VecDeque<WholeRow>,
+    /// Empty unless there is a series.
+    advances: VecDeque<Advance>,
     series: Option<Series>,
     ties: Ties,
     /// How many sizes the metrics have.
@@ -68,7 +38,8 @@ pub(in crate::engine) struct Outlet {
 impl Outlet {
     pub fn new(plan: &Plan) -> Self {
         Self {
-            events: Events { queue: VecDeque::new(), is_sorted: true },
+            whole: VecDeque::new(),
+            advances: VecDeque::new(),
             series: Series::new(plan),
             ties: Ties::default(),
             sizes: plan.metrics.reaches.len(),
@@ -79,35 +50,33 @@ impl Outlet {
     /// Is shown every block before the store is.
     pub fn see(&mut self, block: &Block<'_>, windower: &mut Windower) {
         if let Some(series) = &mut self.series {
-            series.see(block, windower, |key, mark, row| self.events.push_advance(key, mark, row));
+            series.see(block, windower, |key, mark, row| self.advances.push_back(Advance { row, key, mark }));
         }
     }
 
     /// Takes a cell that can get no more rows. `window` is from its start to the end of its first
     /// window. A key's cells must come in order of time.
-    #[inline]
+    #[inline(always)]
     pub fn seal(&mut self, key: KeyId, window: Window, cell: Cell, cause: Cause, windower: &mut Windower) {
         if let Some(series) = &mut self.series {
             return series.add_pane(key, window.start, cell, &self.ties, windower);
         }
         let order = Order { cause, end: window.end, tie: self.ties.of(key, cell.first_row) };
-        let what = What::Whole { start: window.start, slot: cell.slot, kind: RowKind::Full };
-        self.events.push(Event { order, key, what });
+        self.whole.push_back(WholeRow { order, start: window.start, key, slot: cell.slot, kind: RowKind::Full });
     }
 
     /// Notes that `row` took its key's own watermark to `mark`, past the end of a window.
     #[inline]
     pub fn advance(&mut self, key: KeyId, mark: i64, row: u64) {
         if self.series.is_some() {
-            self.events.push_advance(key, mark, row);
+            self.advances.push_back(Advance { row, key, mark });
         }
     }
 
     /// Takes a provisional report, whose results are frozen in `cell`.
     pub fn report(&mut self, key: KeyId, window: Window, cell: Cell, row: u64) {
         let order = Order { cause: Cause::report(row), end: window.end, tie: cell.first_row };
-        let what = What::Whole { start: window.start, slot: cell.slot, kind: RowKind::Provisional };
-        self.events.push(Event { order, key, what });
+        self.whole.push_back(WholeRow { order, start: window.start, key, slot: cell.slot, kind: RowKind::Provisional });
     }
 
     /// What orders the key's window among those that close with it.
@@ -128,12 +97,19 @@ impl Outlet {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.events.queue.is_empty()
+        self.whole.is_empty() && self.advances.is_empty()
+    }
+
+    /// Puts what it has in order, once it has everything.
+    pub fn sort(&mut self) {
+        // Both are usually in order already, or a few runs, which the stable sort finds.
+        self.whole.make_contiguous().sort_by_key(|row| row.order);
+        self.advances.make_contiguous().sort_by_key(|advance| advance.row);
     }
 
     /// How many more cells would make a chunk.
     pub fn room(&self) -> usize {
-        CHUNK.saturating_sub(self.events.queue.len())
+        CHUNK.saturating_sub(self.whole.len())
     }
 
     /// The next rows of output, for a stream's watermark of `mark`. There may be more if it is full.
@@ -144,41 +120,37 @@ impl Outlet {
         slots: &mut Slots,
         windower: &mut Windower,
     ) -> Result<Closed> {
-        self.events.sort();
-        let queue = &mut self.events.queue;
-        let mut closed = Closed::new(self.sizes, queue.len().min(CHUNK));
+        let Self { whole, advances, ties, idle, .. } = self;
+        let mut closed = Closed::new(self.sizes, (whole.len() + 2 * advances.len()).min(CHUNK));
         let Some(series) = &mut self.series else {
-            queue.drain(..queue.len().min(CHUNK)).for_each(|event| output_whole(event, &mut closed, slots));
+            output_whole(whole, whole.len().min(CHUNK), &mut closed, slots);
             return Ok(closed);
         };
         while !closed.is_full() {
-            let event = queue.front().copied();
-            let own = match event {
-                Some(Event { key, what: What::Advance { mark }, order }) => {
-                    let Some(next) = series.next(key, &self.ties, windower).filter(|next| next.window.end <= mark)
-                    else {
-                        queue.pop_front();
-                        series.prefetch(|ahead| queue.get(ahead * AHEAD / 2).map(|event| event.key));
-                        series.catch_up(key, &self.ties, windower);
-                        self.idle.extend(series.lacks_panes(key).then_some(key));
-                        continue;
-                    };
-                    Some((key, next, next.order(order.cause), mark))
+            let mut first = None;
+            while let Some(&Advance { row, key, mark }) = advances.front() {
+                first = series.due(key, mark, Cause::closing(row), ties, windower);
+                if first.is_some() {
+                    break;
                 }
-                _ => None,
-            };
-            let soonest_event = own.map(|(_, _, order, _)| order).or(event.map(|event| event.order));
-            let by_stream = series.first_due(mark, &self.ties, windower).and_then(|(key, next)| {
-                let order = next.order(round.cause_by_stream(next.window.end));
-                soonest_event.is_none_or(|other| order < other).then_some((key, next, order, mark))
-            });
-            if let Some((key, next, order, mark)) = by_stream.or(own) {
-                series.close(key, next, order, mark, &mut closed, slots, windower)?;
-                self.idle.extend(series.lacks_panes(key).then_some(key));
-            } else if let Some(event) = queue.pop_front() {
-                output_whole(event, &mut closed, slots);
-            } else {
-                break;
+                advances.pop_front();
+                series.prefetch(|ahead| advances.get(ahead * AHEAD / 2).map(|advance| advance.key));
+                series.catch_up(key, ties, windower);
+            }
+            if let Some(by_stream) = series.first_due(round, mark, ties, windower)
+                && first.is_none_or(|first| by_stream.order < first.order)
+            {
+                first = Some(by_stream);
+            }
+            match (first, whole.front()) {
+                (None, None) => break,
+                (Some(due), report) if report.is_none_or(|report| due.order < report.order) => {
+                    series.close(&due, &mut closed, slots, windower)?;
+                    if series.lacks_panes(due.key) && idle.last() != Some(&due.key) {
+                        idle.push(due.key);
+                    }
+                }
+                _ => output_whole(whole, 1, &mut closed, slots),
             }
         }
         Ok(closed)
@@ -198,6 +170,10 @@ impl Outlet {
         self.idle.push(key);
     }
 
+    pub fn idle_count(&self) -> usize {
+        self.idle.len()
+    }
+
     pub fn take_idle(&mut self) -> Vec<KeyId> {
         std::mem::take(&mut self.idle)
     }
@@ -205,7 +181,7 @@ impl Outlet {
     /// Whether the key has more windows to come, even without more rows.
     #[inline]
     pub fn holds(&self, key: KeyId, windower: &mut Windower) -> bool {
-        self.series.as_ref().is_some_and(|series| series.next(key, &self.ties, windower).is_some())
+        self.series.as_ref().is_some_and(|series| series.has_next(key, &self.ties, windower))
     }
 
     /// The start and cell of each sealed pane of the key that starts at or after `time`.
@@ -226,15 +202,18 @@ impl Outlet {
     }
 
     pub fn bytes(&self) -> usize {
-        self.events.queue.capacity() * size_of::<Event>() + self.series.as_ref().map_or(0, Series::bytes)
+        self.whole.capacity() * size_of::<WholeRow>()
+            + self.advances.capacity() * size_of::<Advance>()
+            + self.series.as_ref().map_or(0, Series::bytes)
     }
 }
 
-#[inline]
-fn output_whole(event: Event, closed: &mut Closed, slots: &mut Slots) {
-    if let What::Whole { start, slot, kind } = event.what {
-        closed.push(event.key, start, event.order, kind);
-        closed.push_whole(slot);
-        slots.give_back(slot);
+/// Outputs the first `count` of `rows`.
+fn output_whole(rows: &mut VecDeque<WholeRow>, count: usize, closed: &mut Closed, slots: &mut Slots) {
+    let (front, back) = rows.as_slices();
+    for run in [&front[..count.min(front.len())], &back[..count.saturating_sub(front.len())]] {
+        closed.extend_whole(run.iter().copied());
+        run.iter().for_each(|row| slots.give_back(row.slot));
     }
+    rows.drain(..count);
 }

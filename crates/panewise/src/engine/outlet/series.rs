@@ -1,15 +1,14 @@
 //! Each key's windows one after another, for jobs in which a window is not just one cell.
 
-use std::collections::VecDeque;
-
 use super::fill::{Fill, KeyFill};
-use super::overlap::{Overlap, Sealed};
+use super::overlap::Overlap;
+use super::shelf::{List, NOWHERE, Shelf};
 use super::ties::Ties;
 use crate::Result;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
 use crate::engine::closed::{Closed, RowKind};
-use crate::engine::round::{Cause, Order};
+use crate::engine::round::{Cause, Order, Round};
 use crate::engine::slots::{Cell, Slots};
 use crate::key::KeyId;
 use crate::plan::Plan;
@@ -19,24 +18,26 @@ use crate::window::{Window, Windower};
 
 /// The next window of a key, as far as its sealed panes tell. It is certain once it has closed.
 #[derive(Clone, Copy)]
-pub(super) struct Next {
-    pub window: Window,
+struct Next {
+    window: Window,
     tie: u64,
     /// For an empty window, the latest start of the empty ones that follow it.
     empty_through: Option<i64>,
 }
 
-impl Next {
-    pub fn order(self, cause: Cause) -> Order {
-        Order { cause, end: self.window.end, tie: self.tie }
-    }
+/// A key's next window, which the watermark `mark` has closed.
+#[derive(Clone, Copy)]
+pub(super) struct Due {
+    pub key: KeyId,
+    pub order: Order,
+    next: Next,
+    mark: i64,
 }
 
 /// How far one key's output has come.
 #[derive(Default)]
 struct Progress {
-    /// Oldest first.
-    panes: VecDeque<Sealed>,
+    panes: List,
     /// The window after the last that was output.
     following: Option<Window>,
     /// The tie of the last that was output. Empty windows keep it, and so do those with the same end.
@@ -72,6 +73,7 @@ struct Ending {
 /// All that decides a key's next window.
 struct Keys {
     progress: Vec<Progress>,
+    shelf: Shelf,
     fill: Option<Fill>,
     ending: Option<Ending>,
 }
@@ -80,7 +82,7 @@ impl Keys {
     #[inline(always)]
     fn next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
         let progress = self.progress.get(key as usize)?;
-        let oldest = progress.panes.front();
+        let oldest = self.shelf.get(progress.panes.oldest());
         let next = |window, tie, empty_through| Some(Next { window, tie: ties.of(key, tie), empty_through });
         if let (Some(window), Some(oldest)) = (progress.following, oldest)
             && oldest.start < window.end
@@ -117,7 +119,8 @@ impl Series {
     /// `None` for a job that needs none.
     pub fn new(plan: &Plan) -> Option<Self> {
         let overlap = plan.grid().filter(|_| plan.overlaps()).map(|grid| Overlap::new(grid, &plan.metrics.reaches));
-        let keys = Keys { progress: vec![], fill: Fill::new(plan), ending: None };
+        let shelf = Shelf::new(plan.grid().map_or(1, |grid| grid.size / grid.step));
+        let keys = Keys { progress: vec![], shelf, fill: Fill::new(plan), ending: None };
         (overlap.is_some() || keys.fill.is_some()).then(|| Self { keys, overlap, agenda: Agenda::new() })
     }
 
@@ -143,11 +146,12 @@ impl Series {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_pane(&mut self, key: KeyId, start: i64, cell: Cell, ties: &Ties, windower: &mut Windower) {
         let panes = &mut self.keys.progress[key as usize].panes;
-        panes.push_back(Sealed { start, cell });
-        if panes.len() == 1 {
+        let place = self.keys.shelf.push(panes, start, cell);
+        self.overlap.iter_mut().for_each(|overlap| overlap.add_pane(key, place));
+        if panes.oldest() == place {
             self.announce(key, ties, windower);
         }
     }
@@ -168,22 +172,27 @@ impl Series {
         }
     }
 
+    pub fn has_next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> bool {
+        self.keys.next(key, ties, windower).is_some()
+    }
+
+    /// The key's next window, if `cause` has closed it by taking the watermark to `mark`.
     #[inline(always)]
-    pub fn next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
-        self.keys.next(key, ties, windower)
+    pub fn due(&self, key: KeyId, mark: i64, cause: Cause, ties: &Ties, windower: &mut Windower) -> Option<Due> {
+        let next = self.keys.next(key, ties, windower).filter(|next| next.window.end <= mark)?;
+        Some(Due { key, order: Order { cause, end: next.window.end, tie: next.tie }, next, mark })
     }
 
     /// The first window of any key that the stream's watermark `mark` has closed.
-    #[inline]
-    pub fn first_due(&mut self, mark: i64, ties: &Ties, windower: &mut Windower) -> Option<(KeyId, Next)> {
+    #[inline(always)]
+    pub fn first_due(&mut self, round: &Round, mark: i64, ties: &Ties, windower: &mut Windower) -> Option<Due> {
         if mark == NEVER {
             return None;
         }
         let keys = &self.keys;
-        let Deadline { key, .. } =
-            self.agenda.first(mark, keys.progress.len(), |key| keys.deadline(key, ties, windower))?;
+        let first = self.agenda.first(mark, keys.progress.len(), |key| keys.deadline(key, ties, windower))?;
         self.prefetch(|ahead| self.agenda.upcoming(ahead * 6));
-        Some((key, self.next(key, ties, windower)?))
+        self.due(first.key, mark, round.cause_by_stream(first.end), ties, windower)
     }
 
     /// Asks for what closing will read of the keys that `upcoming` gives for 1 and, further on, 2.
@@ -191,23 +200,15 @@ impl Series {
     pub fn prefetch(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
         let progress = |ahead| self.keys.progress.get(upcoming(ahead)? as usize);
         prefetch(progress(2));
-        prefetch(progress(1).and_then(|progress| progress.panes.front()));
-        prefetch(progress(1).and_then(|progress| progress.panes.back()));
+        let oldest = progress(1).map_or(NOWHERE, |progress| progress.panes.oldest());
+        prefetch(self.keys.shelf.get(oldest));
+        prefetch(self.keys.shelf.get(oldest.saturating_add(1)).map(|next| &next.newer));
     }
 
-    /// Outputs `next`, which the watermark `mark` has closed.
+    /// Outputs a window.
     #[inline(always)]
-    #[expect(clippy::too_many_arguments)]
-    pub fn close(
-        &mut self,
-        key: KeyId,
-        next: Next,
-        order: Order,
-        mark: i64,
-        closed: &mut Closed,
-        slots: &mut Slots,
-        windower: &mut Windower,
-    ) -> Result<()> {
+    pub fn close(&mut self, due: &Due, closed: &mut Closed, slots: &mut Slots, windower: &mut Windower) -> Result<()> {
+        let &Due { key, order, next, mark } = due;
         let (window, following) = (next.window, windower.next(next.window));
         let progress = &mut self.keys.progress[key as usize];
         progress.following = Some(following);
@@ -220,8 +221,16 @@ impl Series {
         closed.push(key, window.start, order, RowKind::Full);
         self.keys.fill.iter_mut().for_each(|fill| fill.count_full(key));
         if let Some(overlap) = &mut self.overlap {
-            overlap.slide(key, &mut progress.panes, window, following.start, closed, slots, windower);
-        } else if let Some(only) = progress.panes.pop_front() {
+            overlap.slide(
+                key,
+                (&mut self.keys.shelf, &mut progress.panes),
+                window,
+                following.start,
+                closed,
+                slots,
+                windower,
+            );
+        } else if let Some((_, only)) = self.keys.shelf.pop_before(&mut progress.panes, window.end) {
             closed.push_whole(only.cell.slot);
             slots.give_back(only.cell.slot);
         }
@@ -249,8 +258,8 @@ impl Series {
     }
 
     pub fn panes_from(&self, key: KeyId, time: i64) -> impl Iterator<Item = (i64, Cell)> {
-        let panes = &self.keys.progress[key as usize].panes;
-        panes.range(panes.partition_point(|pane| pane.start < time)..).map(|pane| (pane.start, pane.cell))
+        let panes = self.keys.shelf.onwards(self.keys.progress[key as usize].panes.oldest());
+        panes.map(|(_, pane)| (pane.start, pane.cell)).skip_while(move |(start, _)| *start < time)
     }
 
     pub fn forget(&mut self, key: KeyId) {
@@ -270,9 +279,8 @@ impl Series {
     }
 
     pub fn bytes(&self) -> usize {
-        let progress = &self.keys.progress;
-        progress.capacity() * size_of::<Progress>()
-            + progress.iter().map(|progress| progress.panes.capacity() * size_of::<Sealed>()).sum::<usize>()
+        self.keys.progress.capacity() * size_of::<Progress>()
+            + self.keys.shelf.bytes()
             + self.keys.fill.as_ref().map_or(0, Fill::bytes)
             + self.overlap.as_ref().map_or(0, Overlap::bytes)
             + self.agenda.bytes()

@@ -56,6 +56,33 @@ impl Newest {
     }
 }
 
+/// Places rows that are not late in the last pane of all. With many keys, whether a row begins a cell
+/// cannot be predicted, so those that do are first listed without a branch.
+fn place_in_last(
+    pane: &mut PaneCells,
+    newest: &mut [Newest],
+    block: &Block<'_>,
+    rows: Range<usize>,
+    placed: &mut [Slot],
+    slots: &mut Slots,
+) {
+    let (pane_start, keys, placed) = (pane.window().start, &block.keys[rows.clone()], &mut placed[rows.clone()]);
+    // Until the last loop, `placed` is room for that list.
+    let mut count = 0;
+    for (at, &key) in keys.iter().enumerate() {
+        let newest = &mut newest[key as usize];
+        placed[count] = at as u32;
+        count += usize::from({ newest.pane_start } != pane_start);
+        newest.pane_start = pane_start;
+    }
+    for &at in &placed[..count] {
+        let (key, cell) = (keys[at as usize], slots.new_cell(block.row(rows.start + at as usize)));
+        pane.push(key, cell);
+        newest[key as usize].slot = cell.slot;
+    }
+    placed.iter_mut().zip(keys).for_each(|(slot, &key)| *slot = newest[key as usize].slot);
+}
+
 /// The open panes, which are found by their start and closed in order.
 #[derive(Default)]
 struct Panes {
@@ -103,6 +130,8 @@ pub(super) struct Aligned {
     leaving: Option<Leaving>,
     /// The start of the pane of each row that is scattered.
     starts: Vec<i64>,
+    /// And that pane, if it is open.
+    known: Vec<Option<u32>>,
 }
 
 impl Aligned {
@@ -118,8 +147,12 @@ impl Aligned {
         if !pane.in_a_window() {
             return rows.for_each(|index| slots[index] = context.skip(block.keys[index], NEVER));
         }
+        let is_last = self.panes.open.back().is_none_or(|(last, _)| last.start <= pane.span.start);
         let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));
         let newest = &mut self.newest[..];
+        if is_last && block.is_punctual() {
+            return place_in_last(cells, newest, block, rows, slots, &mut context.slots);
+        }
         for index in rows {
             prefetch(block.keys.get(index + AHEAD).and_then(|&ahead| newest.get(ahead as usize)));
             slots[index] = match block.is_late(index, NEVER, pane.first.end) {
@@ -133,8 +166,14 @@ impl Aligned {
     fn place_scattered(&mut self, block: &Block<'_>, rows: Range<usize>, slots: &mut [Slot], context: &mut Context) {
         let mut starts = std::mem::take(&mut self.starts);
         context.windower.pane_ids(&block.instants[rows.clone()], &mut starts);
-        for (index, start) in rows.zip(&starts) {
-            let cells = self.panes.by_start.get(start).map(|&pane| &mut self.panes.all[pane as usize]);
+        // The panes that are open already are looked up first, so that their indexes can be prefetched.
+        let mut known = std::mem::take(&mut self.known);
+        known.clear();
+        known.extend(starts.iter().zip(&block.keys[rows.clone()]).map(|(start, &key)| {
+            self.panes.by_start.get(start).copied().inspect(|&pane| self.panes.all[pane as usize].prefetch(key))
+        }));
+        for ((index, start), pane) in rows.zip(&starts).zip(&known) {
+            let cells = pane.map(|pane| &mut self.panes.all[pane as usize]);
             let Some(cells) = cells.filter(|cells| !block.is_late(index, NEVER, cells.window().end)) else {
                 self.place_run(block, index..index + 1, context.windower.pane(*start), slots, context);
                 continue;
@@ -145,6 +184,7 @@ impl Aligned {
                 .unwrap_or_else(|| self.newest[key as usize].slot_in(cells, block, index, &mut context.slots));
         }
         self.starts = starts;
+        self.known = known;
     }
 }
 

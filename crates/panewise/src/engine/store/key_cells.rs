@@ -61,6 +61,10 @@ impl KeyCells {
     }
 
     pub fn grow(&mut self, keys: usize) {
+        // An aligned array cannot grow in place, so it is copied seldom. Spare room is never touched.
+        if keys > self.keys.capacity() {
+            self.keys.reserve_exact(3 * keys);
+        }
         self.keys.resize_with(keys.max(self.keys.len()), Key::default);
     }
 
@@ -98,7 +102,7 @@ impl KeyCells {
         let (ids, instants, slots) = (&block.keys[..block.len()], block.instants, &mut slots[..block.len()]);
         for index in first..block.len() {
             if !CACHED {
-                prefetch(ids.get(index + AHEAD).and_then(|&ahead| keys.get(ahead as usize)));
+                prefetch(ids.get(index + 2 * AHEAD).and_then(|&ahead| keys.get(ahead as usize)));
             }
             let (key, instant) = (&mut keys[ids[index] as usize], instants[index]);
             let is_late = |clock, end| !PUNCTUAL && block.is_late(index, clock, end);
@@ -114,7 +118,7 @@ impl KeyCells {
     }
 
     /// The slot of the key's cell in `pane`. If it has none, the row numbered `row` begins one.
-    #[inline]
+    #[inline(always)]
     pub fn slot_in_pane(&mut self, id: KeyId, pane: Pane, row: u64, context: &mut Context) -> Slot {
         let (key, window) = (&mut self.keys[id as usize], Window::new(pane.span.start, pane.first.end));
         if key.open.back().is_none_or(|(newest, _)| newest.start <= window.start) {
@@ -176,7 +180,7 @@ impl KeyCells {
     }
 
     /// Seals the key's cells that end by `mark`, as the row numbered `row` has found them to.
-    #[inline]
+    #[inline(always)]
     pub fn seal_key(&mut self, id: KeyId, mark: i64, row: u64, round: &Round, context: &mut Context) {
         while let Some((window, cell)) = self.keys[id as usize].open.pop_ended(mark) {
             context.seal(id, window, cell, round.cause_by(row, window.end));
@@ -217,7 +221,7 @@ impl KeyCells {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.capacity() * size_of::<Key>()
+        size_of_val(&self.keys[..])
             + self.keys.iter().map(|key| key.open.heap_bytes()).sum::<usize>()
             + self.agenda.bytes()
     }

@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
+use crate::prefetch::prefetch;
 use crate::window::Window;
 
 /// From a key to its slot. Rows in order never need it, so it is built when it is first asked.
@@ -41,6 +42,13 @@ impl PaneCells {
     #[inline]
     pub fn push(&mut self, key: KeyId, cell: Cell) {
         self.cells.push((key, cell));
+    }
+
+    #[inline]
+    pub fn prefetch(&self, key: KeyId) {
+        if let Index::Dense(slots) = &self.index {
+            prefetch(slots.get(key as usize));
+        }
     }
 
     /// The key's slot, if the index has it already.

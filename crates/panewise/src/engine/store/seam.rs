@@ -83,7 +83,7 @@ impl Context {
         Self { windower: plan.windower(), slots: Slots::new(), outlet: Outlet::new(plan), late: vec![], skipped: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn seal(&mut self, key: KeyId, window: Window, cell: Cell, cause: Cause) {
         self.outlet.seal(key, window, cell, cause, &mut self.windower);
     }

@@ -1,0 +1,121 @@
+//! The sealed panes of all keys.
+//!
+//! Each key's are a linked list, laid in short pages that all keys take from one array. Keys move
+//! through time together, so the pages that they are reading lie close to one another, and so do
+//! those that they are writing. With an array for each key, every window waits for a page walk.
+
+use crate::aggregate::Place;
+use crate::engine::slots::Cell;
+use crate::pool::Pool;
+use crate::prefetch::prefetch;
+
+/// The end of a list.
+pub(super) const NOWHERE: Place = Place::MAX;
+
+/// A pane that takes no more rows.
+#[derive(Clone, Copy)]
+pub(super) struct Sealed {
+    pub start: i64,
+    pub cell: Cell,
+    pub newer: Place,
+}
+
+/// One key's panes.
+#[derive(Clone, Copy)]
+pub(super) struct List {
+    oldest: Place,
+    newest: Place,
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self { oldest: NOWHERE, newest: NOWHERE }
+    }
+}
+
+impl List {
+    pub fn oldest(self) -> Place {
+        self.oldest
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.oldest == NOWHERE
+    }
+}
+
+pub(super) struct Shelf {
+    panes: Vec<Sealed>,
+    /// A page has `1 << page_bits` places.
+    page_bits: u32,
+    free_pages: Pool,
+}
+
+impl Shelf {
+    /// Longer pages make a list quicker to walk, and waste more on a key with few panes. So they
+    /// follow `overlap`, the number of panes in a window.
+    pub fn new(overlap: i64) -> Self {
+        Self { panes: vec![], page_bits: (overlap / 16).clamp(1, 16).ilog2(), free_pages: Pool::default() }
+    }
+
+    /// More than any place.
+    pub fn limit(&self) -> usize {
+        self.panes.len()
+    }
+
+    #[inline]
+    pub fn get(&self, place: Place) -> Option<&Sealed> {
+        self.panes.get(place as usize)
+    }
+
+    /// The panes from `place` on, with their places.
+    pub fn onwards(&self, place: Place) -> impl Iterator<Item = (Place, &Sealed)> {
+        let at = |place: Place| Some((place, self.get(place)?));
+        std::iter::successors(at(place), move |(_, pane)| at(pane.newer))
+    }
+
+    #[inline]
+    fn ends_its_page(&self, place: Place) -> bool {
+        place.trailing_ones() >= self.page_bits
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, list: &mut List, start: i64, cell: Cell) -> Place {
+        let pane = Sealed { start, cell, newer: NOWHERE };
+        let place = if self.ends_its_page(list.newest) { self.new_page(pane) } else { list.newest + 1 };
+        self.panes[place as usize] = pane;
+        prefetch(self.get(place + 4));
+        match self.panes.get_mut(list.newest as usize) {
+            Some(before) => before.newer = place,
+            None => list.oldest = place,
+        }
+        list.newest = place;
+        place
+    }
+
+    fn new_page(&mut self, filling: Sealed) -> Place {
+        self.free_pages.take().map(|page| page << self.page_bits).unwrap_or_else(|| {
+            let first = self.panes.len();
+            self.panes.resize(first + (1 << self.page_bits), filling);
+            first as Place
+        })
+    }
+
+    /// Takes out the oldest pane, if it starts before `time`.
+    #[inline(always)]
+    pub fn pop_before(&mut self, list: &mut List, time: i64) -> Option<(Place, Sealed)> {
+        let place = list.oldest;
+        let pane = *self.get(place).filter(|pane| pane.start < time)?;
+        list.oldest = pane.newer;
+        if list.is_empty() {
+            list.newest = NOWHERE;
+        }
+        if list.is_empty() || self.ends_its_page(place) {
+            self.free_pages.give(place >> self.page_bits);
+        }
+        Some((place, pane))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.panes.capacity() * size_of::<Sealed>() + self.free_pages.bytes()
+    }
+}
