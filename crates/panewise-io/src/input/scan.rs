@@ -1,7 +1,7 @@
 //! Decoding ahead on the pool, and handing the batches over in order.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -52,6 +52,8 @@ struct Shared<T> {
     then: Box<dyn Fn(RecordBatch) -> Weighed<T> + Send + Sync>,
     /// How many bytes a decoder may be ahead.
     ahead: usize,
+    /// The bytes of the last stretch that ended; 0 until one has.
+    stretch_bytes: AtomicUsize,
     /// Nanoseconds spent decoding, and spent on `then`.
     busy: [AtomicU64; 2],
 }
@@ -63,6 +65,8 @@ struct Decoder<T> {
     sender: Sender<Option<Result<Scanned<T>>>>,
     backlog: Weak<Mutex<Backlog<T>>>,
     shared: Arc<Shared<T>>,
+    /// The bytes of its batches so far.
+    bytes: usize,
 }
 
 /// The batches of one stretch that wait to be taken.
@@ -73,6 +77,12 @@ struct Backlog<T> {
 }
 
 impl<T> Shared<T> {
+    /// How many stretches may be begun before their turn: one for each thread, or more short ones.
+    fn stretches_ahead(&self, threads: usize) -> usize {
+        let short = (threads * self.ahead / 2).checked_div(self.stretch_bytes.load(Ordering::Relaxed));
+        short.unwrap_or(0).clamp(threads, 4 * threads)
+    }
+
     fn finish(&self, batch: RecordBatch) -> Weighed<T> {
         let own = bytes_of(&batch);
         let Weighed { value, bytes } = (self.then)(batch);
@@ -92,9 +102,14 @@ impl<T: Send + 'static> Decoder<T> {
         for (busy, time) in self.shared.busy.iter().zip([decoded - started, decoded.elapsed()]) {
             busy.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
         }
+        let bytes = scanned.as_ref().map_or(0, weight);
+        self.bytes += bytes;
+        if scanned.is_none() {
+            self.shared.stretch_bytes.store(self.bytes, Ordering::Relaxed);
+        }
         let Some(backlog) = self.backlog.upgrade() else { return };
         let mut backlog = backlog.lock().unwrap_or_else(PoisonError::into_inner);
-        backlog.bytes += scanned.as_ref().map_or(0, weight);
+        backlog.bytes += bytes;
         let has_more = matches!(scanned, Some(Ok(_)));
         if self.sender.send(scanned).is_ok() && has_more {
             if backlog.bytes < self.shared.ahead { rayon::spawn(|| self.step()) } else { backlog.parked = Some(self) }
@@ -116,7 +131,8 @@ impl<T: Send + 'static> Lane<T> {
             Err(error) => only(Err(error)),
             Ok(Stretch::Pruned(input, rows)) => only(Ok(Scanned::Pruned(input, rows))),
             Ok(Stretch::Rows(batches)) => {
-                let decoder = Decoder { batches, sender, backlog: Arc::downgrade(&backlog), shared: shared.clone() };
+                let decoder =
+                    Decoder { batches, sender, backlog: Arc::downgrade(&backlog), shared: shared.clone(), bytes: 0 };
                 pool.spawn(|| decoder.step());
             }
         }
@@ -136,6 +152,8 @@ impl<T: Send + 'static> Lane<T> {
 pub(crate) struct Scan<T> {
     /// `None` comes after the last.
     lanes: Receiver<Option<Lane<T>>>,
+    /// Tells the thread that finds stretches that one has had its turn.
+    taken: Sender<()>,
     current: Option<Lane<T>>,
     shared: Arc<Shared<T>>,
     pool: Arc<ThreadPool>,
@@ -168,15 +186,28 @@ impl<T: Send + 'static> Scan<T> {
     ) -> Result<Self> {
         let threads = pool.current_num_threads().min(32);
         let ahead = if threads <= 4 { FEW_AHEAD } else { (MOST_AHEAD / threads).min(4 * FEW_AHEAD) };
-        let shared = Arc::new(Shared { then: Box::new(then), ahead, busy: Default::default() });
-        let ((order, lanes), stretches) = (sync_channel(threads), dataset.stretches(selection)?);
-        let scan = Self { lanes, current: None, shared: shared.clone(), pool: pool.clone() };
+        let shared = Arc::new(Shared {
+            then: Box::new(then),
+            ahead,
+            stretch_bytes: AtomicUsize::new(0),
+            busy: Default::default(),
+        });
+        let stretches = dataset.stretches(selection)?;
+        let (order, lanes) = channel();
+        let (taken, turns) = channel();
+        let scan = Self { lanes, taken, current: None, shared: shared.clone(), pool: pool.clone() };
         let pool = pool.clone();
         let find = move || {
+            let mut waiting = 0;
             for stretch in stretches {
                 let has_failed = stretch.is_err();
                 if order.send(Some(Lane::start(stretch, &shared, &pool))).is_err() || has_failed {
                     return;
+                }
+                waiting += 1;
+                while waiting > shared.stretches_ahead(threads) {
+                    let Ok(()) = turns.recv() else { return };
+                    waiting -= 1;
                 }
             }
             drop(order.send(None));
@@ -195,6 +226,8 @@ impl<T: Send + 'static> Scan<T> {
                     Some(None) => return Ok(Polled::Done),
                     Some(next) => self.current = next,
                 }
+                // That thread has ended if it has found all stretches.
+                let _ = self.taken.send(());
                 continue;
             };
             match receive(&lane.batches, wait)? {

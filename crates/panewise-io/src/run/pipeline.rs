@@ -260,7 +260,7 @@ impl Pipeline<'_> {
             late.next_if(|late| late.batch_index() == index).map_or(Ok(()), |late| self.drop_late(&late, origin))?;
             self.advance(origin, rows);
         }
-        windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
+        self.writer.send_windows(windows)?;
         if more { self.drain() } else { Ok(()) }
     }
 
@@ -278,7 +278,7 @@ impl Pipeline<'_> {
     fn drain(&mut self) -> Result<()> {
         loop {
             let (windows, more) = self.on_engine(|engine| some_windows(engine.output()))?;
-            windows.into_iter().try_for_each(|batch| self.writer.send_windows(batch))?;
+            self.writer.send_windows(windows)?;
             self.check_stop()?;
             if !more {
                 return Ok(());

@@ -152,9 +152,9 @@ impl Writer {
         self.enqueue(message)
     }
 
-    pub fn send_windows(&mut self, batch: RecordBatch) -> Result<()> {
-        self.held_rows += batch.num_rows();
-        self.held.push(batch);
+    pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
+        self.held_rows += batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+        self.held.extend(batches);
         if self.held_rows >= self.enough_rows || self.held.len() >= 256 { self.catch_up() } else { Ok(()) }
     }
 

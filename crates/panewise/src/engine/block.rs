@@ -6,7 +6,7 @@ use arrow_array::ArrayRef;
 
 use super::late::{Behind, Late};
 use super::prepare::Part;
-use super::round::{Round, Stamped};
+use super::round::{Cause, Round, Stamped};
 use crate::Result;
 use crate::key::KeyId;
 use crate::plan::Inputs;
@@ -61,6 +61,10 @@ impl<'a> Block<'a> {
         self.stamped.is_punctual
     }
 
+    pub fn is_in_order(&self) -> bool {
+        self.stamped.slice.spread.is_none_or(|spread| spread.disorder == 0)
+    }
+
     /// The stream's watermark before a row. It leaves out rows of the slice that can decide nothing.
     #[inline]
     fn stream_mark(&self, index: usize) -> i64 {
@@ -73,6 +77,15 @@ impl<'a> Block<'a> {
     pub fn mark_after(&self, index: usize, key_clock: i64) -> i64 {
         let (rule, instant) = (self.round.rule, self.instants[index]);
         rule.key_mark(key_clock.max(instant)).max(rule.stream_mark(instant)).max(self.stream_mark(index))
+    }
+
+    /// What closed a window that a row finds closed: that row, unless the stream did it sooner.
+    #[inline]
+    pub fn cause(&self, index: usize, end: i64) -> Cause {
+        match self.round.has_row_events && self.stream_mark(index) < end {
+            true => Cause::closing(self.row(index)),
+            false => self.round.cause_by_stream(end),
+        }
     }
 
     /// Judges a row by the watermark as it stood before it. Its first window ends at `first_end`.

@@ -136,8 +136,9 @@ impl EngineBuilder {
 }
 
 /// One shard keeps two threads busy, with no rows to divide and no output to merge. That fails where
-/// nearly all the work is in one state that keeps values.
+/// nearly all the work is in one state that keeps values, or in putting sessions in order at the end.
 fn usual_shards(plan: &Plan, threads: usize) -> usize {
-    let is_lopsided = plan.metrics.states.plans.iter().any(StatePlan::keeps_values);
+    let is_lopsided = plan.metrics.states.plans.iter().any(StatePlan::keeps_values)
+        || (plan.grid().is_none() && plan.waits_for_flush());
     if threads <= 2 && !is_lopsided { 1 } else { threads.min(MOST_SHARDS) }
 }

@@ -26,6 +26,9 @@ const PARALLEL_SIZE: usize = 2048;
 /// row of the round. Closing that falls behind the rows leaves more state to miss the cache.
 const MOST_WAITING: usize = 1 << 16;
 
+/// Freeing this many shards' parts of slices is worth handing to another thread.
+const MANY_PARTS: usize = 64;
+
 enum Status {
     Running,
     Flushed,
@@ -155,8 +158,10 @@ impl Crew {
             on_shards(&mut self.shards, pool, |_, shard| shard.refill(round, pace))?;
         }
         let batches = merge(self.shards.iter_mut().map(Shard::lane_mut).collect(), pool)?;
-        if batches.is_empty() {
-            self.round = None;
+        if let Some(done) = self.round.take_if(|_| batches.is_empty())
+            && let Some(pool) = pool.filter(|_| done.slices.len() * self.shards.len() >= MANY_PARTS)
+        {
+            pool.spawn(|| drop(done));
         }
         let windows = batches.iter().map(RecordBatch::num_rows).sum();
         self.stats.count_windows(windows);

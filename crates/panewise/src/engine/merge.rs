@@ -107,12 +107,16 @@ pub(super) fn merge(mut lanes: Vec<&mut Lane>, pool: Option<&ThreadPool>) -> Res
         let (after, through) = (index.checked_sub(1).map(|before| cuts[before]), cuts.get(index).copied());
         merge_runs(runs.iter().map(|run| run.between(after, through)))
     };
-    let batches: Vec<_> = match pool.filter(|_| !cuts.is_empty()) {
+    let pool = pool.filter(|_| !cuts.is_empty());
+    let batches: Vec<_> = match pool {
         Some(pool) => pool.install(|| (0..=cuts.len()).into_par_iter().map(range).collect()),
         None => (0..=cuts.len()).map(range).collect(),
     };
-    for lane in lanes {
-        lane.advance(lane.runs(limit).map(|run| run.rows.len()).sum());
+    // Freeing the chunks is work too.
+    let advance = |lane: &mut Lane| lane.advance(lane.runs(limit).map(|run| run.rows.len()).sum());
+    match pool {
+        Some(pool) => pool.install(|| lanes.into_par_iter().for_each(advance)),
+        None => lanes.into_iter().for_each(advance),
     }
     batches.into_iter().filter_map(Result::transpose).collect()
 }

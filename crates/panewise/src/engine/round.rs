@@ -81,7 +81,8 @@ pub(super) struct Round {
     pub now: i64,
     pub started: Option<Instant>,
     pub rule: Rule,
-    has_row_events: bool,
+    /// Whether a row can cause output for its own key, so that the causes of all output must be known.
+    pub has_row_events: bool,
 }
 
 impl Round {
@@ -106,12 +107,5 @@ impl Round {
         }
         let stamped = self.slices.get(self.slices.partition_point(|stamped| stamped.mark < end));
         Cause::closing(stamped.map_or(self.first_row, |stamped| stamped.row_closing(end, self.rule)))
-    }
-
-    /// What closes a window that `row` finds closed: that row, unless the stream did it sooner.
-    #[inline]
-    pub fn cause_by(&self, row: u64, end: i64) -> Cause {
-        let own = Cause::closing(row);
-        if end <= self.mark { own.min(self.cause_by_stream(end)) } else { own }
     }
 }

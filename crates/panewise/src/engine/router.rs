@@ -169,6 +169,7 @@ impl Router {
 
     fn keys_to_free(&mut self, has_more: bool) -> Vec<KeyId> {
         let Context { outlet, windower, .. } = &mut self.context;
+        let frees_at_once = self.store.closes_keys_together() && !outlet.has_series();
         match &mut self.ending {
             Ending::Purged(keys) if !has_more => {
                 let keys = std::mem::take(keys);
@@ -178,8 +179,8 @@ impl Router {
             }
             // Output that waits may still need its key.
             Ending::None if !outlet.is_empty() => vec![],
-            // Keys are cheaper to free together.
-            Ending::None if has_more && outlet.idle_count() <= self.table.id_limit() => vec![],
+            // Most of a table is cheaper to free at once. Other keys are, while they are in the cache.
+            Ending::None if has_more && frees_at_once && outlet.idle_count() <= self.table.id_limit() => vec![],
             Ending::None => self.forgetting.select(outlet.take_idle(), self.mark, |key| {
                 (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
             }),

@@ -11,6 +11,9 @@ use super::router::{Command, Router};
 use crate::Result;
 use crate::plan::Plan;
 
+/// Within a round, closing more often than this would only make many tiny chunks.
+const ROWS_BETWEEN_CLOSINGS: usize = 1 << 14;
+
 /// How a shard is to go about a round.
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
@@ -49,9 +52,13 @@ impl Shard {
             if round.slices.is_empty() {
                 send(router.obey(round, command)?);
             }
+            let mut rows = 0;
             for (number, stamped) in (1..).zip(&round.slices) {
-                send(router.take_in(round, stamped, &stamped.slice.parts[index])?);
-                if number < round.slices.len() {
+                let part = &stamped.slice.parts[index];
+                send(router.take_in(round, stamped, part)?);
+                rows += part.timeline.instants.len();
+                if number < round.slices.len() && (has_reports || rows >= ROWS_BETWEEN_CLOSINGS) {
+                    rows = 0;
                     let mut unlimited = usize::MAX;
                     close(router, round, if has_reports { &mut unlimited } else { room }, send)?;
                 }

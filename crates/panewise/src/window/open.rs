@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Window;
+use crate::prefetch::prefetch;
 
 /// Windows in order of start, without duplicates, each with a value.
 ///
@@ -44,14 +45,6 @@ enum Earlier<T> {
 /// Up to here, shifting a list's items beats a tree.
 const LONGEST_SHIFT: usize = 256;
 
-/// Finds `window` at the first try if the list has all the windows of a grid from it on.
-#[inline]
-fn guess<T>(list: &VecDeque<(Window, T)>, window: Window) -> Option<usize> {
-    let behind = list.back()?.0.start.checked_sub(window.start)?.checked_div(window.end.checked_sub(window.start)?)?;
-    let at = (list.len() - 1).checked_sub(behind.try_into().ok()?)?;
-    (list[at].0 == window).then_some(at)
-}
-
 impl<T> Earlier<T> {
     fn len(&self) -> usize {
         match self {
@@ -91,7 +84,7 @@ impl<T> Earlier<T> {
     /// Where `window` is or belongs in the list. If that is far from both ends, the list becomes a tree.
     fn find(&mut self, window: Window) -> Result<usize, usize> {
         let Self::List(list) = self else { return Err(0) };
-        let found = guess(list, window).map_or_else(|| list.binary_search_by(|(other, _)| other.cmp(&window)), Ok);
+        let found = list.binary_search_by(|(other, _)| other.cmp(&window));
         let (Ok(at) | Err(at)) = found;
         if at.min(list.len() - at) > LONGEST_SHIFT {
             *self = Self::Tree(std::mem::take(list).into_iter().collect());
@@ -250,6 +243,12 @@ impl<T> OpenWindows<T> {
     pub(crate) fn pop_ended(&mut self, time: i64) -> Option<(Window, T)> {
         self.front().filter(|(window, _)| window.end <= time)?;
         self.pop_front()
+    }
+
+    /// Asks for the list of all windows but the last.
+    #[inline(always)]
+    pub(crate) fn prefetch_earlier(&self) {
+        prefetch(self.earlier.as_deref());
     }
 
     /// Removes every window that ends at or before `time`.

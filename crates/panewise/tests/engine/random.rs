@@ -120,14 +120,19 @@ fn to_batch(rows: &[Row]) -> RecordBatch {
     ])
 }
 
-/// Runs in batches of up to `most` rows, now and then restarting from a snapshot under other threads.
+/// Runs in pairs of batches of up to `most` rows, now and then restarting from a snapshot under other threads.
 pub fn run_in_pieces(job: &Job, input: &RecordBatch, most: usize, rng: &mut Rng) -> (RecordBatch, Vec<usize>) {
     let builder = |rng: &mut Rng| Engine::builder(job, input.schema()).shards(rng.usize(1..7)).threads(rng.usize(1..3));
     let (mut engine, mut windows, mut late, mut at) = (builder(rng).build().unwrap(), vec![], vec![], 0);
     while at < input.num_rows() {
         let piece = input.slice(at, rng.usize(1..=most).min(input.num_rows() - at));
-        let mut output = engine.push(&piece).unwrap();
-        late.extend(output.take_late().iter().flat_map(|late| late.positions()).map(|position| at + position));
+        let cut = rng.usize(..=piece.num_rows());
+        let halves = [piece.slice(0, cut), piece.slice(cut, piece.num_rows() - cut)];
+        let halves = halves.map(|half| engine.preparer().prepare(&half).unwrap());
+        let mut output = engine.push_all(halves).unwrap();
+        while let Some(rows) = output.take_late() {
+            late.extend(rows.positions().iter().map(|position| at + rows.batch_index() * cut + position));
+        }
         windows.push(output.into_batch().unwrap());
         at += piece.num_rows();
         if rng.usize(..input.num_rows()) < 2 * piece.num_rows() {

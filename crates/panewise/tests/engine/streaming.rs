@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use panewise::arrow::array::Int64Array;
+use panewise::arrow::array::{Int64Array, RecordBatch, StringArray};
 use panewise::live::{Driver, Emitted, ManualClock};
 use panewise::window::{OpenWindows, Window};
 use panewise::{Engine, Error, Watermark};
@@ -169,4 +169,60 @@ fn the_open_list_agrees_with_a_map() {
         }
         assert!(list.iter().eq(map.iter().map(|(window, value)| (*window, value))), "seed {seed}");
     }
+}
+
+#[test]
+fn the_memory_limit_counts_long_values_and_what_closing_builds() {
+    let limited = |options: &str, input: &RecordBatch, bytes| {
+        Engine::builder(&job(options), input.schema()).memory_limit(bytes).track_memory().build().unwrap()
+    };
+    let long = rows(&[(1, "x".repeat(10_000).as_str(), 1); 10]);
+    let mut engine = limited("size=1h; metric=nunique(k)", &long, 2_000_000);
+    let pushes = (1..100).find(|_| engine.push(&long).is_err()).unwrap();
+    assert!((17..=23).contains(&pushes), "it took {pushes} pushes of 100 kB to pass 2 MB");
+
+    let cells = batch([
+        ("t", seconds((0..13_000).map(|row| row / 100))),
+        ("k", Arc::new(Int64Array::from_iter_values((0..13_000).map(|row| row % 100)))),
+    ]);
+    let quantiles: String = (1..10).map(|tenths| format!("; metric=quantile(k, 0.{tenths})")).collect();
+    let mut engine = limited(&format!("key=k; size=130s; step=1s; lateness=unbounded{quantiles}"), &cells, 3_000_000);
+    assert_eq!(engine.push(&cells).unwrap().count(), 0);
+    assert_fails(engine.flush().and_then(|output| output.into_batch()), "--memory-limit");
+}
+
+#[test]
+fn trading_hours_that_leave_no_window_are_refused() {
+    let job = job("size=1h; hours=09:30-10:00; sub_window=45m..50m; metric=sum(v)");
+    assert_fails(Engine::new(&job, rows(&[]).schema()), "no windows");
+}
+
+#[test]
+fn a_purged_key_starts_afresh_in_the_panes_that_it_had() {
+    let scattered = rows(&[(90, "a", 1), (50, "a", 1), (30, "a", 1), (10, "a", 1), (30, "a", 1)]);
+    let mut engine = engine("size=10s; lateness=1h");
+    for _ in 0..2 {
+        assert!(taken(engine.push(&scattered)).is_empty());
+        assert_eq!(taken(engine.purge_keys("true")), ["10 20 a 1", "30 40 a 2", "50 60 a 1", "90 100 a 1"]);
+    }
+}
+
+/// Short keys are compared as padded words, and long ones by hash first. Most keys leave with each
+/// window, so the table is also built again from the few that stay.
+#[test]
+fn keys_that_differ_only_in_length_or_at_their_end_stay_apart() {
+    let key = |n: usize| (n > 0).then(|| format!("{}{}", n / 40, "\0".repeat(n % 20)) + ["", "x"][n / 20 % 2]);
+    let keys: StringArray = (0..18_000).map(|row| key(row % 3000)).collect();
+    let input = batch([("t", seconds((0..18_000).map(|row| row / 6000))), ("k", Arc::new(keys))]);
+    let mut engine = Engine::new(&job("key=k; size=1s; clock=stream; metric=count(*) as n"), input.schema()).unwrap();
+    let mut windows: Vec<_> = (0..18)
+        .flat_map(|piece| {
+            let piece = input.slice(piece * 1000, 1000);
+            let first = taken(engine.push(&piece.slice(0, 1)));
+            [first, taken(engine.push(&piece.slice(1, 999)))].concat()
+        })
+        .collect();
+    windows.extend(taken(engine.flush()));
+    let row = |row: usize| format!("{} {} {} 2", row / 3000, row / 3000 + 1, key(row % 3000).unwrap_or("null".into()));
+    assert_eq!(windows, (0..9000).map(row).collect::<Vec<_>>());
 }

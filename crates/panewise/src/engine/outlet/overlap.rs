@@ -23,6 +23,7 @@ use crate::engine::closed::Closed;
 use crate::engine::slots::Slots;
 use crate::key::KeyId;
 use crate::plan::Reach;
+use crate::prefetch::prefetch;
 use crate::window::{GridPlan, Window, Windower};
 
 /// Which of a key's sealed panes the aggregates of one size have in its window.
@@ -118,6 +119,11 @@ impl Overlap {
 
     pub fn grow(&mut self, keys: usize) {
         self.cursors.resize(keys * self.sizes.len(), Cursor::EMPTY);
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, key: KeyId) {
+        prefetch(self.cursors.get(key as usize * self.sizes.len()));
     }
 
     /// Notes that the key has a new pane at `place`.

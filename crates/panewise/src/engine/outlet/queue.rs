@@ -65,6 +65,16 @@ impl Outlet {
         self.whole.push_back(WholeRow { order, start: window.start, key, slot: cell.slot, kind: RowKind::Full });
     }
 
+    /// Is told which keys will be sealed next: `upcoming` gives the one that is this many ahead.
+    #[inline(always)]
+    pub fn expect(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
+        self.series.iter().for_each(|series| series.prefetch(|ahead| upcoming(ahead * AHEAD / 2)));
+    }
+
+    pub fn has_series(&self) -> bool {
+        self.series.is_some()
+    }
+
     /// Notes that `row` took its key's own watermark to `mark`, past the end of a window.
     #[inline]
     pub fn advance(&mut self, key: KeyId, mark: i64, row: u64) {

@@ -2,7 +2,7 @@
 
 use super::fill::{Fill, KeyFill};
 use super::overlap::Overlap;
-use super::shelf::{List, NOWHERE, Shelf};
+use super::shelf::{List, Shelf};
 use super::ties::Ties;
 use crate::Result;
 use crate::engine::agenda::{Agenda, Deadline};
@@ -195,14 +195,16 @@ impl Series {
         self.due(first.key, mark, round.cause_by_stream(first.end), ties, windower)
     }
 
-    /// Asks for what closing will read of the keys that `upcoming` gives for 1 and, further on, 2.
+    /// Asks for what is read of the keys that `upcoming` gives for 1 and, further on, 2.
     #[inline(always)]
     pub fn prefetch(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
-        let progress = |ahead| self.keys.progress.get(upcoming(ahead)? as usize);
-        prefetch(progress(2));
-        let oldest = progress(1).map_or(NOWHERE, |progress| progress.panes.oldest());
-        prefetch(self.keys.shelf.get(oldest));
-        prefetch(self.keys.shelf.get(oldest.saturating_add(1)).map(|next| &next.newer));
+        if let Some(key) = upcoming(2) {
+            prefetch(self.keys.progress.get(key as usize));
+            self.overlap.iter().for_each(|overlap| overlap.prefetch(key));
+        }
+        if let Some(progress) = upcoming(1).and_then(|key| self.keys.progress.get(key as usize)) {
+            self.keys.shelf.prefetch(progress.panes);
+        }
     }
 
     /// Outputs a window.

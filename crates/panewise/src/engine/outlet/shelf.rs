@@ -73,6 +73,14 @@ impl Shelf {
         std::iter::successors(at(place), move |(_, pane)| at(pane.newer))
     }
 
+    /// Asks for both ends of a list, and for the pane after the oldest if that is beside it.
+    #[inline(always)]
+    pub fn prefetch(&self, list: List) {
+        prefetch(self.get(list.oldest));
+        prefetch(self.get(list.oldest.saturating_add(1)).map(|next| &next.newer));
+        prefetch(self.get(list.newest));
+    }
+
     #[inline]
     fn ends_its_page(&self, place: Place) -> bool {
         place.trailing_ones() >= self.page_bits

@@ -221,7 +221,9 @@ impl Store for Aligned {
                 continue;
             };
             let (cause, count) = (round.cause_by_stream(window.end), most.min(cells.len()));
-            for (key, cell) in cells.take(count) {
+            for _ in 0..count {
+                let Some((key, cell)) = cells.next() else { break };
+                context.outlet.expect(|ahead| cells.as_slice().get(ahead).map(|(key, _)| *key));
                 context.seal(key, *window, cell, cause);
                 let newest = &mut self.newest[key as usize];
                 if { newest.pane_start } == window.start {
@@ -245,6 +247,10 @@ impl Store for Aligned {
                 context.seal(key, window, cell, round.cause_by_stream(window.end));
             }
         }
+    }
+
+    fn closes_keys_together(&self) -> bool {
+        true
     }
 
     fn holds(&self, key: KeyId) -> bool {

@@ -1,11 +1,12 @@
 //! Each key's own clock and open cells, for the stores in which keys close apart.
 
+use super::recent::RecentPanes;
 use super::seam::Context;
 use crate::aggregate::Slot;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
 use crate::engine::outlet::Outlet;
-use crate::engine::round::Round;
+use crate::engine::round::{Cause, Round};
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
@@ -52,12 +53,13 @@ impl Key {
 pub(super) struct KeyCells {
     /// By id.
     keys: Vec<Key>,
+    recent: RecentPanes,
     agenda: Agenda,
 }
 
 impl KeyCells {
     pub fn new() -> Self {
-        Self { keys: vec![], agenda: Agenda::new() }
+        Self { keys: vec![], recent: RecentPanes::default(), agenda: Agenda::new() }
     }
 
     pub fn grow(&mut self, keys: usize) {
@@ -117,18 +119,48 @@ impl KeyCells {
         block.len()
     }
 
-    /// The slot of the key's cell in `pane`. If it has none, the row numbered `row` begins one.
+    /// The slot of the key's cell in `pane`, for a row that is not late. If it has none, that row, which
+    /// is numbered `row`, begins one.
     #[inline(always)]
     pub fn slot_in_pane(&mut self, id: KeyId, pane: Pane, row: u64, context: &mut Context) -> Slot {
+        let key_count = self.keys.len();
         let (key, window) = (&mut self.keys[id as usize], Window::new(pane.span.start, pane.first.end));
-        if key.open.back().is_none_or(|(newest, _)| newest.start <= window.start) {
+        let is_newest = key.open.back().is_none_or(|(newest, _)| newest.start <= window.start);
+        if is_newest {
             key.newest_until = pane.span.end;
+        } else if let Some(slot) = self.recent.get(id, window.start) {
+            return slot;
         }
         let begin = || {
             self.agenda.note(Deadline { end: window.end, tie: row, key: id });
             context.slots.new_cell(row)
         };
-        key.open.get_or_insert_with(window, begin).slot
+        let slot = key.open.get_or_insert_with(window, begin).slot;
+        // A list of two needs no shortcut.
+        if !is_newest && key.open.len() > 2 {
+            self.recent.insert(
+                id,
+                window.start,
+                slot,
+                context.slots.limit().min(key.open.len().saturating_mul(key_count)),
+            );
+        }
+        slot
+    }
+
+    /// Whether rows have been going to panes far behind their keys' newest.
+    pub fn is_scattered(&self) -> bool {
+        self.recent.bytes() > 0
+    }
+
+    /// Asks for what placing rows of `keys` in the panes that start at `starts` will read.
+    pub fn prefetch_panes(&self, keys: &[KeyId], starts: &[i64]) {
+        keys.iter().zip(starts).for_each(|(&key, &start)| self.recent.prefetch(key, start));
+    }
+
+    /// Is told that cells were sealed before their time, so rows for their panes may still come.
+    pub fn forget_panes(&mut self) {
+        self.recent = RecentPanes::default();
     }
 
     /// The slot of the key's session that `claim` joins, begins or bridges. Its row is numbered `row`,
@@ -179,25 +211,33 @@ impl KeyCells {
         self.keys[key as usize].due = due;
     }
 
-    /// Seals the key's cells that end by `mark`, as the row numbered `row` has found them to.
+    /// Seals the cells of a row's key that end by `mark`.
     #[inline(always)]
-    pub fn seal_key(&mut self, id: KeyId, mark: i64, row: u64, round: &Round, context: &mut Context) {
+    pub fn seal_key(&mut self, block: &Block<'_>, index: usize, mark: i64, context: &mut Context) {
+        let id = block.keys[index];
         while let Some((window, cell)) = self.keys[id as usize].open.pop_ended(mark) {
-            context.seal(id, window, cell, round.cause_by(row, window.end));
+            context.seal(id, window, cell, block.cause(index, window.end));
         }
     }
 
     /// See [`Store::seal`](super::seam::Store::seal).
     pub fn seal_due(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) -> bool {
+        // On a grid, thousands of cells in a row have the same end.
+        let mut last: Option<(i64, Cause)> = None;
         for _ in 0..most {
             let deadline = |id: KeyId| self.keys[id as usize].deadline(id, &context.outlet);
             let Some(Deadline { key: id, .. }) = self.agenda.first(mark, self.keys.len(), deadline) else {
                 return false;
             };
-            prefetch(self.agenda.upcoming(AHEAD).and_then(|ahead| self.keys.get(ahead as usize)));
+            let upcoming = |ahead| self.keys.get(self.agenda.upcoming(ahead)? as usize);
+            prefetch(upcoming(AHEAD));
+            upcoming(AHEAD / 2).into_iter().for_each(|key| key.open.prefetch_earlier());
             let open = &mut self.keys[id as usize].open;
             if let Some((window, cell)) = open.pop_front() {
-                context.seal(id, window, cell, round.cause_by_stream(window.end));
+                let cause = last.filter(|(end, _)| *end == window.end).map(|(_, cause)| cause);
+                let cause = cause.unwrap_or_else(|| round.cause_by_stream(window.end));
+                last = Some((window.end, cause));
+                context.seal(id, window, cell, cause);
             }
             if open.is_empty() {
                 context.outlet.note_idle(id);
@@ -223,6 +263,7 @@ impl KeyCells {
     pub fn bytes(&self) -> usize {
         size_of_val(&self.keys[..])
             + self.keys.iter().map(|key| key.open.heap_bytes()).sum::<usize>()
+            + self.recent.bytes()
             + self.agenda.bytes()
     }
 }

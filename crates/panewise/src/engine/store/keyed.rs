@@ -17,11 +17,13 @@ use crate::window::Pane;
 
 pub(super) struct Keyed {
     updates: Option<Updates>,
+    /// The start of the pane of each row of a block that is out of order.
+    starts: Vec<i64>,
 }
 
 impl Keyed {
     pub fn new(plan: &Plan, reports_by_row: bool) -> Self {
-        Self { updates: Updates::new(plan, reports_by_row) }
+        Self { updates: Updates::new(plan, reports_by_row), starts: vec![] }
     }
 }
 
@@ -35,7 +37,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, pane: Pane, 
     // Sealing first leaves the usual key one cell, which needs no list. Only early emission can
     // close the row's own pane, and that must have the row.
     if is_due {
-        cells.seal_key(key, mark.min(pane.first.end - 1), row, block.round, context);
+        cells.seal_key(block, index, mark.min(pane.first.end - 1), context);
     }
     let slot = if !pane.in_a_window() {
         context.skip(key, clock)
@@ -45,7 +47,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, pane: Pane, 
         cells.slot_in_pane(key, pane, row, context)
     };
     if is_due {
-        cells.seal_key(key, mark, row, block.round, context);
+        cells.seal_key(block, index, mark, context);
         let mut due = i64::MAX;
         if rule.key_lag.is_some() {
             let at_mark = if pane.span.holds(mark) { pane } else { context.windower.pane(mark) };
@@ -68,6 +70,10 @@ impl Placer for Keyed {
         slots: &mut [Slot],
         context: &mut Context,
     ) -> Result<()> {
+        if cells.is_scattered() && !block.is_in_order() {
+            context.windower.pane_ids(block.instants, &mut self.starts);
+            cells.prefetch_panes(block.keys, &self.starts);
+        }
         let Some(updates) = &mut self.updates else {
             let mut index = 0;
             loop {

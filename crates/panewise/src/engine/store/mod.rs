@@ -9,6 +9,7 @@ mod key_cells;
 mod keyed;
 mod pane_cells;
 mod per_key;
+mod recent;
 mod seam;
 mod sessions;
 mod updates;

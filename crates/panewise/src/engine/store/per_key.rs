@@ -55,6 +55,7 @@ impl<P: Placer> Store for PerKey<P> {
     }
 
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context) {
+        self.cells.forget_panes();
         for &key in keys {
             while let Some((window, cell)) = self.cells.take_first(key) {
                 context.seal(key, window, cell, round.cause_by_stream(window.end));

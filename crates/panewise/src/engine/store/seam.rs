@@ -31,6 +31,11 @@ pub(in crate::engine) trait Store: Send {
     /// Reports the windows of the keys that changed at or before the wall time `since`.
     fn report(&mut self, _since: i64, _round: &Round, _context: &mut Context) {}
 
+    /// Whether a window that closes is likely to leave most keys with nothing.
+    fn closes_keys_together(&self) -> bool {
+        false
+    }
+
     /// Whether the key has an open cell.
     fn holds(&self, key: KeyId) -> bool;
 

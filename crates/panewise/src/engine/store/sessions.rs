@@ -26,7 +26,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mu
     let first_end = holding.unwrap_or(instant).max(instant + 1);
     let is_late = block.is_late(index, clock, first_end);
     // What this row closes has ended by its own time, or else it was closed before.
-    cells.seal_key(key, block.mark_after(index, clock), row, block.round, context);
+    cells.seal_key(block, index, block.mark_after(index, clock), context);
     cells.advance_clock(key, instant);
     let slot = match is_late {
         true => context.reject(block, index, clock, instant + 1),
