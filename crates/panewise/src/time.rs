@@ -24,6 +24,10 @@ pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> 
 
 /// The integers that a column of times, dates or integers stores.
 pub(crate) fn stored_integers(array: &dyn Array) -> Result<Int64Array> {
+    // Even a cast to the same type builds the array anew, which a push of one row would feel.
+    if let Some(integers) = array.as_primitive_opt::<Int64Type>() {
+        return Ok(integers.clone());
+    }
     Ok(strict_cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 

@@ -245,6 +245,7 @@ impl Codec {
         }
         let words = || encoded.as_primitive::<Int64Type>();
         Ok(match &self.form {
+            Form::Signed if self.kind == DataType::Int64 => encoded.clone(),
             Form::Signed => from_stored_integers(encoded, &self.kind)?,
             Form::Unsigned => Arc::new(words().unary::<_, UInt64Type>(|x| (x ^ i64::MIN) as u64)),
             Form::OrderedFloat => cast(&words().unary::<_, Float64Type>(float_of_word), &self.kind)?,

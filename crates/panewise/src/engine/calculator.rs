@@ -67,7 +67,8 @@ impl Calculator {
     fn output(&mut self, mut closed: Closed, keys: &ArrayRef, round: &Round, threads: Threads) -> Result<Chunk> {
         let (plan, rows, orders) = (self.plan.clone(), closed.len(), closed.take_orders());
         let ends = orders.iter().map(|order| order.end).collect();
-        let mut columns = vec![plan.axis.write(closed.take_starts())?, plan.axis.write(ends)?];
+        let mut columns = Vec::with_capacity(plan.output.fields().len() + 1);
+        columns.extend([plan.axis.write(closed.take_starts())?, plan.axis.write(ends)?]);
         columns.extend(plan.keys.decode(keys)?);
         let are_not = |other: RowKind| BooleanArray::from_iter(closed.kinds().iter().map(|kind| *kind != other));
         let metrics = match &plan.fill {

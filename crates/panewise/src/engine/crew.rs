@@ -158,7 +158,8 @@ impl Crew {
             on_shards(&mut self.shards, pool, |_, shard| shard.refill(round, pace))?;
         }
         let batches = merge(self.shards.iter_mut().map(Shard::lane_mut).collect(), pool)?;
-        if let Some(done) = self.round.take_if(|_| batches.is_empty())
+        let is_done = self.shards.iter_mut().all(|shard| shard.lane_mut().is_done());
+        if let Some(done) = self.round.take_if(|_| is_done)
             && let Some(pool) = pool.filter(|_| done.slices.len() * self.shards.len() >= MANY_PARTS)
         {
             pool.spawn(|| drop(done));

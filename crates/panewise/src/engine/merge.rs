@@ -48,6 +48,11 @@ impl Lane {
         self.chunks.iter().map(|chunk| chunk.orders.len()).sum::<usize>() - self.taken
     }
 
+    /// Whether all of the round's output has been handed out.
+    pub fn is_done(&self) -> bool {
+        !self.has_more && self.chunks.is_empty()
+    }
+
     /// Whether nothing can be merged until the shard has closed more.
     pub fn is_starved(&self) -> bool {
         self.has_more && self.chunks.is_empty()
@@ -91,6 +96,9 @@ impl Run<'_> {
 /// They are cut into ranges of about a chunk's size, each of which is merged on a thread of its own.
 pub(super) fn merge(mut lanes: Vec<&mut Lane>, pool: Option<&ThreadPool>) -> Result<Vec<RecordBatch>> {
     lanes.retain(|lane| !lane.chunks.is_empty());
+    if lanes.is_empty() {
+        return Ok(vec![]);
+    }
     if let [only] = &mut lanes[..] {
         let mut taken = std::mem::take(&mut only.taken);
         let rest = |Chunk { batch, .. }| match std::mem::take(&mut taken) {
