@@ -206,7 +206,7 @@ impl Store for Aligned {
         Ok(())
     }
 
-    fn seal(&mut self, round: &Round, mark: i64, mut most: usize, context: &mut Context) -> bool {
+    fn seal(&mut self, round: &Round, mark: i64, mut most: usize, context: &mut Context) {
         while most > 0 {
             let Some(Leaving { window, cells }) = self.leaving.as_mut().filter(|leaving| leaving.cells.len() > 0)
             else {
@@ -216,7 +216,7 @@ impl Store for Aligned {
                     Leaving { window, cells: cells.into_iter() }
                 });
                 if self.leaving.is_none() {
-                    return false;
+                    return;
                 }
                 continue;
             };
@@ -233,7 +233,6 @@ impl Store for Aligned {
             }
             most -= count;
         }
-        true
     }
 
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context) {

@@ -221,13 +221,13 @@ impl KeyCells {
     }
 
     /// See [`Store::seal`](super::seam::Store::seal).
-    pub fn seal_due(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) -> bool {
+    pub fn seal_due(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) {
         // On a grid, thousands of cells in a row have the same end.
         let mut last: Option<(i64, Cause)> = None;
         for _ in 0..most {
             let deadline = |id: KeyId| self.keys[id as usize].deadline(id, &context.outlet);
             let Some(Deadline { key: id, .. }) = self.agenda.first(mark, self.keys.len(), deadline) else {
-                return false;
+                return;
             };
             let upcoming = |ahead| self.keys.get(self.agenda.upcoming(ahead)? as usize);
             prefetch(upcoming(AHEAD));
@@ -243,7 +243,6 @@ impl KeyCells {
                 context.outlet.note_idle(id);
             }
         }
-        true
     }
 
     pub fn reorder(&mut self) {

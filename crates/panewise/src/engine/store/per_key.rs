@@ -50,8 +50,8 @@ impl<P: Placer> Store for PerKey<P> {
         self.placer.place(&mut self.cells, block, slots, context)
     }
 
-    fn seal(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) -> bool {
-        self.cells.seal_due(round, mark, most, context)
+    fn seal(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) {
+        self.cells.seal_due(round, mark, most, context);
     }
 
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context) {

@@ -19,8 +19,7 @@ pub(in crate::engine) trait Store: Send {
     fn place(&mut self, block: &Block<'_>, slots: &mut [Slot], context: &mut Context) -> Result<()>;
 
     /// Seals up to `most` of the cells that end by the stream's watermark `mark`, in closing order.
-    /// It says whether there may be more.
-    fn seal(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context) -> bool;
+    fn seal(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context);
 
     /// Seals all cells of `keys`, which are in order.
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context);
