@@ -10,6 +10,7 @@ use super::facade::Engine;
 use super::memory::Watch;
 use super::prepare::Preparer;
 use super::shard::Shard;
+use super::sorting::Sorting;
 use crate::error::refuse;
 use crate::live::{Clock, SystemClock};
 use crate::plan::{Plan, StatePlan};
@@ -121,7 +122,8 @@ impl EngineBuilder {
             }
             given => given,
         };
-        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row)).collect();
+        let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));
+        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, sorting())).collect();
         let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
         Ok(Engine::assemble(Preparer::new(plan.clone(), count, self.clock), Crew::new(plan, shards, pool, watch)))
     }

@@ -13,6 +13,7 @@ use super::prepare::Part;
 use super::relay::Threads;
 use super::round::Round;
 use super::slots::{Change, Edit};
+use super::sorting::Sorting;
 use crate::Result;
 use crate::aggregate::{Aggregate, Slot};
 use crate::job::Label;
@@ -37,31 +38,66 @@ pub(super) struct Calculator {
     plan: Arc<Plan>,
     /// One for each of the plan's states.
     aggregates: Vec<Box<dyn Aggregate>>,
+    /// The states make room for this many slots when they next take rows.
+    slot_limit: usize,
     carried: Carried,
+    /// `None` under a memory limit, where every row must show in the states at once.
+    sorting: Option<Sorting>,
 }
 
 impl Calculator {
-    pub fn new(plan: &Arc<Plan>) -> Self {
+    pub fn new(plan: &Arc<Plan>, sorting: Option<Sorting>) -> Self {
         let aggregates = plan.metrics.states.plans.iter().map(StatePlan::build).collect();
-        Self { plan: plan.clone(), aggregates, carried: Carried::default() }
+        Self { plan: plan.clone(), aggregates, slot_limit: 0, carried: Carried::default(), sorting }
     }
 
     pub fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
         match work {
             Work::Rows { part, slots, edits, slot_limit } => {
-                let (columns, times) =
-                    part.map(|part| (&part.columns[..], &part.timeline.instants[..])).unwrap_or_default();
-                let feed = self.plan.metrics.states.inputs.feed(columns, &slots, times);
-                let threads = threads.only_if(slots.len() >= PARALLEL_ROWS);
-                each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
-                    aggregate.grow(slot_limit);
-                    add_rows(state, aggregate, &feed, slots.len(), &edits)
-                })?;
+                self.slot_limit = slot_limit;
+                self.add(part, &slots, &edits, threads)?;
             }
-            Work::Windows { closed, keys } => return self.output(closed, &keys, round, threads).map(Some),
+            Work::Windows { closed, keys } => {
+                self.catch_up(threads)?;
+                return self.output(closed, &keys, round, threads).map(Some);
+            }
             Work::Forget(keys) => self.carried.forget(&keys),
         }
         Ok(None)
+    }
+
+    fn add(&mut self, part: Option<&Part>, slots: &[Slot], edits: &[Edit], threads: Threads) -> Result<()> {
+        if let (Some(part), [], Some(sorting)) = (part, edits, &mut self.sorting)
+            && sorting.offer(part, slots, self.aggregates.len())?
+        {
+            return if sorting.is_full() { self.add_sorted(threads) } else { Ok(()) };
+        }
+        self.add_sorted(threads)?;
+        let (columns, times) = part.map(|part| (&part.columns[..], &part.timeline.instants[..])).unwrap_or_default();
+        let feed = self.plan.metrics.states.inputs.feed(columns, slots, times);
+        let threads = threads.only_if(slots.len() >= PARALLEL_ROWS);
+        each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
+            aggregate.grow(self.slot_limit);
+            add_rows(state, aggregate, &feed, slots.len(), edits)
+        })?;
+        Ok(())
+    }
+
+    fn add_sorted(&mut self, threads: Threads) -> Result<()> {
+        let Some(sorting) = self.sorting.as_mut().filter(|sorting| !sorting.is_empty()) else { return Ok(()) };
+        let inputs = &self.plan.metrics.states.inputs;
+        each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
+            aggregate.grow(self.slot_limit);
+            sorting.feed(inputs, state, aggregate)
+        })?;
+        sorting.clear();
+        Ok(())
+    }
+
+    /// Adds the rows that were put aside, because the states are about to be read.
+    pub fn catch_up(&mut self, threads: Threads) -> Result<()> {
+        self.sorting.iter_mut().for_each(Sorting::note_reading);
+        self.add_sorted(threads)
     }
 
     fn output(&mut self, mut closed: Closed, keys: &ArrayRef, round: &Round, threads: Threads) -> Result<Chunk> {
@@ -109,6 +145,11 @@ impl Calculator {
             results.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
         })?;
         metrics.evaluate(leading, &results)
+    }
+
+    /// The bytes that it holds besides the states.
+    pub fn bytes(&self) -> usize {
+        self.carried.bytes() + self.sorting.as_ref().map_or(0, Sorting::bytes)
     }
 
     pub fn aggregates(&self) -> &[Box<dyn Aggregate>] {

@@ -204,7 +204,7 @@ impl Crew {
     }
 
     pub fn memory(&self) -> Memory {
-        let keys = self.shards.iter().map(|shard| shard.router().bytes() + shard.calculator().carried().bytes());
+        let keys = self.shards.iter().map(|shard| shard.router().bytes() + shard.calculator().bytes());
         let state = |index: usize| self.shards.iter().map(|shard| shard.calculator().aggregates()[index].bytes()).sum();
         let states = self.plan.metrics.states.plans.iter().enumerate();
         Memory {

@@ -32,6 +32,7 @@ mod router;
 mod shard;
 mod slots;
 mod snapshot;
+mod sorting;
 mod stats;
 mod store;
 mod stream;

@@ -16,7 +16,7 @@ use crate::key::Keys;
 use crate::live::Clock;
 use crate::plan::{Plan, Source};
 use crate::time::stored_integers;
-use crate::value::{plain, plain_type};
+use crate::value::{bytes_of, plain, plain_type};
 use crate::watermark::NEVER;
 use crate::{Error, Result};
 
@@ -80,14 +80,6 @@ impl Slice {
         let part =
             |part: &Part| size_of_val(&part.timeline.instants[..]) + part.columns.iter().map(bytes_of).sum::<usize>();
         self.parts.iter().map(part).sum()
-    }
-}
-
-/// The bytes that a column's own rows take, whatever it is a slice of.
-fn bytes_of(column: &ArrayRef) -> usize {
-    match column.data_type().primitive_width() {
-        Some(width) => width * column.len(),
-        None => column.to_data().get_slice_memory_size().unwrap_or_default(),
     }
 }
 

@@ -8,6 +8,7 @@ use super::merge::Lane;
 use super::relay::{Threads, relay};
 use super::round::Round;
 use super::router::{Command, Router};
+use super::sorting::Sorting;
 use crate::Result;
 use crate::plan::Plan;
 
@@ -33,11 +34,11 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool) -> Self {
+    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool, sorting: Option<Sorting>) -> Self {
         Self {
             index,
             router: Router::new(plan, reports_by_row),
-            calculator: Calculator::new(plan),
+            calculator: Calculator::new(plan, sorting),
             lane: Lane::default(),
             has_reports: plan.update.is_some(),
         }

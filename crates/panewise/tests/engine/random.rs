@@ -243,3 +243,27 @@ fn long_overlaps_equal_counting_each_window_afresh() {
         }
     }
 }
+
+/// With enough cells and rows in no order, the engine puts rows aside to sort them by slot.
+#[test]
+fn rows_that_are_put_aside_keep_their_order_and_are_in_snapshots() {
+    let (rng, rows) = (&mut Rng::with_seed(2), 300_000);
+    let times: Vec<_> = (0..rows).map(|_| rng.i64(0..90_000)).collect();
+    let values: Vec<_> = (0..rows).map(|_| rng.f64()).collect();
+    let mut sums = std::collections::BTreeMap::<i64, f64>::new();
+    times.iter().zip(&values).for_each(|(time, value)| *sums.entry(*time).or_default() += value * value);
+    let input = batch([("t", seconds(times)), ("x", Arc::new(arrow::array::Float64Array::from(values)))]);
+    let others = ["count(*)", "min(x)", "first(x)", "sum(x)", "sum3(x)"].map(|metric| format!("metric={metric}"));
+    let job = crate::support::job(&format!("size=1s; lateness=unbounded; metric=sum2(x) as s; {}", others.join(";")));
+
+    let mut engine = Engine::new(&job, input.schema()).unwrap();
+    engine.push(&input.slice(0, 250_000)).unwrap();
+    let (with_waiting_rows, mut snapshot) = (engine.memory().keys, vec![]);
+    engine.snapshot(&mut snapshot).unwrap();
+    assert!(engine.memory().keys < with_waiting_rows, "no row was put aside");
+    for mut engine in [engine, Engine::builder(&job, input.schema()).restore(&snapshot).unwrap()] {
+        engine.push(&input.slice(250_000, 50_000)).unwrap();
+        let output = engine.flush().unwrap().into_batch().unwrap();
+        assert!(output["s"].as_primitive::<arrow::datatypes::Float64Type>().values().iter().eq(sums.values()));
+    }
+}

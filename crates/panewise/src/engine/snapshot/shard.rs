@@ -12,6 +12,7 @@ use super::table::Table;
 use crate::Result;
 use crate::aggregate::columns::{integers, integers_of, lists, unlist};
 use crate::engine::outlet::SavedSeries;
+use crate::engine::relay::Threads;
 use crate::engine::router::KeyCell;
 use crate::engine::shard::Shard;
 use crate::engine::store::SavedKey;
@@ -30,6 +31,7 @@ fn has_extras(plan: &Plan) -> bool {
 
 /// Gives `write` each table. There is at least one pair, so that even an empty snapshot tells its schema.
 pub(super) fn save(plan: &Plan, shard: &mut Shard, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    shard.calculator_mut().catch_up(Threads::One)?;
     let (used, cells) = (shard.router().table().used(), shard.router_mut().cells());
     let (mut used, mut cells) = (&used[..], &cells[..]);
     loop {
