@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand};
 use panewise_io::Source;
 
 use crate::job::JobArguments;
@@ -58,12 +58,36 @@ pub struct InputArguments {
     /// A column's type: text, int, float, bool, date, time, timestamp[UNIT, ZONE] or decimal(P, S)
     #[arg(long = "type", value_name = "COL=TYPE")]
     types: Vec<String>,
-    /// Text that means null, besides an empty cell
+    /// Text or a number that means null, besides an empty cell
     #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
     nulls: Vec<String>,
-    /// The character between cells, or tab
+    /// The character between cells, tab, or spaces for runs of blanks
     #[arg(long, value_name = "CHAR")]
     delimiter: Option<String>,
+    /// The character around a cell, or none [default: "]
+    #[arg(long, value_name = "CHAR|none")]
+    quote: Option<String>,
+    /// The character before a quote that is part of a cell, such as a backslash
+    #[arg(long, value_name = "CHAR")]
+    escape: Option<String>,
+    /// The first line is a row; the columns are column_1 and so on
+    #[arg(long)]
+    no_header: bool,
+    /// The columns' names, for text without a header
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Leave out this many lines before the header
+    #[arg(long, value_name = "N")]
+    skip_lines: Option<u64>,
+    /// Leave out the lines that begin with this
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    comment: Option<String>,
+    /// Read the cells that a short row lacks as null
+    #[arg(long)]
+    pad_rows: bool,
+    /// Whether a line that cannot be read ends the run, or is skipped and counted [default: fail]
+    #[arg(long, value_name = "fail|skip")]
+    on_error: Option<String>,
     /// The decimal mark
     #[arg(long, value_name = "point|comma")]
     decimal: Option<String>,
@@ -84,9 +108,13 @@ pub struct InputArguments {
 impl InputArguments {
     pub fn source(&self) -> Source {
         type Setter = fn(Source, String) -> Source;
-        let single: [(Setter, _); 7] = [
+        let single: [(Setter, _); 11] = [
             (Source::input_format, &self.input_format),
             (Source::delimiter, &self.delimiter),
+            (Source::quote, &self.quote),
+            (Source::escape, &self.escape),
+            (Source::comment, &self.comment),
+            (Source::on_error, &self.on_error),
             (Source::decimal, &self.decimal),
             (Source::encoding, &self.encoding),
             (Source::time_format, &self.time_format),
@@ -95,6 +123,11 @@ impl InputArguments {
         ];
         let source =
             self.nulls.iter().fold(self.types.iter().fold(Source::paths(&self.inputs), Source::r#type), Source::null);
+        let source = source
+            .no_header(self.no_header)
+            .pad_rows(self.pad_rows)
+            .columns(self.columns.iter().map(|name| name.trim()));
+        let source = self.skip_lines.into_iter().fold(source, Source::skip_lines);
         single.into_iter().fold(source, |source, (set, value)| value.iter().cloned().fold(source, set))
     }
 }
@@ -123,6 +156,9 @@ pub struct RunArguments {
     /// Write the late rows to this file
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub late_output: Option<PathBuf>,
+    /// Write the lines that --on-error skips to this file, with their place and reason
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    pub bad_output: Option<PathBuf>,
     /// Write the run's counts to this file, as JSON
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub stats: Option<PathBuf>,
@@ -151,8 +187,8 @@ pub struct InspectArguments {
     /// Event time [default: the first timestamp or date column]
     #[arg(long, value_name = "EXPR")]
     pub time: Option<String>,
-    /// What a numeric time column counts since 1970 UTC
-    #[arg(long, value_name = "min|s|ms|us|ns")]
+    /// What a numeric time column counts since 1970 UTC, or excel for serial dates
+    #[arg(long, value_name = "min|s|ms|us|ns|excel")]
     pub time_unit: Option<String>,
     /// A column to group by; give it again for more
     #[arg(long, value_name = "COL")]
@@ -182,6 +218,30 @@ pub struct BenchArguments {
     pub job: JobArguments,
     #[command(flatten)]
     pub input: InputArguments,
+}
+
+/// A warning for each flag that takes one value and was given several, of which the last counts.
+pub fn overridden(arguments: &[OsString]) -> Vec<String> {
+    let takes_one = |flag: &Arg| matches!(flag.get_action(), ArgAction::Set);
+    let keep_all = |flag: Arg| if takes_one(&flag) { flag.action(ArgAction::Append) } else { flag };
+    let (command, lenient) = (Cli::command(), Cli::command().mut_subcommands(|each| each.mut_args(keep_all)));
+    let matches = lenient.try_get_matches_from(arguments).ok();
+    let Some((name, matches)) = matches.as_ref().and_then(|matches| matches.subcommand()) else { return vec![] };
+    let warning = |flag: &Arg| {
+        let values: Vec<_> = matches.get_raw(flag.get_id().as_str())?.collect();
+        let (long, last) = (flag.get_long()?, values.last()?);
+        values
+            .iter()
+            .any(|value| value != last)
+            .then(|| format!("--{long} is given more than once, and only the last, {last:?}, counts"))
+    };
+    command
+        .find_subcommand(name)
+        .into_iter()
+        .flat_map(|each| each.get_arguments())
+        .filter(|flag| takes_one(flag))
+        .filter_map(warning)
+        .collect()
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {

@@ -23,6 +23,7 @@ pub fn inspect(arguments: &InspectArguments) -> Result<String> {
         .set_all("time_unit", &arguments.time_unit)?
         .set_all("key", &arguments.key)?;
     let found = panewise_io::inspect(&arguments.input.source(), options)?;
+    found.warnings.iter().for_each(|warning| crate::tell("warning", warning));
     let width = found.schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0).min(60);
     let mut lines = vec!["Columns".to_owned()];
     lines.extend(

@@ -7,6 +7,8 @@ use panewise::{Job, JobBuilder, OptionKind};
 use panewise_io::{Error, Result};
 use toml::Value;
 
+const FOREIGN: [&str; 4] = ["every", "period", "by", "group-by"];
+
 pub struct JobArguments {
     file: Option<PathBuf>,
     flags: Vec<(&'static str, Vec<String>)>,
@@ -30,7 +32,9 @@ impl Args for JobArguments {
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
             .help("A TOML file of these options; flags override it");
-        command.args([file].into_iter().chain(flags).map(|flag| flag.help_heading("Job")))
+        // Other tools' names are taken only to say what they are called here.
+        let foreign = FOREIGN.map(|name| Arg::new(name).long(name).hide(true));
+        command.args([file].into_iter().chain(flags).chain(foreign).map(|flag| flag.help_heading("Job")))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -40,12 +44,10 @@ impl Args for JobArguments {
 
 impl FromArgMatches for JobArguments {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |option: &panewise::JobOption| {
-            Some((option.name, matches.get_many::<String>(option.name)?.cloned().collect()))
-        };
+        let given = |name| Some((name, matches.get_many::<String>(name)?.cloned().collect()));
         Ok(Self {
             file: matches.get_one("job").cloned(),
-            flags: JobBuilder::OPTIONS.iter().filter_map(given).collect(),
+            flags: JobBuilder::OPTIONS.iter().map(|option| option.name).chain(FOREIGN).filter_map(given).collect(),
         })
     }
 

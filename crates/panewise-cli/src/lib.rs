@@ -24,7 +24,8 @@ pub use std::alloc::System as Allocator;
 /// assert_eq!(panewise_cli::main(["panewise", "run", "--size"]), 2);
 /// ```
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let cli = match Cli::try_parse_from(arguments) {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
             // There is nowhere left to report a failure to print.
@@ -32,6 +33,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
             return error.exit_code() as u8;
         }
     };
+    arguments::overridden(&arguments).iter().for_each(|warning| tell("warning", warning));
     // Decoders and users' functions may panic. That is caught and reported as an error, with its place.
     if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));

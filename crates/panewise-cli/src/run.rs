@@ -20,6 +20,7 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
     run = arguments.output.iter().fold(run, Run::output);
     run = arguments.format.iter().fold(run, Run::format);
     run = arguments.late_output.iter().fold(run, Run::late_output);
+    run = arguments.bad_output.iter().fold(run, Run::bad_output);
     run = arguments.stats.iter().fold(run, Run::also_writes);
     run = arguments.checkpoint.iter().fold(run, Run::checkpoint);
     run = arguments.checkpoint_rows.into_iter().fold(run, Run::checkpoint_rows);
@@ -84,6 +85,7 @@ fn stats(summary: &Summary) -> serde_json::Value {
         "rows": stats.rows,
         "late_rows": stats.late_rows,
         "skipped_rows": stats.skipped_rows,
+        "bad_rows": summary.bad_rows,
         "windows": stats.windows,
         "keys_held": stats.keys_held,
         "seconds": summary.elapsed.as_secs_f64(),

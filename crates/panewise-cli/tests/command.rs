@@ -57,7 +57,7 @@ fn exit_status_tells_whose_fault_it_is() {
     assert_eq!(shell(&format!("{FLIGHTS} --output out.xlsx")).0, 2);
     assert_eq!(shell(&FLIGHTS.replace("flights", "missing")).0, 1);
     assert_eq!(
-        shell(&format!("{FLIGHTS} --size 1s --lateness unbounded | head -1")),
+        shell(&format!("{} --lateness unbounded | head -1", FLIGHTS.replace("1h", "1s"))),
         (0, "window_start,window_end,origin,n\n".into(), String::new())
     );
 }

@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use panewise::{Engine, Job, JobBuilder, find_column};
 
 use crate::input::{Batches, Dataset};
+use crate::text::Wanted;
 use crate::threads::thread_pool;
 use crate::{Result, Source};
 
@@ -25,6 +26,8 @@ pub struct Inspection {
     pub rows: u64,
     /// `None` if there is no time column.
     pub time: Option<TimeProfile>,
+    /// Guesses that were made, and lines that were skipped.
+    pub warnings: Vec<String>,
 }
 
 /// How an input's rows lie in time.
@@ -95,8 +98,10 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
     let (pool, options) = (thread_pool(None)?, options.size("1d").metric("count(*)"));
     let stated = options.clone().build().ok();
     let keys_only = options.clone().time("").build()?;
-    let dataset = Arc::new(Dataset::open(source, Some(stated.as_ref().unwrap_or(&keys_only)), &pool)?);
-    let schema = dataset.schema(&[])?;
+    let wanted = Wanted { job: Some(stated.clone().unwrap_or(keys_only)), others: true, known: vec![] };
+    let dataset = Arc::new(Dataset::open(source, wanted, &pool)?);
+    dataset.settle_types(&pool, |name| dataset.options.mentions(name))?;
+    let schema = dataset.schema()?;
     let first = schema
         .fields()
         .iter()
@@ -112,7 +117,13 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
         rows += batch.num_rows() as u64;
         profiler.iter_mut().try_for_each(|profiler| profiler.add(&batch))?;
     }
-    Ok(Inspection { schema: dataset.schema(&[])?, files, rows, time: profiler.map(Profiler::finish) })
+    Ok(Inspection {
+        schema: dataset.schema()?,
+        files,
+        rows,
+        warnings: batches.warnings(),
+        time: profiler.map(Profiler::finish),
+    })
 }
 
 struct Profiler {

@@ -129,6 +129,10 @@ impl Engine {
         detached(py, &self.0, |engine| engine.snapshot(&mut bytes)).map(|()| bytes)
     }
 
+    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        detached(py, &self.0, |engine| Ok(engine.warnings()))
+    }
+
     fn stats(&self, py: Python<'_>) -> PyResult<HashMap<&'static str, u64>> {
         let stats = detached(py, &self.0, |engine| Ok(engine.stats()))?;
         let names = ["rows", "late_rows", "skipped_rows", "windows", "keys_held"];

@@ -24,7 +24,8 @@ pub struct Run {
     /// `None` once it has ended.
     events: Mutex<Option<Receiver<Event>>>,
     stop: Arc<AtomicBool>,
-    warnings: Mutex<Vec<String>>,
+    /// Each with whether it is about late rows.
+    warnings: Mutex<Vec<(String, bool)>>,
 }
 
 #[derive(FromPyObject)]
@@ -40,10 +41,11 @@ impl Run {
     fn new(
         job: &Job,
         data: Data,
-        reading: Vec<(String, String)>,
+        mut reading: Vec<(String, String)>,
         sort: bool,
         threads: Option<usize>,
     ) -> PyResult<Self> {
+        let bad_output = reading.extract_if(.., |(name, _)| name == "bad_output").last();
         let source = match data {
             Data::Paths(paths) => Source::paths(paths),
             Data::Stream(stream) => Source::reader(stream.into_reader()?),
@@ -59,6 +61,7 @@ impl Run {
         let run = run.on_windows(move |batch| {
             windows.send(Event::Windows(batch)).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
         });
+        let run = bad_output.into_iter().fold(run, |run, (_, path)| run.bad_output(path));
         let run = threads.into_iter().fold(run, panewise_io::Run::threads);
         std::thread::Builder::new()
             .name("panewise-run".into())
@@ -80,7 +83,9 @@ impl Run {
                 None => return Ok(None),
                 Some(Ok(Event::Windows(batch))) => return Ok(Some(Table::of(batch))),
                 Some(Ok(Event::End(outcome))) => {
-                    *self.warnings.lock().unwrap_or_else(PoisonError::into_inner) = outcome.map_err(raised)?.warnings
+                    let Summary { warnings, stats, .. } = outcome.map_err(raised)?;
+                    let tagged = warnings.into_iter().map(|text| (text.clone(), Some(text) == stats.late_warning()));
+                    *self.warnings.lock().unwrap_or_else(PoisonError::into_inner) = tagged.collect();
                 }
                 Some(Err(RecvTimeoutError::Timeout)) => {}
                 Some(Err(RecvTimeoutError::Disconnected)) => {
@@ -99,7 +104,7 @@ impl Run {
         Ok(table)
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<(String, bool)> {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

@@ -48,8 +48,11 @@ mod plan;
 mod pool;
 mod prefetch;
 mod reader;
+#[doc(hidden)]
+pub mod readers;
 mod time;
 mod value;
+mod warnings;
 mod watermark;
 pub mod window;
 

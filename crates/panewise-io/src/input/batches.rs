@@ -7,20 +7,29 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use panewise::Job;
 use rayon::ThreadPool;
+use rayon::prelude::*;
 
-use super::{BATCH_SIZE, Dataset, Scan, Selection, Source, same_name};
+use super::bad::with_marks;
+use super::{BATCH_SIZE, BadCount, BadLines, Dataset, Scan, Selection, Source, same_name};
+use crate::text::Wanted;
 use crate::threads::thread_pool;
 use crate::{Error, Result};
 
 impl Dataset {
-    /// Everything of the columns in `schema`.
+    /// Everything of the columns in `schema`. Its batches must go through [`BadLines::take_out`].
     pub(crate) fn select(&self, schema: SchemaRef, batch_size: usize) -> Selection {
+        let schema = if self.options.skips_bad_lines() { with_marks(&schema) } else { schema };
         Selection { schema, keys: vec![], batch_size, skip: vec![Some(0); self.inputs.len()], pruning: None }
     }
 
     /// The columns of `schema` that `job` and the merge read.
     pub(crate) fn needed(&self, job: &Job, schema: &SchemaRef) -> Result<SchemaRef> {
-        let mut columns = job.columns(schema)?;
+        let mut columns = job.columns(schema).map_err(|error| match error {
+            panewise::Error::Job(detail) if detail.contains("there is no column") => {
+                panewise::Error::Job(detail + &self.header_advice())
+            }
+            other => other,
+        })?;
         if let Some(name) = &self.merge_by {
             columns.push(
                 panewise::find_column(schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?,
@@ -32,60 +41,47 @@ impl Dataset {
     }
 
     /// Reads the text files through, so that no column's type can change later.
-    pub(crate) fn settle_types(self: &Arc<Self>, pool: &Arc<ThreadPool>, needed: impl Fn(&str) -> bool) -> Result<()> {
-        while self.may_retype() {
-            let schema = self.schema(&[])?;
-            let is_needed = |index: &usize| {
-                needed(schema.field(*index).name())
-                    || self.merge_by.as_ref().is_some_and(|name| same_name(name, schema.field(*index).name()))
-            };
-            let mut selection = self.select(
-                Arc::new(schema.project(&(0..schema.fields().len()).filter(is_needed).collect::<Vec<_>>())?),
-                1 << 16,
-            );
-            selection.skip = self
-                .inputs
-                .iter()
-                .map(|input| input.table.as_text().filter(|text| text.may_retype()).map(|_| 0))
-                .collect();
-            let mut scan = Scan::start(self, &selection, pool, drop)?;
-            match std::iter::from_fn(|| scan.next_rows().transpose()).collect::<Result<()>>() {
-                Err(Error::Retyped(_)) => {}
-                outcome => {
-                    return outcome.map(|()| {
-                        self.inputs.iter().filter_map(|input| input.table.as_text()).for_each(|text| text.settle())
-                    });
-                }
-            }
-        }
-        Ok(())
+    pub(crate) fn settle_types(&self, pool: &ThreadPool, needed: impl Fn(&str) -> bool + Sync) -> Result<()> {
+        let needed =
+            |name: &str| needed(name) || self.merge_by.as_ref().is_some_and(|merge_by| same_name(merge_by, name));
+        let unsettled: Vec<_> = self.texts().filter(|text| text.may_retype()).collect();
+        // Collected first, so that the error reported does not depend on which thread was quicker.
+        pool.install(|| unsettled.par_iter().map(|text| text.settle(&needed)).collect::<Vec<_>>()).into_iter().collect()
     }
 }
+
+type Sifted = (RecordBatch, Option<BadLines>);
 
 /// The rows of a [`Source`]. See [`Source::read`].
 pub struct Batches {
     schema: SchemaRef,
-    scan: Option<Scan<Result<RecordBatch, ArrowError>>>,
+    scan: Option<Scan<Result<Sifted>>>,
+    dataset: Arc<Dataset>,
+    bad: BadCount,
 }
 
 impl Source {
     /// Reads the columns that `job` needs, or all, on `threads` threads or one for each core.
     pub fn read(&self, job: Option<&Job>, threads: Option<usize>) -> Result<Batches> {
         let pool = thread_pool(threads)?;
-        Batches::new(&Arc::new(Dataset::open(self, job, &pool)?), job, &pool)
+        Batches::new(
+            &Arc::new(Dataset::open(self, Wanted { job: job.cloned(), ..Wanted::default() }, &pool)?),
+            job,
+            &pool,
+        )
     }
 
     /// Decodes what a run of `job` would, exactly as it would, and gives the schema. Unlike with
     /// [`read`](Self::read), a key column may come as a dictionary in some batches.
     pub fn scan(&self, job: &Job, threads: Option<usize>, mut each: impl FnMut(RecordBatch)) -> Result<SchemaRef> {
         let pool = thread_pool(threads)?;
-        let dataset = Arc::new(Dataset::open(self, Some(job), &pool)?);
+        let dataset = Arc::new(Dataset::open(self, Wanted { job: Some(job.clone()), ..Wanted::default() }, &pool)?);
         dataset.settle_types(&pool, |name| job.mentions(name))?;
-        let schema = dataset.needed(job, &dataset.schema(&[])?)?;
+        let schema = dataset.needed(job, &dataset.schema()?)?;
         let mut scan =
             Scan::start(&dataset, &dataset.select(schema.clone(), BATCH_SIZE).with_keys_of(job), &pool, |batch| batch)?;
         while let Some(batch) = scan.next_rows()? {
-            each(batch);
+            each(BadLines::take_out(batch)?.0);
         }
         Ok(schema)
     }
@@ -94,23 +90,32 @@ impl Source {
 impl Batches {
     pub(crate) fn new(dataset: &Arc<Dataset>, job: Option<&Job>, pool: &Arc<ThreadPool>) -> Result<Self> {
         dataset.settle_types(pool, |name| job.is_none_or(|job| job.mentions(name)))?;
-        let mut schema = dataset.schema(&[])?;
+        let mut schema = dataset.schema()?;
         if let Some(job) = job {
             schema = dataset.needed(job, &schema)?;
         }
         let plain = schema.clone();
-        let unpack = move |batch| super::unpacked(&batch, &plain);
+        let unpack =
+            move |batch| BadLines::take_out(batch).and_then(|(good, bad)| Ok((super::unpacked(&good, &plain)?, bad)));
         Ok(Self {
             scan: Some(Scan::start(dataset, &dataset.select(schema.clone(), BATCH_SIZE), pool, unpack)?),
             schema,
+            dataset: dataset.clone(),
+            bad: BadCount::default(),
         })
+    }
+
+    /// What the user should be told of the rows read so far: guesses that were made, and lines that were skipped.
+    pub fn warnings(&self) -> Vec<String> {
+        self.dataset.warnings().into_iter().chain(self.bad.warning()).collect()
     }
 
     pub(crate) fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(mut scan) = self.scan.take() else { return Ok(None) };
-        let batch = scan.next_rows()?.transpose()?;
-        self.scan = batch.as_ref().map(|_| scan);
-        Ok(batch)
+        let Some((batch, bad)) = scan.next_rows()?.transpose()? else { return Ok(None) };
+        bad.into_iter().for_each(|bad| self.bad.add(&bad.lines));
+        self.scan = Some(scan);
+        Ok(Some(batch))
     }
 }
 

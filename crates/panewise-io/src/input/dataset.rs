@@ -1,20 +1,21 @@
 //! Many inputs as one table: their schemas united by name, with partition and source columns.
 
 use std::io::Read;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use panewise::{Job, find_column};
+use hashbrown::HashMap;
+use panewise::find_column;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::discover::{self, Entry, Found};
 use super::ipc::{self, ArrowTable};
-use super::parquet::{self, ParquetTable};
-use super::types::{plain, unite};
+use super::parquet::{self, LastSchema, ParquetTable};
+use super::types::{is_uuid, plain, unite};
 use super::{Format, Location, Source, Table, same_name};
 use crate::error::refuse;
-use crate::text::{self, TextOptions, TextTable};
+use crate::text::{self, ReadOptions, TextTable, Wanted, formatted_type};
 use crate::{Error, Result};
 
 pub(crate) struct Input {
@@ -24,17 +25,19 @@ pub(crate) struct Input {
     /// The columns that have one value for the whole input: partitions, and its label.
     pub(super) constants: Vec<(String, Option<String>)>,
     pub table: Box<dyn Table>,
+    /// Whether it is a caller's own batches, whose types are the caller's choice.
+    is_in_memory: bool,
 }
 
 pub(crate) struct Dataset {
     pub inputs: Vec<Input>,
     pub is_live: bool,
     pub merge_by: Option<String>,
-    pub(super) options: Arc<TextOptions>,
+    pub options: Arc<ReadOptions>,
     source_column: Option<String>,
 }
 
-fn open(entry: Entry, source: &Source, options: &Arc<TextOptions>) -> Result<Input> {
+fn open(entry: Entry, source: &Source, options: &Arc<ReadOptions>, last_schema: &LastSchema) -> Result<Input> {
     let Entry { name, label, mut found } = entry;
     let failed = |error: std::io::Error| Error::input(&name, error);
     let head = match &mut found {
@@ -63,7 +66,7 @@ fn open(entry: Entry, source: &Source, options: &Arc<TextOptions>) -> Result<Inp
     let location = if let Found::Stored(location) = &found { Some(location.clone()) } else { None };
     let table: Box<dyn Table> = match (format.filter(|_| !head.is_empty()), found) {
         (Some(Format::Parquet), Found::Stored(location)) => {
-            Box::new(ParquetTable::open(&name, location, &options.types)?)
+            Box::new(ParquetTable::open(&name, location, options, last_schema)?)
         }
         (Some(Format::Arrow), Found::Stored(location)) => {
             Box::new(ArrowTable::stored(&name, location, is_file_format)?)
@@ -75,100 +78,189 @@ fn open(entry: Entry, source: &Source, options: &Arc<TextOptions>) -> Result<Inp
     let mut constants = discover::partitions(&name);
     let label = label.unwrap_or_else(|| if name == "standard input" { "stdin".into() } else { stem.into() });
     constants.extend(source.source_column.clone().map(|column| (column, Some(label))));
-    Ok(Input { name, location, constants, table })
+    Ok(Input { name, location, constants, table, is_in_memory: false })
 }
 
-/// The place of `name` among `fields`: an exact match, or else one that differs in case and is not `taken`.
-pub(super) fn place(fields: &[Field], name: &str, taken: impl Fn(&str) -> bool) -> Option<usize> {
-    let loosely = || fields.iter().position(|field| same_name(field.name(), name) && !taken(field.name()));
-    fields.iter().position(|field| field.name() == name).or_else(loosely)
+/// Finds columns by name, without regard to case.
+#[derive(Default)]
+pub(super) struct Places(HashMap<String, Vec<(String, usize)>>);
+
+impl Places {
+    pub fn of<'a>(names: impl Iterator<Item = &'a String>) -> Self {
+        let mut places = Self::default();
+        names.enumerate().for_each(|(place, name)| places.add(name, place));
+        places
+    }
+
+    fn add(&mut self, name: &str, place: usize) {
+        self.0.entry(name.to_lowercase()).or_default().push((name.into(), place));
+    }
+
+    /// An exact match, or else one that differs in case and is not `taken`.
+    pub fn find(&self, name: &str, taken: impl Fn(&str) -> bool) -> Option<usize> {
+        let similar = self.0.get(&name.to_lowercase())?;
+        let exact = similar.iter().find(|(other, _)| other == name);
+        exact.or_else(|| similar.iter().find(|(other, _)| !taken(other))).map(|(_, place)| *place)
+    }
 }
 
 impl Dataset {
-    /// `job` tells which text columns matter, and which are keys.
-    pub fn open(source: &Source, job: Option<&Job>, pool: &ThreadPool) -> Result<Self> {
-        let options = Arc::new(TextOptions::new(source, source.stated_types()?, job)?);
+    pub fn open(source: &Source, wanted: Wanted, pool: &ThreadPool) -> Result<Self> {
+        let (options, last_schema) = (Arc::new(ReadOptions::new(source, wanted)?), LastSchema::default());
         let entries = source.paths.iter().map(|path| discover::expand(path)).collect::<Result<Vec<_>>>()?;
         let entries: Vec<_> = entries.into_iter().flatten().collect();
         let opened: Vec<_> =
-            pool.install(|| entries.into_par_iter().map(|entry| open(entry, source, &options)).collect());
+            pool.install(|| entries.into_par_iter().map(|entry| open(entry, source, &options, &last_schema)).collect());
         let mut inputs = opened.into_iter().collect::<Result<Vec<_>>>()?;
         let is_live = inputs.iter().any(|input| input.location.is_none());
-        if let Some(reader) =
-            source.reader.as_ref().and_then(|reader| reader.lock().unwrap_or_else(PoisonError::into_inner).take())
-        {
+        if let Some(reader) = source.take_reader() {
             let table = Box::new(ArrowTable::of_reader("the input", reader));
-            inputs.push(Input { name: "the input".into(), location: None, constants: vec![], table });
+            inputs.push(Input {
+                name: "the input".into(),
+                location: None,
+                constants: vec![],
+                table,
+                is_in_memory: true,
+            });
         }
         if inputs.is_empty() {
             refuse!("there is no input; give a file, a folder, a glob, a URL, or - for standard input");
         }
-        text::settle_doubts(&inputs.iter().filter_map(|input| input.table.as_text()).collect::<Vec<_>>())?;
-        Ok(Self {
+        let dataset = Self {
             inputs,
             is_live,
             merge_by: source.merge_by.clone(),
             options,
             source_column: source.source_column.clone(),
-        })
+        };
+        dataset.check_text_options(source)?;
+        text::settle_doubts(&dataset.texts().collect::<Vec<_>>(), || dataset.united().ok())?;
+        Ok(dataset)
     }
 
-    /// All columns. `known` are those of an earlier run, whose types are kept where they suffice.
-    pub fn schema(&self, known: &[Field]) -> Result<SchemaRef> {
-        let mut fields = known.to_vec();
-        let mut first_seen = vec!["the checkpoint"; known.len()];
+    pub fn texts(&self) -> impl Iterator<Item = &TextTable> {
+        self.inputs.iter().filter_map(|input| input.table.as_text())
+    }
+
+    /// An option for text must not be passed over in silence where there is none.
+    fn check_text_options(&self, source: &Source) -> Result<()> {
+        let has_text = self.texts().next().is_some();
+        let has_cells = self.texts().any(|text| text.is_delimited() || text.schema().fields().is_empty());
+        let (lines, cells) = (source.line_options(), source.cell_options());
+        if let Some(option) = lines.first().filter(|_| !has_text).or(cells.first().filter(|_| !has_cells)) {
+            refuse!("{option} is for CSV and the like, and no input is that; leave it out, or give --input-format csv");
+        }
+        // Jobs that state these for any input have always run.
+        let others = [
+            ("--delimiter", &source.delimiter, has_cells),
+            ("--decimal", &source.decimal, has_text),
+            ("--encoding", &source.encoding, has_text),
+        ];
+        for (flag, ..) in others.into_iter().filter(|(_, value, applies)| value.is_some() && !applies) {
+            self.options.warnings().note(flag, || format!("{flag} was not used, because no input is CSV or the like"));
+        }
+        Ok(())
+    }
+
+    /// The type that a column of an input is read as.
+    fn type_of(&self, input: &Input, field: &Field) -> DataType {
+        let (name, own) = (field.name(), plain(field.data_type()));
+        let is_uuid = is_uuid(field) && !input.is_in_memory && self.options.known(name) != Some(own);
+        let kind = self.options.stated(name).cloned().or_else(|| formatted_type(name, own, &self.options));
+        kind.unwrap_or(if is_uuid { DataType::Utf8 } else { own.clone() })
+    }
+
+    /// All columns. Those of an earlier run keep their types where those suffice.
+    fn united(&self) -> Result<Schema> {
+        let mut fields = self.options.known_fields().to_vec();
+        let (known, mut places) = (fields.len(), Places::of(fields.iter().map(Field::name)));
+        let (mut first_seen, mut last) = (vec!["the checkpoint"; known], None);
         for input in &self.inputs {
             let schema = input.table.schema();
+            if last.replace(schema.clone()).is_some_and(|last| last == schema) {
+                continue;
+            }
             for field in schema.fields() {
-                let kind = self.options.type_of(field).unwrap_or_else(|| plain(field.data_type()).clone());
-                let Some(index) = place(&fields, field.name(), |name| schema.index_of(name).is_ok()) else {
-                    fields.push(Field::new(field.name(), kind, true));
+                let (name, kind) = (field.name(), self.type_of(input, field));
+                let Some(index) = places.find(name, |name| schema.index_of(name).is_ok()) else {
+                    places.add(name, fields.len());
+                    fields.push(Field::new(name, kind, true));
                     first_seen.push(&input.name);
                     continue;
                 };
-                let (name, earlier) = (field.name(), fields[index].data_type());
+                let (earlier, other) = (fields[index].data_type(), first_seen[index]);
                 match unite(earlier, &kind) {
                     Some(united) => fields[index].set_data_type(united),
                     // Unread, it does no harm. Read, it fails when a value does not convert.
                     None if !self.options.mentions(name) => fields[index].set_data_type(DataType::Utf8),
                     None => {
-                        let other = first_seen[index];
-                        return Err(Error::input(
-                            &input.name,
-                            format_args!(
-                                "the column {name} is {kind} here and {earlier} in {other}; choose one with --type {name}=TYPE"
-                            ),
-                        ));
+                        let detail = format!(
+                            "the column {name} is {kind} here and {earlier} in {other}; choose one with --type {name}=TYPE"
+                        );
+                        return Err(Error::input(&input.name, detail));
                     }
                 }
             }
         }
         if let Some(name) =
-            self.source_column.as_ref().filter(|name| place(&fields[known.len()..], name, |_| false).is_some())
+            self.source_column.as_ref().filter(|name| fields[known..].iter().any(|field| same_name(field.name(), name)))
         {
             refuse!("--source-column {name} is already a column of the input; choose another name");
         }
         for (name, _) in self.inputs.iter().flat_map(|input| &input.constants) {
-            if place(&fields, name, |_| false).is_none() {
-                let field = Field::new(name, self.constant_type(name), true);
-                fields.push(Field::new(
-                    name,
-                    self.options.stated(name).cloned().unwrap_or_else(|| field.data_type().clone()),
-                    true,
-                ));
+            if places.find(name, |_| false).is_none() {
+                let stated =
+                    self.options.stated(name).cloned().or_else(|| formatted_type(name, &DataType::Utf8, &self.options));
+                places.add(name, fields.len());
+                fields.push(Field::new(name, stated.unwrap_or_else(|| self.constant_type(name)), true));
             }
         }
-        let schema = Arc::new(Schema::new(fields));
+        Ok(Schema::new(fields))
+    }
+
+    /// All columns, of which there must be some, and among them those that `--type` names.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        let schema = self.united()?;
         if schema.fields().is_empty() {
             return Err(Error::input(
                 &self.inputs[0].name,
                 "it is empty, without even a header; check the path, or the program that wrote it",
             ));
         }
-        for (name, _) in &self.options.types {
-            find_column(&schema, name).map_err(|error| Error::Options(format!("--type: {error}")))?;
+        for (name, _) in self.options.types() {
+            find_column(&schema, name)
+                .map_err(|error| Error::Options(format!("--type: {error}{}", self.header_advice())))?;
         }
-        Ok(schema)
+        Ok(Arc::new(schema))
+    }
+
+    /// A sentence to add to a message about a missing column, if no header has the time column either.
+    pub fn header_advice(&self) -> String {
+        let advice: Option<Vec<_>> =
+            self.texts().filter(|text| text.is_delimited()).map(TextTable::header_advice).collect();
+        advice.and_then(|advice| advice.into_iter().next()).map(|advice| format!(". {advice}")).unwrap_or_default()
+    }
+
+    /// Warns of an input that lacks a part of the event time, which makes each of its rows late or skipped.
+    pub fn check_times(&self, schema: &Schema) {
+        for time in schema.fields().iter().map(|field| field.name()).filter(|name| self.options.is_time(name)) {
+            let lacks = |input: &&Input| {
+                let own = input.table.schema();
+                let mut names =
+                    own.fields().iter().map(|field| field.name()).chain(input.constants.iter().map(|(name, _)| name));
+                !own.fields().is_empty() && input.table.rows() != Some(0) && !names.any(|name| same_name(name, time))
+            };
+            if let Some(input) = self.inputs.iter().find(lacks) {
+                let message =
+                    || format!("{} has no column {time}, so its rows have no time; check its header", input.name);
+                self.options.warnings().note("no time column", message);
+            }
+        }
+    }
+
+    /// What the user should be told of the rows read so far.
+    pub fn warnings(&self) -> Vec<String> {
+        self.options.warnings().messages()
     }
 
     /// An integer or a date only where that gives back the folder's name: `007` stays text.
@@ -189,11 +281,6 @@ impl Dataset {
         } else {
             DataType::Utf8
         }
-    }
-
-    /// Whether a column's type may yet change as more of a text file is read.
-    pub fn may_retype(&self) -> bool {
-        self.inputs.iter().filter_map(|input| input.table.as_text()).any(TextTable::may_retype)
     }
 
     pub fn rows(&self) -> Option<u64> {

@@ -77,7 +77,7 @@ fn expand_path(argument: &OsStr) -> Result<Vec<Entry>> {
                 if file.file_type().is_file() {
                     entries.push(entry(
                         file.path().display().to_string(),
-                        Found::Stored(Location::File(file.into_path())),
+                        Found::Stored(Location::file(file.into_path())),
                     ));
                 }
             }

@@ -1,7 +1,7 @@
 //! Where bytes come from: a file, an object store or a pipe.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,22 +9,30 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 
+use super::local::{LocalFile, read_exactly};
 use super::remote::Remote;
 
 #[derive(Clone)]
 pub(crate) enum Location {
-    File(PathBuf),
+    File(Arc<LocalFile>),
     Remote(Remote),
     /// A pipe that had to be saved whole, because its format is read from the end.
     Spooled(Arc<tempfile::NamedTempFile>),
 }
 
 impl Location {
+    pub fn file(path: PathBuf) -> Self {
+        Self::File(Arc::new(LocalFile::new(path)))
+    }
+
     pub fn open(&self) -> io::Result<Blob> {
-        let file = |file: File| Ok(Blob { size: file.metadata()?.len(), handle: Handle::File(file) });
         match self {
-            Self::File(path) => file(File::open(path)?),
-            Self::Spooled(spool) => file(spool.reopen()?),
+            Self::File(local) => {
+                local.open().map(|(file, size)| Blob { size, handle: Handle::File(local.clone(), file) })
+            }
+            Self::Spooled(spool) => {
+                Ok(Blob { size: spool.as_file().metadata()?.len(), handle: Handle::Spooled(spool.clone()) })
+            }
             Self::Remote(remote) => {
                 Ok(Blob { size: remote.size(), handle: Handle::Remote(remote.clone(), Mutex::default()) })
             }
@@ -37,7 +45,8 @@ impl Location {
 }
 
 enum Handle {
-    File(File),
+    File(Arc<LocalFile>, File),
+    Spooled(Arc<tempfile::NamedTempFile>),
     /// With the last range fetched, and where it starts.
     Remote(Remote, Mutex<(u64, Bytes)>),
 }
@@ -55,18 +64,8 @@ impl Blob {
         let end =
             start.checked_add(length as u64).filter(|end| *end <= self.size).ok_or(io::ErrorKind::UnexpectedEof)?;
         match &self.handle {
-            Handle::File(file) => {
-                let mut bytes = Vec::with_capacity(length);
-                while let at = start + bytes.len() as u64
-                    && at < end
-                {
-                    if read_at(file, &mut bytes, at)? == 0 {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
-                    }
-                }
-                bytes.truncate(length);
-                Ok(bytes.into())
-            }
+            Handle::File(local, file) => local.read(file, start, length).map(Into::into),
+            Handle::Spooled(spool) => read_exactly(spool.as_file(), start, length).map(Into::into),
             Handle::Remote(_, _) if length == 0 => Ok(Bytes::new()),
             Handle::Remote(remote, last) => {
                 let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
@@ -77,21 +76,6 @@ impl Blob {
             }
         }
     }
-}
-
-/// Adds to `bytes`, up to its capacity. It moves no shared position, so threads can share the file.
-#[cfg(unix)]
-fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
-    Ok(rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(bytes), start))?)
-}
-
-#[cfg(windows)]
-fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
-    let held = bytes.len();
-    bytes.resize(bytes.capacity(), 0);
-    let read = std::os::windows::fs::FileExt::seek_read(file, &mut bytes[held..], start)?;
-    bytes.truncate(held + read);
-    Ok(read)
 }
 
 pub(crate) struct BlobReader {
@@ -113,18 +97,6 @@ impl BlobReader {
 impl Read for BlobReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read_until(buffer, u64::MAX)
-    }
-}
-
-impl Seek for BlobReader {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::End(offset) => self.blob.size.checked_add_signed(offset),
-            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
-        };
-        self.position = position.ok_or(io::ErrorKind::UnexpectedEof)?;
-        Ok(self.position)
     }
 }
 

@@ -1,33 +1,39 @@
 //! Reading: from paths to one sequence of batches with one schema.
 
+mod bad;
 mod batches;
 mod dataset;
 mod discover;
 mod ipc;
+mod local;
 mod location;
 mod merge;
 mod parquet;
 mod prune;
 mod remote;
 mod scan;
+mod source;
 mod stretch;
 mod types;
 
-use std::ffi::OsStr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
+pub(crate) use bad::{BadCount, BadLine, BadLines, mark_bad_lines};
 pub use batches::Batches;
 pub(crate) use dataset::Dataset;
 pub(crate) use location::{Location, Stream};
 pub(crate) use prune::Pruning;
 pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned, Weighed};
+pub use source::Source;
 pub(crate) use stretch::{Origin, Selection};
-pub(crate) use types::{strict_cast, unpacked};
+pub(crate) use types::{holds, plain, strict_cast, unpacked};
 
 use crate::Result;
-use crate::error::refuse;
+
+/// A batch is cut short where one column of it could decode to more than this.
+const BATCH_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
@@ -51,125 +57,13 @@ impl Format {
     }
 }
 
-type SharedReader = Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>;
-
-/// What to read, and what settles the things that a file leaves open.
-#[derive(Clone, Default)]
-#[must_use]
-pub struct Source {
-    paths: Vec<std::ffi::OsString>,
-    reader: Option<SharedReader>,
-    pub(crate) input_format: Option<String>,
-    types: Vec<String>,
-    pub(crate) nulls: Vec<String>,
-    pub(crate) delimiter: Option<String>,
-    pub(crate) decimal: Option<String>,
-    pub(crate) encoding: Option<String>,
-    pub(crate) time_format: Option<String>,
-    pub(crate) merge_by: Option<String>,
-    pub(crate) source_column: Option<String>,
-}
-
-macro_rules! text_options {
-    ($($(#[$doc:meta])* $name:ident)*) => {$(
-        $(#[$doc])*
-        pub fn $name(mut self, value: impl Into<String>) -> Self {
-            self.$name = Some(value.into());
-            self
-        }
-    )*};
-}
-
-impl Source {
-    /// Files, folders, globs, `s3://` and `https://` URLs, or `-` for standard input. Each may be
-    /// written `LABEL=PATH`, for [`source_column`](Self::source_column).
-    pub fn paths(paths: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Self { paths: paths.into_iter().map(|path| path.as_ref().into()).collect(), ..Self::default() }
-    }
-
-    /// Batches from elsewhere, which can be read once.
-    pub fn reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
-        Self { reader: Some(Arc::new(Mutex::new(Some(Box::new(reader))))), ..Self::default() }
-    }
-
-    /// Gives a column's type, as `COL=TYPE`.
-    pub fn r#type(mut self, column_and_type: impl Into<String>) -> Self {
-        self.types.push(column_and_type.into());
-        self
-    }
-
-    /// Reads this text as null in every column of a text file.
-    pub fn null(mut self, text: impl Into<String>) -> Self {
-        self.nulls.push(text.into());
-        self
-    }
-
-    text_options! {
-        /// `parquet`, `arrow`, `csv`, `tsv` or `jsonl`. By default it is told by content and extension.
-        input_format
-        /// The character between cells, or `tab`.
-        delimiter
-        /// `point` or `comma`: the decimal mark.
-        decimal
-        /// The encoding of text files, such as `windows-1252`.
-        encoding
-        /// How times are written, as for `strftime`.
-        time_format
-        /// Interleaves the inputs by this column instead of reading one after another.
-        merge_by
-        /// Adds a column of this name with each row's input label.
-        source_column
-    }
-
-    /// Sets one of the options above by name, for front ends. `None` if there is no such option.
-    pub fn set(self, name: &str, value: impl Into<String>) -> Option<Self> {
-        Some(match name {
-            "type" | "types" => self.r#type(value),
-            "null" | "nulls" => self.null(value),
-            "input_format" => self.input_format(value),
-            "delimiter" => self.delimiter(value),
-            "decimal" => self.decimal(value),
-            "encoding" => self.encoding(value),
-            "time_format" => self.time_format(value),
-            "merge_by" => self.merge_by(value),
-            "source_column" => self.source_column(value),
-            _ => return None,
-        })
-    }
-
-    /// The options that decide which rows and values come out. A checkpoint stores them.
-    pub(crate) fn identity(&self) -> Vec<String> {
-        let single = [
-            ("--delimiter", &self.delimiter),
-            ("--decimal", &self.decimal),
-            ("--encoding", &self.encoding),
-            ("--time-format", &self.time_format),
-            ("--merge-by", &self.merge_by),
-            ("--source-column", &self.source_column),
-        ];
-        let single = single.into_iter().filter_map(|(flag, value)| Some(format!("{flag} {}", value.as_ref()?)));
-        single.chain(self.nulls.iter().map(|text| format!("--null {text}"))).collect()
-    }
-
-    fn stated_types(&self) -> Result<Vec<(String, DataType)>> {
-        let parse = |text: &String| match text
-            .split_once('=')
-            .map(|(name, kind)| (name.trim().to_owned(), types::parse(kind)))
-        {
-            Some((name, Some(kind))) => Ok((name, kind)),
-            _ => refuse!(
-                "--type {text:?} is not COL=TYPE; types: text, int, float, bool, date, time, timestamp[UNIT, ZONE], decimal(P, S), or an Arrow name"
-            ),
-        };
-        self.types.iter().map(parse).collect()
-    }
-}
-
 /// What a file is asked for.
 #[derive(Clone)]
 pub(crate) struct Request {
     /// Indices into the file's own schema, in order.
     pub columns: Vec<usize>,
+    /// The type that each of them will be converted to.
+    pub kinds: Vec<DataType>,
     /// Those that are best left as dictionaries.
     pub keys: Vec<usize>,
     pub batch_size: usize,
@@ -183,6 +77,19 @@ pub(crate) enum Piece {
     Rows(Box<dyn Iterator<Item = Result<RecordBatch>> + Send>),
     /// Rows that were left undecoded.
     Passed(u64),
+}
+
+impl Piece {
+    /// The batch that `decode` gives once a thread takes it up, in slices of at most `rows`.
+    pub fn later(decode: impl FnOnce() -> Result<RecordBatch> + Send + 'static, rows: usize) -> Self {
+        let slices = move || -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {
+            match decode() {
+                Ok(batch) => Box::new(sliced(batch, rows)),
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            }
+        };
+        Self::Rows(Box::new(std::iter::once_with(slices).flatten()))
+    }
 }
 
 /// Finding the next piece may block on I/O; decoding it takes the processor.
@@ -209,7 +116,23 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
 }
 
+/// The length of the longest text in a dictionary. Unpacked, each row may have a copy of it.
+fn longest_shared(column: &dyn Array) -> usize {
+    let values = column.as_any_dictionary_opt().map(|dictionary| dictionary.values());
+    let lengths = values.filter(|values| values.get_buffer_memory_size() > BATCH_BYTES / BATCH_SIZE);
+    let lengths = lengths.and_then(|values| arrow::compute::kernels::length::length(values).ok());
+    let lengths = lengths.and_then(|lengths| arrow::compute::cast(&lengths, &DataType::Int64).ok());
+    lengths.and_then(|lengths| arrow::compute::max(lengths.as_primitive::<arrow::datatypes::Int64Type>())).unwrap_or(0)
+        as usize
+}
+
 /// A decoded batch as a piece, in slices of at most `rows`.
 pub(crate) fn sliced(batch: RecordBatch, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    let longest = batch.columns().iter().map(|column| longest_shared(column)).max().unwrap_or(0);
+    let rows = rows.min(BATCH_BYTES / longest.max(1)).max(1);
+    in_slices(batch, rows)
+}
+
+fn in_slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> + Send {
     (0..batch.num_rows()).step_by(rows).map(move |at| Ok(batch.slice(at, rows.min(batch.num_rows() - at))))
 }

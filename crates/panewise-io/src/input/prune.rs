@@ -58,7 +58,9 @@ impl Pruning {
             let (from, to) = (values.data_type(), self.field.data_type());
             // Text that is cast to a time is ordered as text, not as time.
             (from.is_temporal() == to.is_temporal() && from.is_integer() == to.is_integer()).then_some(())?;
-            let batch = RecordBatch::try_from_iter([(self.field.name(), convert(values, to).ok()?)]).ok()?;
+            let batch =
+                RecordBatch::try_from_iter([(self.field.name(), convert(values, to, &Default::default()).ok()?)])
+                    .ok()?;
             self.times.event_times(&batch).ok()
         };
         let (least, greatest) = (ticks(least)?, ticks(greatest)?);

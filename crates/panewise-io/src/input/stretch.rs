@@ -6,12 +6,14 @@ use arrow::array::{
     Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
     new_null_array,
 };
-use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use panewise::{Job, find_column};
 
-use super::dataset::{Dataset, Input, place};
+use super::bad::MARKS;
+use super::dataset::{Dataset, Input, Places};
 use super::types::{convert, plain};
 use super::{Piece, Pruning, Request, same_name};
+use crate::text::{ReadOptions, read_as_stated};
 use crate::{Error, Result};
 
 /// Which input the rows of a batch are from.
@@ -71,7 +73,7 @@ impl Dataset {
     fn try_stretches_of(self: &Arc<Self>, index: usize, selection: &Selection) -> Result<Stretches> {
         let (input, schema) = (&self.inputs[index], selection.schema.clone());
         let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
-        let (columns, feeds) = input.feeds(&schema)?;
+        let (columns, feeds) = input.feeds(&schema, &self.options)?;
         let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
         if let Some(pruning) = &selection.pruning
             && let (Some(Feed::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
@@ -84,8 +86,20 @@ impl Dataset {
             .iter()
             .filter_map(|&key| if let Feed::Column(at) = feeds[key] { Some(columns[at]) } else { None })
             .collect();
-        let request =
-            Request { columns, keys, batch_size: selection.batch_size, skip, pruning: selection.pruning.clone() };
+        let mut kinds = vec![DataType::Null; columns.len()];
+        for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
+            if let Feed::Column(at) = feed {
+                kinds[*at] = field.data_type().clone();
+            }
+        }
+        let request = Request {
+            columns,
+            kinds,
+            keys,
+            batch_size: selection.batch_size,
+            skip,
+            pruning: selection.pruning.clone(),
+        };
         let (dataset, feeds) = (self.clone(), Arc::new(feeds));
         let stretch = move |piece: Result<Piece>| {
             let mut batches = match piece? {
@@ -123,11 +137,9 @@ impl Dataset {
                     Ok(Arc::new(DictionaryArray::try_new(Int32Array::from_value(0, rows), value.clone())?) as ArrayRef)
                 }
                 Feed::Column(at) => {
-                    let column = batch.column(*at);
-                    let column = self
-                        .options
-                        .parse_times(name, column)
+                    let column = read_as_stated(name, batch.column(*at), &self.options)
                         .map_err(|detail| Error::input(&self.inputs[input].name, detail))?;
+                    let convert = |column: &ArrayRef, kind| convert(column, kind, self.options.warnings());
                     match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
                         Some(dictionary) if plain(column.data_type()) != kind => convert(dictionary.values(), kind)
                             .map(|values| Arc::new(dictionary.with_values(values)) as _),
@@ -161,13 +173,10 @@ impl Dataset {
 
 impl Input {
     /// The input's own columns that `schema` needs, and where each column of `schema` comes from.
-    fn feeds(&self, schema: &Schema) -> Result<(Vec<usize>, Vec<Feed>)> {
-        let own: Vec<_> = self.table.schema().fields().iter().map(|field| Field::clone(field)).collect();
-        let found: Vec<_> = schema
-            .fields()
-            .iter()
-            .map(|field| place(&own, field.name(), |name| schema.index_of(name).is_ok()))
-            .collect();
+    fn feeds(&self, schema: &Schema, options: &ReadOptions) -> Result<(Vec<usize>, Vec<Feed>)> {
+        let own = Places::of(self.table.schema().fields().iter().map(|field| field.name()));
+        let found: Vec<_> =
+            schema.fields().iter().map(|field| own.find(field.name(), |name| schema.index_of(name).is_ok())).collect();
         let mut columns: Vec<_> = found.iter().flatten().copied().collect();
         columns.sort_unstable();
         columns.dedup();
@@ -175,11 +184,17 @@ impl Input {
             if let Some(found) = found {
                 return Ok(Feed::Column(columns.partition_point(|column| column < found)));
             }
+            if field.name() == MARKS && self.table.as_text().is_some() {
+                return Ok(Feed::Column(columns.len()));
+            }
             let Some((name, Some(text))) = self.constants.iter().rfind(|(name, _)| same_name(name, field.name()))
             else {
                 return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
             };
-            let value = convert(&(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), field.data_type());
+            let value = read_as_stated(name, &(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), options);
+            let value = value.and_then(|value| {
+                convert(&value, field.data_type(), options.warnings()).map_err(|error| error.to_string())
+            });
             value.map(Feed::Constant).map_err(|error| {
                 Error::input(&self.name, format_args!("the folder {name}={text}: {error}; give --type {name}=text"))
             })

@@ -1,10 +1,16 @@
 //! Column types across files: naming them, uniting them, and converting without loss.
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::{SchemaRef, TimeUnit};
+use arrow::datatypes::{Field, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
+use panewise::readers::{Warnings, Zone};
+
+const EXTENSION: &str = "ARROW:extension:name";
+const UUID: &str = "arrow.uuid";
 
 /// A type as `--type` names it.
 pub(super) fn parse(text: &str) -> Option<DataType> {
@@ -86,13 +92,43 @@ pub(super) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
+/// Whether a column of type `kind` can take values of type `other` as it is.
+pub(crate) fn holds(kind: &DataType, other: &DataType) -> bool {
+    unite(kind, other).as_ref() == Some(kind)
+}
+
+pub(super) fn as_uuid(field: &Field) -> Field {
+    let mut field = field.clone();
+    field.metadata_mut().insert(EXTENSION.to_owned(), UUID.to_owned());
+    field
+}
+
+pub(super) fn is_uuid(field: &Field) -> bool {
+    field.extension_type_name() == Some(UUID) && field.data_type() == &FixedSizeBinary(16)
+}
+
+fn uuid_text(bytes: &[u8]) -> String {
+    let hex = format!("{:032x}", bytes.try_into().map_or(0, u128::from_be_bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
 /// Casts, failing if a number or a time would change.
-pub(super) fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+pub(super) fn convert(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result<ArrayRef, ArrowError> {
     let from = column.data_type();
     if plain(from) == to {
         return Ok(column.clone());
     }
-    let converted = strict_cast(column, to)?;
+    let converted = match (from, to) {
+        (FixedSizeBinary(16), Utf8 | LargeUtf8) => {
+            let texts: StringArray = column.as_fixed_size_binary().iter().map(|bytes| bytes.map(uuid_text)).collect();
+            cast(&(Arc::new(texts) as ArrayRef), to)?
+        }
+        // Arrow's cast has older rules, and takes a time that comes twice without a word.
+        (Timestamp(_, None) | Date32 | Date64, Timestamp(unit, Some(zone))) => {
+            Zone::named(zone)?.convert(&strict_cast(column, &Timestamp(*unit, None))?, warnings)?
+        }
+        _ => strict_cast(column, to)?,
+    };
     let has_zone = |kind: &DataType| matches!(kind, Timestamp(_, Some(_)));
     let may_round = (from.is_integer() && to.is_floating())
         || (from.is_numeric() && to.is_integer())

@@ -1,10 +1,12 @@
 //! Writing: one sink for each format, behind one trait.
 
+mod column_orders;
 mod file;
 mod parquet;
 mod sort;
 mod table;
 mod text;
+mod times;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -15,7 +17,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 pub use file::write_file;
-pub(crate) use file::{Target, resolved, sync_folder};
+pub(crate) use file::{Target, descriptor, is_replaced, resolved, sync_folder};
 pub(crate) use sort::Sorted;
 pub use table::printable;
 

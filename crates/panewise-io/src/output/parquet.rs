@@ -1,6 +1,6 @@
 //! Parquet output. Row groups are encoded in parallel, and so are the columns of each.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -16,6 +16,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
+use super::column_orders::FooterPatch;
 use super::{Bytes, Sink, io_error};
 use crate::Result;
 use crate::error::refuse;
@@ -50,7 +51,7 @@ fn failed(error: ParquetError) -> io::Error {
 
 pub(super) struct ParquetSink {
     schema: SchemaRef,
-    file: SerializedFileWriter<Bytes>,
+    file: SerializedFileWriter<FooterPatch>,
     factory: ArrowRowGroupWriterFactory,
     /// How many of Parquet's columns each field has.
     leaves: Vec<usize>,
@@ -112,7 +113,7 @@ impl ParquetSink {
             }
         }
         let schema = Arc::new(Schema::new(fields));
-        let (file, factory) = ArrowWriter::try_new(bytes, schema.clone(), Some(properties.build()))
+        let (file, factory) = ArrowWriter::try_new(FooterPatch::new(bytes), schema.clone(), Some(properties.build()))
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(failed)?;
         let mut leaves = vec![0; schema.fields().len()];
@@ -186,7 +187,9 @@ impl Sink for ParquetSink {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.encode_waiting().and_then(|()| self.file.finish()).map_err(failed)?;
-        self.file.inner_mut().flush()
+        self.encode_waiting().map_err(failed)?;
+        self.file.inner_mut().hold();
+        self.file.finish().map_err(failed)?;
+        self.file.inner_mut().release(self.leaves.iter().sum())
     }
 }

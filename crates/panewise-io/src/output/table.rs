@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use super::times::printable_times;
 use super::{Bytes, Sink, io_error};
 
 /// `text` with its control characters escaped, so that data cannot drive a terminal.
@@ -50,8 +51,8 @@ impl TableSink {
 impl Sink for TableSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let options = FormatOptions::default().with_null("null");
-        let columns = batch
-            .columns()
+        let columns = batch.columns().iter().map(printable_times).collect::<Result<Vec<_>, _>>().map_err(io_error)?;
+        let columns = columns
             .iter()
             .map(|column| ArrayFormatter::try_new(column, &options))
             .collect::<Result<Vec<_>, _>>()

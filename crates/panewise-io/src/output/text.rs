@@ -11,6 +11,7 @@ use arrow::json::writer::LineDelimited;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use rayon::prelude::*;
 
+use super::times::printable_times;
 use super::{Bytes, Sink, Style, io_error, printable};
 
 pub(super) struct TextSink {
@@ -60,13 +61,21 @@ fn as_safe_text(column: &ArrayRef, style: Style) -> Result<ArrayRef, ArrowError>
     Ok(Arc::new((0..column.len()).map(cell).collect::<Result<StringArray, ArrowError>>()?))
 }
 
+fn with_columns(
+    batch: &RecordBatch,
+    each: impl Fn(&ArrayRef) -> Result<ArrayRef, ArrowError>,
+) -> Result<RecordBatch, ArrowError> {
+    let names = batch.schema_ref().fields().iter().map(|field| field.name());
+    RecordBatch::try_from_iter(names.zip(batch.columns().iter().map(each).collect::<Result<Vec<_>, _>>()?))
+}
+
 fn encode(batch: &RecordBatch, delimiter: Option<u8>, style: Style) -> Result<Vec<u8>, ArrowError> {
     let mut bytes = vec![];
     let Some(delimiter) = delimiter else {
         arrow::json::WriterBuilder::new()
             .with_explicit_nulls(true)
             .build::<_, LineDelimited>(&mut bytes)
-            .write(batch)?;
+            .write(&with_columns(batch, printable_times)?)?;
         if style.is_terminal {
             return Ok(String::from_utf8_lossy(&bytes)
                 .lines()
@@ -75,16 +84,11 @@ fn encode(batch: &RecordBatch, delimiter: Option<u8>, style: Style) -> Result<Ve
         }
         return Ok(bytes);
     };
-    let columns = batch
-        .columns()
-        .iter()
-        .map(|column| Ok(("", as_safe_text(column, style)?)))
-        .collect::<Result<Vec<_>, ArrowError>>()?;
     arrow::csv::WriterBuilder::new()
         .with_header(false)
         .with_delimiter(delimiter)
         .build(&mut bytes)
-        .write(&RecordBatch::try_from_iter(columns)?)?;
+        .write(&with_columns(batch, |column| printable_times(&as_safe_text(column, style)?))?)?;
     Ok(bytes)
 }
 

@@ -28,19 +28,6 @@ impl Faults {
     }
 }
 
-/// Where a run starts from.
-pub(super) struct Resumption {
-    pub read: Vec<Option<u64>>,
-    pub fields: Vec<Field>,
-    pub snapshot: Option<Vec<u8>>,
-}
-
-impl Resumption {
-    pub fn fresh(dataset: &Dataset) -> Self {
-        Self { read: vec![Some(0); dataset.inputs.len()], fields: vec![], snapshot: None }
-    }
-}
-
 pub(super) struct Checkpoints {
     folder: PathBuf,
     /// The system releases it when the process ends, however that happens.
@@ -49,6 +36,10 @@ pub(super) struct Checkpoints {
     newest: u64,
     good: u64,
     manifest: Manifest,
+    /// The engine's, until the run takes it.
+    snapshot: Option<Vec<u8>>,
+    /// Where the run saves its bad lines.
+    bad_output: Option<String>,
     /// Each input's name in the manifest, and its place when the run began.
     inputs: Vec<(String, Place)>,
     spool: Option<Spool>,
@@ -64,7 +55,7 @@ fn numbered(folder: &Path, prefix: &str) -> io::Result<Vec<(u64, PathBuf)>> {
 }
 
 impl Checkpoints {
-    pub fn open(folder: &Path, run: &Run, dataset: &Dataset, warnings: &mut Vec<String>) -> Result<(Self, Resumption)> {
+    pub fn open(folder: &Path, run: &Run, warnings: &mut Vec<String>) -> Result<Self> {
         if run.output.is_none() || run.on_windows.is_some() || run.on_late.is_some() {
             refuse!(
                 "--checkpoint needs an --output file: rows that have gone down a pipe cannot be taken back after a crash"
@@ -104,15 +95,33 @@ impl Checkpoints {
                 manifest.reader_options
             );
         }
-        let inputs = places(dataset, &manifest)?;
-        let field = |(name, kind): &(String, String)| Ok::<_, Error>(Field::new(name, kind.parse()?, true));
-        let fields = manifest.columns.iter().map(field).collect::<Result<_>>()?;
-        let resumption = Resumption { read: inputs.iter().map(|(_, place)| place.read).collect(), fields, snapshot };
-        let (newest, faults) = (files.last().map_or(0, |(number, _)| *number), run.faults.clone());
-        Ok((
-            Self { folder: folder.into(), _lock: lock, newest, good, manifest, inputs, spool: None, faults },
-            resumption,
-        ))
+        Ok(Self {
+            folder: folder.into(),
+            _lock: lock,
+            newest: files.last().map_or(0, |(number, _)| *number),
+            good,
+            manifest,
+            snapshot,
+            bad_output: run.bad_output.as_ref().map(|path| resolved(path).display().to_string()),
+            inputs: vec![],
+            spool: None,
+            faults: run.faults.clone(),
+        })
+    }
+
+    /// The columns that earlier runs read.
+    pub fn known_fields(&self) -> Result<Vec<Field>> {
+        self.manifest.columns.iter().map(|(name, kind)| Ok(Field::new(name, kind.parse()?, true))).collect()
+    }
+
+    /// For each input, the rows that have been read; `None` if all have.
+    pub fn find_places(&mut self, dataset: &Dataset) -> Result<Vec<Option<u64>>> {
+        self.inputs = places(dataset, &self.manifest)?;
+        Ok(self.inputs.iter().map(|(_, place)| place.read).collect())
+    }
+
+    pub fn take_snapshot(&mut self) -> Option<Vec<u8>> {
+        self.snapshot.take()
     }
 
     /// Starts or resumes the run. False if it has nothing to do.
@@ -121,7 +130,10 @@ impl Checkpoints {
         let outputs: Vec<_> =
             run.output.iter().chain(&run.late_output).map(|path| resolved(path).display().to_string()).collect();
         let has_new = self.inputs.iter().any(|(_, place)| place.read.is_some());
-        let replaced = outputs.iter().find(|path| manifest.finished_outputs.contains(path) && Path::new(path).exists());
+        let replaced = outputs
+            .iter()
+            .chain(&self.bad_output)
+            .find(|path| manifest.finished_outputs.contains(path) && Path::new(path).exists());
         match (manifest.ending, replaced) {
             (Some(ending), _) if !has_new && (ending == Ending::Flushed || !run.flush || replaced.is_some()) => {
                 return Ok(false);
@@ -226,7 +238,7 @@ impl Checkpoints {
     pub fn finish(mut self, ending: Ending, snapshot: &[u8]) -> Result<()> {
         self.spool = None;
         self.manifest.ending = Some(ending);
-        self.manifest.finished_outputs.extend(self.manifest.outputs.clone());
+        self.manifest.finished_outputs.extend(self.manifest.outputs.iter().cloned().chain(self.bad_output.take()));
         self.save(&vec![None; self.inputs.len()], snapshot)?;
         // A second copy, so that falling back never needs the saved output, which goes now.
         self.write(snapshot).map_err(|error| self.failed(error))?;

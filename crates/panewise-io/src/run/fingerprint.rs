@@ -29,7 +29,8 @@ fn checksum(location: &Location) -> io::Result<u32> {
 
 fn size_and_version(location: &Location) -> io::Result<(u64, String)> {
     let version = match location {
-        Location::File(path) => path
+        Location::File(file) => file
+            .path()
             .metadata()?
             .modified()?
             .duration_since(std::time::UNIX_EPOCH)

@@ -82,7 +82,7 @@ pub(super) fn places(dataset: &Dataset, manifest: &Manifest) -> Result<Vec<(Stri
     let mut seen = hashbrown::HashSet::new();
     for input in &dataset.inputs {
         let (name, location) = match &input.location {
-            Some(location @ Location::File(path)) => (resolved(path).display().to_string(), location),
+            Some(location @ Location::File(file)) => (resolved(file.path()).display().to_string(), location),
             Some(location @ Location::Remote(_)) => (input.name.clone(), location),
             _ => refuse!(
                 "--checkpoint needs inputs that can be read again, and {} cannot; save it to a file",
@@ -103,7 +103,7 @@ pub(super) fn places(dataset: &Dataset, manifest: &Manifest) -> Result<Vec<(Stri
             }
             None => Place { fingerprint: Fingerprint::of(location).map_err(failed)?, read: Some(0) },
         };
-        input.table.as_text().filter(|_| place.read.is_none()).into_iter().for_each(|text| text.settle());
+        input.table.as_text().filter(|_| place.read.is_none()).into_iter().for_each(|text| text.take_as_settled());
         places.push((name, place));
     }
     match manifest.inputs.iter().find(|(name, place)| place.read.is_some() && !seen.contains(*name)) {

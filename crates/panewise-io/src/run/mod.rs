@@ -3,6 +3,7 @@
 mod checkpoint;
 mod fingerprint;
 mod manifest;
+mod paths;
 mod pipeline;
 #[cfg(test)]
 mod simulation;
@@ -16,12 +17,14 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use checkpoint::Checkpoints;
 use panewise::live::{Clock, SystemClock};
 use panewise::{Engine, Job, Stats};
 
 use crate::error::refuse;
-use crate::input::{Dataset, Location};
-use crate::output::resolved;
+use crate::input::Dataset;
+use crate::output::is_replaced;
+use crate::text::Wanted;
 use crate::threads::thread_pool;
 use crate::{Error, Result, Source};
 
@@ -61,11 +64,13 @@ pub struct StageTimes {
 pub struct Summary {
     /// The counts of this run, crashed attempts at it included, but not earlier nights.
     pub stats: Stats,
+    /// Lines that could not be read, under [`Source::on_error`]. They are among the `rows` of `stats`.
+    pub bad_rows: u64,
     /// The time that it took.
     pub elapsed: Duration,
     /// Where the time went.
     pub stages: StageTimes,
-    /// What the user should be told: dropped rows, or a checkpoint that was passed over.
+    /// What the user should be told: guesses, dropped rows, or a checkpoint that was passed over.
     pub warnings: Vec<String>,
 }
 
@@ -79,6 +84,7 @@ pub struct Run {
     source: Source,
     output: Option<PathBuf>,
     late_output: Option<PathBuf>,
+    bad_output: Option<PathBuf>,
     also_writes: Vec<PathBuf>,
     on_windows: Option<Handler>,
     on_late: Option<Handler>,
@@ -116,6 +122,7 @@ impl Run {
             source,
             output: None,
             late_output: None,
+            bad_output: None,
             also_writes: vec![],
             on_windows: None,
             on_late: None,
@@ -141,6 +148,8 @@ impl Run {
         output(path: impl Into<PathBuf>) output = Some(path.into()).filter(|path| path.as_os_str() != "-");
         /// Writes the late rows, with all their columns, to this file.
         late_output(path: impl Into<PathBuf>) late_output = Some(path.into());
+        /// Writes the lines that [`Source::on_error`] skips to this file, each with its file, line and reason.
+        bad_output(path: impl Into<PathBuf>) bad_output = Some(path.into());
         /// Hands the windows to a function instead. It is called at least once, if only with no rows.
         on_windows(handler: impl FnMut(RecordBatch) -> std::io::Result<()> + Send + 'static) on_windows = Some(Box::new(handler));
         /// The same for the late rows.
@@ -182,8 +191,15 @@ impl Run {
     /// The plan in words, without running it.
     pub fn explain(&self) -> Result<String> {
         let pool = thread_pool(self.threads)?;
-        let dataset = Arc::new(Dataset::open(&self.source, Some(&self.job), &pool)?);
-        Ok(Engine::new(&self.job, self.input_schema(&dataset, &[], &pool)?)?.explain())
+        let dataset = self.open_inputs(vec![], &pool)?;
+        let engine = Engine::new(&self.job, self.input_schema(&dataset, &pool)?)?;
+        let warnings = dataset.warnings().into_iter().chain(engine.warnings());
+        Ok(warnings.fold(engine.explain(), |text, warning| format!("{}\nWarning: {warning}\n", text.trim_end())))
+    }
+
+    fn open_inputs(&self, known: Vec<arrow::datatypes::Field>, pool: &rayon::ThreadPool) -> Result<Arc<Dataset>> {
+        let wanted = Wanted { job: Some(self.job.clone()), others: self.keeps_late_rows(), known };
+        Dataset::open(&self.source, wanted, pool).map(Arc::new)
     }
 
     /// Runs to the end of the input.
@@ -192,25 +208,50 @@ impl Run {
         if self.batch_size == 0 || self.checkpoint_rows == 0 {
             refuse!("--batch-size and --checkpoint-rows must be at least 1");
         }
+        if self.bad_output.is_some()
+            && !self.source.on_error.as_ref().is_some_and(|rule| rule.eq_ignore_ascii_case("skip"))
+        {
+            refuse!("--bad-output saves the lines that are skipped; give --on-error skip with it");
+        }
+        self.written().check()?;
         self.formats()?;
-        let pool = thread_pool(self.threads)?;
-        let dataset = Arc::new(Dataset::open(&self.source, Some(&self.job), &pool)?);
-        self.check_paths(&dataset)?;
-        let mut summary = loop {
-            match pipeline::attempt(&mut self, &dataset, &pool) {
-                // Each one widens a column for good, so this ends.
-                Err(Error::Retyped(_)) if self.can_start_over(&dataset) => {}
+        let (pool, mut warnings) = (thread_pool(self.threads)?, vec![]);
+        let mut checkpoints =
+            self.checkpoint.as_ref().map(|folder| Checkpoints::open(folder, &self, &mut warnings)).transpose()?;
+        let dataset = self.open_inputs(checkpoints.as_ref().map_or(Ok(vec![]), Checkpoints::known_fields)?, &pool)?;
+        self.written().check_against(&dataset)?;
+        let mut attempts = 0;
+        let summary = loop {
+            attempts += 1;
+            match pipeline::attempt(&mut self, &dataset, checkpoints.take(), &pool) {
+                // The first column to widen is likely the only one. After another, all are settled in one reading.
+                Err(Error::Retyped(_)) if self.can_start_over(&dataset) && attempts == 1 => {}
+                Err(Error::Retyped(_)) if self.can_start_over(&dataset) && attempts == 2 => {
+                    self.settle_types(&dataset, &pool)?
+                }
                 outcome => break outcome?,
             }
         };
-        summary.warnings.extend(summary.stats.late_warning());
-        Ok(Summary { elapsed: started.elapsed(), ..summary })
+        warnings.extend(summary.warnings.iter().cloned().chain(summary.stats.late_warning()));
+        Ok(Summary { elapsed: started.elapsed(), warnings, ..summary })
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.output.iter().chain(&self.late_output).chain(&self.bad_output)
+    }
+
+    fn written(&self) -> paths::Written<'_> {
+        paths::Written {
+            uses_stdout: self.output.is_none() && self.on_windows.is_none(),
+            outputs: self.outputs().collect(),
+            afterwards: &self.also_writes,
+            checkpoint: self.checkpoint.as_ref(),
+        }
     }
 
     /// Whether nothing that an attempt does can be seen before it ends.
     fn can_start_over(&self, dataset: &Dataset) -> bool {
-        let is_file = |path: &PathBuf| path.metadata().ok().is_none_or(|found| found.is_file());
-        let to_files = self.output.as_ref().is_some_and(is_file) && self.late_output.iter().all(is_file);
+        let to_files = self.output.is_some() && self.outputs().all(|path| is_replaced(path));
         to_files && self.on_windows.is_none() && self.on_late.is_none() && self.checkpoint.is_none() && !dataset.is_live
     }
 
@@ -218,54 +259,24 @@ impl Run {
         self.late_output.is_some() || self.on_late.is_some()
     }
 
+    fn settle_types(&self, dataset: &Dataset, pool: &rayon::ThreadPool) -> Result<()> {
+        dataset.settle_types(pool, |name| dataset.options.reads(name))
+    }
+
     /// The columns to read.
-    fn input_schema(
-        &self,
-        dataset: &Arc<Dataset>,
-        known: &[arrow::datatypes::Field],
-        pool: &Arc<rayon::ThreadPool>,
-    ) -> Result<SchemaRef> {
+    fn input_schema(&self, dataset: &Dataset, pool: &rayon::ThreadPool) -> Result<SchemaRef> {
         let plan = || {
-            let schema = dataset.schema(known)?;
+            let schema = dataset.schema()?;
             let needed = dataset.needed(&self.job, &schema)?;
             Ok(if self.keeps_late_rows() { schema } else { needed })
         };
         let first = plan();
         // A column that the job misses may yet turn up further down a JSON file.
-        let is_json = || dataset.inputs.iter().filter_map(|input| input.table.as_text()).any(|text| text.is_json());
-        if (first.is_ok() && !self.can_start_over(dataset)) || (first.is_err() && is_json()) {
-            dataset.settle_types(pool, |name| self.keeps_late_rows() || self.job.mentions(name))?;
+        let has_json = dataset.texts().any(|text| !text.is_delimited());
+        if (first.is_ok() && !self.can_start_over(dataset)) || (first.is_err() && has_json) {
+            self.settle_types(dataset, pool)?;
             return plan();
         }
         first
-    }
-
-    fn check_paths(&self, dataset: &Dataset) -> Result<()> {
-        let written: Vec<_> = self.output.iter().chain(&self.late_output).chain(&self.also_writes).collect();
-        let files: Vec<_> = written
-            .iter()
-            .filter(|path| path.metadata().ok().is_none_or(|found| found.is_file()))
-            .map(|path| resolved(path))
-            .collect();
-        if let Some(twice) = files.iter().enumerate().find_map(|(at, path)| files[..at].contains(path).then_some(path))
-        {
-            refuse!("{} is given for two outputs; give each its own file", twice.display());
-        }
-        if let Some(path) = self
-            .also_writes
-            .iter()
-            .find(|path| path.is_dir() || !resolved(path).parent().is_some_and(|folder| folder.is_dir()))
-        {
-            return Err(Error::output(
-                path.display(),
-                std::io::Error::other("it is a folder, or its folder does not exist"),
-            ));
-        }
-        for input in dataset.inputs.iter().filter(|_| files.iter().any(|path| path.exists())) {
-            if matches!(&input.location, Some(Location::File(path)) if files.contains(&resolved(path))) {
-                refuse!("{} is an input, and an output would overwrite it; write to another place", input.name);
-            }
-        }
-        Ok(())
     }
 }

@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use panewise::{Engine, EngineBuilder, Job, LateRows, Prepared};
 use rayon::ThreadPool;
 
-use super::checkpoint::{Checkpoints, Resumption};
+use super::checkpoint::Checkpoints;
 use super::manifest::Ending;
-use super::writer::{Message, Writer};
+use super::writer::{Message, Report, Writer};
 use super::{Progress, Run, StageTimes, Summary};
-use crate::input::{Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed};
+use crate::input::{BadLines, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed};
 use crate::{Error, Result};
 
 /// How often a silent input is checked on.
@@ -27,29 +28,40 @@ const LARGEST_STEP: usize = 128 << 20;
 /// Batches are made shorter if their computed arguments would take more than this.
 const ARGUMENT_BYTES: usize = 8 << 20;
 
+/// The lines of the input that one batch was made from.
+struct Lines {
+    origin: Origin,
+    count: u64,
+    /// Those that are not in the batch.
+    bad: Option<BadLines>,
+}
+
 /// Prepared batches that the engine will take together.
 #[derive(Default)]
 struct Step {
     batches: Vec<Prepared>,
-    origins: Vec<Origin>,
+    lines: Vec<Lines>,
     rows: u64,
     bytes: usize,
 }
 
 impl Step {
-    fn add(&mut self, prepared: Prepared, origin: Origin, bytes: usize) {
-        self.rows += prepared.batch().num_rows() as u64;
+    fn add(&mut self, prepared: Prepared, origin: Origin, bad: Option<BadLines>, bytes: usize) {
+        let count = bad.as_ref().map_or(prepared.batch().num_rows(), |bad| bad.is_good.len()) as u64;
+        self.rows += count;
         self.bytes += bytes;
         self.batches.push(prepared);
-        self.origins.push(origin);
+        self.lines.push(Lines { origin, count, bad });
     }
 }
 
-enum Batch {
+enum Rows {
     Prepared(panewise::Result<Prepared>),
     /// Under system time a row is stamped when it is pushed, so it cannot be prepared ahead.
     Raw(RecordBatch),
 }
+
+type Batch = Result<(Rows, Option<BadLines>)>;
 
 struct Pipeline<'a> {
     run: &'a mut Run,
@@ -72,18 +84,20 @@ fn builder(run: &Run, job: &Job, schema: arrow::datatypes::SchemaRef, pool: &Arc
     run.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
 }
 
-pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPool>) -> Result<Summary> {
-    let mut warnings = vec![];
-    let (mut checkpoints, resumption) = match run.checkpoint.clone() {
-        Some(folder) => Checkpoints::open(&folder, run, dataset, &mut warnings)
-            .map(|(checkpoints, resumption)| (Some(checkpoints), resumption))?,
-        None => (None, Resumption::fresh(dataset)),
-    };
-    let schema = run.input_schema(dataset, &resumption.fields, pool)?;
+pub(super) fn attempt(
+    run: &mut Run,
+    dataset: &Arc<Dataset>,
+    mut checkpoints: Option<Checkpoints>,
+    pool: &Arc<ThreadPool>,
+) -> Result<Summary> {
+    let read = checkpoints.as_mut().map(|checkpoints| checkpoints.find_places(dataset)).transpose()?;
+    let read = read.unwrap_or_else(|| vec![Some(0); dataset.inputs.len()]);
+    let schema = run.input_schema(dataset, pool)?;
+    dataset.check_times(&schema);
     // Sorting needs the end, whichever bounds are shown.
     let job = if run.sorts(dataset.is_live) { run.job.to_builder().label("both").build()? } else { run.job.clone() };
     let builder = builder(run, &job, schema.clone(), pool);
-    let engine = match &resumption.snapshot {
+    let engine = match &checkpoints.as_mut().and_then(Checkpoints::take_snapshot) {
         None => builder.clone().build()?,
         Some(snapshot) => {
             builder.clone().restore(snapshot).map_err(|error| Error::Options(format!("--checkpoint: {error}")))?
@@ -92,7 +106,7 @@ pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPo
     if let Some(checkpoints) = &mut checkpoints
         && !checkpoints.begin(run, &engine)?
     {
-        warnings.push("the checkpoint has read all of these inputs already, so nothing was changed".into());
+        let warnings = vec!["the checkpoint has read all of these inputs already, so nothing was changed".into()];
         return Ok(Summary { warnings, ..Summary::default() });
     }
 
@@ -100,21 +114,19 @@ pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPo
     let most_rows = preparer.rows_within(ARGUMENT_BYTES).min(run.checkpoint_rows.try_into().unwrap_or(usize::MAX));
     let batch_size = run.batch_size.min(most_rows);
     let selection = Selection {
-        skip: resumption.read.clone(),
+        skip: read.clone(),
         pruning: Pruning::new(&job, &engine).map(Arc::new),
         ..dataset.select(schema, batch_size).with_keys_of(&job)
     };
     let baseline = checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default();
-    let prepare = move |batch| match is_stamped {
-        true => Weighed { value: Batch::Raw(batch), bytes: 0 },
-        false => {
-            let prepared = preparer.prepare(&batch);
-            Weighed { bytes: prepared.as_ref().map_or(0, Prepared::bytes), value: Batch::Prepared(prepared) }
-        }
+    let prepare = move |batch| {
+        let prepare = |rows| if is_stamped { Rows::Raw(rows) } else { Rows::Prepared(preparer.prepare(&rows)) };
+        let value: Batch = BadLines::take_out(batch).map(|(rows, bad)| (prepare(rows), bad));
+        let bytes = if let Ok((Rows::Prepared(Ok(prepared)), _)) = &value { prepared.bytes() } else { 0 };
+        Weighed { value, bytes }
     };
     let drive = || {
         let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
-        let read = resumption.read;
         let rows = read.iter().zip(&dataset.inputs).map(|(read, input)| read.or(input.table.rows()).unwrap_or(0)).sum();
         let (step, busy) = (Step::default(), Duration::ZERO);
         let mut pipeline = Pipeline { run, dataset, pool, engine, writer, step, rows, read, current: 0, busy };
@@ -126,7 +138,7 @@ pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPo
     // timers. It enters the pool before those tasks exist, or it could land on top of one that it needs.
     let (engine, writer, busy, outcome) = if dataset.is_live { drive() } else { pool.install(drive) }?;
     // If the writer failed, that is the cause, and the engine's trouble in reaching it only follows.
-    let encode = writer.join()?;
+    let Report { busy: encode, bad } = writer.join()?;
     let [decode, prepare] = outcome?;
     let mut stats = engine.stats();
     stats.rows -= baseline.rows;
@@ -134,8 +146,13 @@ pub(super) fn attempt(run: &mut Run, dataset: &Arc<Dataset>, pool: &Arc<ThreadPo
     stats.skipped_rows -= baseline.skipped_rows;
     stats.hopeless_rows -= baseline.hopeless_rows;
     stats.windows -= baseline.windows;
+    stats.rows += bad.lines();
+    let mut warnings = dataset.warnings();
+    warnings.extend(dataset.options.format_warning().filter(|_| stats.rows > 0));
+    warnings.extend(engine.warnings().into_iter().chain(bad.warning()));
     Ok(Summary {
         stats,
+        bad_rows: bad.lines(),
         warnings,
         stages: StageTimes { decode, prepare, engine: busy, encode },
         elapsed: Duration::ZERO,
@@ -234,12 +251,13 @@ impl Pipeline<'_> {
 
     /// Adds a batch to the step.
     fn add(&mut self, Weighed { value, bytes }: Weighed<Batch>, origin: Origin) -> Result<()> {
-        let prepared = match value {
-            Batch::Raw(batch) => self.engine.preparer().prepare(&batch),
-            Batch::Prepared(prepared) => prepared,
+        let (rows, bad) = value?;
+        let prepared = match rows {
+            Rows::Raw(batch) => self.engine.preparer().prepare(&batch),
+            Rows::Prepared(prepared) => prepared,
         };
         match prepared {
-            Ok(prepared) => self.step.add(prepared, origin, bytes),
+            Ok(prepared) => self.step.add(prepared, origin, bad, bytes),
             Err(error) => return self.push().and_then(|()| Err(self.located(error, &origin))),
         }
         Ok(())
@@ -247,18 +265,20 @@ impl Pipeline<'_> {
 
     /// Gives the step to the engine, and its output to the writer.
     fn push(&mut self) -> Result<()> {
-        let Step { batches, origins, .. } = std::mem::take(&mut self.step);
-        let Some(first) = origins.first() else { return Ok(()) };
-        let lengths: Vec<_> = batches.iter().map(|prepared| prepared.batch().num_rows() as u64).collect();
+        let Step { batches, lines, .. } = std::mem::take(&mut self.step);
+        let Some(first) = lines.first().map(|first| &first.origin) else { return Ok(()) };
         let pushed = self.on_engine(|engine| {
             let mut output = engine.push_all(batches)?;
             Ok((std::iter::from_fn(|| output.take_late()).collect::<Vec<_>>(), some_windows(output)?))
         });
         let (late, (windows, more)) = pushed.map_err(|error| self.located(error, first))?;
         let mut late = late.into_iter().peekable();
-        for (index, (origin, rows)) in origins.iter().zip(lengths).enumerate() {
-            late.next_if(|late| late.batch_index() == index).map_or(Ok(()), |late| self.drop_late(&late, origin))?;
-            self.advance(origin, rows);
+        for (index, Lines { origin, count, bad }) in lines.into_iter().enumerate() {
+            if let Some(late) = late.next_if(|late| late.batch_index() == index) {
+                self.drop_late(&late, &origin, bad.as_ref().map(|bad| &bad.is_good))?;
+            }
+            bad.map_or(Ok(()), |bad| self.writer.send(Message::Bad(bad.lines)))?;
+            self.advance(&origin, count);
         }
         self.writer.send_windows(windows)?;
         if more { self.drain() } else { Ok(()) }
@@ -298,10 +318,16 @@ impl Pipeline<'_> {
         (&self.dataset.inputs[input].name, self.read[input].unwrap_or(0) + before as u64 + 1)
     }
 
-    fn drop_late(&mut self, late: &LateRows, origin: &Origin) -> Result<()> {
+    /// `is_good` tells which lines became rows, where not all did.
+    fn drop_late(&mut self, late: &LateRows, origin: &Origin, is_good: Option<&BooleanBuffer>) -> Result<()> {
         if self.run.job.get("lateness").is_empty() {
-            let (name, row) = self.place(origin, late.positions()[0]);
-            return Err(Error::input(format_args!("{name}, row {row}"), late.explain_first()));
+            let position = late.positions()[0];
+            let (name, row) =
+                self.place(origin, is_good.and_then(|is_good| is_good.set_indices().nth(position)).unwrap_or(position));
+            let may_overlap = matches!(origin, Origin::Input(1..));
+            let merge =
+                if may_overlap { ". If the files cover the same times, --merge-by interleaves them" } else { "" };
+            return Err(Error::input(format_args!("{name}, row {row}"), late.explain_first() + merge));
         }
         if self.run.keeps_late_rows() { self.writer.send(Message::Late(late.batch().clone())) } else { Ok(()) }
     }

@@ -11,10 +11,16 @@ use arrow::ipc::writer::StreamWriter;
 
 use crate::output::io_error;
 
-#[derive(Clone, Copy)]
+/// Their numbers are stored.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stream {
-    Windows,
-    Late,
+    Windows = 0,
+    Late = 1,
+    Bad = 2,
+}
+
+impl Stream {
+    pub const ALL: [Self; 3] = [Self::Windows, Self::Late, Self::Bad];
 }
 
 /// Each record is its stream, its length, its checksum, and one batch as an Arrow IPC stream.
@@ -62,7 +68,7 @@ impl Spool {
                 .next()
                 .ok_or_else(damaged)?
                 .map_err(io_error)?;
-            Ok(Some((if stream[0] == Stream::Late as u8 { Stream::Late } else { Stream::Windows }, batch)))
+            Ok(Some((*Stream::ALL.get(usize::from(stream[0])).ok_or_else(damaged)?, batch)))
         };
         std::iter::from_fn(move || next().transpose())
     }

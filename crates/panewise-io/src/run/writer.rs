@@ -18,7 +18,7 @@ use super::pipeline::flush_sorts;
 use super::spool::Stream;
 use super::{Handler, Run};
 use crate::error::refuse;
-use crate::input::unpacked;
+use crate::input::{BadCount, BadLines, unpacked};
 use crate::output::{self, Callback, Format, Sink, Sorted, Style, Target};
 use crate::threads::helping;
 use crate::{Error, Result};
@@ -26,10 +26,18 @@ use crate::{Error, Result};
 pub(super) enum Message {
     Windows(Vec<RecordBatch>),
     Late(RecordBatch),
+    Bad(RecordBatch),
     /// The rows read of each input, and the engine's snapshot.
     Checkpoint((Vec<Option<u64>>, Vec<u8>)),
     /// Publishes the outputs. Without it, they are discarded.
     Finish(Option<(Ending, Vec<u8>)>),
+}
+
+/// What the writer did.
+#[derive(Default)]
+pub(super) struct Report {
+    pub busy: Duration,
+    pub bad: BadCount,
 }
 
 struct Output {
@@ -93,7 +101,7 @@ impl Run {
 
 pub(super) struct Writer {
     messages: SyncSender<Message>,
-    thread: JoinHandle<Result<Duration>>,
+    thread: JoinHandle<Result<Report>>,
     /// Windows that wait for more, their rows, and how many rows are worth waking the thread for.
     held: Vec<RecordBatch>,
     held_rows: usize,
@@ -116,6 +124,7 @@ impl Writer {
             .filter(|_| run.sorts(is_live))
             .and_then(|label| ["end", "start"].iter().position(|only| label.trim().eq_ignore_ascii_case(only)));
         let shown: Vec<_> = (0..schema.fields().len()).filter(|column| Some(*column) != hidden).collect();
+        let keeps_late = run.keeps_late_rows();
         let (on_windows, on_late) = (run.on_windows.take(), run.on_late.take());
         let mut windows =
             run.open(run.output.as_deref(), on_windows, format, Arc::new(schema.project(&shown)?), is_live)?;
@@ -127,19 +136,18 @@ impl Writer {
                 batches: (!flush_sorts(engine)).then(Vec::new),
             });
         }
-        let mut outputs = vec![windows];
-        if on_late.is_some() || late_format.is_some() {
-            outputs.push(run.open(
-                run.late_output.as_deref(),
-                on_late,
-                late_format.unwrap_or(format),
-                engine.input_schema(),
-                is_live,
-            )?);
-        }
+        let open_late = || {
+            run.open(run.late_output.as_deref(), on_late, late_format.unwrap_or(format), engine.input_schema(), is_live)
+        };
+        let late = keeps_late.then(open_late).transpose()?;
+        let open_bad = |path| {
+            run.open(Some(path), None, Format::of(path).unwrap_or(Format::Delimited(b',')), BadLines::schema(), is_live)
+        };
+        let bad = run.bad_output.as_deref().map(open_bad).transpose()?;
         let (messages, queue) = sync_channel(8);
-        let enough_rows = if outputs[0].target.is_some() && !is_live { 1 << 15 } else { 0 };
-        let task = Task { outputs, checkpoints, pool: pool.clone(), busy: Duration::ZERO };
+        let enough_rows = if windows.target.is_some() && !is_live { 1 << 15 } else { 0 };
+        let task =
+            Task { outputs: [Some(windows), late, bad], checkpoints, pool: pool.clone(), report: Report::default() };
         let thread =
             std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue, is_live));
         let thread = thread.map_err(panewise::Error::from)?;
@@ -185,8 +193,7 @@ impl Writer {
         if helping(Duration::MAX, attempt) == Some(true) { Ok(()) } else { Err(Error::Interrupted) }
     }
 
-    /// Waits for it, and gives the time that it was busy.
-    pub fn join(self) -> Result<Duration> {
+    pub fn join(self) -> Result<Report> {
         drop(self.messages);
         self.thread.join().unwrap_or_else(|_| {
             Err(Error::output("the output", io::Error::other("the encoder failed on these values")))
@@ -195,15 +202,15 @@ impl Writer {
 }
 
 struct Task {
-    /// The windows, then the late rows if they are kept.
-    outputs: Vec<Output>,
+    /// For each [`Stream`] that is kept.
+    outputs: [Option<Output>; 3],
     checkpoints: Option<Checkpoints>,
     pool: Arc<ThreadPool>,
-    busy: Duration,
+    report: Report,
 }
 
 impl Task {
-    fn run(mut self, queue: &Receiver<Message>, is_live: bool) -> Result<Duration> {
+    fn run(mut self, queue: &Receiver<Message>, is_live: bool) -> Result<Report> {
         if let Some(mut checkpoints) = self.checkpoints.take() {
             checkpoints.replay(|stream, batch| self.write(stream, &[batch]))?;
             self.checkpoints = Some(checkpoints);
@@ -211,26 +218,28 @@ impl Task {
         loop {
             let message = match queue.try_recv() {
                 Err(TryRecvError::Empty) if is_live => {
-                    (0..self.outputs.len()).try_for_each(|index| self.on(index, |sink| sink.flush()))?;
+                    Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.flush()))?;
                     queue.recv().ok()
                 }
                 first => first.ok().or_else(|| queue.recv().ok()),
             };
             let (stream, batches) = match message {
-                None => return Ok(self.busy),
+                None => return Ok(self.report),
                 Some(Message::Finish(ending)) => return self.finish(ending),
                 Some(Message::Checkpoint((read, snapshot))) => {
                     self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.save(&read, &snapshot))?;
                     // Synced now, while the engine works, there is less of them to wait for at the end.
-                    for Output { name, target, .. } in &self.outputs {
+                    for Output { name, target, .. } in self.outputs.iter().flatten() {
                         target.iter().try_for_each(Target::sync).map_err(|error| Error::output(name, error))?;
                     }
                     continue;
                 }
                 Some(Message::Windows(batches)) => (Stream::Windows, batches),
                 Some(Message::Late(batch)) => {
-                    (Stream::Late, vec![unpacked(&batch, &self.outputs[Stream::Late as usize].schema)?])
+                    let schema = self.outputs[Stream::Late as usize].as_ref().map(|late| &late.schema);
+                    (Stream::Late, vec![unpacked(&batch, schema.unwrap_or(batch.schema_ref()))?])
                 }
+                Some(Message::Bad(lines)) => (Stream::Bad, vec![lines]),
             };
             if let Some(checkpoints) = &mut self.checkpoints {
                 batches.iter().try_for_each(|batch| checkpoints.append(stream, batch))?;
@@ -240,25 +249,32 @@ impl Task {
     }
 
     fn write(&mut self, stream: Stream, batches: &[RecordBatch]) -> Result<()> {
-        self.on(stream as usize, |sink| batches.iter().try_for_each(|batch| sink.write(batch)))
+        batches.iter().filter(|_| stream == Stream::Bad).for_each(|lines| self.report.bad.add(lines));
+        self.on(stream, |sink| batches.iter().try_for_each(|batch| sink.write(batch)))
     }
 
-    fn on(&mut self, index: usize, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {
-        let Some(Output { name, sink, target, .. }) = self.outputs.get_mut(index) else { return Ok(()) };
+    fn on(&mut self, stream: Stream, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {
+        let Some(Output { name, sink, target, .. }) = &mut self.outputs[stream as usize] else { return Ok(()) };
         let timed = || {
             let (started, outcome) = (Instant::now(), work(&mut **sink));
-            self.busy += started.elapsed();
+            self.report.busy += started.elapsed();
             outcome
         };
         // A pipe or a callback may block for long, and must not hold one of the pool's threads meanwhile.
         let outcome = if target.is_some() { self.pool.install(timed) } else { timed() };
-        outcome.map_err(|error| Error::output(name, error))
+        outcome.map_err(|error| match error.kind() {
+            // Only the reader of the windows may end a run quietly by leaving.
+            io::ErrorKind::BrokenPipe if stream != Stream::Windows => {
+                Error::output(name, io::Error::other("its reader has closed it"))
+            }
+            _ => Error::output(name, error),
+        })
     }
 
-    fn finish(mut self, ending: Option<(Ending, Vec<u8>)>) -> Result<Duration> {
-        (0..self.outputs.len()).try_for_each(|index| self.on(index, |sink| sink.finish()))?;
+    fn finish(mut self, ending: Option<(Ending, Vec<u8>)>) -> Result<Report> {
+        Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
         // The windows go last, so that their file being there means that everything is.
-        for Output { name, target, .. } in self.outputs.into_iter().rev() {
+        for Output { name, target, .. } in self.outputs.into_iter().flatten().rev() {
             self.checkpoints.iter().try_for_each(Checkpoints::before_publishing)?;
             target
                 .map_or(Ok(()), |target| target.publish(self.checkpoints.is_some()))
@@ -267,6 +283,6 @@ impl Task {
         self.checkpoints
             .zip(ending)
             .map_or(Ok(()), |(checkpoints, (ending, snapshot))| checkpoints.finish(ending, &snapshot))?;
-        Ok(self.busy)
+        Ok(self.report)
     }
 }

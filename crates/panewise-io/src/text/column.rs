@@ -4,13 +4,40 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryBuilder, BooleanBuilder, Float64Builder, Int64Builder, NullArray, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
+use panewise::readers::nanos_in;
 
 use super::infer::{Reading, is_absent};
 use super::number;
-use super::time::{DAY, SECOND};
 use crate::input::strict_cast;
+
+const DAY: i64 = 86_400_000_000_000;
+
+/// Why a cell may not mean what it was read as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Doubt {
+    /// A number does not keep its leading zeros, its last digits or its spelling.
+    Changed,
+    Nan,
+    Thousands,
+    Offset,
+}
+
+impl Doubt {
+    /// The rest of a sentence that begins with the cell.
+    pub fn explain(self, name: &str) -> String {
+        match self {
+            Self::Changed => format!("was read as a number, which does not keep it as it is written; if it is a code, give --type {name}=text"),
+            Self::Nan => "was read as a number, which is counted and spoils sums; if it means no value, give --null NaN".into(),
+            Self::Thousands => "was read as having a thousands separator; to say so, or if not, give --decimal".into(),
+            Self::Offset => "has a local offset, but the job's days and hours are those of UTC; give --tz, as in --tz America/New_York".into(),
+        }
+    }
+}
+
+/// A cell that cannot be read as its column's type.
+pub(super) struct Misfit;
 
 enum Values {
     Nothing(usize),
@@ -39,12 +66,7 @@ impl<'a> Column<'a> {
             DataType::Int64 => Values::Integers(Int64Builder::with_capacity(rows)),
             DataType::Float64 => Values::Floats(Float64Builder::with_capacity(rows)),
             DataType::Date32 => times(DAY),
-            DataType::Timestamp(unit, _) | DataType::Time64(unit) => times(match unit {
-                TimeUnit::Second => SECOND,
-                TimeUnit::Millisecond => 1_000_000,
-                TimeUnit::Microsecond => 1_000,
-                TimeUnit::Nanosecond => 1,
-            }),
+            DataType::Timestamp(unit, _) | DataType::Time64(unit) => times(nanos_in(unit)),
             ref kind if kind.is_numeric() => Values::Decimals(BinaryBuilder::new()),
             _ => Values::Text(BinaryBuilder::with_capacity(rows, rows * 8)),
         };
@@ -61,21 +83,39 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// False if the cell does not fit, in which case nothing is added.
+    /// Nothing is added for a misfit.
     #[inline]
-    pub fn push(&mut self, cell: &[u8]) -> bool {
-        let (trimmed, Reading { kind, mark, .. }) = (cell.trim_ascii(), self.reading);
+    pub fn push(&mut self, cell: &[u8]) -> Result<Option<Doubt>, Misfit> {
+        let (trimmed, Reading { kind, mark, guesses, .. }) = (cell.trim_ascii(), self.reading);
         if self.nulls.iter().any(|null| null.as_bytes() == trimmed) {
             self.push_null();
-            return true;
+            return Ok(None);
         }
+        let mut doubt = None;
+        let mut doubt_if = |is_doubtful: bool, new: Doubt| doubt = if is_doubtful { Some(new) } else { doubt };
         let pushed = match &mut self.values {
             Values::Text(values) => {
                 values.append_value(cell);
                 Some(())
             }
-            Values::Integers(values) => number::integer(trimmed, *mark).map(|value| values.append_value(value)),
-            Values::Floats(values) => number::float(trimmed, *mark).map(|value| values.append_value(value)),
+            Values::Integers(values) => {
+                let plain = number::plain_integer(trimmed);
+                doubt_if(plain.is_none() && guesses.mark && trimmed.contains(&b','), Doubt::Thousands);
+                doubt_if(guesses.numbers && number::is_zero_padded(trimmed), Doubt::Changed);
+                doubt_if(guesses.spelling && trimmed.starts_with(b"+"), Doubt::Changed);
+                plain.or_else(|| number::integer(trimmed, *mark)).map(|value| values.append_value(value))
+            }
+            Values::Floats(values) => {
+                let plain = number::plain_float(trimmed, *mark);
+                doubt_if(plain.is_none() && guesses.mark && trimmed.contains(&b','), Doubt::Thousands);
+                plain.or_else(|| number::float(trimmed, *mark)).map(|value| {
+                    let is_changed = || number::is_zero_padded(trimmed) || number::is_rounded(trimmed, value);
+                    doubt_if(guesses.numbers && is_changed(), Doubt::Changed);
+                    doubt_if(guesses.spelling && !number::is_shortest(trimmed), Doubt::Changed);
+                    doubt_if(guesses.nan && value.is_nan(), Doubt::Nan);
+                    values.append_value(value);
+                })
+            }
             Values::Booleans(values) => number::boolean(trimmed).map(|value| values.append_value(value)),
             Values::Times(values, unit) => {
                 let (has_date, has_zone) =
@@ -84,6 +124,10 @@ impl<'a> Column<'a> {
                     .reading
                     .moment(trimmed)
                     .filter(|moment| (moment.day.is_some(), moment.offset.is_some()) == (has_date, has_zone));
+                doubt_if(
+                    guesses.utc && moment.and_then(|moment| moment.offset).is_some_and(|offset| offset != 0),
+                    Doubt::Offset,
+                );
                 moment.and_then(|moment| moment.count(*unit)).map(|count| values.append_value(count))
             }
             Values::Decimals(values) => {
@@ -98,11 +142,14 @@ impl<'a> Column<'a> {
             }
             Values::Nothing(_) => None,
         };
-        if pushed.is_none() && is_absent(trimmed) {
-            self.push_null();
-            return true;
+        match pushed {
+            Some(()) => Ok(doubt),
+            None if is_absent(trimmed) => {
+                self.push_null();
+                Ok(None)
+            }
+            None => Err(Misfit),
         }
-        pushed.is_some()
     }
 
     pub fn finish(self) -> Result<ArrayRef, ArrowError> {

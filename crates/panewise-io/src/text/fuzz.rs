@@ -4,23 +4,45 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{TextOptions, TextTable, settle_doubts};
+use super::{ReadOptions, TextTable, Wanted, settle_doubts};
 use crate::input::{Location, Piece, Request, Table};
 use crate::{Result, Source};
 
-const SEEDS: [&str; 4] = [
+const SEEDS: [&str; 7] = [
     "ts,k,v\n2024-03-04T09:30:01.5+01:00,\"a\nb\",1.5\n2024-03-04 09:31Z,007,NA\n",
     "Title;;\r\n\r\nts;k;v\r\n13.01.2024 9:30;é;1.234,5\r\n;;\r\n14.01.2024 10:00;b;-7\r\n",
     "d\tt\tok\nMar 4, 2024\t9:30:01 PM\ttrue\n1/2/24\t23:59:59,999\tFALSE\n",
     "{\"ts\":1,\"k\":\"a\\u00e9\",\"o\":{\"v\":[1]}}\n{\"TS\":2.5e3,\"k\":null}\n",
+    "[ {\"ts\": \"2024-03-04 24:00\", \"v\": NaN},\n {\"ts\": \"a\\\"}\", \"v\": [1, {}]} ]",
+    "# note, \"\nts k  v\n240304093001 'a b' 1\n2024-03-04T09:30 Europe/Vienna \"c\\\"\" 2\n",
+    "1,2024-10-27 02:30:00 CET,\"x\"\"\"\n2,24/08/05 07:15:00,120 CEST,y\\,\n",
 ];
 
-fn read(location: Location) -> Result<()> {
-    let table =
-        TextTable::stored("fuzz", location, None, &Arc::new(TextOptions::new(&Source::default(), vec![], None)?))?;
-    settle_doubts(&[&table])?;
+const OPTIONS: [(&str, &str); 15] = [
+    ("no_header", "true"),
+    ("columns", "ts,k,v"),
+    ("skip_lines", "1"),
+    ("comment", "#"),
+    ("delimiter", "spaces"),
+    ("quote", "none"),
+    ("quote", "'"),
+    ("escape", "\\"),
+    ("pad_rows", "true"),
+    ("on_error", "skip"),
+    ("encoding", "shift_jis"),
+    ("null", "1"),
+    ("time_format", "%y/%m/%d %H:%M:%S,%f %Z"),
+    ("time_format", "%Y-%m-%d %H:%M"),
+    ("type", "v=decimal(9,2)"),
+];
+
+fn read(location: Location, source: &Source) -> Result<()> {
+    let table = TextTable::stored("fuzz", location, None, &Arc::new(ReadOptions::new(source, Wanted::default())?))?;
+    settle_doubts(&[&table], || None)?;
+    table.settle(&|_| true)?;
     let request = Request {
         columns: (0..table.schema().fields().len()).collect(),
+        kinds: table.schema().fields().iter().map(|field| field.data_type().clone()).collect(),
         keys: vec![],
         batch_size: 7,
         skip: 0,
@@ -37,7 +59,7 @@ fn fuzz_text_sniffing() {
     let (started, seconds) =
         (Instant::now(), std::env::var("PANEWISE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap()));
     let (file, alphabet) =
-        (tempfile::NamedTempFile::new().unwrap(), b"\",;\t\r\n{}:.-+/ 0199eTZ\0\xFF\xFE\xEF\xC3\x1A");
+        (tempfile::NamedTempFile::new().unwrap(), b"\",;\t\r\n{}:.-+/ 0199eTZ\0\xFF\xFE\xEF\xC3\x1A\\'#[]|N");
     for seed in (0..).take_while(|seed| *seed < 3000 || started.elapsed().as_secs() < seconds) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut bytes = SEEDS[rng.usize(..SEEDS.len())].as_bytes().to_vec();
@@ -49,7 +71,9 @@ fn fuzz_text_sniffing() {
         std::os::unix::fs::FileExt::write_all_at(file.as_file(), &bytes, 0)
             .and_then(|()| file.as_file().set_len(bytes.len() as u64))
             .unwrap();
-        let outcome = catch_unwind(AssertUnwindSafe(|| read(Location::File(file.path().into()))));
-        assert!(outcome.is_ok(), "seed {seed}: {}", bytes.escape_ascii());
+        let options: Vec<_> = OPTIONS.into_iter().filter(|_| rng.u8(..7) == 0).collect();
+        let source = options.iter().fold(Source::default(), |source, (name, value)| source.set(name, *value).unwrap());
+        let outcome = catch_unwind(AssertUnwindSafe(|| read(Location::file(file.path().into()), &source)));
+        assert!(outcome.is_ok(), "seed {seed}, {options:?}: {}", bytes.escape_ascii());
     }
 }

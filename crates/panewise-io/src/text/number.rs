@@ -40,8 +40,9 @@ pub(super) fn normalise(cell: &[u8], mark: Mark) -> Option<Cow<'_, [u8]>> {
     )
 }
 
+/// Digits, with a sign if need be.
 #[inline]
-fn plain_integer(cell: &[u8]) -> Option<i64> {
+pub(super) fn plain_integer(cell: &[u8]) -> Option<i64> {
     let (negative, digits) = match cell {
         [b'-', digits @ ..] => (true, digits),
         [b'+', digits @ ..] => (false, digits),
@@ -60,10 +61,33 @@ pub(super) fn integer(cell: &[u8], mark: Mark) -> Option<i64> {
     plain_integer(cell).or_else(|| plain_integer(&normalise(cell, mark)?))
 }
 
+/// A number with no thousands separator, and a point for its mark.
+#[inline]
+pub(super) fn plain_float(cell: &[u8], mark: Mark) -> Option<f64> {
+    if mark == Mark::Point { fast_float2::parse(cell).ok() } else { None }
+}
+
+/// Whether `cell` is a whole number that a float changes, as it does a long serial number.
+#[inline]
+pub(super) fn is_rounded(cell: &[u8], value: f64) -> bool {
+    let digits = cell.strip_prefix(b"-").unwrap_or(cell);
+    digits.len() > 15 && digits.iter().all(u8::is_ascii_digit) && format!("{:.0}", value.abs()).as_bytes() != digits
+}
+
+/// Whether no other cell could be written for the same number with fewer characters, but for `1.0` and `1`.
+pub(super) fn is_shortest(cell: &[u8]) -> bool {
+    let ends_in_zero = cell.ends_with(b"0") && !cell.ends_with(b".0") && cell.contains(&b'.');
+    !ends_in_zero && !cell.iter().any(|byte| b"+eE".contains(byte))
+}
+
+#[inline]
+pub(super) fn is_zero_padded(cell: &[u8]) -> bool {
+    matches!(cell, [b'0', b'0'..=b'9', ..]) && cell.iter().all(u8::is_ascii_digit)
+}
+
 #[inline]
 pub(super) fn float(cell: &[u8], mark: Mark) -> Option<f64> {
-    let plain = if mark == Mark::Point { fast_float2::parse(cell).ok() } else { None };
-    plain.or_else(|| fast_float2::parse(normalise(cell, mark)?).ok())
+    plain_float(cell, mark).or_else(|| fast_float2::parse(normalise(cell, mark)?).ok())
 }
 
 pub(super) fn boolean(cell: &[u8]) -> Option<bool> {

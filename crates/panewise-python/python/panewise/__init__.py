@@ -6,12 +6,13 @@ Options have the names that the command line gives them, with underscores. ``fro
 from ._batch import aggregate, stream
 from ._dolphindb import TimeSeriesEngine, TimeSeriesEngineBuilder
 from ._engine import Engine
-from ._options import Aggregate, LateRowsWarning
+from ._options import Aggregate, DoubtWarning, LateRowsWarning
 from ._panewise import DataError, Error, JobError, SnapshotError, Table, __version__
 
 __all__ = [
     "Aggregate",
     "DataError",
+    "DoubtWarning",
     "Engine",
     "Error",
     "JobError",

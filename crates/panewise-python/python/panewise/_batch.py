@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _options, _panewise
-from ._options import ArrowStream, Duration, Functions, LateRowsWarning, Metrics
+from ._options import ArrowStream, DoubtWarning, Duration, Functions, LateRowsWarning, Metrics
 from ._panewise import Table
 
 Path = str | os.PathLike[str]
@@ -14,7 +14,8 @@ Data = ArrowStream | Path | Sequence[Path]
 
 _READING = (
     "type", "types", "null", "input_format", "delimiter", "decimal", "encoding", "time_format", "merge_by",
-    "source_column",
+    "source_column", "no_header", "columns", "skip_lines", "comment", "quote", "escape", "pad_rows", "on_error",
+    "bad_output",
 )  # fmt: skip
 
 
@@ -28,8 +29,8 @@ def _start(data: Data, options: dict[str, Any], *, sort: bool) -> _panewise.Run:
 
 
 def _warn(run: _panewise.Run) -> None:
-    for message in run.warnings():
-        warnings.warn(message, LateRowsWarning, stacklevel=3)
+    for message, is_late in run.warnings():
+        warnings.warn(message, LateRowsWarning if is_late else DoubtWarning, stacklevel=3)
 
 
 def aggregate(
@@ -63,6 +64,7 @@ def aggregate(
 
     Warns:
         LateRowsWarning: Rows were dropped as late.
+        DoubtWarning: The result rests on a guess, or lines were skipped.
     """
     named = {"time": time, "key": key, "size": size, "metrics": metrics, "threads": threads, "functions": functions}
     run = _start(data, named | options, sort=sort)

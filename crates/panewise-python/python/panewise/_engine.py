@@ -5,7 +5,7 @@ from datetime import date, time
 from typing import Any
 
 from . import _options, _panewise
-from ._options import ArrowStream, Functions, LateRowsWarning
+from ._options import ArrowStream, DoubtWarning, Functions, LateRowsWarning
 from ._panewise import Table
 
 
@@ -23,6 +23,7 @@ class Engine:
         self._settings = _options.job(options, functions, unordered=False), schema, threads
         self._engine = _panewise.Engine(*self._settings, None)
         self.late: Table | None = None
+        self._warned: set[str] = set()
 
     def push(self, data: ArrowStream) -> Table:
         """Take in rows and return the windows that they close. Late rows raise a warning, and are in ``late``.
@@ -32,6 +33,10 @@ class Engine:
         self.late = self._engine.push(data)
         if len(self.late):
             warnings.warn("rows were late and dropped; see Engine.late, or raise lateness", LateRowsWarning, 2)
+        for message in self._engine.warnings():
+            if message not in self._warned:
+                self._warned.add(message)
+                warnings.warn(message, DoubtWarning, 2)
         return self._engine.output()
 
     def flush(self) -> Table:

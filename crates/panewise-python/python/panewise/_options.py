@@ -21,6 +21,10 @@ class LateRowsWarning(UserWarning):
     """Rows came after their window had closed, and were dropped."""
 
 
+class DoubtWarning(UserWarning):
+    """The result rests on a guess, or lines were skipped. The message names the option that settles it."""
+
+
 @dataclass(frozen=True)
 class Aggregate:
     """A Python function as a full aggregate. It needs pyarrow.
@@ -75,7 +79,7 @@ def texts(name: str, value: object) -> list[str]:
             return [f"{metric} as {_quoted(alias)}" for alias, metric in value.items()]
         return [f"{_quoted(key) if name == 'fill' else key}={text(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
-        joint = {"time": ",", "hours": ",", "sub_window": ".."}.get(name)
+        joint = {"time": ",", "hours": ",", "columns": ",", "sub_window": ".."}.get(name)
         return [joint.join(map(text, value))] if joint else [text(item) for item in value]
     return [] if value is None else [text(value)]
 

@@ -87,6 +87,20 @@ impl Engine {
         self.crew.stats()
     }
 
+    /// What its user should be told so far, about a result that may not be the one meant. Each topic has
+    /// one message. Late rows are not among them: see [`Stats::late_warning`].
+    ///
+    /// ```
+    /// # use panewise::arrow::datatypes::{DataType, Field, Schema};
+    /// let schema = Schema::new(vec![Field::new("t", DataType::Date32, true), Field::new("n", DataType::Int64, true)]);
+    /// let job = panewise::Job::builder().time("t").size("1d").metric("sum(n ^ 2)").build()?;
+    /// assert!(panewise::Engine::new(&job, schema.into())?.warnings()[0].contains("pow(x, 2)"));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn warnings(&self) -> Vec<String> {
+        self.crew.plan().warnings.messages()
+    }
+
     /// A handle that prepares batches for this engine on other threads.
     pub fn preparer(&self) -> Preparer {
         self.preparer.clone()
@@ -223,7 +237,7 @@ impl Engine {
         let schema = Arc::new(Schema::new(plan.keys.fields.clone()));
         let condition = on_planning_stack(|| {
             let (expr, division) = resolve(&Formula::Sql(filter.into()), &schema, plan.job.functions())?;
-            Scope::new(Schema::clone(&schema))?.condition(expr, division)
+            Scope::new(Schema::clone(&schema), &plan.warnings)?.condition(expr, division)
         });
         let condition = condition.map_err(|error| error.within("the purge filter"))?;
         let choose = |keys: &ArrayRef| {

@@ -259,9 +259,11 @@ impl Preparer {
             Ok(())
         };
         if let Some(condition) = &plan.filter {
+            plan.doubts.see_rows(&rows);
             let keep = condition.mask(&rows).map_err(|error| error.within("--where"))?;
             narrow(&mut rows, &mut kept, &BooleanArray::new(keep, None))?;
         }
+        plan.doubts.see_rows(&rows);
         let mut times = self.times(&rows, stamp).map_err(|error| error.within("--time"))?;
         let (mut null_times, (from, until)) = (vec![], plan.range);
         if times.null_count() > 0 || from.or(until).is_some() {
@@ -277,6 +279,7 @@ impl Preparer {
             narrow(&mut rows, &mut kept, &keep)?;
             times = filter(&times, &keep)?.as_primitive().clone();
         }
+        times.values().first().into_iter().for_each(|&first| plan.doubts.see_time(first));
         if plan.job.closed_right {
             times = times.unary(|time| time.saturating_sub(1));
         }
@@ -291,7 +294,8 @@ impl Preparer {
         if let Some(stamp) = stamp {
             return Ok(Int64Array::from_value(stamp, rows.num_rows()));
         }
-        self.plan.axis.read(&self.plan.time.iter().map(|part| part.evaluate(rows)).collect::<Result<Vec<_>>>()?)
+        let columns = self.plan.time.iter().map(|part| part.evaluate(rows)).collect::<Result<Vec<_>>>()?;
+        self.plan.axis.read(&columns, &self.plan.warnings)
     }
 
     fn slice(&self, batch: &RecordBatch, stamp: Option<i64>) -> Result<Slice> {

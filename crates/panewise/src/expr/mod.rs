@@ -1,18 +1,23 @@
 //! Expressions: from SQL text or an `Expr` to something that runs on a batch.
 
+mod advice;
 mod functions;
+mod lazy;
 mod numeric;
+mod opaque;
 mod parse;
 pub(crate) mod sequence;
 mod user;
+mod zones;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, DataType, Schema};
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, DataFusionError};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
@@ -28,7 +33,11 @@ pub use user::{BoxedError, aggregate_fn};
 
 use crate::error::{catching, refuse};
 use crate::value::{plain, plain_type};
+use crate::warnings::Warnings;
 use crate::{Error, Result};
+
+/// Typing an expression takes time in the cube of its depth, so a deeper one is planned in stages.
+const STAGE_DEPTH: usize = 12;
 
 /// A failure while planning is the job's fault.
 pub(crate) fn refused(error: DataFusionError) -> Error {
@@ -69,13 +78,19 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DataFusionError>) -> R
 pub(crate) struct Scope {
     schema: Arc<DFSchema>,
     simplifier: ExprSimplifier,
+    warnings: Warnings,
 }
 
 impl Scope {
-    pub fn new(schema: Schema) -> Result<Self> {
+    pub fn new(schema: Schema, warnings: &Warnings) -> Result<Self> {
         let schema = Arc::new(DFSchema::try_from(schema).map_err(refused)?);
         let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-        Ok(Self { schema, simplifier })
+        Ok(Self { schema, simplifier, warnings: warnings.clone() })
+    }
+
+    /// Other columns, in the same job.
+    pub fn of(&self, schema: Schema) -> Result<Self> {
+        Self::new(schema, &self.warnings)
     }
 
     pub fn schema(&self) -> &Schema {
@@ -93,17 +108,54 @@ impl Scope {
     /// Gives a scalar expression its types and the numeric rules, and folds its constants.
     pub fn settle(&self, expr: Expr, division: Division) -> Result<Expr> {
         check_scalar(&expr)?;
+        let (expr, _) = self.stage(expr, division)?;
+        self.settle_shallow(expr, division)
+    }
+
+    fn settle_shallow(&self, expr: Expr, division: Division) -> Result<Expr> {
         let settle = || {
             let typed = self.coerce(numeric::widen(expr, self, division)?)?;
-            self.simplifier.simplify(numeric::guard(typed, self)?)
+            let guarded = numeric::guard(zones::use_current_rules(typed, self)?, self)?;
+            self.simplifier.simplify(lazy::shield(guarded)?)
         };
         settle().map_err(refused)
+    }
+
+    /// Builds the deep parts of `expr`, and puts a call in the place of each. It also gives the depth that is left.
+    fn stage(&self, expr: Expr, division: Division) -> Result<(Expr, usize)> {
+        let mut depth = 1;
+        let staged = expr.map_children(|child| {
+            let (child, below) =
+                self.stage(child, division).map_err(|error| DataFusionError::External(error.into()))?;
+            depth = depth.max(below + 1);
+            Ok(Transformed::yes(child))
+        });
+        let expr = staged.map_err(refused)?.data;
+        if depth < STAGE_DEPTH {
+            return Ok((expr, depth));
+        }
+        let settled = self.settle_shallow(expr, division)?;
+        let columns: BTreeSet<_> = settled.column_refs().into_iter().cloned().collect();
+        if columns.is_empty() {
+            return Ok((settled, 1));
+        }
+        let indices =
+            columns.iter().map(|column| self.schema().index_of(&column.name)).collect::<Result<Vec<_>, _>>()?;
+        let schema = self.schema().project(&indices)?;
+        let Compiled { logical, physical, .. } = self.of(schema.clone())?.build(settled)?;
+        let (kind, schema) = (physical.data_type(&schema).map_err(refused)?, Arc::new(schema));
+        let evaluate = move |args| {
+            let batch = RecordBatch::try_new(schema.clone(), args)?;
+            physical.evaluate(&batch)?.into_array(batch.num_rows())
+        };
+        Ok((opaque::opaque(logical, kind, columns.into_iter().map(Expr::Column).collect(), evaluate), 2))
     }
 
     /// Builds an expression that is settled.
     pub fn build(&self, expr: Expr) -> Result<Compiled> {
         let physical =
             create_physical_expr(&expr, &self.schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
+                .and_then(lazy::install)
                 .map_err(refused)?;
         let kind = plain_type(&physical.data_type(self.schema()).map_err(refused)?).clone();
         Ok(Compiled { logical: expr, physical, kind })

@@ -1,5 +1,6 @@
 //! The numeric rules, where they differ from DataFusion's: narrow numbers widen, overflow is an
-//! error, dividing by an exact zero is null, and NaN ranks above every number.
+//! error, dividing by an exact zero is null, NaN ranks above every number, and a literal that is
+//! compared with a narrow float is as narrow.
 
 use arrow::compute::kernels::numeric;
 use arrow_array::cast::AsArray;
@@ -7,7 +8,7 @@ use arrow_array::types::{Decimal128Type, Decimal256Type};
 use arrow_array::{ArrayRef, Datum, Scalar};
 use arrow_schema::{ArrowError, DataType};
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_common::{Result, ScalarValue};
+use datafusion_common::{Result, ScalarValue, plan_err};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{
     BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -31,6 +32,16 @@ fn is_arithmetic(op: Operator) -> bool {
     matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide | Operator::Modulo)
 }
 
+fn is_comparison(op: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+}
+
+fn is_bitwise(op: Operator) -> bool {
+    use Operator::{BitwiseAnd, BitwiseOr, BitwiseShiftLeft, BitwiseShiftRight, BitwiseXor};
+    matches!(op, BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight)
+}
+
 fn is_exact(kind: &DataType) -> bool {
     kind.is_integer() || kind.is_decimal()
 }
@@ -49,45 +60,107 @@ fn widened(expr: Expr, scope: &Scope) -> Result<(Expr, DataType)> {
     Ok((if wide == kind { expr } else { cast(expr, wide.clone()) }, wide))
 }
 
+/// Makes float literals among `values` as narrow as `like` is. No Float32 equals the Float64 0.1.
+fn narrow_literals<'a>(like: &Expr, values: impl IntoIterator<Item = &'a mut Expr>, scope: &Scope) -> Result<()> {
+    for value in values {
+        if let Expr::Literal(literal @ ScalarValue::Float64(Some(_)), _) = value
+            && let kind @ (DataType::Float16 | DataType::Float32) = scope.type_of(&scope.coerce(like.clone())?)?
+        {
+            let narrow = literal.cast_to(&kind)?;
+            // One that is too large or too small for that type is left to be compared as it is.
+            let size = |value: &ScalarValue| f64::try_from(value.cast_to(&DataType::Float64)?).map(f64::classify);
+            if size(&narrow)? == size(literal)? {
+                *literal = narrow;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn compared(mut left: Expr, op: Operator, mut right: Expr, scope: &Scope) -> Result<Expr> {
+    narrow_literals(&left, [&mut right], scope)?;
+    narrow_literals(&right, [&mut left], scope)?;
+    Ok(binary_expr(left, op, right))
+}
+
 /// The rules that decide types, applied before coercion.
 pub(super) fn widen(expr: Expr, scope: &Scope, division: Division) -> Result<Expr> {
-    let rewrite = |expr: Expr| {
-        Ok(Transformed::yes(match expr {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(op) => {
-                let ((mut left, left_kind), (mut right, right_kind)) =
-                    (widened(*left, scope)?, widened(*right, scope)?);
-                if matches!(op, Operator::Divide | Operator::Modulo) && is_exact(&right_kind) {
-                    right = nullif(right, lit(ScalarValue::new_zero(&right_kind)?));
+    let rewrite =
+        |expr: Expr| {
+            Ok(Transformed::yes(match expr {
+                Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(op) => {
+                    let ((mut left, left_kind), (mut right, right_kind)) =
+                        (widened(*left, scope)?, widened(*right, scope)?);
+                    if matches!(op, Operator::Divide | Operator::Modulo) && is_exact(&right_kind) {
+                        right = nullif(right, lit(ScalarValue::new_zero(&right_kind)?));
+                    }
+                    let to_float = op == Operator::Divide
+                        && division == Division::Exact
+                        && left_kind.is_integer()
+                        && right_kind.is_integer();
+                    if to_float
+                        || (left_kind.is_numeric()
+                            && right_kind.is_numeric()
+                            && (left_kind.is_floating() || right_kind.is_floating()))
+                    {
+                        (left, right) = (cast(left, DataType::Float64), cast(right, DataType::Float64));
+                    }
+                    binary_expr(left, op, right)
                 }
-                let to_float = op == Operator::Divide
-                    && division == Division::Exact
-                    && left_kind.is_integer()
-                    && right_kind.is_integer();
-                if to_float
-                    || (left_kind.is_numeric()
-                        && right_kind.is_numeric()
-                        && (left_kind.is_floating() || right_kind.is_floating()))
+                Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => {
+                    compared(*left, op, *right, scope)?
+                }
+                Expr::BinaryExpr(binary) if is_bitwise(binary.op) => {
+                    for side in [&binary.left, &binary.right] {
+                        let (_, kind) = widened(Expr::clone(side), scope)?;
+                        if kind.is_floating() || kind.is_decimal() {
+                            let symbol =
+                                if binary.op == Operator::BitwiseXor { "^".into() } else { binary.op.to_string() };
+                            return plan_err!(
+                                "{symbol} works on the bits of integers, not on {kind}; for a power, write pow(x, 2)"
+                            );
+                        }
+                    }
+                    Expr::BinaryExpr(binary)
+                }
+                Expr::InList(mut list) => {
+                    narrow_literals(&list.expr, &mut list.list, scope)?;
+                    Expr::InList(list)
+                }
+                Expr::Case(mut case) => {
+                    if let Some(subject) = &case.expr {
+                        narrow_literals(subject, case.when_then_expr.iter_mut().map(|(when, _)| &mut **when), scope)?;
+                    }
+                    Expr::Case(case)
+                }
+                Expr::ScalarFunction(mut call) if call.name() == "nullif" => {
+                    if let [value, unwanted] = &mut call.args[..] {
+                        // The result keeps the type that it has beside a wide literal.
+                        let wide = matches!(unwanted, Expr::Literal(ScalarValue::Float64(_), _));
+                        narrow_literals(value, [&mut *unwanted], scope)?;
+                        if wide {
+                            *unwanted = cast(unwanted.clone(), DataType::Float64);
+                        }
+                    }
+                    Expr::ScalarFunction(call)
+                }
+                Expr::Negative(inner) => match widened(*inner, scope)? {
+                    (inner, kind) if kind.is_integer() => lit(0_i64) - inner,
+                    (inner, _) => Expr::Negative(Box::new(inner)),
+                },
+                Expr::ScalarFunction(ScalarFunction { func, args })
+                    if datafusion_functions::math::functions().contains(&func) =>
                 {
-                    (left, right) = (cast(left, DataType::Float64), cast(right, DataType::Float64));
+                    func.call(args.into_iter().map(|arg| Ok(widened(arg, scope)?.0)).collect::<Result<_>>()?)
                 }
-                binary_expr(left, op, right)
-            }
-            Expr::Negative(inner) => match widened(*inner, scope)? {
-                (inner, kind) if kind.is_integer() => lit(0_i64) - inner,
-                (inner, _) => Expr::Negative(Box::new(inner)),
-            },
-            Expr::ScalarFunction(ScalarFunction { func, args })
-                if datafusion_functions::math::functions().contains(&func) =>
-            {
-                func.call(args.into_iter().map(|arg| Ok(widened(arg, scope)?.0)).collect::<Result<_>>()?)
-            }
-            Expr::Between(between) => {
-                let inside = between.expr.clone().gt_eq(*between.low).and(between.expr.lt_eq(*between.high));
-                if between.negated { !inside } else { inside }
-            }
-            other => return Ok(Transformed::no(other)),
-        }))
-    };
+                Expr::Between(between) => {
+                    let inside = compared(Expr::clone(&between.expr), Operator::GtEq, *between.low, scope)?
+                        .and(compared(*between.expr, Operator::LtEq, *between.high, scope)?);
+                    if between.negated { !inside } else { inside }
+                }
+                other => return Ok(Transformed::no(other)),
+            }))
+        };
     Ok(expr.transform_up(rewrite)?.data)
 }
 
@@ -98,7 +171,6 @@ pub(super) fn guard(expr: Expr, scope: &Scope) -> Result<Expr> {
         Ok(if kind.is_floating() { Guard::call(None, kind, vec![expr]) } else { expr })
     };
     let rewrite = |expr: Expr| {
-        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
         let kind = if matches!(expr, Expr::BinaryExpr(_)) { scope.type_of(&expr)? } else { DataType::Null };
         Ok(Transformed::yes(match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right })
@@ -106,11 +178,9 @@ pub(super) fn guard(expr: Expr, scope: &Scope) -> Result<Expr> {
             {
                 Guard::call(Some(op), kind, vec![*left, *right])
             }
-            Expr::BinaryExpr(BinaryExpr {
-                left,
-                op: op @ (Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom),
-                right,
-            }) => binary_expr(ranked(*left)?, op, ranked(*right)?),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => {
+                binary_expr(ranked(*left)?, op, ranked(*right)?)
+            }
             Expr::ScalarFunction(ScalarFunction { func, args })
                 if ["greatest", "least", "nullif"].contains(&func.name()) =>
             {
@@ -134,6 +204,11 @@ impl Guard {
     fn call(op: Option<Operator>, result: DataType, args: Vec<Expr>) -> Expr {
         ScalarUDF::from(Self { op, result, signature: Signature::variadic_any(Volatility::Immutable) }).call(args)
     }
+}
+
+/// Whether `function` only makes a float fit for comparing, which cannot fail.
+pub(super) fn only_ranks(function: &ScalarUDF) -> bool {
+    (function.inner().as_ref() as &dyn std::any::Any).downcast_ref::<Guard>().is_some_and(|guard| guard.op.is_none())
 }
 
 /// Arrow's kernels check the storage, which has room for one digit more than the type.

@@ -13,7 +13,8 @@ use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Token;
 
 use super::functions::{Functions, Provider};
-use super::{Division, refused};
+use super::sequence::Sequence;
+use super::{Division, advice, refused};
 use crate::error::refuse;
 use crate::job::metric::Formula;
 use crate::names::{self, find_column};
@@ -22,6 +23,8 @@ use crate::{Error, Result};
 /// Planning and evaluating both recurse, so these keep them within the stack.
 const DEEPEST: usize = 200;
 const LONGEST: usize = 64 * 1024;
+/// `BETWEEN`, `deltas` and `ratios` each name their operand twice, so nesting them doubles the work.
+const MOST_DOUBLINGS: usize = 6;
 
 /// Finds the formula's names in `schema`, and says what its `/` means.
 pub(crate) fn resolve(formula: &Formula, schema: &Schema, functions: &Functions) -> Result<(Expr, Division)> {
@@ -46,14 +49,23 @@ pub(crate) fn resolve(formula: &Formula, schema: &Schema, functions: &Functions)
     Ok((expr.transform_up(rename).map_err(refused)?.data, division))
 }
 
-fn check_depth(expr: &Expr) -> Result<()> {
-    let mut pending = vec![(expr, 1)];
-    while let Some((expr, depth)) = pending.pop() {
+fn check_depth<'a>(expr: &'a Expr) -> Result<()> {
+    let mut pending = vec![(expr, 1, 0)];
+    while let Some((expr, depth, doublings)) = pending.pop() {
         if depth > DEEPEST {
             refuse!("the expression is nested more than {DEEPEST} deep; simplify it, or compute part of it beforehand");
         }
-        let visit = |child| {
-            pending.push((child, depth + 1));
+        if doublings > MOST_DOUBLINGS {
+            refuse!("between, deltas and ratios are nested more than {MOST_DOUBLINGS} deep; simplify the expression");
+        }
+        let doubled = match (expr, Sequence::of(expr)) {
+            (Expr::Between(between), _) => Some(&*between.expr),
+            (_, Some((Sequence::Deltas | Sequence::Ratios, args))) => args.first(),
+            _ => None,
+        };
+        let visit = |child: &'a Expr| {
+            let is_doubled = doubled.is_some_and(|doubled| std::ptr::eq::<Expr>(doubled, child));
+            pending.push((child, depth + 1, doublings + usize::from(is_doubled)));
             Ok(TreeNodeRecursion::Continue)
         };
         expr.apply_children(visit).map_err(refused)?;
@@ -65,7 +77,7 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     if text.len() > LONGEST {
         refuse!("the expression is longer than {LONGEST} bytes; shorten it");
     }
-    let syntax = |error| Error::Job(format!("{error}; a name with spaces or symbols goes in double quotes"));
+    let syntax = |error| Error::Job(format!("{error}; {}", advice::for_syntax(text)));
     let mut parser =
         Parser::new(&GenericDialect {}).with_recursion_limit(DEEPEST).try_with_sql(text).map_err(syntax)?;
     let mut tree = parser.parse_expr().map_err(syntax)?;
@@ -91,8 +103,16 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
 
 fn name_exactly(expr: &mut ast::Expr, schema: &Schema, provider: &Provider<'_>) -> Result<()> {
     let exact = |name: &str| find_column(schema, name).map(|index| Ident::with_quote('"', schema.field(index).name()));
+    if let Some(advice) = advice::for_form(expr) {
+        refuse!("{advice}");
+    }
     match expr {
-        ast::Expr::Identifier(name) => *name = exact(&name.value)?,
+        ast::Expr::Identifier(name) => match exact(&name.value) {
+            Err(error) if name.quote_style == Some('"') => {
+                refuse!("{error} (text goes in single quotes: '{}')", name.value)
+            }
+            column => *name = column?,
+        },
         ast::Expr::CompoundIdentifier(parts) => {
             // A column with a dot in its name, or else a field of a struct.
             match exact(&parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".")) {
@@ -108,7 +128,10 @@ fn name_exactly(expr: &mut ast::Expr, schema: &Schema, provider: &Provider<'_>) 
                     return Ok(());
                 }
                 let known = provider.names();
-                *name = Ident::with_quote('"', known[names::find("function", &known, &name.value)?]);
+                *name = match (names::find("function", &known, &name.value), advice::for_function(&name.value)) {
+                    (Err(_), Some(instead)) => refuse!("there is no function {:?}; write {instead}", name.value),
+                    (found, _) => Ident::with_quote('"', known[found?]),
+                };
             }
         }
         _ => {}

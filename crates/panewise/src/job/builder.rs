@@ -70,6 +70,15 @@ pub struct JobBuilder {
     pub(super) functions: Functions,
 }
 
+/// What Polars and pandas call the options.
+const FOREIGN_OPTIONS: &[(&[&str], &str)] = &[
+    (&["every", "freq", "rule"], "size, or step where windows overlap"),
+    (&["period"], "size"),
+    (&["by", "group_by"], "key"),
+    (&["on", "index_column"], "time"),
+    (&["agg"], "metric"),
+];
+
 macro_rules! options {
     ($($method:ident $name:literal $kind:ident $value:literal $help:literal)*) => {
         impl JobBuilder {
@@ -95,7 +104,7 @@ macro_rules! options {
 
 options! {
     time "time" Single "EXPR" "Event time: a column, an expression, or DATE,TIME"
-    time_unit "time_unit" Single "min|s|ms|us|ns" "What a numeric time column counts since 1970 UTC"
+    time_unit "time_unit" Single "min|s|ms|us|ns|excel" "What a numeric time column counts since 1970 UTC, or excel for serial dates"
     system_time "system_time" Switch "true|false" "Stamp rows on arrival instead of reading a time column"
     key "key" Repeated "COL" "A column to group by; give it again for more"
     r#where "where" Single "EXPR" "Skip the rows for which this is not true"
@@ -191,6 +200,9 @@ impl JobBuilder {
 
     fn option(name: &str) -> Result<&'static JobOption> {
         let name = name.replace('-', "_");
+        if let Some((_, own)) = FOREIGN_OPTIONS.iter().find(|(foreign, _)| foreign.contains(&&*name)) {
+            refuse!("there is no option {name:?}; here that is {own}");
+        }
         let is_plural =
             |option: &&JobOption| option.kind == OptionKind::Repeated && name.strip_suffix('s') == Some(option.name);
         let known: Vec<_> = Self::OPTIONS.iter().map(|option| option.name).collect();

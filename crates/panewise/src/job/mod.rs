@@ -9,15 +9,17 @@ mod spelling;
 
 use std::collections::BTreeMap;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
 pub use builder::{JobBuilder, JobOption, OptionKind, OptionValue};
 use duration::Span;
 use fill::StatedFill;
 pub use metric::Metric;
-use metric::{Formula, StatedMetric};
+use metric::{Formula, StatedMetric, split_top_level};
+pub(crate) use parse::split_zone;
 
 use crate::Result;
 use crate::expr::Functions;
+use crate::time::Unit;
 
 /// A checked description of what to compute. An [`Engine`](crate::Engine) binds it to a schema.
 ///
@@ -40,8 +42,9 @@ pub struct Job {
     identity: BTreeMap<String, Vec<String>>,
     /// `None` under system time.
     pub(crate) time: Option<String>,
-    /// Nanoseconds in one unit of a numeric time.
-    pub(crate) time_unit: Option<i64>,
+    /// The zone that ended `--time`, where that is a date and a time of day, or Excel's days.
+    pub(crate) recorded_in: Option<String>,
+    pub(crate) time_unit: Option<Unit>,
     pub(crate) keys: Vec<String>,
     pub(crate) metrics: Vec<StatedMetric>,
     pub(crate) filter: Option<Formula>,
@@ -137,11 +140,22 @@ impl Job {
         let has_column = |text: &str| {
             let mut places = text.match_indices(&column).map(|(at, _)| at);
             places.any(|at| !text[..at].ends_with(is_word) && !text[at + column.len()..].starts_with(is_word))
+                // In a quoted name, a quote is written twice.
+                || ["\"", "`"].iter().any(|quote| column.contains(quote) && text.contains(&column.replace(quote, &quote.repeat(2))))
         };
         let options = ["time", "key", "metric", "where", "weight", "clock_column"]
             .iter()
             .filter_map(|name| self.identity.get(*name));
         options.flatten().any(|text| has_column(&text.to_lowercase()))
+    }
+
+    /// The expressions of `--time`: one, a date and a time of day, or none under system time.
+    pub(crate) fn time_parts(&self, input: &Schema) -> Vec<&str> {
+        match self.time.as_deref() {
+            None => vec![],
+            Some(name) if crate::find_column(input, name).is_ok() => vec![name],
+            Some(text) => split_top_level(text, ','),
+        }
     }
 
     pub(crate) fn functions(&self) -> &Functions {

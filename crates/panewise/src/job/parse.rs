@@ -6,10 +6,11 @@ use chrono::{NaiveTime, Timelike};
 
 use super::duration::{SECOND, Span};
 use super::fill::StatedFill;
-use super::metric::{Formula, StatedMetric};
+use super::metric::{Formula, StatedMetric, split_top_level};
 use super::{GridShape, Job, JobBuilder, Label, Metric, Origin, Shape, Timing};
 use crate::Result;
 use crate::error::refuse;
+use crate::time::Unit;
 
 const GRID_ONLY: &[&str] = &[
     "size",
@@ -29,6 +30,16 @@ const GRID_ONLY: &[&str] = &[
 
 fn flag(name: &str) -> String {
     format!("--{}", name.replace('_', "-"))
+}
+
+/// The two sides of `TIME at time zone 'ZONE'`.
+pub(crate) fn split_zone(text: &str) -> Option<(&str, &str)> {
+    let (mut rest, zone) = text.trim_end().strip_suffix('\'')?.rsplit_once('\'')?;
+    for word in ["zone", "time", "at"] {
+        let (before, last) = rest.trim_end().rsplit_once(char::is_whitespace)?;
+        rest = last.eq_ignore_ascii_case(word).then_some(before)?;
+    }
+    Some((rest.trim_end(), zone))
 }
 
 /// Reads options, and notes the canonical spelling of each that is not at its default.
@@ -181,11 +192,12 @@ impl Job {
         }
         let units = [
             ("", None),
-            ("min", Some(60 * SECOND)),
-            ("s", Some(SECOND)),
-            ("ms", Some(1_000_000)),
-            ("us", Some(1_000)),
-            ("ns", Some(1)),
+            ("min", Some(Unit::Nanos(60 * SECOND))),
+            ("s", Some(Unit::Nanos(SECOND))),
+            ("ms", Some(Unit::Nanos(1_000_000))),
+            ("us", Some(Unit::Nanos(1_000))),
+            ("ns", Some(Unit::Nanos(1))),
+            ("excel", Some(Unit::Excel)),
         ];
         let fill = options.list("fill").iter().map(|text| StatedFill::parse(text)).collect::<Result<Vec<_>>>()?;
         let fill_limit = match options.text("fill_limit") {
@@ -205,9 +217,14 @@ impl Job {
             }
             (text, None) => text.map(Formula::Sql),
         };
+        let time_unit = options.choice("time_unit", &units)?;
+        // No expression gives these a zone, so the time axis does.
+        let zoned = time.as_deref().and_then(split_zone);
+        let zoned = zoned.filter(|(time, _)| time_unit == Some(Unit::Excel) || split_top_level(time, ',').len() > 1);
         Ok(Self {
-            time,
-            time_unit: options.choice("time_unit", &units)?,
+            recorded_in: zoned.map(|(_, zone)| zone.into()),
+            time: zoned.map(|(time, _)| time.into()).or(time.clone()),
+            time_unit,
             keys: options.list("key"),
             filter,
             from: options.text("from"),

@@ -6,7 +6,7 @@ use arrow_schema::{DataType, Field, Schema, SortOptions};
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{Column, DataFusionError};
 use datafusion_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion_expr::{Expr, Volatility, cast, lit, when};
+use datafusion_expr::{AggregateUDF, Expr, Volatility, cast, lit, when};
 use datafusion_functions::core::expr_fn::named_struct;
 use datafusion_physical_expr::PhysicalSortExpr;
 use datafusion_physical_expr::aggregate::AggregateExprBuilder;
@@ -204,13 +204,13 @@ fn kept_columns(call: &AggregateFunction, site: &Site<'_>) -> Result<Compiled> {
 fn extract_sequences(
     call: AggregateFunction,
     fields: &mut Vec<Field>,
-    division: Division,
+    site: &Site<'_>,
 ) -> Result<(AggregateFunction, Vec<(Sequence, Compiled)>)> {
     let mut sequences = vec![];
     let mut extract = |expr: Expr| -> Result<Transformed<Expr>> {
         let Some((sequence, args)) = Sequence::of(&expr) else { return Ok(Transformed::no(expr)) };
         let [argument] = args else { refuse!("{expr} must have one argument") };
-        let compiled = Scope::new(Schema::new(fields.clone()))?.compile(argument.clone(), division)?;
+        let compiled = site.scope.of(Schema::new(fields.clone()))?.compile(argument.clone(), site.division)?;
         if sequence == Sequence::CumSum && !compiled.kind.is_numeric() && compiled.kind != DataType::Boolean {
             refuse!("cumsum(x) needs numbers, not {}", compiled.kind);
         }
@@ -236,9 +236,9 @@ fn extract_sequences(
 fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<FullPlan> {
     let DataType::Struct(fields) = &kept.kind else { refuse!("the columns of {}() cannot be kept", call.func.name()) };
     let mut fields: Vec<_> = fields.iter().map(|field| Field::clone(field).with_nullable(true)).collect();
-    let (mut call, sequences) = extract_sequences(call, &mut fields, site.division)?;
+    let (mut call, sequences) = extract_sequences(call, &mut fields, site)?;
     let schema = Arc::new(Schema::new(fields));
-    let (scope, division) = (&Scope::new(Schema::clone(&schema))?, site.division);
+    let (scope, division) = (&site.scope.of(Schema::clone(&schema))?, site.division);
     let built_in = built_in(&mut call, scope);
     let params = &call.params;
     let order = params
@@ -264,6 +264,17 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
     Ok(FullPlan { rows: Codec::exact(&kept.kind)?, schema, sequences, order, filter, distinct, reducer, result })
 }
 
+/// A t-digest sets aside room for all of its centroids at once, and a failure to allocate ends the process.
+fn check_centroids(function: &AggregateUDF, args: &[Compiled]) -> Result<()> {
+    const MOST: u64 = 1_000_000;
+    let last = args.last().and_then(|last| last.logical.as_literal()).filter(|last| last.data_type().is_integer());
+    let centroids = last.and_then(|last| last.to_string().parse::<u64>().ok());
+    if function.name().starts_with("approx_percentile") && centroids.is_some_and(|centroids| centroids > MOST) {
+        refuse!("{}() takes at most {MOST} centroids; for an exact result, use quantile()", function.name());
+    }
+    Ok(())
+}
+
 /// A DataFusion aggregate. Its filter, order and distinctness are applied before it sees the rows.
 fn foreign(
     call: AggregateFunction,
@@ -277,6 +288,7 @@ fn foreign(
     };
     let args =
         typed.params.args.into_iter().map(|arg| scope.compile(arg, Division::AsTyped)).collect::<Result<Vec<_>>>()?;
+    check_centroids(&call.func, &args)?;
     let within_group = order.iter().filter(|_| call.func.supports_within_group_clause());
     let function = AggregateExprBuilder::new(call.func.clone(), args.iter().map(|arg| arg.physical.clone()).collect())
         .schema(Arc::new(scope.schema().clone()))

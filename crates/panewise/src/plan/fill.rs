@@ -6,6 +6,7 @@ use arrow::compute::can_cast_types;
 use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, Fields};
 
+use super::metrics::Total;
 use crate::error::refuse;
 use crate::job::fill::FillRule;
 use crate::time::strict_cast;
@@ -33,7 +34,7 @@ pub(crate) struct FillPlan {
 }
 
 impl FillPlan {
-    pub fn new(job: &Job, fields: &[(Field, bool)]) -> Result<Option<Self>> {
+    pub fn new(job: &Job, fields: &[(Field, Total)]) -> Result<Option<Self>> {
         if job.fill.is_empty() {
             return Ok(None);
         }
@@ -41,7 +42,14 @@ impl FillPlan {
         let find = |name: &str| names::find("metric", &known, name).map_err(|error| error.within("--fill"));
         let default = job.fill.iter().rfind(|fill| fill.metric.is_none()).map_or(&FillRule::Null, |fill| &fill.rule);
         let zero = FillRule::Constant("0".into());
-        let mut rules: Vec<_> = fields.iter().map(|(_, is_count)| if *is_count { &zero } else { default }).collect();
+        let source = if let FillRule::Forward(Some(other)) = default { Some(find(other)?) } else { None };
+        let by_default = |(index, (field, total)): (usize, &(Field, Total))| match total {
+            Total::Count => &zero,
+            // A flat candle has the last close for its prices, but not for its volume.
+            Total::Sum if source.is_some_and(|source| source != index) && field.data_type().is_numeric() => &zero,
+            _ => default,
+        };
+        let mut rules: Vec<_> = fields.iter().enumerate().map(by_default).collect();
         for fill in &job.fill {
             if let Some(name) = &fill.metric {
                 rules[find(name)?] = &fill.rule;

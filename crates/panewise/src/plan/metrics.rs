@@ -48,6 +48,14 @@ pub(crate) struct CallPlan {
     pub output: usize,
 }
 
+/// Whether a metric is one plain call that adds rows up, and so is 0 for none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Total {
+    Count,
+    Sum,
+    Neither,
+}
+
 #[derive(Debug)]
 struct ResultPlan {
     value: Compiled,
@@ -61,8 +69,8 @@ struct ResultPlan {
 pub(crate) struct Metrics {
     pub states: States,
     pub reaches: Vec<Reach>,
-    /// The output columns, and whether each is a plain `count`.
-    pub fields: Vec<(Field, bool)>,
+    /// The output columns.
+    pub fields: Vec<(Field, Total)>,
     /// The bounds, the keys, then each of `calls`.
     closed: SchemaRef,
     /// In the order of the job's text.
@@ -119,7 +127,11 @@ impl Metrics {
     }
 
     fn add(&mut self, metric: &StatedMetric, expr: Expr, site: &Site<'_>, reads: &mut Reads) -> Result<()> {
-        let is_count = matches!(&expr, Expr::AggregateFunction(call) if call.func.name() == "count");
+        let total = match &expr {
+            Expr::AggregateFunction(call) if call.func.name() == "count" => Total::Count,
+            Expr::AggregateFunction(call) if call.func.name() == "sum" => Total::Sum,
+            _ => Total::Neither,
+        };
         let (mut closed, mut is_full) = (self.closed.fields().to_vec(), false);
         let mut extract = |expr: Expr| match expr {
             Expr::AggregateFunction(call) => {
@@ -147,7 +159,7 @@ impl Metrics {
             .map_err(refused)?
             .data;
         self.closed = Arc::new(Schema::new(closed));
-        let value = Scope::new(Schema::clone(&self.closed))?.compile(over, site.division)?;
+        let value = site.scope.of(Schema::clone(&self.closed))?.compile(over, site.division)?;
         let kinds: Vec<_> = match (&value.kind, metric.names.len()) {
             (kind, 1) => vec![kind.clone()],
             (DataType::Struct(fields), names) if fields.len() == names => {
@@ -155,7 +167,7 @@ impl Metrics {
             }
             (kind, names) => refuse!("{names} names need a struct of {names} fields, and the result is {kind}"),
         };
-        self.fields.extend(metric.names.iter().zip(kinds).map(|(name, kind)| (Field::new(name, kind, true), is_count)));
+        self.fields.extend(metric.names.iter().zip(kinds).map(|(name, kind)| (Field::new(name, kind, true), total)));
         self.results.push(ResultPlan { value, place: site.place.into(), split: metric.names.len() > 1, is_full });
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! A job bound to a schema: everything that is decided before the first row.
 
 mod calls;
+mod doubts;
 mod fill;
 mod inputs;
 mod metrics;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,20 +15,23 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion_expr::Expr;
+use doubts::Doubts;
 pub(crate) use fill::{FillPlan, Filler};
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
 pub(crate) use metrics::{CallPlan, Metrics, Reach};
+pub use usage::Usage;
 
 use crate::aggregate::function::{Form, exact_sum_type};
 use crate::error::{catching, refuse};
 use crate::expr::{Compiled, Scope, resolve};
 use crate::job::duration::Span;
-use crate::job::metric::{Formula, split_top_level};
+use crate::job::metric::Formula;
 use crate::job::{Label, Shape};
 use crate::key::KeyCodec;
 use crate::names::find_column;
 use crate::time::{TimeAxis, strict_cast};
 use crate::value::plain_type;
+use crate::warnings::Warnings;
 use crate::watermark::Rule;
 use crate::window::{GridPlan, Windower};
 use crate::{Error, Job, Result};
@@ -98,6 +103,8 @@ pub(crate) struct Plan {
     pub metrics: Metrics,
     pub fill: Option<FillPlan>,
     pub output: SchemaRef,
+    pub doubts: Doubts,
+    pub warnings: Warnings,
 }
 
 /// Runs `work` on a stack deep enough for the deepest expression allowed.
@@ -120,7 +127,9 @@ impl Plan {
         if let Some(twice) = input.fields().iter().find(|field| !names.insert(field.name())) {
             refuse!("the input has two columns named {:?}; rename one", twice.name());
         }
-        let scope = Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()))?;
+        let warnings = Warnings::default();
+        let scope =
+            Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()), &warnings)?;
         let mut reads = Reads { schema: input.clone(), columns: BTreeSet::new() };
         let mut compile = |flag: &str, formula: &Formula, is_condition: bool| {
             let compiled = resolve(formula, scope.schema(), job.functions()).and_then(|(expr, division)| {
@@ -131,18 +140,13 @@ impl Plan {
         };
 
         let filter = job.filter.as_ref().map(|filter| compile("--where", filter, true)).transpose()?;
-        let parts = |text| if find_column(input, text).is_ok() { vec![text] } else { split_top_level(text, ',') };
-        let time = job
-            .time
-            .iter()
-            .flat_map(|text| parts(text.as_str()))
-            .map(|part| compile("--time", &Formula::Sql(part.into()), false));
+        let time = job.time_parts(input).into_iter().map(|part| compile("--time", &Formula::Sql(part.into()), false));
         let time = time.collect::<Result<Vec<_>>>()?;
         let mut kinds: Vec<_> = time.iter().map(|part| part.kind.clone()).collect();
         if job.time.is_none() {
             kinds.push(DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
         }
-        let axis = TimeAxis::new(&kinds, job.time_unit, job.tz.as_deref(), job.time.as_deref().unwrap_or_default())?;
+        let axis = TimeAxis::new(&kinds, job)?;
         let bound = |flag, text: &Option<String>| {
             text.as_ref().map(|text| Ok::<_, Error>(axis.ceil(axis.parse(flag, text)?))).transpose()
         };
@@ -181,7 +185,10 @@ impl Plan {
         let read = |(index, field): (usize, &Arc<Field>)| {
             if reads.columns.contains(&index) { plain(field) } else { Field::new(field.name(), DataType::Null, true) }
         };
+        let metric_fields = metrics.fields.iter().map(|(field, _)| field.clone()).collect();
         Ok(Self {
+            doubts: Doubts::new(job, scope.schema(), &axis, &metric_fields, &warnings),
+            warnings,
             job: job.clone(),
             input: input.clone(),
             rows: Arc::new(Schema::new(input.fields().iter().enumerate().map(read).collect::<Fields>())),

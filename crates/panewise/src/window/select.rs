@@ -4,7 +4,7 @@ use super::calendar::{self, Anchor, Calendar};
 use super::fixed::Fixed;
 use super::hours::Hours;
 use super::numbered::{Cumulative, Numbered};
-use super::zone::{LocalClock, wall_time};
+use super::zone::LocalClock;
 use super::{Grid, Window, align};
 use crate::error::refuse;
 use crate::job::duration::{DAY, Length, SECOND, Span};
@@ -232,7 +232,7 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar
     let out_of_range = || Error::Job("--origin or --offset is beyond the calendar's years".into());
     let wall = match &shape.origin {
         Origin::Epoch => epoch(shape),
-        Origin::At(text) => wall_time(axis.zone, origin(text, axis)?).ok_or_else(out_of_range)?,
+        Origin::At(text) => axis.wall_time(origin(text, axis)?).ok_or_else(out_of_range)?,
         Origin::FirstRow { .. } => {
             refuse!("--origin first-row aligns elapsed time, and {size} follows the calendar; give --origin a date")
         }
@@ -246,7 +246,7 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar
     };
     let tick = i128::from(axis.tick);
     let sub_window = shape.sub_window.as_ref().map(|_| (i128::from(part.start) * tick, i128::from(part.end) * tick));
-    let clock = LocalClock::new(axis.zone, axis.tick);
+    let clock = LocalClock::new(axis);
     Ok(Calendar { clock, tick, anchor, size: size.length, step: step.length, cumulative: shape.cumulative, sub_window })
 }
 
@@ -274,7 +274,7 @@ fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
     {
         refuse!("{low} begins after every range of --hours has closed, so there would be no windows; begin it sooner");
     }
-    let clock = LocalClock::new(axis.zone, axis.tick);
+    let clock = LocalClock::new(axis);
     Ok(Hours {
         clock,
         ranges: shape.hours.clone(),

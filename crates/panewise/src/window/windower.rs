@@ -53,12 +53,7 @@ impl Grid for Claims {
 impl Windower {
     /// The windower of `job` for a time column of type `time`.
     pub fn new(job: &Job, time: &DataType) -> Result<Self> {
-        let axis = TimeAxis::new(
-            std::slice::from_ref(time),
-            job.time_unit,
-            job.tz.as_deref(),
-            job.time.as_deref().unwrap_or("time"),
-        )?;
+        let axis = TimeAxis::new(std::slice::from_ref(time), job)?;
         match &job.shape {
             Shape::Grid(shape) => Ok(Self::on_grid(&GridPlan::new(shape, &axis)?, job.closed_right)),
             Shape::Sessions { gap } => Ok(Self::of_sessions(gap.ticks(axis.tick)?)),

@@ -81,8 +81,8 @@ fn grids_equal_a_plain_computation_around_every_clock_change() {
     let rng = &mut Rng::with_seed(7);
     for name in ZONES {
         let zone: Tz = name.parse().unwrap();
-        // 1990 to 2030, and the day in 1985 on which Kathmandu last changed.
-        let days: Vec<_> = (7305..22_280)
+        // 1990 to 2024, for which Arrow's rules still hold, and the day in 1985 on which Kathmandu last changed.
+        let days: Vec<_> = (7305..20_000)
             .filter(|day| offset(zone, day * DAY) != offset(zone, day * DAY + DAY))
             .chain([5843])
             .collect();

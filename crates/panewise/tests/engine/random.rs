@@ -252,18 +252,18 @@ fn rows_that_are_put_aside_keep_their_order_and_are_in_snapshots() {
     let values: Vec<_> = (0..rows).map(|_| rng.f64()).collect();
     let mut sums = std::collections::BTreeMap::<i64, f64>::new();
     times.iter().zip(&values).for_each(|(time, value)| *sums.entry(*time).or_default() += value * value);
-    let input = batch([("t", seconds(times)), ("x", Arc::new(arrow::array::Float64Array::from(values)))]);
+    let input = batch([("t", seconds(times)), ("x", Arc::new(Float64Array::from(values)))]);
     let others = ["count(*)", "min(x)", "first(x)", "sum(x)", "sum3(x)"].map(|metric| format!("metric={metric}"));
     let job = crate::support::job(&format!("size=1s; lateness=unbounded; metric=sum2(x) as s; {}", others.join(";")));
 
     let mut engine = Engine::new(&job, input.schema()).unwrap();
-    engine.push(&input.slice(0, 250_000)).unwrap();
+    assert_eq!(engine.push(&input.slice(0, 250_000)).unwrap().count(), 0);
     let (with_waiting_rows, mut snapshot) = (engine.memory().keys, vec![]);
     engine.snapshot(&mut snapshot).unwrap();
     assert!(engine.memory().keys < with_waiting_rows, "no row was put aside");
     for mut engine in [engine, Engine::builder(&job, input.schema()).restore(&snapshot).unwrap()] {
-        engine.push(&input.slice(250_000, 50_000)).unwrap();
+        assert_eq!(engine.push(&input.slice(250_000, 50_000)).unwrap().count(), 0);
         let output = engine.flush().unwrap().into_batch().unwrap();
-        assert!(output["s"].as_primitive::<arrow::datatypes::Float64Type>().values().iter().eq(sums.values()));
+        assert!(output["s"].as_primitive::<Float64Type>().values().iter().eq(sums.values()));
     }
 }

@@ -1,7 +1,9 @@
 //! Parquet files. Row groups are decoded in parallel, and so are the columns of a large one.
 
 mod flat;
+mod footer;
 mod hybrid;
+mod lengths;
 mod pages;
 mod snappy;
 #[cfg(test)]
@@ -11,23 +13,24 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use bytes::Bytes;
+pub(super) use footer::LastSchema;
+use footer::{Footer, retyped};
 use pages::Pages;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::{Encoding, Type};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{Encoding, SortOrder, Type};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
 use super::location::{Blob, BlobReader};
-use super::{Location, Piece, Pieces, Request, Table, same_name};
+use super::{Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
+use crate::text::ReadOptions;
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -70,57 +73,101 @@ impl ChunkReader for Chunks {
 pub(super) struct ParquetTable {
     name: Arc<str>,
     location: Location,
-    metadata: ArrowReaderMetadata,
+    footer: Arc<Footer>,
+}
+
+/// The Gregorian calendar began on 1582-10-15, this many seconds from 1970.
+const GREGORIAN: i64 = -12_219_292_800;
+
+/// Whether a column has a date or a time that the Julian calendar counts differently.
+fn is_before_gregorian(column: &dyn Array) -> bool {
+    let nanos = match column.data_type() {
+        DataType::Date32 => 86_400_000_000_000,
+        DataType::Timestamp(unit, _) => panewise::readers::nanos_in(*unit),
+        _ => return false,
+    };
+    let least = arrow::compute::cast(column, &DataType::Int64)
+        .ok()
+        .and_then(|ticks| arrow::compute::min(ticks.as_primitive::<Int64Type>()));
+    least.is_some_and(|least| i128::from(least) * i128::from(nanos) < i128::from(GREGORIAN) * 1_000_000_000)
 }
 
 impl ParquetTable {
-    pub fn open(name: &str, location: Location, stated: &[(String, DataType)]) -> Result<Self> {
-        let metadata = decoding(name, || {
-            let metadata =
-                ArrowReaderMetadata::load(&Chunks(Arc::new(location.open()?), u64::MAX), ArrowReaderOptions::new())?;
-            let file = metadata.metadata().file_metadata();
-            let from_arrow = file.key_value_metadata().into_iter().flatten().any(|entry| entry.key == "ARROW:schema");
-            // INT96 is UTC, and reaches years that nanoseconds do not.
-            retyped(&metadata, |index, field| {
-                let root = &metadata.parquet_schema().root_schema().get_fields()[index];
-                let DataType::Timestamp(unit, zone) = field.data_type() else { return None };
-                let stated = stated.iter().find(|(name, _)| same_name(name, field.name())).map(|(_, kind)| kind);
-                let unit = match stated {
-                    Some(DataType::Timestamp(TimeUnit::Nanosecond, _)) => TimeUnit::Nanosecond,
-                    _ if from_arrow => *unit,
-                    _ => TimeUnit::Microsecond,
-                };
-                (root.is_primitive() && root.get_physical_type() == Type::INT96)
-                    .then(|| DataType::Timestamp(unit, zone.clone().or(Some("UTC".into()))))
-            })
-        })?;
-        Ok(Self { name: name.into(), location, metadata })
+    pub fn open(name: &str, location: Location, options: &ReadOptions, last_schema: &LastSchema) -> Result<Self> {
+        let footer =
+            decoding(name, || Footer::read(&Chunks(Arc::new(location.open()?), u64::MAX), options, last_schema))?;
+        Ok(Self { name: name.into(), location, footer: Arc::new(footer) })
+    }
+
+    fn metadata(&self) -> &ArrowReaderMetadata {
+        &self.footer.metadata
+    }
+
+    /// `request`, with its columns numbered among those that the footer was kept for.
+    fn renumbered(&self, request: &Request) -> Result<Request> {
+        let kept = |column: &usize| {
+            let name = self.footer.schema.field(*column).name();
+            let missed = |_| {
+                Error::input(
+                    &self.name,
+                    format_args!("the column {name:?} is not named plainly enough in the job; rename it"),
+                )
+            };
+            self.footer.kept.binary_search(column).map_err(missed)
+        };
+        let all = |columns: &[usize]| columns.iter().map(kept).collect::<Result<_>>();
+        Ok(Request { columns: all(&request.columns)?, keys: all(&request.keys)?, ..request.clone() })
+    }
+
+    fn check_calendar(&self, batch: &RecordBatch) -> Result<()> {
+        let mut columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let Some((field, _)) = columns.find(|(_, column)| self.footer.is_julian && is_before_gregorian(column)) else {
+            return Ok(());
+        };
+        let cure = "rewrite the file in Spark with its rebase modes for writing set to CORRECTED";
+        Err(Error::input(
+            &self.name,
+            format_args!("the column {} has dates before 1582 in Spark's legacy calendar; {cure}", field.name()),
+        ))
     }
 
     fn group_rows(&self, group: usize) -> u64 {
-        self.metadata.metadata().row_group(group).num_rows().max(0) as u64
+        self.metadata().metadata().row_group(group).num_rows().max(0) as u64
     }
 
     /// Whether each row group may hold a time that is wanted.
     fn wanted_groups(&self, request: &Request) -> Option<Vec<bool>> {
-        let (pruning, groups) = (request.pruning.as_ref()?, self.metadata.metadata().row_groups());
-        let schema = self.metadata.schema();
+        let (pruning, groups) = (request.pruning.as_ref()?, self.metadata().metadata().row_groups());
+        let schema = self.metadata().schema();
         let name = schema.field(panewise::find_column(schema, pruning.column()).ok()?).name();
-        let statistics = StatisticsConverter::try_new(name, schema, self.metadata.parquet_schema()).ok()?;
-        let leaf = self.metadata.parquet_schema().column(statistics.parquet_column_index()?);
-        (leaf.physical_type() != Type::INT96).then_some(())?;
-        pruning.may_hold_wanted(&statistics.row_group_mins(groups).ok()?, &statistics.row_group_maxes(groups).ok()?)
+        let statistics = StatisticsConverter::try_new(name, schema, self.metadata().parquet_schema()).ok()?;
+        let leaf = self.metadata().parquet_schema().column(statistics.parquet_column_index()?);
+        // The statistics of old writers are in signed order, whatever the type.
+        let index = statistics.parquet_column_index()?;
+        let is_old =
+            groups.iter().filter_map(|group| group.column(index).statistics()).any(|each| each.is_min_max_deprecated());
+        let is_misordered = is_old && leaf.sort_order() != SortOrder::SIGNED;
+        let least = statistics.row_group_mins(groups).ok()?;
+        if leaf.physical_type() == Type::INT96
+            || is_misordered
+            || (self.footer.is_julian && is_before_gregorian(&least))
+        {
+            return None;
+        }
+        pruning.may_hold_wanted(&least, &statistics.row_group_maxes(groups).ok()?)
     }
 
     /// The leaves of one top-level column.
     fn leaves(&self, column: usize) -> impl Iterator<Item = usize> {
-        let schema = self.metadata.parquet_schema();
-        (0..schema.num_columns()).filter(move |&leaf| schema.get_column_root_idx(leaf) == column)
+        let schema = self.metadata().parquet_schema();
+        // No column has fewer than one.
+        let onwards = (column..schema.num_columns()).skip_while(move |&leaf| schema.get_column_root_idx(leaf) < column);
+        onwards.take_while(move |&leaf| schema.get_column_root_idx(leaf) == column)
     }
 
-    fn parts(&self, groups: &Range<usize>, request: &Request) -> Result<(SchemaRef, Vec<Part>), ParquetError> {
+    fn parts(&self, groups: &Range<usize>, request: &Request) -> Result<Opened, ParquetError> {
         let chunks = |column: usize| {
-            let groups = &self.metadata.metadata().row_groups()[groups.clone()];
+            let groups = &self.metadata().metadata().row_groups()[groups.clone()];
             self.leaves(column).flat_map(move |leaf| groups.iter().map(move |group| group.column(leaf)))
         };
         let all_dictionary = |column: usize| {
@@ -131,7 +178,7 @@ impl ParquetTable {
                 chunk.page_encoding_stats_mask().map_or(chunk.dictionary_page_offset().is_some(), is_dictionary)
             })
         };
-        let metadata = retyped(&self.metadata, |index, field| {
+        let metadata = retyped(self.metadata(), |index, field| {
             let values = match field.data_type() {
                 DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => {
                     field.data_type().clone()
@@ -151,6 +198,16 @@ impl ParquetTable {
             let blob = if is_remote { Arc::new(self.location.open()?) } else { shared.clone() };
             Ok::<_, ParquetError>(Chunks(blob, ranges.map(|(start, length)| start + length).max().unwrap_or(0)))
         };
+        let mut batch_size = request.batch_size;
+        for group in groups.clone() {
+            for (column, leaf) in
+                request.columns.iter().flat_map(|&column| self.leaves(column).map(move |leaf| (column, leaf)))
+            {
+                let (chunk, rows) =
+                    (metadata.metadata().row_group(group).column(leaf), self.group_rows(group) as usize);
+                batch_size = batch_size.min(lengths::rows_within_bytes(|| file(&[column]), chunk, rows)?);
+            }
+        }
         let (mut parts, mut others) = (vec![], vec![]);
         for &column in &request.columns {
             let kind = metadata.schema().field(column).data_type();
@@ -167,10 +224,10 @@ impl ParquetTable {
             let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file(columns)?, metadata.clone())
                 .with_projection(ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied()))
                 .with_row_groups(groups.clone().collect())
-                .with_batch_size(request.batch_size);
+                .with_batch_size(batch_size);
             parts.push(Part::General(columns.to_vec(), reader.build()?));
         }
-        Ok((Arc::new(metadata.schema().project(&request.columns)?), parts))
+        Ok(Opened { schema: Arc::new(metadata.schema().project(&request.columns)?), parts, batch_size })
     }
 
     fn decode(self, groups: Range<usize>, request: Request) -> Piece {
@@ -181,13 +238,13 @@ impl ParquetTable {
                 1 => write!(f, "{}, row group {}", self.name, groups.start),
                 _ => write!(f, "{}, row groups {} to {}", self.name, groups.start, groups.end - 1),
             });
-            let (schema, parts) = match &mut opened {
+            let Opened { schema, parts, batch_size } = match &mut opened {
                 Some(opened) => opened,
                 None => opened.insert(decoding(&place, || self.parts(&groups, &request))?),
             };
-            let rows = left.min(request.batch_size as u64) as usize;
+            let rows = left.min(*batch_size as u64) as usize;
             left -= rows as u64;
-            decoding(&place, || {
+            let batch = decoding(&place, || {
                 let read = |part: &mut Part| part.read(rows);
                 let columns: Result<Vec<_>, _> = match is_large && rayon::current_thread_index().is_some() {
                     true => parts.par_iter_mut().map(read).collect(),
@@ -199,10 +256,19 @@ impl ParquetTable {
                 let options = RecordBatchOptions::new().with_row_count(Some(rows));
                 let batch = (rows > 0).then(|| RecordBatch::try_new_with_options(schema.clone(), columns, &options));
                 Ok::<_, ParquetError>(batch.transpose()?)
-            })
+            })?;
+            batch.iter().try_for_each(|batch| self.check_calendar(batch))?;
+            Ok(batch)
         };
         Piece::Rows(Box::new(std::iter::from_fn(move || next().transpose())))
     }
+}
+
+/// Row groups that are being read.
+struct Opened {
+    schema: SchemaRef,
+    parts: Vec<Part>,
+    batch_size: usize,
 }
 
 /// The reader of some of a row group's columns, with their places in the file's schema.
@@ -229,37 +295,20 @@ impl Part {
     }
 }
 
-/// The same file, with some columns read as other types.
-fn retyped(
-    metadata: &ArrowReaderMetadata,
-    retype: impl Fn(usize, &Field) -> Option<DataType>,
-) -> Result<ArrowReaderMetadata, ParquetError> {
-    let field = |(index, field): (usize, &Arc<Field>)| {
-        retype(index, field).map_or(field.clone(), |kind| Arc::new(Field::clone(field).with_data_type(kind)))
-    };
-    let fields: Fields = metadata.schema().fields().iter().enumerate().map(field).collect();
-    if &fields == metadata.schema().fields() {
-        return Ok(metadata.clone());
-    }
-    ArrowReaderMetadata::try_new(
-        metadata.metadata().clone(),
-        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
-    )
-}
-
 impl Table for ParquetTable {
     fn schema(&self) -> SchemaRef {
-        self.metadata.schema().clone()
+        self.footer.schema.clone()
     }
 
     fn rows(&self) -> Option<u64> {
-        (0..self.metadata.metadata().num_row_groups())
+        (0..self.metadata().metadata().num_row_groups())
             .try_fold(0_u64, |rows, group| rows.checked_add(self.group_rows(group)))
     }
 
     fn pieces(&self, request: &Request) -> Result<Pieces> {
         let wanted = decoding(&self.name, || Ok::<_, Error>(self.wanted_groups(request)))?;
-        let (table, request, count) = (self.clone(), request.clone(), self.metadata.metadata().num_row_groups());
+        let (table, request, count) =
+            (self.clone(), self.renumbered(request)?, self.metadata().metadata().num_row_groups());
         let (mut next, mut first_row) = (0, 0_u64);
         Ok(Box::new(std::iter::from_fn(move || {
             let is_wanted = |group: usize| wanted.as_ref().is_none_or(|wanted| wanted[group]);

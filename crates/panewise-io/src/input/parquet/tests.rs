@@ -14,7 +14,8 @@ use parquet::file::properties::{WriterProperties, WriterVersion};
 
 use super::{ParquetTable, Part};
 use crate::Result;
-use crate::input::{Location, Piece, Request, Table, unpacked};
+use crate::input::{Location, Piece, Request, Source, Table, unpacked};
+use crate::text::{ReadOptions, Wanted};
 
 fn random_file(random: &mut Rng) -> Vec<u8> {
     use DataType::{Boolean, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};
@@ -48,7 +49,12 @@ fn random_file(random: &mut Rng) -> Vec<u8> {
 fn open(bytes: &[u8]) -> Result<ParquetTable> {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, bytes).expect("room for it");
-    ParquetTable::open("test", Location::Spooled(Arc::new(file)), &[])
+    ParquetTable::open(
+        "test",
+        Location::Spooled(Arc::new(file)),
+        &ReadOptions::new(&Source::default(), Wanted::default())?,
+        &Default::default(),
+    )
 }
 
 /// The file's rows, and how many of its columns the flat decoder read.
@@ -56,14 +62,14 @@ fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
     let table = open(bytes)?;
     let (schema, mut batches) = (table.schema(), vec![]);
     let columns: Vec<_> = (0..schema.fields().len()).collect();
-    let request = Request { keys: columns.clone(), columns, batch_size, skip: 0, pruning: None };
+    let request = Request { kinds: vec![], keys: columns.clone(), columns, batch_size, skip: 0, pruning: None };
     for piece in table.pieces(&request)? {
         let Piece::Rows(rows) = piece? else { continue };
         for batch in rows {
             batches.push(unpacked(&batch?, &schema)?);
         }
     }
-    let parts = table.parts(&(0..1), &request).map_or(vec![], |(_, parts)| parts);
+    let parts = table.parts(&(0..1), &request).map_or(vec![], |super::Opened { parts, .. }| parts);
     Ok((concat_batches(&schema, &batches)?, parts.iter().filter(|part| matches!(part, Part::Flat(..))).count()))
 }
 
@@ -109,7 +115,8 @@ fn row_groups_that_a_checkpoint_has_passed_are_not_decoded() {
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(5000)).build();
     let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties)).expect("a plain type");
     let bytes = writer.write(&batch).and_then(|()| writer.into_inner()).expect("it writes to memory");
-    let request = Request { columns: vec![0], keys: vec![], batch_size: 100, skip: 10_001, pruning: None };
+    let request =
+        Request { columns: vec![0], kinds: vec![], keys: vec![], batch_size: 100, skip: 10_001, pruning: None };
     let pieces = open(&bytes).and_then(|table| table.pieces(&request)).expect("a whole file");
     assert!(pieces.map(|piece| matches!(piece, Ok(Piece::Passed(5000)))).eq([true, true, false]));
 }

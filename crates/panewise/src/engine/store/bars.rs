@@ -24,11 +24,12 @@ pub(super) struct Bars {
     threshold: Threshold,
     /// The weight of each key's open bar: an integer, or the bits of a float.
     totals: Vec<i128>,
+    has_warned: bool,
 }
 
 impl Bars {
     pub fn new(plan: &Arc<Plan>, column: usize, threshold: Threshold) -> Self {
-        Self { plan: plan.clone(), column, threshold, totals: vec![] }
+        Self { plan: plan.clone(), column, threshold, totals: vec![], has_warned: false }
     }
 
     /// Adds a row's weight to the key's bar, and says whether that fills it.
@@ -65,6 +66,11 @@ impl Placer for Bars {
         for (index, (&key, &instant)) in block.keys.iter().zip(block.instants).enumerate() {
             let begin = || (Window::new(instant, instant), context.slots.new_cell(block.row(index)));
             let (bar, cell) = cells.take_first(key).unwrap_or_else(begin);
+            if instant < bar.end && !std::mem::replace(&mut self.has_warned, true) {
+                self.plan.warnings.note("bars out of order", || {
+                    "threshold bars take rows in arrival order, and these are not in order of time; sort the input first".into()
+                });
+            }
             let bar = Window::new(bar.start.min(instant), bar.end.max(instant));
             slots[index] = cell.slot;
             if self.weigh(key, &weights, index)? {

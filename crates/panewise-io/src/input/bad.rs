@@ -1,0 +1,127 @@
+//! Lines that cannot be read, under `--on-error skip`.
+//!
+//! Each keeps a row of nulls, marked in a last column. So it has its place through merges, threads and
+//! checkpoints as any row does, and is taken out just before the engine.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, StructArray, new_null_array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter, filter_record_batch, is_not_null, not, nullif};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+
+use crate::Result;
+
+/// No user's column has this name, because no command line can hold it.
+pub(super) const MARKS: &str = "\0bad";
+
+pub(crate) struct BadLine {
+    /// In its batch.
+    pub row: usize,
+    pub line: u64,
+    pub reason: String,
+    pub text: String,
+}
+
+fn fields() -> Fields {
+    let columns =
+        [("file", DataType::Utf8), ("line", DataType::Int64), ("reason", DataType::Utf8), ("text", DataType::Utf8)];
+    columns.into_iter().map(|(name, kind)| Field::new(name, kind, true)).collect()
+}
+
+/// `schema` and the column of marks.
+pub(super) fn with_marks(schema: &Schema) -> SchemaRef {
+    let marks = Arc::new(Field::new(MARKS, DataType::Struct(fields()), true));
+    Arc::new(Schema::new(schema.fields().iter().cloned().chain([marks]).collect::<Fields>()))
+}
+
+/// Adds the column of marks to a batch of the input called `file`.
+pub(crate) fn mark_bad_lines(
+    batch: RecordBatch,
+    file: &str,
+    lines: impl Iterator<Item = BadLine>,
+) -> Result<RecordBatch> {
+    let (rows, schema, mut columns) = (batch.num_rows(), with_marks(batch.schema_ref()), batch.columns().to_vec());
+    let mut lines = lines.peekable();
+    if lines.peek().is_none() {
+        columns.push(new_null_array(&DataType::Struct(fields()), rows));
+        return Ok(RecordBatch::try_new(schema, columns)?);
+    }
+    let lines: Vec<_> = (0..rows).map(|row| lines.next_if(|line| line.row == row)).collect();
+    let texts = |text: &dyn Fn(&BadLine) -> String| -> ArrayRef {
+        Arc::new(lines.iter().map(|line| line.as_ref().map(text)).collect::<StringArray>())
+    };
+    let numbers: Int64Array = lines.iter().map(|line| line.as_ref().map(|line| line.line as i64)).collect();
+    let (is_bad, nulls) = (is_not_null(&numbers)?, numbers.nulls().cloned());
+    let parts = vec![
+        texts(&|_| file.into()),
+        Arc::new(numbers),
+        texts(&|line| line.reason.clone()),
+        texts(&|line| line.text.clone()),
+    ];
+    let mut columns = columns.iter().map(|column| nullif(column, &is_bad)).collect::<Result<Vec<_>, _>>()?;
+    columns.push(Arc::new(StructArray::try_new(fields(), parts, nulls)?));
+    Ok(RecordBatch::try_new(schema, columns)?)
+}
+
+/// The bad lines of one batch.
+pub(crate) struct BadLines {
+    /// Of [`schema`](Self::schema).
+    pub lines: RecordBatch,
+    /// For each row of the batch, whether it was one that could be read.
+    pub is_good: BooleanBuffer,
+}
+
+impl BadLines {
+    pub fn schema() -> SchemaRef {
+        Arc::new(Schema::new(fields()))
+    }
+
+    /// The rows of `batch` that could be read, without the column of marks, and the others.
+    pub fn take_out(mut batch: RecordBatch) -> Result<(RecordBatch, Option<Self>)> {
+        if batch.schema_ref().fields().last().is_none_or(|last| last.name() != MARKS) {
+            return Ok((batch, None));
+        }
+        let (marks, rows) = (batch.remove_column(batch.num_columns() - 1), batch.num_rows());
+        if marks.null_count() == rows {
+            return Ok((batch, None));
+        }
+        let is_bad = is_not_null(&marks)?;
+        let lines = filter(&marks, &is_bad)?;
+        let count = RecordBatchOptions::new().with_row_count(Some(lines.len()));
+        let lines = RecordBatch::try_new_with_options(Self::schema(), lines.as_struct().columns().to_vec(), &count)?;
+        let is_good = not(&is_bad)?;
+        Ok((filter_record_batch(&batch, &is_good)?, Some(Self { lines, is_good: is_good.values().clone() })))
+    }
+}
+
+/// How many bad lines there were, and the first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct BadCount {
+    lines: u64,
+    first: Option<String>,
+}
+
+impl BadCount {
+    /// `lines` are of [`BadLines::schema`].
+    pub fn add(&mut self, lines: &RecordBatch) {
+        self.lines += lines.num_rows() as u64;
+        let cell = |column| arrow::util::display::array_value_to_string(lines.column(column), 0).unwrap_or_default();
+        if self.first.is_none() && lines.num_rows() > 0 {
+            self.first = Some(format!("{}, line {}: {}", cell(0), cell(1), cell(2)));
+        }
+    }
+
+    pub fn lines(&self) -> u64 {
+        self.lines
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let count = if self.lines == 1 { "1 line was".into() } else { format!("{} lines were", self.lines) };
+        self.first
+            .as_ref()
+            .map(|first| format!("{count} skipped as bad, and --bad-output saves such lines; the first is {first}"))
+    }
+}

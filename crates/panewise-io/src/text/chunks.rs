@@ -1,0 +1,111 @@
+//! Cutting text into runs of whole records, which can then be parsed in parallel.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use super::decode::Bytes;
+use super::record::{Ending, Kind, count_lines};
+use super::syntax::{Form, Syntax};
+use crate::{Error, Result};
+
+const CHUNK: usize = 1 << 20;
+/// The longest line, or quoted cell.
+pub(super) const LONGEST_RECORD: usize = 16 << 20;
+
+/// Whole records, and the number of the line that they start on.
+pub(super) struct Chunk {
+    pub bytes: Vec<u8>,
+    pub line: u64,
+}
+
+pub(super) struct Chunks {
+    name: Arc<str>,
+    /// `None` once it has ended.
+    text: Option<Bytes>,
+    syntax: Syntax,
+    /// A live stream's records are passed on as they come.
+    is_live: bool,
+    rest: Chunk,
+    /// The last byte that was passed on, and the last of those that is not white space.
+    last: u8,
+    last_visible: u8,
+}
+
+impl Chunks {
+    /// `text` starts on the line numbered `line`.
+    pub fn new(name: Arc<str>, text: Bytes, line: u64, syntax: Syntax, is_live: bool) -> Self {
+        Self { name, text: Some(text), syntax, is_live, rest: Chunk { bytes: vec![], line }, last: 0, last_visible: 0 }
+    }
+
+    fn failed(&self, at: usize, detail: impl std::fmt::Display) -> Error {
+        Error::input(
+            format_args!("{}, line {}", self.name, self.rest.line + count_lines(&self.rest.bytes[..at])),
+            detail,
+        )
+    }
+
+    /// False at the end.
+    fn read_more(&mut self) -> Result<bool> {
+        let (Some(text), held) = (&mut self.text, self.rest.bytes.len()) else { return Ok(false) };
+        let bytes = &mut self.rest.bytes;
+        let read = if self.is_live {
+            bytes.resize(held + (1 << 16).max(held), 0);
+            text.read(&mut bytes[held..]).inspect(|read| bytes.truncate(held + read))
+        } else {
+            bytes.reserve(CHUNK);
+            text.take(CHUNK as u64).read_to_end(bytes)
+        };
+        let read =
+            read.map_err(|error| self.failed(held, format_args!("{error}; the file may be damaged or cut short")))?;
+        // A CR LF that was cut in two is still one line ending.
+        if self.last == b'\r' && self.rest.bytes.first() == Some(&b'\n') {
+            self.last = self.rest.bytes.remove(0);
+        }
+        Ok(read > 0)
+    }
+
+    /// Where to cut what is too long for one record: after the line of a quote that has not closed.
+    fn end_of_stray(&self) -> Result<usize> {
+        let first = self.syntax.record(&self.rest.bytes, Ending::Final);
+        match first.filter(|first| first.kind == Kind::Unclosed && first.length < self.rest.bytes.len()) {
+            Some(stray) => Ok(stray.length),
+            None => Err(self.failed(0, "the line is longer than 16 MiB; if it is not text, give --input-format")),
+        }
+    }
+
+    fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        while self.text.is_some() {
+            if !self.read_more()? {
+                self.text = None;
+            }
+            let end = match self.syntax.last_boundary(&self.rest.bytes) {
+                _ if self.text.is_none() => self.rest.bytes.len(),
+                0 if self.rest.bytes.len() > LONGEST_RECORD => self.end_of_stray()?,
+                end => end,
+            };
+            let bytes = &self.rest.bytes[..end];
+            self.last = bytes.last().copied().unwrap_or(self.last);
+            self.last_visible = bytes.trim_ascii_end().last().copied().unwrap_or(self.last_visible);
+            if self.text.is_none()
+                && matches!(self.syntax.form, Form::JsonObjects { in_array: true })
+                && self.last_visible != b']'
+            {
+                return Err(self.failed(end, "the array does not end with ]; check that the file is whole"));
+            }
+            if end > 0 {
+                let bytes = self.rest.bytes.split_off(end);
+                let rest = Chunk { bytes, line: self.rest.line + count_lines(&self.rest.bytes) };
+                return Ok(Some(std::mem::replace(&mut self.rest, rest)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for Chunks {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_chunk().inspect_err(|_| self.text = None).transpose()
+    }
+}

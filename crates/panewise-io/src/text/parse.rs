@@ -1,0 +1,236 @@
+//! Turning a chunk into a batch, with what could not be read and what was read in doubt.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::DataType;
+use panewise::readers::{DateOrder, parse_time};
+
+use super::chunks::Chunk;
+use super::column::{Column, Doubt};
+use super::decide::DAY_OR_MONTH;
+use super::infer::MARKS;
+use super::layout::{Layout, TextColumn};
+use super::number;
+use super::options::ReadOptions;
+use super::record::count_lines;
+use super::rows::Rows;
+use super::time_format::Misfit;
+use crate::input::BadLine;
+use crate::{Error, Result};
+
+/// A line that could not be read. Its row of the batch holds nothing of use.
+pub(super) struct Fault {
+    pub bad: BadLine,
+    /// Whether the line may be sound, and the reading wrong. It is then never skipped.
+    pub is_fatal: bool,
+}
+
+pub(super) struct Parsed {
+    pub batch: RecordBatch,
+    /// In order. Unless bad lines are skipped, parsing stops at the first.
+    pub faults: Vec<Fault>,
+    /// The columns with a cell that another type might hold.
+    pub too_narrow: Vec<usize>,
+    /// Whether a JSON member that is read has no column.
+    pub lacks_column: bool,
+}
+
+/// What to say of a cell that does not fit, and whether it may be sound.
+fn misfit(TextColumn { name, reading, .. }: &TextColumn, cell: &[u8], options: &ReadOptions) -> (String, bool) {
+    let (cell, is_inferred) = (cell.trim_ascii(), options.stated(name).is_none());
+    let shown = String::from_utf8_lossy(cell).chars().take(80).collect::<String>();
+    let null = format!("or --null {shown:?} if it means no value");
+    let (detail, may_be_sound) = match (&reading.kind, &reading.format) {
+        (DataType::Null, _) => (format!("is its first value; give its type with --type {name}=TYPE"), true),
+        (DataType::Int64, _) => (
+            format!("is not an integer; give --type {name}=float or --type {name}=text, {null}"),
+            is_inferred && number::float(cell, reading.mark).is_some(),
+        ),
+        (kind, _) if kind.is_numeric() => {
+            (format!("is not a number like the others; give --decimal or --type {name}=text, {null}"), false)
+        }
+        (DataType::Boolean, _) => (format!("is not true or false; give --type {name}=text, {null}"), false),
+        (_, Some(format)) if format.parse(cell).is_err() => {
+            (format.explain(cell), format.parse(cell) == Err(Misfit::OtherZone))
+        }
+        (_, None)
+            if reading.moment(cell).is_none()
+                && reading.order == DateOrder::Unknown
+                && parse_time(cell, DateOrder::DayFirst).is_some() =>
+        {
+            (DAY_OR_MONTH.into(), true)
+        }
+        _ => (format!("is not a time like the others; give --time-format or --type {name}=TYPE, {null}"), false),
+    };
+    (format!("{shown:?} in the column {name} {detail}"), may_be_sound)
+}
+
+/// Whether a cell that does not fit is still a number or a time, as a column that may widen needs.
+fn may_widen(column: &TextColumn, cell: &[u8]) -> bool {
+    let cell = cell.trim_ascii();
+    match &column.reading.kind {
+        DataType::Null => true,
+        kind if kind.is_numeric() => MARKS.iter().any(|&mark| number::float(cell, mark).is_some()),
+        _ => column.reading.moment(cell).or(parse_time(cell, DateOrder::DayFirst)).is_some(),
+    }
+}
+
+struct Parser<'a> {
+    layout: &'a Layout,
+    options: &'a ReadOptions,
+    rows: Rows<'a>,
+    wanted: &'a [usize],
+    columns: Vec<Column<'a>>,
+    /// What has been warned of in this chunk.
+    doubted: Vec<(usize, Doubt)>,
+    too_narrow: Vec<usize>,
+    /// How many of the JSON members have been looked at.
+    members: usize,
+    lacks_column: bool,
+}
+
+impl Parser<'_> {
+    #[cold]
+    fn warn(&mut self, topic: &str, detail: impl FnOnce() -> String) {
+        let line = self.rows.line();
+        self.options.warnings().note_at(topic, line as i64, || format!("{}: {}", self.layout.place(line), detail()));
+    }
+
+    #[cold]
+    fn doubt(&mut self, column: usize, doubt: Doubt) {
+        let name = &self.layout.columns()[column].name;
+        let cell =
+            String::from_utf8_lossy(self.rows.cell(column).unwrap_or_default()).chars().take(80).collect::<String>();
+        self.doubted.push((column, doubt));
+        self.warn(&format!("{doubt:?} in {}", name.to_lowercase()), || {
+            format!("{cell:?} in the column {name} {}", doubt.explain(name))
+        });
+    }
+
+    /// What is wrong with a row before any of its cells is read, and whether it may be sound.
+    #[inline]
+    fn check_row(&mut self) -> Result<(), (String, bool)> {
+        let name = |column: &usize| &self.layout.columns()[*column].name;
+        let new = self.rows.members_from(self.members);
+        self.members += new.len();
+        self.lacks_column |= new.iter().any(|name| self.options.reads(name));
+        if let Some(name) = new.iter().find(|name| self.options.mentions(name)) {
+            return Err((
+                format!("the member {name:?} is not in the first lines; declare it with --type {name}=TYPE"),
+                true,
+            ));
+        }
+        if let Some(twice) = self.rows.repeated().iter().find(|column| self.wanted.contains(column)) {
+            return Err((format!("it has the member {:?} twice; remove one", name(twice)), false));
+        }
+        if !self.rows.is_clean()
+            && self.wanted.iter().any(|&column| self.rows.cell(column).is_some_and(|cell| cell.contains(&0)))
+        {
+            self.rows.nul_fault().map_or(Ok(()), |detail| Err((detail, false)))?;
+        }
+        if let Some(name) = self.rows.sloppy().iter().find(|column| self.wanted.contains(column)).map(name) {
+            if self.rows.has_escaped_quote() {
+                return Err((format!("the column {name} has a quote after a backslash; give --escape '\\'"), true));
+            }
+            self.warn("sloppy quote", || format!("text follows a closing quote in the column {name}, and the quotes were dropped; to keep them, give --quote none"));
+        }
+        if self.rows.may_have_swallowed_rows() {
+            self.warn("swallowed rows", || {
+                "a quoted cell runs over lines that could be rows; if they are, give --quote none".into()
+            });
+        }
+        Ok(())
+    }
+
+    /// Adds a value or a null to each column, and gives the first fault.
+    #[inline]
+    fn push_cells(&mut self) -> Result<(), (String, bool)> {
+        let mut outcome = Ok(());
+        for (at, &index) in self.wanted.iter().enumerate() {
+            let Some(cell) = self.rows.cell(index) else {
+                self.columns[at].push_null();
+                continue;
+            };
+            match self.columns[at].push(cell) {
+                Ok(None) => {}
+                Ok(Some(doubt)) if self.doubted.contains(&(index, doubt)) => {}
+                Ok(Some(doubt)) => self.doubt(index, doubt),
+                Err(_) => {
+                    let column = &self.layout.columns()[index];
+                    self.columns[at].push_null();
+                    if may_widen(column, cell) && !self.too_narrow.contains(&index) {
+                        self.too_narrow.push(index);
+                    }
+                    // One cell that is surely bad makes the line bad, whatever the others are.
+                    let (detail, may_be_sound) = misfit(column, cell, self.options);
+                    if outcome.as_ref().err().is_none_or(|(_, was_sound)| *was_sound && !may_be_sound) {
+                        outcome = Err((detail, may_be_sound));
+                    }
+                }
+            }
+        }
+        outcome
+    }
+
+    #[cold]
+    fn fault(&mut self, row: usize, (reason, may_be_sound): (String, bool)) -> Fault {
+        let (reason, is_fatal) = match self.rows.is_other_header() {
+            true => (
+                "it is a header with other columns than the first; give each table a file of its own, or --skip-lines"
+                    .into(),
+                true,
+            ),
+            false => (reason, may_be_sound),
+        };
+        let text = String::from_utf8_lossy(self.rows.record()).into_owned();
+        Fault { bad: BadLine { row, line: self.rows.line(), reason, text }, is_fatal }
+    }
+}
+
+/// The `wanted` columns of a chunk, with a row for every line that is neither blank nor a header.
+pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &ReadOptions) -> Result<Parsed> {
+    let most_rows = count_lines(&chunk.bytes) as usize + 1;
+    let column = |&index: &usize| Column::new(&layout.columns()[index].reading, options.nulls(), most_rows);
+    let mut parser = Parser {
+        layout,
+        options,
+        rows: layout.rows(chunk, options),
+        wanted,
+        columns: wanted.iter().map(column).collect(),
+        doubted: vec![],
+        too_narrow: vec![],
+        members: layout.columns().len(),
+        lacks_column: false,
+    };
+    let (mut rows, mut faults) = (0, vec![]);
+    while let Some(shape) = parser.rows.advance() {
+        let checked = shape.map_err(|detail| (detail, false)).and_then(|()| parser.check_row());
+        if checked.is_err() {
+            parser.columns.iter_mut().for_each(Column::push_null);
+        }
+        faults.extend(checked.and_then(|()| parser.push_cells()).err().map(|fault| parser.fault(rows, fault)));
+        rows += 1;
+        if !faults.is_empty() && !options.skips_bad_lines() {
+            break;
+        }
+    }
+    if options.encoding().is_some_and(|stated| stated != encoding_rs::UTF_8)
+        && memchr::memmem::find(&chunk.bytes, "\u{fffd}".as_bytes()).is_some()
+    {
+        let message = || {
+            format!("{} has bytes that mean nothing in its --encoding, and each was read as \u{fffd}", layout.name())
+        };
+        options.warnings().note("encoding misfit", message);
+    }
+    let finish = |(column, &index): (Column<'_>, &usize)| {
+        let name = &layout.columns()[index].name;
+        let detail = |error| format!("from here on, in the column {name}: {error}; give a wider --type {name}=TYPE");
+        column.finish().map_err(|error| Error::input(layout.place(chunk.line), detail(error)))
+    };
+    let columns = parser.columns.into_iter().zip(wanted).map(finish).collect::<Result<Vec<_>>>()?;
+    let (schema, count) =
+        (Arc::new(layout.schema(wanted.iter().copied())), RecordBatchOptions::new().with_row_count(Some(rows)));
+    let batch = RecordBatch::try_new_with_options(schema, columns, &count)?;
+    Ok(Parsed { batch, faults, too_narrow: parser.too_narrow, lacks_column: parser.lacks_column })
+}

@@ -1,0 +1,274 @@
+//! A chunk's records, one at a time: as cells by column, or as a line that cannot be read.
+
+use hashbrown::HashMap;
+use memchr::{memchr, memchr_iter};
+
+use super::chunks::Chunk;
+use super::dialect::{Cells, Delimiter};
+use super::header::Header;
+use super::json::{self, Member, Value};
+use super::options::ReadOptions;
+use super::record::{Ending, Kind, count_lines};
+use super::syntax::{Form, Syntax};
+
+/// The members of the current JSON object, by column.
+#[derive(Default)]
+struct Object<'a> {
+    names: Vec<String>,
+    by_name: HashMap<String, usize>,
+    by_lower_name: HashMap<String, usize>,
+    /// `None` where the object lacks the member, and `Some(None)` where that is null.
+    values: Vec<Option<Option<Value<'a>>>>,
+    present: Vec<usize>,
+    repeated: Vec<usize>,
+    members: Vec<Member<'a>>,
+}
+
+impl<'a> Object<'a> {
+    fn add_column(&mut self, name: &str) -> usize {
+        let column = self.names.len();
+        self.names.push(name.into());
+        self.by_name.insert(name.into(), column);
+        self.by_lower_name.entry(name.to_lowercase()).or_insert(column);
+        self.values.push(None);
+        column
+    }
+
+    fn put(&mut self, column: usize, value: Option<Value<'a>>) {
+        match self.values[column].replace(value) {
+            Some(_) => self.repeated.push(column),
+            None => self.present.push(column),
+        }
+    }
+
+    fn read(&mut self, text: &'a str) -> Result<(), String> {
+        self.present.drain(..).for_each(|column| self.values[column] = None);
+        self.repeated.clear();
+        let (mut members, mut inexact) = (std::mem::take(&mut self.members), vec![]);
+        json::members(text, &mut members)?;
+        for (name, value) in members.drain(..) {
+            match self.by_name.get(&*name) {
+                Some(&column) => self.put(column, value),
+                None => inexact.push((name, value)),
+            }
+        }
+        // Members of one object that differ in case are two columns; in different objects they are one.
+        for (name, value) in inexact {
+            let name = name.trim();
+            let similar = self.by_lower_name.get(&name.to_lowercase()).filter(|column| self.values[**column].is_none());
+            let column = self.by_name.get(name).or(similar).copied().unwrap_or_else(|| self.add_column(name));
+            self.put(column, value);
+        }
+        self.members = members;
+        Ok(())
+    }
+}
+
+pub(super) struct Rows<'a> {
+    syntax: &'a Syntax,
+    /// `None` for JSON.
+    header: Option<&'a Header>,
+    options: &'a ReadOptions,
+    text: &'a [u8],
+    /// Whether all of `text` is UTF-8 without a NUL, so that no record need be checked.
+    is_clean: bool,
+    /// The current record, and where it starts.
+    record: &'a [u8],
+    kind: Kind,
+    start: usize,
+    /// An offset up to which lines have been counted, and the line that it is on.
+    counted: usize,
+    line: u64,
+    cells: Cells,
+    object: Object<'a>,
+}
+
+impl<'a> Rows<'a> {
+    /// `names` are those of the columns so far.
+    pub fn new<'n>(
+        chunk: &'a Chunk,
+        syntax: &'a Syntax,
+        header: Option<&'a Header>,
+        names: impl Iterator<Item = &'n str>,
+        options: &'a ReadOptions,
+    ) -> Self {
+        let (text, mut object) = (&chunk.bytes[..], Object::default());
+        if header.is_none() {
+            names.for_each(|name| _ = object.add_column(name));
+        }
+        Self {
+            syntax,
+            header,
+            options,
+            text,
+            is_clean: std::str::from_utf8(text).is_ok() && memchr(0, text).is_none(),
+            record: &[],
+            kind: Kind::Blank,
+            start: 0,
+            counted: 0,
+            line: chunk.line,
+            cells: Cells::default(),
+            object,
+        }
+    }
+
+    /// Moves to the next line that is neither blank nor the header again. It gives what is wrong with
+    /// that line, if anything is, and `None` at the end.
+    #[inline]
+    pub fn advance(&mut self) -> Option<Result<(), String>> {
+        loop {
+            self.start += self.record.len();
+            self.record = &[];
+            let record = self.syntax.record(&self.text[self.start..], Ending::Final)?;
+            self.record = &self.text[self.start..self.start + record.length];
+            self.kind = record.kind;
+            let is_row = match self.header {
+                _ if record.kind == Kind::Blank => Ok(false),
+                Some(header) => self.read_cells(header),
+                None => self.read_object(),
+            };
+            match is_row {
+                Ok(false) => {}
+                outcome => return Some(outcome.map(drop).map_err(|detail| self.nul_fault().unwrap_or(detail))),
+            }
+        }
+    }
+
+    fn as_str(&self) -> Result<&'a str, String> {
+        let fault = "these bytes are not UTF-8, though other text in the file is; repair them, or give --encoding";
+        std::str::from_utf8(self.record).map_err(|_| fault.into())
+    }
+
+    /// What to say of a line that cannot be read, if it has a NUL.
+    pub fn nul_fault(&self) -> Option<String> {
+        let fault = "it has NUL bytes, such as a power cut leaves in a file; mend the line";
+        (!self.is_clean && self.record.contains(&0)).then(|| fault.into())
+    }
+
+    fn read_object(&mut self) -> Result<bool, String> {
+        let text = self.as_str()?;
+        if text.trim_matches(|c: char| c.is_whitespace() || c == '\x1a').is_empty() {
+            return Ok(false);
+        }
+        let each = if matches!(self.syntax.form, Form::JsonLines) { "line" } else { "element" };
+        self.object.read(text).map(|()| true).map_err(|cause| format!("{cause}; each {each} must be one JSON object"))
+    }
+
+    #[inline]
+    fn read_cells(&mut self, header: &Header) -> Result<bool, String> {
+        if !self.is_clean {
+            self.as_str()?;
+        }
+        if self.kind == Kind::Unclosed {
+            let cure = "close it, or give --quote none if quotes are plain text here, or --escape if they are escaped";
+            return Err(format!("a quote opens here and never closes at the end of a cell; {cure}"));
+        }
+        header.dialect.split(self.record, self.kind, &mut self.cells);
+        let (count, width, expected) = (self.cells.len(), self.cells.width(self.record), header.names.len());
+        if width == 0
+            || [Some(&header.names), header.replaced.as_ref()].into_iter().flatten().any(|names| self.is(names, width))
+        {
+            return Ok(false);
+        }
+        let cure = match () {
+            () if width <= expected && (count >= expected || self.options.pads_rows()) => return Ok(true),
+            () if self.has_escaped_quote() => "--escape '\\'",
+            () if count < expected => "--pad-rows if its last cells are empty",
+            () => "--delimiter",
+        };
+        Err(format!("it has {count} cells where the header has {expected}; mend the line, or give {cure}"))
+    }
+
+    /// Whether the current line, which has `width` cells, is the header `names`.
+    #[inline]
+    fn is(&self, names: &[String], width: usize) -> bool {
+        let is_name = |(index, name): (usize, &String)| {
+            self.cells.get(self.record, index).trim_ascii().eq_ignore_ascii_case(name.as_bytes())
+        };
+        width == names.len() && names.iter().enumerate().all(is_name)
+    }
+
+    pub fn has_escaped_quote(&self) -> bool {
+        let quote = self.header.and_then(|header| header.dialect.quote.filter(|_| header.dialect.escape.is_none()));
+        quote.is_some_and(|quote| self.record.windows(2).any(|pair| pair == [b'\\', quote]))
+    }
+
+    /// Whether the current line, which cannot be read, is a header with other columns or another order.
+    pub fn is_other_header(&self) -> bool {
+        let Some(header) = self.header.filter(|_| self.kind != Kind::Unclosed && self.as_str().is_ok()) else {
+            return false;
+        };
+        let names: hashbrown::HashSet<_> =
+            header.names.iter().map(|name| name.to_ascii_lowercase().into_bytes()).collect();
+        let cells = (0..self.cells.len()).map(|index| self.cells.get(self.record, index).trim_ascii());
+        let shared = cells.filter(|cell| !cell.is_empty() && names.contains(&cell.to_ascii_lowercase())).count();
+        shared >= 2 && 2 * shared >= header.names.len().min(self.cells.len())
+    }
+
+    /// Whether the current record has several lines, each of which would be a row without quoting.
+    #[inline]
+    pub fn may_have_swallowed_rows(&self) -> bool {
+        let Some(header) = self.header.filter(|_| self.kind == Kind::Quoted && memchr(b'\n', self.record).is_some())
+        else {
+            return false;
+        };
+        let is_row = |line: &[u8]| match header.dialect.delimiter {
+            Delimiter::Byte(delimiter) => memchr_iter(delimiter, line).count() + 1 == header.names.len(),
+            Delimiter::Blanks => false,
+        };
+        !self.options.is_quote_stated()
+            && header.names.len() > 1
+            && self.record.split(|byte| *byte == b'\n').all(is_row)
+    }
+
+    /// `None` for a null.
+    #[inline]
+    pub fn cell(&self, column: usize) -> Option<&[u8]> {
+        let Some(header) = self.header else { return self.value(column).map(|value| value.text.as_bytes()) };
+        let cell = self.cells.get(self.record, column);
+        Some(if header.spaced { cell.trim_ascii() } else { cell }).filter(|cell| !cell.is_empty())
+    }
+
+    #[inline]
+    fn value(&self, column: usize) -> Option<&Value<'a>> {
+        self.object.values.get(column)?.as_ref()?.as_ref()
+    }
+
+    pub fn is_json_string(&self, column: usize) -> bool {
+        self.value(column).is_some_and(|value| value.is_string)
+    }
+
+    /// The columns that the current JSON object has, and those that it has twice.
+    pub fn present(&self) -> &[usize] {
+        &self.object.present
+    }
+
+    pub fn repeated(&self) -> &[usize] {
+        &self.object.repeated
+    }
+
+    /// The columns in whose cell text follows the closing quote.
+    pub fn sloppy(&self) -> &[usize] {
+        self.cells.sloppy()
+    }
+
+    /// The names of the JSON members met so far, from the column `first` on.
+    pub fn members_from(&self, first: usize) -> &[String] {
+        self.object.names.get(first..).unwrap_or_default()
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.is_clean
+    }
+
+    pub fn record(&self) -> &'a [u8] {
+        self.record
+    }
+
+    /// The number of the line that the current record starts on.
+    pub fn line(&mut self) -> u64 {
+        self.line += count_lines(&self.text[self.counted..self.start]);
+        self.counted = self.start;
+        self.line
+    }
+}

@@ -1,0 +1,173 @@
+//! What a job's expressions do with each column, which tells when a column's type or zone is in doubt.
+
+use std::collections::BTreeSet;
+
+use arrow_schema::{DataType, Schema};
+use datafusion_common::DFSchema;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+
+use super::BOUNDS;
+use crate::Job;
+use crate::expr::{Division, built_in_aggregate, resolve};
+use crate::job::metric::Formula;
+use crate::time::grammar::{self, DateOrder};
+use crate::time::is_text;
+
+/// The aggregates whose first argument is put in order.
+const ORDERING: &[&str] = &["min", "max", "imin", "imax", "atimin", "atimax", "searchk"];
+/// The aggregates that tell values apart, and those that do nothing with them.
+const DISTINGUISHING: &[&str] = &["nunique", "approx_distinct"];
+const PASSING_ON: &[&str] = &["count", "first", "last", "firstnot", "lastnot", "mode"];
+/// The functions that read what a timestamp's clocks show.
+const CLOCK_READING: &[&str] = &["date_part", "date_trunc", "to_char", "to_date", "to_time", "to_local_time"];
+
+/// Sets of column names.
+#[derive(Debug, Default)]
+pub struct Usage {
+    /// Text that is compared with less and greater.
+    pub(crate) ordered_text: BTreeSet<String>,
+    /// Times whose date or hour is taken, or that are compared with a time that has no offset.
+    pub(crate) clocks_read: BTreeSet<String>,
+    /// Whether SQL text has a `^`.
+    pub(crate) has_caret: bool,
+    spelled: BTreeSet<String>,
+    computed_with: BTreeSet<String>,
+}
+
+fn is_text_literal(expr: &Expr) -> bool {
+    expr.as_literal().is_some_and(|value| is_text(&value.data_type()))
+}
+
+fn is_wall_time_literal(expr: &Expr) -> bool {
+    let literal = if let Expr::Cast(cast) = expr { &cast.expr } else { expr };
+    let text = literal.as_literal().and_then(|value| value.try_as_str().flatten());
+    text.and_then(|text| grammar::parse(text.as_bytes(), DateOrder::Unknown)).is_some_and(|time| time.offset.is_none())
+}
+
+fn aggregate_name(expr: &Expr) -> &'static str {
+    let Expr::AggregateFunction(call) = expr else { return "" };
+    built_in_aggregate(&call.func).map_or("", |function| function.name)
+}
+
+fn children(expr: &Expr) -> Vec<&Expr> {
+    let mut children = vec![];
+    drop(expr.apply_children(|child| {
+        children.push(child);
+        Ok(TreeNodeRecursion::Continue)
+    }));
+    children
+}
+
+/// The parts of `expr` that it puts in order.
+fn ordered_parts(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { op: Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq, .. })
+        | Expr::Between(_) => children(expr),
+        Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least" | "cummin" | "cummax") => {
+            children(expr)
+        }
+        Expr::AggregateFunction(call) => {
+            let first = call.params.args.first().filter(|_| ORDERING.contains(&aggregate_name(expr)));
+            first.into_iter().chain(call.params.order_by.iter().map(|sort| &sort.expr)).collect()
+        }
+        _ => vec![],
+    }
+}
+
+/// Whether `expr` depends on how its operands are spelled.
+fn reads_spelling(expr: &Expr) -> bool {
+    use datafusion_functions::{regex, string, unicode};
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::NotEq, right }) => {
+            is_text_literal(left) || is_text_literal(right)
+        }
+        Expr::InList(list) => list.list.iter().all(is_text_literal),
+        Expr::Like(_) | Expr::SimilarTo(_) => true,
+        Expr::Cast(cast) => is_text(cast.field.data_type()),
+        Expr::ScalarFunction(call) => {
+            matches!(call.args[..], [Expr::Column(_), ..])
+                && call.args[1..].iter().all(|arg| arg.as_literal().is_some())
+                && !matches!(call.name(), "chr" | "to_hex")
+                && [string::functions, unicode::functions, regex::functions]
+                    .iter()
+                    .any(|all| all().contains(&call.func))
+        }
+        Expr::AggregateFunction(call) => {
+            DISTINGUISHING.contains(&aggregate_name(expr)) || (call.params.distinct && aggregate_name(expr) == "count")
+        }
+        _ => false,
+    }
+}
+
+fn reads_clock(expr: &Expr) -> bool {
+    match expr {
+        Expr::ScalarFunction(call) => CLOCK_READING.contains(&call.name()),
+        Expr::Cast(cast) => {
+            matches!(cast.field.data_type(), DataType::Date32 | DataType::Time32(_) | DataType::Time64(_))
+        }
+        Expr::BinaryExpr(_) | Expr::Between(_) => children(expr).into_iter().any(is_wall_time_literal),
+        _ => false,
+    }
+}
+
+impl Usage {
+    /// An expression that does not fit `schema` is passed over. It must run on the planning stack.
+    pub(crate) fn of(job: &Job, schema: &Schema) -> Self {
+        let bounds = BOUNDS.iter().filter(|bound| schema.index_of(bound).is_err());
+        let bounds = bounds.map(|bound| arrow_schema::Field::new(*bound, DataType::Null, true).into());
+        let schema = Schema::new(schema.fields().iter().cloned().chain(bounds).collect::<Vec<_>>());
+        let (mut usage, Ok(typed)) = (Self::default(), DFSchema::try_from(schema.clone())) else {
+            return Self::default();
+        };
+        let texts = job.time_parts(&schema).into_iter().chain(job.get("weight").iter().map(String::as_str));
+        let texts: Vec<_> = texts.map(|text| Formula::Sql(text.into())).collect();
+        for formula in texts.iter().chain(&job.filter).chain(job.metrics.iter().map(|metric| &metric.formula)) {
+            let Ok((expr, division)) = resolve(formula, &schema, job.functions()) else { continue };
+            usage.computed_with.extend(expr.try_as_col().map(|column| column.name.clone()));
+            drop(expr.apply(|expr| {
+                usage.note(expr, division, &typed);
+                Ok(TreeNodeRecursion::Continue)
+            }));
+        }
+        usage
+    }
+
+    fn note(&mut self, expr: &Expr, division: Division, schema: &DFSchema) {
+        let columns = || children(expr).into_iter().filter_map(Expr::try_as_col).map(|column| column.name.clone());
+        if reads_spelling(expr) {
+            self.spelled.extend(columns());
+        } else if !matches!(expr, Expr::IsNull(_) | Expr::IsNotNull(_)) && !PASSING_ON.contains(&aggregate_name(expr)) {
+            self.computed_with.extend(columns());
+        }
+        if reads_clock(expr) {
+            self.clocks_read.extend(columns());
+        }
+        self.has_caret |= division == Division::Exact
+            && matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::BitwiseXor, .. }));
+
+        let has_text = |expr: &Expr| expr.get_type(schema).is_ok_and(|kind| is_text(crate::value::plain_type(&kind)));
+        let parts = ordered_parts(expr);
+        let columns = parts.iter().flat_map(|part| part.column_refs());
+        let text: Vec<_> = columns.filter(|column| has_text(&Expr::Column((*column).clone()))).collect();
+        // Compared with a number or a time, text is cast to that.
+        if !text.is_empty() && parts.iter().all(|part| has_text(part)) {
+            self.ordered_text.extend(text.into_iter().map(|column| column.name.clone()));
+        }
+    }
+
+    /// Whether the job tells the column's values apart by their spelling, and does not compute with them.
+    pub fn is_label(&self, column: &str) -> bool {
+        self.spelled.contains(column) && !self.computed_with.contains(column)
+    }
+
+    /// Whether any expression depends on how the column's values are spelled.
+    pub fn reads_spelling_of(&self, column: &str) -> bool {
+        self.spelled.contains(column)
+    }
+
+    /// Whether an expression takes the column's date or hour.
+    pub fn reads_clock_of(&self, column: &str) -> bool {
+        self.clocks_read.contains(column)
+    }
+}

@@ -1,0 +1,38 @@
+//! What `panewise-io` shares with the engine, so that both read times and jobs alike. It is no part of
+//! the public API, and changes with that crate.
+
+use arrow_schema::Schema;
+
+use crate::job::duration::Length;
+use crate::job::{Origin, Shape};
+pub use crate::plan::Usage;
+pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
+pub use crate::time::{Zone, nanos_in};
+pub use crate::warnings::Warnings;
+use crate::{Job, Result};
+
+/// What the job's expressions do with the columns of `schema`.
+pub fn usage(job: &Job, schema: &Schema) -> Result<Usage> {
+    crate::plan::on_planning_stack(|| Ok(Usage::of(job, schema)))
+}
+
+/// The parts of `--time` as typed, each without the zone that it is said to be in.
+pub fn time_parts(job: &Job) -> Vec<&str> {
+    let parts = job.time_parts(&Schema::empty()).into_iter();
+    parts.map(|part| crate::job::split_zone(part).map_or(part, |(time, _)| time)).collect()
+}
+
+/// Whether the job's windows or range depend on the zone of its times, which it leaves to their column.
+pub fn follows_local_time(job: &Job) -> bool {
+    let is_local =
+        |text: &String| parse_time(text.trim().as_bytes(), DateOrder::Unknown).is_some_and(|at| at.offset.is_none());
+    let has_local_grid = match &job.shape {
+        Shape::Grid(grid) => {
+            !grid.hours.is_empty()
+                || !matches!((grid.size.length, grid.step.length), (Length::Elapsed(_), Length::Elapsed(_)))
+                || matches!(&grid.origin, Origin::At(origin) if is_local(origin))
+        }
+        _ => false,
+    };
+    job.tz.is_none() && (has_local_grid || job.from.iter().chain(&job.until).any(is_local))
+}

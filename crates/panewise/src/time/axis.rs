@@ -1,0 +1,317 @@
+//! The time axis: from any kind of time column to integer ticks, and back to the output's bounds.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::compute::{cast, max, min};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
+use arrow_array::{Array, ArrayRef, Int64Array};
+use arrow_schema::{DataType, TimeUnit};
+
+use super::casts::{from_stored_integers, is_text, nanos_in, stored_integers, strict_cast};
+use super::grammar::{self, DateOrder, Moment};
+use super::zone::Zone;
+use crate::error::refuse;
+use crate::job::duration::{DAY, SECOND};
+use crate::warnings::Warnings;
+use crate::{Error, Job, Result};
+
+const MILLISECOND: i64 = 1_000_000;
+/// The years 1 to 9999, in seconds since 1970. A number beyond them was surely in another unit.
+const PLAUSIBLE: Range<i64> = -62_135_596_800..253_402_300_800;
+/// The years 2000 to 2099, likewise.
+const RECENT: Range<i64> = 946_684_800..4_102_444_800;
+/// Excel's number for 1970-01-01.
+const EXCEL_EPOCH: f64 = 25_569.0;
+
+/// What a numeric time counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unit {
+    /// So many nanoseconds, since 1970 UTC.
+    Nanos(i64),
+    /// Days since 1899-12-30, without a zone.
+    Excel,
+}
+
+fn unit_of(nanos: i64) -> TimeUnit {
+    let units = [TimeUnit::Nanosecond, TimeUnit::Microsecond, TimeUnit::Millisecond];
+    units.into_iter().find(|&unit| nanos_in(unit) == nanos).unwrap_or(TimeUnit::Second)
+}
+
+/// A time that can be read only one way, without the rest of its column to go by.
+fn certain(text: &str) -> Option<Moment> {
+    grammar::parse(text.as_bytes(), DateOrder::Unknown).filter(|moment| !moment.may_begin_with_year)
+}
+
+/// Reads each text that is neither null nor blank.
+fn each_text(column: &ArrayRef, mut read: impl FnMut(&str) -> Result<i64>) -> Result<Int64Array> {
+    let texts = cast(column, &DataType::LargeUtf8)?;
+    let texts = texts.as_string::<i64>().iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
+    texts.map(|text| text.map(&mut read).transpose()).collect()
+}
+
+fn unreadable(text: &str, what: &str) -> Error {
+    Error::Data(format!(
+        "{text:?} is not {what} that reads only one way; give --time-format, or to_timestamp(…) in --time"
+    ))
+}
+
+fn too_far() -> Error {
+    Error::overflow("a time is out of the range of its unit; check --time-unit")
+}
+
+fn excel_millis(days: f64) -> Result<i64> {
+    let per_day = (DAY / MILLISECOND) as f64;
+    let millis = (days * per_day).round() - EXCEL_EPOCH * per_day;
+    if millis.abs() < 9e18 { Ok(millis as i64) } else { Err(too_far()) }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TimeAxis {
+    /// Nanoseconds in one tick.
+    pub tick: i64,
+    /// The type of the output's bounds.
+    pub bounds: DataType,
+    /// `None` for wall-clock time.
+    pub zone: Option<Zone>,
+    /// That of a numeric column.
+    unit: Option<Unit>,
+    /// The zone of the clocks that a date and a time of day, or Excel's days, were read from.
+    recorded_in: Option<Zone>,
+}
+
+impl TimeAxis {
+    /// `kinds` is the type of the job's time column, or those of a date and a time of day.
+    pub fn new(kinds: &[DataType], job: &Job) -> Result<Self> {
+        use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
+        let (unit, tz, name) = (job.time_unit, job.tz.as_deref(), job.time.as_deref().unwrap_or("time"));
+        let utc = |tick| (tick, Timestamp(unit_of(tick), Some("UTC".into())));
+        let is_date = |kind: &DataType| is_text(kind) || matches!(kind, Date32 | Date64 | Timestamp(_, None));
+        let (tick, mut bounds) = match (kinds, unit) {
+            ([kind], Some(Unit::Excel)) if kind.is_numeric() || kind.is_null() => {
+                (MILLISECOND, Timestamp(TimeUnit::Millisecond, None))
+            }
+            ([kind], Some(Unit::Nanos(unit))) if kind.is_integer() || kind.is_null() => utc(unit),
+            // A file with only a header.
+            ([DataType::Null], None) => (1_000, Timestamp(TimeUnit::Microsecond, tz.map(Into::into))),
+            ([kind], Some(Unit::Nanos(unit))) if kind.is_floating() => utc(if unit > 1_000 { 1_000 } else { 1 }),
+            ([kind], Some(_)) if kind.is_numeric() => utc(1),
+            ([kind], None) if kind.is_numeric() => {
+                refuse!(
+                    "--time {name} is a number ({kind}); say what it counts since 1970 with --time-unit min, s, ms, us or ns. \
+                 For Excel's serial dates give --time-unit excel, and for digits like 20240130 --time-format %Y%m%d"
+                )
+            }
+            (_, Some(_)) => {
+                refuse!("--time-unit is for numeric times, and --time {name} is {}; leave it out", kinds[0])
+            }
+            ([kind @ (Timestamp(unit, _) | Time32(unit) | Time64(unit) | Duration(unit))], _) => {
+                (nanos_in(*unit), kind.clone())
+            }
+            ([kind @ (Date32 | Date64)], _) => (DAY, kind.clone()),
+            ([kind], _) if is_text(kind) => (1, Timestamp(TimeUnit::Nanosecond, tz.map(Into::into))),
+            ([date, Time32(unit) | Time64(unit) | Duration(unit)], _) if is_date(date) => {
+                (nanos_in(*unit), Timestamp(*unit, None))
+            }
+            ([date, time], _) if is_date(date) && is_text(time) => (1, Timestamp(TimeUnit::Nanosecond, None)),
+            _ => refuse!(
+                "--time {name} has type {kinds:?}; it must be a timestamp, a date, a time of day, text, a number, \
+                 or a date and a time of day"
+            ),
+        };
+        let recorded_in = job.recorded_in.as_deref().map(Zone::named).transpose()?;
+        if let (Timestamp(_, zone), Some(recorded_in)) = (&mut bounds, &recorded_in) {
+            *zone = Some(recorded_in.name().clone());
+        }
+        match (&mut bounds, tz) {
+            (_, None) => {}
+            (Timestamp(_, Some(zone)), Some(tz)) => *zone = tz.into(),
+            (_, Some(tz)) => refuse!(
+                "--tz is ambiguous: {name} has no time zone, so it is wall-clock time already. Leave --tz out to use it \
+                 as it is, or give it the zone it was recorded in: --time \"{name} at time zone 'UTC'\" --tz {tz}"
+            ),
+        }
+        let zone = match &bounds {
+            Timestamp(_, Some(zone)) => Some(Zone::named(zone).map_err(|error| error.within("--tz"))?),
+            _ => None,
+        };
+        Ok(Self { tick, bounds, zone, unit, recorded_in })
+    }
+
+    pub fn is_time_of_day(&self) -> bool {
+        matches!(self.bounds, DataType::Time32(_) | DataType::Time64(_))
+    }
+
+    /// The ticks of a time column, or of a date column and a time-of-day column.
+    pub fn read(&self, columns: &[ArrayRef], warnings: &Warnings) -> Result<Int64Array> {
+        let ticks = match columns {
+            [date, time] => self.read_pair(date, time)?,
+            _ => self.read_one(&columns[0], warnings)?,
+        };
+        if self.unit.is_some() {
+            self.check_years(&ticks, warnings)?;
+        }
+        self.recorded_in.as_ref().map_or(Ok(ticks.clone()), |zone| zone.instants(&ticks, self.tick, warnings))
+    }
+
+    fn read_pair(&self, date: &ArrayRef, time: &ArrayRef) -> Result<Int64Array> {
+        let day_of = |text: &str| {
+            let day = certain(text).and_then(|moment| moment.day).or_else(|| grammar::compact_date(text.as_bytes()));
+            day.map(i64::from).ok_or_else(|| unreadable(text, "a date"))
+        };
+        let nanos_of = |text: &str| {
+            let moment = certain(text).filter(|moment| moment.day.is_none());
+            moment.and_then(|moment| moment.nanos).ok_or_else(|| unreadable(text, "a time of day"))
+        };
+        let days = match is_text(date.data_type()) {
+            true => each_text(date, day_of)?,
+            false => stored_integers(&strict_cast(date, &DataType::Date32)?)?,
+        };
+        let times = if is_text(time.data_type()) { each_text(time, nanos_of)? } else { stored_integers(time)? };
+        let midnights =
+            days.try_unary::<_, Int64Type, _>(|day| day.checked_mul(DAY / self.tick).ok_or_else(too_far))?;
+        stored_integers(&arrow::compute::kernels::numeric::add(&midnights, &times)?)
+    }
+
+    /// Numbers that are in another unit than the one stated give absurd years.
+    fn check_years(&self, ticks: &Int64Array, warnings: &Warnings) -> Result<()> {
+        let Some((least, greatest)) = min(ticks).zip(max(ticks)) else { return Ok(()) };
+        let lies_in = |years: Range<i64>, ticks: i64, tick: i128| {
+            (i128::from(years.start)..years.end.into()).contains(&(i128::from(ticks) * tick).div_euclid(SECOND.into()))
+        };
+        if [least, greatest].iter().any(|&ticks| !lies_in(PLAUSIBLE, ticks, self.tick.into())) {
+            return Err(Error::overflow("a time lies outside the years 1 to 9999; check --time-unit, for every input"));
+        }
+        let Some(Unit::Nanos(unit)) = self.unit else { return Ok(()) };
+        for (name, longer) in [("s", SECOND), ("ms", MILLISECOND), ("us", 1_000)] {
+            let tick = i128::from(self.tick) * i128::from(longer / unit);
+            if longer > unit && lies_in(RECENT, least, tick) && lies_in(RECENT, greatest, tick) {
+                warnings.note("time unit", || {
+                    format!("some times lie early in 1970; under --time-unit {name} they would be of this century")
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn read_one(&self, column: &ArrayRef, warnings: &Warnings) -> Result<Int64Array> {
+        let per_unit = if let Some(Unit::Nanos(unit)) = self.unit { unit / self.tick } else { 1 };
+        match column.data_type() {
+            kind if is_text(kind) => self.read_text(column, warnings),
+            _ if self.unit == Some(Unit::Excel) => {
+                cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().try_unary(excel_millis)
+            }
+            kind if kind.is_floating() => {
+                cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().try_unary(|time| {
+                    // The whole part is exact; only the fraction is rounded to a tick.
+                    let whole = (time.abs() < 9e18).then(|| (time.trunc() as i64).checked_mul(per_unit)).flatten();
+                    whole
+                        .and_then(|whole| whole.checked_add((time.fract() * per_unit as f64).round() as i64))
+                        .ok_or_else(too_far)
+                })
+            }
+            kind if kind.is_decimal() => {
+                strict_cast(column, &DataType::Decimal128(38, 9))?.as_primitive::<Decimal128Type>().try_unary(|time| {
+                    let ticks = time.checked_mul(per_unit.into()).map(|time| time.div_euclid(SECOND.into()));
+                    ticks.and_then(|ticks| ticks.try_into().ok()).ok_or_else(too_far)
+                })
+            }
+            DataType::Date64 => Ok(stored_integers(column)?.unary(|millis| millis.div_euclid(DAY / 1_000_000))),
+            _ => stored_integers(column).map_err(|_| too_far()),
+        }
+    }
+
+    fn read_text(&self, column: &ArrayRef, warnings: &Warnings) -> Result<Int64Array> {
+        let mut has_offsets = false;
+        let ticks = each_text(column, |text| {
+            let moment =
+                certain(text).filter(|moment| moment.day.is_some()).ok_or_else(|| unreadable(text, "a time"))?;
+            if moment.offset.is_none() && self.zone.is_some() {
+                return Err(Error::Data(format!(
+                    "{text:?} has no offset, so --tz is ambiguous; give it a zone, as in --time \"t::timestamp at time zone 'UTC'\""
+                )));
+            }
+            has_offsets |= moment.offset.is_some_and(|offset| offset != 0);
+            moment.count(1).ok_or_else(|| {
+                Error::overflow(format!(
+                    "{text:?} is outside the years 1678 to 2261; use to_timestamp_micros(…) in --time"
+                ))
+            })
+        })?;
+        if has_offsets && self.zone.is_none() {
+            warnings.note("text offsets", || {
+                "the times have offsets, so the windows are in UTC, though their bounds do not say so; give --tz".into()
+            });
+        }
+        Ok(ticks)
+    }
+
+    /// The first instant at which the axis's clocks show `wall` or later: the earlier one when a time
+    /// comes twice, the end of the jump when it is skipped. Both are nanoseconds since 1970.
+    pub fn first_instant(&self, wall: i128) -> Option<i128> {
+        self.zone.as_ref().map_or(Some(wall), |zone| zone.first_instant(wall))
+    }
+
+    /// What the axis's clocks show at `instant`.
+    pub fn wall_time(&self, instant: i128) -> Option<i128> {
+        let second = instant.div_euclid(SECOND.into()).try_into().ok()?;
+        Some(instant + i128::from(self.zone.as_ref().map_or(0, |zone| zone.offset_at(second) * SECOND)))
+    }
+
+    /// Nanoseconds since 1970 of the time that was given for `flag`.
+    pub fn parse(&self, flag: &str, text: &str) -> Result<i128> {
+        let text = text.trim();
+        let parsed = match (self.unit, certain(text)) {
+            (_, Some(moment)) if moment.day.is_none() != self.is_time_of_day() => None,
+            (_, Some(moment)) if moment.offset.is_some() => Some(moment.total_nanos()),
+            (_, Some(moment)) => self.first_instant(moment.total_nanos()),
+            (Some(Unit::Nanos(unit)), None) => {
+                text.parse::<i64>().ok().map(|count| i128::from(unit) * i128::from(count))
+            }
+            (Some(Unit::Excel), None) => {
+                let millis = text.parse().ok().and_then(|days| excel_millis(days).ok());
+                millis.and_then(|millis| self.first_instant(i128::from(millis) * i128::from(MILLISECOND)))
+            }
+            (None, None) => text.parse::<i64>().ok().filter(|_| self.is_time_of_day()).map(Into::into),
+        };
+        let example = if self.is_time_of_day() { "09:30:00" } else { "2024-03-04 or 2024-03-04T09:30:00" };
+        parsed.ok_or_else(|| Error::Job(format!("{flag} {text:?} is not a time; write one like {example}")))
+    }
+
+    /// The first tick at or after `nanos`, held within range.
+    pub fn ceil(&self, nanos: i128) -> i64 {
+        (-(-nanos).div_euclid(self.tick.into())).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    /// Ticks as a column of the bounds' type.
+    pub fn write(&self, ticks: Vec<i64>) -> Result<ArrayRef> {
+        let mut ticks = Int64Array::from(ticks);
+        let too_far = || {
+            Error::overflow(format!("a bound does not fit {}; use smaller windows or a coarser time unit", self.bounds))
+        };
+        let stored = match self.bounds {
+            DataType::Date64 => 1_000_000,
+            DataType::Timestamp(unit, _) => nanos_in(unit),
+            _ => self.tick,
+        };
+        if self.is_time_of_day() {
+            ticks = ticks.unary(|tick| tick.rem_euclid(DAY / self.tick));
+        } else if stored != self.tick {
+            ticks = ticks.try_unary(|tick| tick.checked_mul(self.tick / stored).ok_or_else(too_far))?;
+        }
+        from_stored_integers(&(Arc::new(ticks) as ArrayRef), &self.bounds).map_err(|_| too_far())
+    }
+
+    /// A time as messages show it.
+    pub fn show(&self, tick: i64) -> String {
+        let shown = match &self.zone {
+            Some(zone) => zone.show(i128::from(tick) * i128::from(self.tick)),
+            None => self.write(vec![tick]).ok().and_then(|time| {
+                ArrayFormatter::try_new(&time, &FormatOptions::default()).ok()?.value(0).try_to_string().ok()
+            }),
+        };
+        shown.unwrap_or_else(|| tick.to_string())
+    }
+}

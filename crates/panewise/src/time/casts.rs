@@ -1,0 +1,46 @@
+//! Between columns of times and the integers that they store.
+
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Array, ArrayRef, Int64Array};
+use arrow_schema::{DataType, TimeUnit};
+
+use crate::Result;
+use crate::job::duration::SECOND;
+
+/// A cast that fails rather than give null.
+pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// The integers that a column of times, dates or integers stores.
+pub(crate) fn stored_integers(array: &dyn Array) -> Result<Int64Array> {
+    // Even a cast to the same type builds the array anew, which a push of one row would feel.
+    if let Some(integers) = array.as_primitive_opt::<Int64Type>() {
+        return Ok(integers.clone());
+    }
+    Ok(strict_cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+}
+
+/// The inverse of [`stored_integers`].
+pub(crate) fn from_stored_integers(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    match to {
+        DataType::Date32 | DataType::Time32(_) => strict_cast(&strict_cast(values, &DataType::Int32)?, to),
+        _ => strict_cast(values, to),
+    }
+}
+
+pub(crate) fn is_text(kind: &DataType) -> bool {
+    matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+}
+
+/// The nanoseconds in one of `unit`.
+pub fn nanos_in(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => SECOND,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
