@@ -1,7 +1,9 @@
 //! Tests on files, in one binary so that they link once.
 #![allow(clippy::unwrap_used)]
 
+mod binary;
 mod checkpoints;
+mod dialects;
 mod folders;
 mod pipeline;
 mod remote;

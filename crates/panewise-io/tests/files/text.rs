@@ -4,7 +4,7 @@ use std::io::Write;
 
 use panewise_io::{Run, Source};
 
-use crate::{Folder, assert_fails, job};
+use crate::{Folder, assert_fails, job, rows_of};
 
 const JOB: &str = "time=ts; key=k; size=1h; label=end; metric=sum(v)";
 const CLEAN: &str = "ts,k,v\n2024-01-02T09:30:00,007,1234.5\n2024-01-13T14:00:01,é,2\n2024-01-13T14:00:02,é,\n";
@@ -22,6 +22,10 @@ fn read(bytes: impl AsRef<[u8]>, options: &[(&str, &str)]) -> panewise_io::Resul
 fn every_way_of_saving_gives_the_same_rows() {
     let mut gzip = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
     gzip.write_all(CLEAN.as_bytes()).unwrap();
+    let gzip = gzip.finish().unwrap();
+    let mut long_zstd = zstd::Encoder::new(vec![], 1).unwrap();
+    long_zstd.window_log(28).unwrap();
+    long_zstd.write_all(CLEAN.as_bytes()).unwrap();
     let forms: Vec<Vec<u8>> = vec![
         CLEAN.into(),
         format!("\u{feff}{CLEAN}").into(),
@@ -32,7 +36,9 @@ fn every_way_of_saving_gives_the_same_rows() {
         format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         encoding_rs::WINDOWS_1252.encode(CLEAN).0.into(),
-        gzip.finish().unwrap(),
+        [&gzip[..], &[0; 700]].concat(),
+        gzip,
+        long_zstd.finish().unwrap(),
         zstd::encode_all(CLEAN.as_bytes(), 1).unwrap(),
         CLEAN.replace(',', ";").replace("1234.5", "1.234,5").into(),
         CLEAN.replace("1234.5", "\"1,234.5\"").replace(",\n", ",NA\n").into(),
@@ -108,6 +114,29 @@ fn a_first_fraction_far_down_makes_the_column_float() {
     assert_fails(folder.run(options, Source::paths([word])), &["line 30002", "oops"]);
     let member = folder.write("member.jsonl", format!("{}{{\"ts\":2,\"v\":3}}\n", "{\"ts\":1}\n".repeat(10_000)));
     assert_eq!(folder.run(options, Source::paths([member])).unwrap(), "1970-01-01T01:00:00Z,3");
+}
+
+#[test]
+fn bad_lines_keep_their_place_through_merges_and_checkpoints() {
+    let folder = Folder::new();
+    let write = |name: &str, first: usize| {
+        let line = |row: usize| if row % 100 == 99 { "no row\n".into() } else { format!("{},1\n", first + 2 * row) };
+        folder.write(name, format!("ts,v\n{}", (0..300).map(line).collect::<String>()))
+    };
+    let source = Source::paths([write("a.csv", 0), write("b.csv", 1)]).on_error("skip").merge_by("ts");
+    let run = Run::new(&job("time=ts; time_unit=s; size=1h; label=end; metric=sum(v)"), source)
+        .batch_size(16)
+        .checkpoint(folder.path("state"))
+        .checkpoint_rows(50)
+        .bad_output(folder.path("bad.csv"))
+        .output(folder.path("out.csv"));
+    let summary = run.execute().unwrap();
+    assert_eq!((summary.stats.rows, summary.bad_rows), (600, 6));
+    assert_eq!(rows_of(&folder.path("out.csv")), "1970-01-01T01:00:00Z,594");
+    let saved = rows_of(&folder.path("bad.csv"));
+    for place in ["a.csv,101,", "a.csv,201,", "a.csv,301,", "b.csv,101,", "b.csv,201,", "b.csv,301,"] {
+        assert_eq!(saved.matches(place).count(), 1, "{saved}");
+    }
 }
 
 #[test]
