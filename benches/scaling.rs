@@ -54,6 +54,24 @@ fn latency() {
     }
 }
 
+/// Scoring a live event: its features are due as soon as it is pushed.
+fn rolling_latency() {
+    for keys in [1000, 100_000] {
+        let mut engine = engine("rolling=1h; closed=left; metric=count(*); metric=x / avg(x); metric=max(x)");
+        let mut rng = fastrand::Rng::with_seed(1);
+        engine.push(&data::rows(0..1_000_000, |row| row * 5, |_| rng.i64(0..keys))).unwrap().for_each(drop);
+        let push = |row: i64| {
+            let batch = data::rows(row..row + 1, |row| row * 5, |_| rng.i64(0..keys));
+            let (time, answer) = seconds(|| engine.push(&batch).unwrap().into_batch().unwrap());
+            assert_eq!(answer.num_rows(), 1);
+            time * 1e6
+        };
+        let mut micros: Vec<_> = (1_000_000..1_020_000).map(push).collect();
+        micros.sort_by(f64::total_cmp);
+        println!("a rolling row with {keys} keys held: median {:.1} us, p99 {:.1} us", micros[10_000], micros[19_800]);
+    }
+}
+
 fn passing_keys() {
     let mut engine = engine("size=1m; clock=stream; metric=sum(x)");
     for batch in 0..1526 {
@@ -81,6 +99,7 @@ fn snapshots() {
 fn main() {
     overlap();
     latency();
+    rolling_latency();
     passing_keys();
     snapshots();
 }

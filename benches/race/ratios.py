@@ -1,6 +1,6 @@
 """Pairs of runs that should cost about the same, and how they do compare.
 
-ratios.py BINARY [CHECK ...]     checks: overlap calendars checkpoint threads files csv length
+ratios.py BINARY [CHECK ...]     checks: overlap calendars checkpoint threads files csv length rolling
 """
 
 import json
@@ -94,18 +94,29 @@ def csv(scratch: Path) -> None:
     print(f"  DuckDB on 5 million: {statistics.median(seconds):.3f} s")
 
 
-def length(scratch: Path) -> None:
-    """The same trading day, again and again."""
-    table = pq.read_table(job("bars")[0])
+def ten_days(name: str, scratch: Path) -> None:
+    """Write a workload's trading day, again and again."""
+    table = pq.read_table(job(name)[0])
     for day in range(10):
         later = pc.add(table["ts"], pa.scalar(day * 86_400_000_000, pa.duration("us")))
         pq.write_table(table.set_column(0, "ts", later), scratch / f"{day}.parquet")
+
+
+def length(scratch: Path) -> None:
+    ten_days("bars", scratch)
     globs = ["0.parquet", "[0-4].parquet", "*.parquet"]
     compare("20, 100, 200 million rows", *(job("bars", source=scratch / glob) for glob in globs), runs=3)
 
 
+def rolling(scratch: Path) -> None:
+    for name in ("rolling", "rolling-median"):
+        compare(f"{name} over 3.6 s, 1 h", job(name, "--rolling", "3600ms"), job(name))
+    ten_days("rolling", scratch)
+    compare("5, 50 million rows", *(job("rolling", source=scratch / glob) for glob in ("0.parquet", "*")), runs=3)
+
+
 if __name__ == "__main__":
-    for check in (overlap, calendars, checkpoint, threads, files, csv, length):
+    for check in (overlap, calendars, checkpoint, threads, files, csv, length, rolling):
         if check.__name__ in sys.argv[2:] or not sys.argv[2:]:
             check(folder := Path(tempfile.mkdtemp()))
             shutil.rmtree(folder)

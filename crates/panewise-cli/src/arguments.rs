@@ -138,6 +138,9 @@ pub struct RunArguments {
     pub job: JobArguments,
     #[command(flatten)]
     pub input: InputArguments,
+    /// With --rolling, the rows that get a window; they are merged with the other inputs by event time
+    #[arg(long, value_name = "INPUT", help_heading = "Input")]
+    pub probes: Vec<OsString>,
     /// Write to this file: .parquet, .arrow, .arrows, .csv, .tsv or .jsonl
     #[arg(long, short, value_name = "PATH", help_heading = "Output")]
     pub output: Option<PathBuf>,

@@ -23,7 +23,7 @@ impl Args for JobArguments {
                 OptionKind::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
                 OptionKind::Repeated => flag.action(ArgAction::Append).allow_hyphen_values(option.name != "key"),
                 _ => flag
-                    .allow_hyphen_values(["offset", "where", "weight"].contains(&option.name))
+                    .allow_hyphen_values(["offset", "where", "weight", "rolling", "at"].contains(&option.name))
                     .allow_negative_numbers(true),
             }
         });

@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use panewise_io::{Progress, Result, Run, Summary, write_file};
+use panewise_io::{Progress, Result, Run, Source, Summary, write_file};
 
 use crate::arguments::RunArguments;
 
 pub fn configure(arguments: &RunArguments) -> Result<Run> {
-    let mut run = Run::new(&arguments.job.build()?, arguments.input.source());
+    let source = arguments.probes.iter().fold(arguments.input.source(), Source::probes);
+    let mut run = Run::new(&arguments.job.build()?, source);
     run = run
         .compression(&arguments.compression)
         .raw_text(arguments.raw_text)

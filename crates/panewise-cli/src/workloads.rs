@@ -58,6 +58,26 @@ pub const WORKLOADS: &[Workload] = &[
         metrics: TOTALS,
     },
     Workload { name: "sessions", data: Data::Clicks, options: &[("gap", "15m"), ("clock", "stream")], metrics: TOTALS },
+    Workload {
+        name: "rolling",
+        data: Data::Ticks,
+        options: &[("rolling", "1h")],
+        metrics: &["avg(price)", "std(price)", "max(price)"],
+    },
+    Workload { name: "rolling-median", data: Data::Ticks, options: &[("rolling", "1h")], metrics: &["med(price)"] },
+    // In the joins, a quarter of the ticks stand for trades and the rest for quotes.
+    Workload {
+        name: "as-of",
+        data: Data::Ticks,
+        options: &[("rolling", "unbounded"), ("at", "qty <= 250")],
+        metrics: &["price", "last(price)"],
+    },
+    Workload {
+        name: "window-join",
+        data: Data::Ticks,
+        options: &[("rolling", "-1s..1s"), ("at", "qty <= 250")],
+        metrics: &["avg(price)", "min(price)", "max(price)"],
+    },
 ];
 
 impl Workload {

@@ -59,6 +59,8 @@ async fn every_front_end_gives_the_same_bits() {
         &[("size", "1m"), ("lateness", "unbounded")][..],
         &[("size", "3m"), ("step", "20s"), ("lateness", "0"), ("fill", "ffill")],
         &[("gap", "5s"), ("lateness", "0")],
+        &[("rolling", "-30s..5s"), ("lateness", "0"), ("at", "qty > 500")],
+        &[("rolling", "9rows"), ("lateness", "unbounded")],
     ] {
         let job = Job::builder().time("ts").key("sym").set_all("metric", METRICS).unwrap();
         let (job, (sender, windows)) = (

@@ -2,6 +2,7 @@
 
 mod engine;
 mod job;
+mod probes;
 mod run;
 mod table;
 
@@ -45,6 +46,7 @@ fn _panewise(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<job::Job>()?;
     module.add_class::<table::Table>()?;
     module.add_class::<run::Run>()?;
+    module.add_class::<probes::Probes>()?;
     module.add_class::<engine::Engine>()?;
     module.add_class::<engine::TimeSeriesEngine>()?;
     module.add_function(wrap_pyfunction!(main, module)?)

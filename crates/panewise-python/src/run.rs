@@ -12,7 +12,7 @@ use pyo3_arrow::PyRecordBatchReader;
 
 use crate::job::Job;
 use crate::table::Table;
-use crate::{DataError, JobError, raised};
+use crate::{DataError, raised};
 
 enum Event {
     Windows(RecordBatch),
@@ -29,10 +29,26 @@ pub struct Run {
 }
 
 #[derive(FromPyObject)]
-enum Data {
+pub enum Data {
     // First, because a data frame also passes for a sequence: of its column names.
     Stream(PyRecordBatchReader),
     Paths(Vec<std::path::PathBuf>),
+}
+
+/// The readers' options, by name.
+#[derive(FromPyObject)]
+pub struct Reading(Vec<(String, String)>);
+
+impl Reading {
+    /// It belongs to the run, and not to the source.
+    const BAD_OUTPUT: &str = "bad_output";
+
+    pub fn apply(&self, source: Source) -> panewise_io::Result<Source> {
+        let set = |source: Source, (name, value): &(String, String)| {
+            source.set(name, value).ok_or_else(|| panewise_io::Error::Options(format!("there is no option {name}")))
+        };
+        self.0.iter().filter(|(name, _)| name != Self::BAD_OUTPUT).try_fold(source, set)
+    }
 }
 
 #[pymethods]
@@ -41,23 +57,25 @@ impl Run {
     fn new(
         job: &Job,
         data: Data,
-        mut reading: Vec<(String, String)>,
+        probes: Option<Data>,
+        reading: Reading,
         sort: bool,
         threads: Option<usize>,
     ) -> PyResult<Self> {
-        let bad_output = reading.extract_if(.., |(name, _)| name == "bad_output").last();
+        let bad_output = reading.0.iter().rfind(|(name, _)| name == Reading::BAD_OUTPUT);
         let source = match data {
             Data::Paths(paths) => Source::paths(paths),
             Data::Stream(stream) => Source::reader(stream.into_reader()?),
         };
-        let set = |source: Source, (name, value): (String, String)| {
-            source.set(&name, value).ok_or_else(|| JobError::new_err(format!("there is no option {name}")))
+        let source = match probes {
+            None => source,
+            Some(Data::Paths(paths)) => paths.iter().fold(source, Source::probes),
+            Some(Data::Stream(stream)) => source.probe_reader(stream.into_reader()?),
         };
         let ((sender, events), stop) = (sync_channel(16), Arc::new(AtomicBool::new(false)));
         let windows = sender.clone();
-        let run = panewise_io::Run::new(&job.0, reading.into_iter().try_fold(source, set)?)
-            .sort(sort)
-            .stop_flag(stop.clone());
+        let run =
+            panewise_io::Run::new(&job.0, reading.apply(source).map_err(raised)?).sort(sort).stop_flag(stop.clone());
         let run = run.on_windows(move |batch| {
             windows.send(Event::Windows(batch)).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
         });

@@ -129,3 +129,15 @@ def test_the_docs_and_the_example_run(tmp_path, monkeypatch):
     exec("\n".join(blocks), {})
     runpy.run_path(str(ROOT / "examples/candles.py"), run_name="__main__")
     assert blocks and (tmp_path / "candles.png").stat().st_size > 0
+
+
+def test_a_stated_dialect_is_read_and_a_guess_is_warned_of(tmp_path):
+    path = tmp_path / "log.txt"
+    path.write_text("# logger\n1  1.5\n2  NaN\n3\n4  2.5  oops\n")
+    dialect = {"comment": "#", "delimiter": "spaces", "columns": ["t", "v"], "pad_rows": True, "on_error": "skip"}
+    job = {"time": "t", "time_unit": "s", "size": "1h", "metrics": {"rows": "count(*)", "values": "count(v)"}}
+    with pytest.warns(panewise.DoubtWarning) as caught:
+        result = pl.DataFrame(panewise.aggregate(path, **job, **dialect, bad_output=tmp_path / "bad.csv"))
+    assert result.select("rows", "values").rows() == [(3, 2)]
+    assert ["--null NaN" in str(each.message) for each in caught] == [True, False]
+    assert pl.read_csv(tmp_path / "bad.csv")["line"].to_list() == [5]

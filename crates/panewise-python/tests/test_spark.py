@@ -18,6 +18,7 @@ SHAPES = [
     {"size": "1h", "fill": "ffill"},
     {"size": "3h", "step": "25m"},
     {"gap": "45m"},
+    {"rolling": "-2h..-10m"},
     {"size": "1d", "tz": "Asia/Kathmandu", "fill": "null"},
 ]
 

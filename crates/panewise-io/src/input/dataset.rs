@@ -1,8 +1,10 @@
 //! Many inputs as one table: their schemas united by name, with partition and source columns.
 
+use std::ffi::OsString;
 use std::io::Read;
 use std::sync::Arc;
 
+use arrow::array::RecordBatchReader;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use hashbrown::HashMap;
 use panewise::find_column;
@@ -18,6 +20,9 @@ use crate::error::refuse;
 use crate::text::{self, ReadOptions, TextTable, Wanted, formatted_type};
 use crate::{Error, Result};
 
+/// The column that tells probes from events, where `--probes` gives them.
+pub(crate) const IS_PROBE: &str = "_is_probe";
+
 pub(crate) struct Input {
     pub name: String,
     /// `None` for what can be read only once.
@@ -31,6 +36,8 @@ pub(crate) struct Input {
 
 pub(crate) struct Dataset {
     pub inputs: Vec<Input>,
+    /// The index of the first input that has probes. All after it have.
+    first_probe: usize,
     pub is_live: bool,
     pub merge_by: Option<String>,
     pub options: Arc<ReadOptions>,
@@ -107,27 +114,31 @@ impl Places {
 impl Dataset {
     pub fn open(source: &Source, wanted: Wanted, pool: &ThreadPool) -> Result<Self> {
         let (options, last_schema) = (Arc::new(ReadOptions::new(source, wanted)?), LastSchema::default());
-        let entries = source.paths.iter().map(|path| discover::expand(path)).collect::<Result<Vec<_>>>()?;
-        let entries: Vec<_> = entries.into_iter().flatten().collect();
-        let opened: Vec<_> =
-            pool.install(|| entries.into_par_iter().map(|entry| open(entry, source, &options, &last_schema)).collect());
-        let mut inputs = opened.into_iter().collect::<Result<Vec<_>>>()?;
-        let is_live = inputs.iter().any(|input| input.location.is_none());
-        if let Some(reader) = source.take_reader() {
-            let table = Box::new(ArrowTable::of_reader("the input", reader));
-            inputs.push(Input {
-                name: "the input".into(),
-                location: None,
-                constants: vec![],
-                table,
-                is_in_memory: true,
+        let open_all = |paths: &[OsString], reader: Option<Box<dyn RecordBatchReader + Send>>, name: &str| {
+            let entries = paths.iter().map(|path| discover::expand(path)).collect::<Result<Vec<_>>>()?;
+            let entries = entries.into_par_iter().flatten();
+            let opened: Vec<_> =
+                pool.install(|| entries.map(|entry| open(entry, source, &options, &last_schema)).collect());
+            let in_memory = reader.map(|reader| {
+                let table = Box::new(ArrowTable::of_reader(name, reader));
+                Ok(Input { name: name.into(), location: None, constants: vec![], table, is_in_memory: true })
             });
+            opened.into_iter().chain(in_memory).collect::<Result<Vec<_>>>()
+        };
+        if [&source.paths, &source.probes].iter().all(|paths| paths.iter().any(|path| path == "-")) {
+            refuse!("standard input cannot give both the events and the probes; tell them apart in it with --at");
         }
+        let [reader, probe_reader] = source.take_readers();
+        let mut inputs = open_all(&source.paths, reader, "the input")?;
         if inputs.is_empty() {
             refuse!("there is no input; give a file, a folder, a glob, a URL, or - for standard input");
         }
+        let first_probe = inputs.len();
+        inputs.extend(open_all(&source.probes, probe_reader, "the probes")?);
+        let is_live = inputs.iter().any(|input| input.location.is_none() && !input.is_in_memory);
         let dataset = Self {
             inputs,
+            first_probe,
             is_live,
             merge_by: source.merge_by.clone(),
             options,
@@ -136,6 +147,14 @@ impl Dataset {
         dataset.check_text_options(source)?;
         text::settle_doubts(&dataset.texts().collect::<Vec<_>>(), || dataset.united().ok())?;
         Ok(dataset)
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.first_probe < self.inputs.len()
+    }
+
+    pub(super) fn is_probe(&self, input: usize) -> bool {
+        input >= self.first_probe
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &TextTable> {
@@ -214,6 +233,11 @@ impl Dataset {
                 places.add(name, fields.len());
                 fields.push(Field::new(name, stated.unwrap_or_else(|| self.constant_type(name)), true));
             }
+        }
+        match places.find(IS_PROBE, |_| false).filter(|place| *place >= known) {
+            _ if !self.has_probes() || fields[..known].iter().any(|field| field.name() == IS_PROBE) => {}
+            Some(_) => refuse!("--probes adds the column {IS_PROBE}, which the input has already; use --at instead"),
+            None => fields.push(Field::new(IS_PROBE, DataType::Boolean, true)),
         }
         Ok(Schema::new(fields))
     }

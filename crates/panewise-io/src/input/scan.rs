@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use rayon::ThreadPool;
 
-use super::stretch::Stretch;
+use super::stretch::{Stretch, Stretches};
 use super::{Dataset, Origin, Selection};
 use crate::threads::helping;
 use crate::{Error, Result};
@@ -174,13 +174,12 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_weighed(dataset, selection, pool, move |batch| Weighed { value: then(batch), bytes: 0 })
+        Self::start_weighed(dataset.stretches(selection)?, pool, move |batch| Weighed { value: then(batch), bytes: 0 })
     }
 
-    /// [`start`](Self::start), for a step that takes memory of its own.
+    /// [`start`](Self::start), for any rows, and a step that takes memory of its own.
     pub fn start_weighed(
-        dataset: &Arc<Dataset>,
-        selection: &Selection,
+        stretches: Stretches,
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> Weighed<T> + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -192,7 +191,6 @@ impl<T: Send + 'static> Scan<T> {
             stretch_bytes: AtomicUsize::new(0),
             busy: Default::default(),
         });
-        let stretches = dataset.stretches(selection)?;
         let (order, lanes) = channel();
         let (taken, turns) = channel();
         let scan = Self { lanes, taken, current: None, shared: shared.clone(), pool: pool.clone() };

@@ -18,6 +18,8 @@ type SharedReader = Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>;
 pub struct Source {
     pub(crate) paths: Vec<std::ffi::OsString>,
     reader: Option<SharedReader>,
+    pub(crate) probes: Vec<std::ffi::OsString>,
+    probe_reader: Option<SharedReader>,
     pub(crate) input_format: Option<String>,
     types: Vec<String>,
     pub(crate) nulls: Vec<String>,
@@ -62,6 +64,30 @@ impl Source {
     /// Batches from elsewhere, which can be read once.
     pub fn reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
         Self { reader: Some(Arc::new(Mutex::new(Some(Box::new(reader))))), ..Self::default() }
+    }
+
+    /// Adds an input whose rows are the probes of a rolling job, and are merged with the others by event time.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let [quotes, trades, joined] = ["quotes.csv", "trades.csv", "joined.csv"].map(|name| folder.path().join(name));
+    /// std::fs::write(&quotes, "day,bid\n2024-03-01,10\n2024-03-05,12\n")?;
+    /// std::fs::write(&trades, "day,qty\n2024-03-04,7\n")?;
+    /// let job = panewise::Job::builder().time("day").rolling("unbounded").metric("qty").metric("last(bid) as bid");
+    /// let source = panewise_io::Source::paths([quotes]).probes(trades);
+    /// panewise_io::Run::new(&job.build()?, source).output(&joined).execute()?;
+    /// assert_eq!(std::fs::read_to_string(joined)?, "day,qty,bid\n2024-03-04,7,10\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn probes(mut self, path: impl AsRef<OsStr>) -> Self {
+        self.probes.push(path.as_ref().into());
+        self
+    }
+
+    /// The same for batches from elsewhere, which can be read once.
+    pub fn probe_reader(mut self, reader: impl RecordBatchReader + Send + 'static) -> Self {
+        self.probe_reader = Self::reader(reader).reader;
+        self
     }
 
     /// Gives a column's type, as `COL=TYPE`.
@@ -147,6 +173,7 @@ impl Source {
             "time_format" => self.time_format(value),
             "merge_by" => self.merge_by(value),
             "source_column" => self.source_column(value),
+            "probes" => self.probes(value.into()),
             "quote" => self.quote(value),
             "escape" => self.escape(value),
             "comment" => self.comment(value),
@@ -192,9 +219,14 @@ impl Source {
         ])
     }
 
-    /// The batches from elsewhere, unless they have been taken.
-    pub(crate) fn take_reader(&self) -> Option<Box<dyn RecordBatchReader + Send>> {
-        self.reader.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).take()
+    pub(crate) fn has_probes(&self) -> bool {
+        !self.probes.is_empty() || self.probe_reader.is_some()
+    }
+
+    /// The batches from elsewhere, those of events and of probes, unless they have been taken.
+    pub(crate) fn take_readers(&self) -> [Option<Box<dyn RecordBatchReader + Send>>; 2] {
+        [&self.reader, &self.probe_reader]
+            .map(|reader| reader.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).take())
     }
 
     pub(crate) fn stated_types(&self) -> Result<Vec<(String, DataType)>> {

@@ -6,6 +6,7 @@ use arrow::array::{
     Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
     new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use panewise::{Job, find_column};
 
@@ -21,6 +22,46 @@ use crate::{Error, Result};
 pub(crate) enum Origin {
     Input(usize),
     Merged(UInt32Array),
+    /// Those of the events and of the probes, and which rows are probes.
+    Woven(Box<[Self; 2]>, BooleanBuffer),
+}
+
+impl Origin {
+    pub(super) fn slice(&self, start: usize, rows: usize) -> Self {
+        match self {
+            Self::Merged(inputs) => Self::Merged(inputs.slice(start, rows)),
+            // Only the sides of woven rows are ever cut.
+            other => other.clone(),
+        }
+    }
+
+    /// The input of a row, and how many rows of that input come before it here.
+    pub fn of_row(&self, position: usize) -> (usize, usize) {
+        match self {
+            Self::Input(input) => (*input, position),
+            Self::Merged(inputs) => {
+                let input = inputs.value(position);
+                (input as usize, inputs.values()[..position].iter().filter(|other| **other == input).count())
+            }
+            Self::Woven(sides, are_probes) => match are_probes.slice(0, position).count_set_bits() {
+                probes if are_probes.value(position) => sides[1].of_row(probes),
+                probes => sides[0].of_row(position - probes),
+            },
+        }
+    }
+
+    /// Tells `add` how many of its `rows` are of which input.
+    pub fn count(&self, rows: u64, add: &mut impl FnMut(usize, u64)) {
+        match self {
+            Self::Input(input) => add(*input, rows),
+            Self::Merged(inputs) => inputs.values().iter().for_each(|&input| add(input as usize, 1)),
+            Self::Woven(sides, are_probes) => {
+                let probes = are_probes.count_set_bits() as u64;
+                sides[0].count(rows - probes, add);
+                sides[1].count(probes, add);
+            }
+        }
+    }
 }
 
 /// What a scan reads.
@@ -47,7 +88,7 @@ pub(crate) enum Stretch {
     Pruned(usize, u64),
 }
 
-pub(super) type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
+pub(crate) type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
 
 /// Where a selected column comes from, in one input.
 enum Feed {
@@ -56,7 +97,7 @@ enum Feed {
 }
 
 impl Dataset {
-    pub(super) fn stretches(self: &Arc<Self>, selection: &Selection) -> Result<Stretches> {
+    pub(crate) fn stretches(self: &Arc<Self>, selection: &Selection) -> Result<Stretches> {
         if let Some(column) = &self.merge_by {
             let column = find_column(&selection.schema, column)
                 .map_err(|error| Error::Options(format!("--merge-by: {error}")))?;

@@ -10,10 +10,11 @@ use rayon::prelude::*;
 
 use super::{Sink, io_error};
 
-/// Holds all rows until the end. Its input has both bounds, then the keys.
+/// Holds all rows until the end.
 pub(crate) struct Sorted {
     pub sink: Box<dyn Sink>,
-    pub keys: usize,
+    /// The columns of the end, or of a probe's time, and of the keys.
+    pub by: std::ops::Range<usize>,
     /// The columns that are passed on.
     pub shown: Vec<usize>,
     /// `None` if the rows come in order.
@@ -22,7 +23,7 @@ pub(crate) struct Sorted {
 
 impl Sorted {
     fn order(&self, first: &RecordBatch, batches: &[RecordBatch]) -> Result<Vec<(usize, usize)>, ArrowError> {
-        let by = 1..2 + self.keys;
+        let by = &self.by;
         let converter = RowConverter::new(
             first.columns()[by.clone()].iter().map(|column| SortField::new(column.data_type().clone())).collect(),
         )?;

@@ -22,7 +22,7 @@ use panewise::live::{Clock, SystemClock};
 use panewise::{Engine, Job, Stats};
 
 use crate::error::refuse;
-use crate::input::Dataset;
+use crate::input::{Dataset, IS_PROBE};
 use crate::output::is_replaced;
 use crate::text::Wanted;
 use crate::threads::thread_pool;
@@ -192,13 +192,31 @@ impl Run {
     pub fn explain(&self) -> Result<String> {
         let pool = thread_pool(self.threads)?;
         let dataset = self.open_inputs(vec![], &pool)?;
-        let engine = Engine::new(&self.job, self.input_schema(&dataset, &pool)?)?;
+        let engine = Engine::new(&self.bound_job()?, self.input_schema(&dataset, &pool)?)?;
         let warnings = dataset.warnings().into_iter().chain(engine.warnings());
         Ok(warnings.fold(engine.explain(), |text, warning| format!("{}\nWarning: {warning}\n", text.trim_end())))
     }
 
+    /// The job as the engine gets it: with `--probes`, it is told which rows those are.
+    fn bound_job(&self) -> Result<Job> {
+        let is_stated = |option| !self.job.get(option).is_empty();
+        match () {
+            () if !self.source.has_probes() => Ok(self.job.clone()),
+            () if !is_stated("rolling") => {
+                refuse!(
+                    "--probes are the rows that get a rolling window; add --rolling, which is unbounded for an as-of join"
+                )
+            }
+            () if is_stated("at") => refuse!("--at and --probes both choose the probes; leave one out"),
+            () if !is_stated("time") => {
+                refuse!("--probes are merged by event time, which --system-time lacks; use --at")
+            }
+            () => Ok(self.job.to_builder().at(IS_PROBE).build()?),
+        }
+    }
+
     fn open_inputs(&self, known: Vec<arrow::datatypes::Field>, pool: &rayon::ThreadPool) -> Result<Arc<Dataset>> {
-        let wanted = Wanted { job: Some(self.job.clone()), others: self.keeps_late_rows(), known };
+        let wanted = Wanted { job: Some(self.bound_job()?), others: self.keeps_late_rows(), known };
         Dataset::open(&self.source, wanted, pool).map(Arc::new)
     }
 
@@ -267,7 +285,7 @@ impl Run {
     fn input_schema(&self, dataset: &Dataset, pool: &rayon::ThreadPool) -> Result<SchemaRef> {
         let plan = || {
             let schema = dataset.schema()?;
-            let needed = dataset.needed(&self.job, &schema)?;
+            let needed = dataset.needed(&self.bound_job()?, &schema)?;
             Ok(if self.keeps_late_rows() { schema } else { needed })
         };
         let first = plan();

@@ -15,7 +15,7 @@ use super::checkpoint::Checkpoints;
 use super::manifest::Ending;
 use super::writer::{Message, Report, Writer};
 use super::{Progress, Run, StageTimes, Summary};
-use crate::input::{BadLines, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed};
+use crate::input::{BadLines, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed, merged_with_probes};
 use crate::{Error, Result};
 
 /// How often a silent input is checked on.
@@ -94,8 +94,9 @@ pub(super) fn attempt(
     let read = read.unwrap_or_else(|| vec![Some(0); dataset.inputs.len()]);
     let schema = run.input_schema(dataset, pool)?;
     dataset.check_times(&schema);
+    let job = run.bound_job()?;
     // Sorting needs the end, whichever bounds are shown.
-    let job = if run.sorts(dataset.is_live) { run.job.to_builder().label("both").build()? } else { run.job.clone() };
+    let job = if run.sorts(dataset.is_live) { job.to_builder().label("both").build()? } else { job };
     let builder = builder(run, &job, schema.clone(), pool);
     let engine = match &checkpoints.as_mut().and_then(Checkpoints::take_snapshot) {
         None => builder.clone().build()?,
@@ -126,11 +127,15 @@ pub(super) fn attempt(
         Weighed { value, bytes }
     };
     let drive = || {
+        let stretches = match dataset.has_probes() {
+            true => merged_with_probes(dataset, &selection, &engine.preparer(), pool)?,
+            false => dataset.stretches(&selection)?,
+        };
         let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
         let rows = read.iter().zip(&dataset.inputs).map(|(read, input)| read.or(input.table.rows()).unwrap_or(0)).sum();
         let (step, busy) = (Step::default(), Duration::ZERO);
         let mut pipeline = Pipeline { run, dataset, pool, engine, writer, step, rows, read, current: 0, busy };
-        let scan = Scan::start_weighed(dataset, &selection, pool, prepare);
+        let scan = Scan::start_weighed(stretches, pool, prepare);
         let outcome = scan.and_then(|mut scan| pipeline.drive(&mut scan, builder).map(|()| scan.busy()));
         Ok::<_, Error>((pipeline.engine, pipeline.writer, pipeline.busy, outcome))
     };
@@ -308,13 +313,7 @@ impl Pipeline<'_> {
 
     /// The input of a row of the current batch, and its number there, from 1.
     fn place(&self, origin: &Origin, position: usize) -> (&str, u64) {
-        let (input, before) = match origin {
-            Origin::Input(input) => (*input, position),
-            Origin::Merged(inputs) => {
-                let input = inputs.value(position);
-                (input as usize, inputs.values()[..position].iter().filter(|other| **other == input).count())
-            }
-        };
+        let (input, before) = origin.of_row(position);
         (&self.dataset.inputs[input].name, self.read[input].unwrap_or(0) + before as u64 + 1)
     }
 
@@ -324,7 +323,7 @@ impl Pipeline<'_> {
             let position = late.positions()[0];
             let (name, row) =
                 self.place(origin, is_good.and_then(|is_good| is_good.set_indices().nth(position)).unwrap_or(position));
-            let may_overlap = matches!(origin, Origin::Input(1..));
+            let may_overlap = matches!(origin, Origin::Input(1..)) && !self.dataset.has_probes();
             let merge =
                 if may_overlap { ". If the files cover the same times, --merge-by interleaves them" } else { "" };
             return Err(Error::input(format_args!("{name}, row {row}"), late.explain_first() + merge));
@@ -334,16 +333,10 @@ impl Pipeline<'_> {
 
     fn advance(&mut self, origin: &Origin, rows: u64) {
         self.rows += rows;
-        match origin {
-            Origin::Merged(inputs) => inputs
-                .values()
-                .iter()
-                .for_each(|&input| self.read[input as usize].iter_mut().for_each(|read| *read += 1)),
-            Origin::Input(input) => {
-                self.read[std::mem::replace(&mut self.current, *input)..*input].fill(None);
-                self.read[*input].iter_mut().for_each(|read| *read += rows);
-            }
+        if let (Origin::Input(input), false) = (origin, self.dataset.has_probes()) {
+            self.read[std::mem::replace(&mut self.current, *input)..*input].fill(None);
         }
+        origin.count(rows, &mut |input, rows| self.read[input].iter_mut().for_each(|read| *read += rows));
     }
 }
 

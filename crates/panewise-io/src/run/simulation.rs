@@ -17,13 +17,15 @@ use parquet::file::properties::WriterProperties;
 use super::Run;
 use crate::{Error, Source};
 
-const SHAPES: [&[(&str, &str)]; 6] = [
+const SHAPES: [&[(&str, &str)]; 8] = [
     &[("size", "10s"), ("fill", "ffill"), ("origin", "first-row")],
     &[("size", "30s"), ("step", "4s"), ("clock", "stream")],
     &[("size", "20s"), ("update", "5s"), ("force_trigger", "30s")],
     &[("size", "1m"), ("step", "15s"), ("hours", "00:00-00:02,00:03-01:00")],
     &[("gap", "4s"), ("from", "20")],
     &[("weight", "1"), ("threshold", "7")],
+    &[("rolling", "-6s..2s")],
+    &[("rolling", "4rows")],
 ];
 
 fn to_parquet(csv: &Path, group_rows: usize) {
@@ -50,14 +52,18 @@ fn simulate(seed: u64, folder: &Path) -> usize {
         .build()
         .unwrap();
     let (inputs, mut time) = (folder.join("in"), 0);
-    fs::create_dir(&inputs).unwrap();
-    for file in 0..3 {
+    let (probes, has_probes) = (folder.join("probes"), !job.get("rolling").is_empty() && rng.bool());
+    [&inputs, &probes].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    for file in 0..if has_probes { 5 } else { 3 } {
+        if file == 3 {
+            time = 0;
+        }
         let mut text = String::from("t,k,x\n");
         for _ in 0..rng.usize(1..90) {
             time += rng.i64(0..3);
             writeln!(text, "{},k{},{:.5}", time - rng.i64(0..12), rng.u8(..5), rng.f64()).unwrap();
         }
-        let path = inputs.join(format!("{file}.csv"));
+        let path = if file < 3 { &inputs } else { &probes }.join(format!("{file}.csv"));
         fs::write(&path, text).unwrap();
         if rng.bool() {
             to_parquet(&path, rng.usize(1..50));
@@ -67,6 +73,7 @@ fn simulate(seed: u64, folder: &Path) -> usize {
     let files = |name: &str| [name, &format!("{name}-late")].map(|name| folder.join(name).with_extension(extension));
     let run = |name: &str, rng: &mut Rng| {
         let ([output, late], source) = (files(name), Source::paths([&inputs]));
+        let source = if has_probes { source.probes(&probes) } else { source };
         let source = if merges { source.merge_by("t") } else { source };
         Run::new(&job, source).output(output).late_output(late).threads(rng.usize(1..5)).batch_size(rng.usize(1..40))
     };

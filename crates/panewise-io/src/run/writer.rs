@@ -129,9 +129,10 @@ impl Writer {
         let mut windows =
             run.open(run.output.as_deref(), on_windows, format, Arc::new(schema.project(&shown)?), is_live)?;
         if run.sorts(is_live) {
+            let end = usize::from(run.job.get("rolling").is_empty());
             windows.sink = Box::new(Sorted {
                 sink: windows.sink,
-                keys: run.job.get("key").len(),
+                by: end..end + 1 + run.job.get("key").len(),
                 shown,
                 batches: (!flush_sorts(engine)).then(Vec::new),
             });

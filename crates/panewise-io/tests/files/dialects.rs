@@ -138,7 +138,8 @@ fn every_line_is_a_row_or_is_named() {
         let cut_row = rng.usize(2..count);
         let Row { start, end, line, .. } = rows[cut_row];
         let cut = rng.usize(start + 1..=end);
-        let context = format!("seed {seed}, {dialect:?}, cut at {:?}", file.as_bytes()[start..cut].escape_ascii().to_string());
+        let context =
+            format!("seed {seed}, {dialect:?}, cut at {:?}", file.as_bytes()[start..cut].escape_ascii().to_string());
         // A row cut short can be a row of a time long past, which is then late for no key.
         match read(&file.as_bytes()[..cut], &dialect) {
             Ok((mut found, bad_lines)) => {

@@ -6,6 +6,7 @@ mod checkpoints;
 mod dialects;
 mod folders;
 mod pipeline;
+mod probes;
 mod remote;
 mod text;
 

@@ -8,6 +8,7 @@ from ._dolphindb import TimeSeriesEngine, TimeSeriesEngineBuilder
 from ._engine import Engine
 from ._options import Aggregate, DoubtWarning, LateRowsWarning
 from ._panewise import DataError, Error, JobError, SnapshotError, Table, __version__
+from ._rolling import rolling
 
 __all__ = [
     "Aggregate",
@@ -23,5 +24,6 @@ __all__ = [
     "TimeSeriesEngineBuilder",
     "__version__",
     "aggregate",
+    "rolling",
     "stream",
 ]

@@ -19,13 +19,25 @@ _READING = (
 )  # fmt: skip
 
 
-def _start(data: Data, options: dict[str, Any], *, sort: bool) -> _panewise.Run:
-    threads, functions = options.pop("threads", None), options.pop("functions", None)
-    reading = [(name, text) for name in _READING for text in _options.texts(name, options.pop(name, None))]
+def _reading(options: dict[str, Any]) -> list[tuple[str, str]]:
+    """Take the readers' options out of ``options``."""
+    return [(name, text) for name in _READING for text in _options.texts(name, options.pop(name, None))]
+
+
+def _source(data: Data) -> ArrowStream | Sequence[Path]:
     source = [data] if isinstance(data, str | os.PathLike) else data
     if not isinstance(source, list | tuple) and not hasattr(source, "__arrow_c_stream__"):
         raise TypeError(f"{type(data).__name__} is neither paths nor an Arrow stream; if it is lazy, collect it first")
-    return _panewise.Run(_options.job(options, functions, unordered=True), source, reading, sort, threads)
+    return source
+
+
+def _start(
+    data: Data, options: dict[str, Any], *, sort: bool, reading: Sequence[tuple[str, str]] = ()
+) -> _panewise.Run:
+    threads, functions, probes = (options.pop(name, None) for name in ("threads", "functions", "probes"))
+    reading = [*reading, *_reading(options)]
+    job = _options.job(options, functions, unordered=True)
+    return _panewise.Run(job, _source(data), None if probes is None else _source(probes), reading, sort, threads)
 
 
 def _warn(run: _panewise.Run) -> None:
@@ -56,7 +68,8 @@ def aggregate(
         sort: Order the result by end and key, and not as the windows close.
         threads: How many threads work; by default one for each core.
         functions: Python functions that the metrics may call, by name. See :class:`Aggregate`.
-        **options: Any other option of a job or of the readers. An unstated ``lateness`` is unbounded.
+        **options: Any other option of a job or of the readers, and the ``probes`` of a rolling job. An unstated
+            ``lateness`` is unbounded.
 
     Raises:
         JobError: The job is wrong, or does not fit the data.

@@ -153,7 +153,8 @@ def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict
     task.columns = pa.schema([task.columns.field(name).with_nullable(True) for name in kept])
     windows = pa.table(task.engine().output()).schema
     output = task.columns if late else pa.schema([field.with_type(_storable(field.type)) for field in windows])
-    after_bounds = [name for name in windows.names if name not in ("window_start", "window_end")]
+    times = windows.names[:1] if job.get("rolling") else ("window_start", "window_end")
+    after_bounds = [name for name in windows.names if name not in times]
     keys = [_column(name) for name in after_bounds[: len(job.get("key"))]]
 
     stated = [] if order_by is None else [order_by] if isinstance(order_by, str | Column) else list(order_by)

@@ -1,7 +1,7 @@
 //! The list of the built-in aggregates.
 
 use super::function::Function;
-use super::{ends, extremes, logic, moments, pairs, position, sketch, sorted, sums};
+use super::{ema, ends, extremes, logic, moments, pairs, position, sketch, sorted, sums};
 
 const FAMILIES: &[&[Function]] = &[
     sums::FUNCTIONS,
@@ -13,6 +13,7 @@ const FAMILIES: &[&[Function]] = &[
     sorted::FUNCTIONS,
     logic::FUNCTIONS,
     sketch::FUNCTIONS,
+    ema::FUNCTIONS,
 ];
 
 pub(crate) fn functions() -> impl Iterator<Item = &'static Function> {

@@ -3,9 +3,13 @@
 use std::mem::take;
 
 use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
 
+use super::blocks::{Blocks, Counts};
+use super::columns::{integers, integers_of, lists};
 use super::function::{Setup, Stat};
-use super::state::{Aggregate, BLOCK, Closing, Pane, Rows, Saved, Slot, Split, Step};
+use super::moves::{Manner, Move, Moves};
+use super::state::{Aggregate, BLOCK, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step, Waiting};
 use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -29,6 +33,15 @@ pub(super) trait Fold: Send + 'static {
 
     /// Does now what every `merge` of this pane would otherwise do again.
     fn settle(&self, _pane: &mut Self::State) {}
+
+    /// Like `save`, for states that take no more rows and may have been merged.
+    fn save_merged(&self, states: &[Self::State]) -> Result<Saved> {
+        self.save(states)
+    }
+
+    fn load_merged(&self, columns: &[ArrayRef]) -> Result<Vec<Self::State>> {
+        self.load(columns)
+    }
 
     fn heap_bytes(_state: &Self::State) -> usize {
         0
@@ -170,6 +183,97 @@ impl<F: Fold> Aggregate for Folded<F> {
             states.capacity() * size_of::<F::State>() + states.iter().map(F::heap_bytes).sum::<usize>()
         };
         list(&self.states) + list(&self.suffixes) + list(&self.prefixes)
+    }
+
+    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
+        let Self { fold, stats, .. } = *self;
+        Box::new(Rolled { fold, stats, manner, waiting: vec![], keys: vec![], windows: vec![] })
+    }
+}
+
+struct Rolled<F: Fold> {
+    fold: F,
+    stats: Vec<Stat>,
+    manner: Manner,
+    /// By slot: the state of one event.
+    waiting: Vec<F::State>,
+    keys: Vec<Blocks<F::State>>,
+    /// The states of the windows that are being output.
+    windows: Vec<F::State>,
+}
+
+impl<F: Fold> Rolled<F> {
+    fn states_of<'a>(&'a self, Waiting { key, slots }: &'a Waiting) -> impl Iterator<Item = &'a F::State> {
+        slots.iter().map(|&slot| &self.waiting[slot as usize]).chain(self.keys[*key as usize].states())
+    }
+}
+
+impl<F: Fold> Roller for Rolled<F> {
+    fn grow(&mut self, slots: usize, keys: usize) {
+        self.waiting.resize_with(slots, Default::default);
+        self.keys.resize_with(keys, Default::default);
+    }
+
+    fn add(&mut self, rows: &Rows<'_>) {
+        self.fold.add(&mut self.waiting, rows);
+    }
+
+    fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>> {
+        let Self { fold, waiting, keys, windows, .. } = self;
+        let (manner, merge) = (self.manner, |earlier: &F::State, later: &F::State| fold.merge(earlier, later));
+        windows.clear();
+        for &step in moves.all() {
+            match step {
+                Move::Enter(key, slot) => keys[key as usize].enter(take(&mut waiting[slot as usize]), manner, merge),
+                Move::Leave(key, count) => keys[key as usize].leave(count, manner),
+                Move::Seal(key) => keys[key as usize].seal(merge),
+                Move::Answer(key, count) => {
+                    let blocks = &mut keys[key as usize];
+                    blocks.leave(count, manner);
+                    windows.push(blocks.whole(merge));
+                }
+                Move::Revisit(key, number) => windows.push(keys[key as usize].part(moves.part(number), merge)),
+            }
+        }
+        self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
+    }
+
+    fn forget(&mut self, keys: &[Waiting]) {
+        for Waiting { key, slots } in keys {
+            self.keys[*key as usize] = Blocks::default();
+            slots.iter().for_each(|&slot| self.waiting[slot as usize] = F::State::default());
+        }
+    }
+
+    fn save(&self, keys: &[Waiting]) -> Result<Saved> {
+        let states: Vec<_> = keys.iter().flat_map(|key| self.states_of(key)).cloned().collect();
+        let by_key = |(field, column)| Ok((field, lists(keys.iter().map(|key| self.states_of(key).count()), column)?));
+        let counts = || keys.iter().map(|each| self.keys[each.key as usize].counts());
+        let counts = [
+            Ok(("sealed", integers(counts().map(|counts| counts.sealed as i64)))),
+            Ok(("prefixes", integers(counts().map(|counts| counts.prefixes as i64)))),
+        ];
+        counts.into_iter().chain(self.fold.save_merged(&states)?.into_iter().map(by_key)).collect()
+    }
+
+    fn load(&mut self, keys: &[Waiting], columns: &[ArrayRef]) -> Result<()> {
+        let fields: Vec<_> = columns[2..].iter().map(|lists| lists.as_list::<i64>().values().clone()).collect();
+        let mut states = self.fold.load_merged(&fields)?.into_iter();
+        let counts = integers_of(&columns[0]).iter().zip(integers_of(&columns[1]));
+        let counts = counts.map(|(&sealed, &prefixes)| Counts { sealed: sealed as usize, prefixes: prefixes as usize });
+        let lengths = columns[2].as_list::<i64>().offsets().lengths();
+        for ((Waiting { key, slots }, counts), length) in keys.iter().zip(counts).zip(lengths) {
+            let mut own = states.by_ref().take(length);
+            slots.iter().zip(own.by_ref()).for_each(|(&slot, state)| self.waiting[slot as usize] = state);
+            self.keys[*key as usize] = Blocks::of(own.collect(), counts);
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        let states = self.waiting.iter().chain(self.keys.iter().flat_map(Blocks::states));
+        let owned: usize = states.map(F::heap_bytes).sum();
+        size_of_val(&self.waiting[..]) + self.keys.iter().map(Blocks::bytes).sum::<usize>() + owned
     }
 }
 

@@ -1,10 +1,12 @@
 //! Full aggregates: panes keep their rows, and each window's rows are handed over in order.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::compute::{concat, filter, take_arrays};
 use arrow::row::{RowConverter, SortField};
+use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BooleanArray, LargeBinaryArray, RecordBatch, UInt64Array, new_empty_array};
 use arrow_schema::{DataType, SchemaRef, SortOptions};
@@ -13,7 +15,9 @@ use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use hashbrown::{HashMap, HashSet};
 
 use super::columns::{integers, integers_of, lists, unlist};
-use super::state::{Aggregate, Closing, FIRST_SLOT, Pane, Rows, Saved, Slot, Step, TRASH, pour};
+use super::kept::{Event, Kept, Reader};
+use super::moves::Manner;
+use super::state::{Aggregate, Closing, FIRST_SLOT, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, guarded};
@@ -48,8 +52,8 @@ pub(crate) enum Reducer {
 
 impl FullPlan {
     /// `windows` has the window of each row, counted from 0 up to `count`.
-    fn evaluate(&self, rows: &[&[u8]], mut windows: Vec<Slot>, count: usize) -> Result<ArrayRef> {
-        let rows = self.rows.decode(&(Arc::new(LargeBinaryArray::from_iter_values(rows)) as ArrayRef))?;
+    fn evaluate(&self, rows: LargeBinaryArray, mut windows: Vec<Slot>, count: usize) -> Result<ArrayRef> {
+        let rows = self.rows.decode(&(Arc::new(rows) as ArrayRef))?;
         let mut columns = rows.as_struct().columns().to_vec();
         let batch_of = |columns: &[ArrayRef]| {
             let schema = self.schema.project(&(0..columns.len()).collect::<Vec<_>>())?;
@@ -127,6 +131,59 @@ impl Reducer {
     }
 }
 
+/// Gathers windows' rows, and evaluates them a batch at a time.
+struct Gathered {
+    plan: Arc<FullPlan>,
+    rows: LargeBinaryBuilder,
+    /// The window of each row.
+    windows: Vec<Slot>,
+    count: usize,
+    results: Vec<Result<ArrayRef>>,
+}
+
+impl Gathered {
+    fn new(plan: &Arc<FullPlan>) -> Self {
+        Self { plan: plan.clone(), rows: LargeBinaryBuilder::new(), windows: vec![], count: 0, results: vec![] }
+    }
+
+    fn add_window<'a>(&mut self, rows: impl Iterator<Item = &'a Bytes>) {
+        // A user's function is not called again once it has failed.
+        if self.results.last().is_some_and(Result::is_err) {
+            return;
+        }
+        for row in rows {
+            self.rows.append_value(row);
+            self.windows.push(self.count as Slot);
+        }
+        self.count += 1;
+        if self.windows.len() >= ROWS_AT_ONCE {
+            self.evaluate();
+        }
+    }
+
+    fn evaluate(&mut self) {
+        if self.count > 0 {
+            self.results.push(self.plan.evaluate(self.rows.finish(), take(&mut self.windows), take(&mut self.count)));
+        }
+    }
+}
+
+impl Reader for Gathered {
+    type Value = Bytes;
+    type Summary = ();
+
+    fn answer<'a>(&mut self, (): &mut (), events: impl Iterator<Item = &'a Event<Bytes>>) {
+        self.add_window(events.filter_map(Event::value));
+    }
+
+    fn finish(&mut self) -> Vec<Result<ArrayRef>> {
+        self.evaluate();
+        let empty = Ok(new_empty_array(&self.plan.result));
+        let results: Result<Vec<_>> = std::iter::once(empty).chain(self.results.drain(..)).collect();
+        vec![results.and_then(|results| Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?))]
+    }
+}
+
 pub(crate) struct Full {
     plan: Arc<FullPlan>,
     /// By slot: each row's time and columns.
@@ -137,49 +194,6 @@ pub(crate) struct Full {
 impl Full {
     pub fn new(plan: Arc<FullPlan>) -> Self {
         Self { plan, panes: vec![], windows: HashMap::new() }
-    }
-
-    fn close_all(&mut self, closing: &Closing) -> Result<ArrayRef> {
-        for step in closing.steps() {
-            if let Step::Enter(_, slot) | Step::Whole(slot) = *step {
-                self.panes[slot as usize].sort_by_key(|(time, _)| *time);
-            }
-        }
-        let mut results = vec![new_empty_array(&self.plan.result)];
-        let (mut rows, mut windows, mut count) = (Vec::<&[u8]>::new(), vec![], 0);
-        let rows_of = |slot: Slot| self.panes[slot as usize].iter().map(|(_, row)| &row[..]);
-        for &step in closing.steps() {
-            match step {
-                Step::Enter(key, slot) => {
-                    self.windows.entry(key).or_default().push_back(slot);
-                    continue;
-                }
-                Step::Leave(key) => {
-                    if self.windows.get_mut(&key).is_some_and(|panes| panes.pop_front().is_some() && panes.is_empty()) {
-                        self.windows.remove(&key);
-                    }
-                    continue;
-                }
-                Step::Split(..) => continue,
-                Step::Sliding(key, _) | Step::Prefix(key) => {
-                    rows.extend(self.windows.get(&key).into_iter().flatten().flat_map(|&slot| rows_of(slot)))
-                }
-                Step::Whole(slot) => rows.extend(rows_of(slot)),
-            }
-            windows.resize(rows.len(), count as Slot);
-            count += 1;
-            if rows.len() >= ROWS_AT_ONCE {
-                results.push(self.plan.evaluate(
-                    &std::mem::take(&mut rows),
-                    std::mem::take(&mut windows),
-                    std::mem::take(&mut count),
-                )?);
-            }
-        }
-        if count > 0 {
-            results.push(self.plan.evaluate(&rows, windows, count)?);
-        }
-        Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 }
 
@@ -199,7 +213,7 @@ impl Aggregate for Full {
 
     /// The two share no time, so the sort by time undoes any order that they are poured in.
     fn join(&mut self, slot: Slot, later: Slot) {
-        let later = std::mem::take(&mut self.panes[later as usize]);
+        let later = take(&mut self.panes[later as usize]);
         pour(&mut self.panes[slot as usize], later);
     }
 
@@ -208,13 +222,29 @@ impl Aggregate for Full {
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
-        let results = self.close_all(closing);
-        for step in closing.steps() {
-            if let Step::Whole(slot) = *step {
-                self.panes[slot as usize] = vec![];
+        let mut gathered = Gathered::new(&self.plan);
+        for &step in closing.steps() {
+            if let Step::Enter(_, slot) | Step::Whole(slot) = step {
+                self.panes[slot as usize].sort_by_key(|(time, _)| *time);
+            }
+            match step {
+                Step::Enter(key, slot) => self.windows.entry(key).or_default().push_back(slot),
+                Step::Leave(key) => {
+                    if self.windows.get_mut(&key).is_some_and(|panes| panes.pop_front().is_some() && panes.is_empty()) {
+                        self.windows.remove(&key);
+                    }
+                }
+                Step::Split(..) => {}
+                Step::Sliding(key, _) | Step::Prefix(key) => {
+                    let panes = self.windows.get(&key).into_iter().flatten();
+                    gathered.add_window(panes.flat_map(|&slot| &self.panes[slot as usize]).map(|(_, row)| row));
+                }
+                Step::Whole(slot) => {
+                    gathered.add_window(take(&mut self.panes[slot as usize]).iter().map(|(_, row)| row))
+                }
             }
         }
-        vec![results]
+        gathered.finish()
     }
 
     fn clear(&mut self, panes: &[Pane]) {
@@ -251,5 +281,9 @@ impl Aggregate for Full {
                 + pane.iter().map(|(_, row)| row.heap_bytes()).sum::<usize>()
         };
         self.panes.iter().map(pane).sum()
+    }
+
+    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
+        Box::new(Kept::new(Gathered::new(&self.plan), self.plan.rows.clone(), manner))
     }
 }

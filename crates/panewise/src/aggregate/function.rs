@@ -20,6 +20,8 @@ pub(crate) struct Function {
     pub arguments: &'static str,
     /// Whether an `ORDER BY` in the call can change the result.
     pub is_ordered: bool,
+    /// Whether its state is right only if the rows are added in order of time, as a rolling job's are.
+    pub needs_order: bool,
     /// Set for one of DataFusion's own aggregates: the argument types for which this code gives
     /// the same result. DataFusion's code serves the others.
     pub stands_in_for: Option<fn(&DataType) -> bool>,
@@ -30,7 +32,7 @@ type Planner = fn(&Call<'_>) -> Result<Request>;
 
 impl Function {
     pub(super) const fn new(name: &'static str, arguments: &'static str, plan: Planner) -> Self {
-        Self { name, aliases: &[], arguments, is_ordered: false, stands_in_for: None, plan }
+        Self { name, aliases: &[], arguments, is_ordered: false, needs_order: false, stands_in_for: None, plan }
     }
 
     pub(super) const fn also(self, aliases: &'static [&'static str]) -> Self {
@@ -39,6 +41,10 @@ impl Function {
 
     pub(super) const fn ordered(self) -> Self {
         Self { is_ordered: true, ..self }
+    }
+
+    pub(super) const fn needing_order(self) -> Self {
+        Self { needs_order: true, ..self }
     }
 
     pub(super) const fn standing_in_for(self, types: fn(&DataType) -> bool) -> Self {
@@ -195,6 +201,10 @@ pub(crate) enum Stat {
     Quantile(Quantile),
     Kth(usize),
     Mode,
+    /// An average that moves this share of the way to each next value.
+    Smoothed {
+        step: f64,
+    },
     Unique {
         ignore_null: bool,
     },

@@ -1,19 +1,23 @@
 //! Aggregates: flat state indexed by slot, and one typed loop over a block of rows.
 //!
 //! A *slot* holds the state of one pane or session of one key. Every window kind reaches every
-//! aggregate through [`Aggregate`]. A family of functions that share state is one file, which
+//! aggregate through [`Aggregate`], or in a rolling job its [`Roller`]. A family of functions that share state is one file, which
 //! describes its functions, and one line in [`catalog`].
 
+mod blocks;
 pub(crate) mod catalog;
 pub(crate) mod columns;
 mod counts;
+mod ema;
 mod ends;
 mod extremes;
 mod fold;
 pub(crate) mod full;
 pub(crate) mod function;
+mod kept;
 mod logic;
 mod moments;
+mod moves;
 mod pairs;
 mod position;
 mod quantile;
@@ -23,5 +27,8 @@ mod sliding;
 mod sorted;
 mod state;
 mod sums;
+mod tally;
 
-pub(crate) use state::{Aggregate, BLOCK, Closing, FIRST_SLOT, Pane, Place, Rows, Slot, Step, TRASH};
+pub(crate) use blocks::trim;
+pub(crate) use moves::{Manner, Move, Moves, Part, Slot};
+pub(crate) use state::{Aggregate, BLOCK, Closing, FIRST_SLOT, Pane, Place, Roller, Rows, Saved, Step, TRASH, Waiting};

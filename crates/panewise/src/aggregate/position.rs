@@ -172,6 +172,25 @@ impl<V: Value> Fold for Position<V> {
         Ok(rows.map(found).collect())
     }
 
+    fn save_merged(&self, states: &[Found<V>]) -> Result<Saved> {
+        let bests = || states.iter().map(|state| state.best.as_ref());
+        Ok(vec![
+            ("rows", integers(states.iter().map(|state| state.rows))),
+            ("best", self.codec.decode_values(bests().map(|best| best.map(|best| &best.value)))?),
+            ("time", integers(bests().map(|best| best.map_or(0, |best| best.time)))),
+            ("rank", self.finish(self.stat, states)?),
+        ])
+    }
+
+    fn load_merged(&self, columns: &[ArrayRef]) -> Result<Vec<Found<V>>> {
+        let [rows, times, ranks] = [0, 2, 3].map(|field| integers_of(&columns[field]));
+        let found = |(at, value): (usize, Option<V>)| {
+            let best = value.map(|value| Best { value, time: times[at], index: 0, rank: Some(ranks[at]) });
+            Found { rows: rows[at], best, ..Found::default() }
+        };
+        Ok(self.codec.encode_values(&columns[1])?.into_iter().enumerate().map(found).collect())
+    }
+
     fn heap_bytes(state: &Found<V>) -> usize {
         state.times.capacity() * size_of::<i64>() + state.best.as_ref().map_or(0, |best| best.value.heap_bytes())
     }

@@ -11,10 +11,13 @@ use hashbrown::HashMap;
 use super::columns::{floats, integers, integers_of, lists, unlist};
 use super::counts::{Counts, distinct};
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
+use super::kept::{Event, Kept, Reader};
+use super::moves::Manner;
 use super::quantile::Quantile;
 use super::ranks::{rank, select};
 use super::sliding::{Answer, Panes, Sliding, counts_for};
-use super::state::{Aggregate, Closing, Pane, Rows, Saved, Slot, Step, TRASH, pour};
+use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
+use super::tally::Tally;
 use crate::Result;
 use crate::error::refuse;
 use crate::value::{Bytes, Codec, Value};
@@ -188,23 +191,22 @@ impl<V: Value> Sorted<V> {
             }
         }
     }
+}
 
-    fn finish(&self, stat: Stat, answers: &[Answer<V>]) -> Result<ArrayRef> {
-        let lows = answers.iter().map(|answer| answer.values.as_ref().map(|(low, _)| low));
-        Ok(match stat {
-            Stat::Unique { .. } => integers(answers.iter().map(|answer| answer.count as i64)),
-            Stat::Quantile(quantile) => {
-                let highs = V::collect(answers.iter().map(|answer| answer.values.as_ref().map(|(_, high)| high)));
-                let lows = V::collect(lows);
-                let rows = answers.iter().zip(integers_of(&lows).iter().zip(integers_of(&highs)));
-                floats(rows.map(|(answer, (&low, &high))| {
-                    (answer.count > 0)
-                        .then(|| quantile.value(answer.count, self.codec.number(low), self.codec.number(high)))
-                }))
-            }
-            _ => self.codec.decode_values(lows)?,
-        })
-    }
+fn finish<V: Value>(codec: &Codec, stat: Stat, answers: &[Answer<V>]) -> Result<ArrayRef> {
+    let lows = answers.iter().map(|answer| answer.values.as_ref().map(|(low, _)| low));
+    Ok(match stat {
+        Stat::Unique { .. } => integers(answers.iter().map(|answer| answer.count as i64)),
+        Stat::Quantile(quantile) => {
+            let highs = V::collect(answers.iter().map(|answer| answer.values.as_ref().map(|(_, high)| high)));
+            let lows = V::collect(lows);
+            let rows = answers.iter().zip(integers_of(&lows).iter().zip(integers_of(&highs)));
+            floats(rows.map(|(answer, (&low, &high))| {
+                (answer.count > 0).then(|| quantile.value(answer.count, codec.number(low), codec.number(high)))
+            }))
+        }
+        _ => codec.decode_values(lows)?,
+    })
 }
 
 impl<V: Value> Aggregate for Sorted<V> {
@@ -272,7 +274,7 @@ impl<V: Value> Aggregate for Sorted<V> {
                 },
             }
         }
-        self.stats.iter().zip(answers).map(|(&stat, answers)| self.finish(stat, &answers)).collect()
+        self.stats.iter().zip(answers).map(|(&stat, answers)| finish(&self.codec, stat, &answers)).collect()
     }
 
     fn clear(&mut self, panes: &[Pane]) {
@@ -307,5 +309,53 @@ impl<V: Value> Aggregate for Sorted<V> {
         self.bags.iter().map(bag).sum::<usize>()
             + self.windows.iter().flatten().map(|window| window.bytes()).sum::<usize>()
             + self.reported.values().flat_map(|reported| &reported.counts).map(Counts::bytes).sum::<usize>()
+    }
+
+    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
+        let Self { codec, stats, .. } = *self;
+        let answers = stats.iter().map(|_| vec![]).collect();
+        Box::new(Kept::new(Tallying::<V> { codec: codec.clone(), stats, answers }, codec, manner))
+    }
+}
+
+/// Reads the functions from a tally of each key's rolling window.
+struct Tallying<V> {
+    codec: Codec,
+    stats: Vec<Stat>,
+    /// For each function.
+    answers: Vec<Vec<Answer<V>>>,
+}
+
+impl<V: Value> Reader for Tallying<V> {
+    type Value = V;
+    /// `None` is the tally of nothing.
+    type Summary = Option<Tally<V>>;
+
+    #[inline]
+    fn include(&self, tally: &mut Self::Summary, event: &Event<V>) {
+        tally.get_or_insert_with(|| Tally::new(&self.stats)).include(event);
+    }
+
+    #[inline]
+    fn exclude(&self, tally: &mut Self::Summary, event: &Event<V>) {
+        tally.iter_mut().for_each(|tally| tally.exclude(event));
+    }
+
+    #[inline]
+    fn answer<'a>(&mut self, tally: &mut Self::Summary, _: impl Iterator<Item = &'a Event<V>>) {
+        for (index, (answers, &stat)) in self.answers.iter_mut().zip(&self.stats).enumerate() {
+            answers.push(tally.as_mut().map_or(Answer::NONE, |tally| tally.answer(index, stat)));
+        }
+    }
+
+    fn finish(&mut self) -> Vec<Result<ArrayRef>> {
+        let results = self.stats.iter().zip(&self.answers).map(|(&stat, answers)| finish(&self.codec, stat, answers));
+        let results = results.collect();
+        self.answers.iter_mut().for_each(Vec::clear);
+        results
+    }
+
+    fn bytes(tally: &Self::Summary) -> usize {
+        tally.as_ref().map_or(0, Tally::bytes)
     }
 }

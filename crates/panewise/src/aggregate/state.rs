@@ -2,10 +2,11 @@
 
 use arrow_array::ArrayRef;
 
+pub(super) use super::moves::Slot;
+use super::moves::{Manner, Moves};
 use crate::Result;
 use crate::key::KeyId;
 
-pub(crate) type Slot = u32;
 /// Takes the rows that count for nothing, so that the loops need no test for them. Never read.
 pub(crate) const TRASH: Slot = 0;
 pub(crate) const FIRST_SLOT: Slot = 1;
@@ -75,6 +76,12 @@ pub(crate) struct Closing {
 impl Closing {
     pub fn with_capacity(steps: usize) -> Self {
         Self { steps: Vec::with_capacity(steps), slots_read: Vec::with_capacity(steps), ..Self::default() }
+    }
+
+    pub fn of_wholes(slots: &[Slot]) -> Self {
+        let mut closing = Self::with_capacity(slots.len());
+        closing.push_wholes(slots.iter().copied());
+        closing
     }
 
     #[inline(always)]
@@ -152,6 +159,29 @@ pub(crate) trait Aggregate: Send {
     fn save(&self, slots: &[Slot]) -> Result<Saved>;
     /// `columns` have the types that `save` gives.
     fn load(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()>;
+    fn bytes(&self) -> usize;
+    /// The same functions for a rolling job. It must have had no rows.
+    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller>;
+}
+
+/// A key, and the slots of its events that have not entered its window.
+pub(crate) struct Waiting {
+    pub key: KeyId,
+    pub slots: Vec<Slot>,
+}
+
+/// An aggregate over windows that move an event at a time. An event waits in a slot of its own until it enters.
+pub(crate) trait Roller: Send {
+    /// Makes room for so many slots and keys.
+    fn grow(&mut self, slots: usize, keys: usize);
+    fn add(&mut self, rows: &Rows<'_>);
+    /// One column for each function that shares the state, with a row for each window.
+    fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>>;
+    fn forget(&mut self, keys: &[Waiting]);
+    /// Columns with a row for each key.
+    fn save(&self, keys: &[Waiting]) -> Result<Saved>;
+    /// `columns` have the types that `save` gives.
+    fn load(&mut self, keys: &[Waiting], columns: &[ArrayRef]) -> Result<()>;
     fn bytes(&self) -> usize;
 }
 

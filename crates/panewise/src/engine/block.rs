@@ -67,7 +67,7 @@ impl<'a> Block<'a> {
 
     /// The stream's watermark before a row. It leaves out rows of the slice that can decide nothing.
     #[inline]
-    fn stream_mark(&self, index: usize) -> i64 {
+    pub fn stream_mark(&self, index: usize) -> i64 {
         let clock = self.part.timeline.clocks.get(self.offset + index).copied().unwrap_or(NEVER);
         self.round.rule.stream_mark(clock).max(self.stamped.mark_before)
     }

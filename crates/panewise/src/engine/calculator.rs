@@ -8,31 +8,22 @@ use rayon::prelude::*;
 
 use super::closed::{Closed, RowKind};
 use super::filler::Carried;
+use super::halves::Calculate;
 use super::merge::Chunk;
 use super::prepare::Part;
 use super::relay::Threads;
 use super::round::Round;
+use super::router::{Router, Work};
 use super::slots::{Change, Edit};
 use super::sorting::Sorting;
 use crate::Result;
 use crate::aggregate::{Aggregate, Slot};
 use crate::job::Label;
-use crate::key::KeyId;
 use crate::plan::{Feed, Plan, StatePlan};
 
 /// From this many rows or windows, the states are worth handing to other threads.
 const PARALLEL_ROWS: usize = 8192;
 const PARALLEL_WINDOWS: usize = 2048;
-
-/// A decision of the router. Each must be carried out in its turn.
-pub(super) enum Work<'a> {
-    /// Add each row of `part` to its slot, and make the edits between them.
-    Rows { part: Option<&'a Part>, slots: Vec<Slot>, edits: Vec<Edit>, slot_limit: usize },
-    /// Compute these rows of output. `keys` are their encoded keys.
-    Windows { closed: Closed, keys: ArrayRef },
-    /// These ids will be other keys'.
-    Forget(Vec<KeyId>),
-}
 
 pub(super) struct Calculator {
     plan: Arc<Plan>,
@@ -49,21 +40,6 @@ impl Calculator {
     pub fn new(plan: &Arc<Plan>, sorting: Option<Sorting>) -> Self {
         let aggregates = plan.metrics.states.plans.iter().map(StatePlan::build).collect();
         Self { plan: plan.clone(), aggregates, slot_limit: 0, carried: Carried::default(), sorting }
-    }
-
-    pub fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
-        match work {
-            Work::Rows { part, slots, edits, slot_limit } => {
-                self.slot_limit = slot_limit;
-                self.add(part, &slots, &edits, threads)?;
-            }
-            Work::Windows { closed, keys } => {
-                self.catch_up(threads)?;
-                return self.output(closed, &keys, round, threads).map(Some);
-            }
-            Work::Forget(keys) => self.carried.forget(&keys),
-        }
-        Ok(None)
     }
 
     fn add(&mut self, part: Option<&Part>, slots: &[Slot], edits: &[Edit], threads: Threads) -> Result<()> {
@@ -166,6 +142,23 @@ impl Calculator {
 
     pub fn carried_mut(&mut self) -> &mut Carried {
         &mut self.carried
+    }
+}
+
+impl Calculate<Router> for Calculator {
+    fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
+        match work {
+            Work::Rows { part, slots, edits, slot_limit } => {
+                self.slot_limit = slot_limit;
+                self.add(part, &slots, &edits, threads)?;
+            }
+            Work::Windows { closed, keys } => {
+                self.catch_up(threads)?;
+                return self.output(closed, &keys, round, threads).map(Some);
+            }
+            Work::Forget(keys) => self.carried.forget(&keys),
+        }
+        Ok(None)
     }
 }
 

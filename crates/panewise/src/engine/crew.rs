@@ -9,12 +9,12 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::closed::CHUNK;
+use super::halves::Command;
 use super::late::Late;
 use super::memory::{Memory, Watch};
 use super::merge::merge;
 use super::relay::Threads;
 use super::round::Round;
-use super::router::Command;
 use super::shard::{Pace, Shard};
 use super::stats::Stats;
 use crate::plan::Plan;
@@ -68,7 +68,7 @@ impl Crew {
 
     /// Gives every shard the first time to move a clock. Later calls change nothing.
     pub fn place_grid(&mut self, first_time: i64) {
-        self.shards.iter_mut().for_each(|shard| shard.router_mut().place_grid(first_time));
+        self.shards.iter_mut().for_each(|shard| shard.ledger_mut().place_grid(first_time));
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -127,7 +127,7 @@ impl Crew {
             self.watch.iter_mut().for_each(|watch| watch.note_rows(slice.rows, slice.bytes()));
         }
         for shard in &mut self.shards {
-            let (own, skipped) = shard.router_mut().take_discarded();
+            let (own, skipped) = shard.ledger_mut().take_discarded();
             late.extend(own);
             self.stats.count_skipped(skipped);
         }
@@ -183,7 +183,7 @@ impl Crew {
     }
 
     fn keys(&self) -> usize {
-        self.shards.iter().map(|shard| shard.router().table().len()).sum()
+        self.shards.iter().map(|shard| shard.ledger().table().len()).sum()
     }
 
     pub fn rows(&self) -> u64 {
@@ -204,8 +204,8 @@ impl Crew {
     }
 
     pub fn memory(&self) -> Memory {
-        let keys = self.shards.iter().map(|shard| shard.router().bytes() + shard.calculator().bytes());
-        let state = |index: usize| self.shards.iter().map(|shard| shard.calculator().aggregates()[index].bytes()).sum();
+        let keys = self.shards.iter().map(Shard::key_bytes);
+        let state = |index: usize| self.shards.iter().map(|shard| shard.state_bytes(index)).sum();
         let states = self.plan.metrics.states.plans.iter().enumerate();
         Memory {
             keys: keys.sum(),
@@ -234,7 +234,7 @@ impl Crew {
         let converter =
             RowConverter::new(codec.fields.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
         let (mut rows, mut owners, mut ranks) = (converter.empty_rows(0, 0), vec![], vec![]);
-        for (index, table) in self.shards.iter().map(|shard| shard.router().table()).enumerate() {
+        for (index, table) in self.shards.iter().map(|shard| shard.ledger().table()).enumerate() {
             let ids = table.used();
             for ids in ids.chunks(1 << 14) {
                 converter.append(&mut rows, &codec.decode(&table.values(ids))?)?;
@@ -248,7 +248,7 @@ impl Crew {
             None => sorted.sort_unstable(),
         }
         (0..).zip(sorted).for_each(|(rank, (_, (shard, id)))| ranks[shard][id] = rank);
-        self.shards.iter_mut().zip(ranks).for_each(|(shard, ranks)| shard.router_mut().rank(ranks));
+        self.shards.iter_mut().zip(ranks).for_each(|(shard, ranks)| shard.ledger_mut().rank(ranks));
         Ok(())
     }
 

@@ -21,12 +21,13 @@ pub(super) fn explain(plan: &Plan) -> String {
             format_duration(i128::from(*gap) * i128::from(plan.axis.tick))
         ),
         Windows::Bars { .. } => "threshold bars; one pane for each".into(),
+        Windows::Rolling(rolling) => rolling.describe(),
     };
     line(format_args!("Windows\n  {windows}\nMetrics"));
     for (place, is_full) in plan.metrics.kinds() {
         line(format_args!("  {place}: {}", if is_full { "full (keeps each window's rows)" } else { "incremental" }));
     }
-    line(format_args!("State in each pane"));
+    line(format_args!("State {}", if plan.rolling().is_some() { "for each row" } else { "in each pane" }));
     plan.metrics
         .states
         .plans

@@ -10,12 +10,12 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::crew::Crew;
 use super::explain::explain;
+use super::halves::Command;
 use super::late::{Late, LateRows};
 use super::memory::Memory;
 use super::open::{OpenWindow, open_windows};
 use super::prepare::{Prepared, Preparer};
 use super::round::{Round, Stamped};
-use super::router::Command;
 use super::shard::Shard;
 use super::snapshot;
 use super::stats::Stats;
@@ -297,7 +297,7 @@ impl Engine {
         // Windows that have closed are not open, even if they have not been taken. After a failure
         // there is still a list to give.
         drop(self.crew.step(|_| Ok(())));
-        open_windows(self.crew.shards_mut().iter_mut().map(Shard::router_mut))
+        open_windows(self.crew.shards_mut().iter_mut().map(Shard::ledger_mut))
     }
 
     /// The open window that ends first. This walks all keys.

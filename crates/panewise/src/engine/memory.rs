@@ -75,6 +75,7 @@ impl Watch {
             _ if plan.rule.stream_lag.is_none() && keys > 1000 => {
                 "a key's own clock keeps quiet keys for ever; --clock stream or --force-trigger frees them"
             }
+            Windows::Rolling(_) => "a shorter --rolling or --lateness keeps fewer rows",
             Windows::Sessions { .. } => "a shorter --gap or --lateness closes sessions sooner",
             Windows::Grid(_) => "a shorter --size or --lateness, or a longer --step, keeps fewer panes open",
         };

@@ -7,6 +7,7 @@
 //!     store/       open panes, sessions or bars
 //!     outlet/      complete ones in closing order; overlap and fill
 //!   calculator   the aggregates' states, and the output's columns
+//!   rolling/     the same two halves for a job with a window for each row
 //! merge        the shards' output as one sequence
 //! ```
 
@@ -20,6 +21,7 @@ mod explain;
 mod facade;
 mod filler;
 mod forget;
+mod halves;
 mod late;
 mod memory;
 mod merge;
@@ -27,6 +29,7 @@ mod open;
 mod outlet;
 mod prepare;
 mod relay;
+mod rolling;
 mod round;
 mod router;
 mod shard;

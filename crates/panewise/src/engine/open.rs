@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::router::Router;
+use super::halves::Ledger;
 use crate::window::Window;
 
 /// A window that holds rows and has not closed for every key.
@@ -23,10 +23,10 @@ impl OpenWindow {
 }
 
 /// The open windows of all shards, in order of start.
-pub(super) fn open_windows<'a>(routers: impl Iterator<Item = &'a mut Router>) -> Vec<OpenWindow> {
+pub(super) fn open_windows<'a>(routers: impl Iterator<Item = &'a mut dyn Ledger>) -> Vec<OpenWindow> {
     let mut found = BTreeMap::<Window, Vec<usize>>::new();
     for (slot, router) in routers.enumerate() {
-        router.for_each_open_window(|window| match found.entry(window).or_default() {
+        router.for_each_open_window(&mut |window| match found.entry(window).or_default() {
             slots if slots.last() == Some(&slot) => {}
             slots => slots.push(slot),
         });

@@ -172,6 +172,9 @@ impl Preparer {
     pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
         self.check(batch)?;
         let (timeline, ..) = self.select(batch, self.stamp())?;
+        if timeline.rows.is_none() && self.plan.shift() == 0 {
+            return Ok(Int64Array::new(timeline.instants, None));
+        }
         let mut times = vec![None; batch.num_rows()];
         for (index, instant) in timeline.instants.iter().enumerate() {
             times[timeline.row(index) as usize] = Some(instant + self.plan.shift());

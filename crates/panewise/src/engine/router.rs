@@ -1,21 +1,18 @@
 //! The half of a shard that decides: which slot each row goes to, and which windows come out.
-//!
-//! It never sees a value. It sends its decisions to the calculator as [`Work`], and needs no
-//! answer, so the two can run on different threads.
 
 use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
 use arrow_array::ArrayRef;
 
 use super::block::Block;
-use super::calculator::Work;
+use super::closed::Closed;
 use super::forget::Forgetting;
+use super::halves::{Command, Ledger, Route};
 use super::late::Late;
 use super::outlet::SavedSeries;
 use super::prepare::Part;
 use super::round::{Round, Stamped};
-use super::slots::Cell;
+use super::slots::{Cell, Edit};
 use super::store::{self, Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::{BLOCK, Slot, TRASH};
@@ -24,16 +21,13 @@ use crate::plan::Plan;
 use crate::watermark::NEVER;
 use crate::window::Window;
 
-/// What a round does, besides taking in its rows and following the stream's watermark.
-pub(super) enum Command<'a> {
-    None,
-    Flush,
-    /// Close and free the keys that this picks from their encoded values.
-    Purge(&'a (dyn Fn(&ArrayRef) -> Result<BooleanBuffer> + Sync)),
-    /// Free the keys that have no cell.
-    PurgeIdle,
-    /// Report the keys that changed at or before this wall time.
-    Report(i64),
+pub(super) enum Work<'a> {
+    /// Add each row of `part` to its slot, and make the edits between them.
+    Rows { part: Option<&'a Part>, slots: Vec<Slot>, edits: Vec<Edit>, slot_limit: usize },
+    /// Compute these rows of output. `keys` are their encoded keys.
+    Windows { closed: Closed, keys: ArrayRef },
+    /// These ids will be other keys'.
+    Forget(Vec<KeyId>),
 }
 
 /// Which keys are being closed whatever the watermark says.
@@ -78,50 +72,8 @@ impl Router {
         }
     }
 
-    pub fn place_grid(&mut self, first_time: i64) {
-        self.context.windower.place(first_time);
-    }
-
-    /// Takes in `part`, the shard's rows of `stamped`.
-    pub fn take_in<'a>(&mut self, round: &Round, stamped: &Stamped, part: &'a Part) -> Result<Work<'a>> {
-        let mut slots = vec![TRASH; part.timeline.instants.len()];
-        self.table.ids(&part.keys, slots.len(), &mut self.ids);
-        for (start, slots) in (0..).step_by(BLOCK).zip(slots.chunks_mut(BLOCK)) {
-            let rows = start..start + slots.len();
-            let block = Block::new(round, stamped, part, rows.clone(), &self.ids[rows], self.table.id_limit());
-            self.context.outlet.see(&block, &mut self.context.windower);
-            self.store.place(&block, slots, &mut self.context)?;
-        }
-        self.follow(round, stamped.mark);
-        Ok(self.rows_work(Some(part), slots))
-    }
-
     fn rows_work<'a>(&mut self, part: Option<&'a Part>, slots: Vec<Slot>) -> Work<'a> {
         Work::Rows { part, slots, edits: self.context.slots.take_edits(), slot_limit: self.context.slots.limit() }
-    }
-
-    /// Begins a round that has no rows.
-    pub fn obey(&mut self, round: &Round, command: &Command<'_>) -> Result<Work<'static>> {
-        match command {
-            Command::None => {}
-            Command::Flush => {
-                self.context.outlet.start_ending(None, round.clock);
-                self.ending = Ending::All;
-            }
-            Command::Purge(choose) => {
-                let used = self.table.used();
-                let chosen = choose(&self.table.values(&used))?;
-                self.purge(chosen.set_indices().map(|index| used[index]).collect(), round);
-            }
-            Command::PurgeIdle => {
-                let has_cells =
-                    |key| self.store.holds(key) || self.context.outlet.panes_from(key, NEVER).next().is_some();
-                self.purge(self.table.used().into_iter().filter(|&key| !has_cells(key)).collect(), round);
-            }
-            Command::Report(since) => self.store.report(*since, round, &mut self.context),
-        }
-        self.follow(round, round.mark);
-        Ok(self.rows_work(None, vec![]))
     }
 
     fn purge(&mut self, keys: Vec<KeyId>, round: &Round) {
@@ -145,26 +97,6 @@ impl Router {
 
     fn store_mark(&self) -> i64 {
         if matches!(self.ending, Ending::All) { i64::MAX } else { self.mark }
-    }
-
-    /// Sends the next chunk of the round's output, and gives its rows and whether there may be more.
-    pub fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
-        self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
-        let mark = if matches!(self.ending, Ending::None) { self.mark } else { i64::MAX };
-        let Context { outlet, slots, windower, .. } = &mut self.context;
-        let closed = outlet.hand_over(round, mark, slots, windower)?;
-        let (rows, has_more) = (closed.len(), closed.is_full());
-        if rows > 0 {
-            send(Work::Windows { keys: self.table.values(closed.keys()), closed });
-        }
-        let freed = self.keys_to_free(has_more);
-        if !freed.is_empty() {
-            self.store.forget(&freed);
-            self.context.outlet.forget(&freed);
-            self.table.remove(&freed);
-            send(Work::Forget(freed));
-        }
-        Ok((rows, has_more))
     }
 
     fn keys_to_free(&mut self, has_more: bool) -> Vec<KeyId> {
@@ -192,21 +124,6 @@ impl Router {
         }
     }
 
-    /// The late rows, and the count of the skipped ones, since the last call.
-    pub fn take_discarded(&mut self) -> (Vec<Late>, u64) {
-        self.context.take_discarded()
-    }
-
-    pub fn table(&self) -> &dyn KeyTable {
-        &*self.table
-    }
-
-    /// Orders the keys of windows that close together by `ranks`, which is by id.
-    pub fn rank(&mut self, ranks: Vec<u64>) {
-        self.context.outlet.rank(ranks);
-        self.store.reorder();
-    }
-
     /// All cells, by key and then time.
     pub fn cells(&mut self) -> Vec<KeyCell> {
         let mut cells = vec![];
@@ -220,26 +137,6 @@ impl Router {
         }
         cells.sort_by_key(|cell| (cell.key, cell.span.start));
         cells
-    }
-
-    /// Visits each key's open windows. One that several keys have is visited for each.
-    pub fn for_each_open_window(&mut self, mut visit: impl FnMut(Window)) {
-        for cells in self.cells().chunk_by(|a, b| a.key == b.key) {
-            if self.plan.grid().is_none() {
-                cells.iter().for_each(|cell| visit(cell.span));
-                continue;
-            }
-            let mut following = self.context.outlet.save(cells[0].key).following;
-            for KeyCell { span, .. } in cells {
-                let first = self.context.windower.pane(span.start).first;
-                let mut window = following.filter(|next| next.closing_order(first).is_gt()).unwrap_or(first);
-                while window.start <= span.start {
-                    visit(window);
-                    window = self.context.windower.next(window);
-                }
-                following = Some(window);
-            }
-        }
     }
 
     pub fn save(&self, key: KeyId) -> (SavedKey, SavedSeries) {
@@ -275,8 +172,113 @@ impl Router {
     pub fn slot_limit(&self) -> usize {
         self.context.slots.limit()
     }
+}
 
-    pub fn bytes(&self) -> usize {
+impl Route for Router {
+    type Work<'a> = Work<'a>;
+
+    fn take_in<'a>(
+        &mut self,
+        round: &Round,
+        stamped: &Stamped,
+        part: &'a Part,
+        send: &mut dyn FnMut(Work<'a>),
+    ) -> Result<()> {
+        let mut slots = vec![TRASH; part.timeline.instants.len()];
+        self.table.ids(&part.keys, slots.len(), &mut self.ids);
+        for (start, slots) in (0..).step_by(BLOCK).zip(slots.chunks_mut(BLOCK)) {
+            let rows = start..start + slots.len();
+            let block = Block::new(round, stamped, part, rows.clone(), &self.ids[rows], self.table.id_limit());
+            self.context.outlet.see(&block, &mut self.context.windower);
+            self.store.place(&block, slots, &mut self.context)?;
+        }
+        self.follow(round, stamped.mark);
+        send(self.rows_work(Some(part), slots));
+        Ok(())
+    }
+
+    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, send: &mut dyn FnMut(Work<'a>)) -> Result<()> {
+        match command {
+            Command::None => {}
+            Command::Flush => {
+                self.context.outlet.start_ending(None, round.clock);
+                self.ending = Ending::All;
+            }
+            Command::Purge(choose) => {
+                let used = self.table.used();
+                let chosen = choose(&self.table.values(&used))?;
+                self.purge(chosen.set_indices().map(|index| used[index]).collect(), round);
+            }
+            Command::PurgeIdle => {
+                let has_cells =
+                    |key| self.store.holds(key) || self.context.outlet.panes_from(key, NEVER).next().is_some();
+                self.purge(self.table.used().into_iter().filter(|&key| !has_cells(key)).collect(), round);
+            }
+            Command::Report(since) => self.store.report(*since, round, &mut self.context),
+        }
+        self.follow(round, round.mark);
+        send(self.rows_work(None, vec![]));
+        Ok(())
+    }
+
+    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
+        self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
+        let mark = if matches!(self.ending, Ending::None) { self.mark } else { i64::MAX };
+        let Context { outlet, slots, windower, .. } = &mut self.context;
+        let closed = outlet.hand_over(round, mark, slots, windower)?;
+        let (rows, has_more) = (closed.len(), closed.is_full());
+        if rows > 0 {
+            send(Work::Windows { keys: self.table.values(closed.keys()), closed });
+        }
+        let freed = self.keys_to_free(has_more);
+        if !freed.is_empty() {
+            self.store.forget(&freed);
+            self.context.outlet.forget(&freed);
+            self.table.remove(&freed);
+            send(Work::Forget(freed));
+        }
+        Ok((rows, has_more))
+    }
+}
+
+impl Ledger for Router {
+    fn place_grid(&mut self, first_time: i64) {
+        self.context.windower.place(first_time);
+    }
+
+    fn take_discarded(&mut self) -> (Vec<Late>, u64) {
+        self.context.take_discarded()
+    }
+
+    fn table(&self) -> &dyn KeyTable {
+        &*self.table
+    }
+
+    fn rank(&mut self, ranks: Vec<u64>) {
+        self.context.outlet.rank(ranks);
+        self.store.reorder();
+    }
+
+    fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {
+        for cells in self.cells().chunk_by(|a, b| a.key == b.key) {
+            if self.plan.grid().is_none() {
+                cells.iter().for_each(|cell| visit(cell.span));
+                continue;
+            }
+            let mut following = self.context.outlet.save(cells[0].key).following;
+            for KeyCell { span, .. } in cells {
+                let first = self.context.windower.pane(span.start).first;
+                let mut window = following.filter(|next| next.closing_order(first).is_gt()).unwrap_or(first);
+                while window.start <= span.start {
+                    visit(window);
+                    window = self.context.windower.next(window);
+                }
+                following = Some(window);
+            }
+        }
+    }
+
+    fn bytes(&self) -> usize {
         self.table.bytes() + self.store.bytes() + self.context.outlet.bytes() + self.forgetting.bytes()
     }
 }

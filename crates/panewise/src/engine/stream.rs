@@ -47,7 +47,10 @@ impl Stream {
 
     /// Refuses times whose windows do not fit 64 bits, so that nothing after this has to check.
     fn check_range(&mut self, Spread { least, greatest, .. }: Spread, plan: &Plan) -> Result<()> {
-        let extent = self.windower.extent(least, greatest);
+        let extent = match plan.rolling() {
+            Some(rolling) => rolling.extent(least, greatest),
+            None => self.windower.extent(least, greatest),
+        };
         if !extent.overflowed() {
             return Ok(());
         }

@@ -152,6 +152,10 @@ impl Span {
         Ok(span)
     }
 
+    pub fn negated(self) -> Self {
+        Self { length: self.length.negated(), ..self }
+    }
+
     /// The length in ticks of `tick` nanoseconds, taking a day as 24 hours.
     pub fn ticks(&self, tick: i64) -> Result<i64> {
         let Some(nanos) = self.length.nanos() else {

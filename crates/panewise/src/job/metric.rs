@@ -2,7 +2,7 @@
 
 use datafusion_expr::Expr;
 
-use super::duration::Span;
+use super::rolling::Size;
 use super::spelling::spell;
 use crate::Result;
 use crate::error::refuse;
@@ -49,7 +49,8 @@ pub struct Metric {
 }
 
 impl Metric {
-    /// Computes the metric over only the last `size` of each window.
+    /// Computes the metric over only the last `size` of each window: a duration, or in a rolling job a count
+    /// such as `"5rows"`.
     #[must_use]
     pub fn with_size(mut self, size: impl super::OptionValue) -> Self {
         self.size = Some(size.into_text());
@@ -78,7 +79,7 @@ impl Metric {
                 (None, Formula::Built(Box::new(expr.clone().unalias())), vec![name])
             }
         };
-        let size = self.size.as_deref().or(size).map(|size| Span::positive("the metric size", size)).transpose()?;
+        let size = self.size.as_deref().or(size).map(|size| Size::parse("the metric size", size)).transpose()?;
         let is_unaliased = matches!(&self.formula, Formula::Built(expr) if !matches!(**expr, Expr::Alias(_)));
         Ok(StatedMetric {
             formula,
@@ -110,7 +111,7 @@ impl From<Expr> for Metric {
 #[derive(Clone, Debug)]
 pub(crate) struct StatedMetric {
     pub formula: Formula,
-    pub size: Option<Span>,
+    pub size: Option<Size>,
     pub names: Vec<String>,
     is_named_by_datafusion: bool,
 }

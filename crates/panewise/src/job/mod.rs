@@ -5,6 +5,7 @@ pub(crate) mod duration;
 pub(crate) mod fill;
 pub(crate) mod metric;
 mod parse;
+pub(crate) mod rolling;
 mod spelling;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use fill::StatedFill;
 pub use metric::Metric;
 use metric::{Formula, StatedMetric, split_top_level};
 pub(crate) use parse::split_zone;
+use rolling::RollingShape;
 
 use crate::Result;
 use crate::expr::Functions;
@@ -66,6 +68,7 @@ pub(crate) enum Shape {
     Grid(Box<GridShape>),
     Sessions { gap: Span },
     Bars { weight: String, threshold: String },
+    Rolling(Box<RollingShape>),
 }
 
 #[derive(Clone, Debug)]
@@ -143,7 +146,7 @@ impl Job {
                 // In a quoted name, a quote is written twice.
                 || ["\"", "`"].iter().any(|quote| column.contains(quote) && text.contains(&column.replace(quote, &quote.repeat(2))))
         };
-        let options = ["time", "key", "metric", "where", "weight", "clock_column"]
+        let options = ["time", "key", "metric", "where", "weight", "at", "clock_column"]
             .iter()
             .filter_map(|name| self.identity.get(*name));
         options.flatten().any(|text| has_column(&text.to_lowercase()))

@@ -7,6 +7,7 @@ use chrono::{NaiveTime, Timelike};
 use super::duration::{SECOND, Span};
 use super::fill::StatedFill;
 use super::metric::{Formula, StatedMetric, split_top_level};
+use super::rolling::{Ends, Extent, RollingShape};
 use super::{GridShape, Job, JobBuilder, Label, Metric, Origin, Shape, Timing};
 use crate::Result;
 use crate::error::refuse;
@@ -94,7 +95,11 @@ impl Options<'_> {
         let is_default = |name: &str, value: &str| {
             matches!(
                 (name, value),
-                ("closed", "left") | ("origin", "epoch") | ("cumulative", "false") | ("late_rule", "window")
+                ("closed", "left")
+                    | ("origin", "epoch")
+                    | ("cumulative", "false")
+                    | ("late_rule", "window")
+                    | ("label", "both")
             )
         };
         match names.iter().find(|name| self.last(name).is_some_and(|value| !is_default(name, value))) {
@@ -103,7 +108,45 @@ impl Options<'_> {
         }
     }
 
+    fn rolling(&mut self, extent: Extent) -> Result<Shape> {
+        let others = GRID_ONLY.iter().filter(|name| **name != "closed").chain(&["gap", "weight", "threshold", "label"]);
+        self.exclude(&others.copied().collect::<Vec<_>>(), "--rolling", "each row has a window of its own")?;
+        self.note("rolling", extent.canonical());
+        let ends = |start, end| Ends { start, end };
+        let choices = [
+            ("right", ends(false, true)),
+            ("left", ends(true, false)),
+            ("both", ends(true, true)),
+            ("none", ends(false, false)),
+        ];
+        Ok(Shape::Rolling(Box::new(RollingShape {
+            extent,
+            closed: self.choice("closed", &choices)?,
+            at: self.text("at"),
+        })))
+    }
+
+    /// Whether the windows of a grid are closed on the right.
+    fn closed_right(&mut self) -> Result<bool> {
+        if self.last("rolling").is_some() {
+            return Ok(false);
+        }
+        if let Some(text) = self.last("closed").filter(|text| ["both", "none"].contains(&&*text.trim().to_lowercase()))
+        {
+            refuse!(
+                "--closed {text} is for --rolling; on a grid a row is on one side of an edge, so use left or right"
+            );
+        }
+        self.choice("closed", &[("left", false), ("right", true)])
+    }
+
     fn shape(&mut self) -> Result<Shape> {
+        if let Some(extent) = self.last("rolling").map(|text| Extent::parse(text)).transpose()? {
+            return self.rolling(extent);
+        }
+        if self.last("at").is_some() {
+            refuse!("--at chooses the rows that get a rolling window; add --rolling, or use --where to skip rows");
+        }
         match (self.text("weight"), self.text("threshold")) {
             (Some(weight), Some(threshold)) => {
                 let timed = ["gap", "force_trigger", "late_rule"];
@@ -120,7 +163,9 @@ impl Options<'_> {
             return Ok(Shape::Sessions { gap });
         }
         let Some(size) = self.span("size", Span::positive)? else {
-            refuse!("the job has no windows; give --size (as in --size 1m), --gap, or --weight with --threshold");
+            refuse!(
+                "the job has no windows; give --size (as in --size 1m), --rolling, --gap, or --weight with --threshold"
+            );
         };
         let step = self.span("step", Span::positive)?.unwrap_or_else(|| size.clone());
         if step.length == size.length {
@@ -231,7 +276,7 @@ impl Job {
             until: options.text("until"),
             shape: options.shape()?,
             metrics: options.metrics()?,
-            closed_right: options.choice("closed", &[("left", false), ("right", true)])?,
+            closed_right: options.closed_right()?,
             tz: options.text("tz"),
             timing: options.timing(system_time)?,
             fill,

@@ -31,6 +31,7 @@ pub(super) struct Site<'a> {
     pub division: Division,
     pub place: &'a str,
     pub reach: usize,
+    pub is_rolling: bool,
 }
 
 /// The states of a job so far.
@@ -121,7 +122,12 @@ impl States {
             && let Some(function) = built_in(&mut reduced, site.scope)
             && !reduced.params.distinct
             && reduced.params.order_by.is_empty()
+            && (site.is_rolling || !function.needs_order)
         {
+            // A sketch for each event would take far more than the values do, so the count is exact.
+            let exact = catalog::find("nunique").filter(|_| site.is_rolling && function.name == "approx_distinct");
+            reduced.params.args.extend(exact.map(|_| lit(true)));
+            let function = exact.unwrap_or(function);
             return self.add_built_in(function, reduced.params.args, reduced.params.filter.map(|filter| *filter), site);
         }
         let kept = kept_columns(&call, site)?;
@@ -139,6 +145,12 @@ impl States {
         Ok(Planned { state, output: 0, kind })
     }
 
+    /// The value of a column in a probe's own row.
+    pub(super) fn add_own(&mut self, name: &str, site: &Site<'_>) -> Result<Planned> {
+        let Some(first) = catalog::find("first") else { refuse!("the column {name} cannot be kept") };
+        self.add_built_in(first, vec![column(name)], None, site)
+    }
+
     fn add_built_in(
         &mut self,
         function: &Function,
@@ -146,7 +158,7 @@ impl States {
         filter: Option<Expr>,
         site: &Site<'_>,
     ) -> Result<Planned> {
-        let Site { scope, division, place, reach } = *site;
+        let Site { scope, division, place, reach, .. } = *site;
         let compile = |arg: Expr| {
             let compiled = scope.compile(arg.clone(), division)?;
             match (&compiled.logical, &filter) {

@@ -184,6 +184,11 @@ impl StatePlan {
 
     /// Adds `rows` to `aggregate`, sending those that are null or filtered out to the trash.
     pub fn feed(&self, aggregate: &mut dyn Aggregate, feed: &Feed<'_>, rows: Range<usize>) -> Result<()> {
+        self.feed_to(&mut |rows| aggregate.add(rows), feed, rows)
+    }
+
+    /// The same for anything that takes rows.
+    pub fn feed_to(&self, add: &mut dyn FnMut(&Rows<'_>), feed: &Feed<'_>, rows: Range<usize>) -> Result<()> {
         let required = if let Source::BuiltIn(family, _) = self.source { family.required } else { 0 };
         for start in rows.clone().step_by(BLOCK) {
             let block = start..rows.end.min(start + BLOCK);
@@ -196,7 +201,7 @@ impl StatePlan {
             let keep = args.iter().take(required).fold(filter, narrow).filter(|keep| keep.null_count() > 0);
             let slots = &feed.slots[block.clone()];
             let kept = keep.map(|keep| trash_others(slots, &keep));
-            aggregate.add(&Rows { slots: kept.as_deref().unwrap_or(slots), times: &feed.times[block], args: &args });
+            add(&Rows { slots: kept.as_deref().unwrap_or(slots), times: &feed.times[block], args: &args });
         }
         Ok(())
     }

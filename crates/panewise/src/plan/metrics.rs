@@ -11,30 +11,37 @@ use datafusion_common::DataFusionError;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::Expr;
 
-use super::calls::{Site, States, column};
+use super::calls::{Planned, Site, States, column};
 use super::inputs::Source;
+use super::reach::{Cover, Reach};
+use super::rolling::RollingPlan;
 use super::{BOUNDS, Reads};
 use crate::error::refuse;
 use crate::expr::{Compiled, Scope, refused, resolve};
 use crate::job::metric::StatedMetric;
-use crate::window::{GridPlan, Window, Windower};
+use crate::job::rolling::Size;
+use crate::window::GridPlan;
 use crate::{Job, Result};
 
-/// One of the sizes that a job's metrics cover.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Reach {
-    /// `None` for the whole window.
-    pub steps: Option<i64>,
-    /// Whether some state of this size is merged, and whether some keeps its values instead.
-    pub merges: bool,
-    pub keeps_values: bool,
+/// The windows that a metric's size is a part of.
+#[derive(Clone, Copy)]
+pub(super) enum Sizing<'a> {
+    Grid(&'a GridPlan),
+    Rolling(&'a RollingPlan),
+    None,
 }
 
-impl Reach {
-    /// Where the part of `window` that it covers begins.
-    #[inline]
-    pub fn start(self, window: Window, windower: &mut Windower) -> i64 {
-        self.steps.map_or(window.start, |steps| windower.tail(window, steps).max(window.start))
+impl Sizing<'_> {
+    fn cover(self, size: Option<&Size>) -> Result<Cover> {
+        match (self, size) {
+            (Self::Rolling(rolling), size) => rolling.cover(size),
+            (_, None) => Ok(Cover::Whole),
+            (_, Some(Size::Rows(_))) => refuse!("a size in rows needs --rolling; give a duration, or leave it out"),
+            (Self::Grid(grid), Some(Size::Time(size))) => Ok(grid.steps_in(size)?.map_or(Cover::Whole, Cover::Steps)),
+            (Self::None, Some(Size::Time(size))) => {
+                refuse!("{size} needs windows with a --size and a --step; leave it out")
+            }
+        }
     }
 }
 
@@ -76,15 +83,17 @@ pub(crate) struct Metrics {
     /// In the order of the job's text.
     pub calls: Vec<CallPlan>,
     results: Vec<ResultPlan>,
+    /// Whether any metric has `window_start` or `window_end` in it.
+    pub reads_bounds: bool,
 }
 
 impl Metrics {
-    pub fn new(
+    pub(super) fn new(
         job: &Job,
         rows: &Scope,
         reads: &mut Reads,
         window: (&DataType, &Fields),
-        grid: Option<&GridPlan>,
+        sizing: Sizing<'_>,
     ) -> Result<Self> {
         let bounds = BOUNDS.map(|name| Field::new(name, window.0.clone(), false));
         let closed = bounds.iter().cloned().chain(window.1.iter().map(|key| Field::clone(key))).collect::<Vec<_>>();
@@ -95,6 +104,7 @@ impl Metrics {
             closed: Arc::new(Schema::new(closed)),
             calls: vec![],
             results: vec![],
+            reads_bounds: false,
         };
         let unhidden = bounds.into_iter().filter(|bound| rows.schema().index_of(bound.name()).is_err());
         let visible =
@@ -102,8 +112,10 @@ impl Metrics {
         for metric in &job.metrics {
             let mut add = || {
                 let (expr, division) = resolve(&metric.formula, &visible, job.functions())?;
-                let site = Site { scope: rows, division, place: &metric.place(), reach: metrics.reach(metric, grid)? };
-                metrics.add(metric, expr, &site, reads)
+                let reach = metrics.reach(sizing.cover(metric.size.as_ref())?);
+                let is_rolling = matches!(sizing, Sizing::Rolling(_));
+                let site = Site { scope: rows, division, place: &metric.place(), reach, is_rolling };
+                metrics.add(metric, expr, &site, reads, sizing)
             };
             add().map_err(|error| error.within(&metric.place()))?;
         }
@@ -114,19 +126,31 @@ impl Metrics {
         Ok(metrics)
     }
 
-    fn reach(&mut self, metric: &StatedMetric, grid: Option<&GridPlan>) -> Result<usize> {
-        let steps = match (&metric.size, grid) {
-            (None, _) => None,
-            (Some(size), Some(grid)) => grid.steps_in(size)?,
-            (Some(size), None) => refuse!("{size} needs windows with a --size and a --step; leave it out"),
-        };
-        Ok(self.reaches.iter().position(|reach| reach.steps == steps).unwrap_or_else(|| {
-            self.reaches.push(Reach { steps, merges: false, keeps_values: false });
+    fn reach(&mut self, cover: Cover) -> usize {
+        self.reaches.iter().position(|reach| reach.cover == cover).unwrap_or_else(|| {
+            self.reaches.push(Reach { cover, merges: false, keeps_values: false });
             self.reaches.len() - 1
-        }))
+        })
     }
 
-    fn add(&mut self, metric: &StatedMetric, expr: Expr, site: &Site<'_>, reads: &mut Reads) -> Result<()> {
+    /// Notes a call that has been planned, and gives the column that stands for its result.
+    fn result_of(&mut self, planned: Planned, closed: &mut Vec<Arc<Field>>) -> Transformed<Expr> {
+        let name = format!("#aggregate{}", self.calls.len());
+        closed.push(Arc::new(Field::new(&name, planned.kind, true)));
+        self.calls.push(CallPlan { metric: self.results.len(), state: planned.state, output: planned.output });
+        Transformed::new(column(&name), true, TreeNodeRecursion::Jump)
+    }
+
+    fn add(
+        &mut self,
+        metric: &StatedMetric,
+        expr: Expr,
+        site: &Site<'_>,
+        reads: &mut Reads,
+        sizing: Sizing<'_>,
+    ) -> Result<()> {
+        let is_key = |closed: &Schema, name: &str| closed.index_of(name).is_ok() && !BOUNDS.contains(&name);
+        let lacks_start = matches!(sizing, Sizing::Rolling(rolling) if rolling.start.is_none());
         let total = match &expr {
             Expr::AggregateFunction(call) if call.func.name() == "count" => Total::Count,
             Expr::AggregateFunction(call) if call.func.name() == "sum" => Total::Sum,
@@ -140,11 +164,26 @@ impl Metrics {
                         "{bound} cannot be used inside an aggregate, because a row may be in several windows; use it outside"
                     );
                 }
-                let (planned, name) = (self.states.add(call, site)?, format!("#aggregate{}", self.calls.len()));
+                let planned = self.states.add(call, site)?;
                 is_full |= matches!(self.states.plans[planned.state].source, Source::Full(_));
-                closed.push(Arc::new(Field::new(&name, planned.kind, true)));
-                self.calls.push(CallPlan { metric: self.results.len(), state: planned.state, output: planned.output });
-                Ok(Transformed::new(column(&name), true, TreeNodeRecursion::Jump))
+                Ok(self.result_of(planned, &mut closed))
+            }
+            Expr::Column(own)
+                if site.is_rolling
+                    && site.scope.schema().index_of(&own.name).is_ok()
+                    && !is_key(&self.closed, &own.name) =>
+            {
+                reads.note(&column(&own.name));
+                let site = Site { reach: self.reach(Cover::Probe), ..*site };
+                let planned = self.states.add_own(&own.name, &site)?;
+                Ok(self.result_of(planned, &mut closed))
+            }
+            Expr::Column(bound) if BOUNDS.contains(&&*bound.name) => {
+                if lacks_start && bound.name == BOUNDS[0] {
+                    refuse!("this window has no start in time; for that of its first event, use min() of the time");
+                }
+                self.reads_bounds = true;
+                Ok(Transformed::no(Expr::Column(bound)))
             }
             Expr::Column(bare) if self.closed.index_of(&bare.name).is_err() => {
                 refuse!(

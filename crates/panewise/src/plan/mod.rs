@@ -5,6 +5,8 @@ mod doubts;
 mod fill;
 mod inputs;
 mod metrics;
+mod reach;
+mod rolling;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -18,14 +20,17 @@ use datafusion_expr::Expr;
 use doubts::Doubts;
 pub(crate) use fill::{FillPlan, Filler};
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
-pub(crate) use metrics::{CallPlan, Metrics, Reach};
+use metrics::Sizing;
+pub(crate) use metrics::{CallPlan, Metrics};
+pub(crate) use reach::{Cover, Reach};
+pub(crate) use rolling::RollingPlan;
 pub use usage::Usage;
 
 use crate::aggregate::function::{Form, exact_sum_type};
 use crate::error::{catching, refuse};
 use crate::expr::{Compiled, Scope, resolve};
 use crate::job::duration::Span;
-use crate::job::metric::Formula;
+use crate::job::metric::{Formula, unquote};
 use crate::job::{Label, Shape};
 use crate::key::KeyCodec;
 use crate::names::find_column;
@@ -49,6 +54,7 @@ pub(crate) enum Windows {
         weight: usize,
         threshold: Threshold,
     },
+    Rolling(RollingPlan),
 }
 
 /// Exact weights are summed exactly, in the units of their type.
@@ -158,6 +164,7 @@ impl Plan {
             Shape::Bars { weight, .. } => Some(compile("--weight", &Formula::Sql(weight.clone()), false)?),
             _ => None,
         };
+        let at = job.get("at").last().map(|at| compile("--at", &Formula::Sql(at.clone()), true)).transpose()?;
         let find = |flag, name: &String| find_column(input, name).map_err(|error| error.within(flag));
         let key_columns = job.keys.iter().map(|name| find("--key", name)).collect::<Result<Vec<_>>>()?;
         let keys = KeyCodec::new(key_columns.iter().map(|&index| plain(input.field(index))).collect())?;
@@ -175,8 +182,19 @@ impl Plan {
             .zip(grid.as_ref())
             .map(|(update, grid)| grid.update_ticks(update))
             .transpose()?;
-        let mut metrics = Metrics::new(job, &scope, &mut reads, (&axis.bounds, &keys.fields), grid.as_ref())?;
+        let allows_disorder = job.timing.lateness.as_ref().is_none_or(|lateness| lateness.length.least_nanos() > 0);
+        let rolling = match &job.shape {
+            Shape::Rolling(shape) => Some(RollingPlan::new(shape, axis.tick, allows_disorder)?),
+            _ => None,
+        };
+        let sizing = grid.as_ref().map(Sizing::Grid).or(rolling.as_ref().map(Sizing::Rolling)).unwrap_or(Sizing::None);
+        let mut metrics = Metrics::new(job, &scope, &mut reads, (&axis.bounds, &keys.fields), sizing)?;
         let windows = match (&job.shape, grid, weight) {
+            _ if let Some(rolling) = rolling => {
+                let at =
+                    at.map(|at| metrics.states.inputs.add(at, Form::Cast(DataType::Boolean), "--at")).transpose()?;
+                Windows::Rolling(rolling.with_at(at.map(|(index, _)| index)))
+            }
             (Shape::Sessions { gap }, ..) => Windows::Sessions { gap: gap.ticks(axis.tick)? },
             (Shape::Bars { threshold, .. }, _, Some(weight)) => bars(weight, threshold, &mut metrics.states.inputs)?,
             (_, Some(grid), _) => Windows::Grid(Box::new(grid)),
@@ -194,7 +212,7 @@ impl Plan {
             rows: Arc::new(Schema::new(input.fields().iter().enumerate().map(read).collect::<Fields>())),
             clock_column: job.clock_column.as_ref().map(|name| find("--clock-column", name)).transpose()?,
             fill: FillPlan::new(job, &metrics.fields)?,
-            output: output_schema(job, &axis, &keys.fields, &metrics)?,
+            output: output_schema(job, input, &axis, &keys.fields, &metrics)?,
             reads,
             filter,
             time,
@@ -236,13 +254,20 @@ impl Plan {
             Windows::Grid(grid) => Windower::on_grid(grid, self.job.closed_right),
             Windows::Sessions { gap } => Windower::of_sessions(*gap),
             // A row claims no time of its own.
-            Windows::Bars { .. } => Windower::of_sessions(0),
+            Windows::Bars { .. } | Windows::Rolling(_) => Windower::of_sessions(0),
         }
     }
 
     /// Whether a row itself can cause output for its key, apart from moving the stream's clock.
     pub fn has_row_events(&self) -> bool {
-        self.rule.key_lag.is_some() || self.update.is_some() || self.first_filled().is_some()
+        self.rule.key_lag.is_some()
+            || self.update.is_some()
+            || self.first_filled().is_some()
+            || self.rolling().is_some()
+    }
+
+    pub fn rolling(&self) -> Option<&RollingPlan> {
+        if let Windows::Rolling(rolling) = &self.windows { Some(rolling) } else { None }
     }
 
     pub fn grid(&self) -> Option<&GridPlan> {
@@ -270,7 +295,8 @@ fn rule(job: &Job, axis: &TimeAxis, grid: Option<&GridPlan>) -> Result<(Rule, Op
     }
     let (key_lag, stream_lag) =
         if timing.stream_clock { (None, lateness.into_iter().chain(forced).min()) } else { (lateness, forced) };
-    Ok((Rule { key_lag, stream_lag, early, by_row: timing.row_rule }, forced))
+    let by_row = timing.row_rule || matches!(job.shape, Shape::Rolling(_));
+    Ok((Rule { key_lag, stream_lag, early, by_row }, forced))
 }
 
 fn bars(weight: Compiled, text: &str, inputs: &mut Inputs) -> Result<Windows> {
@@ -308,14 +334,22 @@ fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
     }
 }
 
-fn output_schema(job: &Job, axis: &TimeAxis, keys: &Fields, metrics: &Metrics) -> Result<SchemaRef> {
-    let shown = [job.label != Label::End, job.label != Label::Start];
-    let bounds = BOUNDS
-        .into_iter()
-        .zip(shown)
-        .filter(|(_, shown)| *shown)
-        .map(|(name, _)| Field::new(name, axis.bounds.clone(), false));
-    let fields: Fields = bounds
+/// The names of the output's leading columns.
+fn time_names<'a>(job: &Job, input: &'a Schema) -> Vec<&'a str> {
+    match (&job.shape, job.label) {
+        (Shape::Rolling(_), _) => {
+            let column = |time: &String| find_column(input, &unquote(time.trim()).unwrap_or(time.trim().into())).ok();
+            vec![job.time.as_ref().and_then(column).map_or("time", |index| input.field(index).name())]
+        }
+        (_, Label::Both) => BOUNDS.into(),
+        (_, Label::Start) => vec![BOUNDS[0]],
+        (_, Label::End) => vec![BOUNDS[1]],
+    }
+}
+
+fn output_schema(job: &Job, input: &Schema, axis: &TimeAxis, keys: &Fields, metrics: &Metrics) -> Result<SchemaRef> {
+    let times = time_names(job, input).into_iter().map(|name| Field::new(name, axis.bounds.clone(), false));
+    let fields: Fields = times
         .chain(keys.iter().map(|key| Field::clone(key)))
         .chain(job.elapsed.then(|| Field::new("elapsed_us", DataType::Int64, false)))
         .chain(metrics.fields.iter().map(|(field, _)| field.clone()))

@@ -120,7 +120,10 @@ impl Usage {
         let (mut usage, Ok(typed)) = (Self::default(), DFSchema::try_from(schema.clone())) else {
             return Self::default();
         };
-        let texts = job.time_parts(&schema).into_iter().chain(job.get("weight").iter().map(String::as_str));
+        let texts = job
+            .time_parts(&schema)
+            .into_iter()
+            .chain(job.get("weight").iter().chain(job.get("at")).map(String::as_str));
         let texts: Vec<_> = texts.map(|text| Formula::Sql(text.into())).collect();
         for formula in texts.iter().chain(&job.filter).chain(job.metrics.iter().map(|metric| &metric.formula)) {
             let Ok((expr, division)) = resolve(formula, &schema, job.functions()) else { continue };

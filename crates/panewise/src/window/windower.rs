@@ -58,6 +58,7 @@ impl Windower {
             Shape::Grid(shape) => Ok(Self::on_grid(&GridPlan::new(shape, &axis)?, job.closed_right)),
             Shape::Sessions { gap } => Ok(Self::of_sessions(gap.ticks(axis.tick)?)),
             Shape::Bars { .. } => refuse!("threshold bars do not follow from a time alone, so they have no windower"),
+            Shape::Rolling(_) => refuse!("rolling windows follow from other rows' times, so they have no windower"),
         }
     }
 

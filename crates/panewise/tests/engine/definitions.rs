@@ -122,6 +122,7 @@ pub const METRICS: &[(&str, Definition)] = &[
     ("kurtosis(x)", |r| ratio(moment(&xs(r), 4), Some(moment(&xs(r), 2)?.powi(2)))),
     ("wsum(x, n)", |r| sum(r.iter().filter_map(|row| Some(row.x? * row.n? as f64)))),
     ("wavg(x, n)", |r| ratio(sum(r.iter().filter_map(|row| Some(row.x? * row.n? as f64))), sum(pairs(r).1))),
+    ("ema(x, 4)", |r| xs(r).into_iter().reduce(|level, x| level + 0.4 * (x - level))),
     ("median(x)", |r| linear(r, 50)),
     ("quantile(x, 0.9)", |r| linear(r, 90)),
     ("quantile(x, 0.25, 'nearest')", |r| around(r, 25).map(|(low, high, part)| if part <= 0.5 { low } else { high })),

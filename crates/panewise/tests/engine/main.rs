@@ -8,6 +8,7 @@ mod metrics;
 mod oracle;
 mod random;
 mod released;
+mod rolling;
 mod snapshots;
 mod streaming;
 mod support;

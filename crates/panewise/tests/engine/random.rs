@@ -12,11 +12,11 @@ use crate::definitions::METRICS;
 use crate::oracle::{FAR, Row, Rules, Shape};
 use crate::support::{batch, options, seconds};
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn rows(rng: &mut Rng) -> Vec<Row> {
+pub fn random_rows(rng: &mut Rng) -> Vec<Row> {
     let (nulls, jitter, keys, mut now) =
         (pick(rng, &[0.0, 0.3]), pick(rng, &[0, 4, 25]), pick(rng, &[1, 3, 20]), pick(rng, &[-150, 1_700_000_013]));
     let count = pick(rng, &[1, 40, 150, 300]);
@@ -105,7 +105,7 @@ fn job(rng: &mut Rng) -> (Rules, Job) {
     (rules, job.build().unwrap())
 }
 
-fn to_batch(rows: &[Row]) -> RecordBatch {
+pub fn to_batch(rows: &[Row]) -> RecordBatch {
     batch([
         ("t", seconds(rows.iter().map(|row| row.t))),
         ("k", Arc::new(rows.iter().map(|row| row.k.map(|key| key.to_string())).collect::<StringArray>())),
@@ -147,7 +147,7 @@ pub fn run_in_pieces(job: &Job, input: &RecordBatch, most: usize, rng: &mut Rng)
 
 fn check(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
-    let ((rules, job), rows) = (job(rng), rows(rng));
+    let ((rules, job), rows) = (job(rng), random_rows(rng));
     let (input, (mut expected, expected_late)) = (to_batch(&rows), rules.run(&rows));
     let whole = crate::support::try_run(&job, &input).unwrap();
     for most in [3, 90] {

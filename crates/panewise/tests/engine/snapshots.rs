@@ -16,6 +16,13 @@ const KINDS: [(&str, &str); 7] = [
     ("bars", "weight=n; threshold=9"),
 ];
 
+/// These came with version 2.
+const ROLLING_KINDS: [(&str, &str); 3] = [
+    ("rolling", "rolling=-9s..2s; metric=s; metric=ema(x, 3); metric=max(deltas(x))"),
+    ("rolling-revisited", "rolling=unbounded..-2s; lateness=3s; at=n > 3; metric=2rows: sum(x)"),
+    ("rolling-rows", "rolling=3rows"),
+];
+
 /// The committed snapshots hold the first eight of these rows, so they must never change.
 fn input() -> RecordBatch {
     let cycle = |values: &[&'static str]| values.iter().copied().cycle().take(12).collect::<Vec<_>>();
@@ -48,7 +55,7 @@ fn fixture_job(shape: &str) -> Job {
         "mode(s)",
         "bit_or(n)",
     ];
-    options(shape).key("k").set_all("metric", metrics).unwrap().build().unwrap()
+    metrics.into_iter().fold(options(shape).key("k"), |job, metric| job.metric(metric)).build().unwrap()
 }
 
 fn snapshot_of(job: &Job) -> (Vec<String>, Vec<u8>) {
@@ -66,9 +73,10 @@ fn resume(job: &Job, snapshot: &[u8]) -> panewise::Result<Vec<String>> {
 
 #[test]
 fn the_snapshots_of_every_format_still_open() {
-    for (name, shape) in KINDS {
+    let kinds = KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[..]));
+    for ((name, shape), versions) in kinds.chain(ROLLING_KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[1..]))) {
         let job = fixture_job(shape);
-        for version in SNAPSHOT_VERSIONS {
+        for version in versions {
             let saved = std::fs::read(fixture(&format!("v{version}-{name}.snapshot"))).unwrap();
             let resumed = [snapshot_of(&job).0, resume(&job, &saved).unwrap()].concat();
             assert_eq!(resumed, text(&try_run(&job, &input()).unwrap()), "{name}, version {version}");
@@ -104,7 +112,8 @@ fn another_job_or_schema_is_refused_with_the_reason() {
 /// Mutates snapshots and mends their checksums, so that the reader behind the checksum is reached.
 #[test]
 fn fuzz_the_reader() {
-    let seeds = KINDS.map(|(_, shape)| (fixture_job(shape), snapshot_of(&fixture_job(shape)).1));
+    let jobs = KINDS.iter().chain(&ROLLING_KINDS).map(|(_, shape)| fixture_job(shape));
+    let seeds: Vec<_> = jobs.map(|job| (job.clone(), snapshot_of(&job).1)).collect();
     fuzz(100, |rng| {
         let (job, bytes) = &seeds[rng.usize(..seeds.len())];
         let mut body = bytes[..bytes.len() - 4].to_vec();
@@ -199,7 +208,7 @@ fn fuzz(cases: u64, case: impl Fn(&mut fastrand::Rng)) {
 #[test]
 #[ignore = "writes the fixtures of a new format version"]
 fn write_fixtures() {
-    for (name, shape) in KINDS {
+    for (name, shape) in ROLLING_KINDS.into_iter().chain(KINDS) {
         write_snapshot_fixture(name, &snapshot_of(&fixture_job(shape)).1);
     }
 }

@@ -113,7 +113,7 @@ pub(super) struct Overlap {
 impl Overlap {
     pub fn new(grid: &GridPlan, reaches: &[Reach]) -> Self {
         let block =
-            |reach: Reach| reach.steps.map(|steps| steps * grid.step).or((!grid.cumulative).then_some(grid.size));
+            |reach: Reach| reach.steps().map(|steps| steps * grid.step).or((!grid.cumulative).then_some(grid.size));
         Self { sizes: reaches.iter().map(|&reach| Size { reach, block: block(reach) }).collect(), cursors: vec![] }
     }
 

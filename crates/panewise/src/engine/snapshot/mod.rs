@@ -1,8 +1,9 @@
 //! Saving and loading all state, as tables of keys and of panes that say nothing of stores, shards
 //! or slots. `docs/checkpoints.md` has the format.
 
+mod cells;
 mod container;
-mod shard;
+mod rolling;
 mod states;
 mod table;
 mod version1;

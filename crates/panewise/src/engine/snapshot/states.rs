@@ -8,14 +8,17 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_arr
 use arrow_schema::FieldRef;
 
 use super::container::damaged;
-use super::table::{Table, of_another_schema};
+use super::table::{Table, column_name, of_another_schema};
 use crate::Result;
 use crate::aggregate::columns::integers_of;
 use crate::aggregate::{Aggregate, Slot};
 use crate::plan::{Plan, StatePlan};
 
-fn column_name(number: usize, family: &str, field: &str) -> String {
-    format!("{number}.{family}.{field}")
+/// For each state, the saved states of its calls. `numbers` has that of each call.
+pub(super) fn sources(plan: &Plan, numbers: &[usize]) -> Vec<Vec<usize>> {
+    let mut sources = vec![vec![]; plan.metrics.states.plans.len()];
+    plan.metrics.calls.iter().zip(numbers).for_each(|(call, &number)| sources[call.state].push(number));
+    sources
 }
 
 /// For each metric, the number of the state of each of its calls.
@@ -42,16 +45,9 @@ pub(super) fn load(
     panes: &Table,
     numbers: &[usize],
 ) -> Result<()> {
-    let mut sources = vec![vec![]; aggregates.len()];
-    plan.metrics.calls.iter().zip(numbers).for_each(|(call, &number)| sources[call.state].push(number));
-    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources) {
-        let fields = aggregate.save(&[])?;
-        let name = |number: usize, field: &str| column_name(number, state.name(), field);
-        let has_fields = |number: &&usize| fields.iter().all(|(field, _)| panes.get(&name(**number, field)).is_some());
-        if let Some(&number) = sources.iter().find(has_fields) {
-            let columns =
-                fields.iter().map(|(field, like)| panes.column(&name(number, field), like.data_type()).cloned());
-            aggregate.load(slots, &columns.collect::<Result<Vec<_>>>()?)?;
+    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources(plan, numbers)) {
+        if let Some(columns) = panes.state(state.name(), &aggregate.save(&[])?, &sources)? {
+            aggregate.load(slots, &columns)?;
             continue;
         }
         let kept = |number: usize, field: &str| panes.get(&column_name(number, "rows", field));

@@ -8,12 +8,31 @@ use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow_schema::DataType;
 
 use super::container::damaged;
+use crate::aggregate::Saved;
 use crate::aggregate::columns::integers_of;
+use crate::key::Keys;
+use crate::plan::Plan;
 use crate::value::plain_type;
 use crate::{Error, Result};
 
 pub(super) fn of_another_schema(why: impl std::fmt::Display) -> Error {
     Error::Snapshot(format!("the snapshot is of another schema: {why}"))
+}
+
+pub(super) fn column_name(number: usize, family: &str, field: &str) -> String {
+    format!("{number}.{family}.{field}")
+}
+
+/// The leading columns of a table of keys.
+pub(super) fn key_values(plan: &Plan, encoded: &ArrayRef) -> Result<Vec<(String, ArrayRef)>> {
+    Ok(plan.keys.fields.iter().map(|field| format!("key.{}", field.name())).zip(plan.keys.decode(encoded)?).collect())
+}
+
+/// The keys of a table of keys, encoded.
+pub(super) fn encoded_keys(plan: &Plan, keys: &Table) -> Result<Keys> {
+    let columns =
+        plan.keys.fields.iter().map(|field| keys.column(&format!("key.{}", field.name()), field.data_type()).cloned());
+    plan.keys.encode(&columns.collect::<Result<Vec<_>>>()?, keys.rows())
 }
 
 pub(super) struct Table(RecordBatch);
@@ -56,6 +75,18 @@ impl Table {
             )));
         }
         Ok(column)
+    }
+
+    /// The columns of the first of the states `numbers` that is of this family and has the fields of `like`.
+    pub fn state(&self, family: &str, like: &Saved, numbers: &[usize]) -> Result<Option<Vec<ArrayRef>>> {
+        let has_fields =
+            |number: &&usize| like.iter().all(|(field, _)| self.get(&column_name(**number, family, field)).is_some());
+        let columns = |&number: &usize| {
+            like.iter()
+                .map(|(field, like)| self.column(&column_name(number, family, field), like.data_type()).cloned())
+                .collect()
+        };
+        numbers.iter().find(has_fields).map(columns).transpose()
     }
 
     pub fn integers(&self, name: &str) -> Result<&[i64]> {

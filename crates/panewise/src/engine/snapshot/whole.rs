@@ -6,9 +6,10 @@ use std::io::Write;
 use serde::{Deserialize, Serialize};
 
 use super::container::{self, damaged};
-use super::table::{Table, of_another_schema};
-use super::{shard, states, version1};
+use super::table::{Table, encoded_keys, of_another_schema};
+use super::{cells, rolling, states, version1};
 use crate::engine::crew::Crew;
+use crate::engine::shard::Halves;
 use crate::engine::stats::Stats;
 use crate::engine::stream::Stream;
 use crate::error::catching;
@@ -47,7 +48,11 @@ pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write
     let mut writer = container::Writer::new(sink)?;
     writer.section(&serde_json::to_vec(&header).map_err(std::io::Error::other)?)?;
     for shard in crew.shards_mut() {
-        shard::save(&plan, shard, |table| writer.section(table))?;
+        let write = |table: &[u8]| writer.section(table);
+        match shard.halves_mut() {
+            Halves::Cells(router, calculator) => cells::save(&plan, router, calculator, write)?,
+            Halves::Rolling(router, calculator) => rolling::save(&plan, router, calculator, write)?,
+        }
     }
     writer.finish()
 }
@@ -105,9 +110,13 @@ fn load_pair(plan: &Plan, crew: &mut Crew, keys: &Table, panes: &Table, numbers:
     if offsets[keys.rows()] as usize != panes.rows() {
         return Err(damaged("its keys and panes do not agree"));
     }
-    let owned = shard::encoded_keys(plan, keys)?.partition(crew.shards_mut().len());
+    let owned = encoded_keys(plan, keys)?.partition(crew.shards_mut().len());
     crew.on_shards(|index, shard| {
         let own_panes = owned[index].iter().flat_map(|&row| offsets[row as usize]..offsets[row as usize + 1]);
-        shard::load(plan, shard, &keys.take(owned[index].clone())?, &panes.take(own_panes.collect())?, numbers, now)
+        let (keys, panes) = (keys.take(owned[index].clone())?, panes.take(own_panes.collect())?);
+        match shard.halves_mut() {
+            Halves::Cells(router, calculator) => cells::load(plan, router, calculator, &keys, &panes, numbers, now),
+            Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, numbers),
+        }
     })
 }

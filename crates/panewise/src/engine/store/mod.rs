@@ -24,6 +24,8 @@ use crate::plan::{Plan, Windows};
 /// `reports_by_row` is whether rows trigger the reports of `update`, as opposed to only the host.
 pub(super) fn build(plan: &Arc<Plan>, reports_by_row: bool) -> Box<dyn Store> {
     match plan.windows {
+        // Its rows share no cells, so it has a router of its own.
+        Windows::Rolling(_) => Box::new(aligned::Aligned::default()),
         Windows::Grid(_) if plan.rule.key_lag.or(plan.update).is_none() => Box::new(aligned::Aligned::default()),
         Windows::Grid(_) => per_key(keyed::Keyed::new(plan, reports_by_row)),
         Windows::Sessions { gap } => per_key(sessions::Sessions::new(gap)),

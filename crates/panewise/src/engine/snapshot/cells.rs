@@ -8,15 +8,16 @@ use arrow_array::{ArrayRef, Decimal128Array, Int64Array};
 use arrow_schema::DataType;
 
 use super::states;
-use super::table::Table;
+use super::table::{Table, encoded_keys, key_values};
 use crate::Result;
 use crate::aggregate::columns::{integers, integers_of, lists, unlist};
+use crate::engine::calculator::Calculator;
+use crate::engine::halves::Ledger;
 use crate::engine::outlet::SavedSeries;
 use crate::engine::relay::Threads;
-use crate::engine::router::KeyCell;
-use crate::engine::shard::Shard;
+use crate::engine::router::{KeyCell, Router};
 use crate::engine::store::SavedKey;
-use crate::key::{KeyId, Keys};
+use crate::key::KeyId;
 use crate::plan::{Plan, Windows};
 use crate::window::Window;
 
@@ -30,9 +31,14 @@ fn has_extras(plan: &Plan) -> bool {
 }
 
 /// Gives `write` each table. There is at least one pair, so that even an empty snapshot tells its schema.
-pub(super) fn save(plan: &Plan, shard: &mut Shard, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    shard.calculator_mut().catch_up(Threads::One)?;
-    let (used, cells) = (shard.router().table().used(), shard.router_mut().cells());
+pub(super) fn save(
+    plan: &Plan,
+    router: &mut Router,
+    calculator: &mut Calculator,
+    mut write: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    calculator.catch_up(Threads::One)?;
+    let (used, cells) = (router.table().used(), router.cells());
     let (mut used, mut cells) = (&used[..], &cells[..]);
     loop {
         let (mut counts, mut panes) = (vec![], 0);
@@ -44,8 +50,8 @@ pub(super) fn save(plan: &Plan, shard: &mut Shard, mut write: impl FnMut(&[u8]) 
                 break;
             }
         }
-        write(&Table::encode(key_columns(plan, shard, &used[..counts.len()], &counts)?)?)?;
-        write(&Table::encode(pane_columns(plan, shard, &cells[..panes])?)?)?;
+        write(&Table::encode(key_columns(plan, router, calculator, &used[..counts.len()], &counts)?)?)?;
+        write(&Table::encode(pane_columns(plan, calculator, &cells[..panes])?)?)?;
         used = &used[counts.len()..];
         cells = &cells[panes..];
         if used.is_empty() {
@@ -54,8 +60,14 @@ pub(super) fn save(plan: &Plan, shard: &mut Shard, mut write: impl FnMut(&[u8]) 
     }
 }
 
-fn key_columns(plan: &Plan, shard: &Shard, keys: &[KeyId], counts: &[i64]) -> Result<Vec<(String, ArrayRef)>> {
-    let (stored, series): (Vec<_>, Vec<_>) = keys.iter().map(|&key| shard.router().save(key)).unzip();
+fn key_columns(
+    plan: &Plan,
+    router: &Router,
+    calculator: &Calculator,
+    keys: &[KeyId],
+    counts: &[i64],
+) -> Result<Vec<(String, ArrayRef)>> {
+    let (stored, series): (Vec<_>, Vec<_>) = keys.iter().map(|&key| router.save(key)).unzip();
     let clocks = stored.iter().zip(&series).map(|(stored, series)| stored.clock.max(series.clock));
     let mut columns = vec![("clock", integers(clocks)), ("panes", integers(counts.iter().copied()))];
     if has_extras(plan) {
@@ -72,57 +84,50 @@ fn key_columns(plan: &Plan, shard: &Shard, keys: &[KeyId], counts: &[i64]) -> Re
             ("next_end", following(|window| window.end)),
             ("tie", integers(series.iter().map(|series| series.tie as i64))),
             ("filled", integers(series.iter().map(|series| series.filled as i64))),
-            ("carried", shard.calculator().carried().save(plan.fill.as_ref(), keys)?),
+            ("carried", calculator.carried().save(plan.fill.as_ref(), keys)?),
             ("unreported_starts", unreported(|window| window.start)?),
             ("unreported_ends", unreported(|window| window.end)?),
             ("weight", Arc::new(weights.with_data_type(WEIGHT))),
         ]);
     }
-    let names = plan.keys.fields.iter().map(|field| format!("key.{}", field.name()));
-    let own = names.zip(plan.keys.decode(&shard.router().table().values(keys))?);
+    let own = key_values(plan, &router.table().values(keys))?.into_iter();
     Ok(own.chain(columns.into_iter().map(|(name, column)| (name.into(), column))).collect())
 }
 
-fn pane_columns(plan: &Plan, shard: &Shard, cells: &[KeyCell]) -> Result<Vec<(String, ArrayRef)>> {
+fn pane_columns(plan: &Plan, calculator: &Calculator, cells: &[KeyCell]) -> Result<Vec<(String, ArrayRef)>> {
     let mut columns = vec![
         ("start".into(), integers(cells.iter().map(|cell| cell.span.start))),
         ("end".into(), integers(cells.iter().map(|cell| cell.span.end))),
         ("first_row".into(), integers(cells.iter().map(|cell| cell.cell.first_row as i64))),
     ];
     let slots: Vec<_> = cells.iter().map(|cell| cell.cell.slot).collect();
-    columns.extend(states::save(plan, shard.calculator().aggregates(), &slots)?);
+    columns.extend(states::save(plan, calculator.aggregates(), &slots)?);
     Ok(columns)
-}
-
-/// The keys of a table of keys, encoded.
-pub(super) fn encoded_keys(plan: &Plan, keys: &Table) -> Result<Keys> {
-    let columns =
-        plan.keys.fields.iter().map(|field| keys.column(&format!("key.{}", field.name()), field.data_type()).cloned());
-    plan.keys.encode(&columns.collect::<Result<Vec<_>>>()?, keys.rows())
 }
 
 /// Loads keys that are all this shard's, and their panes. `numbers` has the saved state of each call.
 pub(super) fn load(
     plan: &Plan,
-    shard: &mut Shard,
+    router: &mut Router,
+    calculator: &mut Calculator,
     keys: &Table,
     panes: &Table,
     numbers: &[usize],
     now: i64,
 ) -> Result<()> {
-    let ids = shard.router_mut().add_keys(&encoded_keys(plan, keys)?, keys.rows());
+    let ids = router.add_keys(&encoded_keys(plan, keys)?, keys.rows());
     let spans =
         panes.integers("start")?.iter().zip(panes.integers("end")?).map(|(&start, &end)| Window::new(start, end));
     let mut cells = spans.zip(panes.integers("first_row")?.iter().map(|&row| row as u64));
     let mut slots = vec![];
     for ((&id, saved), &count) in ids.iter().zip(saved_keys(plan, keys)?).zip(keys.integers("panes")?) {
-        shard.router_mut().load(id, saved, cells.by_ref().take(count as usize), now, &mut slots);
+        router.load(id, saved, cells.by_ref().take(count as usize), now, &mut slots);
     }
     if let Some(codec) = plan.fill.as_ref().and_then(|fill| fill.codec.as_ref()) {
-        shard.calculator_mut().carried_mut().load(codec, &ids, keys.column("carried", &codec.kind)?)?;
+        calculator.carried_mut().load(codec, &ids, keys.column("carried", &codec.kind)?)?;
     }
-    let slot_limit = shard.router().slot_limit();
-    let aggregates = shard.calculator_mut().aggregates_mut();
+    let slot_limit = router.slot_limit();
+    let aggregates = calculator.aggregates_mut();
     aggregates.iter_mut().for_each(|aggregate| aggregate.grow(slot_limit));
     states::load(plan, aggregates, &slots, panes, numbers)
 }

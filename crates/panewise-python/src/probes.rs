@@ -1,0 +1,175 @@
+//! Putting the output of a rolling job in the order of its probes.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, RecordBatchReader, UInt64Array, new_null_array,
+};
+use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
+use panewise::{Engine, find_column};
+use panewise_io::Result;
+use pyo3::prelude::*;
+
+use crate::job::Job;
+use crate::raised;
+use crate::run::{Data, Reading};
+use crate::table::Table;
+
+/// The column that numbers the probes, and the job's last metric.
+const ROW: &str = "_probe_row";
+
+/// The rows that a rolling job answers, each with its number.
+#[pyclass(frozen, module = "panewise._panewise")]
+pub struct Probes {
+    schema: SchemaRef,
+    batches: Vec<RecordBatch>,
+}
+
+/// A job over the same times and keys that binds to the probes alone, and reads these of their columns.
+fn reading(job: &panewise::Job, columns: impl Iterator<Item = String>) -> panewise::Result<panewise::Job> {
+    let copy = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, job.get(option));
+    let builder = ["time", "time_unit", "key"].iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?;
+    let counts = columns.map(|name| format!("count(\"{}\")", name.replace('"', "\"\"")));
+    builder.set_all("metric", counts)?.metric("count(*)").build()
+}
+
+fn read(
+    data: Data,
+    options: &Reading,
+    job: &panewise::Job,
+    is_alone: bool,
+) -> Result<Box<dyn RecordBatchReader + Send>> {
+    let source = match data {
+        Data::Stream(stream) => {
+            return Ok(stream.into_reader().map_err(|error| panewise::Error::Data(error.to_string()))?);
+        }
+        Data::Paths(paths) => options.apply(panewise_io::Source::paths(paths))?,
+    };
+    if is_alone {
+        return Ok(Box::new(source.read(Some(job), None)?));
+    }
+    let schema = source.read(None, None)?.schema();
+    let names = schema.fields().iter().map(|field| field.name().clone()).filter(|name| job.mentions(name));
+    Ok(Box::new(source.read(Some(&reading(job, names)?), None)?))
+}
+
+fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+impl Probes {
+    fn number(reader: Box<dyn RecordBatchReader + Send>) -> Result<Self> {
+        let row = Arc::new(Field::new(ROW, DataType::UInt64, false));
+        let schema = Arc::new(Schema::new(reader.schema().fields().iter().cloned().chain([row]).collect::<Fields>()));
+        let (mut batches, mut next) = (vec![], 0);
+        for batch in reader {
+            let batch = batch?;
+            let rows = batch.num_rows();
+            let numbers: ArrayRef = Arc::new(UInt64Array::from_iter_values(next..next + rows as u64));
+            batches.push(with_columns(&schema, batch.columns().iter().cloned().chain([numbers]).collect(), rows)?);
+            next += rows as u64;
+        }
+        Ok(Self { schema, batches })
+    }
+
+    /// The batches without the rows that `at` makes events.
+    fn chosen(&self, job: &panewise::Job) -> Result<Vec<RecordBatch>> {
+        let Some(at) = job.get("at").last() else { return Ok(self.batches.clone()) };
+        let choosing = job.to_builder().system_time(true).r#where(at);
+        let unstated = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, [""; 0]);
+        let timed = ["time", "time_unit", "from", "until", "tz", "lateness", "force_trigger", "metric"];
+        let choosing = timed.iter().try_fold(choosing, unstated)?.rolling("1rows").metric("count(*)").build()?;
+        let preparer = Engine::new(&choosing, self.schema.clone())?.preparer();
+        let choose = |batch| Ok(filter_record_batch(batch, &is_not_null(&preparer.event_times(batch)?)?)?);
+        self.batches.iter().map(choose).collect()
+    }
+
+    fn arrange(&self, output: &Table, job: &panewise::Job) -> Result<Table> {
+        let shown = output.schema.fields().len() - 1;
+        let nullable = output.schema.fields()[..shown].iter().map(|field| Field::clone(field).with_nullable(true));
+        let schema = Arc::new(Schema::new(nullable.collect::<Fields>()));
+        let numbers = |batch: &RecordBatch| {
+            batch.columns()[batch.num_columns() - 1].as_primitive::<UInt64Type>().values().clone()
+        };
+        let (answers, probes): (Vec<_>, _) = (output.batches.iter().map(numbers).collect(), self.chosen(job)?);
+        let asked: Vec<_> = probes.iter().map(numbers).collect();
+        if answers.iter().flat_map(|numbers| numbers.iter()).eq(asked.iter().flat_map(|numbers| numbers.iter())) {
+            let batch = |batch: &RecordBatch| with_columns(&schema, batch.columns()[..shown].into(), batch.num_rows());
+            return Ok(Table { batches: output.batches.iter().map(batch).collect::<Result<_>>()?, schema });
+        }
+        // A probe that has no answer gets the null that comes after the last batch.
+        let mut places = vec![(answers.len(), 0); self.batches.iter().map(RecordBatch::num_rows).sum()];
+        for (batch, numbers) in answers.iter().enumerate() {
+            numbers.iter().enumerate().for_each(|(row, &number)| places[number as usize] = (batch, row));
+        }
+        let batch = |(probes, numbers): (&RecordBatch, &arrow::buffer::ScalarBuffer<u64>)| {
+            let places: Vec<_> = numbers.iter().map(|&number| places[number as usize]).collect();
+            let column = |(index, field): (usize, &Arc<Field>)| {
+                // Even a probe without an answer has its time and keys.
+                let own = find_column(&self.schema, field.name()).ok().map(|own| probes.column(own));
+                match own.filter(|own| {
+                    if index == 0 {
+                        own.data_type() == field.data_type() && job.get("time") == [field.name().clone()]
+                    } else {
+                        index <= job.get("key").len()
+                    }
+                }) {
+                    Some(own) => cast(own, field.data_type()),
+                    None => {
+                        let null = new_null_array(field.data_type(), 1);
+                        let columns = output.batches.iter().map(|batch| &**batch.column(index));
+                        interleave(&columns.chain([&*null as &dyn Array]).collect::<Vec<_>>(), &places)
+                    }
+                }
+            };
+            with_columns(
+                &schema,
+                schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?,
+                places.len(),
+            )
+        };
+        let batches = probes.iter().zip(&asked).map(batch).collect::<Result<_>>()?;
+        Ok(Table { schema, batches })
+    }
+}
+
+#[pymethods]
+impl Probes {
+    #[classattr]
+    const ROW: &str = ROW;
+
+    /// `is_alone` is whether they are the job's only input.
+    #[new]
+    fn new(py: Python<'_>, data: Data, options: Reading, job: &Job, is_alone: bool) -> PyResult<Self> {
+        py.detach(|| Self::number(read(data, &options, &job.0, is_alone)?)).map_err(raised)
+    }
+
+    fn table(&self) -> Table {
+        Table { schema: self.schema.clone(), batches: self.batches.clone() }
+    }
+
+    /// Whether no row's time is null, or before that of an earlier row.
+    fn are_in_order(&self, py: Python<'_>, job: &Job) -> bool {
+        let check = || -> panewise::Result<bool> {
+            let preparer = Engine::new(&reading(&job.0, std::iter::empty())?, self.schema.clone())?.preparer();
+            let mut last = i64::MIN;
+            for batch in &self.batches {
+                let times = preparer.event_times(batch)?;
+                if times.null_count() > 0 || !std::iter::once(&last).chain(times.values()).is_sorted() {
+                    return Ok(false);
+                }
+                last = times.values().last().copied().unwrap_or(last);
+            }
+            Ok(true)
+        };
+        // The run itself says what is wrong with the job or the data.
+        py.detach(|| check().unwrap_or(false))
+    }
+
+    /// `output` has the probes' numbers as its last column.
+    fn answers(&self, py: Python<'_>, output: &Table, job: &Job) -> PyResult<Table> {
+        py.detach(|| self.arrange(output, &job.0)).map_err(raised)
+    }
+}

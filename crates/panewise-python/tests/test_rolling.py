@@ -1,0 +1,52 @@
+from datetime import timedelta
+
+import panewise
+import polars as pl
+import pytest
+from conftest import ROOT
+from polars.testing import assert_frame_equal
+
+TRADES, QUOTES = ROOT / "testdata/trades.parquet", ROOT / "testdata/quotes.parquet"
+BY = {"time": "ts", "key": "sym"}
+
+
+def shuffled(frame):
+    return frame.sample(fraction=1, shuffle=True, seed=1)
+
+
+@pytest.mark.parametrize("closed", ["right", "left", "both", "none"])
+@pytest.mark.parametrize("order", [pl.DataFrame.clone, shuffled])
+def test_rows_line_up_with_the_input_and_equal_polars(closed, order):
+    trades = order(pl.read_parquet(TRADES))
+    metrics = {"mean": "avg(price)", "middle": "med(price)"}
+    got = panewise.rolling(trades, **BY, size=timedelta(seconds=30), closed=closed, metrics=metrics)
+    window = {"by": "ts", "window_size": "30s", "closed": closed}
+    mean, middle = pl.col("price").rolling_mean_by(**window), pl.col("price").rolling_median_by(**window)
+    assert_frame_equal(pl.DataFrame(got), trades.select("ts", "sym", mean=mean.over("sym"), middle=middle.over("sym")))
+
+
+def test_an_as_of_join_equals_polars_from_frames_and_paths():
+    trades, quotes = pl.read_parquet(TRADES), pl.read_parquet(QUOTES)
+    expected = trades.join_asof(quotes, on="ts", by="sym", check_sortedness=False).select("ts", "sym", "qty", "bid")
+    job = BY | {"size": "unbounded", "metrics": ["qty", "last(bid) as bid"]}
+    for events, probes in [(quotes, trades), (QUOTES, TRADES), (shuffled(quotes), trades), (quotes, TRADES)]:
+        assert_frame_equal(pl.DataFrame(panewise.rolling(events, probes=probes, **job)), expected)
+    assert_frame_equal(pl.DataFrame(panewise.rolling(quotes, probes=shuffled(trades), **job)), shuffled(expected))
+
+
+def test_late_and_skipped_probes_have_null_metrics():
+    rows = pl.DataFrame({"t": [5, 1, 6, None, 7], "k": list("aaaab"), "v": [1, 2, -4, 8, 16]})
+    job = {"time": "t", "time_unit": "s", "key": "k", "size": ("-9s", "1s"), "metrics": {"total": "sum(v)"}}
+    with pytest.warns(panewise.LateRowsWarning):
+        got = pl.DataFrame(panewise.rolling(rows, **job, lateness=0, where="v > 0"))
+    assert got.select("k", "total").rows() == [("a", 1), ("a", None), ("a", None), ("a", None), ("b", 16)]
+    chosen = pl.DataFrame(panewise.rolling(rows.drop_nulls(), **job, at="v < 2"))
+    assert chosen["total"].to_list() == [2, 2]
+
+
+def test_aggregate_and_the_engine_give_the_command_lines_bits(command):
+    job = BY | {"rolling": "1m", "closed": "left", "metrics": ["price - avg(price) as surprise", "ema(price, 5) as e"]}
+    expected, trades = pl.DataFrame(command(TRADES, **job)[0]), pl.read_parquet(TRADES)
+    assert_frame_equal(pl.DataFrame(panewise.aggregate(trades, **job)), expected, check_exact=True)
+    engine = panewise.Engine(trades.schema, **job)
+    assert_frame_equal(pl.DataFrame(engine.push(trades)), expected.sort("ts"), check_exact=True)

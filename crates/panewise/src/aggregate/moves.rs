@@ -1,0 +1,81 @@
+//! How the windows of a rolling job move.
+//!
+//! Each key has a queue of events in order of time, which is cut into blocks as long as a window. A
+//! window is the *suffix* of one block and the *prefix* of the next:
+//!
+//! ```text
+//!             sealed block      open block
+//! events      a b c d e f   |   g h i
+//! window          c d e f       g h i
+//! ```
+
+use crate::key::KeyId;
+
+/// The index of a state: of a cell on a grid, and of a row that waits in a rolling job.
+pub(crate) type Slot = u32;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Move {
+    /// The row in this slot becomes the key's newest event, and the slot is empty again.
+    Enter(KeyId, Slot),
+    /// So many of the key's oldest events are in no later window.
+    Leave(KeyId, usize),
+    /// The key's open block is complete. The one before it has left.
+    Seal(KeyId),
+    /// So many events leave, and then all the others are a window to output.
+    Answer(KeyId, usize),
+    /// Output a window that is only some of the key's events, as [`Moves::part`] says for this number.
+    Revisit(KeyId, usize),
+}
+
+/// Which of a key's events are in a window.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part {
+    /// How many come before it, and after it.
+    pub older: usize,
+    pub newer: usize,
+    pub has_suffix: bool,
+    pub has_prefix: bool,
+}
+
+/// What is the same for all the windows of one size.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Manner {
+    /// Windows have no start. Events that leave are then only too old to be the end of one.
+    pub is_unbounded: bool,
+    /// Whether a window can end before an earlier one did. All are then [`Move::Revisit`]s.
+    pub revisits: bool,
+}
+
+/// The moves of all keys for one size of window, in order.
+#[derive(Debug, Default)]
+pub(crate) struct Moves {
+    moves: Vec<Move>,
+    parts: Vec<Part>,
+}
+
+impl Moves {
+    /// Takes them, and leaves room for as many again.
+    pub fn take(&mut self) -> Self {
+        let room = Self { moves: Vec::with_capacity(self.moves.len() * 9 / 8), parts: vec![] };
+        std::mem::replace(self, room)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, step: Move) {
+        self.moves.push(step);
+    }
+
+    pub fn revisit(&mut self, key: KeyId, part: Part) {
+        self.moves.push(Move::Revisit(key, self.parts.len()));
+        self.parts.push(part);
+    }
+
+    pub fn all(&self) -> &[Move] {
+        &self.moves
+    }
+
+    pub fn part(&self, number: usize) -> Part {
+        self.parts[number]
+    }
+}

@@ -1,0 +1,123 @@
+//! Order statistics and counts of one key's rolling window, as values come and go one at a time.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::slice::from_ref;
+
+use super::counts::Counts;
+use super::function::Stat;
+use super::kept::Event;
+use super::ranks::rank;
+use super::sliding::{Answer, counts_for};
+use crate::value::Value;
+
+/// A place among the sorted values. From one window to the next, the rank that a function reads moves by
+/// at most the values that came and went, and its bookmark follows.
+#[derive(Default)]
+struct Bookmark<V> {
+    value: V,
+    /// How many of the window's values are less than it, and equal to it.
+    below: usize,
+    equal: usize,
+}
+
+impl<V: Value> Bookmark<V> {
+    /// Is told that the count of `value` changed by `change`.
+    #[inline]
+    fn note(&mut self, value: &V, change: isize) {
+        self.below = self.below.wrapping_add_signed(change * isize::from(*value < self.value));
+        self.equal = self.equal.wrapping_add_signed(change * isize::from(*value == self.value));
+    }
+
+    /// The values at `rank` and at the next, if there is one.
+    fn select(&mut self, rank: usize, sorted: &BTreeMap<V, usize>) -> Option<(V, V)> {
+        if rank < self.below {
+            let mut lower = sorted.range::<V, _>(..self.value.clone()).rev();
+            while rank < self.below {
+                let (value, &equal) = lower.next()?;
+                *self = Self { value: value.clone(), below: self.below - equal, equal };
+            }
+        }
+        if rank + 1 < self.below + self.equal {
+            return Some((self.value.clone(), self.value.clone()));
+        }
+        let mut higher = sorted.range::<V, _>((Excluded(self.value.clone()), Unbounded));
+        while rank >= self.below + self.equal {
+            let (value, &equal) = higher.next()?;
+            *self = Self { value: value.clone(), below: self.below + self.equal, equal };
+        }
+        let next = higher.next().filter(|_| rank + 1 == self.below + self.equal);
+        Some((self.value.clone(), next.map_or(&self.value, |(value, _)| value).clone()))
+    }
+}
+
+pub(super) struct Tally<V> {
+    values: usize,
+    nulls: usize,
+    /// How often each value occurs; `None` if only `nunique` is wanted.
+    sorted: Option<BTreeMap<V, usize>>,
+    /// One for each function.
+    bookmarks: Vec<Bookmark<V>>,
+    counts: Option<Counts<V>>,
+}
+
+impl<V: Value> Tally<V> {
+    pub fn new(stats: &[Stat]) -> Self {
+        Self {
+            values: 0,
+            nulls: 0,
+            sorted: stats.iter().any(|stat| !matches!(stat, Stat::Unique { .. })).then(BTreeMap::new),
+            bookmarks: stats.iter().map(|_| Bookmark::default()).collect(),
+            counts: counts_for(stats),
+        }
+    }
+
+    #[inline]
+    pub fn include(&mut self, event: &Event<V>) {
+        self.nulls += usize::from(matches!(event, Event::Null));
+        let Some(value) = event.value() else { return };
+        self.values += 1;
+        self.counts.iter_mut().for_each(|counts| counts.enter(from_ref(value)));
+        self.sorted.iter_mut().for_each(|sorted| *sorted.entry(value.clone()).or_default() += 1);
+        self.bookmarks.iter_mut().for_each(|bookmark| bookmark.note(value, 1));
+    }
+
+    #[inline]
+    pub fn exclude(&mut self, event: &Event<V>) {
+        self.nulls -= usize::from(matches!(event, Event::Null));
+        let Some(value) = event.value() else { return };
+        self.values -= 1;
+        self.counts.iter_mut().for_each(|counts| counts.leave(from_ref(value)));
+        if let Some(Entry::Occupied(mut count)) = self.sorted.as_mut().map(|sorted| sorted.entry(value.clone())) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        self.bookmarks.iter_mut().for_each(|bookmark| bookmark.note(value, -1));
+    }
+
+    /// The answer for `stat`, which is at `index` among the functions.
+    #[inline]
+    pub fn answer(&mut self, index: usize, stat: Stat) -> Answer<V> {
+        match (stat, &mut self.counts, &self.sorted) {
+            (Stat::Unique { ignore_null }, Some(counts), _) => Answer::unique(counts.len(), self.nulls, ignore_null),
+            (Stat::Mode, Some(counts), Some(sorted)) => {
+                Answer::mode(self.values, counts.repeated_mode().or_else(|| sorted.keys().next().cloned()))
+            }
+            (_, _, sorted) => {
+                let select = |(rank, sorted)| self.bookmarks[index].select(rank, sorted);
+                Answer { count: self.values, values: rank(stat, self.values).zip(sorted.as_ref()).and_then(select) }
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        // A B-tree's nodes are a little over half full.
+        let entry = |value: &V| 2 * size_of::<(V, usize)>() + value.heap_bytes();
+        size_of_val(&self.bookmarks[..])
+            + self.sorted.iter().flat_map(BTreeMap::keys).map(entry).sum::<usize>()
+            + self.counts.as_ref().map_or(0, Counts::bytes)
+    }
+}

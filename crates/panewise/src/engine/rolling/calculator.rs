@@ -1,0 +1,133 @@
+//! Keeps the states of a rolling job's aggregates, and builds its output.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
+
+use super::router::Router;
+use super::work::{Answers, Limits, Work};
+use crate::Result;
+use crate::aggregate::{Aggregate, Closing, Manner, Moves, Roller, Slot};
+use crate::engine::halves::Calculate;
+use crate::engine::merge::Chunk;
+use crate::engine::prepare::Part;
+use crate::engine::relay::Threads;
+use crate::engine::round::Round;
+use crate::plan::{Cover, Plan, RollingPlan, StatePlan};
+
+pub(in crate::engine) enum State {
+    Events(Box<dyn Roller>),
+    /// A column outside any aggregate. It is the first value of a window that holds only the probe.
+    Probe(Box<dyn Aggregate>),
+}
+
+pub(in crate::engine) struct Calculator {
+    plan: Arc<Plan>,
+    rolling: RollingPlan,
+    /// One for each of the plan's states.
+    states: Vec<State>,
+}
+
+impl Calculator {
+    pub fn new(plan: &Arc<Plan>, rolling: &RollingPlan) -> Self {
+        let state = |state: &StatePlan| match plan.metrics.reaches[state.reach].cover {
+            Cover::Probe => State::Probe(state.build()),
+            cover => {
+                let manner = Manner { is_unbounded: cover == Cover::Whole, revisits: rolling.revisits };
+                State::Events(state.build().into_roller(manner))
+            }
+        };
+        let states = plan.metrics.states.plans.iter().map(state).collect();
+        Self { plan: plan.clone(), rolling: rolling.clone(), states }
+    }
+
+    pub fn grow(&mut self, limits: Limits) {
+        for state in &mut self.states {
+            match state {
+                State::Events(roller) => roller.grow(limits.event_slots, limits.keys),
+                State::Probe(own) => own.grow(limits.probe_slots),
+            }
+        }
+    }
+
+    fn add(&mut self, part: &Part, rows: Range<usize>, events: &[Slot], probes: &[Slot]) -> Result<()> {
+        let states = &self.plan.metrics.states;
+        let columns: Vec<_> = part.columns.iter().map(|column| column.slice(rows.start, rows.len())).collect();
+        let feed = |slots| states.inputs.feed(&columns, slots, &part.timeline.instants[rows.clone()]);
+        states.plans.iter().zip(&mut self.states).try_for_each(|(plan, state)| match state {
+            State::Events(roller) => plan.feed_to(&mut |rows| roller.add(rows), &feed(events), 0..rows.len()),
+            State::Probe(own) => plan.feed(&mut **own, &feed(probes), 0..rows.len()),
+        })
+    }
+
+    /// The results of each state.
+    fn roll(&mut self, moves: &[Moves], probes: &[Slot]) -> Result<Vec<Vec<ArrayRef>>> {
+        let mut own_rows = None;
+        let roll = |(plan, state): (&StatePlan, &mut State)| {
+            let results = match state {
+                State::Events(roller) => roller.roll(&moves[plan.reach]),
+                State::Probe(own) => own.close(own_rows.get_or_insert_with(|| Closing::of_wholes(probes))),
+            };
+            let places = results.into_iter().zip(&plan.places);
+            places.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
+        };
+        self.plan.metrics.states.plans.iter().zip(&mut self.states).map(roll).collect()
+    }
+
+    fn output(&self, Answers { keys, orders, .. }: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Chunk> {
+        let plan = &self.plan;
+        let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
+        let mut columns = vec![shifted(0)?];
+        columns.extend(plan.keys.decode(&keys)?);
+        let bound = |offset| if plan.metrics.reads_bounds { shifted(offset) } else { Ok(columns[0].clone()) };
+        let bounds = [bound(self.rolling.start.unwrap_or(0))?, bound(self.rolling.end)?];
+        let metrics = plan.metrics.evaluate([&bounds, &columns[1..]].concat(), results)?;
+        if let Some(started) = round.started {
+            columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
+        }
+        columns.extend(metrics);
+        let options = RecordBatchOptions::new().with_match_field_names(false);
+        Ok(Chunk { batch: RecordBatch::try_new_with_options(plan.output.clone(), columns, &options)?, orders })
+    }
+
+    pub fn states(&self) -> &[State] {
+        &self.states
+    }
+
+    pub fn states_mut(&mut self) -> &mut [State] {
+        &mut self.states
+    }
+
+    pub fn state_bytes(&self, index: usize) -> usize {
+        match &self.states[index] {
+            State::Events(roller) => roller.bytes(),
+            State::Probe(own) => own.bytes(),
+        }
+    }
+}
+
+impl Calculate<Router> for Calculator {
+    fn run(&mut self, work: Work<'_>, round: &Round, _: Threads) -> Result<Option<Chunk>> {
+        match work {
+            Work::Rows { part, rows, events, probes, limits } => {
+                self.grow(limits);
+                self.add(part, rows, &events, &probes)?;
+            }
+            Work::Roll { moves, answers } => {
+                let results = self.roll(&moves, &answers.slots)?;
+                if !answers.orders.is_empty() {
+                    return self.output(answers, &results, round).map(Some);
+                }
+            }
+            Work::Forget(keys) => {
+                for state in &mut self.states {
+                    if let State::Events(roller) = state {
+                        roller.forget(&keys);
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,94 @@
+//! Rows that wait for the watermark, in order of time and then arrival.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use crate::aggregate::{Slot, trim};
+use crate::key::KeyId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Row {
+    pub time: i64,
+    /// In the whole input.
+    pub number: u64,
+    pub key: KeyId,
+    pub slot: Slot,
+}
+
+/// A row that comes in order costs a constant, and any other a logarithm.
+#[derive(Default)]
+pub(super) struct Queue {
+    in_order: VecDeque<Row>,
+    stragglers: BinaryHeap<Reverse<Row>>,
+}
+
+impl Queue {
+    /// `rows` may be in any order.
+    pub fn of(mut rows: Vec<Row>) -> Self {
+        rows.sort();
+        Self { in_order: rows.into(), stragglers: BinaryHeap::new() }
+    }
+
+    /// `row` must have arrived after all the others.
+    #[inline(always)]
+    pub fn push(&mut self, row: Row) {
+        match self.in_order.back() {
+            Some(last) if row.time < last.time => self.stragglers.push(Reverse(row)),
+            _ => self.in_order.push_back(row),
+        }
+    }
+
+    /// A straggler comes before the last of the others, so there is none without them.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.in_order.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.in_order.len() + self.stragglers.len()
+    }
+
+    /// Takes the first row, if it passes `test`.
+    #[inline(always)]
+    pub fn pop_if(&mut self, test: impl FnOnce(&Row) -> bool) -> Option<Row> {
+        let first = self.in_order.front()?;
+        match self.stragglers.peek() {
+            Some(Reverse(straggler)) if straggler < first => {
+                test(straggler).then(|| self.stragglers.pop())?.map(|Reverse(row)| row)
+            }
+            _ => test(first).then(|| self.in_order.pop_front())?,
+        }
+    }
+
+    /// In no order.
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        self.in_order.iter().chain(self.stragglers.iter().map(|Reverse(row)| row)).copied()
+    }
+
+    /// Sorts the stragglers in, which is much quicker than taking each from the heap.
+    pub fn settle(&mut self) {
+        if !self.stragglers.is_empty() {
+            let Self { in_order, stragglers } = std::mem::take(self);
+            let mut rows = Vec::from(in_order);
+            rows.extend(stragglers.into_iter().map(|Reverse(row)| row));
+            *self = Self::of(rows);
+        }
+    }
+
+    /// Orders the rows of each time by `rank`. No row may be pushed afterwards.
+    pub fn break_ties(&mut self, rank: impl Fn(KeyId) -> u64) {
+        self.settle();
+        let ties = self.in_order.make_contiguous().chunk_by_mut(|a, b| a.time == b.time);
+        ties.for_each(|tied| tied.sort_by_key(|row| rank(row.key)));
+    }
+
+    /// Gives back the room that a burst took.
+    #[inline]
+    pub fn trim(&mut self) {
+        trim(&mut self.in_order);
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.in_order.capacity() + self.stragglers.capacity()) * size_of::<Row>()
+    }
+}

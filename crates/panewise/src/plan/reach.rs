@@ -1,0 +1,45 @@
+//! The sizes that a job's metrics cover.
+
+use crate::window::{Window, Windower};
+
+/// The part of a window that a metric covers, counted from its end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Cover {
+    /// In a rolling job, that is all events so far.
+    Whole,
+    /// Of a grid.
+    Steps(i64),
+    /// Of a rolling window.
+    Ticks(i64),
+    Rows(i64),
+    /// No event, but the probe's own row.
+    Probe,
+}
+
+/// One size, and what the states of that size do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reach {
+    pub cover: Cover,
+    /// Whether some state of this size is merged, and whether some keeps its values instead.
+    pub merges: bool,
+    pub keeps_values: bool,
+}
+
+impl Reach {
+    /// `None` for the whole window.
+    #[inline]
+    pub fn steps(self) -> Option<i64> {
+        if let Cover::Steps(steps) = self.cover { Some(steps) } else { None }
+    }
+
+    /// Where the part of `window` that it covers begins.
+    #[inline]
+    pub fn start(self, window: Window, windower: &mut Windower) -> i64 {
+        self.steps().map_or(window.start, |steps| windower.tail(window, steps).max(window.start))
+    }
+
+    /// Whether any state takes events at this size.
+    pub fn has_events(self) -> bool {
+        (self.merges || self.keeps_values) && self.cover != Cover::Probe
+    }
+}

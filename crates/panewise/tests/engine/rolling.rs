@@ -1,0 +1,288 @@
+//! Rolling jobs against an oracle that recomputes every window from its key's rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use panewise::arrow::array::*;
+use panewise::arrow::compute::{cast, concat_batches};
+use panewise::arrow::datatypes::{DataType, Float64Type};
+use panewise::{Engine, Job};
+
+use crate::definitions::{Definition, METRICS};
+use crate::oracle::{FAR, Row};
+use crate::random::{pick, random_rows, run_in_pieces, to_batch};
+use crate::support::*;
+
+#[derive(Clone, Copy, Debug)]
+enum Size {
+    Seconds(i64),
+    Rows(usize),
+}
+
+#[derive(Debug)]
+struct Rules {
+    size: Size,
+    /// The window's end, from the probe's time.
+    end: i64,
+    holds_start: bool,
+    holds_end: bool,
+    /// Whether the rows with an `n` under 2 are the probes.
+    has_at: bool,
+    stream_clock: bool,
+    lateness: i64,
+    force_trigger: i64,
+    metrics: Vec<(Definition, Option<Size>)>,
+}
+
+/// A row and its number.
+type Numbered = (usize, Row);
+
+impl Rules {
+    fn is_past(&self, time: i64, probe: &Row) -> bool {
+        time > probe.t + self.end || (time == probe.t + self.end && !self.holds_end)
+    }
+
+    fn window(&self, (number, probe): Numbered, events: &[Numbered], size: Option<Size>) -> Vec<Row> {
+        let mut events = events.to_vec();
+        events.sort_by_key(|(_, row)| row.t);
+        events.retain(|(other, row)| match self.size {
+            Size::Rows(_) if !self.has_at => (row.t, *other) < (probe.t, number + usize::from(self.holds_end)),
+            _ => !self.is_past(row.t, &probe),
+        });
+        let whole = match self.size {
+            Size::Rows(rows) => Size::Rows(rows + usize::from(self.holds_start) + usize::from(self.holds_end) - 1),
+            seconds => seconds,
+        };
+        for size in [whole].into_iter().chain(size) {
+            match size {
+                Size::Rows(rows) => drop(events.drain(..events.len().saturating_sub(rows))),
+                Size::Seconds(length) => {
+                    events.retain(|(_, row)| row.t + i64::from(self.holds_start) > probe.t + self.end - length);
+                }
+            }
+        }
+        events.into_iter().map(|(_, row)| row).collect()
+    }
+
+    /// Each output row as its time, key, own `x` and metrics, and the numbers of the late rows.
+    fn run(&self, rows: &[Row]) -> (Vec<Vec<Option<f64>>>, Vec<usize>) {
+        let (mut clocks, mut events) = (BTreeMap::<_, i64>::new(), BTreeMap::<_, Vec<Numbered>>::new());
+        let (mut waiting, mut output, mut late) = (Vec::<Numbered>::new(), vec![], vec![]);
+        for number in 0..=rows.len() {
+            let mark = |clocks: &BTreeMap<_, i64>, key| {
+                let stream = clocks.values().copied().max().unwrap_or(-FAR);
+                let own = if self.stream_clock { stream } else { clocks.get(&key).copied().unwrap_or(-FAR) };
+                (own - self.lateness).max(stream - self.force_trigger)
+            };
+            if let Some(&row) = rows.get(number) {
+                let is_chosen = row.n.is_some_and(|n| n < 2);
+                if row.t < mark(&clocks, row.k) {
+                    late.push(number);
+                } else {
+                    waiting.extend((!self.has_at || is_chosen).then_some((number, row)));
+                    events.entry(row.k).or_default().extend((!self.has_at || !is_chosen).then_some((number, row)));
+                }
+                clocks.entry(row.k).and_modify(|clock| *clock = row.t.max(*clock)).or_insert(row.t);
+            }
+            waiting.sort_by_key(|(number, row)| (row.t, *number));
+            let is_due =
+                |(_, probe): &mut Numbered| number == rows.len() || self.is_past(mark(&clocks, probe.k), probe);
+            for probe @ (_, row) in waiting.extract_if(.., is_due) {
+                let metrics =
+                    self.metrics.iter().map(|(metric, size)| metric(&self.window(probe, &events[&row.k], *size)));
+                output.push([Some(row.t as f64), row.k.map(f64::from), row.x].into_iter().chain(metrics).collect());
+            }
+        }
+        (output, late)
+    }
+}
+
+fn spelled(size: Size) -> String {
+    match size {
+        Size::Seconds(FAR) => "unbounded".into(),
+        Size::Seconds(length) => format!("{length}s"),
+        Size::Rows(rows) => format!("{rows}rows"),
+    }
+}
+
+fn random_job(rng: &mut Rng) -> (Rules, Job) {
+    let (seconds, rows) = (pick(rng, &[1, 3, 10, 60, FAR, FAR]), pick(rng, &[1, 2, 7, 40]));
+    let size = pick(rng, &[Size::Seconds(seconds), Size::Seconds(seconds), Size::Rows(rows)]);
+    let closed = pick(rng, &["right", "left", "both", "none"]);
+    let mut rules = Rules {
+        size,
+        end: if matches!(size, Size::Rows(_)) { 0 } else { pick(rng, &[0, 0, 2, -1, -7]) },
+        holds_start: matches!(closed, "left" | "both"),
+        holds_end: matches!(closed, "right" | "both"),
+        has_at: rng.u8(..3) == 0,
+        stream_clock: rng.bool(),
+        lateness: pick(rng, &[0, 0, 3, 12, FAR]),
+        force_trigger: pick(rng, &[FAR, FAR, 0, 9]),
+        metrics: vec![],
+    };
+    let window = match size {
+        Size::Seconds(FAR) => format!("unbounded..{}s", rules.end),
+        Size::Seconds(length) => format!("{}s..{}s", rules.end - length, rules.end),
+        rows => spelled(rows),
+    };
+    let mut job = options("key=k; metric=x")
+        .rolling(window)
+        .closed(closed)
+        .clock(if rules.stream_clock { "stream" } else { "key" })
+        .lateness(spelled(Size::Seconds(rules.lateness)))
+        .set_all("at", rules.has_at.then_some("n < 2"))
+        .and_then(|job| {
+            job.set_all("force_trigger", (rules.force_trigger < FAR).then(|| format!("{}s", rules.force_trigger)))
+        })
+        .unwrap();
+    for index in 0..6 {
+        let own = match size {
+            Size::Seconds(FAR) if rng.bool() => Size::Rows(rng.usize(1..9)),
+            Size::Seconds(length) => Size::Seconds(rng.i64(1..=length.min(30))),
+            Size::Rows(rows) => Size::Rows(rng.usize(1..=rows)),
+        };
+        let ((text, definition), own) = (pick(rng, METRICS), (rng.u8(..3) == 0).then_some(own));
+        rules.metrics.push((definition, own));
+        job = job.metric(format!("{}{text} as m{index}", own.map(|size| spelled(size) + ": ").unwrap_or_default()));
+    }
+    (rules, job.build().unwrap())
+}
+
+#[test]
+fn random_rolling_jobs_equal_the_oracle() {
+    for seed in 0..std::env::var("PANEWISE_CASES").map_or(300, |cases| cases.parse().unwrap()) {
+        let rng = &mut Rng::with_seed(seed);
+        let ((rules, job), rows) = (random_job(rng), random_rows(rng));
+        let (input, (expected, expected_late)) = (to_batch(&rows), rules.run(&rows));
+        let whole = try_run(&job, &input).unwrap();
+        for most in [3, 90] {
+            let (pieces, late) = run_in_pieces(&job, &input, most, rng);
+            assert!(pieces == whole && late == expected_late, "seed {seed}: {rules:?}");
+        }
+        assert_eq!(whole.num_rows(), expected.len(), "seed {seed}: {rules:?}");
+        for (index, column) in whole.columns().iter().enumerate() {
+            let column = if index == 0 { &cast(column, &DataType::Int64).unwrap() } else { column };
+            let values = cast(column, &DataType::Float64).unwrap();
+            for (row, (got, wanted)) in values.as_primitive::<Float64Type>().iter().zip(&expected).enumerate() {
+                let wanted = wanted[index];
+                let tolerance = if index == 0 { 0.0 } else { 1e-9 };
+                let is_near =
+                    got.zip(wanted).map_or(got == wanted, |(a, b)| (a - b).abs() <= tolerance * (1.0 + b.abs()));
+                assert!(is_near, "seed {seed}, row {row}, column {index}: {got:?} is not {wanted:?} under {job:?}");
+            }
+        }
+    }
+}
+
+/// Ticks of three keys, a few to a second, with prices that no sum of is exact.
+fn ticks(count: i64) -> RecordBatch {
+    let rng = &mut Rng::with_seed(7);
+    batch([
+        ("t", seconds((0..count).map(|row| row / 3))),
+        ("k", Arc::new(Int64Array::from_iter_values((0..count).map(|_| rng.i64(0..3))))),
+        ("x", Arc::new(Float64Array::from_iter_values((0..count).map(|_| 1e6 + 1e3 * rng.f64())))),
+    ])
+}
+
+const FLOATS: &str =
+    "key=k; metric=sum(x); metric=std(x); metric=skew(x); metric=ema(x, 9); metric=7s: avg(x); metric=med(x)";
+
+#[test]
+fn starting_later_changes_no_bit_of_a_full_window() {
+    let input = ticks(3000);
+    for window in ["rolling=100s", "rolling=-100s..-20s; lateness=30s", "rolling=-60s..40s; closed=both"] {
+        let job = job(&format!("{FLOATS}; {window}; clock=stream"));
+        let whole = try_run(&job, &input).unwrap();
+        for start in [3, 471, 1200] {
+            let later = try_run(&job, &input.slice(start, 3000 - start)).unwrap();
+            // The windows of the first 101 seconds reach back before the start.
+            let full = later.num_rows() - 3 * 101;
+            assert_eq!(later.slice(3 * 101, full), whole.slice(3000 - full, full), "{window}, from row {start}");
+        }
+    }
+}
+
+#[test]
+fn a_row_at_a_time_with_restarts_equals_the_replay() {
+    let (input, job) = (ticks(600), job(&format!("{FLOATS}; rolling=40s; closed=left")));
+    let (mut engine, mut answers) = (Engine::new(&job, input.schema()).unwrap(), vec![]);
+    for row in 0..input.num_rows() {
+        answers.push(engine.push(&input.slice(row, 1)).unwrap().into_batch().unwrap());
+        assert_eq!(answers[row].num_rows(), 1, "each row is answered at once");
+        if row % 23 == 0 {
+            let mut snapshot = vec![];
+            engine.snapshot(&mut snapshot).unwrap();
+            engine = Engine::builder(&job, input.schema()).shards(1 + row % 3).restore(&snapshot).unwrap();
+        }
+    }
+    assert_eq!(concat_batches(&engine.output_schema(), &answers).unwrap(), try_run(&job, &input).unwrap());
+}
+
+#[test]
+fn large_rolling_outputs_do_not_depend_on_shards() {
+    let (input, rng) = (ticks(40_000), &mut Rng::with_seed(1));
+    for timing in ["lateness=0", "lateness=4000s; clock=stream", "lateness=unbounded", "force_trigger=9s; lateness=99s"]
+    {
+        let job = job(&format!("key=k; metric=x; metric=std(x); rolling=1h; {timing}"));
+        assert!(run_in_pieces(&job, &input, 30_000, rng).0 == try_run(&job, &input).unwrap(), "{timing}");
+    }
+}
+
+#[test]
+fn memory_holds_only_what_a_window_can_need() {
+    let steady =
+        ["rolling=50s; metric=med(x)", "rolling=unbounded; at=x < 0; metric=last(x)", "rolling=9rows; metric=max(x)"];
+    // Here every row has a key of its own, which must be freed.
+    let fleeting =
+        ["key=x; clock=stream; rolling=-9s..9s; metric=sum(k)", "key=x; force_trigger=5s; rolling=9s; metric=k"];
+    let input = ticks(60_000);
+    for options in steady.into_iter().chain(fleeting) {
+        let mut engine = Engine::new(&job(options), input.schema()).unwrap();
+        let mut bytes_after = |rows: std::ops::Range<usize>| {
+            rows.step_by(500).for_each(|start| drop(engine.push(&input.slice(start, 500)).unwrap().into_batch()));
+            engine.memory().total()
+        };
+        let (early, late) = (bytes_after(0..6000), bytes_after(6000..60_000));
+        assert!(late < 2 * early, "{options}: {early} bytes, and then {late}");
+    }
+}
+
+#[test]
+fn a_host_can_close_probes_and_purge_keys() {
+    let input = rows(&[(1, "b", 1), (1, "a", 2), (5, "c", 4), (5, "b", 8), (5, "a", 16)]);
+    let job = job("key=k; rolling=10s; lateness=unbounded; metric=sum(v); metric=window_start");
+    let mut engine = Engine::builder(&job, input.schema()).shards(2).build().unwrap();
+    assert!(taken(engine.push(&input)).is_empty());
+    assert_eq!(engine.open_windows().len(), 2);
+    assert_eq!(taken(engine.advance_watermark(5)), ["1 b 1 -9", "1 a 2 -9"]);
+    assert_eq!(taken(engine.purge_keys("k = 'b'")), ["5 b 9 -5"]);
+    assert!(taken(engine.push(&rows(&[(5, "b", 32)]))).is_empty());
+    assert_eq!(taken(engine.flush_sorted()), ["5 a 18 -5", "5 b 32 -5", "5 c 4 -5"]);
+}
+
+#[test]
+fn bad_rolling_jobs_are_refused_with_the_way_out() {
+    let input = rows(&[(i64::MAX - 5, "a", 1)]);
+    for (text, words) in [
+        ("rolling=20", "20rows"),
+        ("rolling=0rows", "count of rows"),
+        ("rolling=1mo", "use days"),
+        ("rolling=5m..1m", "ends before it starts"),
+        ("rolling=0..unbounded", "has no end"),
+        ("rolling=0", "--closed both"),
+        ("rolling=1h; step=1m", "--step does not go with --rolling"),
+        ("rolling=1h; fill=null", "--fill does not go with --rolling"),
+        ("rolling=1h; metric=2h: sum(v)", "make --rolling longer"),
+        ("rolling=1h; metric=5rows: sum(v)", "--rolling unbounded"),
+        ("rolling=unbounded; metric=window_start", "no start"),
+        ("rolling=1h; metric=ema(v, 0)", "span of 1 or more"),
+        ("rolling=1h; metric=t", "two columns named"),
+        ("rolling=0..1h", "overflow"),
+        ("size=1h; at=v > 1", "add --rolling"),
+        ("size=1h; closed=both", "is for --rolling"),
+        ("size=1h; metric=5rows: sum(v)", "needs --rolling"),
+    ] {
+        assert_fails(options(text).metric("count(*)").build().and_then(|job| try_run(&job, &input)), words);
+    }
+}
