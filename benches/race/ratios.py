@@ -1,6 +1,6 @@
 """Pairs of runs that should cost about the same, and how they do compare.
 
-ratios.py BINARY [CHECK ...]     checks: overlap calendars checkpoint threads files csv length rolling
+ratios.py BINARY [CHECK ...]     checks: overlap calendars checkpoint threads files csv length rolling held
 """
 
 import json
@@ -115,8 +115,15 @@ def rolling(scratch: Path) -> None:
     compare("5, 50 million rows", *(job("rolling", source=scratch / glob) for glob in ("0.parquet", "*")), runs=3)
 
 
+def held(_: Path) -> None:
+    bars = job("bars")
+    plain = [*bars[: bars.index("--metric")], "--metric", "avg(price)", "--metric", "sum(qty)"]
+    holding = [word.replace("avg(", "twavg(").replace("sum(", "increase(") for word in plain]
+    compare("avg and sum, twavg and increase", plain, holding, runs=11)
+
+
 if __name__ == "__main__":
-    for check in (overlap, calendars, checkpoint, threads, files, csv, length, rolling):
+    for check in (overlap, calendars, checkpoint, threads, files, csv, length, rolling, held):
         if check.__name__ in sys.argv[2:] or not sys.argv[2:]:
             check(folder := Path(tempfile.mkdtemp()))
             shutil.rmtree(folder)

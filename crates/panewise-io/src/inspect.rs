@@ -128,7 +128,6 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
 
 struct Profiler {
     engine: Engine,
-    keys: Vec<usize>,
     converter: RowConverter,
     clocks: HashMap<Vec<u8>, i64>,
     least: i64,
@@ -138,28 +137,20 @@ struct Profiler {
 
 impl Profiler {
     fn new(job: &Job, schema: &SchemaRef) -> Result<Self> {
-        let keys = job.get("key").iter().map(|key| find_column(schema, key)).collect::<Result<Vec<_>, _>>()?;
-        let converter =
-            RowConverter::new(keys.iter().map(|&key| SortField::new(schema.field(key).data_type().clone())).collect())?;
+        let engine = Engine::new(job, schema.clone())?;
+        let keys = engine.preparer().keys(&RecordBatch::new_empty(schema.clone()))?;
+        let converter = RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
         let profile = TimeProfile {
             column: job.get("time").concat(),
             by_key: (!keys.is_empty()).then(Disorder::default),
             ..TimeProfile::default()
         };
-        Ok(Self {
-            engine: Engine::new(job, schema.clone())?,
-            keys,
-            converter,
-            clocks: HashMap::new(),
-            least: i64::MAX,
-            clock: i64::MIN,
-            profile,
-        })
+        Ok(Self { engine, converter, clocks: HashMap::new(), least: i64::MAX, clock: i64::MIN, profile })
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let (times, tick) = (self.engine.preparer().event_times(batch)?, self.engine.tick_nanos());
-        let keys = self.converter.convert_columns(batch.project(&self.keys)?.columns())?;
+        let keys = self.converter.convert_columns(&self.engine.preparer().keys(batch)?)?;
         for (row, time) in times.iter().enumerate() {
             let Some(time) = time else {
                 self.profile.null_times += 1;

@@ -124,6 +124,11 @@ impl Engine {
         Ok(PyArray::from_array_ref(std::sync::Arc::new(times)))
     }
 
+    fn keys(&self, py: Python<'_>, batch: PyRecordBatch) -> PyResult<Vec<PyArray>> {
+        let keys = detached(py, &self.0, |engine| engine.preparer().keys(&batch.into_inner()))?;
+        Ok(keys.into_iter().map(PyArray::from_array_ref).collect())
+    }
+
     fn snapshot(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         let mut bytes = vec![];
         detached(py, &self.0, |engine| engine.snapshot(&mut bytes)).map(|()| bytes)

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, RecordBatchReader, UInt64Array, new_null_array,
 };
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
-use panewise::{Engine, find_column};
+use panewise::Engine;
 use panewise_io::Result;
 use pyo3::prelude::*;
 
@@ -104,31 +105,25 @@ impl Probes {
         for (batch, numbers) in answers.iter().enumerate() {
             numbers.iter().enumerate().for_each(|(row, &number)| places[number as usize] = (batch, row));
         }
-        let batch = |(probes, numbers): (&RecordBatch, &arrow::buffer::ScalarBuffer<u64>)| {
+        let preparer = Engine::new(&reading(job, std::iter::empty())?, self.schema.clone())?.preparer();
+        let time = schema.field(0);
+        let own_time = self.schema.column_with_name(time.name()).filter(|(_, own)| own.data_type() == time.data_type());
+        let own_time = own_time.filter(|_| job.get("time") == [time.name().clone()]).map(|(index, _)| index);
+        let batch = |(probes, numbers): (&RecordBatch, &ScalarBuffer<u64>)| {
             let places: Vec<_> = numbers.iter().map(|&number| places[number as usize]).collect();
-            let column = |(index, field): (usize, &Arc<Field>)| {
-                // Even a probe without an answer has its time and keys.
-                let own = find_column(&self.schema, field.name()).ok().map(|own| probes.column(own));
-                match own.filter(|own| {
-                    if index == 0 {
-                        own.data_type() == field.data_type() && job.get("time") == [field.name().clone()]
-                    } else {
-                        index <= job.get("key").len()
-                    }
-                }) {
-                    Some(own) => cast(own, field.data_type()),
-                    None => {
-                        let null = new_null_array(field.data_type(), 1);
-                        let columns = output.batches.iter().map(|batch| &**batch.column(index));
-                        interleave(&columns.chain([&*null as &dyn Array]).collect::<Vec<_>>(), &places)
-                    }
+            // Even a probe without an answer has its time and keys.
+            let mut own = vec![own_time.map(|index| probes.column(index).clone())];
+            own.extend(preparer.keys(probes)?.into_iter().map(Some));
+            let column = |(index, field): (usize, &Arc<Field>)| match own.get(index) {
+                Some(Some(own)) => cast(own, field.data_type()),
+                _ => {
+                    let null = new_null_array(field.data_type(), 1);
+                    let columns = output.batches.iter().map(|batch| &**batch.column(index));
+                    interleave(&columns.chain([&*null as &dyn Array]).collect::<Vec<_>>(), &places)
                 }
             };
-            with_columns(
-                &schema,
-                schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?,
-                places.len(),
-            )
+            let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?;
+            with_columns(&schema, columns, places.len())
         };
         let batches = probes.iter().zip(&asked).map(batch).collect::<Result<_>>()?;
         Ok(Table { schema, batches })

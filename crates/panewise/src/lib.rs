@@ -44,6 +44,7 @@ mod job;
 mod key;
 pub mod live;
 mod names;
+mod nesting;
 mod plan;
 mod pool;
 mod prefetch;

@@ -5,6 +5,7 @@ use arrow_schema::Schema;
 
 use crate::job::duration::Length;
 use crate::job::{Origin, Shape};
+pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::plan::Usage;
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Zone, nanos_in};
@@ -20,6 +21,11 @@ pub fn usage(job: &Job, schema: &Schema) -> Result<Usage> {
 pub fn time_parts(job: &Job) -> Vec<&str> {
     let parts = job.time_parts(&Schema::empty()).into_iter();
     parts.map(|part| crate::job::split_zone(part).map_or(part, |(time, _)| time)).collect()
+}
+
+/// The keys as typed, and each also without the name that it is given.
+pub fn key_texts(job: &Job) -> impl Iterator<Item = &str> {
+    job.keys.iter().flat_map(|key| [key, crate::job::key::formula_of(key)])
 }
 
 /// Whether the job's windows or range depend on the zone of its times, which it leaves to their column.

@@ -50,7 +50,7 @@ fn each_is_read_rightly_or_names_what_settles_it() {
 fn a_metric_in_another_tools_words_is_told_the_ones_here() {
     for (arguments, words) in [
         ("--metric 'avg(*)'", "only count takes *"),
-        ("--metric 'sum(qty[1])'", "is not supported"),
+        ("--metric 'sum(qty[1])'", "needs a list or a map"),
         ("--metric 'quantile(qty, [0.1, 0.9])'", "each its own --metric"),
         ("--metric 'avg(qty), sum(qty)'", "each metric its own --metric"),
         ("--metric 'avg(qty'", "parentheses"),

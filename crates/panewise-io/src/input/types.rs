@@ -7,7 +7,7 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
-use panewise::readers::{Warnings, Zone};
+use panewise::readers::{Warnings, Zone, reshape, unite_nested};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const UUID: &str = "arrow.uuid";
@@ -61,6 +61,10 @@ fn digits(kind: &DataType) -> Option<(i16, i8)> {
 
 /// A type that holds the values of both.
 pub(super) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
+    unite_nested(plain(a), plain(b), &unite_leaves)
+}
+
+fn unite_leaves(a: &DataType, b: &DataType) -> Option<DataType> {
     let (a, b) = (plain(a), plain(b));
     Some(match (a, b) {
         _ if a == b => a.clone(),
@@ -114,10 +118,14 @@ fn uuid_text(bytes: &[u8]) -> String {
 
 /// Casts, failing if a number or a time would change.
 pub(super) fn convert(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result<ArrayRef, ArrowError> {
-    let from = column.data_type();
-    if plain(from) == to {
+    if plain(column.data_type()) == to {
         return Ok(column.clone());
     }
+    reshape(column, to, &|leaf, to| convert_leaf(leaf, to, warnings))
+}
+
+fn convert_leaf(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result<ArrayRef, ArrowError> {
+    let from = column.data_type();
     let converted = match (from, to) {
         (FixedSizeBinary(16), Utf8 | LargeUtf8) => {
             let texts: StringArray = column.as_fixed_size_binary().iter().map(|bytes| bytes.map(uuid_text)).collect();

@@ -205,7 +205,11 @@ impl ReadOptions {
     }
 
     pub(super) fn is_key(&self, name: &str) -> bool {
-        self.job().iter().flat_map(|job| job.get("key")).any(|key| same(key, name)) && !self.is_time(name)
+        self.job()
+            .into_iter()
+            .flat_map(panewise::readers::key_texts)
+            .any(|key| same(key.trim_matches('"'), name) || same(key, name))
+            && !self.is_time(name)
     }
 
     /// The format that a part of the event time must fit.

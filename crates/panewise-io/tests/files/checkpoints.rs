@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
 use panewise_io::{Run, Source};
 
 use crate::{Folder, assert_fails, job, rows_of};
@@ -83,4 +85,23 @@ fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     assert!(night(&folder, JOB, "1.csv").no_flush(false).execute().unwrap().warnings[0].contains("damaged"));
     let both = [rows_of(&folder.path("0.csv")), rows_of(&folder.path("1.csv"))].join("|");
     assert_eq!(both, folder.run(JOB, Source::paths([folder.path("in")])).unwrap());
+}
+
+#[test]
+fn a_struct_may_gain_lose_and_move_fields_between_files_and_nights() {
+    let options =
+        "time=t; time_unit=s; size=1h; label=end; metric=sum(m.a); metric=sum(deltas(m.a)); metric=increase(m.a)";
+    let folder = Folder::new();
+    let days: [&[(&str, i64)]; 4] =
+        [&[("a", 1), ("b", 90)], &[("b", 80), ("a", 2)], &[("b", 70)], &[("c", 60), ("a", 8)]];
+    for (day, fields) in (0..).zip(days) {
+        let column = |value: i64| Arc::new(Int64Array::from(vec![value])) as ArrayRef;
+        let fields =
+            StructArray::try_from(fields.iter().map(|&(name, value)| (name, column(value))).collect::<Vec<_>>());
+        let batch = RecordBatch::try_from_iter([("t", column(day)), ("m", Arc::new(fields.unwrap()))]).unwrap();
+        folder.write(&format!("in/{day}.parquet"), crate::parquet(&batch, 10));
+        night(&folder, options, &format!("{day}.csv")).no_flush(day < 3).execute().unwrap();
+    }
+    assert_eq!(rows_of(&folder.path("3.csv")), "1970-01-01T01:00:00Z,11,1,7");
+    assert_eq!(folder.run(options, Source::paths([folder.path("in")])).unwrap(), "1970-01-01T01:00:00Z,11,1,7");
 }

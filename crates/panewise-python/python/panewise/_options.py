@@ -79,7 +79,7 @@ def texts(name: str, value: object) -> list[str]:
             return [f"{metric} as {_quoted(alias)}" for alias, metric in value.items()]
         return [f"{_quoted(key) if name == 'fill' else key}={text(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
-        joint = {"time": ",", "hours": ",", "columns": ",", "sub_window": "..", "rolling": ".."}.get(name)
+        joint = {"time": ",", "hours": ",", "days": ",", "columns": ",", "sub_window": "..", "rolling": ".."}.get(name)
         return [joint.join(map(text, value))] if joint else [text(item) for item in value]
     return [] if value is None else [text(value)]
 

@@ -6,6 +6,7 @@ What an engine cannot see of other keys, the stream's clock and first time, is w
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ __all__ = ["aggregate", "late_rows"]
 OrderBy = str | Column | Sequence[str | Column] | None
 Batches = Iterator[pa.RecordBatch]
 
-_TICKS, _CLOCK, _ORDER = "__panewise_ticks", "__panewise_clock", "__panewise_order"
+_TICKS, _CLOCK, _ORDER, _KEY = (f"__panewise_{name}" for name in ("ticks", "clock", "order", "key"))
 _NEVER = int(np.iinfo(np.int64).min)
 
 
@@ -69,6 +70,13 @@ class _Task:
         engine = self.engine()
         for batch in batches:
             yield batch.append_column(_TICKS, pa.array(engine.event_times(self.rows(batch))))
+
+    def add_keys(self, keys: pa.Schema, batches: Batches) -> Batches:
+        """Append the keys as the engine computes them, since Spark's functions of the same names may differ."""
+        engine = self.engine()
+        for batch in batches:
+            values = [pa.array(key).cast(field.type) for key, field in zip(engine.keys(self.rows(batch)), keys)]
+            yield pa.RecordBatch.from_arrays([*batch.columns, *values], [*batch.schema.names, *keys.names])
 
     def run(self, batches: Batches, output: pa.Schema, *, late: bool) -> Batches:
         engine = self.engine()
@@ -154,13 +162,18 @@ def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict
     windows = pa.table(task.engine().output()).schema
     output = task.columns if late else pa.schema([field.with_type(_storable(field.type)) for field in windows])
     times = windows.names[:1] if job.get("rolling") else ("window_start", "window_end")
-    after_bounds = [name for name in windows.names if name not in times]
-    keys = [_column(name) for name in after_bounds[: len(job.get("key"))]]
+    key_fields = [field for field in windows if field.name not in times][: len(job.get("key"))]
 
     stated = [] if order_by is None else [order_by] if isinstance(order_by, str | Column) else list(order_by)
     order_names = [f"{_ORDER}{index}" for index in range(len(stated))]
     aliased = [(_column(by) if isinstance(by, str) else by).alias(name) for by, name in zip(stated, order_names)]
     rows = df.select(*map(_column, kept), *aliased)
+    keys = [field.name for field in key_fields]
+    if keys != job.get("key") or not set(keys) <= set(kept):
+        computed = pa.schema([(f"{_KEY}{index}", _storable(field.type)) for index, field in enumerate(key_fields)])
+        with_keys = types.StructType([*rows.schema, *from_arrow_schema(computed, prefer_timestamp_ntz=True)])
+        rows = rows.mapInArrow(partial(_Task(dict(options), user_functions, task.columns).add_keys, computed), with_keys)
+        keys = computed.names
     settings = [value.strip().lower().replace("_", "-") for value in job.get("clock") + job.get("origin")]
     is_shared = bool({"stream", "first-row"} & set(settings) or job.get("force_trigger"))
     is_plain_time = job.get("time")[0] in read and not pa.types.is_string(task.columns.field(job.get("time")[0]).type)
@@ -178,7 +191,7 @@ def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict
         options["lateness"] = 0
 
     count = partitions or int(df.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
-    shuffled = rows.repartition(count, *keys) if keys else rows.repartition(1)
+    shuffled = rows.repartition(count, *map(_column, keys)) if keys else rows.repartition(1)
     ordered = shuffled.sortWithinPartitions(*order).select(*map(_column, task.columns.names))
     schema = from_arrow_schema(output, prefer_timestamp_ntz=True)
     return ordered.mapInArrow(lambda batches: task.run(batches, output, late=late), schema)

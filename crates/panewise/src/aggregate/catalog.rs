@@ -1,7 +1,7 @@
 //! The list of the built-in aggregates.
 
 use super::function::Function;
-use super::{ema, ends, extremes, logic, moments, pairs, position, sketch, sorted, sums};
+use super::{ema, ends, extremes, held, logic, moments, pairs, position, sketch, sorted, sums};
 
 const FAMILIES: &[&[Function]] = &[
     sums::FUNCTIONS,
@@ -14,6 +14,7 @@ const FAMILIES: &[&[Function]] = &[
     logic::FUNCTIONS,
     sketch::FUNCTIONS,
     ema::FUNCTIONS,
+    held::FUNCTIONS,
 ];
 
 pub(crate) fn functions() -> impl Iterator<Item = &'static Function> {

@@ -49,8 +49,7 @@ pub(super) trait Fold: Send + 'static {
 }
 
 pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
-    let stats = setup.stats.clone();
-    Box::new(Folded { fold, stats, states: vec![], suffixes: vec![], prefixes: vec![], windows: vec![] })
+    Box::new(Folded::new(fold, setup))
 }
 
 /// Asks for the state at `index`. A large one is likely to reach into the line where the next begins.
@@ -63,7 +62,7 @@ fn prefetch_state<S>(states: &[S], index: Option<&u32>) {
     }
 }
 
-struct Folded<F: Fold> {
+pub(super) struct Folded<F: Fold> {
     fold: F,
     stats: Vec<Stat>,
     /// By slot.
@@ -77,6 +76,61 @@ struct Folded<F: Fold> {
 }
 
 impl<F: Fold> Folded<F> {
+    pub fn new(fold: F, setup: &Setup) -> Self {
+        Self { fold, stats: setup.stats.clone(), states: vec![], suffixes: vec![], prefixes: vec![], windows: vec![] }
+    }
+
+    pub fn state(&self, slot: Slot) -> &F::State {
+        &self.states[slot as usize]
+    }
+
+    pub fn state_mut(&mut self, slot: Slot) -> &mut F::State {
+        &mut self.states[slot as usize]
+    }
+
+    pub fn rolled(self, manner: Manner) -> Rolled<F> {
+        Rolled { fold: self.fold, stats: self.stats, manner, waiting: vec![], keys: vec![], windows: vec![] }
+    }
+
+    /// `complete` may change the windows' states before their results are read.
+    pub fn close_with(
+        &mut self,
+        closing: &Closing,
+        complete: impl FnOnce(&mut Vec<F::State>),
+    ) -> Vec<Result<ArrayRef>> {
+        let mut slots_ahead = closing.slots_read().get(AHEAD..).unwrap_or_default().iter();
+        let mut places_ahead = closing.places_read().get(AHEAD..).unwrap_or_default().iter();
+        self.suffixes.resize_with(self.suffixes.len().max(closing.place_limit()), Default::default);
+        self.windows.clear();
+        for &step in closing.steps() {
+            let Self { fold, states, suffixes, prefixes, windows, .. } = self;
+            match step {
+                Step::Whole(slot) => {
+                    prefetch_state(states, slots_ahead.next());
+                    windows.push(take(&mut states[slot as usize]));
+                }
+                Step::Enter(key, slot) => {
+                    prefetch_state(states, slots_ahead.next());
+                    if key as usize >= prefixes.len() {
+                        prefixes.resize_with(key as usize + 1, Default::default);
+                    }
+                    let (prefix, pane) = (&mut prefixes[key as usize], &mut states[slot as usize]);
+                    fold.settle(pane);
+                    *prefix = fold.merge(prefix, pane);
+                }
+                Step::Leave(_) => {}
+                Step::Split(key, number) => self.prefixes[key as usize] = self.split(closing.split(number)),
+                Step::Sliding(key, place) => {
+                    prefetch_state(suffixes, places_ahead.next());
+                    windows.push(fold.merge(&suffixes[place as usize], &prefixes[key as usize]));
+                }
+                Step::Prefix(key) => windows.push(prefixes[key as usize].clone()),
+            }
+        }
+        complete(&mut self.windows);
+        self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
+    }
+
     /// Merges a window's suffixes, and gives its prefix.
     fn split(&mut self, Split { suffix, prefix }: Split<'_>) -> F::State {
         let mut later = F::State::default();
@@ -131,36 +185,7 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
-        let mut slots_ahead = closing.slots_read().get(AHEAD..).unwrap_or_default().iter();
-        let mut places_ahead = closing.places_read().get(AHEAD..).unwrap_or_default().iter();
-        self.suffixes.resize_with(self.suffixes.len().max(closing.place_limit()), Default::default);
-        self.windows.clear();
-        for &step in closing.steps() {
-            let Self { fold, states, suffixes, prefixes, windows, .. } = self;
-            match step {
-                Step::Whole(slot) => {
-                    prefetch_state(states, slots_ahead.next());
-                    windows.push(take(&mut states[slot as usize]));
-                }
-                Step::Enter(key, slot) => {
-                    prefetch_state(states, slots_ahead.next());
-                    if key as usize >= prefixes.len() {
-                        prefixes.resize_with(key as usize + 1, Default::default);
-                    }
-                    let (prefix, pane) = (&mut prefixes[key as usize], &mut states[slot as usize]);
-                    fold.settle(pane);
-                    *prefix = fold.merge(prefix, pane);
-                }
-                Step::Leave(_) => {}
-                Step::Split(key, number) => self.prefixes[key as usize] = self.split(closing.split(number)),
-                Step::Sliding(key, place) => {
-                    prefetch_state(suffixes, places_ahead.next());
-                    windows.push(fold.merge(&suffixes[place as usize], &prefixes[key as usize]));
-                }
-                Step::Prefix(key) => windows.push(prefixes[key as usize].clone()),
-            }
-        }
-        self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
+        self.close_with(closing, |_| {})
     }
 
     fn clear(&mut self, panes: &[Pane]) {
@@ -186,12 +211,11 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
-        let Self { fold, stats, .. } = *self;
-        Box::new(Rolled { fold, stats, manner, waiting: vec![], keys: vec![], windows: vec![] })
+        Box::new(self.rolled(manner))
     }
 }
 
-struct Rolled<F: Fold> {
+pub(super) struct Rolled<F: Fold> {
     fold: F,
     stats: Vec<Stat>,
     manner: Manner,
@@ -203,22 +227,12 @@ struct Rolled<F: Fold> {
 }
 
 impl<F: Fold> Rolled<F> {
-    fn states_of<'a>(&'a self, Waiting { key, slots }: &'a Waiting) -> impl Iterator<Item = &'a F::State> {
-        slots.iter().map(|&slot| &self.waiting[slot as usize]).chain(self.keys[*key as usize].states())
-    }
-}
-
-impl<F: Fold> Roller for Rolled<F> {
-    fn grow(&mut self, slots: usize, keys: usize) {
-        self.waiting.resize_with(slots, Default::default);
-        self.keys.resize_with(keys, Default::default);
+    pub fn waiting_mut(&mut self, slot: Slot) -> &mut F::State {
+        &mut self.waiting[slot as usize]
     }
 
-    fn add(&mut self, rows: &Rows<'_>) {
-        self.fold.add(&mut self.waiting, rows);
-    }
-
-    fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>> {
+    /// `complete` may change the windows' states before their results are read.
+    pub fn roll_with(&mut self, moves: &Moves, complete: impl FnOnce(&mut [F::State])) -> Vec<Result<ArrayRef>> {
         let Self { fold, waiting, keys, windows, .. } = self;
         let (manner, merge) = (self.manner, |earlier: &F::State, later: &F::State| fold.merge(earlier, later));
         windows.clear();
@@ -235,7 +249,27 @@ impl<F: Fold> Roller for Rolled<F> {
                 Move::Revisit(key, number) => windows.push(keys[key as usize].part(moves.part(number), merge)),
             }
         }
+        complete(&mut self.windows);
         self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
+    }
+
+    fn states_of<'a>(&'a self, Waiting { key, slots }: &'a Waiting) -> impl Iterator<Item = &'a F::State> {
+        slots.iter().map(|&slot| &self.waiting[slot as usize]).chain(self.keys[*key as usize].states())
+    }
+}
+
+impl<F: Fold> Roller for Rolled<F> {
+    fn grow(&mut self, slots: usize, keys: usize) {
+        self.waiting.resize_with(slots, Default::default);
+        self.keys.resize_with(keys, Default::default);
+    }
+
+    fn add(&mut self, rows: &Rows<'_>) {
+        self.fold.add(&mut self.waiting, rows);
+    }
+
+    fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>> {
+        self.roll_with(moves, |_| {})
     }
 
     fn forget(&mut self, keys: &[Waiting]) {

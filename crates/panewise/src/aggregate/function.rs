@@ -7,6 +7,7 @@ use super::quantile::Quantile;
 use super::state::Aggregate;
 use crate::Result;
 use crate::error::refuse;
+use crate::job::duration::SECOND;
 use crate::value::Codec;
 
 /// The one description of a built-in aggregate.
@@ -147,12 +148,14 @@ pub(crate) struct Family {
     pub shared: bool,
     /// Whether it keeps values, and so has no use for `Step::Split`.
     pub keeps_values: bool,
+    /// Whether it holds values past the end of a window, and so must be told where its windows lie.
+    pub holds: bool,
     pub build: fn(&Setup) -> Box<dyn Aggregate>,
 }
 
 impl Family {
     pub(super) const fn new(name: &'static str, required: usize, build: fn(&Setup) -> Box<dyn Aggregate>) -> Self {
-        Self { name, required, shared: true, keeps_values: false, build }
+        Self { name, required, shared: true, keeps_values: false, holds: false, build }
     }
 
     pub(super) const fn unshared(self) -> Self {
@@ -162,12 +165,35 @@ impl Family {
     pub(super) const fn keeping_values(self) -> Self {
         Self { keeps_values: true, ..self }
     }
+
+    pub(super) const fn holding(self) -> Self {
+        Self { holds: true, ..self }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub stats: Vec<Stat>,
     pub args: Vec<Codec>,
+    pub hold: Hold,
+}
+
+/// How a job holds values. Times are in ticks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hold {
+    /// For how long at most.
+    pub limit: i64,
+    /// How far behind its key's clock a row can be without being late, if that has a bound.
+    pub disorder: Option<i64>,
+    /// The nanoseconds in a tick.
+    pub tick: i64,
+}
+
+impl Hold {
+    /// Rounds only once, because one of a tick and a second is a whole number of the other.
+    pub(super) fn in_seconds(self, ticks: f64) -> f64 {
+        if self.tick < SECOND { ticks / (SECOND / self.tick) as f64 } else { ticks * (self.tick / SECOND) as f64 }
+    }
 }
 
 /// What to read from a state. The family gives it its meaning: `Max` of positions is `imax`.
@@ -201,6 +227,8 @@ pub(crate) enum Stat {
     Quantile(Quantile),
     Kth(usize),
     Mode,
+    /// For each second of the window.
+    Rate,
     /// An average that moves this share of the way to each next value.
     Smoothed {
         step: f64,

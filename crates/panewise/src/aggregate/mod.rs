@@ -14,6 +14,7 @@ mod extremes;
 mod fold;
 pub(crate) mod full;
 pub(crate) mod function;
+mod held;
 mod kept;
 mod logic;
 mod moments;
@@ -30,5 +31,7 @@ mod sums;
 mod tally;
 
 pub(crate) use blocks::trim;
-pub(crate) use moves::{Manner, Move, Moves, Part, Slot};
-pub(crate) use state::{Aggregate, BLOCK, Closing, FIRST_SLOT, Pane, Place, Roller, Rows, Saved, Step, TRASH, Waiting};
+pub(crate) use moves::{Frame, Manner, Move, Moves, Part, Slot};
+pub(crate) use state::{
+    Aggregate, BLOCK, Closing, FIRST_SLOT, Framed, Pane, Place, Roller, RowKind, Rows, Saved, Step, TRASH, Waiting,
+};

@@ -38,6 +38,14 @@ pub(crate) struct Part {
     pub has_prefix: bool,
 }
 
+/// Where a window lies in time, in the terms of its rows' times.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Frame {
+    /// `None` if it is unbounded, or counts rows.
+    pub start: Option<i64>,
+    pub end: i64,
+}
+
 /// What is the same for all the windows of one size.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Manner {
@@ -52,12 +60,14 @@ pub(crate) struct Manner {
 pub(crate) struct Moves {
     moves: Vec<Move>,
     parts: Vec<Part>,
+    /// One for each window, if a state of this size holds values.
+    frames: Vec<Frame>,
 }
 
 impl Moves {
     /// Takes them, and leaves room for as many again.
     pub fn take(&mut self) -> Self {
-        let room = Self { moves: Vec::with_capacity(self.moves.len() * 9 / 8), parts: vec![] };
+        let room = Self { moves: Vec::with_capacity(self.moves.len() * 9 / 8), ..Self::default() };
         std::mem::replace(self, room)
     }
 
@@ -69,6 +79,14 @@ impl Moves {
     pub fn revisit(&mut self, key: KeyId, part: Part) {
         self.moves.push(Move::Revisit(key, self.parts.len()));
         self.parts.push(part);
+    }
+
+    pub fn set_frames(&mut self, frames: Vec<Frame>) {
+        self.frames = frames;
+    }
+
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
     }
 
     pub fn all(&self) -> &[Move] {

@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 
 pub(super) use super::moves::Slot;
-use super::moves::{Manner, Moves};
+use super::moves::{Frame, Manner, Moves};
 use crate::Result;
 use crate::key::KeyId;
 
@@ -47,6 +47,26 @@ pub(crate) enum Step {
     Prefix(KeyId),
 }
 
+/// What a row of output is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RowKind {
+    Full,
+    /// A report of a window that is still open.
+    Provisional,
+    /// A window without rows. It has no step.
+    Filled,
+    /// A full window ahead of its turn, which filled ones lead up to. It is computed, and not output.
+    Preview,
+}
+
+/// A row of output, as a state that holds values must know it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Framed {
+    pub key: KeyId,
+    pub kind: RowKind,
+    pub frame: Frame,
+}
+
 /// A key's window as two runs of panes, oldest first.
 pub(crate) struct Split<'a> {
     pub suffix: &'a [Pane],
@@ -71,6 +91,8 @@ pub(crate) struct Closing {
     split_panes: Vec<Pane>,
     /// More than any place that a split names.
     place_limit: usize,
+    /// Empty unless a state of this size holds values.
+    framed: Vec<Framed>,
 }
 
 impl Closing {
@@ -114,6 +136,14 @@ impl Closing {
         self.place_limit = place_limit;
     }
 
+    pub fn set_framed(&mut self, framed: Vec<Framed>) {
+        self.framed = framed;
+    }
+
+    pub fn framed(&self) -> &[Framed] {
+        &self.framed
+    }
+
     pub fn slots_read(&self) -> &[Slot] {
         &self.slots_read
     }
@@ -152,7 +182,8 @@ pub(crate) trait Aggregate: Send {
     fn join(&mut self, slot: Slot, later: Slot);
     /// Makes the empty `target` give the results that `panes` give together now. It takes no rows.
     fn freeze(&mut self, target: Slot, panes: &[Slot]);
-    /// One column for each function that shares the state, with a row for each window.
+    /// One column for each function that shares the state, with a row for each window. Only a state that holds
+    /// values has rows for filled ones.
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>>;
     /// Empties panes that no later window holds.
     fn clear(&mut self, panes: &[Pane]);
@@ -162,6 +193,23 @@ pub(crate) trait Aggregate: Send {
     fn bytes(&self) -> usize;
     /// The same functions for a rolling job. It must have had no rows.
     fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller>;
+
+    // The rest is for states that hold a value for each key.
+
+    /// Follows a `freeze`, with the key's panes that come before those of `target`, oldest first.
+    fn look_back(&mut self, _target: Slot, _key: KeyId, _earlier: &[Slot]) {}
+
+    /// Is told that the ids of `keys` will be other keys'.
+    fn forget(&mut self, _keys: &[KeyId]) {}
+
+    /// Columns with a row for each key.
+    fn save_keys(&self, _keys: &[KeyId]) -> Result<Saved> {
+        Ok(vec![])
+    }
+
+    fn load_keys(&mut self, _keys: &[KeyId], _columns: &[ArrayRef]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A key, and the slots of its events that have not entered its window.

@@ -114,7 +114,7 @@ impl EngineBuilder {
         }
         let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
         let count =
-            if plan.key_columns.is_empty() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
+            if plan.key_plans.is_empty() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
         let pool = match self.pool {
             None if self.threads > 1 => {
                 let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::compute::filter;
-use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, new_empty_array};
+use arrow::buffer::BooleanBuffer;
+use arrow_array::{ArrayRef, BooleanArray, Int64Array};
 use rayon::prelude::*;
 
-use super::closed::{Closed, RowKind};
-use super::filler::Carried;
+use super::carried::Carried;
+use super::closed::Closed;
+use super::filler::Filling;
 use super::halves::Calculate;
 use super::merge::Chunk;
 use super::prepare::Part;
 use super::relay::Threads;
 use super::round::Round;
 use super::router::{Router, Work};
-use super::slots::{Change, Edit};
+use super::slots::{Change, Edit, Freeze};
 use super::sorting::Sorting;
 use crate::Result;
-use crate::aggregate::{Aggregate, Slot};
+use crate::aggregate::{Aggregate, RowKind, Slot};
+use crate::expr::true_rows;
 use crate::job::Label;
 use crate::plan::{Feed, Plan, StatePlan};
 
@@ -76,22 +78,33 @@ impl Calculator {
         self.add_sorted(threads)
     }
 
-    fn output(&mut self, mut closed: Closed, keys: &ArrayRef, round: &Round, threads: Threads) -> Result<Chunk> {
+    fn output(
+        &mut self,
+        mut closed: Closed,
+        keys: &ArrayRef,
+        round: &Round,
+        threads: Threads,
+    ) -> Result<Option<Chunk>> {
         let (plan, rows, orders) = (self.plan.clone(), closed.len(), closed.take_orders());
-        let ends = orders.iter().map(|order| order.end).collect();
+        let ends = || orders.iter().map(|order| order.end).collect::<Vec<_>>();
         let mut columns = Vec::with_capacity(plan.output.fields().len() + 1);
-        columns.extend([plan.axis.write(closed.take_starts())?, plan.axis.write(ends)?]);
+        columns.extend([plan.axis.write(closed.take_starts())?, plan.axis.write(ends())?]);
         columns.extend(plan.keys.decode(keys)?);
-        let are_not = |other: RowKind| BooleanArray::from_iter(closed.kinds().iter().map(|kind| *kind != other));
-        let metrics = match &plan.fill {
-            None => self.evaluate(&closed, columns.clone(), threads)?,
+        let are_not = |other: RowKind| BooleanBuffer::collect_bool(rows, |row| closed.kinds()[row] != other);
+        let are_final = plan.update.map(|_| Arc::new(BooleanArray::from(are_not(RowKind::Provisional))) as ArrayRef);
+
+        let leading: Vec<_> = columns.iter().chain(&are_final).cloned().collect();
+        let calls = &self.close(&closed, threads.only_if(rows >= PARALLEL_WINDOWS))?;
+        let mut metrics = match &plan.fill {
+            None => plan.metrics.evaluate(leading, calls, &[])?,
             Some(fill) => {
-                let is_computed = are_not(RowKind::Filled);
-                let leading = columns.iter().map(|column| filter(column, &is_computed)).collect::<Result<_, _>>()?;
-                let computed = self.evaluate(&closed, leading, threads)?;
-                self.carried.fill(fill, &closed, &computed)?
+                Filling { metrics: &plan.metrics, fill, closed: &closed, ends: &ends(), leading: &leading, calls }
+                    .evaluate(&mut self.carried)?
             }
         };
+        let having = metrics.split_off(plan.metrics.fields.len());
+        let are_shown = having.iter().map(true_rows).chain(plan.fills_on_a_line().then(|| are_not(RowKind::Preview)));
+
         match plan.job.label {
             Label::Both => {}
             Label::Start => drop(columns.remove(1)),
@@ -100,27 +113,18 @@ impl Calculator {
         if let Some(started) = round.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, rows)));
         }
-        columns.extend(metrics);
-        if plan.update.is_some() {
-            columns.push(Arc::new(are_not(RowKind::Provisional)));
-        }
-        let options = RecordBatchOptions::new().with_match_field_names(false);
-        Ok(Chunk { batch: RecordBatch::try_new_with_options(plan.output.clone(), columns, &options)?, orders })
+        columns.extend(metrics.into_iter().chain(are_final));
+        Chunk::of(&plan.output, columns, orders, are_shown.reduce(|a, b| &a & &b))
     }
 
-    /// The metrics of the rows that are not filled, given their bounds and keys.
-    fn evaluate(&mut self, closed: &Closed, leading: Vec<ArrayRef>, threads: Threads) -> Result<Vec<ArrayRef>> {
-        let (metrics, rows) = (&self.plan.metrics, leading[0].len());
-        if rows == 0 {
-            return Ok(metrics.fields.iter().map(|(field, _)| new_empty_array(field.data_type())).collect());
-        }
-        let threads = threads.only_if(rows >= PARALLEL_WINDOWS);
+    /// The result of each call.
+    fn close(&mut self, closed: &Closed, threads: Threads) -> Result<Vec<ArrayRef>> {
         let results = each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
             let results = aggregate.close(closed.closing(state.reach)).into_iter().zip(&state.places);
             aggregate.clear(closed.dropped());
             results.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
         })?;
-        metrics.evaluate(leading, &results)
+        Ok(self.plan.metrics.by_call(&results))
     }
 
     /// The bytes that it holds besides the states.
@@ -154,9 +158,12 @@ impl Calculate<Router> for Calculator {
             }
             Work::Windows { closed, keys } => {
                 self.catch_up(threads)?;
-                return self.output(closed, &keys, round, threads).map(Some);
+                return self.output(closed, &keys, round, threads);
             }
-            Work::Forget(keys) => self.carried.forget(&keys),
+            Work::Forget(keys) => {
+                self.carried.forget(&keys);
+                self.aggregates.iter_mut().for_each(|aggregate| aggregate.forget(&keys));
+            }
         }
         Ok(None)
     }
@@ -192,8 +199,10 @@ fn add_rows(
         added = *position;
         match change {
             Change::Join { slot, later } => aggregate.join(*slot, *later),
-            Change::Freeze { target, panes, firsts } => {
-                aggregate.freeze(*target, &panes[firsts[state.reach] as usize..])
+            Change::Freeze { target, window: Freeze { key, panes, firsts } } => {
+                let (earlier, own) = panes.split_at(firsts[state.reach] as usize);
+                aggregate.freeze(*target, own);
+                aggregate.look_back(*target, *key, earlier);
             }
         }
     }

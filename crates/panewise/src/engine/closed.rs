@@ -1,20 +1,15 @@
 //! Output rows that are decided, but not yet computed.
 
 use super::round::Order;
-use crate::aggregate::{Closing, Pane, Slot, Step};
+use crate::aggregate::{Closing, Frame, Framed, Pane, RowKind, Slot, Step};
 use crate::key::KeyId;
+use crate::plan::Plan;
+use crate::window::{Window, Windower};
 
 /// The most rows in one chunk of output.
 pub(super) const CHUNK: usize = 4096;
 /// A chunk also ends once its windows list this many panes.
 const MOST_LISTED: usize = 1 << 18;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum RowKind {
-    Full,
-    Provisional,
-    Filled,
-}
 
 /// A row of output whose state is one slot.
 #[derive(Clone, Copy)]
@@ -92,6 +87,20 @@ impl Closed {
     #[inline]
     pub fn drop_pane(&mut self, pane: Pane) {
         self.dropped.push(pane);
+    }
+
+    /// Tells the states that hold values where the windows lie, once all have been added.
+    pub fn frame(&mut self, plan: &Plan, windower: &mut Windower) {
+        for (closing, reach) in self.closings.iter_mut().zip(&plan.metrics.reaches).filter(|(_, reach)| reach.holds) {
+            let framed = |row: usize| {
+                let window = Window::new(self.starts[row], self.orders[row].end);
+                // The states know their rows by instants, so the edges are shifted as those are.
+                let frame =
+                    Frame { start: Some(reach.start(window, windower) - plan.shift()), end: window.end - plan.shift() };
+                Framed { key: self.keys[row], kind: self.kinds[row], frame }
+            };
+            closing.set_framed((0..self.keys.len()).map(framed).collect());
+        }
     }
 
     pub fn keys(&self) -> &[KeyId] {

@@ -153,7 +153,8 @@ impl Crew {
     fn advance_round(&mut self) -> Result<()> {
         let Some(round) = &self.round else { return Ok(()) };
         let pool = self.pool.as_deref();
-        if self.shards.iter_mut().any(|shard| shard.lane_mut().is_starved()) {
+        // All that a shard closes in one turn may fail `--having`.
+        while self.shards.iter_mut().any(|shard| shard.lane_mut().is_starved()) {
             let pace = self.pace(pool, 0);
             on_shards(&mut self.shards, pool, |_, shard| shard.refill(round, pace))?;
         }

@@ -24,8 +24,12 @@ pub(super) fn explain(plan: &Plan) -> String {
         Windows::Rolling(rolling) => rolling.describe(),
     };
     line(format_args!("Windows\n  {windows}\nMetrics"));
-    for (place, is_full) in plan.metrics.kinds() {
-        line(format_args!("  {place}: {}", if is_full { "full (keeps each window's rows)" } else { "incremental" }));
+    for result in &plan.metrics.results {
+        line(format_args!(
+            "  {}: {}",
+            result.place,
+            if result.is_full { "full (keeps each window's rows)" } else { "incremental" }
+        ));
     }
     line(format_args!("State {}", if plan.rolling().is_some() { "for each row" } else { "in each pane" }));
     plan.metrics

@@ -1,93 +1,131 @@
-//! The values of filled rows.
+//! The metrics of a job that fills: computed for the rows that have any, and by rule for the others.
 
 use std::sync::Arc;
 
-use arrow::compute::{cast, interleave};
+use arrow::compute::{cast, filter, interleave, not, take};
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, StructArray, new_null_array};
+use arrow_array::types::{Float64Type, Int64Type};
+use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, UInt32Array, new_null_array};
 use arrow_schema::DataType;
 
-use super::closed::{Closed, RowKind};
+use super::carried::{Carried, Neighbours};
+use super::closed::Closed;
 use crate::Result;
-use crate::key::KeyId;
-use crate::plan::{FillPlan, Filler};
-use crate::value::{Bytes, Codec, Value};
+use crate::aggregate::columns::{integers, integers_of};
+use crate::aggregate::{Closing, FIRST_SLOT, RowKind};
+use crate::plan::{CallPlan, FillPlan, Filler, Metrics, with_one_nan};
 
-/// What each key's last full window leaves for `ffill`.
-#[derive(Default)]
-pub(super) struct Carried {
-    /// By key, encoded as one struct.
-    values: Vec<Option<Bytes>>,
+/// Some rows of output, and all that their metrics are computed from.
+pub(super) struct Filling<'a> {
+    pub metrics: &'a Metrics,
+    pub fill: &'a FillPlan,
+    pub closed: &'a Closed,
+    /// In ticks.
+    pub ends: &'a [i64],
+    pub leading: &'a [ArrayRef],
+    /// The result of each call. Only those that hold values have rows for filled windows.
+    pub calls: &'a [ArrayRef],
 }
 
-impl Carried {
-    fn of(&mut self, key: KeyId) -> &mut Option<Bytes> {
-        if key as usize >= self.values.len() {
-            self.values.resize(key as usize + 1, None);
-        }
-        &mut self.values[key as usize]
-    }
+impl Filling<'_> {
+    /// What [`Metrics::evaluate`] gives, for all the rows.
+    pub fn evaluate(&self, carried: &mut Carried) -> Result<Vec<ArrayRef>> {
+        let are_filled: BooleanArray = self.closed.kinds().iter().map(|kind| *kind == RowKind::Filled).collect();
+        let (are_computed, ends) = (not(&are_filled)?, integers(self.ends.iter().copied()));
 
-    /// Puts the filled rows of `closed` between the `computed` ones.
-    pub fn fill(&mut self, fill: &FillPlan, closed: &Closed, computed: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        let carried = self.carry(fill, closed, computed)?;
-        let column = |(computed, filler): (&ArrayRef, &Filler)| {
-            let filled = match (filler, &carried) {
-                (Filler::Constant(value), _) => value.clone(),
-                (Filler::Forward(index), Some(carried)) => {
-                    cast(carried.as_struct().column(*index), computed.data_type())?
-                }
-                (Filler::Forward(_), None) => new_null_array(computed.data_type(), 1),
-            };
-            let mut computed_rows = 0..;
-            // A constant's one value serves every filled row.
-            let mut filled_rows = (0..filled.len()).cycle();
-            let place = |kind: &RowKind| match kind {
-                RowKind::Filled => (1, filled_rows.next().unwrap_or_default()),
-                _ => (0, computed_rows.next().unwrap_or_default()),
-            };
-            Ok(interleave(&[computed, &filled], &closed.kinds().iter().map(place).collect::<Vec<_>>())?)
+        let own = |(call, column): (&CallPlan, &ArrayRef)| match self.holds(call) {
+            true => Ok(filter(column, &are_computed)?),
+            false => Ok(column.clone()),
         };
-        computed.iter().zip(&fill.fillers).map(column).collect()
+        let calls = self.metrics.calls.iter().zip(self.calls).map(own).collect::<Result<Vec<_>>>()?;
+        let computed = self.evaluate_some(&are_computed, &calls, &[])?;
+
+        let mut sources: Vec<_> = self.fill.carried.iter().map(|&index| computed[index].clone()).collect();
+        sources.extend(self.fill.is_linear.then(|| filter(&ends, &are_computed)).transpose()?);
+        let neighbours = carried.pass(self.fill, self.closed, sources)?;
+        if are_filled.true_count() == 0 {
+            return Ok(computed);
+        }
+        let given = self.by_rule(&neighbours, integers_of(&filter(&ends, &are_filled)?))?;
+        let filled = self.evaluate_some(&are_filled, &self.calls_without_rows(&are_filled, &given)?, &given)?;
+
+        let mut counts = [0; 2];
+        let place = |is_filled: bool| {
+            let side = usize::from(is_filled);
+            counts[side] += 1;
+            (side, counts[side] - 1)
+        };
+        let places: Vec<_> = are_filled.values().iter().map(place).collect();
+        computed.iter().zip(&filled).map(|(computed, filled)| Ok(interleave(&[computed, filled], &places)?)).collect()
     }
 
-    /// What is carried into each filled row, noting what the full ones will carry forward.
-    fn carry(&mut self, fill: &FillPlan, closed: &Closed, computed: &[ArrayRef]) -> Result<Option<ArrayRef>> {
-        let Some(codec) = &fill.codec else { return Ok(None) };
-        let sources = fill.carried.iter().map(|&index| computed[index].clone()).collect();
-        let sources: ArrayRef = Arc::new(StructArray::try_new(fill.carried_fields.clone(), sources, None)?);
-        let encoded = codec.encode(&sources)?;
-        let (mut row, mut values) = (0, vec![]);
-        for (&key, kind) in closed.keys().iter().zip(closed.kinds()) {
-            match kind {
-                RowKind::Filled => values.push(self.of(key).clone()),
-                RowKind::Full => *self.of(key) = Bytes::get(Bytes::column(&encoded), row),
-                RowKind::Provisional => {}
+    fn holds(&self, call: &CallPlan) -> bool {
+        self.metrics.states.plans[call.state].holds()
+    }
+
+    fn evaluate_some(
+        &self,
+        rows: &BooleanArray,
+        calls: &[ArrayRef],
+        given: &[Option<ArrayRef>],
+    ) -> Result<Vec<ArrayRef>> {
+        let leading = self.leading.iter().map(|column| filter(column, rows)).collect::<Result<_, _>>()?;
+        self.metrics.evaluate(leading, calls, given)
+    }
+
+    /// The columns that a rule gives, for filled windows with these `ends`.
+    fn by_rule(&self, neighbours: &Neighbours, ends: &[i64]) -> Result<Vec<Option<ArrayRef>>> {
+        let column = |(filler, kind): (&Filler, &DataType)| {
+            Ok(match filler {
+                Filler::Computed => None,
+                Filler::Constant(value) => Some(repeated(value, ends.len())?),
+                Filler::Forward(index) => Some(cast(&neighbours.earlier[*index], kind)?),
+                Filler::Linear(index) => Some(cast(&on_the_line(neighbours, *index, ends)?, kind)?),
+            })
+        };
+        self.fill
+            .fillers
+            .iter()
+            .zip(self.metrics.fields.iter().map(|(field, _)| field.data_type()))
+            .map(column)
+            .collect()
+    }
+
+    /// The result of each call in the filled windows. It is null if all that it is a part of is `given`.
+    fn calls_without_rows(&self, are_filled: &BooleanArray, given: &[Option<ArrayRef>]) -> Result<Vec<ArrayRef>> {
+        let rows = are_filled.true_count();
+        let column = |(call, column): (&CallPlan, &ArrayRef)| {
+            let mut columns = self.metrics.results[call.metric].columns.clone();
+            if self.holds(call) {
+                return Ok(filter(column, are_filled)?);
+            } else if columns.all(|index| given.get(index).is_some_and(Option::is_some)) {
+                return Ok(new_null_array(column.data_type(), rows));
             }
-            row += usize::from(*kind != RowKind::Filled);
-        }
-        codec.decode_values(values.iter().map(Option::as_ref)).map(Some)
+            let state = &self.metrics.states.plans[call.state];
+            let mut empty = state.build();
+            empty.grow(FIRST_SLOT as usize + 1);
+            let result = empty.close(&Closing::of_wholes(&[FIRST_SLOT])).swap_remove(call.output);
+            repeated(&result.map_err(|error| error.within(&state.places[call.output]))?, rows)
+        };
+        self.metrics.calls.iter().zip(self.calls).map(column).collect()
     }
+}
 
-    pub fn forget(&mut self, keys: &[KeyId]) {
-        if !self.values.is_empty() {
-            keys.iter().for_each(|&key| *self.of(key) = None);
-        }
-    }
+fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef> {
+    Ok(take(value, &UInt32Array::from_value(0, rows), None)?)
+}
 
-    pub fn save(&self, fill: Option<&FillPlan>, keys: &[KeyId]) -> Result<ArrayRef> {
-        match fill.and_then(|fill| fill.codec.as_ref()) {
-            Some(codec) => codec.decode_values(keys.iter().map(|&key| self.values.get(key as usize)?.as_ref())),
-            None => Ok(new_null_array(&DataType::Null, keys.len())),
-        }
-    }
-
-    pub fn load(&mut self, codec: &Codec, keys: &[KeyId], column: &ArrayRef) -> Result<()> {
-        keys.iter().zip(codec.encode_values(column)?).for_each(|(&key, value)| *self.of(key) = value);
-        Ok(())
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.values[..]) + self.values.iter().flatten().map(Value::heap_bytes).sum::<usize>()
-    }
+/// The carried column at `index`, at each of `ends`. The last carried column has the neighbours' own ends.
+fn on_the_line(Neighbours { earlier, later }: &Neighbours, index: usize, ends: &[i64]) -> Result<ArrayRef> {
+    let floats = |side: &[ArrayRef]| cast(&side[index], &DataType::Float64);
+    let (from, to) = (floats(earlier)?, floats(later)?);
+    let [from_ends, to_ends] = [earlier, later].map(|side| side[side.len() - 1].as_primitive::<Int64Type>().values());
+    let value = |(row, (from, to)): (usize, (Option<f64>, Option<f64>))| {
+        let distance = |end: i64| end.abs_diff(from_ends[row]) as f64;
+        let (from, to) = (from?, to?);
+        // Between equal values there is no arithmetic, which would make NaN of two infinities.
+        Some(if from == to { from } else { from + (to - from) * distance(ends[row]) / distance(to_ends[row]) })
+    };
+    let pairs = from.as_primitive::<Float64Type>().iter().zip(to.as_primitive::<Float64Type>());
+    Ok(with_one_nan(Arc::new(pairs.enumerate().map(value).collect::<Float64Array>())))
 }

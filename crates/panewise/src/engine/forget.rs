@@ -22,6 +22,19 @@ pub(super) struct Forgetting {
     rule: Rule,
     /// Keys that are only waiting to be overtaken, by their own watermark.
     ahead: BinaryHeap<Reverse<(i64, KeyId)>>,
+    /// For how long after its time a held value can reach into an open window, if any is held.
+    linger: Option<i64>,
+    /// By key; empty without that.
+    lingering: Vec<Lingering>,
+}
+
+/// A key that may still hold a value.
+#[derive(Clone, Copy, Default)]
+struct Lingering {
+    /// The stream's watermark from which it no longer does.
+    until: i64,
+    /// Whether it is in `ahead`, where it needs only one place however often it has been idle.
+    is_listed: bool,
 }
 
 impl Forgetting {
@@ -29,10 +42,14 @@ impl Forgetting {
         let clock_matters = plan.update.is_some() && plan.grid().is_some_and(|grid| grid.has_gaps);
         let policy = match plan.windows {
             Windows::Bars { .. } => Policy::AtOnce,
+            _ if plan.hold == Some(i64::MAX) => Policy::Never,
             _ if clock_matters || plan.first_filled().is_some() => Policy::Never,
             _ => Policy::WhenOvertaken,
         };
-        Self { policy, rule: plan.rule, ahead: BinaryHeap::new() }
+        // A window on a calendar is less than twice as long as it is at the least.
+        let longest = plan.grid().map_or(0, |grid| grid.size.saturating_mul(2));
+        let linger = plan.hold.map(|hold| hold.saturating_add(longest));
+        Self { policy, rule: plan.rule, ahead: BinaryHeap::new(), linger, lingering: vec![] }
     }
 
     /// Those of `candidates`, and of the earlier ones, that can be freed at the stream's watermark
@@ -46,19 +63,31 @@ impl Forgetting {
         if self.policy == Policy::Never || (self.policy == Policy::WhenOvertaken && mark == NEVER) {
             return vec![];
         }
+        if let Some(linger) = self.linger {
+            for &key in &candidates {
+                self.lingering.resize(self.lingering.len().max(key as usize + 1), Lingering::default());
+                // An idle key's values are all in windows that its own clock or the stream has closed.
+                self.lingering[key as usize].until = idle_clock(key).unwrap_or(NEVER).max(mark).saturating_add(linger);
+            }
+        }
         while let Some(&Reverse((_, key))) = self.ahead.peek().filter(|Reverse((own_mark, _))| *own_mark <= mark) {
             self.ahead.pop();
+            self.lingering.get_mut(key as usize).into_iter().for_each(|own| own.is_listed = false);
             candidates.push(key);
         }
         candidates.retain(|&key| {
-            let own_mark = idle_clock(key).map(|clock| self.rule.key_mark(clock));
-            self.ahead.extend(own_mark.filter(|own_mark| *own_mark > mark).map(|own_mark| Reverse((own_mark, key))));
-            own_mark.is_some_and(|own_mark| own_mark <= mark)
+            let Some(clock) = idle_clock(key) else { return false };
+            let own = self.lingering.get_mut(key as usize);
+            let own_mark = self.rule.key_mark(clock).max(own.as_ref().map_or(NEVER, |own| own.until));
+            if own_mark > mark && !own.is_some_and(|own| std::mem::replace(&mut own.is_listed, true)) {
+                self.ahead.push(Reverse((own_mark, key)));
+            }
+            own_mark <= mark
         });
         candidates
     }
 
     pub fn bytes(&self) -> usize {
-        self.ahead.capacity() * size_of::<(i64, KeyId)>()
+        self.ahead.capacity() * size_of::<(i64, KeyId)>() + self.lingering.capacity() * size_of::<Lingering>()
     }
 }

@@ -6,7 +6,7 @@ use arrow::compute::take;
 use arrow::util::display::array_value_to_string;
 use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
 
-use crate::plan::Plan;
+use crate::plan::{KeyPlan, Plan};
 use crate::watermark::NEVER;
 use crate::{Result, format_duration};
 
@@ -80,16 +80,15 @@ impl LateRows {
     /// Why the first of them is late, with its key, both times and the ways out.
     pub fn explain_first(&self) -> String {
         let plan = &self.plan;
-        let key = |&index: &usize| {
-            let column = self.batch.column(index);
-            let value = if column.logical_nulls().is_some_and(|nulls| nulls.is_null(0)) {
-                Ok("null".into())
-            } else {
-                array_value_to_string(column, 0)
+        let first = self.batch.slice(0, 1);
+        let key = |key: &KeyPlan| {
+            let value = match plan.rows_of(&first).and_then(|rows| key.values(&first, &rows)) {
+                Ok(column) if column.logical_null_count() == 0 => array_value_to_string(&column, 0).unwrap_or_default(),
+                _ => "null".into(),
             };
-            format!("{}={}", plan.input.field(index).name(), value.unwrap_or_default())
+            format!("{}={value}", key.field.name())
         };
-        let keys = plan.key_columns.iter().map(key).collect::<Vec<_>>().join(", ");
+        let keys = plan.key_plans.iter().map(key).collect::<Vec<_>>().join(", ");
         let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
         let Some(behind) = self.behind[0] else {
             let time = plan.time.last().map(|time| time.logical.to_string()).unwrap_or_default();
@@ -116,7 +115,7 @@ impl Behind {
             None if self.key_clock == NEVER || self.mark > plan.rule.key_mark(self.key_clock) => {
                 (self.mark, "the watermark")
             }
-            None => (self.key_clock, if plan.key_columns.is_empty() { "the input" } else { "its key" }),
+            None => (self.key_clock, if plan.key_plans.is_empty() { "the input" } else { "its key" }),
         }
     }
 

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use arrow::compute::interleave_record_batch;
-use arrow_array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter_record_batch, interleave_record_batch};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_schema::SchemaRef;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -17,8 +19,26 @@ const SAMPLE_STEP: usize = 256;
 
 /// Rows of one shard's output, in order.
 pub(super) struct Chunk {
-    pub batch: RecordBatch,
-    pub orders: Vec<Order>,
+    batch: RecordBatch,
+    orders: Vec<Order>,
+}
+
+impl Chunk {
+    /// The rows that `are_shown` picks, or all without it. `None` if that leaves none.
+    pub fn of(
+        schema: &SchemaRef,
+        columns: Vec<ArrayRef>,
+        mut orders: Vec<Order>,
+        are_shown: Option<BooleanBuffer>,
+    ) -> Result<Option<Self>> {
+        let options = RecordBatchOptions::new().with_match_field_names(false);
+        let mut batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+        if let Some(are_shown) = are_shown {
+            orders = are_shown.set_indices().map(|row| orders[row]).collect();
+            batch = filter_record_batch(&batch, &are_shown.into())?;
+        }
+        Ok((!orders.is_empty()).then_some(Self { batch, orders }))
+    }
 }
 
 /// A shard's output that has not been handed out.

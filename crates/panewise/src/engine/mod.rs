@@ -15,6 +15,7 @@ mod agenda;
 mod block;
 mod builder;
 mod calculator;
+mod carried;
 mod closed;
 mod crew;
 mod explain;

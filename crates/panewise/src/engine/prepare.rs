@@ -7,16 +7,16 @@ use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{filter, filter_record_batch, take};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use crate::key::Keys;
 use crate::live::Clock;
-use crate::plan::{Plan, Source};
+use crate::plan::{KeyPlan, Plan, Source};
 use crate::time::stored_integers;
-use crate::value::{bytes_of, plain, plain_type};
+use crate::value::{bytes_of, plain_type};
 use crate::watermark::NEVER;
 use crate::{Error, Result};
 
@@ -182,6 +182,13 @@ impl Preparer {
         Ok(times.into())
     }
 
+    /// The value of each key in each row, whether or not the row is skipped.
+    pub fn keys(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.check(batch)?;
+        let rows = self.plan.rows_of(batch)?;
+        self.plan.key_plans.iter().map(|key| key.values(batch, &rows)).collect()
+    }
+
     /// Prepares a batch. A failure here leaves the engine as it was.
     pub fn prepare(&self, batch: &RecordBatch) -> Result<Prepared> {
         self.prepare_on(batch, None)
@@ -241,16 +248,8 @@ impl Preparer {
 
     /// The rows that move a clock, as expressions see them, and the rows that are late for want of a time.
     fn select(&self, batch: &RecordBatch, stamp: Option<i64>) -> Result<(Timeline, RecordBatch, Vec<u32>)> {
-        let (plan, count) = (&self.plan, batch.num_rows());
-        let column = |(index, column)| {
-            if plan.reads.columns.contains(&index) { plain(column) } else { Ok(Arc::new(NullArray::new(count)) as _) }
-        };
-        let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
-        let mut rows = RecordBatch::try_new_with_options(
-            plan.rows.clone(),
-            columns,
-            &RecordBatchOptions::new().with_row_count(Some(count)),
-        )?;
+        let plan = &self.plan;
+        let mut rows = plan.rows_of(batch)?;
         let mut kept: Option<Vec<u32>> = None;
         let narrow = |rows: &mut RecordBatch, kept: &mut Option<Vec<u32>>, keep: &BooleanArray| -> Result<()> {
             if keep.false_count() > 0 {
@@ -317,10 +316,8 @@ impl Preparer {
             let given = plan.clock_column.map(|index| stored_integers(&column(index)?)).transpose()?;
             timeline.clocks = clocks_before(instants, given.as_ref(), plan.shift());
         }
-        let keys = plan.keys.encode(
-            &plan.key_columns.iter().map(|&index| column(index)).collect::<Result<Vec<_>, _>>()?,
-            rows.num_rows(),
-        )?;
+        let key = |key: &KeyPlan| key.column().map_or_else(|| key.values(batch, &rows), |index| Ok(column(index)?));
+        let keys = plan.keys.encode(&plan.key_plans.iter().map(key).collect::<Result<Vec<_>>>()?, rows.num_rows())?;
         let inputs = &plan.metrics.states.inputs;
         let parts = if self.shards == 1 {
             vec![Part { timeline: timeline.clone(), keys, columns: inputs.start(&rows)? }]

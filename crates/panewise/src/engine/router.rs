@@ -225,7 +225,11 @@ impl Route for Router {
         self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
         let mark = if matches!(self.ending, Ending::None) { self.mark } else { i64::MAX };
         let Context { outlet, slots, windower, .. } = &mut self.context;
-        let closed = outlet.hand_over(round, mark, slots, windower)?;
+        let mut closed = outlet.hand_over(round, mark, slots, windower)?;
+        closed.frame(&self.plan, windower);
+        if slots.has_edits() {
+            send(self.rows_work(None, vec![]));
+        }
         let (rows, has_more) = (closed.len(), closed.is_full());
         if rows > 0 {
             send(Work::Windows { keys: self.table.values(closed.keys()), closed });

@@ -3,7 +3,10 @@
 use smallvec::SmallVec;
 
 use crate::aggregate::{FIRST_SLOT, Slot};
+use crate::key::KeyId;
+use crate::plan::Reach;
 use crate::pool::Pool;
+use crate::window::{Window, Windower};
 
 /// One key's pane, session or bar.
 #[derive(Clone, Copy, Debug)]
@@ -17,13 +20,32 @@ pub(super) struct Cell {
 pub(super) enum Change {
     /// Two sessions become one.
     Join { slot: Slot, later: Slot },
-    /// `target` takes the results of an open window, for a report.
-    Freeze {
-        target: Slot,
-        panes: SmallVec<[Slot; 4]>,
-        /// For each size of metric, the first of `panes` that it covers.
-        firsts: SmallVec<[u32; 4]>,
-    },
+    /// `target` takes the results of a window that is not closing.
+    Freeze { target: Slot, window: Freeze },
+}
+
+/// One key's window, as its panes.
+pub(super) struct Freeze {
+    pub key: KeyId,
+    /// Oldest first. Some may come before the window.
+    pub panes: SmallVec<[Slot; 4]>,
+    /// For each size of metric, the first of `panes` that it covers.
+    pub firsts: SmallVec<[u32; 4]>,
+}
+
+impl Freeze {
+    /// `panes` has the start of each.
+    pub fn new(key: KeyId, window: Window, panes: &[(i64, Cell)], reaches: &[Reach], windower: &mut Windower) -> Self {
+        let first_of = |reach: &Reach| {
+            let from = reach.start(window, windower);
+            panes.partition_point(|(start, _)| *start < from) as u32
+        };
+        Self {
+            key,
+            firsts: reaches.iter().map(first_of).collect(),
+            panes: panes.iter().map(|(_, cell)| cell.slot).collect(),
+        }
+    }
 }
 
 /// A change at an exact place among the rows, so that batch cuts cannot reorder a float sum.
@@ -39,11 +61,13 @@ pub(super) struct Slots {
     limit: Slot,
     empty: Pool,
     edits: Vec<Edit>,
+    /// These serve previews, and nothing else.
+    reserved: Vec<Slot>,
 }
 
 impl Slots {
     pub fn new() -> Self {
-        Self { limit: FIRST_SLOT, empty: Pool::default(), edits: vec![] }
+        Self { limit: FIRST_SLOT, empty: Pool::default(), edits: vec![], reserved: vec![] }
     }
 
     #[cold]
@@ -75,11 +99,26 @@ impl Slots {
         self.give_back(later);
     }
 
-    /// A slot that will hold what `panes` give at `position`. See [`Change::Freeze`].
-    pub fn freeze(&mut self, position: usize, panes: SmallVec<[Slot; 4]>, firsts: SmallVec<[u32; 4]>) -> Slot {
+    /// A slot that will hold what `window` gives at `position`.
+    pub fn freeze(&mut self, position: usize, window: Freeze) -> Slot {
         let target = self.take();
-        self.edits.push(Edit { position, change: Change::Freeze { target, panes, firsts } });
+        self.edits.push(Edit { position, change: Change::Freeze { target, window } });
         target
+    }
+
+    /// The same while windows close. The slots that those give back are not empty yet, so it takes none of them.
+    pub fn preview(&mut self, window: Freeze) -> Slot {
+        while self.reserved.len() <= self.edits.len() {
+            self.reserved.push(self.limit);
+            self.limit += 1;
+        }
+        let target = self.reserved[self.edits.len()];
+        self.edits.push(Edit { position: 0, change: Change::Freeze { target, window } });
+        target
+    }
+
+    pub fn has_edits(&self) -> bool {
+        !self.edits.is_empty()
     }
 
     pub fn take_edits(&mut self) -> Vec<Edit> {

@@ -10,8 +10,10 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["count_if", "countif"], "count(*) filter (where …)"),
     (&["sum_if", "sumif"], "sum(x) filter (where …)"),
     (&["n_unique", "count_distinct", "uniq", "uniqexact"], "count(distinct x)"),
-    (&["lag", "shift"], "prev(x) inside an aggregate"),
-    (&["diff"], "deltas(x) inside an aggregate"),
+    (&["lag", "shift"], "before(x), or prev(x) inside an aggregate"),
+    (&["diff", "delta", "derivative"], "increase(x) or rate(x) for a counter, or deltas(x) inside an aggregate"),
+    (&["twa", "twap", "time_weight"], "twavg(x)"),
+    (&["columns"], "columns('PATTERN') in a metric's text, with the pattern in single quotes"),
     (&["if", "iif"], "case when … then … else … end"),
 ];
 
@@ -44,17 +46,13 @@ pub(super) fn for_form(expr: &ast::Expr) -> Option<&'static str> {
         }
         _ => false,
     };
-    let is_subscript = |access: &ast::AccessExpr| matches!(access, ast::AccessExpr::Subscript(_));
     Some(match expr {
         ast::Expr::Function(call)
             if has_star(call) && !call.name.to_string().trim_matches('"').eq_ignore_ascii_case("count") =>
         {
-            "only count takes *; name a column, and give each column its own --metric"
+            "only count takes *; name a column, or several with columns('PATTERN')"
         }
         ast::Expr::Array(_) => "a list cannot be written here; for several quantiles, give each its own --metric",
-        ast::Expr::CompoundFieldAccess { access_chain, .. } if access_chain.iter().any(is_subscript) => {
-            "[…] is not supported; a struct's field is written a.b"
-        }
         ast::Expr::BinaryOp { op: BinaryOperator::PGExp, .. } => "for a power, write pow(x, 2)",
         _ => return None,
     })

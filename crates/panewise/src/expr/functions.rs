@@ -16,6 +16,7 @@ use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 
+use super::nested::{Subscripts, element};
 use super::sequence::Sequence;
 use crate::aggregate::catalog;
 use crate::aggregate::function::{self, Argument};
@@ -26,6 +27,13 @@ use crate::{Result, names};
 pub(crate) struct Functions {
     pub scalars: Vec<Arc<ScalarUDF>>,
     pub aggregates: Vec<Arc<AggregateUDF>>,
+}
+
+impl Functions {
+    pub fn has(&self, name: &str) -> bool {
+        let names = self.scalars.iter().map(|each| each.name()).chain(self.aggregates.iter().map(|each| each.name()));
+        names.into_iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
 }
 
 #[derive(Clone)]
@@ -56,6 +64,7 @@ static STANDARD: LazyLock<Table> = LazyLock::new(|| {
     let own = own.flat_map(function::Function::names).filter(|name| *name != "percentile_cont");
     let own: Vec<_> = own.map(|name| Arc::new(BuiltIn { name, signature: signature.clone() }.into())).collect();
     add(&mut table, &Sequence::functions(), &own);
+    add(&mut table, &[element()], &[]);
     table
 });
 
@@ -149,6 +158,7 @@ impl Provider<'_> {
             Arc::new(CoreFunctionPlanner::default()),
             Arc::new(DatetimeFunctionPlanner),
             Arc::new(UnicodeFunctionPlanner),
+            Arc::new(Subscripts),
         ];
         Self { standard: &STANDARD, user, planners, options: ConfigOptions::default() }
     }

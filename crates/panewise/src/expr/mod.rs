@@ -3,6 +3,7 @@
 mod advice;
 mod functions;
 mod lazy;
+mod nested;
 mod numeric;
 mod opaque;
 mod parse;

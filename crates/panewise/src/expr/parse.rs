@@ -1,5 +1,6 @@
 //! From a formula to an `Expr` whose columns have their exact names.
 
+use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use arrow_schema::Schema;
@@ -7,7 +8,9 @@ use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{Column, DFSchema, DataFusionError};
 use datafusion_expr::Expr;
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
-use datafusion_sql::sqlparser::ast::{self, Ident, ObjectNamePart, visit_expressions_mut};
+use datafusion_sql::sqlparser::ast::{
+    self, AccessExpr, Ident, ObjectNamePart, VisitMut, VisitorMut, visit_expressions_mut,
+};
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::Token;
@@ -83,6 +86,7 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     let mut tree = parser.parse_expr().map_err(syntax)?;
     parser.expect_token(&Token::EOF).map_err(syntax)?;
     let (provider, mut parts) = (Provider::new(functions), 0);
+    let ControlFlow::<Infallible>::Continue(()) = tree.visit(&mut FieldNames);
     let visit = |expr: &mut ast::Expr| {
         parts += usize::from(!matches!(expr, ast::Expr::Value(_)));
         let checked = match parts {
@@ -99,6 +103,33 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     SqlToRel::new_with_options(&provider, options)
         .sql_to_expr(tree, &schema, &mut PlannerContext::new())
         .map_err(refused)
+}
+
+/// Rewrites a chain with a subscript in it, such as `a.b[1].c`, so that no field is taken for a column.
+struct FieldNames;
+
+impl VisitorMut for FieldNames {
+    type Break = Infallible;
+
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Infallible> {
+        let ast::Expr::CompoundFieldAccess { root, access_chain } = expr else { return ControlFlow::Continue(()) };
+        let field = |access: &AccessExpr| match access {
+            AccessExpr::Dot(ast::Expr::Identifier(name)) => Some(name.clone()),
+            _ => None,
+        };
+        // Those before the first subscript may be part of a column's name.
+        let leading: Vec<_> = access_chain.iter().map_while(field).collect();
+        if let (ast::Expr::Identifier(first), 1..) = (&**root, leading.len()) {
+            access_chain.drain(..leading.len());
+            **root = ast::Expr::CompoundIdentifier([vec![first.clone()], leading].concat());
+        }
+        for access in access_chain {
+            if let Some(name) = field(access) {
+                *access = AccessExpr::Dot(ast::Expr::value(ast::Value::SingleQuotedString(name.value)));
+            }
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 fn name_exactly(expr: &mut ast::Expr, schema: &Schema, provider: &Provider<'_>) -> Result<()> {

@@ -10,6 +10,8 @@ pub(crate) enum FillRule {
     Constant(String),
     /// The last full window's value, of this metric or of the one named.
     Forward(Option<String>),
+    /// On the line between the full windows on either side.
+    Linear,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +26,9 @@ impl StatedFill {
         let (metric, rule) = match split_top_level(text, '=')[..] {
             [rule] if !rule.is_empty() => (None, rule),
             [metric, rule] if !metric.is_empty() && !rule.is_empty() => (Some(name(metric)), rule),
-            _ => refuse!("--fill {text:?} is not [NAME=]RULE; a rule is null, a constant, ffill or ffill(OTHER)"),
+            _ => {
+                refuse!("--fill {text:?} is not [NAME=]RULE; a rule is null, a constant, ffill, ffill(OTHER) or linear")
+            }
         };
         let forward = rule.get(..5).filter(|word| word.eq_ignore_ascii_case("ffill")).map(|_| rule[5..].trim());
         let other = forward.and_then(|rest| rest.strip_prefix('(')?.strip_suffix(')'));
@@ -32,6 +36,7 @@ impl StatedFill {
             (Some(""), _) => FillRule::Forward(None),
             (_, Some(other)) => FillRule::Forward(Some(name(other))),
             _ if rule.eq_ignore_ascii_case("null") => FillRule::Null,
+            _ if rule.eq_ignore_ascii_case("linear") => FillRule::Linear,
             _ => FillRule::Constant(name(rule)),
         };
         Ok(Self { metric, rule })

@@ -1,11 +1,15 @@
 //! A metric as the user states it: `[SIZE: ]EXPR [as NAME]`.
 
+use arrow_schema::Schema;
 use datafusion_expr::Expr;
 
 use super::rolling::Size;
+use super::selector::Selector;
 use super::spelling::spell;
 use crate::Result;
 use crate::error::refuse;
+use crate::expr::Functions;
+use crate::names::suggest;
 
 /// An expression, as text or already built.
 #[derive(Clone, Debug)]
@@ -64,7 +68,7 @@ impl Metric {
         self
     }
 
-    pub(super) fn parse(&self) -> Result<StatedMetric> {
+    pub(super) fn parse(&self, functions: &Functions) -> Result<StatedMetric> {
         let (size, formula, names) = match &self.formula {
             Formula::Sql(text) => {
                 let (size, rest) = split_size(text.trim());
@@ -72,20 +76,29 @@ impl Metric {
                 if body.is_empty() {
                     refuse!("--metric {text:?} has no expression; write one like 'avg(price) as mean'");
                 }
-                (size, Formula::Sql(body.into()), names.unwrap_or_else(|| vec![text.trim().into()]))
+                (size, Formula::Sql(body.into()), names)
             }
             Formula::Built(expr) => {
-                let name = expr.name_for_alias().unwrap_or_else(|_| expr.to_string());
-                (None, Formula::Built(Box::new(expr.clone().unalias())), vec![name])
+                let alias = if let Expr::Alias(alias) = &**expr { Some(vec![alias.name.clone()]) } else { None };
+                (None, Formula::Built(Box::new(expr.clone().unalias())), alias)
             }
         };
         let size = self.size.as_deref().or(size).map(|size| Size::parse("the metric size", size)).transpose()?;
-        let is_unaliased = matches!(&self.formula, Formula::Built(expr) if !matches!(**expr, Expr::Alias(_)));
+        let names = if self.names.is_empty() { names } else { Some(self.names.clone()) };
+        let own_name = || match &self.formula {
+            Formula::Sql(text) => text.trim().into(),
+            Formula::Built(expr) => expr.name_for_alias().unwrap_or_else(|_| expr.to_string()),
+        };
+        let selector = match &formula {
+            Formula::Sql(text) if !functions.has("columns") => Selector::find(text)?,
+            _ => None,
+        };
         Ok(StatedMetric {
             formula,
             size,
-            is_named_by_datafusion: is_unaliased && self.names.is_empty(),
-            names: if self.names.is_empty() { names } else { self.names.clone() },
+            selector,
+            is_named: names.is_some(),
+            names: names.unwrap_or_else(|| vec![own_name()]),
         })
     }
 }
@@ -113,19 +126,46 @@ pub(crate) struct StatedMetric {
     pub formula: Formula,
     pub size: Option<Size>,
     pub names: Vec<String>,
-    is_named_by_datafusion: bool,
+    pub selector: Option<Selector>,
+    /// If not, its text is its name.
+    is_named: bool,
 }
 
 impl StatedMetric {
     /// What makes two metrics the same.
     pub(super) fn identity(&self) -> String {
-        let names = if self.is_named_by_datafusion { String::new() } else { format!(" as {}", self.names.join(", ")) };
+        let is_named_by_datafusion = !self.is_named && matches!(self.formula, Formula::Built(_));
+        let names = if is_named_by_datafusion { String::new() } else { format!(" as {}", self.names.join(", ")) };
         format!("{}{}{names}", self.size_prefix(), self.formula.spelled())
     }
 
     /// The same in a snapshot of version 1.
     pub(super) fn displayed(&self) -> String {
         format!("{}{} as {}", self.size_prefix(), self.formula, self.names.join(", "))
+    }
+
+    /// One metric for each column of `input` that its `columns(…)` matches, or else only itself.
+    pub fn for_each_column(&self, input: &Schema) -> Result<Vec<Self>> {
+        let Some(selector) = &self.selector else { return Ok(vec![self.clone()]) };
+        let (text, columns) = (self.formula.to_string(), input.fields().iter().map(|field| field.name().as_str()));
+        let metric = |column: &str| Self {
+            formula: Formula::Sql(selector.replace(&text, &format!("\"{}\"", column.replace('"', "\"\"")))),
+            names: match self.is_named {
+                true => self.names.iter().map(|name| format!("{column}_{name}")).collect(),
+                false => vec![self.names[0].replace(&text, &selector.replace(&text, column))],
+            },
+            selector: None,
+            ..self.clone()
+        };
+        let metrics: Vec<_> = columns.clone().filter(|column| selector.matches(column)).map(metric).collect();
+        if metrics.is_empty() {
+            let (pattern, columns) = (selector.pattern(), columns.collect::<Vec<_>>());
+            refuse!(
+                "no column's whole name matches {pattern:?}, in which any text is .*; {}",
+                suggest("column", &columns, "")
+            );
+        }
+        Ok(metrics)
     }
 
     fn size_prefix(&self) -> String {
@@ -148,7 +188,7 @@ fn split_size(text: &str) -> (Option<&str>, &str) {
     }
 }
 
-fn split_names(text: &str) -> (&str, Option<Vec<String>>) {
+pub(super) fn split_names(text: &str) -> (&str, Option<Vec<String>>) {
     let is_as = |at: &usize| {
         let (before, after) = text.split_at(*at);
         after.get(..2).is_some_and(|word| word.eq_ignore_ascii_case("as"))
@@ -217,7 +257,7 @@ mod tests {
             ("f(x) as (a, \"b, c\")", None, "f(x)", vec!["a", "b, c"]),
             ("max(s) || ' as x' as \"é \"\"q\"\"\"", None, "max(s) || ' as x'", vec!["é \"q\""]),
         ] {
-            let metric = Metric::from(text).parse().unwrap();
+            let metric = Metric::from(text).parse(&Functions::default()).unwrap();
             assert_eq!(metric.size.map(|size| size.canonical()).as_deref(), size);
             assert_eq!(metric.formula.to_string(), body);
             assert_eq!(metric.names, names);

@@ -1,17 +1,21 @@
 //! What to compute: the options, parsed and checked against each other.
 
 mod builder;
+pub(crate) mod days;
 pub(crate) mod duration;
 pub(crate) mod fill;
+pub(crate) mod key;
 pub(crate) mod metric;
 mod parse;
 pub(crate) mod rolling;
+mod selector;
 mod spelling;
 
 use std::collections::BTreeMap;
 
 use arrow_schema::{Schema, SchemaRef};
 pub use builder::{JobBuilder, JobOption, OptionKind, OptionValue};
+use days::{Days, Ranges};
 use duration::Span;
 use fill::StatedFill;
 pub use metric::Metric;
@@ -50,6 +54,9 @@ pub struct Job {
     pub(crate) keys: Vec<String>,
     pub(crate) metrics: Vec<StatedMetric>,
     pub(crate) filter: Option<Formula>,
+    pub(crate) having: Option<String>,
+    /// For how long a value is held; `None` for no limit.
+    pub(crate) hold: Option<Span>,
     pub(crate) from: Option<String>,
     pub(crate) until: Option<String>,
     pub(crate) shape: Shape,
@@ -79,8 +86,9 @@ pub(crate) struct GridShape {
     pub offset: Option<Span>,
     pub sub_window: Option<(Span, Span)>,
     pub cumulative: bool,
-    /// Openings and closes in seconds since local midnight, in order. A close may be on the next day.
-    pub hours: Vec<(i64, i64)>,
+    /// Empty if the grid does not restart.
+    pub hours: Ranges,
+    pub days: Days,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,6 +147,9 @@ impl Job {
 
     /// Whether the job may read a column of this name, for a reader that has no schema yet.
     pub fn mentions(&self, column: &str) -> bool {
+        if self.metrics.iter().flat_map(|metric| &metric.selector).any(|selector| selector.matches(column)) {
+            return true;
+        }
         let (column, is_word) = (column.to_lowercase(), |c: char| c.is_alphanumeric() || c == '_');
         let has_column = |text: &str| {
             let mut places = text.match_indices(&column).map(|(at, _)| at);
@@ -146,7 +157,7 @@ impl Job {
                 // In a quoted name, a quote is written twice.
                 || ["\"", "`"].iter().any(|quote| column.contains(quote) && text.contains(&column.replace(quote, &quote.repeat(2))))
         };
-        let options = ["time", "key", "metric", "where", "weight", "at", "clock_column"]
+        let options = ["time", "key", "metric", "where", "having", "weight", "at", "clock_column"]
             .iter()
             .filter_map(|name| self.identity.get(*name));
         options.flatten().any(|text| has_column(&text.to_lowercase()))

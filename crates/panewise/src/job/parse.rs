@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{NaiveTime, Timelike};
-
-use super::duration::{SECOND, Span};
+use super::days::{Days, Ranges, WHOLE_DAY, parse_hours};
+use super::duration::{Length, SECOND, Span};
 use super::fill::StatedFill;
 use super::metric::{Formula, StatedMetric, split_top_level};
 use super::rolling::{Ends, Extent, RollingShape};
-use super::{GridShape, Job, JobBuilder, Label, Metric, Origin, Shape, Timing};
+use super::{GridShape, Job, JobBuilder, Label, Origin, Shape, Timing};
 use crate::Result;
 use crate::error::refuse;
 use crate::time::Unit;
@@ -23,6 +22,8 @@ const GRID_ONLY: &[&str] = &[
     "sub_window",
     "cumulative",
     "hours",
+    "days",
+    "holiday",
     "emit_early",
     "update",
     "fill",
@@ -31,6 +32,10 @@ const GRID_ONLY: &[&str] = &[
 
 fn flag(name: &str) -> String {
     format!("--{}", name.replace('_', "-"))
+}
+
+fn is_unbounded(text: Option<&String>) -> bool {
+    text.is_some_and(|text| text.trim().eq_ignore_ascii_case("unbounded"))
 }
 
 /// The two sides of `TIME at time zone 'ZONE'`.
@@ -180,7 +185,7 @@ impl Options<'_> {
             }
             Some(_) => Origin::At(self.text("origin").unwrap_or_default()),
         };
-        let hours = self.text("hours").map(|text| parse_hours(&text)).transpose()?.unwrap_or_default();
+        let (hours, days) = self.calendar(&size, &step)?;
         if !hours.is_empty() {
             self.exclude(&["origin", "offset"], "--hours", "the grid starts at each opening")?;
         }
@@ -194,12 +199,30 @@ impl Options<'_> {
             }
         }
         let (offset, cumulative) = (self.span("offset", Span::signed)?, self.switch("cumulative")?);
-        Ok(Shape::Grid(Box::new(GridShape { size, step, origin, offset, sub_window, cumulative, hours })))
+        Ok(Shape::Grid(Box::new(GridShape { size, step, origin, offset, sub_window, cumulative, hours, days })))
+    }
+
+    fn calendar(&mut self, size: &Span, step: &Span) -> Result<(Ranges, Days)> {
+        let stated = self.text("hours").map(|text| parse_hours("--hours", &text)).transpose()?;
+        let holidays = self.stated.values.get("holiday").map_or(&[][..], Vec::as_slice);
+        let days =
+            Days::parse(self.last("days").map(String::as_str), holidays, stated.as_deref().unwrap_or(&[WHOLE_DAY]))?;
+        days.canonical().for_each(|(name, value)| self.note(name, value));
+        if let Some(hours) = stated {
+            return Ok((hours, days));
+        }
+        let has_other_hours = days.other_hours().next().is_some();
+        match (size.length, step.length) {
+            _ if days.are_all() => Ok((vec![], days)),
+            (Length::Days(1), Length::Days(1)) if has_other_hours => Ok((vec![WHOLE_DAY], days)),
+            (Length::Days(_), _) if !has_other_hours => Ok((vec![], days)),
+            _ => refuse!("--days and --holiday need hours for {size}; add them, as in --hours 00:00-24:00"),
+        }
     }
 
     fn timing(&mut self, system_time: bool) -> Result<Timing> {
         let lateness = match self.last("lateness") {
-            Some(text) if text.trim().eq_ignore_ascii_case("unbounded") => None,
+            text if is_unbounded(text) => None,
             text => Some(Span::parse("--lateness", text.map_or("0", String::as_str))?),
         };
         self.note("lateness", lateness.as_ref().map_or("unbounded".into(), Span::canonical));
@@ -217,7 +240,12 @@ impl Options<'_> {
     }
 
     fn metrics(&mut self) -> Result<Vec<StatedMetric>> {
-        let metrics = self.stated.metrics.iter().map(Metric::parse).collect::<Result<Vec<_>>>()?;
+        let metrics = self
+            .stated
+            .metrics
+            .iter()
+            .map(|metric| metric.parse(&self.stated.functions))
+            .collect::<Result<Vec<_>>>()?;
         if metrics.is_empty() {
             refuse!("the job has no metric; add one, as in --metric 'count(*) as n'");
         }
@@ -272,6 +300,8 @@ impl Job {
             time_unit,
             keys: options.list("key"),
             filter,
+            having: options.text("having"),
+            hold: if is_unbounded(options.last("hold")) { None } else { options.span("hold", Span::positive)? },
             from: options.text("from"),
             until: options.text("until"),
             shape: options.shape()?,
@@ -295,29 +325,4 @@ fn parse_sub_window(text: &str) -> Result<(Span, Span)> {
         refuse!("--sub-window {text:?} is not A..B; write one like 0s..10s");
     };
     Ok((Span::parse("--sub-window", low)?, Span::parse("--sub-window", high)?))
-}
-
-fn parse_hours(text: &str) -> Result<Vec<(i64, i64)>> {
-    const DAY: i64 = 86_400;
-    let seconds = |time: &str| match time.trim() {
-        "24:00" | "24:00:00" => Some(DAY),
-        time => ["%H:%M", "%H:%M:%S"]
-            .iter()
-            .find_map(|format| NaiveTime::parse_from_str(time, format).ok())
-            .map(|time| time.num_seconds_from_midnight().into()),
-    };
-    let range = |range: &str| {
-        let (open, close) = range.split_once('-')?;
-        let (open, close) = (seconds(open)? % DAY, seconds(close)?);
-        Some((open, if close <= open { close + DAY } else { close }))
-    };
-    let Some(mut ranges) = text.split(',').map(range).collect::<Option<Vec<_>>>() else {
-        refuse!("--hours {text:?} is not a list of ranges; write one like 09:30-11:30,13:00-15:00");
-    };
-    ranges.sort_unstable();
-    let openings = ranges.iter().skip(1).map(|range| range.0).chain([ranges[0].0 + DAY]);
-    if ranges.iter().zip(openings).any(|(range, next)| range.1 > next) {
-        refuse!("--hours {text:?} has ranges that overlap; join them");
-    }
-    Ok(ranges)
 }

@@ -15,7 +15,7 @@ use super::inputs::{Inputs, Source, StatePlan};
 use crate::Result;
 use crate::aggregate::catalog;
 use crate::aggregate::full::{FullPlan, Reducer};
-use crate::aggregate::function::{Argument, Form, Function, Setup};
+use crate::aggregate::function::{Argument, Form, Function, Hold, Setup};
 use crate::error::refuse;
 use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, Division, Scope, built_in_aggregate, refused};
@@ -32,6 +32,7 @@ pub(super) struct Site<'a> {
     pub place: &'a str,
     pub reach: usize,
     pub is_rolling: bool,
+    pub hold: Hold,
 }
 
 /// The states of a job so far.
@@ -196,7 +197,7 @@ impl States {
                 None => {}
             }
         }
-        let source = Source::BuiltIn(family, Setup { stats: vec![stat], args: codecs });
+        let source = Source::BuiltIn(family, Setup { stats: vec![stat], args: codecs, hold: site.hold });
         self.plans.push(StatePlan { source, args, filter, reach, places: vec![place.into()] });
         Ok(Planned { state: self.plans.len() - 1, output: 0, kind })
     }
@@ -269,6 +270,11 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
         Some(function) => {
             let mut states = States::default();
             let planned = states.add_built_in(function, call.params.args, None, &Site { scope, ..*site })?;
+            if states.plans[planned.state].holds() {
+                refuse!(
+                    "{function} sees values before its window, so it takes no DISTINCT, ORDER BY, prev, deltas or cumsum; leave that out"
+                );
+            }
             (Reducer::BuiltIn(states.inputs, states.plans.swap_remove(planned.state)), planned.kind)
         }
         None => foreign(call, &order, scope, division)?,

@@ -85,7 +85,7 @@ impl Doubts {
                 && typed.trim_end().ends_with(word)
             {
                 warnings.note("fill word", || {
-                    format!("--fill {word} fills with the text {word:?}; the rules are null and ffill. Quote it if that is meant")
+                    format!("--fill {word} fills with the text {word:?}; the rules are null, ffill and linear. Quote it if that is meant")
                 });
             }
         }

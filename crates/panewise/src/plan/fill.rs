@@ -7,6 +7,7 @@ use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, Fields};
 
 use super::metrics::Total;
+use super::reads::BOUNDS;
 use crate::error::refuse;
 use crate::job::fill::FillRule;
 use crate::time::strict_cast;
@@ -19,6 +20,9 @@ pub(crate) enum Filler {
     Constant(ArrayRef),
     /// This one of the carried columns.
     Forward(usize),
+    Linear(usize),
+    /// From the held values, and otherwise as for a window without rows.
+    Computed,
 }
 
 #[derive(Debug)]
@@ -27,7 +31,9 @@ pub(crate) struct FillPlan {
     pub fillers: Vec<Filler>,
     /// The metric columns whose last values each key carries.
     pub carried: Vec<usize>,
+    /// Those columns, and then the window's end if any is filled on a line.
     pub carried_fields: Fields,
+    pub is_linear: bool,
     /// Encodes those values as one struct; `None` if there are none.
     pub codec: Option<Codec>,
     pub limit: Option<u64>,
@@ -44,26 +50,42 @@ impl FillPlan {
         let zero = FillRule::Constant("0".into());
         let source = if let FillRule::Forward(Some(other)) = default { Some(find(other)?) } else { None };
         let by_default = |(index, (field, total)): (usize, &(Field, Total))| match total {
-            Total::Count => &zero,
+            Total::Held => None,
+            Total::Count => Some(&zero),
             // A flat candle has the last close for its prices, but not for its volume.
-            Total::Sum if source.is_some_and(|source| source != index) && field.data_type().is_numeric() => &zero,
-            _ => default,
+            Total::Sum if source.is_some_and(|source| source != index) && field.data_type().is_numeric() => Some(&zero),
+            _ if default == &FillRule::Linear && !field.data_type().is_floating() => Some(&FillRule::Null),
+            _ => Some(default),
         };
         let mut rules: Vec<_> = fields.iter().enumerate().map(by_default).collect();
         for fill in &job.fill {
             if let Some(name) = &fill.metric {
-                rules[find(name)?] = &fill.rule;
+                rules[find(name)?] = Some(&fill.rule);
             }
         }
         let (mut fillers, mut carried) = (vec![], vec![]);
         for (index, ((field, _), rule)) in fields.iter().zip(rules).enumerate() {
             let (name, kind) = (field.name(), field.data_type());
+            let mut carry = |source: usize| {
+                carried.iter().position(|&known| known == source).unwrap_or_else(|| {
+                    carried.push(source);
+                    carried.len() - 1
+                })
+            };
+            let Some(rule) = rule else {
+                fillers.push(Filler::Computed);
+                continue;
+            };
             fillers.push(match rule {
+                FillRule::Linear if kind.is_floating() => Filler::Linear(carry(index)),
+                FillRule::Linear => {
+                    refuse!("--fill {name}=linear needs floats, and {name} is {kind}; cast the metric to double")
+                }
                 FillRule::Null => Filler::Constant(new_null_array(kind, 1)),
                 FillRule::Constant(text) => match constant(text, kind) {
                     Some(value) => Filler::Constant(value),
                     None => refuse!(
-                        "--fill {text:?} is not null, ffill or a value for {name}, which is {kind}; give it its own rule: --fill {name}=null"
+                        "--fill {text:?} is not null, ffill, linear or a value for {name}, which is {kind}; give it its own rule: --fill {name}=null"
                     ),
                 },
                 FillRule::Forward(other) => {
@@ -72,17 +94,16 @@ impl FillPlan {
                     if from != kind && !(from.is_numeric() && kind.is_floating() && can_cast_types(from, kind)) {
                         refuse!("--fill: {name} is {kind}, so it cannot be filled from {}, which is {from}; give it its own rule", known[source]);
                     }
-                    Filler::Forward(carried.iter().position(|&known| known == source).unwrap_or_else(|| {
-                        carried.push(source);
-                        carried.len() - 1
-                    }))
+                    Filler::Forward(carry(source))
                 }
             });
         }
-        let carried_fields: Fields = carried.iter().map(|&index| fields[index].0.clone()).collect();
+        let is_linear = fillers.iter().any(|filler| matches!(filler, Filler::Linear(_)));
+        let end = is_linear.then(|| Field::new(BOUNDS[1], DataType::Int64, true));
+        let carried_fields: Fields = carried.iter().map(|&index| fields[index].0.clone()).chain(end).collect();
         let codec =
             (!carried.is_empty()).then(|| Codec::exact(&DataType::Struct(carried_fields.clone()))).transpose()?;
-        Ok(Some(Self { fillers, carried, carried_fields, codec, limit: job.fill_limit }))
+        Ok(Some(Self { fillers, carried, carried_fields, is_linear, codec, limit: job.fill_limit }))
     }
 }
 

@@ -182,6 +182,11 @@ impl StatePlan {
         !matches!(self.source, Source::BuiltIn(family, _) if !family.keeps_values)
     }
 
+    /// Whether it holds values past the end of a window.
+    pub fn holds(&self) -> bool {
+        matches!(self.source, Source::BuiltIn(family, _) if family.holds)
+    }
+
     /// Adds `rows` to `aggregate`, sending those that are null or filtered out to the trash.
     pub fn feed(&self, aggregate: &mut dyn Aggregate, feed: &Feed<'_>, rows: Range<usize>) -> Result<()> {
         self.feed_to(&mut |rows| aggregate.add(rows), feed, rows)

@@ -4,29 +4,33 @@ mod calls;
 mod doubts;
 mod fill;
 mod inputs;
+mod keys;
 mod metrics;
 mod reach;
+mod reads;
 mod rolling;
+mod split;
 mod usage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow_array::StringArray;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
+use arrow_array::{NullArray, RecordBatch, RecordBatchOptions, StringArray};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
-use datafusion_expr::Expr;
 use doubts::Doubts;
 pub(crate) use fill::{FillPlan, Filler};
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
-use metrics::Sizing;
-pub(crate) use metrics::{CallPlan, Metrics};
+pub(crate) use keys::KeyPlan;
+pub(crate) use metrics::{CallPlan, Metrics, with_one_nan};
 pub(crate) use reach::{Cover, Reach};
+use reads::{BOUNDS, Reads};
 pub(crate) use rolling::RollingPlan;
+use split::{Setting, Sizing};
 pub use usage::Usage;
 
-use crate::aggregate::function::{Form, exact_sum_type};
+use crate::aggregate::function::{Form, Hold, exact_sum_type};
 use crate::error::{catching, refuse};
 use crate::expr::{Compiled, Scope, resolve};
 use crate::job::duration::Span;
@@ -35,13 +39,11 @@ use crate::job::{Label, Shape};
 use crate::key::KeyCodec;
 use crate::names::find_column;
 use crate::time::{TimeAxis, strict_cast};
-use crate::value::plain_type;
+use crate::value::{self, plain_type};
 use crate::warnings::Warnings;
 use crate::watermark::Rule;
 use crate::window::{GridPlan, Windower};
 use crate::{Error, Job, Result};
-
-pub(crate) const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
 #[derive(Debug)]
 pub(crate) enum Windows {
@@ -64,27 +66,6 @@ pub(crate) enum Threshold {
     Float(f64),
 }
 
-/// The input columns that expressions read.
-#[derive(Debug)]
-pub(crate) struct Reads {
-    schema: SchemaRef,
-    pub columns: BTreeSet<usize>,
-}
-
-impl Reads {
-    /// Notes the columns of `expr`, and gives the name of one that the input lacks.
-    fn note(&mut self, expr: &Expr) -> Option<String> {
-        let mut missing = None;
-        for column in expr.column_refs() {
-            match self.schema.index_of(&column.name) {
-                Ok(index) => drop(self.columns.insert(index)),
-                Err(_) => missing = Some(column.name.clone()),
-            }
-        }
-        missing
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub job: Job,
@@ -99,13 +80,15 @@ pub(crate) struct Plan {
     /// `--from` and `--until`, in ticks.
     pub range: (Option<i64>, Option<i64>),
     pub clock_column: Option<usize>,
-    pub key_columns: Vec<usize>,
+    pub key_plans: Vec<KeyPlan>,
     pub keys: KeyCodec,
     pub windows: Windows,
     pub rule: Rule,
     /// How far a key's watermark trails the stream under `--force-trigger`.
     pub force_trigger: Option<i64>,
     pub update: Option<i64>,
+    /// For how many ticks a value is held, if any is.
+    pub hold: Option<i64>,
     pub metrics: Metrics,
     pub fill: Option<FillPlan>,
     pub output: SchemaRef,
@@ -136,7 +119,7 @@ impl Plan {
         let warnings = Warnings::default();
         let scope =
             Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()), &warnings)?;
-        let mut reads = Reads { schema: input.clone(), columns: BTreeSet::new() };
+        let mut reads = Reads::new(input);
         let mut compile = |flag: &str, formula: &Formula, is_condition: bool| {
             let compiled = resolve(formula, scope.schema(), job.functions()).and_then(|(expr, division)| {
                 reads.note(&expr);
@@ -166,8 +149,9 @@ impl Plan {
         };
         let at = job.get("at").last().map(|at| compile("--at", &Formula::Sql(at.clone()), true)).transpose()?;
         let find = |flag, name: &String| find_column(input, name).map_err(|error| error.within(flag));
-        let key_columns = job.keys.iter().map(|name| find("--key", name)).collect::<Result<Vec<_>>>()?;
-        let keys = KeyCodec::new(key_columns.iter().map(|&index| plain(input.field(index))).collect())?;
+        let key = |text: &String| KeyPlan::new(text, job, &scope, &mut reads).map_err(|error| error.within("--key"));
+        let key_plans = job.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
+        let keys = KeyCodec::new(key_plans.iter().map(|key| key.field.clone()).collect())?;
         check_names(BOUNDS.into_iter().chain(keys.fields.iter().map(|key| key.name().as_str())))?;
 
         let grid = match &job.shape {
@@ -188,7 +172,9 @@ impl Plan {
             _ => None,
         };
         let sizing = grid.as_ref().map(Sizing::Grid).or(rolling.as_ref().map(Sizing::Rolling)).unwrap_or(Sizing::None);
-        let mut metrics = Metrics::new(job, &scope, &mut reads, (&axis.bounds, &keys.fields), sizing)?;
+        let (hold, extra) = (hold(job, &axis)?, extra_column(job, input, &axis));
+        let setting = Setting { job, rows: &scope, bounds: &axis.bounds, keys: &key_plans, extra, sizing, hold };
+        let mut metrics = split::split(&setting, &mut reads)?;
         let windows = match (&job.shape, grid, weight) {
             _ if let Some(rolling) = rolling => {
                 let at =
@@ -218,19 +204,32 @@ impl Plan {
             time,
             axis,
             range,
-            key_columns,
+            key_plans,
             keys,
             windows,
             rule,
             force_trigger,
             update,
+            hold: metrics.holds().then_some(hold.limit),
             metrics,
         })
     }
 
+    /// A batch of the input as expressions see it.
+    pub fn rows_of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let column = |(index, column)| match self.reads.columns.contains(&index) {
+            true => value::plain(column),
+            false => Ok(Arc::new(NullArray::new(batch.num_rows())) as _),
+        };
+        let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(self.rows.clone(), columns, &options)?)
+    }
+
     pub fn columns_read(&self) -> Vec<usize> {
-        let all = self.reads.columns.iter().chain(&self.key_columns).chain(&self.clock_column);
-        all.copied().collect::<BTreeSet<_>>().into_iter().collect()
+        let keys = self.key_plans.iter().filter_map(KeyPlan::column);
+        let all = self.reads.columns.iter().copied().chain(keys).chain(self.clock_column);
+        all.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Whether nothing closes a window before the flush, unless the host does.
@@ -263,7 +262,12 @@ impl Plan {
         self.rule.key_lag.is_some()
             || self.update.is_some()
             || self.first_filled().is_some()
+            || self.fills_on_a_line()
             || self.rolling().is_some()
+    }
+
+    pub fn fills_on_a_line(&self) -> bool {
+        self.fill.as_ref().is_some_and(|fill| fill.is_linear)
     }
 
     pub fn rolling(&self) -> Option<&RollingPlan> {
@@ -297,6 +301,21 @@ fn rule(job: &Job, axis: &TimeAxis, grid: Option<&GridPlan>) -> Result<(Rule, Op
         if timing.stream_clock { (None, lateness.into_iter().chain(forced).min()) } else { (lateness, forced) };
     let by_row = timing.row_rule || matches!(job.shape, Shape::Rolling(_));
     Ok((Rule { key_lag, stream_lag, early, by_row }, forced))
+}
+
+fn hold(job: &Job, axis: &TimeAxis) -> Result<Hold> {
+    let ticks = |span: &Option<Span>| span.as_ref().map(|span| span.ticks(axis.tick)).transpose();
+    // Under the other rule, a row may be anywhere in an open window.
+    let disorder = if job.timing.row_rule { ticks(&job.timing.lateness)? } else { None };
+    Ok(Hold { limit: ticks(&job.hold)?.unwrap_or(i64::MAX), disorder, tick: axis.tick })
+}
+
+/// The output's column that is no bound, key or metric, and is the same in every run.
+fn extra_column(job: &Job, input: &Schema, axis: &TimeAxis) -> Option<Field> {
+    match job.shape {
+        Shape::Rolling(_) => Some(Field::new(time_names(job, input)[0], axis.bounds.clone(), false)),
+        _ => job.timing.update.as_ref().map(|_| Field::new("is_final", DataType::Boolean, false)),
+    }
 }
 
 fn bars(weight: Compiled, text: &str, inputs: &mut Inputs) -> Result<Windows> {

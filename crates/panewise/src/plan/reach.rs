@@ -23,6 +23,8 @@ pub(crate) struct Reach {
     /// Whether some state of this size is merged, and whether some keeps its values instead.
     pub merges: bool,
     pub keeps_values: bool,
+    /// Whether some holds values past the end of a window.
+    pub holds: bool,
 }
 
 impl Reach {

@@ -1,6 +1,7 @@
 //! A rolling job's window, in ticks.
 
 use super::reach::Cover;
+use crate::aggregate::Frame;
 use crate::error::refuse;
 use crate::job::rolling::{Ends, Extent, RollingShape, Size};
 use crate::window::Window;
@@ -91,6 +92,13 @@ impl RollingPlan {
     /// The window of a probe at `time`.
     pub fn window(&self, time: i64) -> Window {
         Window::new(self.start.map_or(i64::MIN, |start| time.saturating_add(start)), time.saturating_add(self.end))
+    }
+
+    /// Where the part of that window lies which `cover` is.
+    pub fn frame(&self, time: i64, cover: Cover) -> Frame {
+        let end = time.saturating_add(self.end);
+        let length = if let Cover::Ticks(ticks) = cover { Some(ticks - self.closed.holding(0)) } else { None };
+        Frame { start: length.map(|length| end.saturating_sub(length)), end }
     }
 
     /// A span that overflows if a window does of a probe from `least` to `greatest`.

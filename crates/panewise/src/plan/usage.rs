@@ -2,23 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use arrow_schema::{DataType, Schema};
+use arrow_schema::{DataType, Field, Schema};
 use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
-use super::BOUNDS;
-use crate::Job;
+use super::reads::BOUNDS;
 use crate::expr::{Division, built_in_aggregate, resolve};
+use crate::job::key::StatedKey;
 use crate::job::metric::Formula;
 use crate::time::grammar::{self, DateOrder};
 use crate::time::is_text;
+use crate::{Job, find_column};
 
 /// The aggregates whose first argument is put in order.
 const ORDERING: &[&str] = &["min", "max", "imin", "imax", "atimin", "atimax", "searchk"];
 /// The aggregates that tell values apart, and those that do nothing with them.
 const DISTINGUISHING: &[&str] = &["nunique", "approx_distinct"];
-const PASSING_ON: &[&str] = &["count", "first", "last", "firstnot", "lastnot", "mode"];
+const PASSING_ON: &[&str] = &["count", "first", "last", "firstnot", "lastnot", "mode", "before"];
 /// The functions that read what a timestamp's clocks show.
 const CLOCK_READING: &[&str] = &["date_part", "date_trunc", "to_char", "to_date", "to_time", "to_local_time"];
 
@@ -114,18 +115,32 @@ fn reads_clock(expr: &Expr) -> bool {
 impl Usage {
     /// An expression that does not fit `schema` is passed over. It must run on the planning stack.
     pub(crate) fn of(job: &Job, schema: &Schema) -> Self {
-        let bounds = BOUNDS.iter().filter(|bound| schema.index_of(bound).is_err());
-        let bounds = bounds.map(|bound| arrow_schema::Field::new(*bound, DataType::Null, true).into());
-        let schema = Schema::new(schema.fields().iter().cloned().chain(bounds).collect::<Vec<_>>());
+        let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.for_each_column(schema)).flatten().collect();
+        let mut keys = vec![];
+        let mut outputs: Vec<String> = BOUNDS.iter().chain(&["is_final"]).map(|name| (*name).into()).collect();
+        for key in &job.keys {
+            if let Ok(StatedKey::Expression { formula, name }) = StatedKey::parse(key, schema) {
+                keys.extend(find_column(schema, formula).is_err().then_some(formula));
+                outputs.extend(name);
+            }
+        }
+        let is_word = |name: &&String| name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        outputs.extend(metrics.iter().flat_map(|metric| &metric.names).filter(is_word).cloned());
+        // The output's columns can be named too, and say nothing of the input's.
+        let mut taken: BTreeSet<_> = schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
+        outputs.retain(|name| taken.insert(name.to_lowercase()));
+        let outputs = outputs.into_iter().map(|name| Field::new(name, DataType::Null, true).into());
+        let schema = Schema::new(schema.fields().iter().cloned().chain(outputs).collect::<Vec<_>>());
         let (mut usage, Ok(typed)) = (Self::default(), DFSchema::try_from(schema.clone())) else {
             return Self::default();
         };
         let texts = job
             .time_parts(&schema)
             .into_iter()
-            .chain(job.get("weight").iter().chain(job.get("at")).map(String::as_str));
+            .chain(job.get("weight").iter().chain(job.get("at")).chain(&job.having).map(String::as_str))
+            .chain(keys);
         let texts: Vec<_> = texts.map(|text| Formula::Sql(text.into())).collect();
-        for formula in texts.iter().chain(&job.filter).chain(job.metrics.iter().map(|metric| &metric.formula)) {
+        for formula in texts.iter().chain(&job.filter).chain(metrics.iter().map(|metric| &metric.formula)) {
             let Ok((expr, division)) = resolve(formula, &schema, job.functions()) else { continue };
             usage.computed_with.extend(expr.try_as_col().map(|column| column.name.clone()));
             drop(expr.apply(|expr| {

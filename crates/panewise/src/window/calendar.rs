@@ -4,6 +4,7 @@ use chrono::{DateTime, Datelike, Months, NaiveDateTime};
 
 use super::numbered::Numbering;
 use super::zone::LocalClock;
+use crate::job::days::Days;
 use crate::job::duration::{DAY, Length, SECOND};
 
 fn civil(wall: i128) -> Option<NaiveDateTime> {
@@ -54,9 +55,32 @@ pub(super) struct Calendar {
     pub cumulative: bool,
     /// Wall-clock nanoseconds from the start of a window.
     pub sub_window: Option<(i128, i128)>,
+    /// Those on which a window may open.
+    pub days: Days,
+}
+
+/// How many numbers a date has when its windows start every `step` nanoseconds: enough for the longest day.
+fn steps_in_a_date(step: i128) -> i128 {
+    2 * i128::from(DAY) / step + 1
 }
 
 impl Calendar {
+    /// The local day on which the window at `count` steps opens, or those of the date at `count` days.
+    pub fn day(&self, count: i128) -> Option<i128> {
+        let period = if let Length::Elapsed(_) = self.step { Length::Days(1) } else { self.step };
+        Some(self.anchor.at(period, count)?.div_euclid(DAY.into()))
+    }
+
+    /// The greatest number up to `n` whose window opens on an open day. So a closed day repeats the window before it.
+    fn last_open(&self, n: i128) -> Option<i128> {
+        let numbers = if let Length::Elapsed(step) = self.step { steps_in_a_date(step) } else { 1 };
+        let mut count = n.div_euclid(numbers);
+        while !self.days.is_open(self.day(count)?) {
+            count -= 1;
+        }
+        Some(n.min((count + 1) * numbers - 1))
+    }
+
     fn by_dates(&mut self, n: i128) -> Option<(i128, i128)> {
         if self.cumulative {
             return self.growing_by_dates(n);
@@ -89,7 +113,7 @@ impl Calendar {
 
     /// Steps of elapsed time restart with each date, and the last of a date is cut short.
     fn by_hours(&mut self, n: i128, step: i128) -> Option<(i128, i128)> {
-        let (day, steps) = (i128::from(DAY), 2 * i128::from(DAY) / step + 1);
+        let (day, steps) = (i128::from(DAY), steps_in_a_date(step));
         let midnight = self.anchor.at(Length::Days(1), n.div_euclid(steps))?;
         let (opening, close) = (self.clock.instant(midnight)?, self.clock.instant(midnight + day)?);
         let step = step / self.tick;
@@ -108,6 +132,7 @@ impl Calendar {
 
 impl Numbering for Calendar {
     fn window(&mut self, n: i128) -> Option<(i128, i128)> {
+        let n = if self.days.are_all() { n } else { self.last_open(n)? };
         match self.step {
             Length::Elapsed(step) => self.by_hours(n, step),
             _ => self.by_dates(n),

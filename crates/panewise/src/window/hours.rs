@@ -2,14 +2,18 @@
 
 use super::numbered::Numbering;
 use super::zone::LocalClock;
+use crate::job::days::{Days, Ranges};
 use crate::job::duration::{DAY, SECOND};
 
 /// Lengths are in ticks.
 #[derive(Clone, Debug)]
 pub(super) struct Hours {
     pub clock: LocalClock,
-    /// Seconds since local midnight.
-    pub ranges: Vec<(i64, i64)>,
+    /// Those of a usual day.
+    pub ranges: Ranges,
+    pub days: Days,
+    /// The most that any day has.
+    pub most_ranges: usize,
     /// More steps than any range has.
     pub steps: i128,
     pub step: i128,
@@ -20,9 +24,13 @@ pub(super) struct Hours {
 
 impl Numbering for Hours {
     fn window(&mut self, n: i128) -> Option<(i128, i128)> {
-        let (range, ranges) = (n.div_euclid(self.steps), self.ranges.len() as i128);
-        let midnight = range.div_euclid(ranges).checked_mul(DAY.into()).filter(|wall| wall.abs() < 1 << 120)?;
-        let (opening, close) = self.ranges[range.rem_euclid(ranges) as usize];
+        let (range, ranges) = (n.div_euclid(self.steps), self.most_ranges as i128);
+        let day = range.div_euclid(ranges);
+        let midnight = day.checked_mul(DAY.into()).filter(|wall| wall.abs() < 1 << 120)?;
+        // A range that the day lacks is an empty one after those that it has.
+        let own = self.days.hours(day, &self.ranges).get(range.rem_euclid(ranges) as usize).copied();
+        let (_, last_close) = self.days.span(day, &self.ranges);
+        let (opening, close) = own.unwrap_or((last_close, last_close));
         let opening = self.clock.instant(midnight + i128::from(opening * SECOND))?;
         let close = self.clock.instant(midnight + i128::from(close * SECOND))?;
         let (into, (low, high)) = (n.rem_euclid(self.steps) * self.step, self.part);

@@ -79,7 +79,11 @@ impl GridPlan {
         let days_vary = axis.zone.is_some() && !in_utc;
         let kind = if !shape.hours.is_empty() {
             Kind::Hours(hours(shape, axis, part)?)
-        } else if in_months || restarts || (days_vary && !(is_elapsed(size) && is_elapsed(step))) {
+        } else if in_months
+            || restarts
+            || !shape.days.are_all()
+            || (days_vary && !(is_elapsed(size) && is_elapsed(step)))
+        {
             Kind::Calendar(calendar(shape, axis, part)?)
         } else {
             let (origin, align) = match &shape.origin {
@@ -99,7 +103,10 @@ impl GridPlan {
             step: step_ticks,
             cumulative: *cumulative,
             tumbling: same || (regular && size_ticks <= step_ticks),
-            has_gaps: !shape.hours.is_empty() || part.end - part.start < step_ticks || (!regular && !same),
+            has_gaps: !shape.hours.is_empty()
+                || !shape.days.are_all()
+                || part.end - part.start < step_ticks
+                || (!regular && !same),
             kind,
         })
     }
@@ -156,7 +163,11 @@ impl GridPlan {
         }
         let cut_short = match &self.kind {
             Kind::Hours(hours) => {
-                hours.ranges.iter().any(|range| ((range.1 - range.0) * SECOND / self.tick) % self.step != 0)
+                let mut ranges = hours.ranges.iter().chain(hours.days.other_hours().flatten());
+                ranges.any(|range| ((range.1 - range.0) * SECOND / self.tick) % self.step != 0)
+            }
+            Kind::Calendar(calendar) if !calendar.days.are_all() && !is_elapsed(step) && own_steps < all_steps => {
+                refuse!("{own} counts steps, and --days and --holiday leave some out; give it a job of its own")
             }
             Kind::Calendar(_) => is_elapsed(step) && (3600 * SECOND / self.tick) % self.step != 0,
             Kind::Elapsed { .. } => false,
@@ -247,11 +258,29 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar
     let tick = i128::from(axis.tick);
     let sub_window = shape.sub_window.as_ref().map(|_| (i128::from(part.start) * tick, i128::from(part.end) * tick));
     let clock = LocalClock::new(axis);
-    Ok(Calendar { clock, tick, anchor, size: size.length, step: step.length, cumulative: shape.cumulative, sub_window })
+    let (days, cumulative) = (shape.days.clone(), shape.cumulative);
+    let calendar = Calendar { clock, tick, anchor, size: size.length, step: step.length, cumulative, sub_window, days };
+    if !shape.days.are_all() {
+        if step.length.nanos().is_none() || (cumulative && size.length != Length::Days(1)) {
+            refuse!(
+                "--days and --holiday choose the days on which windows open; leave out --cumulative, and step by days"
+            );
+        }
+        if !(0..7).filter_map(|count| calendar.day(count)).any(|day| shape.days.is_listed(day)) {
+            refuse!("with {step}, no window opens on one of --days; choose the first day with --origin");
+        }
+    }
+    Ok(calendar)
 }
 
 fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
-    if shape.hours.iter().any(|range| (range.0 * SECOND) % axis.tick != 0 || (range.1 * SECOND) % axis.tick != 0)
+    let all = || shape.days.other_hours().chain([&shape.hours]);
+    if axis.is_time_of_day() && !shape.days.are_all() {
+        refuse!(
+            "--days and --holiday need dates, and the time column is a time of day; join a date with --time DATE,TIME"
+        );
+    }
+    if all().flatten().any(|range| (range.0 * SECOND) % axis.tick != 0 || (range.1 * SECOND) % axis.tick != 0)
         || axis.tick == DAY
     {
         refuse!("--hours is finer than the time column's ticks; use a column that has the time of day");
@@ -278,6 +307,8 @@ fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
     Ok(Hours {
         clock,
         ranges: shape.hours.clone(),
+        days: shape.days.clone(),
+        most_ranges: all().map(Vec::len).max().unwrap_or(1),
         steps: whole_range / step + 1,
         step,
         part,

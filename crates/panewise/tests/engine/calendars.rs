@@ -145,3 +145,45 @@ fn a_zone_for_wall_clock_time_is_refused_with_the_way_out() {
         run("time=t at time zone 'UTC'; size=1d; tz=Asia/Tokyo; label=start; metric=sum(v)", &rows(&[(0, "a", 1)]));
     assert!(zoned[0].starts_with("-32400"), "{zoned:?}");
 }
+
+/// Noon on each day from Wednesday, 27 November 2024, which is day 20,054.
+#[test]
+fn closed_days_have_no_windows() {
+    const FIRST: i64 = 20_054;
+    let input = batch([("t", seconds([0, 1, 2, 3, 6].map(|day| (FIRST + day) * 86_400 + 43_200)))]);
+    // Each window as its day, its hours and its rows.
+    let windows = |options: &str| {
+        let output = run(&format!("{options}; fill=null; metric=count(*)"), &input);
+        let brief = |row: &String| {
+            let [start, end, count] = row.split(' ').map(|cell| cell.parse::<i64>().unwrap()).collect::<Vec<_>>()[..]
+            else {
+                unreachable!()
+            };
+            format!("{}:{}+{}={count}", start / 86_400 - FIRST, start % 86_400 / 3600, (end - start) / 3600)
+        };
+        output.iter().map(brief).collect::<Vec<_>>().join(" ")
+    };
+    let week = "days=mon-fri; holiday=2024-11-28";
+    assert_eq!(windows(&format!("size=1d; {week}")), "0:0+24=1 2:0+24=1 5:0+24=0 6:0+24=1");
+    assert_eq!(
+        windows(&format!("size=1d; {week}; holiday=2024-11-30=10:00-13:00")),
+        "0:0+24=1 2:0+24=1 3:10+3=1 5:0+24=0 6:0+24=1"
+    );
+    assert_eq!(
+        windows(&format!("size=1d; hours=09:00-16:00; {week}; holiday=2024-11-29=08:00-09:00,11:00-13:00")),
+        "0:9+7=1 2:8+1=0 2:11+2=1 5:9+7=0 6:9+7=1"
+    );
+    assert_eq!(windows("size=1d; hours=18:00-17:00; days=sun-tue,fri"), "-1:18+23=1 2:18+23=1 4:18+23=0 5:18+23=1");
+    assert_eq!(windows("size=2d; step=1d; days=fri,mon"), "2:0+48=2 5:0+48=1");
+    assert_eq!(windows("size=1d; step=12h; cumulative=true; days=sat,tue"), "3:0+24=1 6:0+12=0 6:0+24=1");
+    for (text, words) in [
+        ("size=1h; days=mon-fri", "--hours 00:00-24:00"),
+        ("size=1d; days=weekdays", "mon-fri"),
+        ("size=1d; holiday=24-11-28", "2024-11-28"),
+        ("size=7d; days=mon", "no window opens"),
+        ("size=1d; hours=18:00-17:00; holiday=2024-11-28=09:00-13:00", "overlaps"),
+        ("gap=1h; days=mon", "does not go with --gap"),
+    ] {
+        assert_fails(options(text).metric("count(*)").build().and_then(|job| try_run(&job, &input)), words);
+    }
+}

@@ -4,6 +4,8 @@
 mod calendars;
 mod definitions;
 mod dolphindb;
+mod expressions;
+mod held;
 mod metrics;
 mod oracle;
 mod random;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::definitions::Definition;
+use crate::held::{Held, Seen};
 
 /// Far beyond any time in a test.
 pub const FAR: i64 = 1 << 40;
@@ -37,6 +38,11 @@ pub struct Rules {
     pub fill: Option<i64>,
     /// Each metric and its own size.
     pub metrics: Vec<(Definition, Option<i64>)>,
+    /// Whether the last of them is filled on a line instead.
+    pub linear: bool,
+    /// These follow the others.
+    pub held: Vec<(Held, Option<i64>)>,
+    pub hold: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +50,7 @@ pub struct Out {
     /// The closing row, whether it is provisional, and its end.
     pub order: (usize, bool, i64),
     pub start: i64,
+    is_filled: bool,
     pub values: Vec<Option<f64>>,
 }
 
@@ -87,7 +94,13 @@ impl Rules {
                 size.map_or(start, |size| start.max(end - size))..end + i64::from(matches!(self.shape, Shape::Bars(_)));
             definition(&rows.iter().filter(|row| span.contains(&self.instant(row.t))).copied().collect::<Vec<_>>())
         };
-        Out { order: (order.0, order.1, end), start, values: self.metrics.iter().map(value).collect() }
+        let held = |(held, size): &(Held, Option<i64>)| {
+            let start = size.map_or(start, |size| start.max(end - size));
+            let [first, after] = [start, end].map(|edge| rows.partition_point(|row| self.instant(row.t) < edge));
+            held(&Seen { before: &rows[..first], inside: &rows[first..after], start, end, hold: self.hold })
+        };
+        let values = self.metrics.iter().map(value).chain(self.held.iter().map(held)).collect();
+        Out { order: (order.0, order.1, end), start, is_filled: false, values }
     }
 
     /// Whether the row is late.
@@ -142,7 +155,9 @@ impl Rules {
             let mut out = self.compute(&key.rows, window, (row, false));
             match key.last.take().filter(|_| !key.open.remove(&window)) {
                 Some((values, _, empty)) => {
-                    (out.values, key.last) = (values.clone(), Some((values, window.0, empty + 1)))
+                    out.values[..self.metrics.len()].copy_from_slice(&values[..self.metrics.len()]);
+                    out.is_filled = true;
+                    key.last = Some((values, window.0, empty + 1));
                 }
                 None => key.last = Some((out.values.clone(), window.0, 0)),
             }
@@ -156,6 +171,22 @@ impl Rules {
             .into_iter()
             .map(|window| self.compute(&key.rows, window, (row, true)))
             .collect()
+    }
+
+    /// Puts each filled window on its line, and makes it wait for the next full one, or for the row `last`.
+    fn draw_lines(&self, outs: &mut [Out], last: usize) {
+        let (metric, as_closed) = (self.metrics.len() - 1, outs.to_vec());
+        let is_full = |out: &&Out| !out.is_filled && !out.order.1;
+        for (index, out) in outs.iter_mut().enumerate().filter(|(_, out)| out.is_filled) {
+            let (from, to) =
+                (as_closed[..index].iter().rfind(is_full).unwrap(), as_closed[index..].iter().find(is_full));
+            out.order.0 = to.map_or(last, |to| to.order.0);
+            out.values[metric] = to.and_then(|to| {
+                let share = (out.order.2 - from.order.2) as f64 / (to.order.2 - from.order.2) as f64;
+                Some(from.values[metric]? * (1.0 - share) + to.values[metric]? * share)
+            });
+        }
+        outs.sort_by_key(|out| out.order);
     }
 
     /// Each key's output, and the numbers of the late rows.
@@ -180,6 +211,9 @@ impl Rules {
         for key in keys.values_mut() {
             let begun = if self.stream_clock || self.force_trigger.is_some() { stream } else { key.clock.unwrap() };
             self.close(key, rows.len(), FAR, begun);
+            if self.linear {
+                self.draw_lines(&mut key.out, rows.len());
+            }
         }
         (keys.into_iter().map(|(name, key)| (name, key.out)).collect(), late)
     }

@@ -9,6 +9,7 @@ use panewise::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use panewise::{Engine, Job};
 
 use crate::definitions::METRICS;
+use crate::held::HELD;
 use crate::oracle::{FAR, Row, Rules, Shape};
 use crate::support::{batch, options, seconds};
 
@@ -57,6 +58,9 @@ fn job(rng: &mut Rng) -> (Rules, Job) {
         update: None,
         fill: None,
         metrics: vec![],
+        linear: false,
+        held: vec![],
+        hold: FAR,
     };
     let (mut job, span) = (options("key=k"), |seconds: i64| format!("{seconds}s"));
     if !matches!(shape, Shape::Bars(_)) {
@@ -101,6 +105,20 @@ fn job(rng: &mut Rng) -> (Rules, Job) {
         rules.metrics.push((definition, size));
         job = job.metric(format!("{}{text} as m{index}", size.map(|size| span(size) + ": ").unwrap_or_default()));
         job = rules.fill.iter().fold(job, |job, _| job.fill(format!("m{index}=ffill")));
+    }
+    if rules.fill.is_some() && rng.bool() {
+        rules.linear = true;
+        rules.metrics.push((|rows| rows.iter().filter_map(|row| row.x).reduce(f64::max), None));
+        job = job.metric("max(x) as line").fill("line=linear");
+    }
+    if matches!(shape, Shape::Grid { .. }) && rng.bool() {
+        rules.hold = pick(rng, &[1, 5, 20, FAR]);
+        job = job.set_all("hold", (rules.hold < FAR).then(|| span(rules.hold))).unwrap();
+        for index in 0..3 {
+            let ((text, held), size) = (pick(rng, HELD), (steps > 0 && rng.bool()).then(|| step * rng.i64(1..=steps)));
+            rules.held.push((held, size));
+            job = job.metric(format!("{}{text} as h{index}", size.map(|size| span(size) + ": ").unwrap_or_default()));
+        }
     }
     (rules, job.build().unwrap())
 }
@@ -160,8 +178,9 @@ fn check(seed: u64) {
     let column = |index: usize, kind| cast(whole.column(index), &kind).unwrap();
     let [starts, ends, keys] =
         [0, 1, 2].map(|index| column(index, DataType::Int64).as_primitive::<Int64Type>().clone());
-    let values: Vec<_> =
-        (3..9).map(|index| column(index, DataType::Float64).as_primitive::<Float64Type>().clone()).collect();
+    let values: Vec<_> = (3..3 + rules.metrics.len() + rules.held.len())
+        .map(|index| column(index, DataType::Float64).as_primitive::<Float64Type>().clone())
+        .collect();
     let mut orders = vec![];
     for (row, key) in keys.iter().enumerate() {
         let wanted = expected
@@ -179,7 +198,7 @@ fn check(seed: u64) {
             (wanted.start, wanted.order.2, wanted.order.1),
             "seed {seed}: {rules:?}"
         );
-        assert!(got.iter().zip(&wanted.values).all(is_near), "seed {seed}: {got:?} is not {wanted:?}");
+        assert!(got.iter().zip(&wanted.values).all(is_near), "seed {seed}: {got:?} is not {wanted:?} under {job:?}");
         orders.push(wanted.order);
     }
     assert!(expected.values().all(Vec::is_empty), "seed {seed}: rows are missing");

@@ -10,6 +10,7 @@ use panewise::arrow::datatypes::{DataType, Float64Type};
 use panewise::{Engine, Job};
 
 use crate::definitions::{Definition, METRICS};
+use crate::held::{HELD, Held, Seen};
 use crate::oracle::{FAR, Row};
 use crate::random::{pick, random_rows, run_in_pieces, to_batch};
 use crate::support::*;
@@ -33,6 +34,9 @@ struct Rules {
     lateness: i64,
     force_trigger: i64,
     metrics: Vec<(Definition, Option<Size>)>,
+    /// These follow the others, each with its length in seconds.
+    held: Vec<(Held, i64)>,
+    hold: i64,
 }
 
 /// A row and its number.
@@ -65,6 +69,16 @@ impl Rules {
         events.into_iter().map(|(_, row)| row).collect()
     }
 
+    fn held(&self, probe: Numbered, events: &[Numbered], (held, length): (Held, i64)) -> Option<f64> {
+        let inside = self.window(probe, events, Some(Size::Seconds(length)));
+        let mut before: Vec<_> =
+            events.iter().map(|(_, row)| *row).filter(|row| !self.is_past(row.t, &probe.1)).collect();
+        before.sort_by_key(|row| row.t);
+        before.truncate(before.len() - inside.len());
+        let end = probe.1.t + self.end;
+        held(&Seen { before: &before, inside: &inside, start: end - length, end, hold: self.hold })
+    }
+
     /// Each output row as its time, key, own `x` and metrics, and the numbers of the late rows.
     fn run(&self, rows: &[Row]) -> (Vec<Vec<Option<f64>>>, Vec<usize>) {
         let (mut clocks, mut events) = (BTreeMap::<_, i64>::new(), BTreeMap::<_, Vec<Numbered>>::new());
@@ -91,6 +105,7 @@ impl Rules {
             for probe @ (_, row) in waiting.extract_if(.., is_due) {
                 let metrics =
                     self.metrics.iter().map(|(metric, size)| metric(&self.window(probe, &events[&row.k], *size)));
+                let metrics = metrics.chain(self.held.iter().map(|&held| self.held(probe, &events[&row.k], held)));
                 output.push([Some(row.t as f64), row.k.map(f64::from), row.x].into_iter().chain(metrics).collect());
             }
         }
@@ -120,6 +135,8 @@ fn random_job(rng: &mut Rng) -> (Rules, Job) {
         lateness: pick(rng, &[0, 0, 3, 12, FAR]),
         force_trigger: pick(rng, &[FAR, FAR, 0, 9]),
         metrics: vec![],
+        held: vec![],
+        hold: FAR,
     };
     let window = match size {
         Size::Seconds(FAR) => format!("unbounded..{}s", rules.end),
@@ -145,6 +162,15 @@ fn random_job(rng: &mut Rng) -> (Rules, Job) {
         let ((text, definition), own) = (pick(rng, METRICS), (rng.u8(..3) == 0).then_some(own));
         rules.metrics.push((definition, own));
         job = job.metric(format!("{}{text} as m{index}", own.map(|size| spelled(size) + ": ").unwrap_or_default()));
+    }
+    if let (Size::Seconds(whole), true) = (size, rng.bool()) {
+        rules.hold = pick(rng, &[1, 5, 20, FAR]);
+        job = job.hold(spelled(Size::Seconds(rules.hold)));
+        for index in 0..3 {
+            let ((text, held), length) = (pick(rng, HELD), rng.i64(1..=whole.min(30)));
+            rules.held.push((held, length));
+            job = job.metric(format!("{length}s: {text} as h{index}"));
+        }
     }
     (rules, job.build().unwrap())
 }

@@ -17,7 +17,9 @@ const KINDS: [(&str, &str); 7] = [
 ];
 
 /// These came with version 2.
-const ROLLING_KINDS: [(&str, &str); 3] = [
+const LATER_KINDS: [(&str, &str); 5] = [
+    ("held", "size=10s; step=5s; fill=linear; metric=twavg(x); metric=before(s); metric=increase(columns('n')) as up"),
+    ("held-rolling", "rolling=-9s..-2s; lateness=3s; hold=20s; metric=twavg(x); metric=before(s); metric=rate(n)"),
     ("rolling", "rolling=-9s..2s; metric=s; metric=ema(x, 3); metric=max(deltas(x))"),
     ("rolling-revisited", "rolling=unbounded..-2s; lateness=3s; at=n > 3; metric=2rows: sum(x)"),
     ("rolling-rows", "rolling=3rows"),
@@ -74,7 +76,7 @@ fn resume(job: &Job, snapshot: &[u8]) -> panewise::Result<Vec<String>> {
 #[test]
 fn the_snapshots_of_every_format_still_open() {
     let kinds = KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[..]));
-    for ((name, shape), versions) in kinds.chain(ROLLING_KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[1..]))) {
+    for ((name, shape), versions) in kinds.chain(LATER_KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[1..]))) {
         let job = fixture_job(shape);
         for version in versions {
             let saved = std::fs::read(fixture(&format!("v{version}-{name}.snapshot"))).unwrap();
@@ -112,7 +114,7 @@ fn another_job_or_schema_is_refused_with_the_reason() {
 /// Mutates snapshots and mends their checksums, so that the reader behind the checksum is reached.
 #[test]
 fn fuzz_the_reader() {
-    let jobs = KINDS.iter().chain(&ROLLING_KINDS).map(|(_, shape)| fixture_job(shape));
+    let jobs = KINDS.iter().chain(&LATER_KINDS).map(|(_, shape)| fixture_job(shape));
     let seeds: Vec<_> = jobs.map(|job| (job.clone(), snapshot_of(&job).1)).collect();
     fuzz(100, |rng| {
         let (job, bytes) = &seeds[rng.usize(..seeds.len())];
@@ -208,7 +210,9 @@ fn fuzz(cases: u64, case: impl Fn(&mut fastrand::Rng)) {
 #[test]
 #[ignore = "writes the fixtures of a new format version"]
 fn write_fixtures() {
-    for (name, shape) in ROLLING_KINDS.into_iter().chain(KINDS) {
+    let version = SNAPSHOT_VERSIONS[SNAPSHOT_VERSIONS.len() - 1];
+    let is_missing = |(name, _): &(&str, _)| !fixture(&format!("v{version}-{name}.snapshot")).exists();
+    for (name, shape) in KINDS.into_iter().chain(LATER_KINDS).filter(is_missing) {
         write_snapshot_fixture(name, &snapshot_of(&fixture_job(shape)).1);
     }
 }

@@ -4,6 +4,7 @@
 //! windows overlap or are filled, a `Series` makes each key's windows out of its panes.
 
 mod fill;
+mod gaps;
 mod overlap;
 mod queue;
 mod series;

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use super::series::{SavedSeries, Series};
 use super::ties::Ties;
 use crate::Result;
+use crate::aggregate::RowKind;
 use crate::engine::block::Block;
-use crate::engine::closed::{CHUNK, Closed, RowKind, WholeRow};
+use crate::engine::closed::{CHUNK, Closed, WholeRow};
 use crate::engine::round::{Cause, Order, Round};
 use crate::engine::slots::{Cell, Slots};
 use crate::key::KeyId;
@@ -152,10 +153,13 @@ impl Outlet {
             {
                 first = Some(by_stream);
             }
+            if series.release_gap(round, mark, first.map(|first| first.order.cause), ties, windower) {
+                continue;
+            }
             match (first, whole.front()) {
                 (None, None) => break,
                 (Some(due), report) if report.is_none_or(|report| due.order < report.order) => {
-                    series.close(&due, &mut closed, slots, windower)?;
+                    series.close(&due, &mut closed, slots, ties, windower)?;
                     if series.lacks_panes(due.key) && idle.last() != Some(&due.key) {
                         idle.push(due.key);
                     }

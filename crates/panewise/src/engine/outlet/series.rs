@@ -1,13 +1,15 @@
 //! Each key's windows one after another, for jobs in which a window is not just one cell.
 
 use super::fill::{Fill, KeyFill};
+use super::gaps::Gaps;
 use super::overlap::Overlap;
 use super::shelf::{List, Shelf};
 use super::ties::Ties;
 use crate::Result;
+use crate::aggregate::RowKind;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
-use crate::engine::closed::{Closed, RowKind};
+use crate::engine::closed::Closed;
 use crate::engine::round::{Cause, Order, Round};
 use crate::engine::slots::{Cell, Slots};
 use crate::key::KeyId;
@@ -75,6 +77,7 @@ struct Keys {
     progress: Vec<Progress>,
     shelf: Shelf,
     fill: Option<Fill>,
+    gaps: Option<Gaps>,
     ending: Option<Ending>,
 }
 
@@ -105,7 +108,29 @@ impl Keys {
         if self.progress[key as usize].is_leading_in || chosen.is_some_and(|chosen| !chosen[key as usize]) {
             return None;
         }
-        self.next(key, ties, windower).map(|next| Deadline { end: next.window.end, tie: next.tie, key })
+        let next = self.next(key, ties, windower).filter(|next| !self.waits(key, next))?;
+        Some(Deadline { end: next.window.end, tie: next.tie, key })
+    }
+
+    /// Whether `next` is in a gap that the stream's watermark has not passed the end of.
+    #[inline(always)]
+    fn waits(&self, key: KeyId, next: &Next) -> bool {
+        next.empty_through.is_some()
+            && self.ending.is_none()
+            && self.gaps.as_ref().is_some_and(|gaps| gaps.released_by(key).is_none())
+    }
+
+    /// The end of the key's next full window, if that has closed.
+    fn full_end(&self, key: KeyId, windower: &mut Windower) -> Option<i64> {
+        let oldest = self.shelf.get(self.progress[key as usize].panes.oldest())?;
+        Some(windower.pane(oldest.start).first.end)
+    }
+
+    /// When the key's next window stops waiting, if it waits and that is known.
+    fn gap_deadline(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Deadline> {
+        let is_waiting = |next: &Next| self.waits(key, next) && !self.progress[key as usize].is_leading_in;
+        let next = self.next(key, ties, windower).filter(is_waiting)?;
+        Some(Deadline { end: self.full_end(key, windower)?, tie: next.tie, key })
     }
 }
 
@@ -113,6 +138,8 @@ pub(super) struct Series {
     keys: Keys,
     overlap: Option<Overlap>,
     agenda: Agenda,
+    /// The gaps that wait.
+    gap_agenda: Agenda,
 }
 
 impl Series {
@@ -120,14 +147,20 @@ impl Series {
     pub fn new(plan: &Plan) -> Option<Self> {
         let overlap = plan.grid().filter(|_| plan.overlaps()).map(|grid| Overlap::new(grid, &plan.metrics.reaches));
         let shelf = Shelf::new(plan.grid().map_or(1, |grid| grid.size / grid.step));
-        let keys = Keys { progress: vec![], shelf, fill: Fill::new(plan), ending: None };
-        (overlap.is_some() || keys.fill.is_some()).then(|| Self { keys, overlap, agenda: Agenda::new() })
+        let keys = Keys { progress: vec![], shelf, fill: Fill::new(plan), gaps: Gaps::new(plan), ending: None };
+        (overlap.is_some() || keys.fill.is_some()).then(|| Self {
+            keys,
+            overlap,
+            agenda: Agenda::new(),
+            gap_agenda: Agenda::new(),
+        })
     }
 
     fn grow(&mut self, keys: usize) {
         if keys > self.keys.progress.len() {
             self.keys.progress.resize_with(keys, Progress::default);
             self.keys.fill.iter_mut().for_each(|fill| fill.grow(keys));
+            self.keys.gaps.iter_mut().for_each(|gaps| gaps.grow(keys));
             self.overlap.iter_mut().for_each(|overlap| overlap.grow(keys));
         }
     }
@@ -162,6 +195,41 @@ impl Series {
         {
             self.agenda.note(deadline);
         }
+        self.announce_gap(key, ties, windower);
+    }
+
+    #[inline]
+    fn announce_gap(&mut self, key: KeyId, ties: &Ties, windower: &mut Windower) {
+        if self.gap_agenda.is_listening()
+            && let Some(deadline) = self.keys.gap_deadline(key, ties, windower)
+        {
+            self.gap_agenda.note(deadline);
+        }
+    }
+
+    /// Lets the first gap stop waiting whose end the stream's watermark `mark` has passed, unless the next
+    /// output has an earlier cause. Its windows are then in order of their own ends among those of its cause.
+    #[inline(always)]
+    pub fn release_gap(
+        &mut self,
+        round: &Round,
+        mark: i64,
+        next: Option<Cause>,
+        ties: &Ties,
+        windower: &mut Windower,
+    ) -> bool {
+        let keys = &self.keys;
+        if keys.gaps.is_none() || mark == NEVER {
+            return false;
+        }
+        let first = self.gap_agenda.first(mark, keys.progress.len(), |key| keys.gap_deadline(key, ties, windower));
+        let first = first.map(|first| (first.key, round.cause_by_stream(first.end)));
+        let Some((key, cause)) = first.filter(|(_, cause)| next.is_none_or(|next| *cause <= next)) else {
+            return false;
+        };
+        self.keys.gaps.iter_mut().for_each(|gaps| gaps.release(key, cause));
+        self.announce(key, ties, windower);
+        true
     }
 
     /// Notes that all the windows that one of the key's rows closed have been output.
@@ -180,6 +248,10 @@ impl Series {
     #[inline(always)]
     pub fn due(&self, key: KeyId, mark: i64, cause: Cause, ties: &Ties, windower: &mut Windower) -> Option<Due> {
         let next = self.keys.next(key, ties, windower).filter(|next| next.window.end <= mark)?;
+        if self.keys.waits(key, &next) && self.keys.full_end(key, windower).is_none_or(|end| end > mark) {
+            return None;
+        }
+        let cause = self.keys.gaps.as_ref().and_then(|gaps| gaps.released_by(key)).map_or(cause, |by| by.max(cause));
         Some(Due { key, order: Order { cause, end: next.window.end, tie: next.tie }, next, mark })
     }
 
@@ -209,7 +281,14 @@ impl Series {
 
     /// Outputs a window.
     #[inline(always)]
-    pub fn close(&mut self, due: &Due, closed: &mut Closed, slots: &mut Slots, windower: &mut Windower) -> Result<()> {
+    pub fn close(
+        &mut self,
+        due: &Due,
+        closed: &mut Closed,
+        slots: &mut Slots,
+        ties: &Ties,
+        windower: &mut Windower,
+    ) -> Result<()> {
         let &Due { key, order, next, mark } = due;
         let (window, following) = (next.window, windower.next(next.window));
         let progress = &mut self.keys.progress[key as usize];
@@ -217,6 +296,8 @@ impl Series {
         progress.tie = next.tie;
         progress.shares_end = following.end == window.end;
         if let (Some(last_start), Some(fill)) = (next.empty_through, &mut self.keys.fill) {
+            let panes = (&self.keys.shelf, progress.panes);
+            self.keys.gaps.iter_mut().for_each(|gaps| gaps.begin(key, panes, order, closed, slots, windower));
             closed.push(key, window.start, order, RowKind::Filled);
             return fill.count_empty(key, window, following, last_start, mark);
         }
@@ -236,6 +317,12 @@ impl Series {
             closed.push_whole(only.cell.slot);
             slots.give_back(only.cell.slot);
         }
+        match self.keys.gaps.as_mut().map(|gaps| gaps.end(key)) {
+            // While it waited, the agenda may have dropped the key.
+            Some(true) => self.announce(key, ties, windower),
+            Some(false) => self.announce_gap(key, ties, windower),
+            None => {}
+        }
         Ok(())
     }
 
@@ -252,6 +339,7 @@ impl Series {
     pub fn stop_ending(&mut self) {
         self.keys.ending = None;
         self.agenda.reset();
+        self.gap_agenda.reset();
     }
 
     #[inline]
@@ -278,6 +366,7 @@ impl Series {
         self.grow(key as usize + 1);
         self.keys.progress[key as usize] = Progress { following, tie, ..Progress::default() };
         self.keys.fill.iter_mut().for_each(|fill| fill.set(key, KeyFill { clock, filled }));
+        self.keys.gaps.as_mut().map(|gaps| gaps.end(key));
     }
 
     pub fn bytes(&self) -> usize {
@@ -285,6 +374,8 @@ impl Series {
             + self.keys.shelf.bytes()
             + self.keys.fill.as_ref().map_or(0, Fill::bytes)
             + self.overlap.as_ref().map_or(0, Overlap::bytes)
+            + self.keys.gaps.as_ref().map_or(0, Gaps::bytes)
+            + self.gap_agenda.bytes()
             + self.agenda.bytes()
     }
 }

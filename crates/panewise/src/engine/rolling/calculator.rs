@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, Int64Array};
 
 use super::router::Router;
 use super::work::{Answers, Limits, Work};
@@ -14,6 +14,7 @@ use crate::engine::merge::Chunk;
 use crate::engine::prepare::Part;
 use crate::engine::relay::Threads;
 use crate::engine::round::Round;
+use crate::expr::true_rows;
 use crate::plan::{Cover, Plan, RollingPlan, StatePlan};
 
 pub(in crate::engine) enum State {
@@ -75,20 +76,26 @@ impl Calculator {
         self.plan.metrics.states.plans.iter().zip(&mut self.states).map(roll).collect()
     }
 
-    fn output(&self, Answers { keys, orders, .. }: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Chunk> {
+    fn output(
+        &self,
+        Answers { keys, orders, .. }: Answers,
+        results: &[Vec<ArrayRef>],
+        round: &Round,
+    ) -> Result<Option<Chunk>> {
         let plan = &self.plan;
         let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
         let mut columns = vec![shifted(0)?];
         columns.extend(plan.keys.decode(&keys)?);
         let bound = |offset| if plan.metrics.reads_bounds { shifted(offset) } else { Ok(columns[0].clone()) };
         let bounds = [bound(self.rolling.start.unwrap_or(0))?, bound(self.rolling.end)?];
-        let metrics = plan.metrics.evaluate([&bounds, &columns[1..]].concat(), results)?;
+        let leading = [&bounds, &columns[1..], &columns[..1]].concat();
+        let mut metrics = plan.metrics.evaluate(leading, &plan.metrics.by_call(results), &[])?;
+        let having = metrics.split_off(plan.metrics.fields.len());
         if let Some(started) = round.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
         }
         columns.extend(metrics);
-        let options = RecordBatchOptions::new().with_match_field_names(false);
-        Ok(Chunk { batch: RecordBatch::try_new_with_options(plan.output.clone(), columns, &options)?, orders })
+        Chunk::of(&plan.output, columns, orders, having.first().map(true_rows))
     }
 
     pub fn states(&self) -> &[State] {
@@ -114,10 +121,16 @@ impl Calculate<Router> for Calculator {
                 self.grow(limits);
                 self.add(part, rows, &events, &probes)?;
             }
-            Work::Roll { moves, answers } => {
+            Work::Roll { mut moves, answers } => {
+                for (moves, reach) in moves.iter_mut().zip(&self.plan.metrics.reaches).filter(|(_, reach)| reach.holds)
+                {
+                    moves.set_frames(
+                        answers.orders.iter().map(|order| self.rolling.frame(order.end, reach.cover)).collect(),
+                    );
+                }
                 let results = self.roll(&moves, &answers.slots)?;
                 if !answers.orders.is_empty() {
-                    return self.output(answers, &results, round).map(Some);
+                    return self.output(answers, &results, round);
                 }
             }
             Work::Forget(keys) => {

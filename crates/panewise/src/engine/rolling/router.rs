@@ -351,7 +351,9 @@ impl Router {
 
     /// Frees the keys whose probes are all out, and whose events and clock can matter to no later one.
     fn free_overtaken(&mut self) -> Vec<Waiting> {
-        let (ahead, longest) = (self.rolling.ahead, self.history.longest());
+        // A held value reaches into windows that start after it.
+        let (ahead, hold) = (self.rolling.ahead, self.plan.hold.map_or(0, |hold| hold.saturating_add(1)));
+        let longest = self.history.longest().and_then(|longest| longest.checked_add(hold)).filter(|_| hold < i64::MAX);
         let linger = longest.map_or(0, |longest| longest.saturating_sub(ahead - 1)).max(ahead).max(0);
         let mut agenda = std::mem::replace(&mut self.agenda, Agenda::new());
         let mut freed = vec![];

@@ -91,7 +91,8 @@ fn key_columns(
         ]);
     }
     let own = key_values(plan, &router.table().values(keys))?.into_iter();
-    Ok(own.chain(columns.into_iter().map(|(name, column)| (name.into(), column))).collect())
+    let held = states::save(plan, calculator.aggregates(), |state| state.save_keys(keys))?;
+    Ok(own.chain(columns.into_iter().map(|(name, column)| (name.into(), column))).chain(held).collect())
 }
 
 fn pane_columns(plan: &Plan, calculator: &Calculator, cells: &[KeyCell]) -> Result<Vec<(String, ArrayRef)>> {
@@ -101,7 +102,7 @@ fn pane_columns(plan: &Plan, calculator: &Calculator, cells: &[KeyCell]) -> Resu
         ("first_row".into(), integers(cells.iter().map(|cell| cell.cell.first_row as i64))),
     ];
     let slots: Vec<_> = cells.iter().map(|cell| cell.cell.slot).collect();
-    columns.extend(states::save(plan, calculator.aggregates(), &slots)?);
+    columns.extend(states::save(plan, calculator.aggregates(), |state| state.save(&slots))?);
     Ok(columns)
 }
 
@@ -124,12 +125,13 @@ pub(super) fn load(
         router.load(id, saved, cells.by_ref().take(count as usize), now, &mut slots);
     }
     if let Some(codec) = plan.fill.as_ref().and_then(|fill| fill.codec.as_ref()) {
-        calculator.carried_mut().load(codec, &ids, keys.column("carried", &codec.kind)?)?;
+        calculator.carried_mut().load(codec, &ids, &keys.values("carried", &codec.kind)?)?;
     }
     let slot_limit = router.slot_limit();
     let aggregates = calculator.aggregates_mut();
     aggregates.iter_mut().for_each(|aggregate| aggregate.grow(slot_limit));
-    states::load(plan, aggregates, &slots, panes, numbers)
+    states::load(plan, aggregates, &slots, panes, numbers)?;
+    states::load_keys(plan, aggregates, &ids, keys, numbers)
 }
 
 fn saved_keys(plan: &Plan, keys: &Table) -> Result<Vec<(SavedKey, SavedSeries)>> {

@@ -11,7 +11,8 @@ use super::container::damaged;
 use super::table::{Table, column_name, of_another_schema};
 use crate::Result;
 use crate::aggregate::columns::integers_of;
-use crate::aggregate::{Aggregate, Slot};
+use crate::aggregate::{Aggregate, Saved, Slot};
+use crate::key::KeyId;
 use crate::plan::{Plan, StatePlan};
 
 /// For each state, the saved states of its calls. `numbers` has that of each call.
@@ -23,18 +24,38 @@ pub(super) fn sources(plan: &Plan, numbers: &[usize]) -> Vec<Vec<usize>> {
 
 /// For each metric, the number of the state of each of its calls.
 pub(super) fn numbers_by_metric(plan: &Plan) -> Vec<Vec<usize>> {
-    let mut numbers = vec![vec![]; plan.job.metrics.len()];
+    let mut numbers = vec![vec![]; plan.metrics.results.len()];
     plan.metrics.calls.iter().for_each(|call| numbers[call.metric].push(call.state));
     numbers
 }
 
-pub(super) fn save(plan: &Plan, aggregates: &[Box<dyn Aggregate>], slots: &[Slot]) -> Result<Vec<(String, ArrayRef)>> {
+/// The columns that `save` gives of each state, under their names.
+pub(super) fn save(
+    plan: &Plan,
+    aggregates: &[Box<dyn Aggregate>],
+    save: impl Fn(&dyn Aggregate) -> Result<Saved>,
+) -> Result<Vec<(String, ArrayRef)>> {
     let mut columns = vec![];
     for (number, (state, aggregate)) in plan.metrics.states.plans.iter().zip(aggregates).enumerate() {
-        let fields = aggregate.save(slots)?.into_iter();
+        let fields = save(&**aggregate)?.into_iter();
         columns.extend(fields.map(|(field, column)| (column_name(number, state.name(), field), column)));
     }
     Ok(columns)
+}
+
+/// Loads the values that each of `ids` holds, from its row of `keys`. The states' panes must have loaded.
+pub(super) fn load_keys(
+    plan: &Plan,
+    aggregates: &mut [Box<dyn Aggregate>],
+    ids: &[KeyId],
+    keys: &Table,
+    numbers: &[usize],
+) -> Result<()> {
+    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources(plan, numbers)) {
+        let columns = keys.state(state.name(), &aggregate.save_keys(&[])?, &sources)?;
+        aggregate.load_keys(ids, &columns.ok_or_else(|| damaged("the held values are missing"))?)?;
+    }
+    Ok(())
 }
 
 /// Loads a row of `panes` into each of `slots`. `numbers` has the saved state of each call.

@@ -13,7 +13,7 @@ use crate::aggregate::columns::integers_of;
 use crate::key::Keys;
 use crate::plan::Plan;
 use crate::value::plain_type;
-use crate::{Error, Result};
+use crate::{Error, Result, nesting};
 
 pub(super) fn of_another_schema(why: impl std::fmt::Display) -> Error {
     Error::Snapshot(format!("the snapshot is of another schema: {why}"))
@@ -30,8 +30,7 @@ pub(super) fn key_values(plan: &Plan, encoded: &ArrayRef) -> Result<Vec<(String,
 
 /// The keys of a table of keys, encoded.
 pub(super) fn encoded_keys(plan: &Plan, keys: &Table) -> Result<Keys> {
-    let columns =
-        plan.keys.fields.iter().map(|field| keys.column(&format!("key.{}", field.name()), field.data_type()).cloned());
+    let columns = plan.keys.fields.iter().map(|field| keys.values(&format!("key.{}", field.name()), field.data_type()));
     plan.keys.encode(&columns.collect::<Result<Vec<_>>>()?, keys.rows())
 }
 
@@ -77,13 +76,25 @@ impl Table {
         Ok(column)
     }
 
+    /// The same for a column of the input's values, whose structs may have gained or moved fields since.
+    pub fn values(&self, name: &str, kind: &DataType) -> Result<ArrayRef> {
+        let same = |a: &DataType, b: &DataType| (a == b || b.is_null()).then(|| a.clone());
+        let fits = |column: &&ArrayRef| {
+            nesting::unite(kind, column.data_type(), &same).is_some_and(|united| united.equals_datatype(kind))
+        };
+        match self.get(name).filter(fits) {
+            Some(column) => nesting::reshape(column, kind, &|leaf, _| Ok(leaf.clone())).map_err(of_another_schema),
+            None => self.column(name, kind).cloned(),
+        }
+    }
+
     /// The columns of the first of the states `numbers` that is of this family and has the fields of `like`.
     pub fn state(&self, family: &str, like: &Saved, numbers: &[usize]) -> Result<Option<Vec<ArrayRef>>> {
         let has_fields =
             |number: &&usize| like.iter().all(|(field, _)| self.get(&column_name(**number, family, field)).is_some());
         let columns = |&number: &usize| {
             like.iter()
-                .map(|(field, like)| self.column(&column_name(number, family, field), like.data_type()).cloned())
+                .map(|(field, like)| self.values(&column_name(number, family, field), like.data_type()))
                 .collect()
         };
         numbers.iter().find(has_fields).map(columns).transpose()

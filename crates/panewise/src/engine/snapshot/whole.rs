@@ -25,6 +25,9 @@ struct Header {
     /// For each metric, the number of the state of each of its calls. Version 1 lacks it.
     #[serde(default)]
     states: Vec<Vec<usize>>,
+    /// The names of the metrics that `columns(…)` stood for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    selected: Vec<String>,
     /// Nanoseconds in a tick.
     tick: i64,
     stats: Stats,
@@ -39,6 +42,7 @@ pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write
     let header = Header {
         job: plan.job.identity().clone(),
         states: states::numbers_by_metric(&plan),
+        selected: plan.metrics.selected.clone(),
         tick: plan.axis.tick,
         stats: crew.stats(),
         clock: known(stream.watermark().clock()),
@@ -73,6 +77,12 @@ pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[
     check_job(&header.job, &identity)?;
     if header.tick != plan.axis.tick {
         return Err(of_another_schema("the time column's unit differs; cast it to the old one"));
+    }
+    if header.selected != plan.metrics.selected {
+        let (was, is) = (header.selected.join(", "), plan.metrics.selected.join(", "));
+        return Err(of_another_schema(format_args!(
+            "columns(…) gave {was} and now gives {is}; start afresh, or narrow the input"
+        )));
     }
     if numbers.len() != plan.metrics.calls.len() {
         return Err(damaged("its states and its metrics do not agree"));

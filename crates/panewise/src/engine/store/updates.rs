@@ -7,7 +7,7 @@ use super::key_cells::KeyCells;
 use super::seam::Context;
 use crate::engine::block::Block;
 use crate::engine::round::Round;
-use crate::engine::slots::Cell;
+use crate::engine::slots::{Cell, Freeze};
 use crate::key::KeyId;
 use crate::plan::{Plan, Reach};
 use crate::watermark::NEVER;
@@ -43,6 +43,7 @@ struct Moment {
 pub(super) struct Updates {
     trigger: Trigger,
     reaches: Vec<Reach>,
+    hold: Option<i64>,
     changed: HashMap<KeyId, Changed>,
 }
 
@@ -53,7 +54,7 @@ impl Updates {
             0 => Trigger::EveryRow,
             every => Trigger::Crossing(every),
         };
-        Some(Self { trigger, reaches: plan.metrics.reaches.clone(), changed: HashMap::new() })
+        Some(Self { trigger, reaches: plan.metrics.reaches.clone(), hold: plan.hold, changed: HashMap::new() })
     }
 
     #[inline]
@@ -107,16 +108,18 @@ impl Updates {
             if window.end <= moment.mark {
                 continue;
             }
-            let open = cells.open(key).starting_from(window.start).map(|(pane, cell)| (pane.start, *cell));
-            let panes = context.outlet.panes_from(key, window.start).chain(open);
+            // A held value may be in any earlier pane, as far back as it lasts.
+            let from = self.hold.map_or(window.start, |hold| {
+                let earliest = window.start.saturating_sub(hold).saturating_sub(1);
+                if hold == i64::MAX { NEVER } else { context.windower.pane(earliest).span.start.min(earliest) }
+            });
+            let open = cells.open(key).starting_from(from).map(|(pane, cell)| (pane.start, *cell));
+            let panes = context.outlet.panes_from(key, from).chain(open);
             let panes: SmallVec<[_; 4]> = panes.take_while(|(start, _)| *start < window.end).collect();
-            let first_of = |reach: &Reach| {
-                let from = reach.start(window, &mut context.windower);
-                panes.partition_point(|(start, _)| *start < from) as u32
-            };
-            let firsts = self.reaches.iter().map(first_of).collect();
-            let slot = context.slots.freeze(moment.position, panes.iter().map(|(_, cell)| cell.slot).collect(), firsts);
-            let first_row = panes.first().map_or(0, |(_, cell)| cell.first_row);
+            let frozen = Freeze::new(key, window, &panes, &self.reaches, &mut context.windower);
+            let slot = context.slots.freeze(moment.position, frozen);
+            let first_row =
+                panes.iter().find(|(start, _)| *start >= window.start).map_or(0, |(_, cell)| cell.first_row);
             context.outlet.report(key, window, Cell { slot, first_row }, moment.row);
         }
     }

@@ -1,0 +1,26 @@
+//! Aggregates that see a value from before their window. Each value is *held* until the key's next one.
+//!
+//! ```text
+//! trace     the small state of a run of values, which joins with its neighbours
+//! panes     on a grid: an open pane's values, and what each key carries from one pane to the next
+//! events    the same in a rolling job
+//! area, increase, before    what is measured
+//! ```
+
+mod area;
+mod before;
+mod events;
+mod increase;
+mod panes;
+mod trace;
+
+use super::function::{Function, Stat};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("twavg", "x", |call| call.floats(&area::AREA, Stat::Avg)).ordered(),
+    Function::new("integral", "x", |call| call.floats(&area::AREA, Stat::Sum)).ordered(),
+    Function::new("duration", "condition", area::plan_duration).ordered(),
+    Function::new("before", "x", |call| call.carried(&before::BEFORE, Stat::Only)).ordered(),
+    Function::new("increase", "x", |call| increase::plan(call, Stat::Sum)).ordered(),
+    Function::new("rate", "x", |call| increase::plan(call, Stat::Rate)).ordered(),
+];

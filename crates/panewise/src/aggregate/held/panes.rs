@@ -1,0 +1,257 @@
+//! Held values on a grid.
+//!
+//! A row may fall between any two of an open pane's values, so those are kept until none can: until the pane
+//! closes, or under `--late-rule row` until they are older than the lateness. Then only their trace is left.
+
+use std::mem::take;
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use smallvec::SmallVec;
+
+use super::events::HeldEvents;
+use super::trace::{Measure, Point, Trace, Tracing};
+use crate::Result;
+use crate::aggregate::columns::lists;
+use crate::aggregate::fold::{Fold, Folded};
+use crate::aggregate::function::Setup;
+use crate::aggregate::moves::Manner;
+use crate::aggregate::state::{Aggregate, Closing, Framed, Pane, Roller, RowKind, Rows, Saved, Slot, Step, TRASH};
+use crate::key::KeyId;
+
+/// Fewer values than this are not worth settling.
+const FEWEST_TO_SETTLE: usize = 16;
+
+/// The values of an open pane.
+#[derive(Default)]
+struct Open<V> {
+    /// The trace of those that come before `points` for certain, if there are any.
+    settled: Option<Box<Trace<V>>>,
+    /// In order of arrival, except that the first `traced` are in order of time.
+    points: SmallVec<[Point<V>; 2]>,
+    /// How many of them the pane's trace takes in.
+    traced: usize,
+}
+
+impl<V: Clone + Default> Open<V> {
+    /// Makes `trace` that of all the values, at the cost of the new ones unless they are out of order.
+    #[inline]
+    fn update<M: Measure<Value = V>>(&mut self, trace: &mut Trace<V>, tracing: &Tracing<M>) {
+        if !self.points[self.traced.saturating_sub(1)..].is_sorted_by_key(|point| point.time) {
+            self.points.sort_by_key(|point| point.time);
+            self.traced = 0;
+            *trace = self.settled.as_deref().cloned().unwrap_or_default();
+        }
+        // A local trace lives in registers.
+        let mut own = take(trace);
+        self.points[self.traced..].iter().for_each(|point| tracing.append(&mut own, point));
+        *trace = own;
+        self.traced = self.points.len();
+    }
+
+    /// Lets go of the values that no row can come before, since none is more than `disorder` behind its key.
+    #[cold]
+    fn settle<M: Measure<Value = V>>(&mut self, disorder: i64, trace: &mut Trace<V>, tracing: &Tracing<M>) {
+        self.update(trace, tracing);
+        let certain = self.points.partition_point(|point| trace.last.time.saturating_sub(point.time) >= disorder);
+        // Moving many values to be rid of a few would be quadratic.
+        if certain >= self.points.len() / 2 {
+            let settled = self.settled.get_or_insert_default();
+            self.points.drain(..certain).for_each(|point| tracing.append(settled, &point));
+            self.traced = self.points.len();
+        }
+    }
+}
+
+struct HeldPanes<M: Measure> {
+    tracing: Tracing<M>,
+    traces: Folded<Tracing<M>>,
+    /// By slot. Empty for a measure without a total.
+    open: Vec<Open<M::Value>>,
+    /// By key: the last value of the panes that have closed.
+    latest: Vec<Point<M::Value>>,
+    disorder: Option<i64>,
+}
+
+pub(super) fn held<M: Measure>(measure: M, setup: &Setup) -> Box<dyn Aggregate> {
+    let tracing = Tracing::new(measure, setup.hold.limit);
+    let traces = Folded::new(tracing.clone(), setup);
+    Box::new(HeldPanes { tracing, traces, open: vec![], latest: vec![], disorder: setup.hold.disorder })
+}
+
+impl<M: Measure> HeldPanes<M> {
+    /// The trace of all the pane's values so far.
+    fn trace(&mut self, slot: Slot) -> &mut Trace<M::Value> {
+        let trace = self.traces.state_mut(slot);
+        self.open.get_mut(slot as usize).into_iter().for_each(|open| open.update(trace, &self.tracing));
+        trace
+    }
+
+    fn latest(&self, key: KeyId) -> Point<M::Value> {
+        self.latest.get(key as usize).cloned().unwrap_or_default()
+    }
+
+    fn latest_mut(&mut self, key: KeyId) -> &mut Point<M::Value> {
+        if key as usize >= self.latest.len() {
+            self.latest.resize_with(key as usize + 1, Point::default);
+        }
+        &mut self.latest[key as usize]
+    }
+
+    /// Lets go of the values of a pane that gets no more rows among them.
+    fn seal(&mut self, slot: Slot) {
+        self.trace(slot);
+        self.open.get_mut(slot as usize).into_iter().for_each(|open| *open = Open::default());
+    }
+
+    /// Takes the key's next pane.
+    fn enter(&mut self, key: KeyId, slot: Slot) {
+        self.seal(slot);
+        let last = self.traces.state(slot).last.clone();
+        // After a restore, the panes that had entered do so again.
+        let latest = self.latest_mut(key);
+        if last.time > latest.time {
+            let prior = std::mem::replace(latest, last);
+            self.traces.state_mut(slot).prior = prior;
+        }
+    }
+
+    /// Enters the panes of `closing`, and gives the latest value of each row's key when the row has its turn.
+    fn follow(&mut self, closing: &Closing) -> Vec<Point<M::Value>> {
+        let mut rows = closing.framed().iter().peekable();
+        let mut latest = Vec::with_capacity(rows.len());
+        let mut steps = closing.steps().iter();
+        loop {
+            while let Some(filled) = rows.next_if(|row| row.kind == RowKind::Filled) {
+                latest.push(self.latest(filled.key));
+            }
+            match steps.next() {
+                None => return latest,
+                Some(&Step::Enter(key, slot)) => self.enter(key, slot),
+                Some(Step::Leave(_) | Step::Split(..)) => {}
+                Some(output @ (Step::Whole(_) | Step::Sliding(..) | Step::Prefix(_))) => {
+                    let Some(&Framed { key, kind, .. }) = rows.next() else { continue };
+                    if let (&Step::Whole(slot), RowKind::Full) = (output, kind) {
+                        self.enter(key, slot);
+                    }
+                    latest.push(self.latest(key));
+                }
+            }
+        }
+    }
+}
+
+impl<M: Measure> Aggregate for HeldPanes<M> {
+    fn grow(&mut self, slots: usize) {
+        self.traces.grow(slots);
+        self.open.resize_with(if M::HAS_TOTAL { slots } else { 0 }, Open::default);
+    }
+
+    fn add(&mut self, rows: &Rows<'_>) {
+        if !M::HAS_TOTAL {
+            return self.traces.add(rows);
+        }
+        let points = rows.times.iter().zip(M::read(&rows.args[0])).map(|(&time, value)| Point { time, value });
+        for (&slot, point) in rows.slots.iter().zip(points).filter(|(slot, _)| **slot != TRASH) {
+            let open = &mut self.open[slot as usize];
+            if let Some(disorder) = self.disorder
+                && open.points.len() == open.points.capacity().max(FEWEST_TO_SETTLE)
+            {
+                open.settle(disorder, self.traces.state_mut(slot), &self.tracing);
+            }
+            open.points.push(point);
+        }
+    }
+
+    fn join(&mut self, slot: Slot, later: Slot) {
+        self.seal(slot);
+        self.seal(later);
+        self.traces.join(slot, later);
+    }
+
+    fn freeze(&mut self, target: Slot, panes: &[Slot]) {
+        for &pane in panes {
+            self.trace(pane);
+        }
+        self.traces.freeze(target, panes);
+    }
+
+    fn look_back(&mut self, target: Slot, key: KeyId, earlier: &[Slot]) {
+        let open = earlier.iter().rev().find_map(|&pane| Some(self.trace(pane).last.clone()).filter(Point::exists));
+        let last = open.unwrap_or_else(|| self.latest(key));
+        let frozen = self.traces.state_mut(target);
+        // Otherwise its first pane has entered, and knows the value before it.
+        if frozen.is_empty() || last.time < frozen.first.time {
+            frozen.prior = last;
+        }
+    }
+
+    fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
+        let latest = self.follow(closing);
+        self.traces.close_with(closing, |windows| {
+            let mut merged = take(windows).into_iter();
+            windows.extend(closing.framed().iter().zip(&latest).map(|(row, latest)| {
+                let mut window = (row.kind != RowKind::Filled).then(|| merged.next()).flatten().unwrap_or_default();
+                self.tracing.complete(&mut window, latest, row.frame);
+                window
+            }));
+        })
+    }
+
+    fn clear(&mut self, panes: &[Pane]) {
+        self.traces.clear(panes);
+    }
+
+    fn forget(&mut self, keys: &[KeyId]) {
+        keys.iter().for_each(|&key| *self.latest_mut(key) = Point::default());
+    }
+
+    fn save(&self, slots: &[Slot]) -> Result<Saved> {
+        let open = |slot: &Slot| self.open.get(*slot as usize).filter(|open| !open.points.is_empty());
+        let settled = |slot: &Slot| match open(slot) {
+            Some(open) => open.settled.as_deref().cloned().unwrap_or_default(),
+            None => self.traces.state(*slot).clone(),
+        };
+        let lengths = || slots.iter().map(|slot| open(slot).map_or(0, |open| open.points.len()));
+        let [times, values] = self.tracing.save_points(slots.iter().filter_map(open).flat_map(|open| &open.points))?;
+        let mut columns = vec![("times", lists(lengths(), times)?), ("values", lists(lengths(), values)?)];
+        columns.extend(self.tracing.save(&slots.iter().map(settled).collect::<Vec<_>>())?);
+        Ok(columns)
+    }
+
+    fn load(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        let (times, values) = (columns[0].as_list::<i64>(), columns[1].as_list::<i64>());
+        let mut points = self.tracing.load_points(times.values(), values.values())?.into_iter();
+        self.traces.load(slots, &columns[2..])?;
+        for (&slot, length) in slots.iter().zip(times.offsets().lengths()).filter(|_| M::HAS_TOTAL) {
+            let settled = Some(self.traces.state(slot)).filter(|trace| !trace.is_empty()).cloned().map(Box::new);
+            self.open[slot as usize] = Open { settled, points: points.by_ref().take(length).collect(), traced: 0 };
+        }
+        Ok(())
+    }
+
+    fn save_keys(&self, keys: &[KeyId]) -> Result<Saved> {
+        let latest: Vec<_> = keys.iter().map(|&key| self.latest(key)).collect();
+        let [times, values] = self.tracing.save_points(latest.iter())?;
+        Ok(vec![("latest_time", times), ("latest", values)])
+    }
+
+    fn load_keys(&mut self, keys: &[KeyId], columns: &[ArrayRef]) -> Result<()> {
+        let latest = self.tracing.load_points(&columns[0], &columns[1])?;
+        keys.iter().zip(latest).for_each(|(&key, point)| *self.latest_mut(key) = point);
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        let open = |open: &Open<M::Value>| {
+            let spilled = if open.points.spilled() { open.points.capacity() } else { 0 };
+            size_of_val(open) + spilled * size_of::<Point<M::Value>>() + open.settled.as_deref().map_or(0, size_of_val)
+        };
+        let latest = |point: &Point<M::Value>| size_of_val(point) + M::heap_bytes(&point.value);
+        self.traces.bytes() + self.open.iter().map(open).sum::<usize>() + self.latest.iter().map(latest).sum::<usize>()
+    }
+
+    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
+        Box::new(HeldEvents::new(self.tracing, self.traces.rolled(manner), manner))
+    }
+}

@@ -1,0 +1,75 @@
+//! Where each key's values come from.
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{Field, Schema};
+use datafusion_expr::Expr;
+
+use super::calls::column;
+use super::reads::Reads;
+use crate::error::refuse;
+use crate::expr::{Compiled, Division, Scope, resolve};
+use crate::job::key::StatedKey;
+use crate::job::metric::Formula;
+use crate::{Job, Result};
+
+#[derive(Debug)]
+enum KeySource {
+    /// It is taken from the batch as it came, so that a dictionary's values are looked up once.
+    Column(usize),
+    Computed {
+        written: Box<Expr>,
+        value: Box<Compiled>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct KeyPlan {
+    /// As it is in the output.
+    pub field: Field,
+    source: KeySource,
+}
+
+impl KeyPlan {
+    pub(super) fn new(text: &str, job: &Job, scope: &Scope, reads: &mut Reads) -> Result<Self> {
+        let input = scope.schema();
+        let (formula, name) = match StatedKey::parse(text, input)? {
+            StatedKey::Column(index) => {
+                return Ok(Self { field: input.field(index).clone(), source: KeySource::Column(index) });
+            }
+            StatedKey::Expression { formula, name } => (formula, name),
+        };
+        let (written, division) = resolve(&Formula::Sql(formula.into()), input, job.functions())?;
+        if let Some(index) = written.try_as_col().and_then(|column| input.index_of(&column.name).ok()) {
+            let field = input.field(index);
+            let field = field.clone().with_name(name.unwrap_or_else(|| field.name().clone()));
+            return Ok(Self { field, source: KeySource::Column(index) });
+        }
+        if name.is_none() && written.column_refs().is_empty() {
+            refuse!("{text} is a constant, so all rows would have one key; name a column, without quotes");
+        }
+        reads.note(&written);
+        let value = Box::new(scope.compile(written.clone(), division)?);
+        let field = Field::new(name.unwrap_or_else(|| text.trim().into()), value.kind.clone(), true);
+        Ok(Self { field, source: KeySource::Computed { written: Box::new(written), value } })
+    }
+
+    /// Its values in `batch`, which expressions see as `rows`.
+    pub fn values(&self, batch: &RecordBatch, rows: &RecordBatch) -> Result<ArrayRef> {
+        match &self.source {
+            KeySource::Column(index) => Ok(batch.column(*index).clone()),
+            KeySource::Computed { value, .. } => value.evaluate(rows).map_err(|error| error.within("--key")),
+        }
+    }
+
+    pub fn column(&self) -> Option<usize> {
+        if let KeySource::Column(index) = self.source { Some(index) } else { None }
+    }
+
+    /// The key as a part of another expression over `input`, unless that one's `/` means something else.
+    pub(super) fn meaning(&self, input: &Schema, division: Division) -> Option<Expr> {
+        match &self.source {
+            KeySource::Column(index) => Some(column(input.field(*index).name())),
+            KeySource::Computed { written, .. } => (division == Division::Exact).then(|| Expr::clone(written)),
+        }
+    }
+}

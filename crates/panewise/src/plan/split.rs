@@ -1,0 +1,321 @@
+//! Splits each metric into calls of aggregates and an expression over their results.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Schema};
+use datafusion_common::DataFusionError;
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_expr::Expr;
+
+use super::calls::{Planned, Site, States, column};
+use super::inputs::Source;
+use super::keys::KeyPlan;
+use super::metrics::{CallPlan, Metrics, Operand, ResultPlan, Total};
+use super::reach::{Cover, Reach};
+use super::reads::{BOUNDS, Reads};
+use super::rolling::RollingPlan;
+use crate::aggregate::function::{Hold, Stat};
+use crate::error::refuse;
+use crate::expr::{Division, Scope, refused, resolve};
+use crate::job::metric::{Formula, StatedMetric};
+use crate::job::rolling::Size;
+use crate::names::{self, find_column};
+use crate::window::GridPlan;
+use crate::{Job, Result};
+
+/// The name of the leading column that only `--having` sees.
+const EXTRA: &str = "#extra";
+
+/// The windows that a metric's size is a part of.
+#[derive(Clone, Copy)]
+pub(super) enum Sizing<'a> {
+    Grid(&'a GridPlan),
+    Rolling(&'a RollingPlan),
+    None,
+}
+
+impl Sizing<'_> {
+    fn cover(self, size: Option<&Size>) -> Result<Cover> {
+        match (self, size) {
+            (Self::Rolling(rolling), size) => rolling.cover(size),
+            (_, None) => Ok(Cover::Whole),
+            (_, Some(Size::Rows(_))) => refuse!("a size in rows needs --rolling; give a duration, or leave it out"),
+            (Self::Grid(grid), Some(Size::Time(size))) => Ok(grid.steps_in(size)?.map_or(Cover::Whole, Cover::Steps)),
+            (Self::None, Some(Size::Time(size))) => {
+                refuse!("{size} needs windows with a --size and a --step; leave it out")
+            }
+        }
+    }
+}
+
+/// All that a job's metrics are planned against.
+pub(super) struct Setting<'a> {
+    pub job: &'a Job,
+    pub rows: &'a Scope,
+    pub bounds: &'a DataType,
+    pub keys: &'a [KeyPlan],
+    /// The output's column that is no bound, key or metric: a rolling job's time, or `is_final`.
+    pub extra: Option<Field>,
+    pub sizing: Sizing<'a>,
+    pub hold: Hold,
+}
+
+struct Splitter<'a> {
+    setting: &'a Setting<'a>,
+    reads: &'a mut Reads,
+    metrics: Metrics,
+    /// The columns of `metrics.closed` so far.
+    closed: Vec<FieldRef>,
+    /// What the result that is being planned has turned out to be.
+    is_having: bool,
+    is_full: bool,
+    is_held: bool,
+}
+
+pub(super) fn split(setting: &Setting<'_>, reads: &mut Reads) -> Result<Metrics> {
+    let Setting { job, rows, .. } = *setting;
+    let mut splitter = Splitter::new(setting, reads);
+    for stated in &job.metrics {
+        for metric in stated.for_each_column(rows.schema()).map_err(|error| error.within(&stated.place()))? {
+            splitter.add_metric(&metric).map_err(|error| error.within(&metric.place()))?;
+            splitter.metrics.selected.extend(metric.names.into_iter().filter(|_| stated.selector.is_some()));
+        }
+    }
+    if let Some(having) = &job.having {
+        splitter.add_having(&Formula::Sql(having.clone())).map_err(|error| error.within("--having"))?;
+    }
+    let Splitter { mut metrics, closed, .. } = splitter;
+    metrics.closed = Arc::new(Schema::new(closed));
+    for state in &metrics.states.plans {
+        let reach = &mut metrics.reaches[state.reach];
+        reach.merges |= !state.keeps_values();
+        reach.keeps_values |= state.keeps_values();
+        reach.holds |= state.holds();
+    }
+    if job.hold.is_some() && !metrics.holds() {
+        refuse!("--hold has nothing to limit; it is for twavg, integral, duration, before, increase and rate");
+    }
+    Ok(metrics)
+}
+
+fn rewrite(expr: Expr, mut step: impl FnMut(Expr) -> Result<Transformed<Expr>>) -> Result<Expr> {
+    let rewritten = expr.transform_down(|expr| step(expr).map_err(|error| DataFusionError::External(error.into())));
+    Ok(rewritten.map_err(refused)?.data)
+}
+
+/// An expression that is not looked into again.
+fn finished(expr: Expr) -> Transformed<Expr> {
+    Transformed::new(expr, true, TreeNodeRecursion::Jump)
+}
+
+impl<'a> Splitter<'a> {
+    fn new(setting: &'a Setting<'a>, reads: &'a mut Reads) -> Self {
+        let bounds = BOUNDS.map(|name| Field::new(name, setting.bounds.clone(), false));
+        let keys = setting.keys.iter().map(|key| key.field.clone());
+        let extra = setting.extra.clone().map(|extra| extra.with_name(EXTRA));
+        let metrics = Metrics {
+            states: States::default(),
+            reaches: vec![],
+            fields: vec![],
+            closed: Arc::new(Schema::empty()),
+            operands: vec![],
+            calls: vec![],
+            results: vec![],
+            reads_bounds: false,
+            selected: vec![],
+        };
+        let closed = bounds.into_iter().chain(keys).chain(extra).map(Arc::new).collect();
+        Self { setting, reads, metrics, closed, is_having: false, is_full: false, is_held: false }
+    }
+
+    fn add_metric(&mut self, metric: &StatedMetric) -> Result<()> {
+        let (expr, division) = self.resolve(&metric.formula)?;
+        let call = if let Expr::AggregateFunction(call) = &expr { call.func.name().to_owned() } else { String::new() };
+        let kind = self.add_result(expr, division, metric.size.as_ref(), &metric.place(), metric.names.len())?;
+        let kinds: Vec<_> = match (kind, metric.names.len()) {
+            (kind, 1) => vec![kind],
+            (DataType::Struct(fields), names) if fields.len() == names => {
+                fields.iter().map(|field| field.data_type().clone()).collect()
+            }
+            (kind, names) => refuse!("{names} names need a struct of {names} fields, and the result is {kind}"),
+        };
+        let total = match &*call {
+            "count" => Total::Count,
+            "sum" => Total::Sum,
+            _ if self.is_held => Total::Held,
+            _ => Total::Neither,
+        };
+        let fields = metric.names.iter().zip(kinds).map(|(name, kind)| (Field::new(name, kind, true), total));
+        self.metrics.fields.extend(fields);
+        Ok(())
+    }
+
+    fn add_having(&mut self, formula: &Formula) -> Result<()> {
+        self.is_having = true;
+        let (expr, division) = self.resolve(formula)?;
+        match self.add_result(expr, division, None, "--having", 1)? {
+            DataType::Boolean => Ok(()),
+            kind => refuse!("a condition must be true or false, and this is {kind}; compare it with something"),
+        }
+    }
+
+    /// Finds the formula's names among the input's columns and the output's so far.
+    fn resolve(&self, formula: &Formula) -> Result<(Expr, Division)> {
+        let (input, functions) = (self.setting.rows.schema(), self.setting.job.functions());
+        let with = |fields: &mut Vec<FieldRef>, field: &Field| {
+            if fields.iter().all(|known| known.name() != field.name()) {
+                fields.push(Arc::new(field.clone()));
+            }
+        };
+        let mut fields = input.fields().to_vec();
+        self.closed[..BOUNDS.len() + self.setting.keys.len()].iter().for_each(|field| with(&mut fields, field));
+        let without_metrics = Schema::new(fields.clone());
+        let text = formula.to_string().to_lowercase();
+        // An unnamed metric is named by its text, and the same text again is no mention of it.
+        let is_word = text.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let may_be_named = |name: &str| {
+            let name = name.to_lowercase();
+            (is_word || name != text) && (text.contains(&name) || name.contains(['"', '`']))
+        };
+        let earlier = self.metrics.fields.iter().map(|(field, _)| field).chain(self.extra());
+        earlier.filter(|field| may_be_named(field.name())).for_each(|field| with(&mut fields, field));
+        // A metric may differ from a column only in case, and must not make that column's name ambiguous.
+        resolve(formula, &Schema::new(fields), functions)
+            .or_else(|error| resolve(formula, &without_metrics, functions).map_err(|_| error))
+    }
+
+    fn extra(&self) -> Option<&Field> {
+        self.setting.extra.as_ref().filter(|_| self.is_having)
+    }
+
+    /// Plans an expression that has so many output `columns`, and gives its type.
+    fn add_result(
+        &mut self,
+        expr: Expr,
+        division: Division,
+        size: Option<&Size>,
+        place: &str,
+        columns: usize,
+    ) -> Result<DataType> {
+        let Setting { rows, sizing, hold, .. } = *self.setting;
+        self.is_full = false;
+        self.is_held = false;
+        let reach = self.reach(sizing.cover(size)?);
+        let site = Site { scope: rows, division, place, reach, is_rolling: matches!(sizing, Sizing::Rolling(_)), hold };
+        let over = rewrite(expr, |expr| match expr {
+            call @ Expr::AggregateFunction(_) => self.add_call(call, &site).map(finished),
+            Expr::Column(bare) => self.bare_column(&bare.name, &site).map(finished),
+            other => Ok(Transformed::no(other)),
+        })?;
+        let value = rows.of(Schema::new(self.closed.clone()))?.compile(over, division)?;
+        let (kind, first) = (value.kind.clone(), self.metrics.fields.len());
+        let result = ResultPlan { value, place: place.into(), columns: first..first + columns, is_full: self.is_full };
+        self.metrics.results.push(result);
+        Ok(kind)
+    }
+
+    fn reach(&mut self, cover: Cover) -> usize {
+        let reaches = &mut self.metrics.reaches;
+        reaches.iter().position(|reach| reach.cover == cover).unwrap_or_else(|| {
+            reaches.push(Reach { cover, merges: false, keeps_values: false, holds: false });
+            reaches.len() - 1
+        })
+    }
+
+    fn add_call(&mut self, call: Expr, site: &Site<'_>) -> Result<Expr> {
+        let call = rewrite(call, |expr| match expr {
+            Expr::Column(inner) => self.inner_column(&inner.name, site.division).map(finished),
+            other => Ok(Transformed::no(other)),
+        })?;
+        self.reads.note(&call);
+        let Expr::AggregateFunction(call) = call else { refuse!("{call} is not an aggregate") };
+        let name = call.func.name().to_owned();
+        let planned = self.metrics.states.add(call, site)?;
+        let state = &self.metrics.states.plans[planned.state];
+        self.is_full |= matches!(state.source, Source::Full(_));
+        if let (Source::BuiltIn(_, setup), true) = (&state.source, state.holds()) {
+            self.is_held = true;
+            match (self.setting.sizing, self.metrics.reaches[site.reach].cover) {
+                (Sizing::None, _) => refuse!(
+                    "{name}() holds a value across a window's edge, which sessions and bars do not share; use --size or --rolling"
+                ),
+                (Sizing::Rolling(_), Cover::Whole | Cover::Rows(_)) if setup.stats[planned.output] == Stat::Rate => {
+                    refuse!("rate() needs a window with a length in time; give it one, as in '5m: rate(x)'")
+                }
+                _ => {}
+            }
+        }
+        Ok(self.result_of(planned))
+    }
+
+    /// What a name means inside an aggregate.
+    fn inner_column(&self, name: &str, division: Division) -> Result<Expr> {
+        let input = self.setting.rows.schema();
+        let key = self.setting.keys.iter().find(|key| key.field.name() == name);
+        match (find_column(input, name), key.and_then(|key| key.meaning(input, division))) {
+            _ if input.index_of(name).is_ok() => Ok(column(name)),
+            (_, Some(meaning)) => Ok(meaning),
+            _ if BOUNDS.contains(&name) => refuse!(
+                "{name} cannot be used inside an aggregate, because a row may be in several windows; use it outside"
+            ),
+            (Ok(index), _) => Ok(column(input.field(index).name())),
+            _ => refuse!("{name} is a column of the output, so it cannot be used inside an aggregate; use it outside"),
+        }
+    }
+
+    /// What a name means outside any aggregate.
+    fn bare_column(&mut self, name: &str, site: &Site<'_>) -> Result<Expr> {
+        let only = |names: Vec<&str>| {
+            Some(names::matches(&names, name)).filter(|found| found.len() == 1).map(|found| found[0])
+        };
+        let fixed = &self.closed[..BOUNDS.len() + self.setting.keys.len()];
+        let is_own = site.is_rolling && site.scope.schema().index_of(name).is_ok();
+        let metric = only(self.metrics.fields.iter().map(|(field, _)| field.name().as_str()).collect());
+        // Of a probe's column and a metric that differ in case, the one that is spelled so is meant.
+        let metric = metric.filter(|&index| !is_own || self.metrics.fields[index].0.name() == name);
+        match only(fixed.iter().map(|field| field.name().as_str()).collect()) {
+            Some(key) if key >= BOUNDS.len() && (!is_own || fixed[key].name() == name) => Ok(column(fixed[key].name())),
+            Some(bound) if !is_own => self.bound(BOUNDS[bound]),
+            _ if self.extra().is_some_and(|extra| extra.name() == name) => Ok(column(EXTRA)),
+            _ if let Some(index) = metric => Ok(self.earlier_metric(index)),
+            _ if is_own => {
+                self.reads.note(&column(name));
+                let site = Site { reach: self.reach(Cover::Probe), ..*site };
+                let planned = self.metrics.states.add_own(name, &site)?;
+                Ok(self.result_of(planned))
+            }
+            _ => refuse!(
+                "the column {name} is outside any aggregate; put it in one, as in last({name}), or make it a --key"
+            ),
+        }
+    }
+
+    fn bound(&mut self, name: &str) -> Result<Expr> {
+        if name == BOUNDS[0] && matches!(self.setting.sizing, Sizing::Rolling(rolling) if rolling.start.is_none()) {
+            refuse!("this window has no start in time; for that of its first event, use min() of the time");
+        }
+        self.metrics.reads_bounds = true;
+        Ok(column(name))
+    }
+
+    fn earlier_metric(&mut self, index: usize) -> Expr {
+        let (field, total) = &self.metrics.fields[index];
+        self.is_held |= *total == Total::Held;
+        self.operand(Operand::Field(index), format!("#metric{index}"), field.data_type().clone())
+    }
+
+    /// Notes a call that has been planned, and gives the column that stands for its result.
+    fn result_of(&mut self, Planned { state, output, kind }: Planned) -> Expr {
+        let index = self.metrics.calls.len();
+        self.metrics.calls.push(CallPlan { metric: self.metrics.results.len(), state, output });
+        self.operand(Operand::Call(index), format!("#aggregate{index}"), kind)
+    }
+
+    fn operand(&mut self, operand: Operand, name: String, kind: DataType) -> Expr {
+        if !self.metrics.operands.contains(&operand) {
+            self.metrics.operands.push(operand);
+            self.closed.push(Arc::new(Field::new(&name, kind, true)));
+        }
+        column(&name)
+    }
+}
