@@ -28,14 +28,19 @@ pub(super) struct Counts {
 
 impl<S: Clone + Default> Blocks<S> {
     #[inline(always)]
-    pub fn enter(&mut self, event: S, manner: Manner, merge: impl Fn(&S, &S) -> S) {
-        self.prefix = merge(&self.prefix, &event);
-        if !manner.is_unbounded {
-            self.events.push_back(event);
+    pub fn enter(&mut self, events: impl Iterator<Item = S>, manner: Manner, merge: impl Fn(&S, &S) -> S) {
+        // A local prefix lives in registers.
+        let mut prefix = std::mem::take(&mut self.prefix);
+        for event in events {
+            prefix = merge(&prefix, &event);
+            if !manner.is_unbounded {
+                self.events.push_back(event);
+            }
+            if manner.revisits {
+                self.prefixes.push_back(prefix.clone());
+            }
         }
-        if manner.revisits {
-            self.prefixes.push_back(self.prefix.clone());
-        }
+        self.prefix = prefix;
     }
 
     #[inline(always)]
@@ -49,6 +54,7 @@ impl<S: Clone + Default> Blocks<S> {
         }
     }
 
+    #[inline]
     pub fn seal(&mut self, merge: impl Fn(&S, &S) -> S) {
         let mut later = S::default();
         for event in self.events.range_mut(self.sealed..).rev() {
@@ -63,12 +69,18 @@ impl<S: Clone + Default> Blocks<S> {
     /// The state of all the events.
     #[inline(always)]
     pub fn whole(&self, merge: impl Fn(&S, &S) -> S) -> S {
-        // The key's next windows start here, and these states were last touched a block ago.
-        prefetch(self.events.get(1 + 64 / size_of::<S>()));
         match self.events.front().filter(|_| self.sealed > 0) {
             Some(suffix) => merge(suffix, &self.prefix),
             None => self.prefix.clone(),
         }
+    }
+
+    /// Asks for both ends of its events, which were last touched many other keys ago.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        let per_line = (64 / size_of::<S>()).max(1);
+        (0..3).for_each(|line| prefetch(self.events.get(line * per_line)));
+        prefetch(self.events.back());
     }
 
     pub fn part(&self, part: Part, merge: impl Fn(&S, &S) -> S) -> S {

@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use super::blocks::{Blocks, Counts};
 use super::columns::{integers, integers_of, lists};
 use super::function::{Setup, Stat};
-use super::moves::{Manner, Move, Moves};
+use super::moves::{Manner, Moves, Then};
 use super::state::{Aggregate, BLOCK, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step, Waiting};
 use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
@@ -236,17 +236,19 @@ impl<F: Fold> Rolled<F> {
         let Self { fold, waiting, keys, windows, .. } = self;
         let (manner, merge) = (self.manner, |earlier: &F::State, later: &F::State| fold.merge(earlier, later));
         windows.clear();
-        for &step in moves.all() {
-            match step {
-                Move::Enter(key, slot) => keys[key as usize].enter(take(&mut waiting[slot as usize]), manner, merge),
-                Move::Leave(key, count) => keys[key as usize].leave(count, manner),
-                Move::Seal(key) => keys[key as usize].seal(merge),
-                Move::Answer(key, count) => {
-                    let blocks = &mut keys[key as usize];
-                    blocks.leave(count, manner);
-                    windows.push(blocks.whole(merge));
+        let mut upcoming = moves.by_key().skip(2);
+        for (key, steps) in moves.by_key() {
+            upcoming.next().into_iter().for_each(|(ahead, _)| keys[ahead as usize].prefetch());
+            let blocks = &mut keys[key as usize];
+            for (slots, step) in steps {
+                blocks.enter(slots.iter().map(|&slot| take(&mut waiting[slot as usize])), manner, merge);
+                blocks.leave(step.leave as usize, manner);
+                match step.then {
+                    Then::Answer => windows.push(blocks.whole(merge)),
+                    Then::Seal => blocks.seal(merge),
+                    Then::Revisit(number) => windows.push(blocks.part(moves.part(number), merge)),
+                    Then::Nothing => {}
                 }
-                Move::Revisit(key, number) => windows.push(keys[key as usize].part(moves.part(number), merge)),
             }
         }
         complete(&mut self.windows);

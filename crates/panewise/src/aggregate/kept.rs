@@ -10,7 +10,7 @@ use arrow_array::{ArrayRef, BooleanArray};
 
 use super::blocks::trim;
 use super::columns::{lists, unlist};
-use super::moves::{Manner, Move, Moves, Slot};
+use super::moves::{Manner, Moves, Slot, Then};
 use super::state::{Roller, Rows, Saved, TRASH, Waiting};
 use crate::Result;
 use crate::key::KeyId;
@@ -125,19 +125,18 @@ impl<R: Reader> Roller for Kept<R> {
 
     fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>> {
         let Self { reader, waiting, tracks, manner, .. } = self;
-        for &step in moves.all() {
-            match step {
-                Move::Enter(key, slot) => tracks[key as usize].events.push_back(take(&mut waiting[slot as usize])),
-                Move::Leave(..) if manner.is_unbounded => {}
-                Move::Leave(key, count) => tracks[key as usize].leave(count, reader),
-                Move::Seal(key) => trim(&mut tracks[key as usize].events),
-                Move::Answer(key, count) => {
-                    tracks[key as usize].leave(count, reader);
-                    tracks[key as usize].answer(0, 0, reader);
+        for (key, steps) in moves.by_key() {
+            let track = &mut tracks[key as usize];
+            for (slots, step) in steps {
+                track.events.extend(slots.iter().map(|&slot| take(&mut waiting[slot as usize])));
+                if step.leave > 0 && !manner.is_unbounded {
+                    track.leave(step.leave as usize, reader);
                 }
-                Move::Revisit(key, number) => {
-                    let part = moves.part(number);
-                    tracks[key as usize].answer(part.older, part.newer, reader);
+                match step.then {
+                    Then::Answer => track.answer(0, 0, reader),
+                    Then::Seal => trim(&mut track.events),
+                    Then::Revisit(number) => track.answer(moves.part(number).older, moves.part(number).newer, reader),
+                    Then::Nothing => {}
                 }
             }
         }

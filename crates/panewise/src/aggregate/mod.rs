@@ -19,6 +19,7 @@ mod kept;
 mod logic;
 mod moments;
 mod moves;
+mod multiset;
 mod pairs;
 mod position;
 mod quantile;
@@ -31,7 +32,7 @@ mod sums;
 mod tally;
 
 pub(crate) use blocks::trim;
-pub(crate) use moves::{Frame, Manner, Move, Moves, Part, Slot};
+pub(crate) use moves::{Frame, Manner, Move, Moves, Part, Slot, Then};
 pub(crate) use state::{
     Aggregate, BLOCK, Closing, FIRST_SLOT, Framed, Pane, Place, Roller, RowKind, Rows, Saved, Step, TRASH, Waiting,
 };

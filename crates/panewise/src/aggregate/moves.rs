@@ -9,23 +9,32 @@
 //! window          c d e f       g h i
 //! ```
 
+use std::sync::Arc;
+
 use crate::key::KeyId;
 
 /// The index of a state: of a cell on a grid, and of a row that waits in a rolling job.
 pub(crate) type Slot = u32;
 
+/// First some events enter, then some leave, and then one thing is done.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Move {
-    /// The row in this slot becomes the key's newest event, and the slot is empty again.
-    Enter(KeyId, Slot),
-    /// So many of the key's oldest events are in no later window.
-    Leave(KeyId, usize),
+pub(crate) struct Move {
+    /// So many rows become the key's newest events, and their slots are empty again.
+    pub enter: u32,
+    /// So many of its oldest events are in no later window.
+    pub leave: u32,
+    pub then: Then,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Then {
+    Nothing,
     /// The key's open block is complete. The one before it has left.
-    Seal(KeyId),
-    /// So many events leave, and then all the others are a window to output.
-    Answer(KeyId, usize),
-    /// Output a window that is only some of the key's events, as [`Moves::part`] says for this number.
-    Revisit(KeyId, usize),
+    Seal,
+    /// All its events are a window to output.
+    Answer,
+    /// Output a window that is only some of them, as [`Moves::part`] says for this number.
+    Revisit(u32),
 }
 
 /// Which of a key's events are in a window.
@@ -55,20 +64,29 @@ pub(crate) struct Manner {
     pub revisits: bool,
 }
 
-/// The moves of all keys for one size of window, in order.
+/// Where one key's moves and slots end.
+#[derive(Debug)]
+struct Turn {
+    key: KeyId,
+    moves_end: usize,
+    slots_end: usize,
+}
+
+/// The moves for one size of window, key after key.
 #[derive(Debug, Default)]
 pub(crate) struct Moves {
+    turns: Vec<Turn>,
     moves: Vec<Move>,
+    /// Those of the events that enter, in order. They are the same for every size.
+    slots: Arc<Vec<Slot>>,
     parts: Vec<Part>,
     /// One for each window, if a state of this size holds values.
     frames: Vec<Frame>,
 }
 
 impl Moves {
-    /// Takes them, and leaves room for as many again.
-    pub fn take(&mut self) -> Self {
-        let room = Self { moves: Vec::with_capacity(self.moves.len() * 9 / 8), ..Self::default() };
-        std::mem::replace(self, room)
+    pub fn reserve(&mut self, moves: usize) {
+        self.moves.reserve(moves);
     }
 
     #[inline(always)]
@@ -76,9 +94,20 @@ impl Moves {
         self.moves.push(step);
     }
 
-    pub fn revisit(&mut self, key: KeyId, part: Part) {
-        self.moves.push(Move::Revisit(key, self.parts.len()));
+    pub fn revisit(&mut self, part: Part) -> Then {
         self.parts.push(part);
+        Then::Revisit(self.parts.len() as u32 - 1)
+    }
+
+    /// Says whose the moves since the last call were, and how many events entered in them.
+    #[inline]
+    pub fn end_turn(&mut self, key: KeyId, entered: usize) {
+        let slots_end = self.turns.last().map_or(0, |last| last.slots_end) + entered;
+        self.turns.push(Turn { key, moves_end: self.moves.len(), slots_end });
+    }
+
+    pub fn with_slots(self, slots: Arc<Vec<Slot>>) -> Self {
+        Self { slots, ..self }
     }
 
     pub fn set_frames(&mut self, frames: Vec<Frame>) {
@@ -89,11 +118,18 @@ impl Moves {
         &self.frames
     }
 
-    pub fn all(&self) -> &[Move] {
-        &self.moves
+    /// Each key, with its moves, and with each move the slots of the events that enter in it.
+    pub fn by_key(&self) -> impl Iterator<Item = (KeyId, impl Iterator<Item = (&[Slot], Move)>)> {
+        let (mut moves_start, mut slots_start) = (0, 0);
+        self.turns.iter().map(move |turn| {
+            let moves = &self.moves[std::mem::replace(&mut moves_start, turn.moves_end)..turn.moves_end];
+            let mut slots = &self.slots[std::mem::replace(&mut slots_start, turn.slots_end)..turn.slots_end];
+            let with_slots = move |step: &Move| (slots.split_off(..step.enter as usize).unwrap_or_default(), *step);
+            (turn.key, moves.iter().map(with_slots))
+        })
     }
 
-    pub fn part(&self, number: usize) -> Part {
-        self.parts[number]
+    pub fn part(&self, number: u32) -> Part {
+        self.parts[number as usize]
     }
 }

@@ -1,13 +1,11 @@
 //! Order statistics and counts of one key's rolling window, as values come and go one at a time.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::slice::from_ref;
 
 use super::counts::Counts;
 use super::function::Stat;
 use super::kept::Event;
+use super::multiset::Multiset;
 use super::ranks::rank;
 use super::sliding::{Answer, counts_for};
 use crate::value::Value;
@@ -31,20 +29,20 @@ impl<V: Value> Bookmark<V> {
     }
 
     /// The values at `rank` and at the next, if there is one.
-    fn select(&mut self, rank: usize, sorted: &BTreeMap<V, usize>) -> Option<(V, V)> {
+    fn select(&mut self, rank: usize, sorted: &Multiset<V>) -> Option<(V, V)> {
         if rank < self.below {
-            let mut lower = sorted.range::<V, _>(..self.value.clone()).rev();
+            let mut lower = sorted.below(&self.value);
             while rank < self.below {
-                let (value, &equal) = lower.next()?;
+                let (value, equal) = lower.next()?;
                 *self = Self { value: value.clone(), below: self.below - equal, equal };
             }
         }
         if rank + 1 < self.below + self.equal {
             return Some((self.value.clone(), self.value.clone()));
         }
-        let mut higher = sorted.range::<V, _>((Excluded(self.value.clone()), Unbounded));
+        let mut higher = sorted.from(&self.value).skip(usize::from(self.equal > 0));
         while rank >= self.below + self.equal {
-            let (value, &equal) = higher.next()?;
+            let (value, equal) = higher.next()?;
             *self = Self { value: value.clone(), below: self.below + self.equal, equal };
         }
         let next = higher.next().filter(|_| rank + 1 == self.below + self.equal);
@@ -55,8 +53,8 @@ impl<V: Value> Bookmark<V> {
 pub(super) struct Tally<V> {
     values: usize,
     nulls: usize,
-    /// How often each value occurs; `None` if only `nunique` is wanted.
-    sorted: Option<BTreeMap<V, usize>>,
+    /// `None` if only `nunique` is wanted.
+    sorted: Option<Multiset<V>>,
     /// One for each function.
     bookmarks: Vec<Bookmark<V>>,
     counts: Option<Counts<V>>,
@@ -67,7 +65,7 @@ impl<V: Value> Tally<V> {
         Self {
             values: 0,
             nulls: 0,
-            sorted: stats.iter().any(|stat| !matches!(stat, Stat::Unique { .. })).then(BTreeMap::new),
+            sorted: stats.iter().any(|stat| !matches!(stat, Stat::Unique { .. })).then(Multiset::default),
             bookmarks: stats.iter().map(|_| Bookmark::default()).collect(),
             counts: counts_for(stats),
         }
@@ -79,7 +77,7 @@ impl<V: Value> Tally<V> {
         let Some(value) = event.value() else { return };
         self.values += 1;
         self.counts.iter_mut().for_each(|counts| counts.enter(from_ref(value)));
-        self.sorted.iter_mut().for_each(|sorted| *sorted.entry(value.clone()).or_default() += 1);
+        self.sorted.iter_mut().for_each(|sorted| sorted.add(value));
         self.bookmarks.iter_mut().for_each(|bookmark| bookmark.note(value, 1));
     }
 
@@ -89,12 +87,7 @@ impl<V: Value> Tally<V> {
         let Some(value) = event.value() else { return };
         self.values -= 1;
         self.counts.iter_mut().for_each(|counts| counts.leave(from_ref(value)));
-        if let Some(Entry::Occupied(mut count)) = self.sorted.as_mut().map(|sorted| sorted.entry(value.clone())) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
+        self.sorted.iter_mut().for_each(|sorted| sorted.remove(value));
         self.bookmarks.iter_mut().for_each(|bookmark| bookmark.note(value, -1));
     }
 
@@ -104,7 +97,7 @@ impl<V: Value> Tally<V> {
         match (stat, &mut self.counts, &self.sorted) {
             (Stat::Unique { ignore_null }, Some(counts), _) => Answer::unique(counts.len(), self.nulls, ignore_null),
             (Stat::Mode, Some(counts), Some(sorted)) => {
-                Answer::mode(self.values, counts.repeated_mode().or_else(|| sorted.keys().next().cloned()))
+                Answer::mode(self.values, counts.repeated_mode().or_else(|| sorted.least().cloned()))
             }
             (_, _, sorted) => {
                 let select = |(rank, sorted)| self.bookmarks[index].select(rank, sorted);
@@ -114,10 +107,8 @@ impl<V: Value> Tally<V> {
     }
 
     pub fn bytes(&self) -> usize {
-        // A B-tree's nodes are a little over half full.
-        let entry = |value: &V| 2 * size_of::<(V, usize)>() + value.heap_bytes();
         size_of_val(&self.bookmarks[..])
-            + self.sorted.iter().flat_map(BTreeMap::keys).map(entry).sum::<usize>()
+            + self.sorted.as_ref().map_or(0, Multiset::bytes)
             + self.counts.as_ref().map_or(0, Counts::bytes)
     }
 }

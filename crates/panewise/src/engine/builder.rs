@@ -13,7 +13,7 @@ use super::shard::Shard;
 use super::sorting::Sorting;
 use crate::error::refuse;
 use crate::live::{Clock, SystemClock};
-use crate::plan::{Plan, StatePlan};
+use crate::plan::{Plan, Source, StatePlan};
 use crate::{Job, Result};
 
 const MOST_THREADS: usize = 1024;
@@ -140,7 +140,11 @@ impl EngineBuilder {
 /// One shard keeps two threads busy, with no rows to divide and no output to merge. That fails where
 /// nearly all the work is in one state that keeps values, or in putting sessions in order at the end.
 fn usual_shards(plan: &Plan, threads: usize) -> usize {
-    let is_lopsided = plan.metrics.states.plans.iter().any(StatePlan::keeps_values)
-        || (plan.grid().is_none() && plan.waits_for_flush());
+    let is_heavy = |state: &StatePlan| match plan.rolling() {
+        Some(_) => matches!(state.source, Source::Full(_)),
+        None => state.keeps_values(),
+    };
+    let is_lopsided =
+        plan.metrics.states.plans.iter().any(is_heavy) || (plan.grid().is_none() && plan.waits_for_flush());
     if threads <= 2 && !is_lopsided { 1 } else { threads.min(MOST_SHARDS) }
 }

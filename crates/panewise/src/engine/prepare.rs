@@ -61,6 +61,22 @@ pub(super) struct Part {
     pub columns: Vec<ArrayRef>,
 }
 
+impl Part {
+    /// Some `rows` of the columns that are `wanted`. The others are left as they are.
+    pub fn take(&self, rows: &UInt32Array, wanted: impl Fn(usize) -> bool) -> Result<Vec<ArrayRef>> {
+        let mut columns = self.columns.clone();
+        for (index, column) in self.columns.iter().enumerate().filter(|(index, _)| wanted(*index)) {
+            // Several forms of one argument are still the same array.
+            columns[index] = match (0..index).find(|&other| wanted(other) && Arc::ptr_eq(&self.columns[other], column))
+            {
+                Some(twin) => columns[twin].clone(),
+                None => take(column, rows, None)?,
+            };
+        }
+        Ok(columns)
+    }
+}
+
 /// Rows that go through the shards together.
 pub(super) struct Slice {
     pub rows: usize,

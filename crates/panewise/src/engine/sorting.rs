@@ -6,8 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::compute::take;
-use arrow_array::{ArrayRef, UInt32Array};
+use arrow_array::ArrayRef;
 
 use super::prepare::Part;
 use crate::Result;
@@ -55,18 +54,11 @@ impl Binned {
         let slots: Vec<_> = order.iter().map(|&row| slots[row as usize]).collect();
         let instants = &part.timeline.instants[..];
         let times: Vec<_> = order.iter().map(|&row| instants[row as usize]).collect();
-        let mut bytes = size_of_val(&slots[..]) + size_of_val(&times[..]);
-        let order = UInt32Array::from(order);
-        let mut columns: Vec<ArrayRef> = vec![];
-        for column in &part.columns {
-            // Several forms of one argument are still the same array.
-            let twin = part.columns.iter().zip(&columns).find(|(other, _)| Arc::ptr_eq(other, column));
-            let sorted = match twin {
-                Some((_, sorted)) => sorted.clone(),
-                None => take(column, &order, None).inspect(|sorted| bytes += bytes_of(sorted))?,
-            };
-            columns.push(sorted);
-        }
+        let columns = part.take(&order.into(), |_| true)?;
+        let is_new =
+            |(index, column): &(usize, &ArrayRef)| !columns[..*index].iter().any(|other| Arc::ptr_eq(other, column));
+        let values: usize = columns.iter().enumerate().filter(is_new).map(|(_, column)| bytes_of(column)).sum();
+        let bytes = size_of_val(&slots[..]) + size_of_val(&times[..]) + values;
         Ok((Self { slots, times, columns, starts }, bytes))
     }
 }

@@ -9,7 +9,7 @@ use super::trace::{Measure, Point, Tracing};
 use crate::Result;
 use crate::aggregate::columns::lists;
 use crate::aggregate::fold::Rolled;
-use crate::aggregate::moves::{Manner, Move, Moves};
+use crate::aggregate::moves::{Manner, Moves, Then};
 use crate::aggregate::state::{Roller, Rows, Saved, Waiting};
 
 /// One key's last value.
@@ -36,24 +36,23 @@ impl<M: Measure> HeldEvents<M> {
     /// Follows the moves, and gives the latest value at the end of each window.
     fn follow(&mut self, moves: &Moves) -> Vec<Point<M::Value>> {
         let mut found = Vec::with_capacity(moves.frames().len());
-        for &step in moves.all() {
-            match step {
-                Move::Enter(key, slot) => {
-                    let (latest, event) = (&mut self.latest[key as usize], self.traces.waiting_mut(slot));
-                    if self.revisits {
-                        latest.before_each.push_back(latest.now.clone());
-                    }
+        for (key, steps) in moves.by_key() {
+            let Latest { now, before_each } = &mut self.latest[key as usize];
+            for (slots, step) in steps {
+                for &slot in slots {
+                    before_each.extend(self.revisits.then(|| now.clone()));
+                    let event = self.traces.waiting_mut(slot);
                     if !event.is_empty() {
-                        event.prior = std::mem::replace(&mut latest.now, event.last.clone());
+                        event.prior = std::mem::replace(now, event.last.clone());
                     }
                 }
-                Move::Leave(key, count) if self.revisits => drop(self.latest[key as usize].before_each.drain(..count)),
-                Move::Leave(..) | Move::Seal(_) => {}
-                Move::Answer(key, _) => found.push(self.latest[key as usize].now.clone()),
-                Move::Revisit(key, number) => {
-                    let Latest { now, before_each } = &self.latest[key as usize];
-                    found.push(before_each.get(before_each.len() - moves.part(number).newer).unwrap_or(now).clone());
-                }
+                before_each.drain(..before_each.len().min(step.leave as usize));
+                let newer = match step.then {
+                    Then::Answer => 0,
+                    Then::Revisit(number) => moves.part(number).newer,
+                    Then::Seal | Then::Nothing => continue,
+                };
+                found.push(before_each.get(before_each.len() - newer).unwrap_or(now).clone());
             }
         }
         found

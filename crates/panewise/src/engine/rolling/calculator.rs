@@ -1,14 +1,14 @@
 //! Keeps the states of a rolling job's aggregates, and builds its output.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array};
+use arrow::compute::take;
+use arrow_array::{ArrayRef, Int64Array, UInt32Array};
 
 use super::router::Router;
-use super::work::{Answers, Limits, Work};
+use super::work::{Answers, Limits, Placed, Rolls, Work};
 use crate::Result;
-use crate::aggregate::{Aggregate, Closing, Manner, Moves, Roller, Slot};
+use crate::aggregate::{Aggregate, Closing, Manner, Roller, Slot};
 use crate::engine::halves::Calculate;
 use crate::engine::merge::Chunk;
 use crate::engine::prepare::Part;
@@ -52,22 +52,37 @@ impl Calculator {
         }
     }
 
-    fn add(&mut self, part: &Part, rows: Range<usize>, events: &[Slot], probes: &[Slot]) -> Result<()> {
-        let states = &self.plan.metrics.states;
-        let columns: Vec<_> = part.columns.iter().map(|column| column.slice(rows.start, rows.len())).collect();
-        let feed = |slots| states.inputs.feed(&columns, slots, &part.timeline.instants[rows.clone()]);
-        states.plans.iter().zip(&mut self.states).try_for_each(|(plan, state)| match state {
-            State::Events(roller) => plan.feed_to(&mut |rows| roller.add(rows), &feed(events), 0..rows.len()),
-            State::Probe(own) => plan.feed(&mut **own, &feed(probes), 0..rows.len()),
+    /// Gives `placed` to the states of probes, or to the others.
+    fn add(&mut self, part: &Part, Placed { rows, times, slots }: Placed, are_probes: bool) -> Result<()> {
+        let (inputs, plans) = (&self.plan.metrics.states.inputs, &self.plan.metrics.states.plans);
+        let is_chosen = |state: &State| matches!(state, State::Probe(_)) == are_probes;
+        let chosen = plans.iter().zip(&self.states).filter(|(_, state)| is_chosen(state));
+        let read: Vec<_> = chosen.flat_map(|(plan, _)| plan.args.iter().chain(&plan.filter).copied()).collect();
+        let is_all = rows.len() == part.timeline.instants.len() && rows.is_sorted();
+        let columns =
+            if is_all { part.columns.clone() } else { part.take(&rows.into(), |index| read.contains(&index))? };
+        let feed = &inputs.feed(&columns, &slots, &times);
+        let mut chosen = plans.iter().zip(&mut self.states).filter(|(_, state)| is_chosen(state));
+        chosen.try_for_each(|(plan, state)| match state {
+            State::Events(roller) => plan.feed_to(&mut |rows| roller.add(rows), feed, 0..slots.len()),
+            State::Probe(own) => plan.feed(&mut **own, feed, 0..slots.len()),
         })
     }
 
-    /// The results of each state.
-    fn roll(&mut self, moves: &[Moves], probes: &[Slot]) -> Result<Vec<Vec<ArrayRef>>> {
+    /// The results of each state, in the order of the output.
+    fn roll(&mut self, Rolls { mut moves, asked, places }: Rolls, probes: &[Slot]) -> Result<Vec<Vec<ArrayRef>>> {
+        for (moves, reach) in moves.iter_mut().zip(&self.plan.metrics.reaches).filter(|(_, reach)| reach.holds) {
+            moves.set_frames(asked.iter().map(|&time| self.rolling.frame(time, reach.cover)).collect());
+        }
+        let places = (!places.is_sorted()).then(|| UInt32Array::from(places));
+        let in_order = |result: Result<ArrayRef>| match &places {
+            Some(places) => Ok(take(&result?, places, None)?),
+            None => result,
+        };
         let mut own_rows = None;
         let roll = |(plan, state): (&StatePlan, &mut State)| {
             let results = match state {
-                State::Events(roller) => roller.roll(&moves[plan.reach]),
+                State::Events(roller) => roller.roll(&moves[plan.reach]).into_iter().map(in_order).collect(),
                 State::Probe(own) => own.close(own_rows.get_or_insert_with(|| Closing::of_wholes(probes))),
             };
             let places = results.into_iter().zip(&plan.places);
@@ -117,18 +132,13 @@ impl Calculator {
 impl Calculate<Router> for Calculator {
     fn run(&mut self, work: Work<'_>, round: &Round, _: Threads) -> Result<Option<Chunk>> {
         match work {
-            Work::Rows { part, rows, events, probes, limits } => {
+            Work::Rows { part, events, probes, limits } => {
                 self.grow(limits);
-                self.add(part, rows, &events, &probes)?;
+                self.add(part, events, false)?;
+                self.add(part, probes, true)?;
             }
-            Work::Roll { mut moves, answers } => {
-                for (moves, reach) in moves.iter_mut().zip(&self.plan.metrics.reaches).filter(|(_, reach)| reach.holds)
-                {
-                    moves.set_frames(
-                        answers.orders.iter().map(|order| self.rolling.frame(order.end, reach.cover)).collect(),
-                    );
-                }
-                let results = self.roll(&moves, &answers.slots)?;
+            Work::Roll { rolls, answers } => {
+                let results = self.roll(rolls, &answers.slots)?;
                 if !answers.orders.is_empty() {
                     return self.output(answers, &results, round);
                 }

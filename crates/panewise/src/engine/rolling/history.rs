@@ -4,11 +4,20 @@
 //! events, so how a window is divided follows from the window alone.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use crate::aggregate::{Move, Moves, Part, Slot, trim};
+use crate::aggregate::{Move, Moves, Part, Slot, Then, trim};
 use crate::key::KeyId;
 use crate::plan::{Cover, Plan, RollingPlan};
-use crate::prefetch::prefetch;
+
+/// A window to output.
+#[derive(Clone, Copy)]
+pub(super) struct Ask {
+    /// It holds the times before this.
+    pub end: i64,
+    /// How many of the key's new events enter before it.
+    pub entered: usize,
+}
 
 /// One key's events. Each has an index, from 0.
 #[derive(Default)]
@@ -40,7 +49,6 @@ impl Events {
             let passed = (at..at + AT_ONCE).filter(is_before).count();
             at += passed;
             if passed < AT_ONCE {
-                prefetch(self.times.get(at + 2 * AT_ONCE));
                 return self.first_timed() + at as i64;
             }
         }
@@ -61,10 +69,10 @@ impl Cursor {
 
     /// Moves on to `oldest`, and gives how many events leave.
     #[inline(always)]
-    fn advance(&mut self, oldest: i64) -> usize {
+    fn advance(&mut self, oldest: i64) -> u32 {
         let count = (oldest - self.oldest).max(0);
         self.oldest += count;
-        count as usize
+        count as u32
     }
 }
 
@@ -81,44 +89,90 @@ fn block_start(place: i64, length: i64) -> i64 {
     place.saturating_sub(place.checked_rem_euclid(length).unwrap_or(0))
 }
 
-impl Size {
+/// One key's moves for one size, as they are being made.
+struct Walk<'a> {
+    cover: Cover,
+    /// Where windows are revisited, how long before the end of one a later one can end.
+    slack: Option<i64>,
+    /// It has the new events already.
+    events: &'a Events,
+    cursor: Cursor,
+    moves: &'a mut Moves,
+    /// The count of the key's events that have entered, and that had at the last move.
+    entered: i64,
+    told: i64,
+}
+
+impl Walk<'_> {
     /// The end of a window in the terms that blocks are counted in, given its end in time and as an index.
     #[inline(always)]
     fn place(&self, time: i64, index: i64) -> i64 {
         if matches!(self.cover, Cover::Ticks(_)) { time } else { index }
     }
 
-    /// The oldest event that is needed if no window ends before `end`, and no event is at or after it.
+    /// The oldest event that is needed once a window has ended at `end`.
     #[inline(always)]
-    fn oldest(&self, events: &Events, cursor: &Cursor, end: i64) -> i64 {
-        match self.cover {
-            Cover::Ticks(length) => events.scan(end.saturating_sub(length), cursor.oldest),
-            Cover::Rows(length) => events.count - length,
-            _ => 0,
-        }
+    fn oldest(&self, end: i64) -> i64 {
+        let oldest = match (self.cover, self.slack.map(|slack| end.saturating_sub(slack))) {
+            (Cover::Ticks(length), None) => self.events.scan(end.saturating_sub(length), self.cursor.oldest),
+            (Cover::Rows(length), None) => self.entered - length,
+            (_, None) => 0,
+            (Cover::Ticks(length), Some(end)) => self.events.search(end.saturating_sub(length)),
+            (Cover::Rows(length), Some(end)) => self.events.search(end) - length,
+            // An unbounded window needs its last event's prefix.
+            (_, Some(end)) => self.events.search(end) - 1,
+        };
+        oldest.min(self.entered)
     }
 
-    /// The same where there may be later events. An unbounded window needs its last event's prefix.
-    fn oldest_revisited(&self, events: &Events, end: i64) -> i64 {
-        match self.cover {
-            Cover::Ticks(length) => events.search(end.saturating_sub(length)),
-            Cover::Rows(length) => events.search(end) - length,
-            _ => events.search(end) - 1,
-        }
+    /// Makes a move, in which those leave that no window needs once one has ended at `end`.
+    #[inline(always)]
+    fn step(&mut self, end: i64, then: impl FnOnce(&mut Self) -> Then) {
+        let enter = (self.entered - std::mem::replace(&mut self.told, self.entered)) as u32;
+        let (leave, then) = (self.cursor.advance(self.oldest(end)), then(self));
+        self.moves.push(Move { enter, leave, then });
     }
 
-    /// Opens the block in which a window that ends at `place` does.
-    fn seal(&mut self, key: KeyId, cursor: &mut Cursor, place: i64) {
-        cursor.block_end = match self.cover {
+    /// Opens the block in which a window ends at the time `end`, which is `place`.
+    #[inline(always)]
+    fn seal(&mut self, end: i64, place: i64) {
+        self.cursor.block_end = match self.cover {
             Cover::Ticks(0) | Cover::Rows(0) => i64::MIN,
             Cover::Ticks(length) | Cover::Rows(length) => block_start(place - 1, length).saturating_add(length),
             _ => i64::MAX,
         };
-        self.moves.push(Move::Seal(key));
+        self.step(end, |_| Then::Seal);
     }
 
-    /// Where the window that ends at the time `end` lies among the events.
-    fn part(&self, events: &Events, cursor: &Cursor, end: i64) -> Part {
+    /// Enters the key's next events, which have these times.
+    #[inline(always)]
+    fn enter(&mut self, times: &[i64]) {
+        let after = self.entered + times.len() as i64;
+        if times.last().is_some_and(|&last| self.place(last + 1, after) > self.cursor.block_end) {
+            for &time in times {
+                let place = self.place(time, self.entered) + 1;
+                if place > self.cursor.block_end {
+                    self.seal(time + 1, place);
+                }
+                self.entered += 1;
+            }
+        }
+        self.entered = after;
+    }
+
+    /// Outputs the window of the events before the time `end`, all of which have entered.
+    #[inline(always)]
+    fn answer(&mut self, end: i64) {
+        let place = self.place(end, self.entered);
+        if place > self.cursor.block_end {
+            self.seal(end, place);
+        }
+        self.step(end, |walk| if walk.slack.is_some() { walk.revisit(end) } else { Then::Answer });
+    }
+
+    /// Says where the window that ends at the time `end` lies among the events.
+    fn revisit(&mut self, end: i64) -> Then {
+        let Self { events, cursor, .. } = *self;
         let after = events.search(end);
         let (first, split) = match self.cover {
             Cover::Ticks(length) => {
@@ -127,12 +181,12 @@ impl Size {
             Cover::Rows(length) => ((after - length).max(0), block_start(after - 1, length)),
             _ => (0, 0),
         };
-        Part {
+        self.moves.revisit(Part {
             older: (first - cursor.oldest).max(0) as usize,
-            newer: (events.count - after) as usize,
+            newer: (self.entered - after) as usize,
             has_suffix: first < split,
             has_prefix: first.max(split) < after,
-        }
+        })
     }
 }
 
@@ -147,7 +201,7 @@ pub(in crate::engine) struct SavedHistory {
 pub(super) struct History {
     sizes: Vec<Size>,
     reaches: usize,
-    /// Where windows are revisited, how long before the end of one a later one can end.
+    /// As in a [`Walk`].
     slack: Option<i64>,
     keeps_times: bool,
     /// By key.
@@ -186,68 +240,48 @@ impl History {
         self.events[key as usize].count > 0
     }
 
-    /// Makes the row in `slot` the key's newest event.
-    #[inline(always)]
-    pub fn enter(&mut self, key: KeyId, time: i64, slot: Slot) {
-        let first = key as usize * self.sizes.len();
-        for index in 0..self.sizes.len() {
-            let place = self.sizes[index].place(time, self.events[key as usize].count) + 1;
-            if place > self.cursors[first + index].block_end || self.slack.is_some() {
-                self.catch_up(key, index, time + 1, place);
-            }
-            self.sizes[index].moves.push(Move::Enter(key, slot));
-        }
-        let events = &mut self.events[key as usize];
-        events.count += 1;
+    /// Makes room for about so many moves of each size.
+    pub fn reserve(&mut self, moves: usize) {
+        self.sizes.iter_mut().for_each(|size| size.moves.reserve(moves));
+    }
+
+    /// Enters the key's next events, which have these `times`, and outputs the windows that `asks` puts among them.
+    pub fn advance(&mut self, key: KeyId, times: &[i64], asks: &[Ask]) {
+        let cursors = self.cursors_of(key);
+        let (events, cursors) = (&mut self.events[key as usize], &mut self.cursors[cursors]);
+        let (entered, slack) = (events.count, self.slack);
+        events.count += times.len() as i64;
         if self.keeps_times {
-            events.times.push_back(time);
+            events.times.extend(times);
         }
-    }
-
-    /// Outputs the window of the key's events before the time `end`, all of which have entered.
-    #[inline(always)]
-    pub fn answer(&mut self, key: KeyId, end: i64) {
-        let first = key as usize * self.sizes.len();
-        for index in 0..self.sizes.len() {
-            let place = self.sizes[index].place(end, self.events[key as usize].count);
-            if place > self.cursors[first + index].block_end || self.slack.is_some() {
-                self.catch_up(key, index, end, place);
+        let mut needed = events.count;
+        for (Size { cover, moves, .. }, cursor) in self.sizes.iter_mut().zip(cursors) {
+            let mut walk = Walk { cover: *cover, slack, events, cursor: *cursor, moves, entered, told: entered };
+            let mut first = 0;
+            for ask in asks {
+                walk.enter(&times[std::mem::replace(&mut first, ask.entered)..ask.entered]);
+                walk.answer(ask.end);
             }
-            let (size, cursor) = (&mut self.sizes[index], &mut self.cursors[first + index]);
-            let events = &self.events[key as usize];
-            match self.slack {
-                None => size.moves.push(Move::Answer(key, cursor.advance(size.oldest(events, cursor, end)))),
-                Some(_) => size.moves.revisit(key, size.part(events, cursor, end)),
+            if let rest @ [.., last] = &times[first..] {
+                walk.enter(rest);
+                walk.step(last + 1, |_| Then::Nothing);
+            }
+            *cursor = walk.cursor;
+            moves.end_turn(key, times.len());
+            if slack.is_some() || matches!(cover, Cover::Ticks(_)) {
+                needed = needed.min(cursor.oldest);
             }
         }
-    }
-
-    /// Drops what no window needs once one has ended at `end`, and opens the block of `place` if that is new.
-    #[inline(never)]
-    fn catch_up(&mut self, key: KeyId, index: usize, end: i64, place: i64) {
-        let count = self.sizes.len();
-        let cursors = &mut self.cursors[key as usize * count..][..count];
-        let (size, cursor, events) = (&mut self.sizes[index], &mut cursors[index], &mut self.events[key as usize]);
-        let oldest = match self.slack {
-            None => size.oldest(events, cursor, end),
-            Some(slack) => size.oldest_revisited(events, end.saturating_sub(slack)),
-        };
-        if let leaving @ 1.. = cursor.advance(oldest) {
-            size.moves.push(Move::Leave(key, leaving));
-        }
-        if place > cursor.block_end {
-            size.seal(key, cursor, place);
-        }
-        let is_timed = |(size, _): &(&Size, _)| self.slack.is_some() || matches!(size.cover, Cover::Ticks(_));
-        let needed = self.sizes.iter().zip(&*cursors).filter(is_timed).map(|(_, cursor)| cursor.oldest).min();
-        events.times.drain(..needed.map_or(0, |needed| (needed - events.first_timed()).max(0) as usize));
+        events.times.drain(..(needed - events.first_timed()).max(0) as usize);
         trim(&mut events.times);
     }
 
-    /// The moves since the last call, for each of the plan's reaches.
-    pub fn take_moves(&mut self) -> Vec<Moves> {
-        let mut moves: Vec<_> = (0..self.reaches).map(|_| Moves::default()).collect();
-        self.sizes.iter_mut().for_each(|size| moves[size.reach] = size.moves.take());
+    /// The moves since the last call, for each of the plan's reaches. `slots` are those of the events that entered.
+    pub fn take_moves(&mut self, slots: Vec<Slot>) -> Vec<Moves> {
+        let (slots, mut moves) = (Arc::new(slots), (0..self.reaches).map(|_| Moves::default()).collect::<Vec<_>>());
+        self.sizes
+            .iter_mut()
+            .for_each(|size| moves[size.reach] = std::mem::take(&mut size.moves).with_slots(slots.clone()));
         moves
     }
 

@@ -48,6 +48,12 @@ impl Queue {
         self.in_order.len() + self.stragglers.len()
     }
 
+    #[inline(always)]
+    pub fn first_time(&self) -> Option<i64> {
+        let first = self.in_order.front()?.time;
+        Some(self.stragglers.peek().map_or(first, |Reverse(straggler)| straggler.time.min(first)))
+    }
+
     /// Takes the first row, if it passes `test`.
     #[inline(always)]
     pub fn pop_if(&mut self, test: impl FnOnce(&Row) -> bool) -> Option<Row> {
