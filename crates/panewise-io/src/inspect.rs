@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
-use panewise::{Engine, Job, JobBuilder, find_column};
+use panewise::{Engine, Job, JobBuilder};
 
 use crate::input::{Batches, Dataset};
 use crate::text::Wanted;

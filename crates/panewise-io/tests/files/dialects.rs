@@ -143,7 +143,10 @@ fn every_line_is_a_row_or_is_named() {
         // A row cut short can be a row of a time long past, which is then late for no key.
         match read(&file.as_bytes()[..cut], &dialect) {
             Ok((mut found, bad_lines)) => {
-                assert_eq!(found.len() + bad_lines as usize, cut_row + 1, "{context}");
+                // Where a quote never closes, each line after it is counted on its own.
+                let lines = file.as_bytes()[start..cut].split(|byte| *byte == b'\n').count();
+                let counted = found.len() + bad_lines as usize;
+                assert!((cut_row + 1..=cut_row + lines).contains(&counted), "{context}: {counted}");
                 assert!(bad_lines == 0 || dialect.skips_bad_lines, "{context}");
                 // Only padding lets a row lose part of a cell that is read.
                 if bad_lines == 0 && dialect.pads_rows {

@@ -90,7 +90,7 @@ fn what_is_ambiguous_or_wrong_names_its_line_and_the_flag_that_settles_it() {
     assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00,a\n"), &[]), &["line 5", "2 cells"]);
     assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00,\"a,1\n"), &[]), &["line 5", "never closes"]);
     assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00Z,a,1\n"), &[]), &["line 5", "not a time like the others"]);
-    assert_fails(read("{\"ts\":\"2024-01-01\",\"k\":1,\"v\":1}\n{\"ts\":", &[]), &["line 2", "JSON object"]);
+    assert_fails(read("{\"ts\":\"2024-01-01T10:00:00\",\"k\":1,\"v\":1}\n{\"ts\":", &[]), &["line 2", "JSON object"]);
     assert!(
         read(CLEAN, &[("type", "ts=timestamp[ms,Europe/Berlin]")]).unwrap().starts_with("2024-01-02T10:00:00+01:00")
     );

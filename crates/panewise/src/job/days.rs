@@ -24,8 +24,6 @@ pub(crate) struct Days {
 }
 
 impl Days {
-    pub const ALL: Self = Self { listed: [true; 7], holidays: BTreeMap::new() };
-
     /// `usual` are the hours of the other days.
     pub(super) fn parse(days: Option<&str>, holidays: &[String], usual: &[(i64, i64)]) -> Result<Self> {
         let mut all = Self { listed: days.map_or(Ok([true; 7]), parse_weekdays)?, holidays: BTreeMap::new() };

@@ -69,10 +69,12 @@ fn neighbouring_windows_add_up_to_the_one_that_spans_them() {
         let rng = &mut Rng::with_seed(seed);
         let rows: Vec<_> = random_rows(rng).into_iter().map(|row| Row { t: row.t.rem_euclid(120), ..row }).collect();
         let (closed, hold) = (pick(rng, &["left", "right"]), pick(rng, &[2, 15, FAR]));
+        // The range is the instants of two whole minutes, whichever edge is closed.
+        let (from, until) = if closed == "left" { ("00:00:00", "00:02:00") } else { ("00:00:01", "00:02:01") };
         let totals = |size: i64| {
             let text = format!(
                 "key=k; size={size}s; closed={closed}; hold={hold}s; lateness=unbounded; fill=null; \
-                 from=1970-01-01T00:00:01; until=1970-01-01T00:02:00; metric=integral(x); metric=increase(x)"
+                 from=1970-01-01T{from}; until=1970-01-01T{until}; metric=integral(x); metric=increase(x)"
             );
             let windows = try_run(&job(&text), &to_batch(&rows)).unwrap();
             let mut totals = std::collections::BTreeMap::<_, [f64; 2]>::new();

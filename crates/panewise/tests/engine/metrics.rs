@@ -95,7 +95,7 @@ fn bad_jobs_are_refused_with_the_cause() {
         ("size=1m; metric=quantile(v, 1.5)", "from 0 to 1"),
         ("size=1m; metric=sum(v) as k; key=k", "two columns"),
         ("size=1m; step=20s; metric=30s: sum(v)", "multiples of the step"),
-        ("size=1m; metric=sum(v); fill=1.5", "not null, ffill or a value"),
+        ("size=1m; metric=sum(v); fill=1.5", "not null, ffill, linear or a value"),
         ("size=1m; metric=sum(v); update=7s", "must divide"),
         ("size=1m; metric=sum(v); emit_early=1m", "less than --lateness"),
         ("gap=1m; metric=sum(v); update=0", "does not go with --gap"),

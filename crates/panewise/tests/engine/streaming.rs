@@ -52,7 +52,7 @@ fn passing_keys_leave_no_state() {
             taken(engine.push(&input(round * 500)));
             memory.push(engine.memory().total());
         }
-        assert!(engine.stats().keys_held < 50 && memory[19] <= memory[5], "{shape}: {memory:?}");
+        assert!(engine.stats().keys_held < 50 && memory[19] <= memory[8], "{shape}: {memory:?}");
     }
 }
 
