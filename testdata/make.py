@@ -73,5 +73,7 @@ if __name__ == "__main__":
         pq.write_table(table.set_column(1, "sym", table["sym"].cast(pa.string())), HERE / f"{name}.parquet")
     trades.to_csv(HERE / "trades.csv", index=False)
     trades.to_json(HERE / "trades.jsonl", orient="records", lines=True, date_format="iso")
-    pd.concat([room("hall", 1), room("office", 2)]).sort_values("ts", kind="stable").to_csv(HERE / "rooms.csv", index=False)
+    pd.concat([room("hall", 1), room("office", 2)]).sort_values("ts", kind="stable").to_csv(
+        HERE / "rooms.csv", index=False
+    )
     requests(200).to_json(HERE / "requests.jsonl", orient="records", lines=True, date_format="iso")

@@ -1,6 +1,6 @@
 //! `panewise inspect`.
 
-use panewise::{Job, format_duration};
+use panewise::format_duration;
 use panewise_io::{Disorder, Result, printable};
 
 use crate::arguments::InspectArguments;
@@ -18,7 +18,7 @@ const BUCKETS: [(&str, i128); 8] = [
 ];
 
 pub fn inspect(arguments: &InspectArguments) -> Result<String> {
-    let options = Job::builder()
+    let options = crate::job::builder()
         .set_all("time", &arguments.time)?
         .set_all("time_unit", &arguments.time_unit)?
         .set_all("key", &arguments.key)?;

@@ -3,11 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use panewise::host::Spelling;
 use panewise::{Job, JobBuilder, OptionKind};
 use panewise_io::{Error, Result};
 use toml::Value;
 
 const FOREIGN: [&str; 4] = ["every", "period", "by", "group-by"];
+
+/// Starts a job whose messages name flags.
+pub fn builder() -> JobBuilder {
+    Job::builder().spelling(Spelling::Flags)
+}
 
 pub struct JobArguments {
     file: Option<PathBuf>,
@@ -58,7 +64,7 @@ impl FromArgMatches for JobArguments {
 
 impl JobArguments {
     pub fn build(&self) -> Result<Job> {
-        let builder = self.file.as_deref().map_or(Ok(Job::builder()), read_file)?;
+        let builder = self.file.as_deref().map_or(Ok(builder()), read_file)?;
         Ok(self.flags.iter().try_fold(builder, |builder, (name, values)| builder.set_all(name, values))?.build()?)
     }
 }
@@ -72,7 +78,7 @@ fn read_file(path: &Path) -> Result<JobBuilder> {
             error.span().map_or(0, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count()) + 1;
         refused(format!("line {line}: {}; text goes in quotes, as in size = \"1m\"", error.message()))
     })?;
-    table.into_iter().try_fold(Job::builder(), |builder, (name, value)| {
+    table.into_iter().try_fold(builder(), |builder, (name, value)| {
         let text = |value: Value| match value {
             Value::String(text) => Ok(text),
             Value::Datetime(time) => Ok(time.to_string()),

@@ -58,6 +58,14 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
     }
 }
 
+/// Each flag of `run` with its help, so that the Python package can document its keywords in the same words.
+#[doc(hidden)]
+pub fn flags() -> Vec<(String, String)> {
+    let command = Cli::command();
+    let arguments = command.find_subcommand("run").into_iter().flat_map(clap::Command::get_arguments);
+    arguments.filter_map(|flag| Some((flag.get_long()?.into(), flag.get_help()?.to_string()))).collect()
+}
+
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(arguments) => run::run(&arguments),

@@ -82,7 +82,7 @@ pub const WORKLOADS: &[Workload] = &[
 
 impl Workload {
     pub fn job(&self) -> panewise::Result<Job> {
-        let job = Job::builder().time("ts").key("key").set_all("metric", self.metrics.iter().copied())?;
+        let job = crate::job::builder().time("ts").key("key").set_all("metric", self.metrics.iter().copied())?;
         self.options.iter().try_fold(job, |job, &(name, value)| job.set(name, value))?.build()
     }
 }

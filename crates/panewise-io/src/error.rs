@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use panewise::host::Spelling;
+
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -52,6 +54,16 @@ impl Error {
     /// Whether the reader of the output has gone away.
     pub fn is_closed_pipe(&self) -> bool {
         matches!(self, Self::Output { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe)
+    }
+
+    /// This error, with its options written as `spelling` says.
+    pub(crate) fn spelled(self, spelling: Spelling) -> Self {
+        match self {
+            Self::Engine(error) => Self::Engine(spelling.error(error)),
+            Self::Options(text) => Self::Options(spelling.apply(&text)),
+            Self::Input { place, detail } => Self::Input { place, detail: spelling.apply(&detail) },
+            other => other,
+        }
     }
 
     pub(crate) fn input(place: impl Display, detail: impl Display) -> Self {

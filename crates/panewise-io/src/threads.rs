@@ -1,20 +1,30 @@
 //! The pool that all of a run's computing is done on, and waiting without holding it up.
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
+use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::error::refuse;
 use crate::{Error, Result};
 
 pub(crate) fn thread_pool(threads: Option<usize>) -> Result<Arc<ThreadPool>> {
+    joinable_pool(threads, &mut vec![])
+}
+
+/// Adds the pool's threads to `started`. They end once all that shared the pool is gone.
+pub(crate) fn joinable_pool(threads: Option<usize>, started: &mut Vec<JoinHandle<()>>) -> Result<Arc<ThreadPool>> {
     let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, Into::into));
     if !(1..=1024).contains(&threads) {
         refuse!("--threads must be from 1 to 1024");
     }
+    let spawn = |thread: ThreadBuilder| {
+        started.push(std::thread::Builder::new().stack_size(8 << 20).spawn(|| thread.run())?);
+        Ok(())
+    };
     // A task that panics drops its channel, and whoever waits for it reports that.
-    let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20).panic_handler(drop).build();
+    let pool = ThreadPoolBuilder::new().num_threads(threads).panic_handler(drop).spawn_handler(spawn).build();
     pool.map(Arc::new)
         .map_err(|error| Error::Options(format!("cannot start {threads} threads: {error}; lower --threads")))
 }

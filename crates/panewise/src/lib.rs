@@ -34,12 +34,14 @@
 //! | Add an aggregate of your own | [`aggregate_fn`], [`JobBuilder::aggregate_function`] |
 //! | Keep DolphinDB's parameters | [`dolphindb::TimeSeriesEngine`] |
 //! | Use the parts alone | [`window`], [`Watermark`] |
+//! | Build it into a query engine or a cluster | [`host`] |
 
 mod aggregate;
 pub mod dolphindb;
 mod engine;
 mod error;
 mod expr;
+pub mod host;
 mod job;
 mod key;
 pub mod live;
@@ -51,7 +53,9 @@ mod prefetch;
 mod reader;
 #[doc(hidden)]
 pub mod readers;
+mod spelling;
 mod time;
+mod timer;
 mod value;
 mod warnings;
 mod watermark;

@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use arrow_array::RecordBatch;
 
+use crate::timer::Timer;
 use crate::{Engine, Error, LateRows, Output, Result};
 
 /// A source of wall-clock time.
@@ -133,15 +134,14 @@ impl<D: Driven> Driver<D> {
     pub fn spawn(mut driven: D, period: Duration) -> Result<Self> {
         let (batches, queue) = sync_channel(Self::QUEUE);
         let run = move || {
-            let mut ticked = Instant::now();
+            let mut timer = Timer::new(period);
             loop {
-                match queue.recv_timeout(period.saturating_sub(ticked.elapsed())) {
+                match queue.recv_timeout(timer.patience()) {
                     Ok(batch) => driven.append(&batch)?,
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return Ok(driven),
                 }
-                if ticked.elapsed() >= period {
-                    ticked = Instant::now();
+                if timer.take_due() {
                     driven.tick()?;
                 }
             }

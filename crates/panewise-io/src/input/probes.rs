@@ -66,7 +66,7 @@ impl Side {
     fn fill(&mut self) -> Result<Option<Stretch>> {
         while let (None, Some(scan)) = (&self.rows, &mut self.scan) {
             match scan.poll(Duration::MAX)? {
-                Polled::Waiting => {}
+                Polled::Drained | Polled::Waiting => {}
                 Polled::Done => self.scan = None,
                 Polled::Ready(Scanned::Pruned(input, rows)) => return Ok(Some(Stretch::Pruned(input, rows))),
                 Polled::Ready(Scanned::Rows(rows, origin)) => {

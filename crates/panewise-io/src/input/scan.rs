@@ -43,6 +43,8 @@ pub(crate) enum Scanned<T> {
 
 pub(crate) enum Polled<T> {
     Ready(Scanned<T>),
+    /// All that has been found so far has been taken. It comes once, before any wait for more.
+    Drained,
     Waiting,
     Done,
 }
@@ -155,6 +157,8 @@ pub(crate) struct Scan<T> {
     /// Tells the thread that finds stretches that one has had its turn.
     taken: Sender<()>,
     current: Option<Lane<T>>,
+    /// Whether the last stretch has ended since it last said [`Polled::Drained`].
+    was_busy: bool,
     shared: Arc<Shared<T>>,
     pool: Arc<ThreadPool>,
 }
@@ -193,7 +197,7 @@ impl<T: Send + 'static> Scan<T> {
         });
         let (order, lanes) = channel();
         let (taken, turns) = channel();
-        let scan = Self { lanes, taken, current: None, shared: shared.clone(), pool: pool.clone() };
+        let scan = Self { lanes, taken, current: None, was_busy: false, shared: shared.clone(), pool: pool.clone() };
         let pool = pool.clone();
         let find = move || {
             let mut waiting = 0;
@@ -219,7 +223,9 @@ impl<T: Send + 'static> Scan<T> {
     pub fn poll(&mut self, wait: Duration) -> Result<Polled<T>> {
         loop {
             let Some(lane) = &self.current else {
-                match receive(&self.lanes, wait)? {
+                let was_busy = std::mem::take(&mut self.was_busy);
+                match receive(&self.lanes, if was_busy { Duration::ZERO } else { wait })? {
+                    None if was_busy => return Ok(Polled::Drained),
                     None => return Ok(Polled::Waiting),
                     Some(None) => return Ok(Polled::Done),
                     Some(next) => self.current = next,
@@ -230,7 +236,10 @@ impl<T: Send + 'static> Scan<T> {
             };
             match receive(&lane.batches, wait)? {
                 None => return Ok(Polled::Waiting),
-                Some(None) => self.current = None,
+                Some(None) => {
+                    self.current = None;
+                    self.was_busy = true;
+                }
                 Some(Some(scanned)) => {
                     lane.note_taken(weight(&scanned), &self.pool);
                     return scanned.map(Polled::Ready);

@@ -13,6 +13,7 @@ mod writer;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -25,7 +26,7 @@ use crate::error::refuse;
 use crate::input::{Dataset, IS_PROBE};
 use crate::output::is_replaced;
 use crate::text::Wanted;
-use crate::threads::thread_pool;
+use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result, Source};
 
 type Handler = Box<dyn FnMut(RecordBatch) -> std::io::Result<()> + Send>;
@@ -88,6 +89,7 @@ pub struct Run {
     also_writes: Vec<PathBuf>,
     on_windows: Option<Handler>,
     on_late: Option<Handler>,
+    on_idle: Option<Box<dyn FnMut(u64) + Send>>,
     format: Option<String>,
     compression: String,
     raw_text: bool,
@@ -126,6 +128,7 @@ impl Run {
             also_writes: vec![],
             on_windows: None,
             on_late: None,
+            on_idle: None,
             format: None,
             compression: "snappy".into(),
             raw_text: false,
@@ -154,6 +157,9 @@ impl Run {
         on_windows(handler: impl FnMut(RecordBatch) -> std::io::Result<()> + Send + 'static) on_windows = Some(Box::new(handler));
         /// The same for the late rows.
         on_late(handler: impl FnMut(RecordBatch) -> std::io::Result<()> + Send + 'static) on_late = Some(Box::new(handler));
+        /// For a host that feeds a [reader](Source::reader) itself: whenever no more rows are at hand and all
+        /// closed windows have been handed over, `handler` is told how many rows have been read.
+        on_idle(handler: impl FnMut(u64) + Send + 'static) on_idle = Some(Box::new(handler));
         /// `parquet`, `arrow`, `arrows`, `csv`, `tsv`, `jsonl` or `table`, whatever the extension.
         format(name: impl Into<String>) format = Some(name.into());
         /// Parquet's codec: `snappy` (the default), `zstd`, `gzip`, `lz4` or `none`.
@@ -221,7 +227,26 @@ impl Run {
     }
 
     /// Runs to the end of the input.
-    pub fn execute(mut self) -> Result<Summary> {
+    pub fn execute(self) -> Result<Summary> {
+        self.execute_on(&mut vec![])
+    }
+
+    /// Like [`execute`](Self::execute), but it then waits for its threads to end, for a host that may fork or
+    /// exit next. After a failure, that lasts until a pipe or a reader that was being read has answered.
+    pub fn execute_and_join(self) -> Result<Summary> {
+        let mut threads = vec![];
+        let outcome = self.execute_on(&mut threads);
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+        outcome
+    }
+
+    fn execute_on(self, threads: &mut Vec<JoinHandle<()>>) -> Result<Summary> {
+        let spelling = self.job.spelling();
+        let summary = self.run(threads).map_err(|error| error.spelled(spelling))?;
+        Ok(Summary { warnings: summary.warnings.iter().map(|text| spelling.apply(text)).collect(), ..summary })
+    }
+
+    fn run(mut self, threads: &mut Vec<JoinHandle<()>>) -> Result<Summary> {
         let started = Instant::now();
         if self.batch_size == 0 || self.checkpoint_rows == 0 {
             refuse!("--batch-size and --checkpoint-rows must be at least 1");
@@ -233,7 +258,7 @@ impl Run {
         }
         self.written().check()?;
         self.formats()?;
-        let (pool, mut warnings) = (thread_pool(self.threads)?, vec![]);
+        let (pool, mut warnings) = (joinable_pool(self.threads, threads)?, vec![]);
         let mut checkpoints =
             self.checkpoint.as_ref().map(|folder| Checkpoints::open(folder, &self, &mut warnings)).transpose()?;
         let dataset = self.open_inputs(checkpoints.as_ref().map_or(Ok(vec![]), Checkpoints::known_fields)?, &pool)?;
@@ -270,7 +295,12 @@ impl Run {
     /// Whether nothing that an attempt does can be seen before it ends.
     fn can_start_over(&self, dataset: &Dataset) -> bool {
         let to_files = self.output.is_some() && self.outputs().all(|path| is_replaced(path));
-        to_files && self.on_windows.is_none() && self.on_late.is_none() && self.checkpoint.is_none() && !dataset.is_live
+        to_files
+            && self.on_windows.is_none()
+            && self.on_late.is_none()
+            && self.on_idle.is_none()
+            && self.checkpoint.is_none()
+            && !dataset.is_live
     }
 
     fn keeps_late_rows(&self) -> bool {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
+use panewise::host::Timer;
 use panewise::{Engine, EngineBuilder, Job, LateRows, Prepared};
 use rayon::ThreadPool;
 
@@ -18,8 +19,8 @@ use super::{Progress, Run, StageTimes, Summary};
 use crate::input::{BadLines, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed, merged_with_probes};
 use crate::{Error, Result};
 
-/// How often a silent input is checked on.
-const TICK: Duration = Duration::from_millis(20);
+/// After this long without a batch, the engine takes the step that has gathered.
+const SILENCE: Duration = Duration::from_millis(20);
 
 /// The engine takes this many bytes of batches at once for each thread, so that its threads seldom
 /// wait for one another, up to `LARGEST_STEP`.
@@ -76,6 +77,8 @@ struct Pipeline<'a> {
     read: Vec<Option<u64>>,
     /// Inputs before this one are finished, unless they are merged.
     current: usize,
+    /// Whether the host wants to know when the input has no more at hand.
+    tells_idle: bool,
     busy: Duration,
 }
 
@@ -131,10 +134,12 @@ pub(super) fn attempt(
             true => merged_with_probes(dataset, &selection, &engine.preparer(), pool)?,
             false => dataset.stretches(&selection)?,
         };
+        let tells_idle = run.on_idle.is_some();
         let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
         let rows = read.iter().zip(&dataset.inputs).map(|(read, input)| read.or(input.table.rows()).unwrap_or(0)).sum();
         let (step, busy) = (Step::default(), Duration::ZERO);
-        let mut pipeline = Pipeline { run, dataset, pool, engine, writer, step, rows, read, current: 0, busy };
+        let mut pipeline =
+            Pipeline { run, dataset, pool, engine, writer, step, rows, read, current: 0, tells_idle, busy };
         let scan = Scan::start_weighed(stretches, pool, prepare);
         let outcome = scan.and_then(|mut scan| pipeline.drive(&mut scan, builder).map(|()| scan.busy()));
         Ok::<_, Error>((pipeline.engine, pipeline.writer, pipeline.busy, outcome))
@@ -172,7 +177,8 @@ impl Pipeline<'_> {
         let threads = self.pool.current_num_threads();
         let is_stepped = threads > 1 && !has_timer && self.run.memory_limit.is_none();
         let step_bytes = if is_stepped { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 };
-        let (mut saved_at, mut ticked) = (None, Instant::now());
+        let mut saved_at = None;
+        let mut timer = has_timer.then(Timer::default);
         loop {
             if self.run.checkpoint.is_some()
                 && saved_at.is_none_or(|saved_at| self.rows + self.step.rows - saved_at >= self.run.checkpoint_rows)
@@ -182,8 +188,13 @@ impl Pipeline<'_> {
                 self.writer.send(Message::Checkpoint(state))?;
                 saved_at = Some(self.rows);
             }
-            match scan.poll(TICK) {
+            match scan.poll(timer.as_ref().map_or(SILENCE, Timer::patience)) {
                 Ok(Polled::Done) => break,
+                Ok(Polled::Drained) if self.tells_idle => {
+                    self.push()?;
+                    self.writer.send(Message::Idle(self.rows))?;
+                }
+                Ok(Polled::Drained) => {}
                 Ok(Polled::Waiting) => self.push().and_then(|()| self.writer.catch_up())?,
                 Ok(Polled::Ready(Scanned::Rows(batch, origin))) => self.add(batch, origin)?,
                 Ok(Polled::Ready(Scanned::Pruned(input, pruned))) => {
@@ -197,8 +208,7 @@ impl Pipeline<'_> {
             if self.step.bytes >= step_bytes {
                 self.push()?;
             }
-            if has_timer && ticked.elapsed() >= TICK {
-                ticked = Instant::now();
+            if timer.as_mut().is_some_and(Timer::take_due) {
                 self.on_engine(|engine| engine.tick().map(drop))?;
                 self.drain()?;
             }

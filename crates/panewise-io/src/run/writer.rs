@@ -27,6 +27,8 @@ pub(super) enum Message {
     Windows(Vec<RecordBatch>),
     Late(RecordBatch),
     Bad(RecordBatch),
+    /// The input has no more at hand than this many rows.
+    Idle(u64),
     /// The rows read of each input, and the engine's snapshot.
     Checkpoint((Vec<Option<u64>>, Vec<u8>)),
     /// Publishes the outputs. Without it, they are discarded.
@@ -147,8 +149,13 @@ impl Writer {
         let bad = run.bad_output.as_deref().map(open_bad).transpose()?;
         let (messages, queue) = sync_channel(8);
         let enough_rows = if windows.target.is_some() && !is_live { 1 << 15 } else { 0 };
-        let task =
-            Task { outputs: [Some(windows), late, bad], checkpoints, pool: pool.clone(), report: Report::default() };
+        let task = Task {
+            outputs: [Some(windows), late, bad],
+            on_idle: run.on_idle.take(),
+            checkpoints,
+            pool: pool.clone(),
+            report: Report::default(),
+        };
         let thread =
             std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue, is_live));
         let thread = thread.map_err(panewise::Error::from)?;
@@ -205,6 +212,7 @@ impl Writer {
 struct Task {
     /// For each [`Stream`] that is kept.
     outputs: [Option<Output>; 3],
+    on_idle: Option<Box<dyn FnMut(u64) + Send>>,
     checkpoints: Option<Checkpoints>,
     pool: Arc<ThreadPool>,
     report: Report,
@@ -233,6 +241,10 @@ impl Task {
                     for Output { name, target, .. } in self.outputs.iter().flatten() {
                         target.iter().try_for_each(Target::sync).map_err(|error| Error::output(name, error))?;
                     }
+                    continue;
+                }
+                Some(Message::Idle(rows)) => {
+                    self.on_idle.iter_mut().for_each(|handler| handler(rows));
                     continue;
                 }
                 Some(Message::Windows(batches)) => (Stream::Windows, batches),

@@ -21,7 +21,12 @@ use parquet::file::properties::WriterProperties;
 /// Options written `name=value; name=value`.
 fn job(text: &str) -> Job {
     let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
-    pairs.fold(Job::builder(), |job, (name, value)| job.set(name.trim(), value).unwrap()).build().unwrap()
+    pairs
+        .fold(Job::builder().spelling(panewise::host::Spelling::Flags), |job, (name, value)| {
+            job.set(name.trim(), value).unwrap()
+        })
+        .build()
+        .unwrap()
 }
 
 struct Folder(tempfile::TempDir);

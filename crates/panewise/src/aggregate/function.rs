@@ -150,12 +150,14 @@ pub(crate) struct Family {
     pub keeps_values: bool,
     /// Whether it holds values past the end of a window, and so must be told where its windows lie.
     pub holds: bool,
+    /// Whether the same rows in any order give the same bits.
+    is_commutative: bool,
     pub build: fn(&Setup) -> Box<dyn Aggregate>,
 }
 
 impl Family {
     pub(super) const fn new(name: &'static str, required: usize, build: fn(&Setup) -> Box<dyn Aggregate>) -> Self {
-        Self { name, required, shared: true, keeps_values: false, holds: false, build }
+        Self { name, required, shared: true, keeps_values: false, holds: false, is_commutative: false, build }
     }
 
     pub(super) const fn unshared(self) -> Self {
@@ -168,6 +170,15 @@ impl Family {
 
     pub(super) const fn holding(self) -> Self {
         Self { holds: true, ..self }
+    }
+
+    pub(super) const fn commutative(self) -> Self {
+        Self { is_commutative: true, ..self }
+    }
+
+    /// Whether the order of the rows can change nothing that `setup` reads from the state.
+    pub fn ignores_order(&self, setup: &Setup) -> bool {
+        self.is_commutative || setup.stats == [Stat::Count]
     }
 }
 

@@ -25,9 +25,9 @@ fn is_boolean(kind: &DataType) -> bool {
     *kind == DataType::Boolean
 }
 
-static AND: Family = Family::new("and", 1, |setup| build(i64::bitand, setup));
-static OR: Family = Family::new("or", 1, |setup| build(i64::bitor, setup));
-static XOR: Family = Family::new("xor", 1, |setup| build(i64::bitxor, setup));
+static AND: Family = Family::new("and", 1, |setup| build(i64::bitand, setup)).commutative();
+static OR: Family = Family::new("or", 1, |setup| build(i64::bitor, setup)).commutative();
+static XOR: Family = Family::new("xor", 1, |setup| build(i64::bitxor, setup)).commutative();
 
 fn build(combine: impl Fn(i64, i64) -> i64 + Send + 'static, setup: &Setup) -> Box<dyn Aggregate> {
     let codec = setup.args[0].clone();

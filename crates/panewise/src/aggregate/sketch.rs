@@ -40,7 +40,8 @@ fn has_sketch(kind: &DataType) -> bool {
 static SKETCH: Family = Family::new("sketch", 1, |setup| match setup.args[0].clone() {
     codec if codec.is_word() => folded(Sketching::<i64>::new(codec), setup),
     codec => folded(Sketching::<Bytes>::new(codec), setup),
-});
+})
+.commutative();
 
 /// A state holds at most this many values, and half as many once they are known to be distinct.
 const MOST_VALUES: usize = 1024;

@@ -56,7 +56,8 @@ static SORTED: Family = Family::new("values", 0, |setup| match setup.args[0].is_
     true => Box::new(Sorted::<i64>::new(setup)),
     false => Box::new(Sorted::<Bytes>::new(setup)),
 })
-.keeping_values();
+.keeping_values()
+.commutative();
 
 /// Up to this many new values are moved into a sorted pane one at a time.
 const FEW_VALUES: usize = 8;

@@ -47,8 +47,8 @@ fn total(call: &Call<'_>, stat: Stat) -> Result<Request> {
     Ok(Request { family, stat, forms: vec![Form::Cast(sum)], result })
 }
 
-static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup));
-static EXACT: Family = Family::new("exact_sum", 1, exact);
+static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup)).commutative();
+static EXACT: Family = Family::new("exact_sum", 1, exact).commutative();
 static POWERS: Family = Family::new("power_sum", 1, powers).unshared();
 
 struct Count;

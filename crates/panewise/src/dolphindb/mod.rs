@@ -90,15 +90,13 @@ impl TimeSeriesEngine {
 
     /// Its counts, memory, last error and snapshot position.
     pub fn stat(&self) -> Stat {
+        Stat { memory_used: self.engine.memory().total(), ..self.counts() }
+    }
+
+    /// [`stat`](Self::stat) without its walk over the state, so `memory_used` is 0.
+    pub fn counts(&self) -> Stat {
         let stats = self.engine.stats();
-        let memory_used = self.engine.memory().total();
-        Stat {
-            num_groups: stats.keys_held,
-            num_rows: stats.rows,
-            num_late_rows: stats.late_rows,
-            memory_used,
-            ..self.stat.clone()
-        }
+        Stat { num_groups: stats.keys_held, num_rows: stats.rows, num_late_rows: stats.late_rows, ..self.stat.clone() }
     }
 
     /// The rows discarded as late. Unlike [`stat`](Self::stat), it does not walk the state.

@@ -110,7 +110,7 @@ impl EngineBuilder {
     /// Binds the job to the schema, refusing one that does not fit it.
     pub fn build(self) -> Result<Engine> {
         if [self.threads, self.shards.unwrap_or(1)].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
-            refuse!("--threads must be from 1 to {MOST_THREADS}");
+            refuse!("{} must be from 1 to {MOST_THREADS}", self.job.spelling().apply("--threads"));
         }
         let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
         let count =

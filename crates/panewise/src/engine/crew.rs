@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::row::{RowConverter, SortField};
 use arrow_array::RecordBatch;
+use arrow_schema::SortOptions;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -99,7 +100,7 @@ impl Crew {
     }
 
     fn failing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        work(self).inspect_err(|error| {
+        work(self).map_err(|error| self.plan.spelled(error)).inspect_err(|error| {
             self.status = Status::Failed(error.to_string());
             self.round = None;
         })
@@ -226,19 +227,22 @@ impl Crew {
         self.watch.as_mut().map_or(Ok(()), |watch| watch.record(&memory, keys, &self.plan))
     }
 
-    /// Has windows that close together come out in the order of their keys, nulls first.
-    pub fn rank_keys(&mut self) -> Result<()> {
+    /// Has windows that close together come out in the order of these keys, each given by its index.
+    pub fn rank_keys(&mut self, by: &[(usize, SortOptions)]) -> Result<()> {
         let codec = &self.plan.keys;
-        if codec.fields.is_empty() {
+        if by.is_empty() {
             return Ok(());
         }
-        let converter =
-            RowConverter::new(codec.fields.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
+        let field = |&(key, options): &(usize, SortOptions)| {
+            SortField::new_with_options(codec.fields[key].data_type().clone(), options)
+        };
+        let converter = RowConverter::new(by.iter().map(field).collect())?;
         let (mut rows, mut owners, mut ranks) = (converter.empty_rows(0, 0), vec![], vec![]);
         for (index, table) in self.shards.iter().map(|shard| shard.ledger().table()).enumerate() {
             let ids = table.used();
             for ids in ids.chunks(1 << 14) {
-                converter.append(&mut rows, &codec.decode(&table.values(ids))?)?;
+                let keys = codec.decode(&table.values(ids))?;
+                converter.append(&mut rows, &by.iter().map(|(key, _)| keys[*key].clone()).collect::<Vec<_>>())?;
             }
             owners.extend(ids.into_iter().map(|id| (index, id as usize)));
             ranks.push(vec![0; table.id_limit()]);

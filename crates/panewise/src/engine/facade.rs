@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::compute::concat_batches;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{Schema, SchemaRef, SortOptions};
 
 use super::crew::Crew;
 use super::explain::explain;
@@ -20,9 +20,10 @@ use super::shard::Shard;
 use super::snapshot;
 use super::stats::Stats;
 use super::stream::Stream;
+use crate::error::refuse;
 use crate::expr::{Scope, resolve};
 use crate::job::metric::Formula;
-use crate::plan::{Plan, Windows, on_planning_stack};
+use crate::plan::{Plan, Windows, on_planning_stack, order};
 use crate::{Error, Result};
 
 /// Runs a [`Job`](crate::Job) over a sequence of record batches. See the [crate's example](crate).
@@ -76,12 +77,6 @@ impl Engine {
         self.plan().axis.parse("the time", text).map(|nanos| self.plan().axis.ceil(nanos))
     }
 
-    /// Gives the stream's first time, in ticks, for `origin = first-row` in an engine that sees only
-    /// some of the keys. It does nothing once a row has moved a clock.
-    pub fn set_first_time(&mut self, time: i64) {
-        self.stream.begin(time);
-    }
-
     /// Its counts so far.
     pub fn stats(&self) -> Stats {
         self.crew.stats()
@@ -98,70 +93,13 @@ impl Engine {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     pub fn warnings(&self) -> Vec<String> {
-        self.crew.plan().warnings.messages()
-    }
-
-    /// A handle that prepares batches for this engine on other threads.
-    pub fn preparer(&self) -> Preparer {
-        self.preparer.clone()
+        self.plan().warnings.messages().iter().map(|text| self.plan().job.spelling().apply(text)).collect()
     }
 
     /// Takes in a batch, and gives the windows that it closed and its late rows.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
         self.crew.check_running()?;
         self.push_prepared(self.preparer.prepare_on(batch, self.crew.pool())?)
-    }
-
-    /// [`push`](Self::push), for a batch from this engine's [`preparer`](Self::preparer).
-    pub fn push_prepared(&mut self, prepared: Prepared) -> Result<Output<'_>> {
-        self.push_all([prepared])
-    }
-
-    /// [`push_prepared`](Self::push_prepared) for several batches in a row, with the same output. The
-    /// engine's threads wait for one another only once, so this is the faster way to replay.
-    ///
-    /// ```
-    /// # use std::sync::Arc;
-    /// # use panewise::arrow::array::*;
-    /// # use panewise::{Engine, Job};
-    /// let batch = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as ArrayRef)]);
-    /// let batches = [batch(vec![0, 40])?, batch(vec![70, 1])?];
-    /// let job = Job::builder().time("day").size("1mo").metric("count(*)").build()?;
-    /// let mut engine = Engine::builder(&job, batches[0].schema()).threads(2).build()?;
-    ///
-    /// let preparer = engine.preparer();
-    /// let mut output = engine.push_all([preparer.prepare(&batches[0])?, preparer.prepare(&batches[1])?])?;
-    /// let late = output.take_late().expect("day 1 comes after its month has closed");
-    /// assert_eq!((late.batch_index(), late.positions()), (1, &[1][..]));
-    /// assert_eq!(output.into_batch()?.num_rows(), 2);
-    /// # Ok::<(), panewise::Error>(())
-    /// ```
-    pub fn push_all(&mut self, batches: impl IntoIterator<Item = Prepared>) -> Result<Output<'_>> {
-        let batches: Vec<_> = batches.into_iter().collect();
-        if !batches.iter().all(|prepared| prepared.is_for(self.plan())) {
-            return Err(Error::Data("the batch was prepared for another engine".into()));
-        }
-        let Self { preparer, stream, crew } = self;
-        let late = crew.step(|crew| {
-            let first_row = crew.rows();
-            let (mut next_row, mut stamped, mut sources) = (first_row, vec![], vec![]);
-            for (batch, slices) in batches.into_iter().map(Prepared::into_parts) {
-                sources.push(batch);
-                for slice in slices {
-                    let rows = slice.rows as u64;
-                    stamped.push(stream.stamp(slice, next_row, crew.plan())?);
-                    next_row += rows;
-                }
-            }
-            let late = start_round(crew, stream, preparer, stamped, &Command::None)?;
-            late_rows(crew.plan(), &sources, first_row, &late)
-        })?;
-        Ok(Output { crew, late })
-    }
-
-    /// Counts rows that a reader left out because `from` or `until` would have skipped them.
-    pub fn count_skipped(&mut self, rows: u64) {
-        self.crew.count_skipped(rows);
     }
 
     /// The windows that earlier calls closed and that have not been taken.
@@ -186,15 +124,8 @@ impl Engine {
 
     /// [`flush`](Self::flush), with its windows in order of end and then key, nulls first.
     pub fn flush_sorted(&mut self) -> Result<Output<'_>> {
-        if !self.crew.is_flushed() {
-            self.crew.step(Crew::rank_keys)?;
-        }
-        self.flush()
-    }
-
-    /// Whether no window can come out before the flush, unless the host closes it.
-    pub fn waits_for_flush(&self) -> bool {
-        self.plan().waits_for_flush()
+        let keys: Vec<_> = (0..self.plan().key_plans.len()).map(|key| (key, SortOptions::default())).collect();
+        self.flush_sorted_by(&keys)
     }
 
     /// Raises every key's watermark to at least `time`, in ticks, closing the windows that end by then.
@@ -204,13 +135,6 @@ impl Engine {
         }
         let instant = time.saturating_sub(self.plan().shift());
         self.command(&Command::None, |stream| stream.watermark_mut().raise_floor(instant))
-    }
-
-    /// Moves the stream's clock to at least `time`, in ticks, as a row of another key would. A host
-    /// that gives the engine only some of a stream's keys calls it before the end.
-    pub fn advance_clock(&mut self, time: i64) -> Result<Output<'_>> {
-        let instant = time.saturating_sub(self.plan().shift());
-        self.command(&Command::None, |stream| stream.watermark_mut().advance_clock(instant))
     }
 
     /// Does what is due by the wall clock: closes windows under system time, and reports windows
@@ -279,17 +203,12 @@ impl Engine {
 
     pub(super) fn load(&mut self, snapshot: &[u8]) -> Result<()> {
         snapshot::load(&mut self.crew, &mut self.stream, snapshot, self.preparer.now())
+            .map_err(|error| self.plan().spelled(error))
     }
 
     /// Measures the state. This walks all of it.
     pub fn memory(&self) -> Memory {
         self.crew.memory()
-    }
-
-    /// The state's bytes when last measured. It needs [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory)
-    /// or a limit.
-    pub fn tracked_memory(&self) -> usize {
-        self.crew.tracked_memory()
     }
 
     /// The open windows, in order of start. This walks all keys.
@@ -308,6 +227,126 @@ impl Engine {
     /// The plan in words: the output's columns, the panes, and what each metric keeps.
     pub fn explain(&self) -> String {
         explain(self.plan())
+    }
+}
+
+/// # For hosts
+///
+/// Everyday use needs none of these. [`host`](crate::host) says what each is for.
+impl Engine {
+    /// A handle that prepares batches for this engine on other threads.
+    pub fn preparer(&self) -> Preparer {
+        self.preparer.clone()
+    }
+
+    /// [`push`](Self::push), for a batch from this engine's [`preparer`](Self::preparer).
+    pub fn push_prepared(&mut self, prepared: Prepared) -> Result<Output<'_>> {
+        self.push_all([prepared])
+    }
+
+    /// [`push_prepared`](Self::push_prepared) for several batches in a row, with the same output. The
+    /// engine's threads wait for one another only once, so this is the faster way to replay.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use panewise::arrow::array::*;
+    /// # use panewise::{Engine, Job};
+    /// let batch = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as ArrayRef)]);
+    /// let batches = [batch(vec![0, 40])?, batch(vec![70, 1])?];
+    /// let job = Job::builder().time("day").size("1mo").metric("count(*)").build()?;
+    /// let mut engine = Engine::builder(&job, batches[0].schema()).threads(2).build()?;
+    ///
+    /// let preparer = engine.preparer();
+    /// let mut output = engine.push_all([preparer.prepare(&batches[0])?, preparer.prepare(&batches[1])?])?;
+    /// let late = output.take_late().expect("day 1 comes after its month has closed");
+    /// assert_eq!((late.batch_index(), late.positions()), (1, &[1][..]));
+    /// assert_eq!(output.into_batch()?.num_rows(), 2);
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn push_all(&mut self, batches: impl IntoIterator<Item = Prepared>) -> Result<Output<'_>> {
+        let batches: Vec<_> = batches.into_iter().collect();
+        if !batches.iter().all(|prepared| prepared.is_for(self.plan())) {
+            return Err(Error::Data("the batch was prepared for another engine".into()));
+        }
+        let Self { preparer, stream, crew } = self;
+        let late = crew.step(|crew| {
+            let first_row = crew.rows();
+            let (mut next_row, mut stamped, mut sources) = (first_row, vec![], vec![]);
+            for (batch, slices) in batches.into_iter().map(Prepared::into_parts) {
+                sources.push(batch);
+                for slice in slices {
+                    let rows = slice.rows as u64;
+                    stamped.push(stream.stamp(slice, next_row, crew.plan())?);
+                    next_row += rows;
+                }
+            }
+            let late = start_round(crew, stream, preparer, stamped, &Command::None)?;
+            late_rows(crew.plan(), &sources, first_row, &late)
+        })?;
+        Ok(Output { crew, late })
+    }
+
+    /// Counts rows that a reader left out because `from` or `until` would have skipped them.
+    pub fn count_skipped(&mut self, rows: u64) {
+        self.crew.count_skipped(rows);
+    }
+
+    /// Gives the stream's first time, in ticks, for `origin = first-row` in an engine that sees only
+    /// some of the keys. It does nothing once a row has moved a clock.
+    pub fn set_first_time(&mut self, time: i64) {
+        self.stream.begin(time);
+    }
+
+    /// Moves the stream's clock to at least `time`, in ticks, as a row of another key would. A host
+    /// that gives the engine only some of a stream's keys calls it before the end.
+    pub fn advance_clock(&mut self, time: i64) -> Result<Output<'_>> {
+        let instant = time.saturating_sub(self.plan().shift());
+        self.command(&Command::None, |stream| stream.watermark_mut().advance_clock(instant))
+    }
+
+    /// The state's bytes when last measured. It needs [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory)
+    /// or a limit.
+    pub fn tracked_memory(&self) -> usize {
+        self.crew.tracked_memory()
+    }
+
+    /// Whether no window can come out before the flush, unless the host closes it.
+    pub fn waits_for_flush(&self) -> bool {
+        self.plan().waits_for_flush()
+    }
+
+    /// Whether the same rows in another order could give other windows or values. They cannot under an
+    /// unbounded lateness if the metrics are counts, exact sums, extremes or quantiles.
+    ///
+    /// ```
+    /// # use panewise::{Engine, Job, arrow::datatypes::*};
+    /// # let schema = SchemaRef::new(Schema::new(vec![Field::new("t", DataType::Date32, true), Field::new("x", DataType::Float64, true)]));
+    /// let job = Job::builder().time("t").size("1d").lateness("unbounded").metric("max(x)");
+    /// assert!(!Engine::new(&job.clone().build()?, schema.clone())?.needs_order());
+    /// assert!(Engine::new(&job.metric("sum(x)").build()?, schema)?.needs_order());
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn needs_order(&self) -> bool {
+        order::needs_order(self.plan())
+    }
+
+    /// The indices of the output's columns whose values never fall from one row to the next, as long as
+    /// the host purges no keys.
+    pub fn ascending_columns(&self) -> Vec<usize> {
+        order::ascending_columns(self.plan())
+    }
+
+    /// [`flush`](Self::flush), with its windows in order of end and then of these keys, each given by its
+    /// place among the job's keys.
+    pub fn flush_sorted_by(&mut self, keys: &[(usize, SortOptions)]) -> Result<Output<'_>> {
+        let count = self.plan().key_plans.len();
+        if let Some((key, _)) = keys.iter().find(|(key, _)| *key >= count) {
+            refuse!("cannot sort by key {key}, because the job has {count}; they are numbered from 0");
+        }
+        if !self.crew.is_flushed() {
+            self.crew.step(|crew| crew.rank_keys(keys))?;
+        }
+        self.flush()
     }
 }
 

@@ -187,7 +187,7 @@ impl Preparer {
     /// It is null where the row has none, or is skipped by `where`, `from` or `until`.
     pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
         self.check(batch)?;
-        let (timeline, ..) = self.select(batch, self.stamp())?;
+        let (timeline, ..) = self.select(batch, self.stamp()).map_err(|error| self.plan.spelled(error))?;
         if timeline.rows.is_none() && self.plan.shift() == 0 {
             return Ok(Int64Array::new(timeline.instants, None));
         }
@@ -202,7 +202,11 @@ impl Preparer {
     pub fn keys(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         self.check(batch)?;
         let rows = self.plan.rows_of(batch)?;
-        self.plan.key_plans.iter().map(|key| key.values(batch, &rows)).collect()
+        self.plan
+            .key_plans
+            .iter()
+            .map(|key| key.values(batch, &rows).map_err(|error| self.plan.spelled(error)))
+            .collect()
     }
 
     /// Prepares a batch. A failure here leaves the engine as it was.
@@ -222,7 +226,7 @@ impl Preparer {
         Ok(Prepared {
             plan: self.plan.clone(),
             batch: batch.clone(),
-            slices: slices.into_iter().collect::<Result<_>>()?,
+            slices: slices.into_iter().collect::<Result<_>>().map_err(|error| self.plan.spelled(error))?,
         })
     }
 

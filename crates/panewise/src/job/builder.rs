@@ -9,6 +9,7 @@ use datafusion_expr::{AggregateUDF, Expr, ScalarUDF};
 use super::{Job, Metric};
 use crate::error::refuse;
 use crate::expr::Functions;
+use crate::spelling::Spelling;
 use crate::{Result, names};
 
 /// A value for an option: its text as on the command line, or a typed equivalent.
@@ -68,6 +69,7 @@ pub struct JobBuilder {
     pub(super) metrics: Vec<Metric>,
     pub(super) filter: Option<Expr>,
     pub(super) functions: Functions,
+    pub(super) spelling: Spelling,
 }
 
 /// What Polars and pandas call the options.
@@ -176,6 +178,12 @@ impl JobBuilder {
         self
     }
 
+    /// For a front end: how messages about this job write its options. By default they are methods.
+    pub fn spelling(mut self, spelling: Spelling) -> Self {
+        self.spelling = spelling;
+        self
+    }
+
     /// Sets an option by name. Dashes may stand for underscores, and a repeated option's name may be plural.
     ///
     /// ```
@@ -220,6 +228,7 @@ impl JobBuilder {
 
     /// Checks everything that can be checked without the input's schema.
     pub fn build(self) -> Result<Job> {
-        Job::parse(self)
+        let spelling = self.spelling;
+        Job::parse(self).map_err(|error| spelling.error(error))
     }
 }

@@ -5,7 +5,7 @@ use datafusion_expr::Expr;
 
 use super::rolling::Size;
 use super::selector::Selector;
-use super::spelling::spell;
+use super::spelled::spell;
 use crate::Result;
 use crate::error::refuse;
 use crate::expr::Functions;

@@ -9,7 +9,7 @@ pub(crate) mod metric;
 mod parse;
 pub(crate) mod rolling;
 mod selector;
-mod spelling;
+mod spelled;
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,7 @@ use rolling::RollingShape;
 
 use crate::Result;
 use crate::expr::Functions;
+use crate::spelling::Spelling;
 use crate::time::Unit;
 
 /// A checked description of what to compute. An [`Engine`](crate::Engine) binds it to a schema.
@@ -130,6 +131,11 @@ impl Job {
     /// The values stated for an option other than `metric`; none if it was left out.
     pub fn get(&self, option: &str) -> &[String] {
         self.stated.values.get(option).map_or(&[], Vec::as_slice)
+    }
+
+    /// How messages about it write its options.
+    pub fn spelling(&self) -> Spelling {
+        self.stated.spelling
     }
 
     /// This job with an unstated lateness taken as unbounded, for tables that have no order of their own.

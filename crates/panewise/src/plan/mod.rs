@@ -6,6 +6,7 @@ mod fill;
 mod inputs;
 mod keys;
 mod metrics;
+pub(crate) mod order;
 mod reach;
 mod reads;
 mod rolling;
@@ -107,7 +108,12 @@ pub(crate) fn on_planning_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send
 
 impl Plan {
     pub fn new(job: &Job, input: &SchemaRef) -> Result<Self> {
-        on_planning_stack(|| Self::bind(job, input))
+        on_planning_stack(|| Self::bind(job, input)).map_err(|error| job.spelling().error(error))
+    }
+
+    /// `error` as it leaves the library.
+    pub fn spelled(&self, error: Error) -> Error {
+        self.job.spelling().error(error)
     }
 
     fn bind(job: &Job, input: &SchemaRef) -> Result<Self> {

@@ -12,7 +12,9 @@ use panewise::{Engine, Job, JobBuilder, Result};
 /// Options written `name=value; name=value`, on the time column `t`.
 pub fn options(text: &str) -> JobBuilder {
     let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
-    pairs.fold(Job::builder().time("t"), |job, (name, value)| job.set(name.trim(), value).unwrap())
+    pairs.fold(Job::builder().spelling(panewise::host::Spelling::Flags).time("t"), |job, (name, value)| {
+        job.set(name.trim(), value).unwrap()
+    })
 }
 
 pub fn job(text: &str) -> Job {
