@@ -1,93 +1,88 @@
-//! The streaming operator.
+//! The operator, as DataFusion's optimiser sees it.
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{internal_err, plan_err};
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{
-    EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalExpr, PhysicalSortExpr,
-};
+use datafusion::physical_expr::{EquivalenceProperties, OrderingRequirements, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::EmissionType;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricsSet};
-use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
-    Partitioning, PlanProperties,
+    Partitioning, PlanProperties, SortOrderPushdownResult,
 };
-use futures::StreamExt;
-use panewise::Engine;
 
-use crate::failure;
+use crate::arrival::{Arrival, undealt};
 use crate::node::Task;
-
-/// How often the wall clock is consulted while an unbounded input is silent.
-const TICK: Duration = Duration::from_millis(50);
+use crate::running::Running;
 
 #[derive(Debug)]
 pub(crate) struct PanewiseExec {
     input: Arc<dyn ExecutionPlan>,
     task: Arc<Task>,
+    arrival: Arrival,
+    /// The keys, by their places among the job's, that order the windows of one end.
+    sorted_by: Vec<(usize, SortOptions)>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl PanewiseExec {
-    pub fn new(input: Arc<dyn ExecutionPlan>, task: Arc<Task>) -> Result<Self> {
+    pub fn new(
+        input: Arc<dyn ExecutionPlan>,
+        task: Arc<Task>,
+        arrival: Arrival,
+        sorted_by: Vec<(usize, SortOptions)>,
+    ) -> Result<Self> {
         if input.boundedness().is_unbounded() && !task.states_lateness {
             return plan_err!(
                 "the input is unbounded, so no window would ever close; state a lateness, as in lateness => '0'"
             );
         }
-        let columns = EquivalenceProperties::new(task.schema.inner().clone());
+        let schema = task.schema.inner();
+        let sort = |index: usize, options| {
+            PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), index)), options)
+        };
+        let mut columns = EquivalenceProperties::new(schema.clone());
+        for &bound in &task.ascending {
+            let keys = sorted_by
+                .iter()
+                .filter(|_| Some(bound) == task.end)
+                .map(|&(key, how)| sort(task.keys.start + key, how));
+            columns.add_ordering([sort(bound, SortOptions::new(false, false))].into_iter().chain(keys));
+        }
         let properties = PlanProperties::new(
             columns,
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             input.boundedness(),
         );
-        Ok(Self { input, task, properties: Arc::new(properties), metrics: ExecutionPlanMetricsSet::new() })
+        let metrics = ExecutionPlanMetricsSet::new();
+        Ok(Self { input, task, arrival, sorted_by, properties: Arc::new(properties), metrics })
     }
 
-    /// The order that makes the result independent of how the input is partitioned: the stated one,
-    /// then every column read. An unbounded input cannot be sorted, so it is taken as it comes.
-    fn order(&self) -> Option<LexOrdering> {
-        let (schema, is_unbounded) = (self.input.schema(), self.input.boundedness().is_unbounded());
-        let read = schema.fields().len() - self.task.order.len();
-        let stated = (read..).zip(self.task.order.iter().copied()).filter(|_| self.task.states_order || !is_unbounded);
-        let ties = (0..read).map(|index| (index, SortOptions::default())).filter(|_| !is_unbounded);
-        let sort = |(index, options): (usize, _)| {
-            PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), index)), options)
+    /// The keys of `order`, if it is by the end and then by keys, and the flush can give it.
+    fn keys_of(&self, order: &[PhysicalSortExpr]) -> Option<Vec<(usize, SortOptions)>> {
+        let index = |sort: &PhysicalSortExpr| sort.expr.downcast_ref::<Column>().map(Column::index);
+        let (first, rest) = order.split_first()?;
+        let key = |sort: &PhysicalSortExpr| {
+            let column = index(sort).filter(|column| self.task.keys.contains(column))?;
+            Some((column - self.task.keys.start, sort.options))
         };
-        LexOrdering::new(stated.chain(ties).map(sort))
-    }
-
-    /// An input that is taken as it comes must not have been dealt out to threads on the way.
-    fn in_arrival_order(&self) -> Result<Arc<dyn ExecutionPlan>> {
-        let rejoin = |plan: Arc<dyn ExecutionPlan>| match plan.downcast_ref::<RepartitionExec>() {
-            Some(dealer) if matches!(dealer.partitioning(), Partitioning::RoundRobinBatch(_)) => {
-                Ok(Transformed::yes(dealer.input().clone()))
-            }
-            _ if plan.output_partitioning().partition_count() > 1 => {
-                plan_err!("the input has several partitions and no order; give order_by")
-            }
-            _ => Ok(Transformed::no(plan)),
-        };
-        Ok(self.input.clone().transform_up(rejoin)?.data)
+        let is_by_end = index(first)? == self.task.end? && !first.options.descending;
+        (is_by_end && self.sorted_by.is_empty()).then(|| rest.iter().map(key).collect())?
     }
 }
 
 impl DisplayAs for PanewiseExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PanewiseExec: {}", self.task)
+        write!(f, "PanewiseExec: {}, order={}", self.task, self.arrival.name())
     }
 }
 
@@ -104,12 +99,14 @@ impl ExecutionPlan for PanewiseExec {
         vec![&self.input]
     }
 
+    /// The input's partitions still run side by side. The engine divides the keys among its own threads,
+    /// which costs less than a repartition, and leaves it one clock for the stream.
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
         InputDistributionRequirements::new(vec![Distribution::SinglePartition])
     }
 
     fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
-        vec![self.order().map(Into::into)]
+        vec![self.arrival.required(&self.input).map(Into::into)]
     }
 
     fn apply_expressions(
@@ -121,7 +118,13 @@ impl ExecutionPlan for PanewiseExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
         let Some(input) = children.pop() else { return internal_err!("PanewiseExec needs an input") };
-        Ok(Arc::new(Self::new(input, self.task.clone())?))
+        Ok(Arc::new(Self::new(input, self.task.clone(), self.arrival.clone(), self.sorted_by.clone())?))
+    }
+
+    fn try_pushdown_sort(&self, order: &[PhysicalSortExpr]) -> Result<SortOrderPushdownResult<Arc<dyn ExecutionPlan>>> {
+        let Some(keys) = self.keys_of(order) else { return Ok(SortOrderPushdownResult::Unsupported) };
+        let sorted = Self::new(self.input.clone(), self.task.clone(), self.arrival.clone(), keys)?;
+        Ok(SortOrderPushdownResult::Exact { inner: Arc::new(sorted) })
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -129,88 +132,13 @@ impl ExecutionPlan for PanewiseExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let is_live = self.input.boundedness().is_unbounded();
-        let input = if is_live && self.order().is_none() { self.in_arrival_order()? } else { self.input.clone() };
-        let threads = context
-            .session_config()
-            .target_partitions()
-            .clamp(1, std::thread::available_parallelism().map_or(1, Into::into));
-        let running = Running {
-            engine: Engine::builder(&self.task.job, input.schema())
-                .threads(threads)
-                .track_memory()
-                .build()
-                .map_err(failure)?,
-            memory: MemoryConsumer::new("PanewiseExec").register(context.memory_pool()),
-            baseline: BaselineMetrics::new(&self.metrics, partition),
-            counts: ["input_rows", "late_rows", "skipped_rows", "keys_held"]
-                .map(|name| MetricBuilder::new(&self.metrics).gauge(name, partition)),
-            input: Some(input.execute(partition, context)?),
-            is_live,
+        let input = match self.arrival {
+            Arrival::AsItComes => undealt(self.input.clone())?,
+            _ => self.input.clone(),
         };
+        let arrival = (!input.boundedness().is_unbounded()).then(|| self.arrival.clone());
+        let input = input.execute(partition, context.clone())?;
+        let running = Running::new(&self.task.job, input, arrival, self.sorted_by.clone(), &self.metrics, &context)?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::try_unfold(running, Running::next))))
-    }
-}
-
-struct Running {
-    engine: Engine,
-    /// `None` once it has ended.
-    input: Option<SendableRecordBatchStream>,
-    is_live: bool,
-    memory: MemoryReservation,
-    baseline: BaselineMetrics,
-    counts: [Gauge; 4],
-}
-
-enum Step {
-    Take,
-    Push(RecordBatch),
-    Tick,
-    Flush,
-}
-
-impl Running {
-    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        let mut step = Step::Take;
-        loop {
-            // The engine computes on a blocking thread, so that the runtime's own stay free.
-            let computed = tokio::task::spawn_blocking(move || (self.compute(step), self)).await;
-            let windows;
-            (windows, self) = computed.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?;
-            if let Some(windows) = windows? {
-                return Ok(Some((windows, self)));
-            }
-            let Some(input) = &mut self.input else { return Ok(None) };
-            let next = if self.is_live {
-                tokio::time::timeout(TICK, input.next()).await.ok()
-            } else {
-                Some(input.next().await)
-            };
-            step = match next {
-                None => Step::Tick,
-                Some(Some(batch)) => Step::Push(batch?),
-                Some(None) => Step::Flush,
-            };
-        }
-    }
-
-    fn compute(&mut self, step: Step) -> Result<Option<RecordBatch>> {
-        let _timer = self.baseline.elapsed_compute().timer();
-        self.input.take_if(|_| matches!(step, Step::Flush));
-        let output = match step {
-            Step::Take => Ok(self.engine.output()),
-            Step::Push(batch) => self.engine.push(&batch),
-            Step::Tick => self.engine.tick(),
-            Step::Flush => self.engine.flush(),
-        };
-        let windows = output.and_then(|mut output| output.next().transpose()).map_err(failure)?;
-        let stats = self.engine.stats();
-        for (gauge, count) in self.counts.iter().zip([stats.rows, stats.late_rows, stats.skipped_rows, stats.keys_held])
-        {
-            gauge.set(count as usize);
-        }
-        self.baseline.record_output(windows.as_ref().map_or(0, RecordBatch::num_rows));
-        self.memory.try_resize(self.engine.tracked_memory())?;
-        Ok(windows)
     }
 }

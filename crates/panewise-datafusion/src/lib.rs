@@ -12,9 +12,14 @@
 //! # Ok(()) }
 //! ```
 
+mod arrival;
+mod event_time;
 mod exec;
 mod node;
 mod planner;
+mod replay;
+mod running;
+mod sort;
 mod sql;
 
 use std::sync::Arc;

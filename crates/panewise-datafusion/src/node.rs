@@ -3,17 +3,19 @@
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::{Column, DFSchema, DFSchemaRef, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, LogicalPlanBuilder, SortExpr, UserDefinedLogicalNodeCore,
 };
-use panewise::{Engine, Job, find_column};
+use panewise::{Engine, Job};
 
-use crate::failure;
+use crate::{event_time, failure};
 
 /// What the node does, whatever its input becomes.
 #[derive(Debug)]
@@ -24,7 +26,14 @@ pub(crate) struct Task {
     /// Whether the user gave the order, and a lateness.
     pub states_order: bool,
     pub states_lateness: bool,
+    pub needs_order: bool,
     pub schema: DFSchemaRef,
+    /// The output's columns that come in ascending order.
+    pub ascending: Vec<usize>,
+    /// The column of the end, or of a probe's time, if all rows come from the flush in its order.
+    pub end: Option<usize>,
+    /// The columns of the keys.
+    pub keys: Range<usize>,
 }
 
 impl fmt::Display for Task {
@@ -41,6 +50,9 @@ impl fmt::Display for Task {
 pub(crate) struct Node {
     pub input: LogicalPlan,
     pub task: Arc<Task>,
+    /// Conditions on the output. DataFusion pushes one that names no column, such as `random() < 0.1`,
+    /// through any node of ours, where it would sample the rows and not the windows.
+    pub samples: Vec<Expr>,
 }
 
 /// `parse` reads an expression over the input.
@@ -48,32 +60,45 @@ pub(crate) fn plan(
     input: LogicalPlan,
     job: &Job,
     mut order_by: Vec<SortExpr>,
-    mut parse: impl FnMut(&str) -> Result<Expr>,
+    parse: impl FnMut(&str) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
     let (schema, states_order) = (input.schema().clone(), !order_by.is_empty());
     let column = |index: usize| Expr::Column(Column::from(schema.qualified_field(index)));
     let read = job.columns(schema.inner()).map_err(failure)?;
-    for time in job.get("time").iter().filter(|_| !states_order) {
-        let find = |name: &str| find_column(schema.inner(), name.trim()).map(column);
-        let columns = find(time).map(|time| vec![time]).or_else(|_| time.split(',').map(find).collect());
+    if !states_order {
         order_by.extend(
-            columns.or_else(|_| parse(time).map(|time| vec![time]))?.into_iter().map(|part| part.sort(true, false)),
+            event_time::expressions(job, &schema, &read, parse)?.into_iter().map(|part| part.sort(true, false)),
         );
     }
     let order = order_by.iter().map(|sort| SortOptions::new(!sort.asc, sort.nulls_first)).collect();
     let keys = order_by.into_iter().enumerate().map(|(index, sort)| sort.expr.alias(format!("#order{index}")));
     let input = LogicalPlanBuilder::from(input).project(read.into_iter().map(column).chain(keys))?.build()?;
     let (stated, job) = (job, job.for_unordered_input().map_err(failure)?);
-    let output = Engine::new(&job, input.schema().inner().clone()).map_err(failure)?.output_schema();
-    let states_lateness = stated.get("lateness") == job.get("lateness");
-    let task =
-        Arc::new(Task { job, order, states_order, states_lateness, schema: Arc::new(DFSchema::try_from(output)?) });
-    Ok(LogicalPlan::Extension(Extension { node: Arc::new(Node { input, task }) }))
+    let engine = Engine::new(&job, input.schema().inner().clone()).map_err(failure)?;
+    let output = engine.output_schema();
+    let ascending = engine.ascending_columns();
+    let is_bound = |field: &&FieldRef| ["window_start", "window_end"].contains(&field.name().as_str());
+    let (times, end) = match job.get("rolling") {
+        [] => (output.fields().iter().take(2).take_while(is_bound).count(), output.index_of("window_end").ok()),
+        _ => (1, Some(0)),
+    };
+    let task = Task {
+        order,
+        states_order,
+        states_lateness: stated.get("lateness") == job.get("lateness"),
+        needs_order: engine.needs_order(),
+        schema: Arc::new(DFSchema::try_from(output)?),
+        end: end.filter(|end| engine.waits_for_flush() && ascending.contains(end)),
+        ascending,
+        keys: times..times + job.get("key").len(),
+        job,
+    };
+    Ok(LogicalPlan::Extension(Extension { node: Arc::new(Node { input, task: Arc::new(task), samples: vec![] }) }))
 }
 
 impl PartialEq for Node {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.task, &other.task) && self.input == other.input
+        Arc::ptr_eq(&self.task, &other.task) && self.input == other.input && self.samples == other.samples
     }
 }
 
@@ -81,13 +106,15 @@ impl Eq for Node {}
 
 impl PartialOrd for Node {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        self.input.partial_cmp(&other.input).filter(|_| Arc::ptr_eq(&self.task, &other.task))
+        (&self.input, &self.samples)
+            .partial_cmp(&(&other.input, &other.samples))
+            .filter(|_| Arc::ptr_eq(&self.task, &other.task))
     }
 }
 
 impl Hash for Node {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (Arc::as_ptr(&self.task), &self.input).hash(state);
+        (Arc::as_ptr(&self.task), &self.input, &self.samples).hash(state);
     }
 }
 
@@ -105,7 +132,7 @@ impl UserDefinedLogicalNodeCore for Node {
     }
 
     fn expressions(&self) -> Vec<Expr> {
-        vec![]
+        self.samples.clone()
     }
 
     fn necessary_children_exprs(&self, _: &[usize]) -> Option<Vec<Vec<usize>>> {
@@ -113,13 +140,19 @@ impl UserDefinedLogicalNodeCore for Node {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Panewise: {}", self.task)
+        write!(f, "Panewise: {}", self.task)?;
+        self.samples.iter().try_for_each(|sample| write!(f, ", then filter {sample}"))
     }
 
-    fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
-        inputs.pop().map_or_else(
-            || internal_err!("Panewise needs an input"),
-            |input| Ok(Self { input, task: self.task.clone() }),
-        )
+    fn with_exprs_and_inputs(&self, mut samples: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        let input = match inputs.pop() {
+            None => return internal_err!("Panewise needs an input"),
+            Some(LogicalPlan::Filter(pushed)) if pushed.predicate.is_volatile() && *pushed.input == self.input => {
+                samples.push(pushed.predicate);
+                self.input.clone()
+            }
+            Some(input) => input,
+        };
+        Ok(Self { input, task: self.task.clone(), samples })
     }
 }

@@ -9,8 +9,10 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
+use crate::arrival::Arrival;
 use crate::exec::PanewiseExec;
 use crate::node::Node;
 
@@ -23,15 +25,22 @@ pub struct PanewisePlanner;
 impl ExtensionPlanner for PanewisePlanner {
     async fn plan_extension(
         &self,
-        _: &dyn PhysicalPlanner,
+        planner: &dyn PhysicalPlanner,
         node: &dyn UserDefinedLogicalNode,
         _: &[&LogicalPlan],
         inputs: &[Arc<dyn ExecutionPlan>],
-        _: &dyn Session,
-        _: &PhysicalPlanningContext,
+        session: &dyn Session,
+        context: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let (Some(node), [input]) = (node.as_any().downcast_ref::<Node>(), inputs) else { return Ok(None) };
-        Ok(Some(Arc::new(PanewiseExec::new(input.clone(), node.task.clone())?)))
+        let arrival = Arrival::choose(input, &node.task, &session.runtime_env().memory_pool.memory_limit())?;
+        let mut plan: Arc<dyn ExecutionPlan> =
+            Arc::new(PanewiseExec::new(input.clone(), node.task.clone(), arrival, vec![])?);
+        for sample in &node.samples {
+            let condition = planner.create_physical_expr(sample, &node.task.schema, session, context)?;
+            plan = Arc::new(FilterExec::try_new(condition, plan)?);
+        }
+        Ok(Some(plan))
     }
 }
 

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::FutureExt;
 use panewise::Job;
+use panewise::host::Spelling;
 
 use crate::{failure, node};
 
@@ -105,7 +106,7 @@ impl Relation {
             .udf_names()
             .iter()
             .filter_map(|name| provider.get_function_meta(name))
-            .fold(Job::builder(), |job, function| job.scalar_function(function));
+            .fold(Job::builder().spelling(Spelling::Sql), |job, function| job.scalar_function(function));
         let mut job = provider
             .udaf_names()
             .iter()

@@ -1,0 +1,123 @@
+//! Feeding a bounded input to the engine in large steps, each prepared while the one before is pushed.
+
+use std::collections::VecDeque;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use panewise::{Engine, Prepared};
+use rayon::prelude::*;
+
+use crate::arrival::Arrival;
+use crate::failure;
+use crate::sort::{RANGE_ROWS, RowRange};
+
+/// A step has about this many rows for each thread, so that the threads seldom wait for one another.
+const STEP_ROWS: usize = 2 * RANGE_ROWS;
+/// Rows that need no sorting make a step sooner if they take this many bytes for each thread.
+const STEP_BYTES: usize = 8 << 20;
+
+pub(crate) struct Replay {
+    arrival: Arrival,
+    threads: usize,
+    /// Batches as they came, and the rows and bytes of those since the last step.
+    held: Vec<RecordBatch>,
+    new_rows: usize,
+    new_bytes: usize,
+    /// The rows of a tie that an earlier step had to leave in `held`.
+    tied_rows: usize,
+    ranges: VecDeque<RowRange>,
+    /// The bytes that `ranges` keep alive.
+    sorted_bytes: usize,
+    prepared: Vec<Prepared>,
+    has_ended: bool,
+}
+
+impl Replay {
+    pub fn new(arrival: Arrival, threads: usize) -> Self {
+        Self {
+            arrival,
+            threads,
+            held: vec![],
+            new_rows: 0,
+            new_bytes: 0,
+            tied_rows: 0,
+            ranges: VecDeque::new(),
+            sorted_bytes: 0,
+            prepared: vec![],
+            has_ended: false,
+        }
+    }
+
+    pub fn wants_input(&self) -> bool {
+        let has_step = self.new_rows >= self.threads * STEP_ROWS || self.new_bytes >= self.threads * STEP_BYTES;
+        // A long tie is looked through again only once it has doubled.
+        let has_step = has_step && self.new_rows >= self.tied_rows && !matches!(self.arrival, Arrival::Sorted(_));
+        !self.has_ended && self.ranges.is_empty() && !has_step
+    }
+
+    /// Takes the input's next batch, or `None` at its end.
+    pub fn add(&mut self, batch: Option<RecordBatch>) {
+        self.has_ended = batch.is_none();
+        let Some(batch) = batch else { return };
+        let bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default());
+        self.new_bytes += bytes.sum::<usize>();
+        self.new_rows += batch.num_rows();
+        self.held.push(batch);
+    }
+
+    /// Whether the engine has had every row.
+    pub fn is_done(&self) -> bool {
+        self.has_ended && self.held.is_empty() && self.ranges.is_empty() && self.prepared.is_empty()
+    }
+
+    /// The bytes of an input that is held whole.
+    pub fn bytes(&self) -> usize {
+        match self.arrival {
+            Arrival::Sorted(_) if self.ranges.is_empty() => self.new_bytes,
+            Arrival::Sorted(_) => self.sorted_bytes,
+            _ => 0,
+        }
+    }
+
+    /// Pushes one step and prepares the next, on the pool that the calling thread is in.
+    pub fn advance(&mut self, engine: &mut Engine) -> Result<()> {
+        let batches = if self.ranges.is_empty() { self.release()? } else { vec![] };
+        let count = self.ranges.len().min(self.threads * STEP_ROWS / RANGE_ROWS);
+        let ranges: Vec<_> = self.ranges.drain(..count).collect();
+        let preparer = engine.preparer();
+        let prepare = |batches: Vec<RecordBatch>| -> Vec<Result<Prepared>> {
+            batches.par_iter().map(|batch| preparer.prepare(batch).map_err(failure)).collect()
+        };
+        let prepare_range = |range: &RowRange| range.batches().map_or_else(|error| vec![Err(error)], prepare);
+        let earlier = std::mem::take(&mut self.prepared);
+        let (pushed, prepared) = rayon::join(
+            || engine.push_all(earlier).map(drop),
+            || {
+                if ranges.is_empty() {
+                    prepare(batches)
+                } else {
+                    ranges.par_iter().flat_map_iter(prepare_range).collect()
+                }
+            },
+        );
+        pushed.map_err(failure)?;
+        self.prepared = prepared.into_iter().collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Turns the held rows into ranges, or gives them if they need no sorting.
+    fn release(&mut self) -> Result<Vec<RecordBatch>> {
+        let mut batches = std::mem::take(&mut self.held);
+        self.sorted_bytes = std::mem::take(&mut self.new_bytes);
+        self.new_rows = 0;
+        let (Arrival::Tied(order) | Arrival::Sorted(order)) = &self.arrival else { return Ok(batches) };
+        if !self.has_ended {
+            self.held = order.take_last_tie(&mut batches)?;
+            self.tied_rows = self.held.iter().map(RecordBatch::num_rows).sum();
+        }
+        if !batches.is_empty() {
+            self.ranges = order.ranges(batches)?.into();
+        }
+        Ok(vec![])
+    }
+}
