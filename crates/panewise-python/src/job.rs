@@ -1,47 +1,67 @@
 //! Options and Python functions, as a job.
 
-use panewise::datafusion_common::ScalarValue;
-use panewise::datafusion_expr::AggregateUDF;
-use panewise::{BoxedError, aggregate_fn};
-use pyo3::prelude::*;
-use pyo3_arrow::{PyArray, PyField, PySchema};
+use std::sync::Arc;
 
+use panewise::host::Spelling;
+use panewise::{JobBuilder, OptionKind};
+use pyo3::prelude::*;
+use pyo3_arrow::PySchema;
+
+use crate::callbacks::{Callbacks, Function};
 use crate::raised;
 
-/// A name, the result's type, and a function from columns to an array of one value.
-pub type Function = (String, PyField, Py<PyAny>);
-
-pub fn aggregate((name, result, function): Function) -> AggregateUDF {
-    aggregate_fn(&name, result.into_inner().data_type().clone(), move |columns| -> Result<_, BoxedError> {
-        let columns: Vec<_> = columns.iter().cloned().map(PyArray::from_array_ref).collect();
-        let value = Python::attach(|py| function.call1(py, (columns,))?.extract::<PyArray>(py));
-        Ok(ScalarValue::try_from_array(value.map_err(|error| error.to_string())?.array(), 0)?)
-    })
+#[pyclass(frozen, module = "panewise._panewise")]
+pub struct Job {
+    job: panewise::Job,
+    callbacks: Arc<Callbacks>,
 }
 
-#[pyclass(frozen, module = "panewise._panewise")]
-pub struct Job(pub panewise::Job);
+impl Job {
+    pub fn job(&self) -> &panewise::Job {
+        &self.job
+    }
+
+    pub fn callbacks(&self) -> &Arc<Callbacks> {
+        &self.callbacks
+    }
+}
 
 #[pymethods]
 impl Job {
     #[new]
     fn new(options: Vec<(String, Vec<String>)>, functions: Vec<Function>, unordered: bool) -> PyResult<Self> {
-        let builder = functions
-            .into_iter()
-            .map(aggregate)
-            .fold(panewise::Job::builder(), |job, function| job.aggregate_function(function));
-        let job = options
-            .iter()
-            .try_fold(builder, |job, (name, values)| job.set_all(name, values))
-            .and_then(|job| job.build());
-        job.and_then(|job| if unordered { job.for_unordered_input() } else { Ok(job) }).map(Self).map_err(raised)
+        let callbacks = Arc::<Callbacks>::default();
+        let builder = panewise::Job::builder().spelling(Spelling::Python);
+        let builder =
+            functions.into_iter().map(|each| callbacks.aggregate(each)).fold(builder, JobBuilder::aggregate_function);
+        let builder = options.iter().try_fold(builder, |builder, (name, values)| builder.set_all(name, values));
+        let job = builder.and_then(JobBuilder::build).map_err(raised)?;
+        let job = if unordered { job.for_unordered_input().map_err(raised)? } else { job };
+        Ok(Self { job, callbacks })
     }
 
-    fn get(&self, option: &str) -> Vec<String> {
-        self.0.get(option).into()
+    /// The name of each of a job's options, and whether it takes several values.
+    #[staticmethod]
+    fn options() -> Vec<(&'static str, bool)> {
+        JobBuilder::OPTIONS.iter().map(|option| (option.name, option.kind == OptionKind::Repeated)).collect()
+    }
+
+    /// One sentence on each option of a job or of the readers.
+    #[staticmethod]
+    fn help() -> Vec<(String, String)> {
+        let spelled = |(name, help): (String, String)| (name.replace('-', "_"), Spelling::Python.apply(&help));
+        panewise_cli::flags().into_iter().map(spelled).collect()
+    }
+
+    pub fn get(&self, option: &str) -> Vec<String> {
+        self.job.get(option).into()
+    }
+
+    fn mentions(&self, column: &str) -> bool {
+        self.job.mentions(column)
     }
 
     fn columns(&self, schema: PySchema) -> PyResult<Vec<usize>> {
-        self.0.columns(&schema.into_inner()).map_err(raised)
+        self.job.columns(&schema.into_inner()).map_err(raised)
     }
 }

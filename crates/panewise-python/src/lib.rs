@@ -1,11 +1,19 @@
 //! The native half of the Python package. `python/panewise` gives it types, defaults and docs.
 
+mod callbacks;
+mod conform;
+mod dolphindb;
 mod engine;
+mod feed;
+mod frame;
+mod guarded;
 mod job;
 mod probes;
 mod run;
 mod table;
 
+use arrow::array::RecordBatchReader;
+use panewise::host::Spelling;
 use pyo3::exceptions::{PyException, PyKeyboardInterrupt, PyOSError};
 use pyo3::prelude::*;
 
@@ -17,7 +25,7 @@ pyo3::create_exception!(panewise, SnapshotError, Error, "A snapshot is damaged, 
 fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
     use panewise_io::Error::{Engine, Interrupted, Output};
     let error = error.into();
-    let message = error.to_string();
+    let message = Spelling::Python.apply(&error.to_string());
     match error {
         _ if error.is_usage() => JobError::new_err(message),
         Interrupted => PyKeyboardInterrupt::new_err(message),
@@ -26,6 +34,12 @@ fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
         Output { .. } | Engine(panewise::Error::Io(_)) => PyOSError::new_err(message),
         _ => DataError::new_err(message),
     }
+}
+
+/// A table without rows that has the columns of `data`, which is not read.
+#[pyfunction]
+fn schema_of(data: &Bound<'_, PyAny>) -> PyResult<table::Table> {
+    Ok(table::Table { schema: frame::Frame::of(data)?.schema(), batches: vec![] })
 }
 
 /// Runs the `panewise` command.
@@ -48,6 +62,7 @@ fn _panewise(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<run::Run>()?;
     module.add_class::<probes::Probes>()?;
     module.add_class::<engine::Engine>()?;
-    module.add_class::<engine::TimeSeriesEngine>()?;
+    module.add_class::<dolphindb::TimeSeriesEngine>()?;
+    module.add_function(wrap_pyfunction!(schema_of, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

@@ -9,12 +9,13 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
 use panewise::Engine;
-use panewise_io::Result;
+use panewise_io::{Batches, Result, Source};
 use pyo3::prelude::*;
 
+use crate::frame::Data;
 use crate::job::Job;
 use crate::raised;
-use crate::run::{Data, Reading};
+use crate::run::Reading;
 use crate::table::Table;
 
 /// The column that numbers the probes, and the job's last metric.
@@ -25,6 +26,7 @@ const ROW: &str = "_probe_row";
 pub struct Probes {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
+    rows: usize,
 }
 
 /// A job over the same times and keys that binds to the probes alone, and reads these of their columns.
@@ -35,24 +37,13 @@ fn reading(job: &panewise::Job, columns: impl Iterator<Item = String>) -> panewi
     builder.set_all("metric", counts)?.metric("count(*)").build()
 }
 
-fn read(
-    data: Data,
-    options: &Reading,
-    job: &panewise::Job,
-    is_alone: bool,
-) -> Result<Box<dyn RecordBatchReader + Send>> {
-    let source = match data {
-        Data::Stream(stream) => {
-            return Ok(stream.into_reader().map_err(|error| panewise::Error::Data(error.to_string()))?);
-        }
-        Data::Paths(paths) => options.apply(panewise_io::Source::paths(paths))?,
-    };
+fn read(source: &Source, job: &panewise::Job, is_alone: bool) -> Result<Batches> {
     if is_alone {
-        return Ok(Box::new(source.read(Some(job), None)?));
+        return source.read(Some(job), None);
     }
     let schema = source.read(None, None)?.schema();
     let names = schema.fields().iter().map(|field| field.name().clone()).filter(|name| job.mentions(name));
-    Ok(Box::new(source.read(Some(&reading(job, names)?), None)?))
+    source.read(Some(&reading(job, names)?), None)
 }
 
 fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
@@ -61,18 +52,30 @@ fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
 }
 
 impl Probes {
-    fn number(reader: Box<dyn RecordBatchReader + Send>) -> Result<Self> {
+    fn of(schema: &Schema) -> Self {
         let row = Arc::new(Field::new(ROW, DataType::UInt64, false));
-        let schema = Arc::new(Schema::new(reader.schema().fields().iter().cloned().chain([row]).collect::<Fields>()));
-        let (mut batches, mut next) = (vec![], 0);
-        for batch in reader {
-            let batch = batch?;
-            let rows = batch.num_rows();
-            let numbers: ArrayRef = Arc::new(UInt64Array::from_iter_values(next..next + rows as u64));
-            batches.push(with_columns(&schema, batch.columns().iter().cloned().chain([numbers]).collect(), rows)?);
-            next += rows as u64;
-        }
-        Ok(Self { schema, batches })
+        let fields: Fields = schema.fields().iter().cloned().chain([row]).collect();
+        Self { schema: Arc::new(Schema::new(fields)), batches: vec![], rows: 0 }
+    }
+
+    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let rows = batch.num_rows();
+        let numbers: ArrayRef =
+            Arc::new(UInt64Array::from_iter_values((self.rows..self.rows + rows).map(|row| row as u64)));
+        self.batches.push(with_columns(
+            &self.schema,
+            batch.columns().iter().cloned().chain([numbers]).collect(),
+            rows,
+        )?);
+        self.rows += rows;
+        Ok(())
+    }
+
+    fn of_files(source: &Source, job: &panewise::Job, is_alone: bool) -> Result<Self> {
+        let mut batches = read(source, job, is_alone)?;
+        let mut probes = Self::of(&batches.schema());
+        batches.try_for_each(|batch| probes.add(&batch?))?;
+        Ok(probes)
     }
 
     /// The batches without the rows that `at` makes events.
@@ -101,7 +104,7 @@ impl Probes {
             return Ok(Table { batches: output.batches.iter().map(batch).collect::<Result<_>>()?, schema });
         }
         // A probe that has no answer gets the null that comes after the last batch.
-        let mut places = vec![(answers.len(), 0); self.batches.iter().map(RecordBatch::num_rows).sum()];
+        let mut places = vec![(answers.len(), 0); self.rows];
         for (batch, numbers) in answers.iter().enumerate() {
             numbers.iter().enumerate().for_each(|(row, &number)| places[number as usize] = (batch, row));
         }
@@ -137,8 +140,17 @@ impl Probes {
 
     /// `is_alone` is whether they are the job's only input.
     #[new]
-    fn new(py: Python<'_>, data: Data, options: Reading, job: &Job, is_alone: bool) -> PyResult<Self> {
-        py.detach(|| Self::number(read(data, &options, &job.0, is_alone)?)).map_err(raised)
+    fn new(py: Python<'_>, data: &Bound<'_, PyAny>, options: Reading, job: &Job, is_alone: bool) -> PyResult<Self> {
+        match Data::of(data)? {
+            Data::Paths(paths) => {
+                py.detach(|| Self::of_files(&options.apply(Source::paths(paths))?, job.job(), is_alone)).map_err(raised)
+            }
+            Data::Frame(frame) => {
+                let mut probes = Self::of(&frame.schema());
+                frame.each(py, |batch| probes.add(&batch).map_err(raised))?;
+                Ok(probes)
+            }
+        }
     }
 
     fn table(&self) -> Table {
@@ -148,7 +160,7 @@ impl Probes {
     /// Whether no row's time is null, or before that of an earlier row.
     fn are_in_order(&self, py: Python<'_>, job: &Job) -> bool {
         let check = || -> panewise::Result<bool> {
-            let preparer = Engine::new(&reading(&job.0, std::iter::empty())?, self.schema.clone())?.preparer();
+            let preparer = Engine::new(&reading(job.job(), std::iter::empty())?, self.schema.clone())?.preparer();
             let mut last = i64::MIN;
             for batch in &self.batches {
                 let times = preparer.event_times(batch)?;
@@ -165,6 +177,6 @@ impl Probes {
 
     /// `output` has the probes' numbers as its last column.
     fn answers(&self, py: Python<'_>, output: &Table, job: &Job) -> PyResult<Table> {
-        py.detach(|| self.arrange(output, &job.0)).map_err(raised)
+        py.detach(|| self.arrange(output, job.job())).map_err(raised)
     }
 }

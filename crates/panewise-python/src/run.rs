@@ -1,38 +1,50 @@
 //! A run on a thread of its own, so that Python can wait for it without the interpreter lock.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchReader};
+use panewise::host::Spelling;
 use panewise_io::{Source, Summary};
 use pyo3::prelude::*;
-use pyo3_arrow::PyRecordBatchReader;
 
+use crate::feed::Feed;
+use crate::frame::{Data, Frame};
+use crate::guarded::Guarded;
 use crate::job::Job;
 use crate::table::Table;
 use crate::{DataError, raised};
 
+/// The longest wait between two looks at Ctrl-C.
+const PATIENCE: Duration = Duration::from_millis(50);
+
 enum Event {
     Windows(RecordBatch),
+    /// The run wants an answer from the feed of this index.
+    Asked(usize),
+    /// The windows of this many rows have been sent.
+    Idle(u64),
+    /// No more windows will come. If that is for a failure, the run's threads may still wait for an answer.
+    Stopping,
     End(panewise_io::Result<Summary>),
 }
 
-#[pyclass(frozen, module = "panewise._panewise")]
-pub struct Run {
-    /// `None` once it has ended.
-    events: Mutex<Option<Receiver<Event>>>,
-    stop: Arc<AtomicBool>,
-    /// Each with whether it is about late rows.
-    warnings: Mutex<Vec<(String, bool)>>,
+/// Sends windows, and says so when it is dropped.
+struct Windows(SyncSender<Event>);
+
+impl Windows {
+    fn send(&self, batch: RecordBatch) -> std::io::Result<()> {
+        self.0.send(Event::Windows(batch)).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
+    }
 }
 
-#[derive(FromPyObject)]
-pub enum Data {
-    // First, because a data frame also passes for a sequence: of its column names.
-    Stream(PyRecordBatchReader),
-    Paths(Vec<std::path::PathBuf>),
+impl Drop for Windows {
+    fn drop(&mut self) {
+        drop(self.0.send(Event::Stopping));
+    }
 }
 
 /// The readers' options, by name.
@@ -49,66 +61,138 @@ impl Reading {
         };
         self.0.iter().filter(|(name, _)| name != Self::BAD_OUTPUT).try_fold(source, set)
     }
+
+    fn get(&self, option: &str) -> Option<&String> {
+        self.0.iter().rfind(|(name, _)| name == option).map(|(_, value)| value)
+    }
+}
+
+/// The caller's side of a run.
+struct Waiting {
+    /// `None` once it has ended.
+    events: Option<Receiver<Event>>,
+    feeds: Vec<Feed>,
+    /// Set where a frame is read only once the windows of its earlier rows have been taken, because its next
+    /// batch may be long in coming. It is the rows whose windows have been.
+    caught_up: Option<u64>,
+    /// The feed that must wait for that.
+    asked: Option<usize>,
+    thread: Option<JoinHandle<()>>,
+    summary: Option<panewise_io::Result<Summary>>,
+}
+
+impl Waiting {
+    /// Does one thing that the run needs, or waits a little.
+    fn step(&mut self) -> PyResult<Option<RecordBatch>> {
+        if let Some(feed) = self.asked.and_then(|index| self.feeds.get_mut(index))
+            && self.caught_up.is_none_or(|rows| rows == feed.rows())
+        {
+            self.asked = None;
+            return feed.answer(self.caught_up.is_none()).map(|()| None);
+        }
+        let Some(events) = &self.events else { return Ok(None) };
+        match events.recv_timeout(PATIENCE) {
+            Ok(Event::Windows(batch)) => return Ok(Some(batch)),
+            Ok(Event::Asked(index)) => self.asked = Some(index),
+            Ok(Event::Idle(rows)) => self.caught_up = Some(rows),
+            Ok(Event::Stopping) => self.feeds.clear(),
+            Ok(Event::End(summary)) => {
+                self.summary = Some(summary);
+                self.events = None;
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Err(DataError::new_err("the run stopped unexpectedly")),
+        }
+        Ok(None)
+    }
+
+    /// Lets go of the run, and gives whether its threads have ended.
+    fn leave(&mut self) -> bool {
+        self.feeds.clear();
+        // Once it has sent its summary, the thread has nothing left to wait for.
+        let has_ended = self.events.take().is_none() && self.summary.is_some();
+        if let Some(thread) = self.thread.take_if(|thread| has_ended || thread.is_finished()) {
+            drop(thread.join());
+        }
+        self.thread.is_none()
+    }
+}
+
+#[pyclass(frozen, weakref, module = "panewise._panewise")]
+pub struct Run {
+    waiting: Guarded<Waiting>,
+    stop: Arc<AtomicBool>,
 }
 
 #[pymethods]
 impl Run {
+    /// Unless it `sort`s or `collects`, windows are given as soon as they close.
     #[new]
     fn new(
         job: &Job,
-        data: Data,
-        probes: Option<Data>,
+        data: &Bound<'_, PyAny>,
+        probes: Option<&Bound<'_, PyAny>>,
         reading: Reading,
         sort: bool,
+        collects: bool,
         threads: Option<usize>,
     ) -> PyResult<Self> {
-        let bad_output = reading.0.iter().rfind(|(name, _)| name == Reading::BAD_OUTPUT);
-        let source = match data {
-            Data::Paths(paths) => Source::paths(paths),
-            Data::Stream(stream) => Source::reader(stream.into_reader()?),
+        let (sender, events) = sync_channel(16);
+        let mut feeds = vec![];
+        let mut reader = |frame: Frame| -> Box<dyn RecordBatchReader + Send> {
+            // The wall clock closes these windows while the frame is silent, so the caller must stay free.
+            if !collects && job.get("time").is_empty() {
+                return Box::new(frame);
+            }
+            let (sender, index) = (sender.clone(), feeds.len());
+            let (feed, reader) = Feed::new(frame, move || sender.send(Event::Asked(index)).is_ok());
+            feeds.push(feed);
+            Box::new(reader)
         };
-        let source = match probes {
+        let source = match Data::of(data)? {
+            Data::Paths(paths) => Source::paths(paths),
+            Data::Frame(frame) => Source::reader(reader(frame)),
+        };
+        let source = match probes.map(Data::of).transpose()? {
             None => source,
             Some(Data::Paths(paths)) => paths.iter().fold(source, Source::probes),
-            Some(Data::Stream(stream)) => source.probe_reader(stream.into_reader()?),
+            Some(Data::Frame(frame)) => source.probe_reader(reader(frame)),
         };
-        let ((sender, events), stop) = (sync_channel(16), Arc::new(AtomicBool::new(false)));
-        let windows = sender.clone();
-        let run =
-            panewise_io::Run::new(&job.0, reading.apply(source).map_err(raised)?).sort(sort).stop_flag(stop.clone());
-        let run = run.on_windows(move |batch| {
-            windows.send(Event::Windows(batch)).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
-        });
-        let run = bad_output.into_iter().fold(run, |run, (_, path)| run.bad_output(path));
-        let run = threads.into_iter().fold(run, panewise_io::Run::threads);
-        std::thread::Builder::new()
+        let stop = Arc::new(AtomicBool::new(false));
+        let windows = Windows(sender.clone());
+        let mut run = panewise_io::Run::new(job.job(), reading.apply(source).map_err(raised)?)
+            .sort(sort)
+            .stop_flag(stop.clone())
+            .on_windows(move |batch| windows.send(batch));
+        run = reading.get(Reading::BAD_OUTPUT).into_iter().fold(run, panewise_io::Run::bad_output);
+        run = threads.into_iter().fold(run, panewise_io::Run::threads);
+        // A merge holds rows back until it has seen later ones, so it would never catch up.
+        let is_merged = probes.is_some() || reading.get("merge_by").is_some();
+        let caught_up = (!collects && !is_merged && !feeds.is_empty()).then_some(0);
+        if caught_up.is_some() {
+            let sender = sender.clone();
+            run = run.on_idle(move |rows| drop(sender.send(Event::Idle(rows))));
+        }
+        let thread = std::thread::Builder::new()
             .name("panewise-run".into())
-            .spawn(move || drop(sender.send(Event::End(run.execute()))))?;
-        Ok(Self { events: Mutex::new(Some(events)), stop, warnings: Mutex::default() })
+            .spawn(move || drop(sender.send(Event::End(run.execute_and_join()))))?;
+        let waiting =
+            Waiting { events: Some(events), feeds, caught_up, asked: None, thread: Some(thread), summary: None };
+        Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop })
     }
 
     /// The next batch, or `None` at the end.
     fn next(&self, py: Python<'_>) -> PyResult<Option<Table>> {
         loop {
-            let event = py.detach(|| {
-                let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
-                let event = events.as_ref()?.recv_timeout(Duration::from_millis(50));
-                events.take_if(|_| matches!(event, Ok(Event::End(_))));
-                Some(event)
-            });
-            py.check_signals().inspect_err(|_| self.close())?;
-            match event {
-                None => return Ok(None),
-                Some(Ok(Event::Windows(batch))) => return Ok(Some(Table::of(batch))),
-                Some(Ok(Event::End(outcome))) => {
-                    let Summary { warnings, stats, .. } = outcome.map_err(raised)?;
-                    let tagged = warnings.into_iter().map(|text| (text.clone(), Some(text) == stats.late_warning()));
-                    *self.warnings.lock().unwrap_or_else(PoisonError::into_inner) = tagged.collect();
-                }
-                Some(Err(RecvTimeoutError::Timeout)) => {}
-                Some(Err(RecvTimeoutError::Disconnected)) => {
-                    return Err(DataError::new_err("the run stopped unexpectedly"));
-                }
+            let (batch, has_ended) = self.waiting.with(py, |waiting| (waiting.step(), waiting.events.is_none()))?;
+            py.check_signals()?;
+            if let Some(batch) = batch? {
+                return Ok(Some(Table::of(batch)));
+            }
+            if has_ended {
+                self.close(py)?;
+                let failure = self.waiting.with(py, |waiting| waiting.summary.take_if(|summary| summary.is_err()))?;
+                return failure.transpose().map(|_| None).map_err(|error| self.waiting.callbacks().raised(error));
             }
         }
     }
@@ -122,17 +206,23 @@ impl Run {
         Ok(table)
     }
 
-    fn warnings(&self) -> Vec<(String, bool)> {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    /// Each with whether it is about late rows.
+    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<(String, bool)>> {
+        self.waiting.with(py, |waiting| {
+            let Some(Ok(Summary { warnings, stats, .. })) = &waiting.summary else { return vec![] };
+            let late = stats.late_warning().map(|text| Spelling::Python.apply(&text));
+            warnings.iter().map(|text| (text.clone(), Some(text) == late.as_ref())).collect()
+        })
     }
 
-    fn close(&self) {
+    /// Stops the run, and waits for its threads. A second Ctrl-C ends the wait.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.stop.store(true, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        self.close();
+        self.waiting.callbacks().stop();
+        while !self.waiting.is_forked() && !self.waiting.with(py, Waiting::leave)? {
+            py.detach(|| std::thread::sleep(Duration::from_millis(1)));
+            py.check_signals()?;
+        }
+        Ok(())
     }
 }

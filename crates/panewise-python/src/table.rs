@@ -2,16 +2,23 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{PyCapsule, PyDict, PyType};
 use pyo3_arrow::PyTable;
 use pyo3_arrow::ffi::to_schema_pycapsule;
 
 use crate::raised;
 
+/// The rows that are printed.
+const SHOWN: usize = 10;
+
 /// Rows in Arrow's layout. `pyarrow.table(t)`, `polars.DataFrame(t)` and DuckDB take it without a copy.
-#[pyclass(frozen, module = "panewise")]
+#[pyclass(frozen, dict, module = "panewise")]
 pub struct Table {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
@@ -21,6 +28,27 @@ impl Table {
     pub fn of(batch: RecordBatch) -> Self {
         Self { schema: batch.schema(), batches: vec![batch] }
     }
+
+    fn head(&self) -> Vec<RecordBatch> {
+        let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| batch.slice(row, 1)));
+        rows.take(SHOWN).collect()
+    }
+
+    fn to_stream(&self) -> Result<Vec<u8>, ArrowError> {
+        let mut writer = StreamWriter::try_new(vec![], &self.schema)?;
+        self.batches.iter().try_for_each(|batch| writer.write(batch))?;
+        writer.into_inner()
+    }
+}
+
+fn html_row(tag: &str, cells: impl IntoIterator<Item = String>) -> String {
+    let escaped = |text: String| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let cells: String = cells.into_iter().map(|text| format!("<{tag}>{}</{tag}>", escaped(text))).collect();
+    format!("<tr>{cells}</tr>")
+}
+
+fn converted<'py>(table: &Bound<'py, Table>, function: &str) -> PyResult<Bound<'py, PyAny>> {
+    table.py().import("panewise._results")?.call_method1(function, (table,))
 }
 
 #[pymethods]
@@ -49,12 +77,49 @@ impl Table {
         self.schema.fields().iter().map(|field| field.name().clone()).collect()
     }
 
+    /// The rows as a `pyarrow.Table`, without a copy.
+    fn to_arrow<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        converted(this, "to_arrow")
+    }
+
+    /// The rows as a Polars frame. A key that was categorical is so again.
+    fn to_polars<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        converted(this, "to_polars")
+    }
+
+    /// The rows as a pandas frame. A key that was categorical is so again.
+    fn to_pandas<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        converted(this, "to_pandas")
+    }
+
+    #[classmethod]
+    fn _from_stream(_: &Bound<'_, PyType>, bytes: &[u8]) -> PyResult<Self> {
+        let reader = StreamReader::try_new(bytes, None).map_err(raised)?;
+        Ok(Self { schema: reader.schema(), batches: reader.collect::<Result<_, _>>().map_err(raised)? })
+    }
+
+    /// A pickle holds an Arrow IPC stream, and what is known of the keys.
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, (Vec<u8>,), Bound<'py, PyDict>)> {
+        let bytes = this.get().to_stream().map_err(raised)?;
+        Ok((this.get_type().getattr("_from_stream")?, (bytes,), this.getattr("__dict__")?.cast_into()?))
+    }
+
+    fn _repr_html_(&self) -> PyResult<String> {
+        let options = FormatOptions::new().with_null("null");
+        let cell = |column| ArrayFormatter::try_new(column, &options)?.value(0).try_to_string();
+        let head = self.head();
+        let mut rows = String::new();
+        for row in &head {
+            let cells: Result<Vec<_>, ArrowError> = row.columns().iter().map(|column| cell(&**column)).collect();
+            rows += &html_row("td", cells.map_err(raised)?);
+        }
+        let (count, names) = (self.__len__(), html_row("th", self.column_names()));
+        let shown = if count > SHOWN { format!(", of which the first {SHOWN} are shown") } else { String::new() };
+        Ok(format!("<table><caption>{count} rows{shown}</caption><thead>{names}</thead><tbody>{rows}</tbody></table>"))
+    }
+
     fn __repr__(&self) -> PyResult<String> {
-        const SHOWN: usize = 10;
-        let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| batch.slice(row, 1)));
-        let head = pretty_format_batches_with_schema(self.schema.clone(), &rows.take(SHOWN).collect::<Vec<_>>())
-            .map_err(raised)?
-            .to_string();
+        let head = pretty_format_batches_with_schema(self.schema.clone(), &self.head()).map_err(raised)?.to_string();
         let (lines, more): (Vec<_>, _) =
             (head.lines().map(panewise_io::printable).collect(), self.__len__().saturating_sub(SHOWN));
         let tail = if more > 0 { format!("\n… and {more} more") } else { String::new() };

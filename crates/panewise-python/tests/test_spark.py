@@ -60,7 +60,12 @@ def as_set(table):
     [shape | {"clock": clock} for shape in SHAPES for clock in ("key", "stream")]
     + [
         {"time": "wall", "size": "7m", "origin": "first-row", "force_trigger": "30m", "fill": "null", "fill_limit": 3},
-        {"key": "substr(carrier, 1, 1) as c", "size": "1h", "fill": "linear", "metrics": ["twavg(distance)", "avg(fare)"]},
+        {
+            "key": "substr(carrier, 1, 1) as c",
+            "size": "1h",
+            "fill": "linear",
+            "metrics": ["twavg(distance)", "avg(fare)"],
+        },
         {"time": "nanos", "time_unit": "ns", "size": "1h", "update": "20m", "clock": "stream", "where": "seq % 7 > 0"},
     ],
 )

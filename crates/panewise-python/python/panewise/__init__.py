@@ -6,6 +6,7 @@ Options have the names that the command line gives them, with underscores. ``fro
 from ._batch import aggregate, stream
 from ._dolphindb import TimeSeriesEngine, TimeSeriesEngineBuilder
 from ._engine import Engine
+from ._keywords import JobOptions, Options
 from ._options import Aggregate, DoubtWarning, LateRowsWarning
 from ._panewise import DataError, Error, JobError, SnapshotError, Table, __version__
 from ._rolling import rolling
@@ -17,7 +18,9 @@ __all__ = [
     "Engine",
     "Error",
     "JobError",
+    "JobOptions",
     "LateRowsWarning",
+    "Options",
     "SnapshotError",
     "Table",
     "TimeSeriesEngine",

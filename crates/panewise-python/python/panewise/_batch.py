@@ -1,101 +1,135 @@
 """Running a job over a whole table or over files."""
 
-import os
+import atexit
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
-from . import _options, _panewise
-from ._options import ArrowStream, DoubtWarning, Duration, Functions, LateRowsWarning, Metrics
+from . import _frames, _options, _panewise
+from ._frames import Data
+from ._keywords import Duration, Metrics, Names, Options, ReadOptions, documented, typed
+from ._options import DoubtWarning, Functions, LateRowsWarning
 from ._panewise import Table
+from ._results import with_categories
 
-Path = str | os.PathLike[str]
-Data = ArrowStream | Path | Sequence[Path]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-_READING = (
-    "type", "types", "null", "input_format", "delimiter", "decimal", "encoding", "time_format", "merge_by",
-    "source_column", "no_header", "columns", "skip_lines", "comment", "quote", "escape", "pad_rows", "on_error",
-    "bad_output",
-)  # fmt: skip
+Reading = Sequence[tuple[str, str]]
 
-
-def _reading(options: dict[str, Any]) -> list[tuple[str, str]]:
-    """Take the readers' options out of ``options``."""
-    return [(name, text) for name in _READING for text in _options.texts(name, options.pop(name, None))]
+_OPEN_RUNS: "weakref.WeakSet[_panewise.Run]" = weakref.WeakSet()
 
 
-def _source(data: Data) -> ArrowStream | Sequence[Path]:
-    source = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(source, list | tuple) and not hasattr(source, "__arrow_c_stream__"):
-        raise TypeError(f"{type(data).__name__} is neither paths nor an Arrow stream; if it is lazy, collect it first")
-    return source
+@atexit.register
+def _close_runs() -> None:
+    """A stream that was left half-way must not call into an interpreter that is shutting down."""
+    for run in list(_OPEN_RUNS):
+        run.close()
 
 
-def _start(
-    data: Data, options: dict[str, Any], *, sort: bool, reading: Sequence[tuple[str, str]] = ()
-) -> _panewise.Run:
-    threads, functions, probes = (options.pop(name, None) for name in ("threads", "functions", "probes"))
-    reading = [*reading, *_reading(options)]
-    job = _options.job(options, functions, unordered=True)
-    return _panewise.Run(job, _source(data), None if probes is None else _source(probes), reading, sort, threads)
+class Request:
+    """A job and its readers' options, from the keywords of a call."""
+
+    def __init__(self, data: Data, options: Mapping[str, Any], functions: Functions | None) -> None:
+        self.options = _options.with_time_index(options, data)
+        stated = [(name, self.options.pop(name, None)) for name in ReadOptions.__annotations__]
+        self.reading: Reading = [(name, text) for name, value in stated for text in _options.texts(name, value)]
+        self.job = _options.job(self.options, functions, unordered=True)
+
+    def reads(self, column: str) -> bool:
+        return self.job.mentions(column) or any(column.lower() in text.lower() for _, text in self.reading)
+
+    def source(self, data: Data) -> object:
+        return _frames.source(data, self.reads)
 
 
-def _warn(run: _panewise.Run) -> None:
+@contextmanager
+def running(run: _panewise.Run) -> Iterator[_panewise.Run]:
+    """However the block ends, the run's threads end with it."""
+    _OPEN_RUNS.add(run)
+    try:
+        yield run
+    finally:
+        run.close()
+
+
+def warn(run: _panewise.Run) -> None:
     for message, is_late in run.warnings():
         warnings.warn(message, LateRowsWarning if is_late else DoubtWarning, stacklevel=3)
 
 
+@documented(Options)
 def aggregate(
     data: Data,
     *,
-    time: str | Sequence[str] | None = None,
-    key: str | Sequence[str] | None = None,
+    time: Names | None = None,
+    key: Names | None = None,
     size: Duration | None = None,
     metrics: Metrics,
     sort: bool = True,
+    probes: Data | None = None,
     threads: int | None = None,
     functions: Functions | None = None,
-    **options: Any,
+    **options: "Unpack[Options]",
 ) -> Table:
-    """Compute ``metrics`` for each key and window of ``data``.
+    """Compute ``metrics`` for each key and window of ``data``. An unstated ``lateness`` is unbounded.
 
     Args:
-        data: A table of pyarrow, Polars, DuckDB or pandas, which is not copied; or paths, globs or URLs.
-        time: The event time: a column, an expression, or a date column and a time-of-day column.
+        data: A table of pyarrow, Polars, DuckDB or pandas, which may be lazy; or paths, globs or URLs.
+        time: The event time: a column, an expression, or a date column and a time-of-day column. By default it is
+            a pandas frame's ``DatetimeIndex``.
         key: The columns to group by.
         size: The length of a window, such as ``"1m"`` or a ``timedelta``.
         metrics: SQL such as ``"avg(price) as mean"``, a list of such, or a dict from name to SQL.
         sort: Order the result by end and key, and not as the windows close.
+        probes: In a rolling job, the rows that get a window.
         threads: How many threads work; by default one for each core.
         functions: Python functions that the metrics may call, by name. See :class:`Aggregate`.
-        **options: Any other option of a job or of the readers, and the ``probes`` of a rolling job. An unstated
-            ``lateness`` is unbounded.
 
     Raises:
         JobError: The job is wrong, or does not fit the data.
+        TypeError: A keyword does not exist, or a value has the wrong type.
         DataError: The data cannot be read, or a metric failed on it.
 
     Warns:
         LateRowsWarning: Rows were dropped as late.
         DoubtWarning: The result rests on a guess, or lines were skipped.
     """
-    named = {"time": time, "key": key, "size": size, "metrics": metrics, "threads": threads, "functions": functions}
-    run = _start(data, named | options, sort=sort)
-    table = run.collect()
-    _warn(run)
-    return table
+    stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
+    with typed(stated):
+        request = Request(data, stated, functions)
+        events, asked = request.source(data), None if probes is None else request.source(probes)
+        with running(_panewise.Run(request.job, events, asked, request.reading, sort, True, threads)) as run:
+            table = run.collect()
+    warn(run)
+    return with_categories(table, request.job.get("key"), asked, events)
 
 
-def stream(data: Data, **options: Any) -> Iterator[Table]:
+@documented(Options)
+def stream(
+    data: Data,
+    *,
+    time: Names | None = None,
+    key: Names | None = None,
+    size: Duration | None = None,
+    metrics: Metrics | None = None,
+    probes: Data | None = None,
+    threads: int | None = None,
+    functions: Functions | None = None,
+    **options: "Unpack[Options]",
+) -> Iterator[Table]:
     """Like :func:`aggregate`, but yield batches of windows as they close.
 
     State a ``lateness``, or none closes before the input ends.
     """
-    run = _start(data, options, sort=False)
-    try:
-        while (batch := run.next()) is not None:
-            if len(batch):
-                yield batch
-        _warn(run)
-    finally:
-        run.close()
+    stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
+    with typed(stated):
+        request = Request(data, stated, functions)
+        events, asked = request.source(data), None if probes is None else request.source(probes)
+        with running(_panewise.Run(request.job, events, asked, request.reading, False, False, threads)) as run:
+            while (batch := run.next()) is not None:
+                if len(batch):
+                    yield with_categories(batch, request.job.get("key"), asked, events)
+    warn(run)

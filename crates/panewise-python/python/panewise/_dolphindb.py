@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _options, _panewise
-from ._options import ArrowStream, LateRowsWarning
+from ._frames import ArrowStream
+from ._options import LateRowsWarning
 from ._panewise import Table
 
 Sink = tuple[object, Callable[[Table], object]]
@@ -37,9 +38,10 @@ class TimeSeriesEngine:
         self._engine = native
         if timed:
             stop = threading.Event()
-            timer = threading.Thread(target=_tick_until, args=(native, stop), name="panewise-timer", daemon=True)
+            timer = threading.Thread(target=native.tick_until, args=(stop.wait,), name="panewise-timer", daemon=True)
             timer.start()
-            weakref.finalize(self, stop.set)
+            # This also runs at exit, before the interpreter that the handlers need is taken apart.
+            weakref.finalize(self, _stop_timer, timer, stop)
 
     @staticmethod
     def create(
@@ -78,10 +80,11 @@ class TimeSeriesEngine:
 
     @property
     def stat(self) -> dict[str, Any]:
-        """Its counts, memory, last error and snapshot position."""
+        """Its counts, memory, last error and snapshot position. A handler sees them as before its rows came."""
         return self._engine.stat()
 
 
-def _tick_until(engine: _panewise.TimeSeriesEngine, stop: threading.Event) -> None:
-    while not stop.wait(0.02):
-        engine.tick()
+def _stop_timer(timer: threading.Thread, stop: threading.Event) -> None:
+    stop.set()
+    if timer is not threading.current_thread():
+        timer.join()

@@ -2,59 +2,93 @@
 
 import warnings
 from datetime import date, time
-from typing import Any
+from typing import TYPE_CHECKING
 
-from . import _options, _panewise
-from ._options import ArrowStream, DoubtWarning, Functions, LateRowsWarning
+from . import _frames, _options, _panewise
+from ._frames import Columns, Frame
+from ._keywords import Duration, JobOptions, Metrics, Names, documented, typed
+from ._options import DoubtWarning, Functions, LateRowsWarning
 from ._panewise import Table
+from ._results import with_categories
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Engine:
     """Takes batches of rows, and gives back the windows that they close.
 
-    ``schema`` is an Arrow schema, such as ``table.schema`` of pyarrow or Polars. ``options`` are those
-    of :func:`aggregate`, but an unstated ``lateness`` is 0.
-
     Attributes:
         late: The rows of the last push that were late; None before the first.
     """
 
-    def __init__(self, schema: object, *, threads: int = 1, functions: Functions | None = None, **options: Any) -> None:
-        self._settings = _options.job(options, functions, unordered=False), schema, threads
-        self._engine = _panewise.Engine(*self._settings, None)
+    @documented(JobOptions)
+    def __init__(
+        self,
+        schema: object,
+        *,
+        time: Names | None = None,
+        key: Names | None = None,
+        size: Duration | None = None,
+        metrics: Metrics | None = None,
+        threads: int = 1,
+        functions: Functions | None = None,
+        **options: "Unpack[JobOptions]",
+    ) -> None:
+        """The options are those of :func:`aggregate`, but an unstated ``lateness`` is 0.
+
+        ``schema`` is an Arrow schema, such as ``table.schema`` of pyarrow or Polars, or a frame like those that will
+        be pushed. Of a frame, only the columns that the job reads are kept.
+        """
+        stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
+        with typed(stated):
+            job = _options.job(_options.with_time_index(stated, schema), functions, unordered=False)
+            if not hasattr(schema, "__arrow_c_schema__"):
+                schema = _panewise.schema_of(_frames.columns(schema, job.mentions))
+            self._settings = job, schema, threads
+            self._engine = _panewise.Engine(*self._settings, None)
         self.late: Table | None = None
         self._warned: set[str] = set()
+        self._names = set(self._engine.column_names())
+        self._pushed = Columns(None)
 
-    def push(self, data: ArrowStream) -> Table:
+    def _result(self, table: Table) -> Table:
+        return with_categories(table, self._settings[0].get("key"), self._pushed)
+
+    def push(self, data: Frame) -> Table:
         """Take in rows and return the windows that they close. Late rows raise a warning, and are in ``late``.
 
+        Columns are matched by name, and cast where nothing is lost. Those that the job does not read may be missing.
         If it is interrupted, ``stats()["rows"]`` tells how far it got, and the next call returns the windows.
         """
-        self.late = self._engine.push(data)
+        columns = _frames.columns(data, self._names.__contains__)
+        self._pushed = Columns(None, categories=columns.categories)
+        self.late = self._engine.push(columns.alone())
         if len(self.late):
             warnings.warn("rows were late and dropped; see Engine.late, or raise lateness", LateRowsWarning, 2)
         for message in self._engine.warnings():
             if message not in self._warned:
                 self._warned.add(message)
                 warnings.warn(message, DoubtWarning, 2)
-        return self._engine.output()
+        return self._result(self._engine.output())
 
     def flush(self) -> Table:
         """End the input, and return all open windows."""
         self._engine.flush()
-        return self._engine.output()
+        return self._result(self._engine.output())
 
     def advance_watermark(self, to: int | str | date | time) -> Table:
         """Close the windows that end by ``to``: a time, or an integer in the time column's unit."""
-        return self._engine.advance_watermark(to if isinstance(to, int) else self._engine.parse_time(_options.text(to)))
+        ticks = to if isinstance(to, int) else self._engine.parse_time(_options.text(to))
+        return self._result(self._engine.advance_watermark(ticks))
 
     def tick(self) -> Table:
         """Return what is due by the wall clock, under ``system_time`` or ``update``."""
-        return self._engine.tick()
+        return self._result(self._engine.tick())
 
     def purge_keys(self, filter: str) -> Table:
         """Close and free the keys for which ``filter``, SQL over the key columns, is true."""
-        return self._engine.purge_keys(filter)
+        return self._result(self._engine.purge_keys(filter))
 
     def snapshot(self) -> bytes:
         """All state, for :meth:`restore`."""

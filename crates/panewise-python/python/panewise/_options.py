@@ -1,20 +1,14 @@
 """Python values as the options of a job."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import date, time, timedelta
-from typing import Any, Protocol
+from numbers import Number
+from typing import Any
 
 from . import _panewise
-
-Duration = str | int | timedelta
-Metrics = str | Sequence[str] | Mapping[str, str]
-
-
-class ArrowStream(Protocol):
-    """A table of pyarrow, Polars, DuckDB or pandas, or anything else that offers Arrow's C stream."""
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+from ._frames import quoted, time_index
+from ._keywords import WrongTypeError, declared
 
 
 class LateRowsWarning(UserWarning):
@@ -49,8 +43,12 @@ def _native(name: str, aggregate: Aggregate) -> tuple[str, object, object]:
 
     kind = pa.float64() if aggregate.returns is None else aggregate.returns
 
+    takes_floats = kind == pa.float64()
+
     def call(columns: list[object]) -> object:
         value = aggregate.function(*map(pa.array, columns))
+        if takes_floats and isinstance(value, float):
+            return value
         return pa.array([value.as_py() if isinstance(value, pa.Scalar) else value], kind)
 
     return name, pa.field(name, kind), call
@@ -58,6 +56,8 @@ def _native(name: str, aggregate: Aggregate) -> tuple[str, object, object]:
 
 def text(value: object) -> str:
     """One value as the command line would spell it."""
+    if isinstance(value, list | tuple | Set | Mapping | bytes):
+        raise WrongTypeError(f"{value!r} stands where one value belongs, such as a string")
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, timedelta):
@@ -68,23 +68,42 @@ def text(value: object) -> str:
     return "null" if value is None else str(value)
 
 
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def _metrics(value: object) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    named = value.items() if isinstance(value, Mapping) else [(None, item) for item in items]
+    for alias, metric in named:
+        if not isinstance(metric, str if alias is None else str | Number):
+            raise WrongTypeError(f"a metric is SQL in a string, such as 'avg(price)', and not {metric!r}")
+    return [metric if alias is None else f"{metric} as {quoted(alias)}" for alias, metric in named]
 
 
 def texts(name: str, value: object) -> list[str]:
     """All the values of the option ``name``."""
+    if value is None:
+        return []
+    if declared(name) == "metric":
+        return _metrics(value)
     if isinstance(value, Mapping):
-        if name in ("metric", "metrics"):
-            return [f"{metric} as {_quoted(alias)}" for alias, metric in value.items()]
-        return [f"{_quoted(key) if name == 'fill' else key}={text(item)}" for key, item in value.items()]
+        return [f"{quoted(key) if declared(name) == 'fill' else key}={text(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
         joint = {"time": ",", "hours": ",", "days": ",", "columns": ",", "sub_window": "..", "rolling": ".."}.get(name)
         return [joint.join(map(text, value))] if joint else [text(item) for item in value]
-    return [] if value is None else [text(value)]
+    return [text(value)]
+
+
+def with_time_index(options: Mapping[str, Any], data: object) -> dict[str, Any]:
+    """``options``, with a pandas frame's index as the time if none is stated."""
+    if options.get("time") is None and not options.get("system_time"):
+        return {**options, "time": time_index(data)}
+    return dict(options)
 
 
 def job(options: Mapping[str, object], functions: Functions | None, *, unordered: bool) -> _panewise.Job:
     """``unordered`` takes an unstated lateness as unbounded."""
-    stated = [(name.rstrip("_"), texts(name, value)) for name, value in options.items() if value is not None]
+    given = {name: value for name, value in options.items() if value is not None}
+    keywords: dict[str, str] = {}
+    for name in given:
+        if (other := keywords.setdefault(declared(name), name)) != name:
+            raise WrongTypeError(f"{other} and {name} are the same option; give all of its values to one of them")
+    stated = [(name.rstrip("_"), texts(name, value)) for name, value in given.items()]
     return _panewise.Job(stated, native_functions(functions), unordered)

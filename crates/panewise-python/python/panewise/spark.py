@@ -4,21 +4,27 @@ Rows are shuffled by key, sorted within each partition, and streamed through one
 What an engine cannot see of other keys, the stream's clock and first time, is worked out beforehand.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame, functions, types
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 
 from . import _options, _panewise
+from ._keywords import Duration, JobOptions, Metrics, Names, documented, typed
 from ._options import Functions
 from ._panewise import JobError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = ["aggregate", "late_rows"]
 
@@ -26,24 +32,54 @@ OrderBy = str | Column | Sequence[str | Column] | None
 Batches = Iterator[pa.RecordBatch]
 
 _TICKS, _CLOCK, _ORDER, _KEY = (f"__panewise_{name}" for name in ("ticks", "clock", "order", "key"))
+_TEXT = (types.StringType, types.CharType, types.VarcharType)
 _NEVER = int(np.iinfo(np.int64).min)
 
 
-def aggregate(df: DataFrame, order_by: OrderBy = None, *, partitions: int | None = None, **job: Any) -> DataFrame:
+@documented(JobOptions)
+def aggregate(
+    df: DataFrame,
+    order_by: OrderBy = None,
+    *,
+    partitions: int | None = None,
+    time: Names | None = None,
+    key: Names | None = None,
+    size: Duration | None = None,
+    metrics: Metrics | None = None,
+    functions: Functions | None = None,
+    **job: "Unpack[JobOptions]",
+) -> DataFrame:
     """The windows of ``df``: as a set of rows, what one machine gives for the same sequence.
 
     Args:
         df: The rows.
         order_by: The columns that give their order of arrival. Without it they are taken in event-time order.
         partitions: How many engines run; by default ``spark.sql.shuffle.partitions``.
-        **job: The options of :func:`panewise.aggregate`, but for those that read the wall clock.
+
+    The other options are those of :func:`panewise.aggregate`, but for those that read the wall clock.
     """
-    return _run(df, order_by, partitions, job, late=False)
+    options = {"time": time, "key": key, "size": size, "metrics": metrics, **job}
+    with typed(options):
+        return _run(df, order_by, partitions, options, functions, late=False)
 
 
-def late_rows(df: DataFrame, order_by: OrderBy = None, *, partitions: int | None = None, **job: Any) -> DataFrame:
+@documented(JobOptions)
+def late_rows(
+    df: DataFrame,
+    order_by: OrderBy = None,
+    *,
+    partitions: int | None = None,
+    time: Names | None = None,
+    key: Names | None = None,
+    size: Duration | None = None,
+    metrics: Metrics | None = None,
+    functions: Functions | None = None,
+    **job: "Unpack[JobOptions]",
+) -> DataFrame:
     """The rows that :func:`aggregate` drops as late. They are data, so a retried task counts them once."""
-    return _run(df, order_by, partitions, job, late=True)
+    options = {"time": time, "key": key, "size": size, "metrics": metrics, **job}
+    with typed(options):
+        return _run(df, order_by, partitions, options, functions, late=True)
 
 
 @dataclass
@@ -100,7 +136,7 @@ class _Task:
 
 
 def _column(name: str) -> Column:
-    return functions.col("`" + name.replace("`", "``") + "`")
+    return sql.col("`" + name.replace("`", "``") + "`")
 
 
 def _storable(kind: pa.DataType) -> pa.DataType:
@@ -110,9 +146,42 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     return pa.decimal128(20, 0) if kind == pa.uint64() else kind
 
 
-def _arrow_schema(df: DataFrame) -> pa.Schema:
-    fields = df.limit(0).toArrow().schema
-    return pa.schema([field.with_type(_storable(field.type)) for field in fields])
+def _arrow_schema(df: DataFrame, wanted: set[str]) -> pa.Schema:
+    """The ``wanted`` columns, and the names of the others for a message to offer."""
+    for field in (field for field in df.schema if field.name in wanted):
+        if df.columns.count(field.name) > 1:
+            raise JobError(f"the input has two columns named {field.name!r}; rename or drop one")
+        try:
+            to_arrow_type(field.dataType)
+        except TypeError as error:
+            raise JobError(f"Spark cannot hand over the column {field.name!r}: {error}; cast or drop it") from None
+    own = df.select(*(_column(name) for name in df.columns if name in wanted)).limit(0).toArrow().schema
+    unread = [pa.field(name, pa.null()) for name in dict.fromkeys(df.columns) if name not in wanted]
+    return pa.schema([*(field.with_type(_storable(field.type)) for field in own), *unread])
+
+
+def _by_value(df: DataFrame, names: Sequence[str]) -> list[Column]:
+    """An order in which only equal rows tie, so that no shuffle can change the result."""
+    kinds = {name: df.schema[name].dataType for name in names}
+    # Spark takes 0.0 for -0.0 and, under a collation, "a" for "A". It cannot order maps at all.
+    loose = types.FloatType | types.DoubleType | types.ArrayType | types.StructType | types.MapType
+    spelled = [
+        _column(name).cast("string").cast("binary")
+        for name, kind in kinds.items()
+        if isinstance(kind, loose) or (isinstance(kind, types.StringType) and kind != types.StringType())
+    ]
+    return [*(_column(name) for name, kind in kinds.items() if not isinstance(kind, types.MapType)), *spelled]
+
+
+def _with_order(df: DataFrame, order_by: OrderBy, kept: list[str], read: list[str]) -> tuple[DataFrame, list[str]]:
+    """The ``kept`` columns and some more, by which the rows ascend in the stated order; and the names of those."""
+    stated = [] if order_by is None else [order_by] if isinstance(order_by, str | Column) else list(order_by)
+    order = [_column(by) if isinstance(by, str) else by for by in stated]
+    # A column with a direction has no value to keep, so the rows are sorted once more, and numbered.
+    if any(re.search(r" (ASC|DESC) NULLS (FIRST|LAST)'>$", repr(by)) for by in order):
+        df, order = df.orderBy(*order, *_by_value(df, read)), [sql.monotonically_increasing_id()]
+    names = [f"{_ORDER}{index}" for index in range(len(order))]
+    return df.select(*map(_column, kept), *(by.alias(name) for by, name in zip(order, names))), names
 
 
 def _with_column(df: DataFrame, name: str) -> types.StructType:
@@ -149,13 +218,23 @@ def _partition() -> int:
     return context.partitionId() if context else 0
 
 
-def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict[str, Any], *, late: bool) -> DataFrame:
+def _run(
+    df: DataFrame,
+    order_by: OrderBy,
+    partitions: int | None,
+    options: dict[str, Any],
+    user_functions: Functions | None,
+    *,
+    late: bool,
+) -> DataFrame:
     for name in ("system_time", "elapsed", "clock_column"):
         if options.get(name):
             raise JobError(f"{name} cannot give the same answer on a cluster as on one machine; leave it out")
-    user_functions = options.pop("functions", None)
-    task = _Task(options, user_functions, _arrow_schema(df))
-    job, names = task.job(), task.columns.names
+    job = _options.job(options, user_functions, unordered=True)
+    task = _Task(
+        options, user_functions, _arrow_schema(df, {name for name in df.columns if late or job.mentions(name)})
+    )
+    names = task.columns.names
     read = [names[index] for index in job.columns(task.columns)]
     kept = names if late else read
     task.columns = pa.schema([task.columns.field(name).with_nullable(True) for name in kept])
@@ -164,25 +243,23 @@ def _run(df: DataFrame, order_by: OrderBy, partitions: int | None, options: dict
     times = windows.names[:1] if job.get("rolling") else ("window_start", "window_end")
     key_fields = [field for field in windows if field.name not in times][: len(job.get("key"))]
 
-    stated = [] if order_by is None else [order_by] if isinstance(order_by, str | Column) else list(order_by)
-    order_names = [f"{_ORDER}{index}" for index in range(len(stated))]
-    aliased = [(_column(by) if isinstance(by, str) else by).alias(name) for by, name in zip(stated, order_names)]
-    rows = df.select(*map(_column, kept), *aliased)
+    rows, order_names = _with_order(df, order_by, kept, read)
+    stated = bool(order_names)
     keys = [field.name for field in key_fields]
     if keys != job.get("key") or not set(keys) <= set(kept):
         computed = pa.schema([(f"{_KEY}{index}", _storable(field.type)) for index, field in enumerate(key_fields)])
         with_keys = types.StructType([*rows.schema, *from_arrow_schema(computed, prefer_timestamp_ntz=True)])
-        rows = rows.mapInArrow(partial(_Task(dict(options), user_functions, task.columns).add_keys, computed), with_keys)
+        rows = rows.mapInArrow(
+            partial(_Task(dict(options), user_functions, task.columns).add_keys, computed), with_keys
+        )
         keys = computed.names
     settings = [value.strip().lower().replace("_", "-") for value in job.get("clock") + job.get("origin")]
     is_shared = bool({"stream", "first-row"} & set(settings) or job.get("force_trigger"))
-    is_plain_time = job.get("time")[0] in read and not pa.types.is_string(task.columns.field(job.get("time")[0]).type)
+    is_plain_time = job.get("time")[0] in read and not isinstance(df.schema[job.get("time")[0]].dataType, _TEXT)
     if is_shared or not (stated or is_plain_time):
         rows = rows.mapInArrow(_Task(dict(options), user_functions, task.columns).stamp, _with_column(rows, _TICKS))
         order_names = order_names or [_TICKS]
-    # Rows that tie are ordered by their values, so that no shuffle can change the result.
-    ties = [name for name in read if not pa.types.is_map(task.columns.field(name).type)]
-    order = [_column(name) for name in dict.fromkeys([*(order_names or job.get("time")), *ties])]
+    order = [*map(_column, order_names or job.get("time")), *_by_value(rows, read)]
     if is_shared:
         rows, order = _with_stream_clock(rows, order, task), [*order, _column(_CLOCK)]
         options["clock_column"], task.columns = _CLOCK, task.columns.append(pa.field(_CLOCK, pa.int64()))

@@ -1,0 +1,169 @@
+"""The keywords that the package takes, and their types."""
+
+import inspect
+import os
+import textwrap
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, time, timedelta, tzinfo
+from decimal import Decimal
+from typing import Any, Literal, TypedDict, TypeVar, Union, get_args, get_origin
+
+from ._panewise import Job, JobError
+
+Duration = str | timedelta | Literal[0]
+Names = str | Sequence[str]
+Metrics = str | Sequence[str] | Mapping[str, str]
+Moment = str | int | date | time
+Value = str | int | float | Decimal | date | time | timedelta
+Path = str | os.PathLike[str]
+
+
+class WrongTypeError(JobError, TypeError):
+    """A keyword that does not exist, or a value of the wrong Python type."""
+
+
+class JobOptions(TypedDict, total=False):
+    """A job's options, apart from ``time``, ``key``, ``size`` and ``metrics``. None leaves one unstated."""
+
+    time_unit: str | None
+    system_time: bool | None
+    where: str | None
+    having: str | None
+    from_: Moment | None
+    until: Moment | None
+    step: Duration | None
+    gap: Duration | None
+    rolling: Duration | tuple[Duration, Duration] | None
+    at: str | None
+    closed: str | None
+    origin: Moment | None
+    offset: Duration | None
+    round_time: bool | None
+    sub_window: str | tuple[Duration, Duration] | None
+    cumulative: bool | None
+    tz: str | tzinfo | None
+    hours: Names | None
+    days: Names | None
+    holiday: str | date | Sequence[str | date] | Mapping[Any, str] | None
+    weight: str | float | None
+    threshold: str | float | Decimal | None
+    clock: str | None
+    lateness: Duration | None
+    late_rule: str | None
+    force_trigger: Duration | None
+    emit_early: Duration | None
+    update: Duration | None
+    fill: Value | Sequence[str] | Mapping[str, Value | None] | None
+    fill_limit: int | None
+    hold: Duration | None
+    label: str | None
+    elapsed: bool | None
+    clock_column: str | None
+    # An option that takes several values has a singular and a plural.
+    metric: Metrics | None
+    keys: Names | None
+    holidays: str | date | Sequence[str | date] | Mapping[Any, str] | None
+    fills: Value | Sequence[str] | Mapping[str, Value | None] | None
+
+
+class ReadOptions(TypedDict, total=False):
+    """The options of the readers."""
+
+    type: Names | Mapping[str, object] | None
+    types: Names | Mapping[str, object] | None
+    null: str | float | Sequence[str | float] | None
+    input_format: str | None
+    delimiter: str | None
+    decimal: str | None
+    encoding: str | None
+    time_format: str | None
+    merge_by: str | None
+    source_column: str | None
+    no_header: bool | None
+    columns: Names | None
+    skip_lines: int | None
+    comment: str | None
+    quote: str | None
+    escape: str | None
+    pad_rows: bool | None
+    on_error: str | None
+    bad_output: Path | None
+
+
+class Options(JobOptions, ReadOptions, total=False):
+    """The options of a job and of its readers."""
+
+
+_TYPES: dict[str, object] = {"time": Names, "key": Names, "size": Duration, "metrics": Metrics}
+_TYPES |= Options.__annotations__
+_PLURALS = {f"{name}s": name for name, repeats in Job.options() if repeats}
+
+
+def declared(keyword: str) -> str:
+    """The name of a job's option, from any of its spellings."""
+    name = keyword.rstrip("_").replace("-", "_").lower()
+    return _PLURALS.get(name, name)
+
+
+def _fits(value: object, kind: Any) -> bool:
+    origin, parts = get_origin(kind) or kind, get_args(kind)
+    if origin in (Union, types.UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin is Literal:
+        return isinstance(value, int) and value in parts
+    if origin in (Sequence, tuple):
+        return isinstance(value, list | tuple) and all(_fits(item, parts[0]) for item in value)
+    if origin is Mapping:
+        return isinstance(value, Mapping) and all(_fits(item, parts[1]) for item in value.values())
+    if isinstance(value, bool) and origin in (int, float):
+        return False
+    return isinstance(value, int | float if origin is float else origin)
+
+
+def _words(kind: Any) -> str:
+    text = inspect.formatannotation(kind)
+    return text.replace("collections.abc.", "").replace("datetime.", "").replace("decimal.", "")
+
+
+@contextmanager
+def typed(options: Mapping[str, object]) -> Iterator[None]:
+    """Turn a refusal of the job into a ``TypeError`` if a keyword or a value's type is wrong.
+
+    A value of another type passes if its text is right, as a NumPy integer's is.
+    """
+    try:
+        yield
+    except WrongTypeError:
+        raise
+    except JobError as error:
+        if str(error).startswith("there is no option"):
+            raise WrongTypeError(error) from None
+        for name, value in options.items():
+            if value is not None and name in _TYPES and not _fits(value, _TYPES[name]):
+                wrong = f"{name} must be {_words(_TYPES[name])}, not {type(value).__name__}"
+                raise WrongTypeError(f"{wrong}: {error}") from None
+        raise
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def documented(options: type) -> Callable[[Function], Function]:
+    """Show each of ``options`` in the function's signature and docstring, in place of ``**options``."""
+
+    def document(function: Function) -> Function:
+        signature, helps = inspect.signature(function), dict(Job.help())
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.__annotations__.items()
+        ]
+        *named, _ = signature.parameters.values()
+        vars(function)["__signature__"] = signature.replace(parameters=[*named, *keywords])
+        lines = [f"{each.name}: {helps[declared(each.name).replace('types', 'type')]}." for each in keywords]
+        section = textwrap.indent("\n".join(lines), "    ")
+        function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nKeyword Args:\n{section}"
+        return function
+
+    return document
