@@ -64,8 +64,8 @@ def test_errors_and_warnings():
         panewise.aggregate(TRADES, **BARS | {"metrics": "avg(prize)"})
     with pytest.raises(panewise.DataError, match="nowhere"):
         panewise.aggregate("nowhere.parquet", **BARS)
-    with pytest.raises(TypeError, match="collect"):
-        panewise.aggregate(pl.scan_parquet(TRADES), **BARS)
+    with pytest.raises(TypeError, match="dict is no table"):
+        panewise.aggregate({"ts": [1]}, **BARS)
     with pytest.warns(panewise.LateRowsWarning, match="were late"):
         panewise.aggregate(pl.read_parquet(TRADES).reverse(), **BARS, lateness="1s")
 
@@ -84,7 +84,6 @@ def test_ctrl_c_interrupts_an_endless_input():
 
     def endless():
         for count in itertools.count():
-            # Another thread runs this, which it could not if the interpreter lock were held.
             if count == 3:
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             yield batch
@@ -139,5 +138,5 @@ def test_a_stated_dialect_is_read_and_a_guess_is_warned_of(tmp_path):
     with pytest.warns(panewise.DoubtWarning) as caught:
         result = pl.DataFrame(panewise.aggregate(path, **job, **dialect, bad_output=tmp_path / "bad.csv"))
     assert result.select("rows", "values").rows() == [(3, 2)]
-    assert ["--null NaN" in str(each.message) for each in caught] == [True, False]
+    assert ["null=" in str(each.message) for each in caught] == [True, False]
     assert pl.read_csv(tmp_path / "bad.csv")["line"].to_list() == [5]

@@ -107,3 +107,33 @@ def test_the_docs_run(spark):
     names = {"spark": spark}
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
     assert names["late"].count() > 0
+
+
+COUNTS = {"time": "t", "size": "1h", "metrics": ["count(*) as n"]}
+
+
+def test_text_times_are_ordered_as_times(spark):
+    times = ["2024-01-01T00:30:00Z", "2024-01-01T09:40:00+09:00", "2024-01-01T05:00:00Z", "2024-01-01T01:10:00Z"]
+    for is_large in (True, False):
+        spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", is_large)
+        df = spark.createDataFrame([(time,) for time in times], "t string")
+        result = panewise.spark.aggregate(df, **COUNTS).selectExpr("n").collect()
+        assert [row.n for row in result] == [2, 1, 1]
+
+
+@pytest.mark.parametrize("values", [("collate('a', 'UTF8_LCASE')", "collate('A', 'UTF8_LCASE')"), ("0.0d", "-0.0d")])
+def test_ties_are_broken_where_spark_sees_no_difference(spark, values):
+    def first(one, other):
+        rows = spark.sql(f"select timestamp '2024-01-01 00:00:00' as t, explode(array({one}, {other})) as v")
+        return repr(panewise.spark.aggregate(rows, **COUNTS | {"metrics": "first(v) as v"}).collect()[0].v)
+
+    assert first(*values) == first(*reversed(values))
+
+
+def test_a_descending_order_and_columns_that_are_not_read(spark):
+    columns = "id as seq, timestamp '2024-01-01 00:00:00' as t, interval 1 year as age, 1 as twice, 2 as twice"
+    df = spark.sql(f"select {columns} from range(5)")
+    job = COUNTS | {"metrics": "first(seq) as first"}
+    assert [row.first for row in panewise.spark.aggregate(df, df.seq.desc(), **job).collect()] == [4]
+    with pytest.raises(panewise.JobError, match="two columns"):
+        panewise.spark.aggregate(df, **job, key="twice")

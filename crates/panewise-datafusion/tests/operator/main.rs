@@ -1,11 +1,15 @@
 //! SQL and the `DataFrame` API against the command line's run, and the operator's manners.
 #![allow(clippy::unwrap_used)]
 
-use std::sync::{Arc, Mutex};
+mod order;
 
-use datafusion::arrow::array::RecordBatch;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::datasource::MemTable;
@@ -153,6 +157,34 @@ async fn it_streams_an_unbounded_input_and_stops_when_dropped() {
     assert!(windows.next().await.unwrap().unwrap().num_rows() > 0 && !sender.is_closed());
     drop(windows);
     assert!(sender.is_closed());
+}
+
+#[tokio::test]
+async fn a_busy_input_does_not_starve_the_timer() {
+    let (context, sender) = live(SessionContext::new());
+    let options = "time => 'ts', key => 'sym', size => '1d', lateness => 0, update => '1ms', metric => 'count(*)'";
+    let frame = context.sql(&format!("select * from panewise(live, {options})")).await.unwrap();
+    let mut windows = frame.execute_stream().await.unwrap();
+    // One key's last row comes again and again. The others' last rows are reported only by the timer.
+    let busy = trades().slice(599, 1);
+    let sending = tokio::spawn(async move {
+        while sender.unbounded_send(busy.clone()).is_ok() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
+    let mut counts = HashMap::new();
+    let busy_key = trades()["sym"].as_string::<i32>().value(599).to_owned();
+    let expected = trades()["sym"].as_string::<i32>().iter().filter(|key| *key != Some(&busy_key)).count() as i64;
+    let reported = async {
+        while counts.values().sum::<i64>() < expected {
+            let batch = windows.next().await.unwrap().unwrap();
+            let rows = batch["sym"].as_string::<i32>().iter().zip(batch.column(3).as_primitive::<Int64Type>().values());
+            counts
+                .extend(rows.filter(|(key, _)| *key != Some(&busy_key)).map(|(key, n)| (key.unwrap().to_owned(), *n)));
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), reported).await.unwrap();
+    sending.abort();
 }
 
 #[tokio::test]
