@@ -1,31 +1,30 @@
 """The Python package against Polars on a frame in memory, and against Spark's own windows on a small cluster.
 
-frames.py polars | spark
+frames.py polars | spark [WORKLOAD ...]
 """
 
 import os
 import statistics
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import data
+import numpy as np
 import panewise
 import polars as pl
 from workloads import WORKLOADS
 
-FOLDER = Path(tempfile.gettempdir(), "panewise-race")
 
-
-def options(name: str) -> dict[str, list[str]]:
-    found, words = {"time": ["ts"], "key": ["sym"]}, WORKLOADS[name].args
-    for flag, value in zip(words[::2], words[1::2]):
-        found.setdefault(flag[2:].replace("metric", "metrics"), []).append(value)
-    return found
+def options(name: str) -> dict[str, Any]:
+    """A workload's window and metrics as keywords. Its clock and lateness are left to the defaults."""
+    work = WORKLOADS[name]
+    flags = list(zip(work.args[::2], work.args[1::2]))
+    window = {flag[2:]: value for flag, value in flags if flag in ("--size", "--step", "--rolling")}
+    return {"time": "ts", "key": work.key, "metrics": [value for flag, value in flags if flag == "--metric"], **window}
 
 
 def seconds(work: Callable[[], object], runs: int) -> float:
@@ -37,42 +36,66 @@ def seconds(work: Callable[[], object], runs: int) -> float:
     return statistics.median(times)
 
 
-def against_polars() -> None:
-    frame = pl.read_parquet(data.ensure("ticks", FOLDER, 20_000_000, 1))
-    for name, form in (("bars", "group"), ("hop", "panes")):
-        query = WORKLOADS[name].polars[form](frame.lazy())
-        peer = min(seconds(partial(query.collect, engine=engine), 3) for engine in ("streaming", "in-memory"))
-        for settings in ({}, {"sort": False, "lateness": 0}):
-            ours = seconds(partial(panewise.aggregate, frame, **options(name), **settings), 3)
-            print(f"{name} {settings}: Polars {peer:.3f} s, Panewise {ours:.3f} s: {peer / ours:.2f}x", flush=True)
+def totals(result: pl.DataFrame, name: str) -> list[float]:
+    """The number of rows, and the sum of each metric."""
+    columns = [metric.split(" as ")[1] for metric in options(name)["metrics"]]
+    return [result.height, *result.select(pl.col(columns).cast(pl.Float64).fill_nan(None).sum()).row(0)]
 
 
-def against_spark() -> None:
+def against_polars(names: list[str]) -> None:
+    for name in names or ("bars", "hop", "many-keys", "rolling"):
+        work, keywords = WORKLOADS[name], options(name)
+        frame = pl.read_parquet(data.ensure(work.data, data.FOLDER, 20_000_000, 1))
+        if size := keywords.pop("rolling", None):
+            ours = partial(panewise.rolling, frame, size=size, **keywords)
+        else:
+            ours = partial(panewise.aggregate, frame, **keywords)
+        # These formulations aggregate each window's rows anew, which takes minutes.
+        skipped = {"hop": ("dynamic", "sorted"), "rolling": ("groups",)}.get(name, ())
+        ways = {
+            f"{form}, {engine}": partial(query(frame.lazy()).collect, engine=engine)
+            for form, query in work.polars.items()
+            for engine in ("streaming", "in-memory")
+            if form not in skipped
+        }
+        fastest = min(ways, key=lambda way: seconds(ways[way], 2))
+        np.testing.assert_allclose(totals(ours().to_polars(), name), totals(ways[fastest](), name), rtol=1e-6)
+        # They take turns, so that drift hits both alike.
+        turns = [(seconds(ways[fastest], 1), seconds(ours, 1)) for _ in range(7)]
+        peer, own = map(statistics.median, zip(*turns))
+        print(f"{name}: Polars ({fastest}) {peer:.3f} s, Panewise {own:.3f} s: {peer / own:.2f}x", flush=True)
+
+
+def against_spark(names: list[str]) -> None:
     import panewise.spark
     from py4j.protocol import Py4JJavaError
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame, SparkSession, Window
     from pyspark.sql import functions as f
 
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
     settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "4", "spark.driver.host": "127.0.0.1"}
     spark = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
-    df = spark.read.parquet(str(data.ensure("ticks", FOLDER, 5_000_000, 1)))
+    df = spark.read.parquet(str(data.ensure("ticks", data.FOLDER, 5_000_000, 1)))
     bars = [f.min_by("price", "ts"), f.max("price"), f.min("price"), f.max_by("price", "ts"), f.sum("qty")]
     bars.append(f.sum(df.price * df.qty) / f.sum("qty"))
     hop = [f.count("*"), f.avg("price"), f.stddev("price"), f.min("price"), f.max("price")]
-    own = {"bars": (["1 minute"], bars), "hop": (["1 hour", "10 seconds"], hop)}
+    hour = Window.partitionBy("sym").orderBy(f.unix_micros(df.ts.cast("timestamp"))).rangeBetween(-3_599_999_999, 0)
+    own = {
+        "bars": df.groupBy("sym", f.window("ts", "1 minute")).agg(*bars),
+        "hop": df.groupBy("sym", f.window("ts", "1 hour", "10 seconds")).agg(*hop),
+        "rolling": df.select("ts", "sym", *(metric("price").over(hour) for metric in (f.avg, f.stddev, f.max))),
+    }
     limit = float(os.environ.get("LIMIT", "600"))
 
     def run(result: DataFrame) -> None:
         result.write.format("noop").mode("overwrite").save()
 
-    for name, (window, metrics) in own.items():
+    for name in names or own:
         ours = seconds(partial(run, panewise.spark.aggregate(df, **options(name))), 3)
         timer = threading.Timer(limit, spark.sparkContext.cancelAllJobs)
         timer.start()
         try:
-            grouped = df.groupBy("sym", f.window("ts", *window)).agg(*metrics)
-            peer, verdict = seconds(partial(run, grouped), 3 if name == "bars" else 1), ""
+            peer, verdict = seconds(partial(run, own[name]), 3 if name == "bars" else 1), ""
         except Py4JJavaError:
             if timer.is_alive():
                 raise
@@ -82,4 +105,4 @@ def against_spark() -> None:
 
 
 if __name__ == "__main__":
-    {"polars": against_polars, "spark": against_spark}[sys.argv[1]]()
+    {"polars": against_polars, "spark": against_spark}[sys.argv[1]](sys.argv[2:])

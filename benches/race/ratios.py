@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from race import measure
 from workloads import WORKLOADS
 
-ROWS, FOLDER = 20_000_000, Path(tempfile.gettempdir(), "panewise-race")
+ROWS = 20_000_000
 
 
 def compare(title: str, *variants: list[str], runs: int = 5) -> list[tuple[float, float, dict[str, float]]]:
@@ -41,7 +41,7 @@ def compare(title: str, *variants: list[str], runs: int = 5) -> list[tuple[float
 def job(name: str, *more: str, source: Path | None = None) -> list[str]:
     work = WORKLOADS[name]
     return [
-        str(source or data.ensure(work.data, FOLDER, ROWS, 1)),
+        str(source or data.ensure(work.data, data.FOLDER, ROWS, 1)),
         "--time",
         "ts",
         "--key",

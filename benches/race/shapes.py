@@ -96,7 +96,7 @@ def race(name: str, shape: Shape, ticks: pl.DataFrame, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    ticks = pl.read_parquet(data.ensure("ticks", Path(tempfile.gettempdir(), "panewise-race"), ROWS, 1))
+    ticks = pl.read_parquet(data.ensure("ticks", data.FOLDER, ROWS, 1))
     for chosen in sys.argv[2:] or SHAPES:
         with tempfile.TemporaryDirectory() as scratch:
             race(chosen, SHAPES[chosen], ticks, Path(scratch))

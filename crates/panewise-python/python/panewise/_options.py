@@ -74,7 +74,7 @@ def _metrics(value: object) -> list[str]:
     for alias, metric in named:
         if not isinstance(metric, str if alias is None else str | Number):
             raise WrongTypeError(f"a metric is SQL in a string, such as 'avg(price)', and not {metric!r}")
-    return [metric if alias is None else f"{metric} as {quoted(alias)}" for alias, metric in named]
+    return [str(metric) if alias is None else f"{metric} as {quoted(alias)}" for alias, metric in named]
 
 
 def texts(name: str, value: object) -> list[str]:
