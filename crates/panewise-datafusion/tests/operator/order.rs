@@ -94,6 +94,8 @@ async fn an_order_that_the_input_has_is_used() {
         let sorted = take_record_batch(&rows, &order).unwrap();
         let declared = dealt(&mut rng, &sorted).with_sort_order(vec![vec![col("t").sort(true, false)]]);
         let declared = session(declared, false);
+        // DataFusion forgets the order of a memory table that it splits.
+        declared.sql("set datafusion.optimizer.repartition_file_scans = false").await.unwrap();
         let sql = job(ORDERED);
         let plan = plan(&declared, &sql).await;
         assert!(plan.contains("order=the input's") && !plan.contains("SortExec"), "{plan}");
