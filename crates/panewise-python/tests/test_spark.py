@@ -137,3 +137,5 @@ def test_a_descending_order_and_columns_that_are_not_read(spark):
     assert [row.first for row in panewise.spark.aggregate(df, df.seq.desc(), **job).collect()] == [4]
     with pytest.raises(panewise.JobError, match="two columns"):
         panewise.spark.aggregate(df, **job, key="twice")
+    with pytest.raises(panewise.JobError, match="hand over the column 'age'"):
+        panewise.spark.aggregate(df, **job, key="age")

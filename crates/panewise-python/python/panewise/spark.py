@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from . import _options, _panewise
 from ._keywords import Duration, JobOptions, Metrics, Names, documented, typed
@@ -146,18 +146,21 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     return pa.decimal128(20, 0) if kind == pa.uint64() else kind
 
 
+def _arrow_field(df: DataFrame, name: str) -> pa.Field:
+    if df.columns.count(name) > 1:
+        raise JobError(f"the input has two columns named {name!r}; rename or drop one")
+    try:
+        field = df.select(_column(name)).limit(0).toArrow().field(0)
+    except TypeError as error:
+        raise JobError(f"Spark cannot hand over the column {name!r}: {error}; cast or drop it") from None
+    return field.with_type(_storable(field.type))
+
+
 def _arrow_schema(df: DataFrame, wanted: set[str]) -> pa.Schema:
     """The ``wanted`` columns, and the names of the others for a message to offer."""
-    for field in (field for field in df.schema if field.name in wanted):
-        if df.columns.count(field.name) > 1:
-            raise JobError(f"the input has two columns named {field.name!r}; rename or drop one")
-        try:
-            to_arrow_type(field.dataType)
-        except TypeError as error:
-            raise JobError(f"Spark cannot hand over the column {field.name!r}: {error}; cast or drop it") from None
-    own = df.select(*(_column(name) for name in df.columns if name in wanted)).limit(0).toArrow().schema
-    unread = [pa.field(name, pa.null()) for name in dict.fromkeys(df.columns) if name not in wanted]
-    return pa.schema([*(field.with_type(_storable(field.type)) for field in own), *unread])
+    names = dict.fromkeys(df.columns)
+    unread = [pa.field(name, pa.null()) for name in names if name not in wanted]
+    return pa.schema([*(_arrow_field(df, name) for name in names if name in wanted), *unread])
 
 
 def _by_value(df: DataFrame, names: Sequence[str]) -> list[Column]:
