@@ -17,6 +17,9 @@ use crate::raised;
 /// The rows that are printed.
 const SHOWN: usize = 10;
 
+/// What pickle asks for: a constructor, its arguments, and the attributes to set afterwards.
+type Pickled<'py> = (Bound<'py, PyAny>, (Vec<u8>,), Bound<'py, PyDict>);
+
 /// Rows in Arrow's layout. `pyarrow.table(t)`, `polars.DataFrame(t)` and DuckDB take it without a copy.
 #[pyclass(frozen, dict, module = "panewise")]
 pub struct Table {
@@ -99,7 +102,7 @@ impl Table {
     }
 
     /// A pickle holds an Arrow IPC stream, and what is known of the keys.
-    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, (Vec<u8>,), Bound<'py, PyDict>)> {
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Pickled<'py>> {
         let bytes = this.get().to_stream().map_err(raised)?;
         Ok((this.get_type().getattr("_from_stream")?, (bytes,), this.getattr("__dict__")?.cast_into()?))
     }
