@@ -42,6 +42,20 @@ fn schema_of(data: &Bound<'_, PyAny>) -> PyResult<table::Table> {
     Ok(table::Table { schema: frame::Frame::of(data)?.schema(), batches: vec![] })
 }
 
+/// The rows of `first` and then of `others`, which have its columns, without a copy.
+#[pyfunction]
+#[pyo3(signature = (first, *others))]
+fn chained(first: &Bound<'_, PyAny>, others: Vec<Bound<'_, PyAny>>) -> PyResult<table::Table> {
+    let mut table = schema_of(first)?;
+    for data in std::iter::once(first).chain(&others) {
+        frame::Frame::of(data)?.each(data.py(), |batch| {
+            table.batches.push(batch);
+            Ok(())
+        })?;
+    }
+    Ok(table)
+}
+
 /// Runs the `panewise` command.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
@@ -64,5 +78,6 @@ fn _panewise(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<engine::Engine>()?;
     module.add_class::<dolphindb::TimeSeriesEngine>()?;
     module.add_function(wrap_pyfunction!(schema_of, module)?)?;
+    module.add_function(wrap_pyfunction!(chained, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

@@ -38,6 +38,17 @@ def test_unread_columns_are_not_converted(expected):
         panewise.aggregate(odd, **BARS | {"metrics": "avg(prize)"})
 
 
+def test_a_polars_frame_in_chunks_gives_the_rows_of_the_whole():
+    whole = pl.select(ts=pl.int_range(300_000)).with_columns(sym=pl.format("a rather long name {}", pl.col("ts") % 7))
+    chunks = pl.concat([whole[:100_001], whole[100_001:220_000], whole[220_000:]], rechunk=False)
+    uneven = chunks.with_columns(qty=pl.concat([whole["ts"][:5], whole["ts"][5:]], rechunk=False))
+    job = {"time": "ts", "time_unit": "ms", "key": "sym", "size": "1s", "metrics": "sum(qty) as qty"}
+    found = panewise.aggregate(uneven, **job).to_polars()
+    sums = whole.group_by(window_start=pl.col("ts") // 1000 * 1000, sym="sym").agg(qty=pl.col("ts").sum())
+    assert uneven.n_chunks() > 1
+    assert found.drop("window_end").rows() == sums.sort("window_start", "sym").rows()
+
+
 def test_lazy_frames_are_read(expected):
     for frame in (pl.scan_parquet(TRADES), pa.dataset.dataset(TRADES), duckdb.read_parquet(str(TRADES))):
         assert rows(panewise.aggregate(frame, **BARS)) == expected

@@ -1,5 +1,6 @@
 """The frames of other libraries as Arrow streams, with only the columns that are wanted."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -7,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ._keywords import Path
-from ._panewise import DataError
+from ._panewise import DataError, chained
 
 Wanted = Callable[[str], bool]
 
 # What pandas' reset_index calls an index that has no name.
 _INDEX = "index"
+# With fewer rows in each, copying the chunks of a Polars frame is quicker than handing them over one by one.
+_LARGE_CHUNK = 1 << 16
 
 
 class ArrowStream(Protocol):
@@ -102,6 +105,15 @@ def _of_pandas(frame: Any, wanted: Wanted) -> Columns:
     )
 
 
+def _by_chunk(frame: Any) -> object:
+    """Polars would copy the whole frame into one chunk to hand it over."""
+    lengths: list[int] = max((column.chunk_lengths() for column in frame.get_columns()), key=len, default=[])
+    if not 1 < len(lengths) <= frame.height // _LARGE_CHUNK:
+        return frame
+    starts = itertools.accumulate(lengths, initial=0)
+    return chained(*(frame.slice(start, length) for start, length in zip(starts, lengths)))
+
+
 def _of_polars(frame: Any, wanted: Wanted) -> Columns:
     import polars as pl
 
@@ -113,6 +125,9 @@ def _of_polars(frame: Any, wanted: Wanted) -> Columns:
     if isinstance(frame, pl.LazyFrame):
         batches = frame.collect_batches() if hasattr(frame, "collect_batches") else None
         frame = batches if hasattr(batches, "__arrow_c_stream__") else frame.collect()
+    # Each chunk of a categorical column would come with a copy of all the categories.
+    elif not categories:
+        frame = _by_chunk(frame)
     return Columns(frame, unread, categories)
 
 
