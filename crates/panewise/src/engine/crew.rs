@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::row::{RowConverter, SortField};
+use arrow::row::{RowConverter, Rows, SortField};
 use arrow_array::RecordBatch;
 use arrow_schema::SortOptions;
 use rayon::ThreadPool;
@@ -247,12 +247,10 @@ impl Crew {
             owners.extend(ids.into_iter().map(|id| (index, id as usize)));
             ranks.push(vec![0; table.id_limit()]);
         }
-        let mut sorted: Vec<_> = rows.iter().map(|row| row.data()).zip(owners).collect();
-        match self.pool() {
-            Some(pool) => pool.install(|| sorted.par_sort_unstable()),
-            None => sorted.sort_unstable(),
+        for (rank, row) in (0..).zip(sorted_places(&rows, self.pool())) {
+            let (shard, id) = owners[row];
+            ranks[shard][id] = rank;
         }
-        (0..).zip(sorted).for_each(|(rank, (_, (shard, id)))| ranks[shard][id] = rank);
         self.shards.iter_mut().zip(ranks).for_each(|(shard, ranks)| shard.ledger_mut().rank(ranks));
         Ok(())
     }
@@ -261,6 +259,21 @@ impl Crew {
     pub fn on_shards(&mut self, work: impl Fn(usize, &mut Shard) -> Result<()> + Sync) -> Result<()> {
         on_shards(&mut self.shards, self.pool.as_deref(), work)
     }
+}
+
+/// The indices of `rows` in the order of their bytes. Equal rows keep their order.
+fn sorted_places(rows: &Rows, pool: Option<&ThreadPool>) -> impl Iterator<Item = usize> {
+    // Most keys differ in their first bytes, which are compared as one number without a look at the rows.
+    let leading = |bytes: &[u8]| u128::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
+    let mut places: Vec<_> = rows.iter().map(|row| leading(row.data())).zip(0..).collect();
+    let compare = |&(a_leading, a): &(u128, usize), &(b_leading, b): &(u128, usize)| {
+        a_leading.cmp(&b_leading).then_with(|| (rows.row(a), a).cmp(&(rows.row(b), b)))
+    };
+    match pool {
+        Some(pool) => pool.install(|| places.par_sort_unstable_by(compare)),
+        None => places.sort_unstable_by(compare),
+    }
+    places.into_iter().map(|(_, place)| place)
 }
 
 fn on_shards(

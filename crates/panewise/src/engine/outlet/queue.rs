@@ -72,6 +72,11 @@ impl Outlet {
         self.series.iter().for_each(|series| series.prefetch(|ahead| upcoming(ahead * AHEAD / 2)));
     }
 
+    #[inline]
+    pub fn prefetch_tie(&self, key: KeyId) {
+        self.ties.prefetch(key);
+    }
+
     pub fn has_series(&self) -> bool {
         self.series.is_some()
     }

@@ -122,6 +122,20 @@ struct Leaving {
     cells: std::vec::IntoIter<(KeyId, Cell)>,
 }
 
+impl Leaving {
+    /// The cells are in order already, except after a restore and in a sorted flush.
+    fn new(window: Window, mut cells: Vec<(KeyId, Cell)>, context: &Context) -> Self {
+        let tie = |&(key, cell): &(KeyId, Cell)| context.outlet.tie(key, cell.first_row);
+        if !cells.is_sorted_by_key(tie) {
+            // Looking up a key's tie misses the cache, so it is done once, and not in each comparison.
+            let mut order: Vec<(u64, usize)> = cells.iter().map(tie).zip(0..).collect();
+            order.sort_unstable_by_key(|&(tie, _)| tie);
+            cells = order.into_iter().map(|(_, place)| cells[place]).collect();
+        }
+        Self { window, cells: cells.into_iter() }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Aligned {
     panes: Panes,
@@ -210,11 +224,7 @@ impl Store for Aligned {
         while most > 0 {
             let Some(Leaving { window, cells }) = self.leaving.as_mut().filter(|leaving| leaving.cells.len() > 0)
             else {
-                self.leaving = self.panes.close_first(mark).map(|(window, mut cells)| {
-                    // They are in order already, except after a restore and in a sorted flush.
-                    cells.sort_unstable_by_key(|&(key, cell)| context.outlet.tie(key, cell.first_row));
-                    Leaving { window, cells: cells.into_iter() }
-                });
+                self.leaving = self.panes.close_first(mark).map(|(window, cells)| Leaving::new(window, cells, context));
                 if self.leaving.is_none() {
                     return;
                 }
@@ -224,6 +234,10 @@ impl Store for Aligned {
             for _ in 0..count {
                 let Some((key, cell)) = cells.next() else { break };
                 context.outlet.expect(|ahead| cells.as_slice().get(ahead).map(|(key, _)| *key));
+                if let Some(&(ahead, _)) = cells.as_slice().get(AHEAD) {
+                    prefetch(self.newest.get(ahead as usize));
+                    context.outlet.prefetch_tie(ahead);
+                }
                 context.seal(key, *window, cell, cause);
                 let newest = &mut self.newest[key as usize];
                 if { newest.pane_start } == window.start {
