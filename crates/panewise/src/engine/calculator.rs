@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use arrow_array::{ArrayRef, BooleanArray, Int64Array};
-use rayon::prelude::*;
 
 use super::carried::Carried;
 use super::closed::Closed;
@@ -17,15 +16,12 @@ use super::round::Round;
 use super::router::{Router, Work};
 use super::slots::{Change, Edit, Freeze};
 use super::sorting::Sorting;
+use super::states::{PARALLEL_ROWS, PARALLEL_WINDOWS, each_state};
 use crate::Result;
 use crate::aggregate::{Aggregate, RowKind, Slot};
 use crate::expr::true_rows;
 use crate::job::Label;
 use crate::plan::{Feed, Plan, StatePlan};
-
-/// From this many rows or windows, the states are worth handing to other threads.
-const PARALLEL_ROWS: usize = 8192;
-const PARALLEL_WINDOWS: usize = 2048;
 
 pub(super) struct Calculator {
     plan: Arc<Plan>,
@@ -56,7 +52,7 @@ impl Calculator {
         let threads = threads.only_if(slots.len() >= PARALLEL_ROWS);
         each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
             aggregate.grow(self.slot_limit);
-            add_rows(state, aggregate, &feed, slots.len(), edits)
+            add_rows(state, &mut **aggregate, &feed, slots.len(), edits)
         })?;
         Ok(())
     }
@@ -66,7 +62,7 @@ impl Calculator {
         let inputs = &self.plan.metrics.states.inputs;
         each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
             aggregate.grow(self.slot_limit);
-            sorting.feed(inputs, state, aggregate)
+            sorting.feed(inputs, state, &mut **aggregate)
         })?;
         sorting.clear();
         Ok(())
@@ -166,23 +162,6 @@ impl Calculate<Router> for Calculator {
             }
         }
         Ok(None)
-    }
-}
-
-/// No state reads another, so each can be on a thread of its own with the same bits. That is what
-/// spreads a job with one hot key, or none.
-fn each_state<T: Send>(
-    plan: &Plan,
-    aggregates: &mut [Box<dyn Aggregate>],
-    threads: Threads,
-    work: impl Fn(&StatePlan, &mut dyn Aggregate) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let states = &plan.metrics.states.plans;
-    let work = |(state, aggregate): (&StatePlan, &mut Box<dyn Aggregate>)| work(state, &mut **aggregate);
-    match threads {
-        Threads::One => states.iter().zip(aggregates).map(work).collect(),
-        // Collected first, so that the error reported does not depend on which thread was quicker.
-        Threads::Pool => states.par_iter().zip(aggregates).map(work).collect::<Vec<_>>().into_iter().collect(),
     }
 }
 

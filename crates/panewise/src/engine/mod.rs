@@ -37,6 +37,7 @@ mod shard;
 mod slots;
 mod snapshot;
 mod sorting;
+mod states;
 mod stats;
 mod store;
 mod stream;

@@ -1,6 +1,6 @@
 //! Keeps the states of a rolling job's aggregates, and builds its output.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::compute::take;
 use arrow_array::{ArrayRef, Int64Array, UInt32Array};
@@ -14,6 +14,7 @@ use crate::engine::merge::Chunk;
 use crate::engine::prepare::Part;
 use crate::engine::relay::Threads;
 use crate::engine::round::Round;
+use crate::engine::states::{PARALLEL_WINDOWS, each_state};
 use crate::expr::true_rows;
 use crate::plan::{Cover, Plan, RollingPlan, StatePlan};
 
@@ -70,7 +71,12 @@ impl Calculator {
     }
 
     /// The results of each state, in the order of the output.
-    fn roll(&mut self, Rolls { mut moves, asked, places }: Rolls, probes: &[Slot]) -> Result<Vec<Vec<ArrayRef>>> {
+    fn roll(
+        &mut self,
+        Rolls { mut moves, asked, places }: Rolls,
+        probes: &[Slot],
+        threads: Threads,
+    ) -> Result<Vec<Vec<ArrayRef>>> {
         for (moves, reach) in moves.iter_mut().zip(&self.plan.metrics.reaches).filter(|(_, reach)| reach.holds) {
             moves.set_frames(asked.iter().map(|&time| self.rolling.frame(time, reach.cover)).collect());
         }
@@ -79,16 +85,15 @@ impl Calculator {
             Some(places) => Ok(take(&result?, places, None)?),
             None => result,
         };
-        let mut own_rows = None;
-        let roll = |(plan, state): (&StatePlan, &mut State)| {
+        let own_rows = LazyLock::new(|| Closing::of_wholes(probes));
+        each_state(&self.plan, &mut self.states, threads.only_if(asked.len() >= PARALLEL_WINDOWS), |plan, state| {
             let results = match state {
                 State::Events(roller) => roller.roll(&moves[plan.reach]).into_iter().map(in_order).collect(),
-                State::Probe(own) => own.close(own_rows.get_or_insert_with(|| Closing::of_wholes(probes))),
+                State::Probe(own) => own.close(&own_rows),
             };
             let places = results.into_iter().zip(&plan.places);
             places.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
-        };
-        self.plan.metrics.states.plans.iter().zip(&mut self.states).map(roll).collect()
+        })
     }
 
     fn output(
@@ -130,7 +135,7 @@ impl Calculator {
 }
 
 impl Calculate<Router> for Calculator {
-    fn run(&mut self, work: Work<'_>, round: &Round, _: Threads) -> Result<Option<Chunk>> {
+    fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
         match work {
             Work::Rows { part, events, probes, limits } => {
                 self.grow(limits);
@@ -138,7 +143,7 @@ impl Calculate<Router> for Calculator {
                 self.add(part, probes, true)?;
             }
             Work::Roll { rolls, answers } => {
-                let results = self.roll(rolls, &answers.slots)?;
+                let results = self.roll(rolls, &answers.slots, threads)?;
                 if !answers.orders.is_empty() {
                     return self.output(answers, &results, round);
                 }
