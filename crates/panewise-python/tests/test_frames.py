@@ -46,7 +46,7 @@ def test_a_polars_frame_in_chunks_gives_the_rows_of_the_whole():
     found = panewise.aggregate(uneven, **job).to_polars()
     sums = whole.group_by(window_start=pl.col("ts") // 1000 * 1000, sym="sym").agg(qty=pl.col("ts").sum())
     assert uneven.n_chunks() > 1
-    assert found.drop("window_end").rows() == sums.sort("window_start", "sym").rows()
+    assert found.select(pl.col("window_start").dt.epoch("ms"), "sym", "qty").equals(sums.sort("window_start", "sym"))
 
 
 def test_lazy_frames_are_read(expected):
