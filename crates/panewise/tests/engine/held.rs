@@ -123,6 +123,29 @@ fn under_the_row_rule_an_open_window_keeps_no_old_values() {
 }
 
 #[test]
+fn a_straggler_after_many_rows_in_order_finds_its_place() {
+    let job = job("key=k; size=10m; lateness=5m; metric=twavg(v / 3); metric=increase(v)");
+    let mut all: Vec<_> = (0..20_300).map(|t| (t, ["a", "b", "c"][t as usize % 3], t % 7)).collect();
+    all.push((20_200, "a", 50));
+    let run = |all: &[(i64, &str, i64)], restart_at: usize| {
+        let (mut engine, mut output) = (Engine::new(&job, rows(all).schema()).unwrap(), vec![]);
+        for (number, batch) in all.chunks(100).enumerate() {
+            if number == restart_at {
+                let mut saved = vec![];
+                engine.snapshot(&mut saved).unwrap();
+                engine = Engine::builder(&job, engine.input_schema()).restore(&saved).unwrap();
+            }
+            output.extend(taken(engine.push(&rows(batch))));
+        }
+        output.extend(taken(engine.flush()));
+        output
+    };
+    let found = [run(&all, 0), run(&all, 202)];
+    all.sort_by_key(|(t, ..)| *t);
+    assert_eq!(found, [run(&all, 0), run(&all, 0)]);
+}
+
+#[test]
 fn a_value_that_is_not_finite_affects_only_the_windows_that_hold_it() {
     let input = batch([("t", seconds([0, 5, 10, 20, 20])), ("x", typed(&["1", "NaN", "2", "inf", "3"], "Float64"))]);
     assert_eq!(run("size=10s; label=start; metric=twavg(x)", &input), ["0 NaN", "10 2.0", "20 3.0"]);

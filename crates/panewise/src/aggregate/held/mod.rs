@@ -3,6 +3,7 @@
 //! ```text
 //! trace     the small state of a run of values, which joins with its neighbours
 //! panes     on a grid: an open pane's values, and what each key carries from one pane to the next
+//! log       where those values wait while they come in order
 //! events    the same in a rolling job
 //! area, increase, before    what is measured
 //! ```
@@ -11,6 +12,7 @@ mod area;
 mod before;
 mod events;
 mod increase;
+mod log;
 mod panes;
 mod trace;
 

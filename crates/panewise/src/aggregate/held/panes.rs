@@ -2,6 +2,7 @@
 //!
 //! A row may fall between any two of an open pane's values, so those are kept until none can: until the pane
 //! closes, or under `--late-rule row` until they are older than the lateness. Then only their trace is left.
+//! They are in one [`Log`] until a row does fall between two, and from then on in a list for each pane.
 
 use std::mem::take;
 
@@ -10,6 +11,7 @@ use arrow_array::cast::AsArray;
 use smallvec::SmallVec;
 
 use super::events::HeldEvents;
+use super::log::Log;
 use super::trace::{Measure, Point, Trace, Tracing};
 use crate::Result;
 use crate::aggregate::columns::lists;
@@ -34,13 +36,17 @@ struct Open<V> {
 }
 
 impl<V: Clone + Default> Open<V> {
+    fn settled_trace(&self) -> Trace<V> {
+        self.settled.as_deref().cloned().unwrap_or_default()
+    }
+
     /// Makes `trace` that of all the values, at the cost of the new ones unless they are out of order.
     #[inline]
     fn update<M: Measure<Value = V>>(&mut self, trace: &mut Trace<V>, tracing: &Tracing<M>) {
         if !self.points[self.traced.saturating_sub(1)..].is_sorted_by_key(|point| point.time) {
             self.points.sort_by_key(|point| point.time);
             self.traced = 0;
-            *trace = self.settled.as_deref().cloned().unwrap_or_default();
+            *trace = self.settled_trace();
         }
         // A local trace lives in registers.
         let mut own = take(trace);
@@ -68,6 +74,8 @@ struct HeldPanes<M: Measure> {
     traces: Folded<Tracing<M>>,
     /// By slot. Empty for a measure without a total.
     open: Vec<Open<M::Value>>,
+    /// While there is one, it has the values in place of `open`, and each trace takes in all of its pane's.
+    log: Option<Log<M::Value>>,
     /// By key: the last value of the panes that have closed.
     latest: Vec<Point<M::Value>>,
     disorder: Option<i64>,
@@ -76,10 +84,54 @@ struct HeldPanes<M: Measure> {
 pub(super) fn held<M: Measure>(measure: M, setup: &Setup) -> Box<dyn Aggregate> {
     let tracing = Tracing::new(measure, setup.hold.limit);
     let traces = Folded::new(tracing.clone(), setup);
-    Box::new(HeldPanes { tracing, traces, open: vec![], latest: vec![], disorder: setup.hold.disorder })
+    let disorder = setup.hold.disorder;
+    // Where the disorder is bounded, the lists stay short.
+    let log = (M::HAS_TOTAL && disorder.is_none()).then(Log::default);
+    Box::new(HeldPanes { tracing, traces, open: vec![], log, latest: vec![], disorder })
 }
 
 impl<M: Measure> HeldPanes<M> {
+    /// Takes one point for each of `slots`.
+    #[inline]
+    fn add_points(&mut self, slots: &[Slot], points: impl Iterator<Item = Point<M::Value>>) {
+        let Some(log) = &mut self.log else { return self.add_to_lists(slots, points) };
+        for (&slot, point) in slots.iter().zip(log.append(slots, points)).filter(|(slot, _)| **slot != TRASH) {
+            let trace = self.traces.state_mut(slot);
+            if point.time < trace.last.time {
+                return self.give_up_log();
+            }
+            self.tracing.append(trace, point);
+        }
+    }
+
+    fn add_to_lists(&mut self, slots: &[Slot], points: impl Iterator<Item = Point<M::Value>>) {
+        for (&slot, point) in slots.iter().zip(points).filter(|(slot, _)| **slot != TRASH) {
+            let open = &mut self.open[slot as usize];
+            if let Some(disorder) = self.disorder
+                && open.points.len() == open.points.capacity().max(FEWEST_TO_SETTLE)
+            {
+                open.settle(disorder, self.traces.state_mut(slot), &self.tracing);
+            }
+            open.points.push(point);
+        }
+    }
+
+    /// Moves the log's values to their panes' lists, from which their traces are made anew.
+    #[cold]
+    fn give_up_log(&mut self) {
+        for (slot, point) in self.log.take().iter().flat_map(Log::entries) {
+            let open = &mut self.open[slot as usize];
+            *self.traces.state_mut(slot) = open.settled_trace();
+            open.points.push(point.clone());
+        }
+    }
+
+    /// The values that are kept of a pane.
+    fn points(&self, slot: Slot) -> impl Iterator<Item = &Point<M::Value>> + Clone {
+        let listed = self.open.get(slot as usize).into_iter().flat_map(|open| &open.points);
+        listed.chain(self.log.iter().flat_map(move |log| log.of_slot(slot)))
+    }
+
     /// The trace of all the pane's values so far.
     fn trace(&mut self, slot: Slot) -> &mut Trace<M::Value> {
         let trace = self.traces.state_mut(slot);
@@ -102,6 +154,7 @@ impl<M: Measure> HeldPanes<M> {
     fn seal(&mut self, slot: Slot) {
         self.trace(slot);
         self.open.get_mut(slot as usize).into_iter().for_each(|open| *open = Open::default());
+        self.log.iter_mut().for_each(|log| log.release(slot));
     }
 
     /// Takes the key's next pane.
@@ -145,6 +198,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     fn grow(&mut self, slots: usize) {
         self.traces.grow(slots);
         self.open.resize_with(if M::HAS_TOTAL { slots } else { 0 }, Open::default);
+        self.log.iter_mut().for_each(|log| log.grow(slots));
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
@@ -152,15 +206,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
             return self.traces.add(rows);
         }
         let points = rows.times.iter().zip(M::read(&rows.args[0])).map(|(&time, value)| Point { time, value });
-        for (&slot, point) in rows.slots.iter().zip(points).filter(|(slot, _)| **slot != TRASH) {
-            let open = &mut self.open[slot as usize];
-            if let Some(disorder) = self.disorder
-                && open.points.len() == open.points.capacity().max(FEWEST_TO_SETTLE)
-            {
-                open.settle(disorder, self.traces.state_mut(slot), &self.tracing);
-            }
-            open.points.push(point);
-        }
+        self.add_points(rows.slots, points);
     }
 
     fn join(&mut self, slot: Slot, later: Slot) {
@@ -207,13 +253,12 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
-        let open = |slot: &Slot| self.open.get(*slot as usize).filter(|open| !open.points.is_empty());
-        let settled = |slot: &Slot| match open(slot) {
-            Some(open) => open.settled.as_deref().cloned().unwrap_or_default(),
-            None => self.traces.state(*slot).clone(),
+        let settled = |&slot: &Slot| match self.points(slot).next() {
+            Some(_) => self.open[slot as usize].settled_trace(),
+            None => self.traces.state(slot).clone(),
         };
-        let lengths = || slots.iter().map(|slot| open(slot).map_or(0, |open| open.points.len()));
-        let [times, values] = self.tracing.save_points(slots.iter().filter_map(open).flat_map(|open| &open.points))?;
+        let lengths = || slots.iter().map(|&slot| self.points(slot).count());
+        let [times, values] = self.tracing.save_points(slots.iter().flat_map(|&slot| self.points(slot)))?;
         let mut columns = vec![("times", lists(lengths(), times)?), ("values", lists(lengths(), values)?)];
         columns.extend(self.tracing.save(&slots.iter().map(settled).collect::<Vec<_>>())?);
         Ok(columns)
@@ -225,7 +270,8 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         self.traces.load(slots, &columns[2..])?;
         for (&slot, length) in slots.iter().zip(times.offsets().lengths()).filter(|_| M::HAS_TOTAL) {
             let settled = Some(self.traces.state(slot)).filter(|trace| !trace.is_empty()).cloned().map(Box::new);
-            self.open[slot as usize] = Open { settled, points: points.by_ref().take(length).collect(), traced: 0 };
+            self.open[slot as usize] = Open { settled, ..Open::default() };
+            self.add_points(&vec![slot; length], points.by_ref().take(length));
         }
         Ok(())
     }
@@ -248,7 +294,8 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
             size_of_val(open) + spilled * size_of::<Point<M::Value>>() + open.settled.as_deref().map_or(0, size_of_val)
         };
         let latest = |point: &Point<M::Value>| size_of_val(point) + M::heap_bytes(&point.value);
-        self.traces.bytes() + self.open.iter().map(open).sum::<usize>() + self.latest.iter().map(latest).sum::<usize>()
+        let values = self.open.iter().map(open).sum::<usize>() + self.log.as_ref().map_or(0, Log::bytes);
+        self.traces.bytes() + values + self.latest.iter().map(latest).sum::<usize>()
     }
 
     fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
