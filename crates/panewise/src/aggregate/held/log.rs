@@ -5,14 +5,15 @@
 
 use std::sync::OnceLock;
 
+use arrow::buffer::BooleanBuffer;
+
 use super::trace::Point;
-use crate::aggregate::state::{Slot, TRASH};
+use crate::aggregate::state::{FIRST_SLOT, Slot};
 
 /// A sweep comes when the log is this many times as long as the last one left it, and `SHORTEST` more.
 const GROWTH: usize = 3;
 const SHORTEST: usize = 1024;
 
-#[derive(Default)]
 pub(super) struct Log<V> {
     slots: Vec<Slot>,
     points: Vec<Point<V>>,
@@ -25,9 +26,17 @@ pub(super) struct Log<V> {
     by_slot: OnceLock<Vec<usize>>,
 }
 
+impl<V> Default for Log<V> {
+    fn default() -> Self {
+        // The rows that are thrown away belong to no pane.
+        let since = vec![u64::MAX; FIRST_SLOT as usize];
+        Self { slots: vec![], points: vec![], end: 0, since, length_after_sweep: 0, by_slot: OnceLock::new() }
+    }
+}
+
 impl<V: Clone> Log<V> {
     pub fn grow(&mut self, slots: usize) {
-        self.since.resize(slots, 0);
+        self.since.resize(slots.max(self.since.len()), 0);
     }
 
     /// Adds one point for each of `slots`, and gives them back.
@@ -47,29 +56,25 @@ impl<V: Clone> Log<V> {
     #[inline]
     pub fn release(&mut self, slot: Slot) {
         self.by_slot.take();
-        self.since[slot as usize] = self.end;
+        let since = &mut self.since[slot as usize];
+        *since = self.end.max(*since);
     }
 
-    #[inline(always)]
-    fn is_open(&self, place: usize) -> bool {
-        let (slot, number) = (self.slots[place], self.end - (self.slots.len() - place) as u64);
-        (slot != TRASH) & (number >= self.since[slot as usize])
-    }
-
-    fn open_places(&self) -> impl Iterator<Item = usize> {
-        (0..self.slots.len()).filter(|&place| self.is_open(place))
+    /// For each entry, whether its pane is open.
+    fn are_open(&self) -> BooleanBuffer {
+        let (since, slots, first) = (&self.since[..], &self.slots[..], self.end - self.slots.len() as u64);
+        BooleanBuffer::collect_bool(slots.len(), |place| first + place as u64 >= since[slots[place] as usize])
     }
 
     /// Drops the values of the panes that have closed. That raises the others' numbers, which keeps them open.
+    #[inline(never)]
     fn sweep(&mut self) {
-        let first_open = self.open_places().next().unwrap_or(self.slots.len());
-        let mut kept = 0;
-        for place in first_open..self.slots.len() {
-            // Which are open cannot be predicted, so nothing branches on it.
-            let is_open = self.is_open(place);
-            self.slots[kept] = self.slots[place];
-            self.points[kept] = self.points[place].clone();
-            kept += usize::from(is_open);
+        let are_open = self.are_open();
+        let (slots, points, mut kept) = (&mut self.slots[..], &mut self.points[..], 0);
+        for place in are_open.set_indices() {
+            slots[kept] = slots[place];
+            points[kept] = points[place].clone();
+            kept += 1;
         }
         self.length_after_sweep = kept;
         self.slots.truncate(kept);
@@ -84,13 +89,16 @@ impl<V: Clone> Log<V> {
 
     /// The values of all open panes, in order of arrival.
     pub fn entries(&self) -> impl Iterator<Item = (Slot, &Point<V>)> {
-        self.open_places().map(|place| (self.slots[place], &self.points[place]))
+        let are_open = self.are_open();
+        (0..self.slots.len())
+            .filter(move |&place| are_open.value(place))
+            .map(|place| (self.slots[place], &self.points[place]))
     }
 
     /// The values of one pane, in order of arrival.
     pub fn of_slot(&self, slot: Slot) -> impl Iterator<Item = &Point<V>> + Clone {
         let places = self.by_slot.get_or_init(|| {
-            let mut places: Vec<_> = self.open_places().collect();
+            let mut places: Vec<_> = self.are_open().set_indices().collect();
             places.sort_by_key(|&place| self.slots[place]);
             places
         });
@@ -108,6 +116,7 @@ impl<V: Clone> Log<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::aggregate::state::TRASH;
 
     #[test]
     fn it_agrees_with_a_list_for_each_pane_as_slots_are_used_again() {
