@@ -50,7 +50,7 @@ def against_polars(names: list[str]) -> None:
             ours = partial(panewise.rolling, frame, size=size, **keywords)
         else:
             ours = partial(panewise.aggregate, frame, **keywords)
-        # These formulations aggregate each window's rows anew, which takes minutes.
+        # These formulations aggregate each window's rows anew, so their cost grows with the overlap.
         skipped = {"hop": ("dynamic", "sorted"), "rolling": ("groups",)}.get(name, ())
         ways = {
             f"{form}, {engine}": partial(query(frame.lazy()).collect, engine=engine)
