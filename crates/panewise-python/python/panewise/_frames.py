@@ -14,7 +14,7 @@ Wanted = Callable[[str], bool]
 
 # What pandas' reset_index calls an index that has no name.
 _INDEX = "index"
-# With fewer rows in each, copying the chunks of a Polars frame is quicker than handing them over one by one.
+# A Polars frame whose chunks average fewer rows is handed over whole, because each slice of it costs a call.
 _LARGE_CHUNK = 1 << 16
 
 
