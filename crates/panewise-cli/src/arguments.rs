@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand};
 use panewise_io::Source;
@@ -49,9 +50,12 @@ pub enum Command {
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputArguments {
-    /// Files, folders, globs, s3:// and https:// URLs, or - for standard input; each may be LABEL=PATH
+    /// Files, folders, Delta tables, globs, s3:// and https:// URLs, or - for standard input; each may be LABEL=PATH
     #[arg(value_name = "INPUT")]
     pub inputs: Vec<OsString>,
+    /// Read only the name=value folders for which this is true, such as "day >= '2024-03-01'"
+    #[arg(long, value_name = "EXPR")]
+    partitions: Option<String>,
     /// parquet, arrow, csv, tsv or jsonl; by default told by content and extension
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<String>,
@@ -108,7 +112,8 @@ pub struct InputArguments {
 impl InputArguments {
     pub fn source(&self) -> Source {
         type Setter = fn(Source, String) -> Source;
-        let single: [(Setter, _); 11] = [
+        let single: [(Setter, _); 12] = [
+            (Source::partitions, &self.partitions),
             (Source::input_format, &self.input_format),
             (Source::delimiter, &self.delimiter),
             (Source::quote, &self.quote),
@@ -141,9 +146,15 @@ pub struct RunArguments {
     /// With --rolling, the rows that get a window; they are merged with the other inputs by event time
     #[arg(long, value_name = "INPUT", help_heading = "Input")]
     pub probes: Vec<OsString>,
-    /// Write to this file: .parquet, .arrow, .arrows, .csv, .tsv or .jsonl
+    /// Write to this file (.parquet, .arrow, .arrows, .csv, .tsv, .jsonl) or, ending in /, folder; it may be on s3://
     #[arg(long, short, value_name = "PATH", help_heading = "Output")]
     pub output: Option<PathBuf>,
+    /// Divide an output folder into name=value folders by this; give it again for more levels
+    #[arg(long, value_name = "'EXPR as NAME'", help_heading = "Output")]
+    pub partition_by: Vec<String>,
+    /// Remove the other data in an output folder
+    #[arg(long, help_heading = "Output")]
+    pub overwrite: bool,
     /// The format, whatever the extension: any of those, or table
     #[arg(long, help_heading = "Output")]
     pub format: Option<String>,
@@ -156,13 +167,13 @@ pub struct RunArguments {
     /// Order the whole output by end and key
     #[arg(long, help_heading = "Output")]
     pub sort: bool,
-    /// Write the late rows to this file
+    /// Write the late rows to this file or folder
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub late_output: Option<PathBuf>,
-    /// Write the lines that --on-error skips to this file, with their place and reason
+    /// Write the lines that --on-error skips to this file or folder, with their place and reason
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub bad_output: Option<PathBuf>,
-    /// Write the run's counts to this file, as JSON
+    /// Write the run's counts to this file, as JSON; a live run keeps it current
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub stats: Option<PathBuf>,
     /// Leave the windows open at the end of the input
@@ -180,7 +191,22 @@ pub struct RunArguments {
     /// The rows between checkpoints [default: 50000000]
     #[arg(long, value_name = "N", requires = "checkpoint", help_heading = "Run")]
     pub checkpoint_rows: Option<u64>,
-    /// Fail once the state passes this size, such as 512MiB or 4GB
+    /// The time between the checkpoints of a live input [default: 1m]
+    #[arg(long, value_name = "D", value_parser = parse_duration, requires = "checkpoint", help_heading = "Run")]
+    pub checkpoint_every: Option<Duration>,
+    /// Read new files even where they have the times of files that were read and have gone
+    #[arg(long, requires = "checkpoint", help_heading = "Run")]
+    pub accept_rewritten: bool,
+    /// Skip the rows of those times instead, as is right after a compaction
+    #[arg(long, requires = "checkpoint", help_heading = "Run")]
+    pub skip_rewritten: bool,
+    /// Take a row that is further than this ahead of the wall clock as a bad line
+    #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = "Run")]
+    pub max_future: Option<Duration>,
+    /// Fail if more than this share of the rows is late, such as 1%
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = "Run")]
+    pub max_late: Option<f64>,
+    /// Keep the state within this size, such as 4GB: by temporary files under --lateness unbounded, or else by failing
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Run")]
     pub memory_limit: Option<usize>,
 }
@@ -245,6 +271,19 @@ pub fn overridden(arguments: &[OsString]) -> Vec<String> {
         .filter(|flag| takes_one(flag))
         .filter_map(warning)
         .collect()
+}
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    panewise::readers::parse_duration("the duration", text).map_err(|error| error.to_string())
+}
+
+/// A bare 1 could mean all rows or one in a hundred, so only fractions go without the sign.
+fn parse_share(text: &str) -> Result<f64, String> {
+    let share = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0),
+        None => text.trim().parse().ok().filter(|share| *share < 1.0),
+    };
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| "write a share from 0% to 100%, like 1%".into())
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {

@@ -71,6 +71,9 @@ impl JobArguments {
 
 fn read_file(path: &Path) -> Result<JobBuilder> {
     let refused = |detail: String| Error::Options(format!("the job file {}: {detail}", path.display()));
+    if !path.exists() && path.to_string_lossy().contains("://") {
+        return Err(Error::Options("--job is a URL, and a job file must be local; download it first".into()));
+    }
     let text = std::fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
     let text = text.trim_start_matches('\u{feff}');
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {

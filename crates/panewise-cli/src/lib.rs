@@ -4,7 +4,9 @@ mod arguments;
 mod bench;
 mod inspect;
 mod job;
+mod progress;
 mod run;
+mod signals;
 mod usage;
 mod workloads;
 
@@ -44,7 +46,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Ok(Err(error)) => {
             tell("error", &error.to_string());
             match error {
-                Error::Interrupted => 130,
+                Error::Interrupted => signals::INTERRUPTED,
                 _ => 1 + u8::from(error.is_usage()),
             }
         }

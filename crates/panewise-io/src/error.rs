@@ -82,6 +82,11 @@ impl From<arrow::error::ArrowError> for Error {
     }
 }
 
+/// For a sink, whose failures are those of I/O.
+pub(crate) fn as_io(error: impl Into<Error>) -> std::io::Error {
+    std::io::Error::other(error.into())
+}
+
 /// Returns an [`Error::Options`].
 macro_rules! refuse {
     ($($message:tt)*) => { return Err($crate::Error::Options(format!($($message)*))) };

@@ -10,10 +10,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod disk;
 mod error;
 mod input;
 mod inspect;
+mod layout;
+mod merge;
 mod output;
+mod remote;
 mod run;
 mod text;
 mod threads;

@@ -41,6 +41,7 @@ pub mod dolphindb;
 mod engine;
 mod error;
 mod expr;
+mod formula;
 pub mod host;
 mod job;
 mod key;
@@ -53,6 +54,7 @@ mod prefetch;
 mod reader;
 #[doc(hidden)]
 pub mod readers;
+mod scratch;
 mod spelling;
 mod time;
 mod timer;

@@ -1,16 +1,37 @@
 //! What `panewise-io` shares with the engine, so that both read times and jobs alike. It is no part of
 //! the public API, and changes with that crate.
 
+use std::time::Duration;
+
 use arrow_schema::Schema;
 
-use crate::job::duration::Length;
+pub use crate::engine::Furthest;
+use crate::error::refuse;
+pub use crate::formula::RowFormula;
+use crate::job::duration::{Length, Span};
 use crate::job::{Origin, Shape};
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::plan::Usage;
+pub use crate::scratch::{Saved, SavedBatches, Scratch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Zone, nanos_in};
 pub use crate::warnings::Warnings;
-use crate::{Job, Result};
+use crate::{Engine, EngineBuilder, Job, Result};
+
+/// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
+/// end. It can only be given rows, and flushed without sorting.
+pub fn spilling(builder: EngineBuilder) -> Result<Engine> {
+    builder.spills().build()
+}
+
+/// The value of the option `flag`, which is a length of elapsed time.
+pub fn parse_duration(flag: &str, text: &str) -> Result<Duration> {
+    let span = Span::parse(flag, text)?;
+    match span.length.nanos().and_then(|nanos| u64::try_from(nanos).ok()) {
+        Some(nanos) => Ok(Duration::from_nanos(nanos)),
+        None => refuse!("{span} must be a fixed length of at most 200000d; months and years have none"),
+    }
+}
 
 /// What the job's expressions do with the columns of `schema`.
 pub fn usage(job: &Job, schema: &Schema) -> Result<Usage> {

@@ -1,4 +1,4 @@
-//! Lines that cannot be read, under `--on-error skip`.
+//! Lines that cannot be read, under `--on-error skip`, and rows that `--max-future` keeps out.
 //!
 //! Each keeps a row of nulls, marked in a last column. So it has its place through merges, threads and
 //! checkpoints as any row does, and is taken out just before the engine.
@@ -9,8 +9,10 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, StructArray, new_null_array,
 };
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::zip::zip;
 use arrow::compute::{filter, filter_record_batch, is_not_null, not, nullif};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
@@ -20,10 +22,15 @@ pub(super) const MARKS: &str = "\0bad";
 pub(crate) struct BadLine {
     /// In its batch.
     pub row: usize,
-    pub line: u64,
+    /// `None` for a row that was found bad only after it had been read.
+    pub line: Option<u64>,
     pub reason: String,
     pub text: String,
 }
+
+const FILE: usize = 0;
+const LINE: usize = 1;
+const REASON: usize = 2;
 
 fn fields() -> Fields {
     let columns =
@@ -31,8 +38,23 @@ fn fields() -> Fields {
     columns.into_iter().map(|(name, kind)| Field::new(name, kind, true)).collect()
 }
 
+fn has_marks(schema: &Schema) -> bool {
+    schema.fields().last().is_some_and(|last| last.name() == MARKS)
+}
+
+pub(crate) fn without_marks(batch: &RecordBatch) -> RecordBatch {
+    let mut rows = batch.clone();
+    if has_marks(batch.schema_ref()) {
+        rows.remove_column(batch.num_columns() - 1);
+    }
+    rows
+}
+
 /// `schema` and the column of marks.
-pub(super) fn with_marks(schema: &Schema) -> SchemaRef {
+pub(crate) fn with_marks(schema: &Schema) -> SchemaRef {
+    if has_marks(schema) {
+        return Arc::new(schema.clone());
+    }
     let marks = Arc::new(Field::new(MARKS, DataType::Struct(fields()), true));
     Arc::new(Schema::new(schema.fields().iter().cloned().chain([marks]).collect::<Fields>()))
 }
@@ -53,17 +75,21 @@ pub(crate) fn mark_bad_lines(
     let texts = |text: &dyn Fn(&BadLine) -> String| -> ArrayRef {
         Arc::new(lines.iter().map(|line| line.as_ref().map(text)).collect::<StringArray>())
     };
-    let numbers: Int64Array = lines.iter().map(|line| line.as_ref().map(|line| line.line as i64)).collect();
-    let (is_bad, nulls) = (is_not_null(&numbers)?, numbers.nulls().cloned());
-    let parts = vec![
-        texts(&|_| file.into()),
-        Arc::new(numbers),
-        texts(&|line| line.reason.clone()),
-        texts(&|line| line.text.clone()),
-    ];
+    let numbers: Int64Array = lines.iter().map(|line| Some(line.as_ref()?.line? as i64)).collect();
+    let files = texts(&|_| file.into());
+    let (is_bad, nulls) = (is_not_null(&files)?, files.nulls().cloned());
+    let parts = vec![files, Arc::new(numbers), texts(&|line| line.reason.clone()), texts(&|line| line.text.clone())];
     let mut columns = columns.iter().map(|column| nullif(column, &is_bad)).collect::<Result<Vec<_>, _>>()?;
     columns.push(Arc::new(StructArray::try_new(fields(), parts, nulls)?));
     Ok(RecordBatch::try_new(schema, columns)?)
+}
+
+/// Marks more rows of a batch that has the column of marks already.
+pub(crate) fn mark_rows(batch: &RecordBatch, file: &str, rows: Vec<BadLine>) -> Result<RecordBatch> {
+    let marked = mark_bad_lines(without_marks(batch), file, rows.into_iter())?;
+    let (mut columns, last) = (marked.columns().to_vec(), batch.num_columns() - 1);
+    columns[last] = zip(&is_not_null(batch.column(last))?, batch.column(last), marked.column(last))?;
+    Ok(RecordBatch::try_new(marked.schema(), columns)?)
 }
 
 /// The bad lines of one batch.
@@ -79,9 +105,28 @@ impl BadLines {
         Arc::new(Schema::new(fields()))
     }
 
+    /// Why the first is bad.
+    pub fn first_reason(&self) -> &str {
+        self.lines.column(REASON).as_string::<i32>().value(0)
+    }
+
+    /// The lines. One that has no number says in its reason which row of its input it is, as `row_of` tells
+    /// from its position in the batch.
+    pub fn placed(&self, row_of: impl Fn(usize) -> u64) -> Result<RecordBatch> {
+        let mut columns = self.lines.columns().to_vec();
+        let positions = !&self.is_good;
+        let reason = |(index, position): (usize, usize)| match self.lines.column(REASON).as_string::<i32>().value(index)
+        {
+            reason if self.lines.column(LINE).is_null(index) => Some(format!("row {}: {reason}", row_of(position))),
+            reason => Some(reason.into()),
+        };
+        columns[REASON] = Arc::new(positions.set_indices().enumerate().map(reason).collect::<StringArray>());
+        Ok(RecordBatch::try_new(Self::schema(), columns)?)
+    }
+
     /// The rows of `batch` that could be read, without the column of marks, and the others.
     pub fn take_out(mut batch: RecordBatch) -> Result<(RecordBatch, Option<Self>)> {
-        if batch.schema_ref().fields().last().is_none_or(|last| last.name() != MARKS) {
+        if !has_marks(batch.schema_ref()) {
             return Ok((batch, None));
         }
         let (marks, rows) = (batch.remove_column(batch.num_columns() - 1), batch.num_rows());
@@ -98,7 +143,7 @@ impl BadLines {
 }
 
 /// How many bad lines there were, and the first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct BadCount {
     lines: u64,
     first: Option<String>,
@@ -108,10 +153,16 @@ impl BadCount {
     /// `lines` are of [`BadLines::schema`].
     pub fn add(&mut self, lines: &RecordBatch) {
         self.lines += lines.num_rows() as u64;
-        let cell = |column| arrow::util::display::array_value_to_string(lines.column(column), 0).unwrap_or_default();
         if self.first.is_none() && lines.num_rows() > 0 {
-            self.first = Some(format!("{}, line {}: {}", cell(0), cell(1), cell(2)));
+            self.first = Some(Self::describe_first(lines));
         }
+    }
+
+    /// The place and the reason of the first of `lines`.
+    pub fn describe_first(lines: &RecordBatch) -> String {
+        let cell = |column| arrow::util::display::array_value_to_string(lines.column(column), 0).unwrap_or_default();
+        let line = if lines.column(LINE).is_null(0) { String::new() } else { format!("line {}: ", cell(LINE)) };
+        format!("{}, {line}{}", cell(FILE), cell(REASON))
     }
 
     pub fn lines(&self) -> u64 {

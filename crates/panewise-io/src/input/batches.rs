@@ -19,7 +19,14 @@ impl Dataset {
     /// Everything of the columns in `schema`. Its batches must go through [`BadLines::take_out`].
     pub(crate) fn select(&self, schema: SchemaRef, batch_size: usize) -> Selection {
         let schema = if self.options.skips_bad_lines() { with_marks(&schema) } else { schema };
-        Selection { schema, keys: vec![], batch_size, skip: vec![Some(0); self.inputs.len()], pruning: None }
+        Selection {
+            schema,
+            keys: vec![],
+            batch_size,
+            skip: vec![Some(0); self.inputs.len()],
+            pruning: None,
+            screen: None,
+        }
     }
 
     /// The columns of `schema` that `job` and the merge read.

@@ -1,6 +1,5 @@
 //! Many inputs as one table: their schemas united by name, with partition and source columns.
 
-use std::ffi::OsString;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -11,12 +10,13 @@ use panewise::find_column;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::discover::{self, Entry, Found};
+use super::find::{Entry, Found, Listing, Search, Standing, constant_type};
 use super::ipc::{self, ArrowTable};
 use super::parquet::{self, LastSchema, ParquetTable};
-use super::types::{is_uuid, plain, unite};
+use super::types::{is_uuid, plain, unite, unite_or_text};
 use super::{Format, Location, Source, Table, same_name};
 use crate::error::refuse;
+use crate::layout::Constant;
 use crate::text::{self, ReadOptions, TextTable, Wanted, formatted_type};
 use crate::{Error, Result};
 
@@ -28,16 +28,22 @@ pub(crate) struct Input {
     /// `None` for what can be read only once.
     pub location: Option<Location>,
     /// The columns that have one value for the whole input: partitions, and its label.
-    pub(super) constants: Vec<(String, Option<String>)>,
+    pub(super) constants: Vec<Constant>,
     pub table: Box<dyn Table>,
+    /// Whether a table's log says that its rows are in no earlier file.
+    pub is_appended: bool,
     /// Whether it is a caller's own batches, whose types are the caller's choice.
     is_in_memory: bool,
 }
 
 pub(crate) struct Dataset {
     pub inputs: Vec<Input>,
-    /// The index of the first input that has probes. All after it have.
-    first_probe: usize,
+    /// If there are probes, the index of the first input that has them. All after it have.
+    first_probe: Option<usize>,
+    /// The columns that tables say they have.
+    declared: Vec<Field>,
+    /// Whether files that a checkpoint has read were left out.
+    is_partial: bool,
     pub is_live: bool,
     pub merge_by: Option<String>,
     pub options: Arc<ReadOptions>,
@@ -45,7 +51,11 @@ pub(crate) struct Dataset {
 }
 
 fn open(entry: Entry, source: &Source, options: &Arc<ReadOptions>, last_schema: &LastSchema) -> Result<Input> {
-    let Entry { name, label, mut found } = entry;
+    let (stem, extension) = entry.stem_and_extension();
+    let by_extension = Format::from_name(extension);
+    let stem = if entry.name == "standard input" { "stdin" } else { stem };
+    let label = entry.label.clone().unwrap_or_else(|| stem.into());
+    let Entry { name, partitions: mut constants, mut found, standing, .. } = entry;
     let failed = |error: std::io::Error| Error::input(&name, error);
     let head = match &mut found {
         Found::Stored(location) => {
@@ -53,7 +63,6 @@ fn open(entry: Entry, source: &Source, options: &Arc<ReadOptions>, last_schema: 
         }
         Found::Pipe(stream) => stream.peek(6, 6).map_err(failed)?.to_vec(),
     };
-    let (stem, extension) = discover::stem_and_extension(&name);
     let stated = source.input_format.as_ref().map(|format| match Format::from_name(format) {
         Some(format) => Ok(format),
         None => refuse!("--input-format {format:?} is not known; use parquet, arrow, csv, tsv or jsonl"),
@@ -61,7 +70,7 @@ fn open(entry: Entry, source: &Source, options: &Arc<ReadOptions>, last_schema: 
     let by_content =
         [(parquet::MAGIC, Format::Parquet), (ipc::FILE_MAGIC, Format::Arrow), (ipc::STREAM_MAGIC, Format::Arrow)];
     let by_content = by_content.into_iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, format)| format);
-    let format = stated.transpose()?.or(by_content).or(Format::from_name(extension));
+    let format = stated.transpose()?.or(by_content).or(by_extension);
     let is_file_format = head.starts_with(ipc::FILE_MAGIC);
     if let Found::Pipe(stream) = &mut found
         && (format == Some(Format::Parquet) || is_file_format)
@@ -82,10 +91,18 @@ fn open(entry: Entry, source: &Source, options: &Arc<ReadOptions>, last_schema: 
         (format, Found::Stored(location)) => Box::new(TextTable::stored(&name, location, format, options)?),
         (format, Found::Pipe(stream)) => Box::new(TextTable::piped(&name, stream, format, options)?),
     };
-    let mut constants = discover::partitions(&name);
-    let label = label.unwrap_or_else(|| if name == "standard input" { "stdin".into() } else { stem.into() });
     constants.extend(source.source_column.clone().map(|column| (column, Some(label))));
-    Ok(Input { name, location, constants, table, is_in_memory: false })
+    Ok(Input { name, location, constants, table, is_appended: standing == Standing::Appended, is_in_memory: false })
+}
+
+/// A column that has types in two inputs which no type unites.
+struct Clash<'a> {
+    column: String,
+    input: &'a str,
+    kind: DataType,
+    /// Where it was first seen.
+    other: &'a str,
+    earlier: DataType,
 }
 
 /// Finds columns by name, without regard to case.
@@ -113,48 +130,76 @@ impl Places {
 
 impl Dataset {
     pub fn open(source: &Source, wanted: Wanted, pool: &ThreadPool) -> Result<Self> {
-        let (options, last_schema) = (Arc::new(ReadOptions::new(source, wanted)?), LastSchema::default());
-        let open_all = |paths: &[OsString], reader: Option<Box<dyn RecordBatchReader + Send>>, name: &str| {
-            let entries = paths.iter().map(|path| discover::expand(path)).collect::<Result<Vec<_>>>()?;
-            let entries = entries.into_par_iter().flatten();
-            let opened: Vec<_> =
-                pool.install(|| entries.map(|entry| open(entry, source, &options, &last_schema)).collect());
+        let options = ReadOptions::new(source, wanted)?;
+        let search = Search::default();
+        Self::of(Listing::of(source, &search)?, source, options, &search, pool)
+    }
+
+    /// Opens the files that were found for `source`.
+    pub fn of(
+        listing: Listing,
+        source: &Source,
+        options: ReadOptions,
+        search: &Search<'_>,
+        pool: &ThreadPool,
+    ) -> Result<Self> {
+        if source.is_empty() {
+            refuse!("there is no input; give a file, a folder, a glob, a URL, or - for standard input");
+        }
+        let (options, last_schema) = (Arc::new(options), LastSchema::default());
+        let open_all = |entries: Vec<Entry>, reader: Option<Box<dyn RecordBatchReader + Send>>, name: &str| {
+            let opened = entries.into_par_iter().map(|entry| {
+                (search.on_file)();
+                open(entry, source, &options, &last_schema)
+            });
+            let opened: Vec<_> = pool.install(|| opened.collect());
             let in_memory = reader.map(|reader| {
                 let table = Box::new(ArrowTable::of_reader(name, reader));
-                Ok(Input { name: name.into(), location: None, constants: vec![], table, is_in_memory: true })
+                Ok(Input {
+                    name: name.into(),
+                    location: None,
+                    constants: vec![],
+                    table,
+                    is_appended: false,
+                    is_in_memory: true,
+                })
             });
             opened.into_iter().chain(in_memory).collect::<Result<Vec<_>>>()
         };
-        if [&source.paths, &source.probes].iter().all(|paths| paths.iter().any(|path| path == "-")) {
-            refuse!("standard input cannot give both the events and the probes; tell them apart in it with --at");
-        }
+        let declared = listing.declared();
+        listing.warning.into_iter().for_each(|warning| options.warnings().note("file of a table", || warning));
+        let (probes, events) = listing.entries.into_iter().partition(|entry| entry.is_probe);
         let [reader, probe_reader] = source.take_readers();
-        let mut inputs = open_all(&source.paths, reader, "the input")?;
-        if inputs.is_empty() {
-            refuse!("there is no input; give a file, a folder, a glob, a URL, or - for standard input");
-        }
-        let first_probe = inputs.len();
-        inputs.extend(open_all(&source.probes, probe_reader, "the probes")?);
-        let is_live = inputs.iter().any(|input| input.location.is_none() && !input.is_in_memory);
+        let mut inputs = open_all(events, reader, "the input")?;
+        let first_probe = source.has_probes().then_some(inputs.len());
+        inputs.extend(open_all(probes, probe_reader, "the probes")?);
         let dataset = Self {
+            is_live: inputs.iter().any(|input| input.location.is_none() && !input.is_in_memory),
             inputs,
             first_probe,
-            is_live,
+            declared,
+            is_partial: listing.is_partial,
             merge_by: source.merge_by.clone(),
             options,
             source_column: source.source_column.clone(),
         };
-        dataset.check_text_options(source)?;
+        if !dataset.is_partial {
+            dataset.check_text_options(source)?;
+        }
         text::settle_doubts(&dataset.texts().collect::<Vec<_>>(), || dataset.united().ok())?;
         Ok(dataset)
     }
 
+    pub fn can_be_read_again(&self) -> bool {
+        self.inputs.iter().all(|input| input.location.is_some())
+    }
+
     pub fn has_probes(&self) -> bool {
-        self.first_probe < self.inputs.len()
+        self.first_probe.is_some()
     }
 
     pub(super) fn is_probe(&self, input: usize) -> bool {
-        input >= self.first_probe
+        self.first_probe.is_some_and(|first| input >= first)
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &TextTable> {
@@ -194,6 +239,7 @@ impl Dataset {
         let mut fields = self.options.known_fields().to_vec();
         let (known, mut places) = (fields.len(), Places::of(fields.iter().map(Field::name)));
         let (mut first_seen, mut last) = (vec!["the checkpoint"; known], None);
+        let mut clashes = vec![];
         for input in &self.inputs {
             let schema = input.table.schema();
             if last.replace(schema.clone()).is_some_and(|last| last == schema) {
@@ -207,17 +253,12 @@ impl Dataset {
                     first_seen.push(&input.name);
                     continue;
                 };
-                let (earlier, other) = (fields[index].data_type(), first_seen[index]);
-                match unite(earlier, &kind) {
-                    Some(united) => fields[index].set_data_type(united),
-                    // Unread, it does no harm. Read, it fails when a value does not convert.
-                    None if !self.options.mentions(name) => fields[index].set_data_type(DataType::Utf8),
-                    None => {
-                        let detail = format!(
-                            "the column {name} is {kind} here and {earlier} in {other}; choose one with --type {name}=TYPE"
-                        );
-                        return Err(Error::input(&input.name, detail));
-                    }
+                let earlier = fields[index].data_type().clone();
+                // Unread, a clash does no harm. Read for the late rows, it fails when a value does not convert.
+                fields[index].set_data_type(unite_or_text(&earlier, &kind));
+                if unite(&earlier, &kind).is_none() && self.options.mentions(name) {
+                    let (column, input, other) = (fields[index].name().clone(), &input.name, first_seen[index]);
+                    clashes.push(Clash { column, input, kind, other, earlier });
                 }
             }
         }
@@ -226,10 +267,12 @@ impl Dataset {
         {
             refuse!("--source-column {name} is already a column of the input; choose another name");
         }
-        for (name, _) in self.inputs.iter().flat_map(|input| &input.constants) {
+        let declared = self.declared.iter().map(|field| (field.name(), Some(field.data_type())));
+        let constants = self.inputs.iter().flat_map(|input| &input.constants).map(|(name, _)| (name, None));
+        for (name, declared) in declared.chain(constants) {
             if places.find(name, |_| false).is_none() {
-                let stated =
-                    self.options.stated(name).cloned().or_else(|| formatted_type(name, &DataType::Utf8, &self.options));
+                let formatted = || formatted_type(name, declared.unwrap_or(&DataType::Utf8), &self.options);
+                let stated = self.options.stated(name).cloned().or_else(formatted).or(declared.cloned());
                 places.add(name, fields.len());
                 fields.push(Field::new(name, stated.unwrap_or_else(|| self.constant_type(name)), true));
             }
@@ -239,7 +282,25 @@ impl Dataset {
             Some(_) => refuse!("--probes adds the column {IS_PROBE}, which the input has already; use --at instead"),
             None => fields.push(Field::new(IS_PROBE, DataType::Boolean, true)),
         }
-        Ok(Schema::new(fields))
+        let schema = Schema::new(fields);
+        self.check_clashes(&clashes, &schema).map(|()| schema)
+    }
+
+    /// Of a struct, only the fields that the job reads need agree.
+    fn check_clashes(&self, clashes: &[Clash<'_>], schema: &Schema) -> Result<()> {
+        let job = self.options.job().filter(|_| !clashes.is_empty());
+        let usage = job.map(|job| panewise::readers::usage(job, schema)).transpose()?.unwrap_or_default();
+        for Clash { column, input, kind, other, earlier } in clashes {
+            let [kind, earlier] = [kind, earlier].map(|kind| usage.read_part(column, kind));
+            if unite(&earlier, &kind).is_none() {
+                let cure = format!("choose one with --type {column}=TYPE");
+                return Err(Error::input(
+                    input,
+                    format!("the column {column} is {kind} here and {earlier} in {other}; {cure}"),
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// All columns, of which there must be some, and among them those that `--type` names.
@@ -247,11 +308,11 @@ impl Dataset {
         let schema = self.united()?;
         if schema.fields().is_empty() {
             return Err(Error::input(
-                &self.inputs[0].name,
+                self.inputs.first().map_or("the input", |input| &input.name),
                 "it is empty, without even a header; check the path, or the program that wrote it",
             ));
         }
-        for (name, _) in self.options.types() {
+        for (name, _) in self.options.types().iter().filter(|_| !self.is_partial) {
             find_column(&schema, name)
                 .map_err(|error| Error::Options(format!("--type: {error}{}", self.header_advice())))?;
         }
@@ -265,21 +326,18 @@ impl Dataset {
         advice.and_then(|advice| advice.into_iter().next()).map(|advice| format!(". {advice}")).unwrap_or_default()
     }
 
-    /// Warns of an input that lacks a part of the event time, which makes each of its rows late or skipped.
-    pub fn check_times(&self, schema: &Schema) {
-        for time in schema.fields().iter().map(|field| field.name()).filter(|name| self.options.is_time(name)) {
+    /// Says so if an input lacks a part of the event time, which makes each of its rows late or skipped.
+    pub fn lack_of_time(&self, schema: &Schema) -> Option<String> {
+        schema.fields().iter().map(|field| field.name()).filter(|name| self.options.is_time(name)).find_map(|time| {
             let lacks = |input: &&Input| {
                 let own = input.table.schema();
                 let mut names =
                     own.fields().iter().map(|field| field.name()).chain(input.constants.iter().map(|(name, _)| name));
                 !own.fields().is_empty() && input.table.rows() != Some(0) && !names.any(|name| same_name(name, time))
             };
-            if let Some(input) = self.inputs.iter().find(lacks) {
-                let message =
-                    || format!("{} has no column {time}, so its rows have no time; check its header", input.name);
-                self.options.warnings().note("no time column", message);
-            }
-        }
+            let input = self.inputs.iter().find(lacks)?;
+            Some(format!("{} has no column {time}, so its rows have no time; check its header", input.name))
+        })
     }
 
     /// What the user should be told of the rows read so far.
@@ -287,24 +345,10 @@ impl Dataset {
         self.options.warnings().messages()
     }
 
-    /// An integer or a date only where that gives back the folder's name: `007` stays text.
     fn constant_type(&self, name: &str) -> DataType {
-        let values = || {
-            self.inputs
-                .iter()
-                .flat_map(|input| &input.constants)
-                .filter(|(other, _)| other == name)
-                .filter_map(|(_, value)| value.as_deref())
-        };
-        if self.source_column.as_deref() == Some(name) {
-            DataType::Utf8
-        } else if values().all(|value| value.parse::<i64>().is_ok_and(|number| number.to_string() == value)) {
-            DataType::Int64
-        } else if values().all(|value| value.parse::<chrono::NaiveDate>().is_ok_and(|date| date.to_string() == value)) {
-            DataType::Date32
-        } else {
-            DataType::Utf8
-        }
+        let constants = self.inputs.iter().flat_map(|input| &input.constants);
+        let values = constants.filter(|(other, _)| other == name).filter_map(|(_, value)| value.as_deref());
+        if self.source_column.as_deref() == Some(name) { DataType::Utf8 } else { constant_type(values) }
     }
 
     pub fn rows(&self) -> Option<u64> {

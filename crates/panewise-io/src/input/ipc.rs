@@ -15,7 +15,7 @@ use arrow::ipc::reader::{read_dictionary, read_footer_length, read_record_batch}
 use arrow::ipc::{self, convert::try_fb_to_schema};
 
 use super::location::Blob;
-use super::{Location, Piece, Pieces, Request, Table, in_slices, sliced};
+use super::{Decoded, Location, Piece, Pieces, Request, Table, in_slices, sliced};
 use crate::error::decoding;
 use crate::{Error, Result};
 
@@ -216,7 +216,7 @@ impl Decoder {
         if rows as u64 / 8 > batch_size.max(4096) as u64 {
             return pieces_of(decode(), batch_size);
         }
-        vec![Ok(Piece::later(decode, batch_size))]
+        vec![Ok(Piece::later(|| Ok(Decoded { batch: decode()?, fault: None }), batch_size))]
     }
 }
 

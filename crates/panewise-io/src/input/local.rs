@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
+use crate::disk::read_exactly;
+
 /// How many of its last bytes tell a file that has grown from one that has been written anew.
 const TAIL: u64 = 256;
 
@@ -73,31 +75,4 @@ impl LocalFile {
 
 fn tail(file: &File, size: u64) -> io::Result<Vec<u8>> {
     read_exactly(file, size.saturating_sub(TAIL), size.min(TAIL) as usize)
-}
-
-pub(super) fn read_exactly(file: &File, start: u64, length: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(length);
-    while bytes.len() < length {
-        let at = start + bytes.len() as u64;
-        if read_at(file, &mut bytes, at)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    bytes.truncate(length);
-    Ok(bytes)
-}
-
-/// Adds to `bytes`, up to its capacity. It moves no shared position, so threads can share the file.
-#[cfg(unix)]
-fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
-    Ok(rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(bytes), start))?)
-}
-
-#[cfg(windows)]
-fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
-    let held = bytes.len();
-    bytes.resize(bytes.capacity(), 0);
-    let read = std::os::windows::fs::FileExt::seek_read(file, &mut bytes[held..], start)?;
-    bytes.truncate(held + read);
-    Ok(read)
 }

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 
-use super::local::{LocalFile, read_exactly};
-use super::remote::Remote;
+use super::local::LocalFile;
+use crate::disk::read_exactly;
+use crate::remote::Object;
 
 #[derive(Clone)]
 pub(crate) enum Location {
     File(Arc<LocalFile>),
-    Remote(Remote),
+    Remote(Arc<dyn Object>),
     /// A pipe that had to be saved whole, because its format is read from the end.
     Spooled(Arc<tempfile::NamedTempFile>),
 }
@@ -48,7 +49,7 @@ enum Handle {
     File(Arc<LocalFile>, File),
     Spooled(Arc<tempfile::NamedTempFile>),
     /// With the last range fetched, and where it starts.
-    Remote(Remote, Mutex<(u64, Bytes)>),
+    Remote(Arc<dyn Object>, Mutex<(u64, Bytes)>),
 }
 
 /// Bytes that can be read in any order.

@@ -3,7 +3,7 @@
 mod bad;
 mod batches;
 mod dataset;
-mod discover;
+mod find;
 mod ipc;
 mod local;
 mod location;
@@ -11,7 +11,6 @@ mod merge;
 mod parquet;
 mod probes;
 mod prune;
-mod remote;
 mod scan;
 mod source;
 mod stretch;
@@ -21,18 +20,19 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
-pub(crate) use bad::{BadCount, BadLine, BadLines, mark_bad_lines};
+pub(crate) use bad::{BadCount, BadLine, BadLines, mark_bad_lines, mark_rows, with_marks, without_marks};
 pub use batches::Batches;
 pub(crate) use dataset::{Dataset, IS_PROBE};
+pub(crate) use find::{DeltaTable, Entry, Found, Listing, Search, Standing};
 pub(crate) use location::{Location, Stream};
 pub(crate) use probes::merged_with_probes;
 pub(crate) use prune::Pruning;
 pub(crate) use scan::{BATCH_SIZE, Polled, Scan, Scanned, Weighed};
 pub use source::Source;
-pub(crate) use stretch::{Origin, Selection};
-pub(crate) use types::{holds, plain, strict_cast, unpacked};
+pub(crate) use stretch::{Origin, Screen, Selection};
+pub(crate) use types::{holds, plain, same_name, strict_cast, unpacked};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A batch is cut short where one column of it could decode to more than this.
 const BATCH_BYTES: usize = 64 << 20;
@@ -82,16 +82,22 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
-    /// The batch that `decode` gives once a thread takes it up, in slices of at most `rows`.
-    pub fn later(decode: impl FnOnce() -> Result<RecordBatch> + Send + 'static, rows: usize) -> Self {
+    /// What `decode` gives once a thread takes it up, in slices of at most `rows`.
+    pub fn later(decode: impl FnOnce() -> Result<Decoded> + Send + 'static, rows: usize) -> Self {
         let slices = move || -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {
             match decode() {
-                Ok(batch) => Box::new(sliced(batch, rows)),
+                Ok(Decoded { batch, fault }) => Box::new(sliced(batch, rows).chain(fault.map(Err))),
                 Err(error) => Box::new(std::iter::once(Err(error))),
             }
         };
         Self::Rows(Box::new(std::iter::once_with(slices).flatten()))
     }
+}
+
+/// Rows, and the fault that ended them early if one did.
+pub(crate) struct Decoded {
+    pub batch: RecordBatch,
+    pub fault: Option<Error>,
 }
 
 /// Finding the next piece may block on I/O; decoding it takes the processor.
@@ -111,11 +117,6 @@ pub(crate) trait Table: Send + Sync {
     fn as_text(&self) -> Option<&crate::text::TextTable> {
         None
     }
-}
-
-/// Whether two column names differ at most in case, by the engine's rule.
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
 }
 
 /// The length of the longest text in a dictionary. Unpacked, each row may have a copy of it.

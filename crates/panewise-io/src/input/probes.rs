@@ -16,7 +16,7 @@ use arrow::datatypes::Int32Type;
 use panewise::Preparer;
 use rayon::ThreadPool;
 
-use super::bad::MARKS;
+use super::bad::without_marks;
 use super::dataset::IS_PROBE;
 use super::scan::{Polled, Scan, Scanned};
 use super::stretch::{Stretch, Stretches};
@@ -40,9 +40,7 @@ impl Rows {
 /// A row that has no time, or is skipped, holds nothing back. Nor do rows whose times cannot be
 /// computed: the engine says why when it gets them.
 fn clocks(batch: &RecordBatch, preparer: &Preparer) -> ScalarBuffer<i64> {
-    let mut rows = batch.clone();
-    batch.schema_ref().index_of(MARKS).into_iter().for_each(|marks| drop(rows.remove_column(marks)));
-    let Ok(times) = preparer.event_times(&rows) else { return vec![i64::MIN; batch.num_rows()].into() };
+    let Ok(times) = preparer.event_times(&without_marks(batch)) else { return vec![i64::MIN; batch.num_rows()].into() };
     if times.null_count() == 0 && times.values().is_sorted() {
         return times.values().clone();
     }

@@ -29,6 +29,7 @@ pub struct Source {
     pub(crate) time_format: Option<String>,
     pub(crate) merge_by: Option<String>,
     pub(crate) source_column: Option<String>,
+    pub(crate) partitions: Option<String>,
     pub(crate) columns: Vec<String>,
     // These are checked when the source is read, like the others, so they are kept as they were typed.
     pub(crate) no_header: Option<String>,
@@ -159,6 +160,8 @@ impl Source {
         merge_by
         /// Adds a column of this name with each row's input label.
         source_column
+        /// A condition over the `name=value` folders, such as `day >= '2024-03-01'`. The others are not opened.
+        partitions
     }
 
     /// Sets one of the options above by name, for front ends. `None` if there is no such option.
@@ -173,6 +176,7 @@ impl Source {
             "time_format" => self.time_format(value),
             "merge_by" => self.merge_by(value),
             "source_column" => self.source_column(value),
+            "partitions" => self.partitions(value),
             "probes" => self.probes(value.into()),
             "quote" => self.quote(value),
             "escape" => self.escape(value),
@@ -217,6 +221,10 @@ impl Source {
             ("--escape", &self.escape),
             ("--pad-rows", &is_on(&self.pad_rows)),
         ])
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.reader.is_none()
     }
 
     pub(crate) fn has_probes(&self) -> bool {

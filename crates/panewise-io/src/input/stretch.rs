@@ -50,6 +50,19 @@ impl Origin {
         }
     }
 
+    /// The input of each of its `rows`.
+    pub fn inputs(&self, rows: usize) -> Vec<usize> {
+        match self {
+            Self::Input(input) => vec![*input; rows],
+            Self::Merged(inputs) => inputs.values().iter().map(|&input| input as usize).collect(),
+            Self::Woven(sides, are_probes) => {
+                let probes = are_probes.count_set_bits();
+                let mut sides = [sides[0].inputs(rows - probes), sides[1].inputs(probes)].map(Vec::into_iter);
+                are_probes.iter().filter_map(|is_probe| sides[usize::from(is_probe)].next()).collect()
+            }
+        }
+    }
+
     /// Tells `add` how many of its `rows` are of which input.
     pub fn count(&self, rows: u64, add: &mut impl FnMut(usize, u64)) {
         match self {
@@ -64,6 +77,9 @@ impl Origin {
     }
 }
 
+/// Marks more rows of a batch as bad. It is given the name of their input.
+pub(crate) type Screen = Arc<dyn Fn(RecordBatch, &str) -> Result<RecordBatch> + Send + Sync>;
+
 /// What a scan reads.
 #[derive(Clone)]
 pub(crate) struct Selection {
@@ -74,6 +90,8 @@ pub(crate) struct Selection {
     /// For each input, the rows that have been read before; `None` if all have.
     pub skip: Vec<Option<u64>>,
     pub pruning: Option<Arc<Pruning>>,
+    /// It comes before any merge, so that a bad row holds no others back.
+    pub screen: Option<Screen>,
 }
 
 impl Selection {
@@ -141,7 +159,7 @@ impl Dataset {
             skip,
             pruning: selection.pruning.clone(),
         };
-        let (dataset, feeds) = (self.clone(), Arc::new(feeds));
+        let (dataset, feeds, screen) = (self.clone(), Arc::new(feeds), selection.screen.clone());
         let stretch = move |piece: Result<Piece>| {
             let mut batches = match piece? {
                 Piece::Rows(batches) => batches,
@@ -159,9 +177,12 @@ impl Dataset {
                 skip -= passed as u64;
                 rest = Some(Ok(batch.slice(passed, batch.num_rows() - passed)));
             }
-            let (dataset, feeds, schema) = (dataset.clone(), feeds.clone(), schema.clone());
+            let (dataset, feeds, schema, screen) = (dataset.clone(), feeds.clone(), schema.clone(), screen.clone());
             let conform = move |batch: Result<RecordBatch>| {
-                Ok((dataset.conform(&batch?, &feeds, &schema, index)?, Origin::Input(index)))
+                let batch = dataset.conform(&batch?, &feeds, &schema, index)?;
+                let batch =
+                    screen.iter().try_fold(batch, |batch, screen| screen(batch, &dataset.inputs[index].name))?;
+                Ok((batch, Origin::Input(index)))
             };
             Ok(Stretch::Rows(Box::new(rest.into_iter().chain(batches).map(conform))))
         };
@@ -225,7 +246,7 @@ impl Input {
             if let Some(found) = found {
                 return Ok(Feed::Column(columns.partition_point(|column| column < found)));
             }
-            if field.name() == MARKS && self.table.as_text().is_some() {
+            if field.name() == MARKS && self.table.as_text().is_some() && options.skips_bad_lines() {
                 return Ok(Feed::Column(columns.len()));
             }
             let Some((name, Some(text))) = self.constants.iter().rfind(|(name, _)| same_name(name, field.name()))

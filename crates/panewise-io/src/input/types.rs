@@ -7,10 +7,16 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use panewise::readers::{Warnings, Zone, reshape, unite_nested};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const UUID: &str = "arrow.uuid";
+
+/// Whether two column names differ at most in case, by the engine's rule.
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
+}
 
 /// A type as `--type` names it.
 pub(super) fn parse(text: &str) -> Option<DataType> {
@@ -62,6 +68,11 @@ fn digits(kind: &DataType) -> Option<(i16, i8)> {
 /// A type that holds the values of both.
 pub(super) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
     unite_nested(plain(a), plain(b), &unite_leaves)
+}
+
+/// [`unite`], with text for the values that no other type holds.
+pub(super) fn unite_or_text(a: &DataType, b: &DataType) -> DataType {
+    unite_nested(plain(a), plain(b), &|a, b| unite_leaves(a, b).or(Some(Utf8))).unwrap_or(Utf8)
 }
 
 fn unite_leaves(a: &DataType, b: &DataType) -> Option<DataType> {
@@ -130,6 +141,11 @@ fn convert_leaf(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result
         (FixedSizeBinary(16), Utf8 | LargeUtf8) => {
             let texts: StringArray = column.as_fixed_size_binary().iter().map(|bytes| bytes.map(uuid_text)).collect();
             cast(&(Arc::new(texts) as ArrayRef), to)?
+        }
+        (_, Utf8 | LargeUtf8) if from.is_nested() => {
+            let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
+            let text = |row| column.is_valid(row).then(|| formatter.value(row).try_to_string()).transpose();
+            cast(&(0..column.len()).map(text).collect::<Result<StringArray, _>>()?, to)?
         }
         // Arrow's cast has older rules, and takes a time that comes twice without a word.
         (Timestamp(_, None) | Date32 | Date64, Timestamp(unit, Some(zone))) => {

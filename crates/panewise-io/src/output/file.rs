@@ -1,22 +1,26 @@
 //! Files that appear whole or not at all.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::NamedTempFile;
 
-use super::Bytes;
+use super::sink::Bytes;
+use crate::remote::{self, Address, Bucket};
 use crate::{Error, Result};
 
 /// The file that `path` names, through any links, whether or not it exists yet.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
-    let beside = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+    if !Address::of(&path.to_string_lossy()).is_local() {
+        return path.into();
+    }
+    let beside = || Some(resolved(folder_of(path.file_name().map(|_| path)?)).join(path.file_name()?));
     path.canonicalize().ok().or_else(beside).unwrap_or_else(|| path.into())
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -39,7 +43,7 @@ pub(crate) fn is_replaced(path: &Path) -> bool {
 }
 
 /// A network disk may report that it is full only when a file is closed, and dropping one ignores that.
-fn check_closing(file: &File) -> io::Result<()> {
+pub(super) fn check_closing(file: &File) -> io::Result<()> {
     #[cfg(unix)]
     return Ok(nix::unistd::close(file.try_clone()?)?);
     #[cfg(not(unix))]
@@ -52,15 +56,32 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// An output file, written under another name until it is published. Dropped before that, it leaves nothing.
-pub(crate) struct Target {
-    path: PathBuf,
-    /// `None` for a device or a pipe, which is written directly.
-    temporary: Option<NamedTempFile<Arc<File>>>,
+pub(crate) enum Target {
+    /// A device or a pipe, which is written directly.
+    Direct,
+    Local {
+        path: PathBuf,
+        temporary: NamedTempFile<Arc<File>>,
+    },
+    Remote {
+        bucket: Arc<dyn Bucket>,
+        key: String,
+        temporary: Arc<File>,
+    },
+}
+
+pub(super) fn buffered(file: Arc<File>) -> Bytes {
+    Box::new(BufWriter::with_capacity(1 << 18, file))
 }
 
 impl Target {
     /// `resumable` gives the temporary file a fixed name, so that killed runs do not pile them up.
     pub fn create(path: &Path, resumable: bool) -> io::Result<(Self, Bytes)> {
+        if let Address::S3 { site, key } = Address::of(&path.to_string_lossy()) {
+            let temporary = Arc::new(tempfile::tempfile()?);
+            let bytes = buffered(temporary.clone());
+            return Ok((Self::Remote { bucket: remote::bucket(site)?, key: key.into(), temporary }, bytes));
+        }
         let existing = path.metadata().ok();
         if !is_replaced(path) {
             // What a descriptor leads to may be a log with earlier lines, and other writers.
@@ -69,7 +90,7 @@ impl Target {
                 Some(2) => Box::new(io::stderr()),
                 number => Box::new(OpenOptions::new().write(true).append(number.is_some()).open(path)?),
             };
-            return Ok((Self { path: path.into(), temporary: None }, Box::new(BufWriter::new(bytes))));
+            return Ok((Self::Direct, Box::new(BufWriter::new(bytes))));
         }
         let path = resolved(path);
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(50).collect();
@@ -83,31 +104,38 @@ impl Target {
             OpenOptions::new().write(true).create_new(true).open(path).map(Arc::new)
         })?;
         existing.map_or(Ok(()), |found| temporary.as_file().set_permissions(found.permissions()))?;
-        let bytes = Box::new(BufWriter::with_capacity(1 << 18, temporary.as_file().clone()));
-        Ok((Self { path, temporary: Some(temporary) }, bytes))
+        let bytes = buffered(temporary.as_file().clone());
+        Ok((Self::Local { path, temporary }, bytes))
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.temporary.iter().try_for_each(|temporary| temporary.as_file().sync_data())
+        if let Self::Local { temporary, .. } = self { temporary.as_file().sync_data() } else { Ok(()) }
     }
 
     pub fn publish(self, durably: bool) -> io::Result<()> {
-        let Some(temporary) = self.temporary else { return Ok(()) };
+        let (path, temporary) = match self {
+            Self::Direct => return Ok(()),
+            Self::Remote { bucket, key, temporary } => return bucket.upload(&key, &temporary),
+            Self::Local { path, temporary } => (path, temporary),
+        };
         if durably {
             temporary.as_file().sync_all()?;
         }
         check_closing(temporary.as_file())?;
-        temporary.persist(&self.path).map_err(|failure| failure.error)?;
-        if durably { sync_folder(folder_of(&self.path)) } else { Ok(()) }
+        temporary.persist(&path).map_err(|failure| failure.error)?;
+        if durably { sync_folder(folder_of(&path)) } else { Ok(()) }
     }
+}
+
+/// Writes a file so that it appears whole or not at all, and `durably` so that it survives a power cut.
+pub(crate) fn write_whole(path: &Path, mut content: impl Read, durably: bool) -> io::Result<()> {
+    let (target, mut bytes) = Target::create(path, durably)?;
+    io::copy(&mut content, &mut bytes)?;
+    bytes.flush()?;
+    target.publish(durably)
 }
 
 /// Writes a small file so that it appears whole or not at all.
 pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
-    let write = || {
-        let (target, mut bytes) = Target::create(path, false)?;
-        bytes.write_all(content).and_then(|()| bytes.flush())?;
-        target.publish(false)
-    };
-    write().map_err(|error| Error::output(path.display(), error))
+    write_whole(path, content, false).map_err(|error| Error::output(path.display(), error))
 }

@@ -1,180 +1,25 @@
-//! Writing: one sink for each format, behind one trait.
+//! Writing: one sink for each format, behind one trait, into a file or a folder of parts.
 
 mod column_orders;
 mod file;
+mod folder;
+mod format;
 mod parquet;
+mod partition;
+mod parts;
+mod sink;
 mod sort;
 mod table;
 mod text;
 mod times;
 
-use std::io::{self, Write};
-use std::path::Path;
-
-use arrow::array::RecordBatch;
-use arrow::compute::BatchCoalescer;
-use arrow::datatypes::SchemaRef;
-use arrow::error::ArrowError;
-use arrow::ipc::writer::{FileWriter, StreamWriter};
 pub use file::write_file;
-pub(crate) use file::{Target, descriptor, is_replaced, resolved, sync_folder};
-pub(crate) use sort::Sorted;
-pub use table::printable;
-
-use crate::Result;
-use crate::error::refuse;
-
-pub(crate) type Bytes = Box<dyn Write + Send>;
-
-/// Where batches go: the seam that a new output format goes behind.
-pub(crate) trait Sink: Send {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()>;
-    /// Passes on what has been written, for a live reader.
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-    fn finish(&mut self) -> io::Result<()>;
-}
-
-/// Keeps the kind of an I/O error, by which a closed pipe is known.
-pub(crate) fn io_error(error: ArrowError) -> io::Error {
-    if let ArrowError::IoError(_, error) = error { error } else { io::Error::other(error) }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Format {
-    Parquet,
-    ArrowFile,
-    ArrowStream,
-    Delimited(u8),
-    Jsonl,
-    Table,
-}
-
-impl Format {
-    const NAMES: &str = "parquet, arrow, arrows, csv, tsv, jsonl or table";
-
-    fn from_name(name: &str) -> Option<Self> {
-        Some(match name.to_lowercase().as_str() {
-            "parquet" | "pq" => Self::Parquet,
-            "arrow" | "feather" | "ipc" => Self::ArrowFile,
-            "arrows" => Self::ArrowStream,
-            "csv" => Self::Delimited(b','),
-            "tsv" => Self::Delimited(b'\t'),
-            "jsonl" | "ndjson" => Self::Jsonl,
-            "table" => Self::Table,
-            _ => return None,
-        })
-    }
-
-    pub fn named(name: &str) -> Result<Self> {
-        Self::from_name(name).map_or_else(|| refuse!("--format {name:?} is not known; use {}", Self::NAMES), Ok)
-    }
-
-    pub fn of(path: &Path) -> Result<Self> {
-        let format = path.extension().and_then(|extension| Self::from_name(extension.to_str()?));
-        format.map_or_else(
-            || {
-                refuse!(
-                    "the format of {} is not clear from its name; end it in, or give --format, {}",
-                    path.display(),
-                    Self::NAMES
-                )
-            },
-            Ok,
-        )
-    }
-
-    pub fn is_binary(self) -> bool {
-        matches!(self, Self::Parquet | Self::ArrowFile | Self::ArrowStream)
-    }
-}
-
-/// How a format is written.
-#[derive(Clone, Copy)]
-pub(crate) struct Style {
-    pub compression: ::parquet::basic::Compression,
-    pub guards_formulas: bool,
-    pub is_terminal: bool,
-    /// Whether rows must go out as they come.
-    pub is_live: bool,
-}
-
+pub(crate) use file::{Target, descriptor, is_replaced, resolved, sync_folder, write_whole};
+pub(crate) use folder::{Folder, is_folder};
+pub(crate) use format::{Format, sink};
 pub(crate) use parquet::compression;
-
-pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Style) -> io::Result<Box<dyn Sink>> {
-    let sink: Box<dyn Sink> = match format {
-        Format::Parquet => return Ok(Box::new(parquet::ParquetSink::new(bytes, schema, style.compression)?)),
-        Format::ArrowFile => Box::new(FileWriter::try_new(bytes, schema).map_err(io_error)?),
-        Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),
-        Format::Delimited(delimiter) => Box::new(text::TextSink::new(bytes, schema, Some(delimiter), style)?),
-        Format::Jsonl => Box::new(text::TextSink::new(bytes, schema, None, style)?),
-        Format::Table => return Ok(Box::new(table::TableSink::new(bytes, schema))),
-    };
-    if style.is_live && format != Format::ArrowFile {
-        return Ok(sink);
-    }
-    Ok(Box::new(Even { batches: BatchCoalescer::new(schema.clone(), 1 << 15), sink }))
-}
-
-/// Cuts the rows into batches of one size, so that a file's bytes do not depend on how they came.
-struct Even {
-    batches: BatchCoalescer,
-    sink: Box<dyn Sink>,
-}
-
-impl Even {
-    fn drain(&mut self) -> io::Result<()> {
-        std::iter::from_fn(|| self.batches.next_completed_batch()).try_for_each(|batch| self.sink.write(&batch))
-    }
-}
-
-impl Sink for Even {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.batches.push_batch(batch.clone()).map_err(io_error)?;
-        self.drain()
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.batches.finish_buffered_batch().map_err(io_error)?;
-        self.drain()?;
-        self.sink.finish()
-    }
-}
-
-macro_rules! ipc_sinks {
-    ($($writer:ident),*) => {$(
-        impl Sink for $writer<Bytes> {
-            fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-                $writer::write(self, batch).map_err(io_error)
-            }
-
-            fn flush(&mut self) -> io::Result<()> {
-                self.get_mut().flush()
-            }
-
-            fn finish(&mut self) -> io::Result<()> {
-                $writer::finish(self).map_err(io_error)?;
-                self.get_mut().flush()
-            }
-        }
-    )*};
-}
-ipc_sinks!(FileWriter, StreamWriter);
-
-/// Hands batches to a function. It gets one without rows if there are none, for the schema.
-pub(crate) struct Callback {
-    pub call: Box<dyn FnMut(RecordBatch) -> io::Result<()> + Send>,
-    pub empty: Option<RecordBatch>,
-}
-
-impl Sink for Callback {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.empty = None;
-        (self.call)(batch.clone())
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.empty.take().map_or(Ok(()), &mut self.call)
-    }
-}
+pub(crate) use partition::Partitioning;
+pub(crate) use parts::{PartNames, Parts};
+pub(crate) use sink::{Callback, Sink, Style, io_error};
+pub(crate) use sort::{Sorted, Sorter};
+pub use table::printable;

@@ -17,7 +17,7 @@ use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
 use super::column_orders::FooterPatch;
-use super::{Bytes, Sink, io_error};
+use super::sink::{Bytes, Sink, io_error};
 use crate::Result;
 use crate::error::refuse;
 use crate::input::strict_cast;

@@ -1,36 +1,82 @@
-//! `--sort`: the whole output in order of end and key.
+//! Putting output in order, for `--sort` and for partitions.
 
 use std::io;
+use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
-use arrow::error::ArrowError;
-use arrow::row::{RowConverter, SortField};
+use arrow::datatypes::SchemaRef;
+use panewise::readers::Saved;
 use rayon::prelude::*;
 
-use super::{Sink, io_error};
+use super::sink::{Sink, io_error};
+use crate::Result;
+use crate::error::as_io;
+use crate::merge::{GROUP, Merging, Sequence, converter, read_back, save};
 
-/// Holds all rows until the end.
-pub(crate) struct Sorted {
-    pub sink: Box<dyn Sink>,
-    /// The columns of the end, or of a probe's time, and of the keys.
-    pub by: std::ops::Range<usize>,
-    /// The columns that are passed on.
-    pub shown: Vec<usize>,
-    /// `None` if the rows come in order.
-    pub batches: Option<Vec<RecordBatch>>,
+const BATCH_ROWS: usize = 1 << 14;
+/// This many batches are put together at once, each on a thread.
+const BATCHES_AT_ONCE: usize = 32;
+
+/// Sorted rows in a temporary file.
+struct Run {
+    file: Saved,
+    /// How many merges it has been through.
+    level: usize,
 }
 
-impl Sorted {
-    fn order(&self, first: &RecordBatch, batches: &[RecordBatch]) -> Result<Vec<(usize, usize)>, ArrowError> {
-        let by = &self.by;
-        let converter = RowConverter::new(
-            first.columns()[by.clone()].iter().map(|column| SortField::new(column.data_type().clone())).collect(),
-        )?;
-        let keys = batches
-            .par_iter()
-            .map(|batch| converter.convert_columns(&batch.columns()[by.clone()]))
-            .collect::<Result<Vec<_>, _>>()?;
+/// A stable sort, which goes through temporary files once it holds too much.
+pub(crate) struct Sorter {
+    schema: SchemaRef,
+    by: Range<usize>,
+    most_bytes: usize,
+    held: Vec<RecordBatch>,
+    held_bytes: usize,
+    /// The earliest rows first.
+    runs: Vec<Run>,
+}
+
+impl Sorter {
+    pub fn new(schema: SchemaRef, by: Range<usize>, most_bytes: usize) -> Self {
+        Self { schema, by, most_bytes, held: vec![], held_bytes: 0, runs: vec![] }
+    }
+
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.held_bytes += batch.get_array_memory_size();
+        self.held.push(batch);
+        if self.held_bytes <= self.most_bytes {
+            return Ok(());
+        }
+        let file = save(self.sort_held()?)?;
+        self.runs.push(Run { file, level: 0 });
+        // Merging runs of one size keeps few files open, and copies each row only a few times.
+        while let Some(last) = self.runs.last_chunk::<GROUP>().filter(|last| last[0].level == last[GROUP - 1].level) {
+            let level = last[0].level + 1;
+            let runs = self.runs.split_off(self.runs.len() - GROUP);
+            let file = save(self.merge(runs, None)?)?;
+            self.runs.push(Run { file, level });
+        }
+        Ok(())
+    }
+
+    /// All rows so far, in order.
+    pub fn take(&mut self) -> Result<Sequence> {
+        let held = self.sort_held()?;
+        let runs = std::mem::take(&mut self.runs);
+        if runs.is_empty() { Ok(held) } else { self.merge(runs, Some(held)) }
+    }
+
+    fn merge(&self, runs: Vec<Run>, last: Option<Sequence>) -> Result<Sequence> {
+        let sources = runs.into_iter().map(|run| read_back(run.file)).chain(last.map(Ok)).collect::<Result<_>>()?;
+        Merging { schema: &self.schema, by: self.by.clone(), rows: BATCH_ROWS, is_live: false }.of(sources)
+    }
+
+    fn sort_held(&mut self) -> Result<Sequence> {
+        self.held_bytes = 0;
+        let batches = std::mem::take(&mut self.held);
+        let converter = converter(&self.schema, &self.by)?;
+        let keys = batches.par_iter().map(|batch| converter.convert_columns(&batch.columns()[self.by.clone()]));
+        let keys = keys.collect::<Result<Vec<_>, _>>()?;
         let mut rows: Vec<_> = keys
             .iter()
             .zip(0_u32..)
@@ -38,32 +84,36 @@ impl Sorted {
             .collect();
         // Ties fall back on the place, which keeps a window's provisional reports before its final row.
         rows.par_sort_unstable();
-        Ok(rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect())
+        let order: Vec<_> = rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect();
+        let starts = (0..order.len()).step_by(BATCHES_AT_ONCE * BATCH_ROWS);
+        Ok(Box::new(starts.flat_map(move |start| {
+            let sources: Vec<_> = batches.iter().collect();
+            let pieces = order[start..].par_chunks(BATCH_ROWS).take(BATCHES_AT_ONCE);
+            pieces.map(|rows| Ok(interleave_record_batch(&sources, rows)?)).collect::<Vec<_>>()
+        })))
     }
+}
+
+/// `--sort`: the whole output in order of end and key.
+pub(crate) struct Sorted {
+    pub sink: Box<dyn Sink>,
+    /// The columns that are passed on.
+    pub shown: Vec<usize>,
+    /// `None` if the rows come in order.
+    pub sorter: Option<Sorter>,
 }
 
 impl Sink for Sorted {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let Some(batches) = &mut self.batches else {
-            return self.sink.write(&batch.project(&self.shown).map_err(io_error)?);
-        };
-        batches.push(batch.clone());
-        Ok(())
+        match &mut self.sorter {
+            Some(sorter) => sorter.push(batch.clone()).map_err(as_io),
+            None => self.sink.write(&batch.project(&self.shown).map_err(io_error)?),
+        }
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let batches = self.batches.take().unwrap_or_default();
-        if let Some(first) = batches.first() {
-            let (order, batches) = (self.order(first, &batches).map_err(io_error)?, batches.iter().collect::<Vec<_>>());
-            for rows in order.chunks(1 << 20) {
-                let sorted =
-                    rows.par_chunks(1 << 16).map(|rows| interleave_record_batch(&batches, rows)?.project(&self.shown));
-                sorted
-                    .collect::<Result<Vec<_>, _>>()
-                    .map_err(io_error)?
-                    .iter()
-                    .try_for_each(|batch| self.sink.write(batch))?;
-            }
+        if let Some(mut sorter) = self.sorter.take() {
+            sorter.take().map_err(as_io)?.try_for_each(|batch| self.write(&batch.map_err(as_io)?))?;
         }
         self.sink.finish()
     }

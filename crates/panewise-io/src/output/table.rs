@@ -7,8 +7,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use super::sink::{Bytes, Sink, io_error};
 use super::times::printable_times;
-use super::{Bytes, Sink, io_error};
 
 /// `text` with its control characters escaped, so that data cannot drive a terminal.
 ///

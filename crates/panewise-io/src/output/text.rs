@@ -11,8 +11,9 @@ use arrow::json::writer::LineDelimited;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use rayon::prelude::*;
 
+use super::sink::{Bytes, Sink, Style, io_error};
+use super::table::printable;
 use super::times::printable_times;
-use super::{Bytes, Sink, Style, io_error, printable};
 
 pub(super) struct TextSink {
     bytes: Bytes,

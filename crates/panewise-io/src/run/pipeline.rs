@@ -1,310 +1,458 @@
-//! The three stages of a run, overlapped on one rayon pool: decoding and preparing, the engine,
-//! and encoding.
+//! The three stages of a run, overlapped on one rayon pool: decoding and preparing, the engine, and encoding.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::DataType;
+use arrow::compute::filter_record_batch;
 use panewise::host::Timer;
-use panewise::{Engine, EngineBuilder, Job, LateRows, Prepared};
+use panewise::{Engine, EngineBuilder, LateRows, Prepared, Stats};
 use rayon::ThreadPool;
 
-use super::checkpoint::Checkpoints;
-use super::manifest::Ending;
+use super::checkpoint::{Ending, Save, Times};
+use super::intake::{Fault, Rows, Taken};
+use super::late::{ClockWatch, Pushed};
+use super::outputs::Sorting;
+use super::position::{Lines, Position};
+use super::rewritten::Rewritten;
+use super::settings::{Handlers, Settings, Stream};
+use super::summary::{Progress, StageTimes, Summary};
 use super::writer::{Message, Report, Writer};
-use super::{Progress, Run, StageTimes, Summary};
-use crate::input::{BadLines, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Weighed, merged_with_probes};
+use crate::input::{BadCount, BadLines, Dataset, Origin, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
 
 /// After this long without a batch, the engine takes the step that has gathered.
 const SILENCE: Duration = Duration::from_millis(20);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+/// How often a live run without a checkpoint rewrites its stats.
+const STATS_EVERY: Duration = Duration::from_secs(5);
 
 /// The engine takes this many bytes of batches at once for each thread, so that its threads seldom
 /// wait for one another, up to `LARGEST_STEP`.
 const STEP_BYTES: usize = 4 << 20;
 const LARGEST_STEP: usize = 128 << 20;
-/// Batches are made shorter if their computed arguments would take more than this.
-const ARGUMENT_BYTES: usize = 8 << 20;
+/// The most rows of output that are taken from the engine before the writer is given them.
+const OUTPUT_ROWS: usize = 1 << 15;
 
-/// The lines of the input that one batch was made from.
-struct Lines {
-    origin: Origin,
-    count: u64,
-    /// Those that are not in the batch.
+/// What is known of a batch besides its rows.
+struct Arrival {
+    lines: Lines,
     bad: Option<BadLines>,
+    pushed: Pushed,
 }
 
 /// Prepared batches that the engine will take together.
 #[derive(Default)]
 struct Step {
     batches: Vec<Prepared>,
-    lines: Vec<Lines>,
-    rows: u64,
+    arrivals: Vec<Arrival>,
+    lines: u64,
     bytes: usize,
 }
 
-impl Step {
-    fn add(&mut self, prepared: Prepared, origin: Origin, bad: Option<BadLines>, bytes: usize) {
-        let count = bad.as_ref().map_or(prepared.batch().num_rows(), |bad| bad.is_good.len()) as u64;
-        self.rows += count;
-        self.bytes += bytes;
-        self.batches.push(prepared);
-        self.lines.push(Lines { origin, count, bad });
-    }
-}
-
-enum Rows {
-    Prepared(panewise::Result<Prepared>),
-    /// Under system time a row is stamped when it is pushed, so it cannot be prepared ahead.
-    Raw(RecordBatch),
-}
-
-type Batch = Result<(Rows, Option<BadLines>)>;
-
-struct Pipeline<'a> {
-    run: &'a mut Run,
-    dataset: &'a Dataset,
-    pool: &'a ThreadPool,
-    engine: Engine,
-    writer: Writer,
-    step: Step,
-    /// The rows that the engine has had, of all inputs.
-    rows: u64,
-    /// For each input, the rows that the engine has had; `None` once it has had all.
-    read: Vec<Option<u64>>,
-    /// Inputs before this one are finished, unless they are merged.
-    current: usize,
+/// What stays the same throughout an attempt at a run.
+pub(super) struct Stage<'a> {
+    pub settings: &'a Settings,
+    pub dataset: &'a Dataset,
+    pub pool: &'a ThreadPool,
+    pub builder: EngineBuilder,
+    pub sorting: Sorting,
     /// Whether the host wants to know when the input has no more at hand.
-    tells_idle: bool,
-    busy: Duration,
+    pub tells_idle: bool,
+    /// The engine's counts when the run began.
+    pub baseline: Stats,
+    pub started: Instant,
+    /// Those that came before the first row.
+    pub warnings: Vec<String>,
 }
 
-fn builder(run: &Run, job: &Job, schema: arrow::datatypes::SchemaRef, pool: &Arc<ThreadPool>) -> EngineBuilder {
-    let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(run.clock.clone());
-    run.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
+/// How the engine keeps its state.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    InMemory,
+    /// No checkpoint can hold it.
+    Spilled,
 }
 
-pub(super) fn attempt(
-    run: &mut Run,
-    dataset: &Arc<Dataset>,
-    mut checkpoints: Option<Checkpoints>,
-    pool: &Arc<ThreadPool>,
-) -> Result<Summary> {
-    let read = checkpoints.as_mut().map(|checkpoints| checkpoints.find_places(dataset)).transpose()?;
-    let read = read.unwrap_or_else(|| vec![Some(0); dataset.inputs.len()]);
-    let schema = run.input_schema(dataset, pool)?;
-    dataset.check_times(&schema);
-    let job = run.bound_job()?;
-    // Sorting needs the end, whichever bounds are shown.
-    let job = if run.sorts(dataset.is_live) { job.to_builder().label("both").build()? } else { job };
-    let builder = builder(run, &job, schema.clone(), pool);
-    let engine = match &checkpoints.as_mut().and_then(Checkpoints::take_snapshot) {
-        None => builder.clone().build()?,
-        Some(snapshot) => {
-            builder.clone().restore(snapshot).map_err(|error| Error::Options(format!("--checkpoint: {error}")))?
+pub(super) struct Pipeline<'a> {
+    stage: &'a Stage<'a>,
+    handlers: &'a mut Handlers,
+    writer: &'a mut Writer,
+    engine: Engine,
+    state: State,
+    position: Position<'a>,
+    rewritten: Rewritten<'a>,
+    clock_watch: ClockWatch<'a>,
+    step: Step,
+    /// The counts that `--max-late` starts from.
+    judged_since: Stats,
+    /// Whether the engine, the position and the output agree, so that they can be saved.
+    is_consistent: bool,
+    /// What a live run has warned of, by its text or its topic.
+    told: HashSet<String>,
+    stages: StageTimes,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn new(
+        stage: &'a Stage<'a>,
+        (engine, state): (Engine, State),
+        (position, rewritten): (Position<'a>, Rewritten<'a>),
+        handlers: &'a mut Handlers,
+        writer: &'a mut Writer,
+    ) -> Self {
+        Self {
+            clock_watch: ClockWatch::new(engine.preparer(), engine.tick_nanos()),
+            // The option can be added to a checkpoint of any history, and a live run's history has no end.
+            judged_since: if stage.dataset.is_live { engine.stats() } else { stage.baseline.clone() },
+            stage,
+            handlers,
+            writer,
+            engine,
+            state,
+            position,
+            rewritten,
+            step: Step::default(),
+            is_consistent: true,
+            told: HashSet::new(),
+            stages: StageTimes::default(),
         }
-    };
-    if let Some(checkpoints) = &mut checkpoints
-        && !checkpoints.begin(run, &engine)?
-    {
-        let warnings = vec!["the checkpoint has read all of these inputs already, so nothing was changed".into()];
-        return Ok(Summary { warnings, ..Summary::default() });
     }
 
-    let (preparer, is_stamped) = (engine.preparer(), job.get("time").is_empty());
-    let most_rows = preparer.rows_within(ARGUMENT_BYTES).min(run.checkpoint_rows.try_into().unwrap_or(usize::MAX));
-    let batch_size = run.batch_size.min(most_rows);
-    let selection = Selection {
-        skip: read.clone(),
-        pruning: Pruning::new(&job, &engine).map(Arc::new),
-        ..dataset.select(schema, batch_size).with_keys_of(&job)
-    };
-    let baseline = checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default();
-    let prepare = move |batch| {
-        let prepare = |rows| if is_stamped { Rows::Raw(rows) } else { Rows::Prepared(preparer.prepare(&rows)) };
-        let value: Batch = BadLines::take_out(batch).map(|(rows, bad)| (prepare(rows), bad));
-        let bytes = if let Ok((Rows::Prepared(Ok(prepared)), _)) = &value { prepared.bytes() } else { 0 };
-        Weighed { value, bytes }
-    };
-    let drive = || {
-        let stretches = match dataset.has_probes() {
-            true => merged_with_probes(dataset, &selection, &engine.preparer(), pool)?,
-            false => dataset.stretches(&selection)?,
-        };
-        let tells_idle = run.on_idle.is_some();
-        let writer = Writer::start(run, &engine, checkpoints, dataset.is_live, pool)?;
-        let rows = read.iter().zip(&dataset.inputs).map(|(read, input)| read.or(input.table.rows()).unwrap_or(0)).sum();
-        let (step, busy) = (Step::default(), Duration::ZERO);
-        let mut pipeline =
-            Pipeline { run, dataset, pool, engine, writer, step, rows, read, current: 0, tells_idle, busy };
-        let scan = Scan::start_weighed(stretches, pool, prepare);
-        let outcome = scan.and_then(|mut scan| pipeline.drive(&mut scan, builder).map(|()| scan.busy()));
-        Ok::<_, Error>((pipeline.engine, pipeline.writer, pipeline.busy, outcome))
-    };
-    // On the pool, the driver decodes and encodes while it waits; a live one must stay free for its
-    // timers. It enters the pool before those tasks exist, or it could land on top of one that it needs.
-    let (engine, writer, busy, outcome) = if dataset.is_live { drive() } else { pool.install(drive) }?;
-    // If the writer failed, that is the cause, and the engine's trouble in reaching it only follows.
-    let Report { busy: encode, bad } = writer.join()?;
-    let [decode, prepare] = outcome?;
-    let mut stats = engine.stats();
-    stats.rows -= baseline.rows;
-    stats.late_rows -= baseline.late_rows;
-    stats.skipped_rows -= baseline.skipped_rows;
-    stats.hopeless_rows -= baseline.hopeless_rows;
-    stats.windows -= baseline.windows;
-    stats.rows += bad.lines();
-    let mut warnings = dataset.warnings();
-    warnings.extend(dataset.options.format_warning().filter(|_| stats.rows > 0));
-    warnings.extend(engine.warnings().into_iter().chain(bad.warning()));
-    Ok(Summary {
-        stats,
-        bad_rows: bad.lines(),
-        warnings,
-        stages: StageTimes { decode, prepare, engine: busy, encode },
-        elapsed: Duration::ZERO,
-    })
-}
+    pub fn run(mut self, mut scan: Scan<Result<Taken>>) -> Result<()> {
+        let outcome = self.read(&mut scan);
+        [self.stages.decode, self.stages.prepare] = scan.busy();
+        drop(scan);
+        match outcome.and_then(|()| self.end()) {
+            Err(error) if self.stage.dataset.is_live => {
+                self.keep_what_closed();
+                Err(error)
+            }
+            outcome => outcome,
+        }
+    }
 
-impl Pipeline<'_> {
-    fn drive(&mut self, scan: &mut Scan<Batch>, builder: EngineBuilder) -> Result<()> {
-        let (is_live, total_rows) = (self.dataset.is_live, self.dataset.rows());
-        let has_timer = is_live || self.run.job.get("time").is_empty();
+    fn read(&mut self, scan: &mut Scan<Result<Taken>>) -> Result<()> {
+        let Stage { settings, dataset, pool, .. } = self.stage;
+        let has_timer = dataset.is_live || !settings.states("time");
         // Under a memory limit, the state is looked at after every batch.
-        let threads = self.pool.current_num_threads();
-        let is_stepped = threads > 1 && !has_timer && self.run.memory_limit.is_none();
-        let step_bytes = if is_stepped { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 };
-        let mut saved_at = None;
+        let is_watched = settings.memory_limit.is_some() && self.state == State::InMemory;
+        let threads = pool.current_num_threads();
+        let step_bytes =
+            if threads > 1 && !has_timer && !is_watched { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 };
+        let saves = settings.checkpoint.is_some() && self.state == State::InMemory;
+        let period = if saves { settings.checkpoint_every.unwrap_or(CHECKPOINT_EVERY) } else { STATS_EVERY };
+        let total_rows = dataset.rows();
+        let mut reported_at = None;
+        let mut reported = Instant::now();
         let mut timer = has_timer.then(Timer::default);
         loop {
-            if self.run.checkpoint.is_some()
-                && saved_at.is_none_or(|saved_at| self.rows + self.step.rows - saved_at >= self.run.checkpoint_rows)
-            {
-                self.push()?;
-                let state = self.state()?;
-                self.writer.send(Message::Checkpoint(state))?;
-                saved_at = Some(self.rows);
+            let rows = self.position.rows() + self.step.lines;
+            let has_enough_rows = saves && reported_at.is_none_or(|last| rows - last >= settings.checkpoint_rows);
+            if has_enough_rows || (dataset.is_live && (reported_at.is_none() || reported.elapsed() >= period)) {
+                self.report(saves)?;
+                reported_at = Some(rows);
+                reported = Instant::now();
             }
-            match scan.poll(timer.as_ref().map_or(SILENCE, Timer::patience)) {
-                Ok(Polled::Done) => break,
-                Ok(Polled::Drained) if self.tells_idle => {
-                    self.push()?;
-                    self.writer.send(Message::Idle(self.rows))?;
-                }
-                Ok(Polled::Drained) => {}
-                Ok(Polled::Waiting) => self.push().and_then(|()| self.writer.catch_up())?,
-                Ok(Polled::Ready(Scanned::Rows(batch, origin))) => self.add(batch, origin)?,
-                Ok(Polled::Ready(Scanned::Pruned(input, pruned))) => {
-                    self.push()?;
-                    self.engine.count_skipped(pruned);
-                    self.advance(&Origin::Input(input), pruned);
-                }
+            let polled = match scan.poll(timer.as_ref().map_or(SILENCE, Timer::patience)) {
+                Ok(Polled::Done) => return self.push(),
+                Ok(polled) => polled,
                 // A fault in the rows before it comes first.
                 Err(error) => return self.push().and(Err(error)),
-            }
+            };
+            self.take(polled)?;
             if self.step.bytes >= step_bytes {
                 self.push()?;
             }
             if timer.as_mut().is_some_and(Timer::take_due) {
-                self.on_engine(|engine| engine.tick().map(drop))?;
-                self.drain()?;
+                self.tick()?;
             }
-            (self.run.on_progress)(Progress { rows: self.rows + self.step.rows, total_rows, is_live, is_read: false });
-            if is_live && self.run.stop.load(Ordering::Relaxed) {
-                break;
+            self.tell_progress(total_rows, false);
+            if dataset.is_live && self.is_stopped() {
+                return self.push();
             }
             self.check_stop()?;
         }
-        self.push()?;
-        self.read.fill(None);
-        (self.run.on_progress)(Progress { rows: self.rows, total_rows, is_live, is_read: true });
-        let ending = if self.run.flush {
-            let sorted = self.run.sorts(is_live) && flush_sorts(&self.engine);
-            self.on_engine(|engine| if sorted { engine.flush_sorted() } else { engine.flush() }.map(drop))?;
-            self.drain()?;
-            // A flushed engine has no state; an empty one still records the job.
-            self.run
-                .checkpoint
-                .is_some()
-                .then(|| snapshot(&mut builder.build()?))
-                .transpose()?
-                .map(|snapshot| (Ending::Flushed, snapshot))
-        } else {
-            self.run
-                .checkpoint
-                .is_some()
-                .then(|| snapshot(&mut self.engine))
-                .transpose()?
-                .map(|snapshot| (Ending::LeftOpen, snapshot))
-        };
-        self.writer.send(Message::Finish(ending))
+    }
+
+    fn take(&mut self, polled: Polled<Result<Taken>>) -> Result<()> {
+        match polled {
+            Polled::Drained if self.stage.tells_idle => {
+                self.push()?;
+                self.writer.send(Message::Idle(self.position.rows()))
+            }
+            Polled::Drained | Polled::Done => Ok(()),
+            Polled::Waiting => self.push().and_then(|()| self.writer.catch_up()),
+            Polled::Ready(Scanned::Rows(batch, origin)) => self.add(batch, origin),
+            Polled::Ready(Scanned::Pruned(input, pruned)) => {
+                self.push()?;
+                self.engine.count_skipped(pruned);
+                self.position.pass(input, pruned);
+                Ok(())
+            }
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.is_consistent = false;
+        self.on_engine(|engine| engine.tick().map(drop))?;
+        self.drain()?;
+        self.is_consistent = true;
+        for warning in self.warnings() {
+            self.warn(&warning, &warning);
+        }
+        Ok(())
+    }
+
+    /// A live run gives a warning at once, and once for each topic.
+    fn warn(&mut self, topic: &str, warning: &str) {
+        if self.stage.dataset.is_live && self.told.insert(topic.into()) {
+            (self.handlers.warning)(&self.stage.settings.job.spelling().apply(warning));
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        [self.stage.warnings.clone(), self.stage.dataset.warnings(), self.engine.warnings()].concat()
+    }
+
+    fn tell_progress(&mut self, total_rows: Option<u64>, is_read: bool) {
+        (self.handlers.progress)(Progress {
+            rows: self.position.rows() + self.step.lines,
+            passed_rows: self.position.passed(),
+            total_rows,
+            is_live: self.stage.dataset.is_live,
+            is_read,
+            files_seen: None,
+        });
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stage.settings.stop.load(Ordering::Relaxed)
     }
 
     fn check_stop(&self) -> Result<()> {
-        if !self.dataset.is_live && self.run.stop.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+        if !self.stage.dataset.is_live && self.is_stopped() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    fn state(&mut self) -> Result<(Vec<Option<u64>>, Vec<u8>)> {
-        let engine = &mut self.engine;
-        Ok((self.read.clone(), self.pool.install(|| snapshot(engine))?))
+    /// Fails if more of the rows so far were late than `--max-late` allows.
+    fn check_late_share(&self) -> Result<()> {
+        let Some(share) = self.stage.settings.max_late else { return Ok(()) };
+        let stats = since(self.engine.stats(), &self.judged_since);
+        match self.late_warning(&stats).filter(|_| stats.late_rows as f64 > share * stats.rows as f64) {
+            Some(warning) => Err(Error::input("too many late rows for --max-late", warning)),
+            None => Ok(()),
+        }
+    }
+
+    fn late_warning(&self, stats: &Stats) -> Option<String> {
+        let warning = stats.late_warning()?;
+        Some(self.clock_watch.explanation().map_or(warning.clone(), |cause| format!("{warning}. {cause}")))
+    }
+
+    /// The counts so far. `with_state` measures the state, which walks all of it.
+    fn summary(&self, with_state: bool) -> Summary {
+        let stats = since(self.engine.stats(), &self.stage.baseline);
+        let mut warnings = self.warnings();
+        warnings.extend(self.stage.dataset.options.format_warning().filter(|_| stats.rows > 0));
+        warnings.extend(self.late_warning(&stats));
+        Summary {
+            stats,
+            watermark: self.engine.watermark().map(|time| self.engine.format_time(time)),
+            state_bytes: if with_state { self.engine.memory().total() } else { 0 },
+            elapsed: self.stage.started.elapsed(),
+            stages: self.stages,
+            warnings,
+            bad_rows: 0,
+        }
+    }
+
+    fn save(&mut self, ending: Option<Ending>) -> Result<Option<Save>> {
+        if self.stage.settings.checkpoint.is_none() {
+            return Ok(None);
+        }
+        // A flushed engine has no state, but an empty one still records the job.
+        let mut empty = (ending == Some(Ending::Flushed)).then(|| self.stage.builder.clone().build()).transpose()?;
+        let engine = empty.as_mut().unwrap_or(&mut self.engine);
+        let mut snapshot = vec![];
+        self.stage.pool.install(|| engine.snapshot(&mut snapshot))?;
+        let (read, times) = (self.position.read().to_vec(), self.position.times().to_vec());
+        Ok(Some(Save { read, times, accepted: self.rewritten.accepted(), snapshot, ending }))
+    }
+
+    /// Has the writer save a checkpoint, and rewrite a live run's stats.
+    fn report(&mut self, saves: bool) -> Result<()> {
+        self.push()?;
+        let is_live = self.stage.dataset.is_live;
+        match self.check_late_share() {
+            // The rest of the files may still bring the share down.
+            Err(_) if !is_live => return Ok(()),
+            outcome => outcome?,
+        }
+        let save = if saves { self.save(None)? } else { None };
+        let summary = self.summary(is_live && self.stage.settings.stats.is_some());
+        self.writer.send(Message::Report(Box::new(Report { summary, save })))
+    }
+
+    fn end(&mut self) -> Result<()> {
+        let Stage { settings, dataset, sorting, .. } = self.stage;
+        self.check_late_share()?;
+        self.position.end();
+        self.tell_progress(dataset.rows(), true);
+        let is_paused = dataset.is_live && settings.checkpoint.is_some() && self.is_stopped();
+        if !settings.flush || is_paused {
+            return self.finish(Ending::LeftOpen);
+        }
+        self.is_consistent = false;
+        let is_sorted = *sorting == Sorting::Engine;
+        self.on_engine(|engine| if is_sorted { engine.flush_sorted() } else { engine.flush() }.map(drop))?;
+        self.drain()?;
+        self.finish(Ending::Flushed)
+    }
+
+    fn finish(&mut self, ending: Ending) -> Result<()> {
+        let save = self.save(Some(ending))?;
+        let summary = self.summary(ending == Ending::LeftOpen);
+        self.writer.send(Message::Finish(Box::new(Report { summary, save })))
+    }
+
+    /// After a failure of a live run, whose rows cannot be read again. Where a checkpoint cannot be saved, the
+    /// last one stands, and the windows since then come again when the producer resumes from it.
+    fn keep_what_closed(&mut self) {
+        let can_save = self.is_consistent && self.check_late_share().is_ok();
+        if can_save || self.stage.settings.checkpoint.is_none() {
+            // The first failure is the one to report.
+            drop(self.finish(Ending::LeftOpen));
+        }
     }
 
     fn on_engine<T: Send>(
         &mut self,
         work: impl FnOnce(&mut Engine) -> panewise::Result<T> + Send,
     ) -> panewise::Result<T> {
-        let Self { engine, busy, pool, .. } = self;
-        pool.install(|| {
-            let (started, outcome) = (Instant::now(), work(engine));
-            *busy += started.elapsed();
+        let Self { engine, stages, .. } = self;
+        self.stage.pool.install(|| {
+            let started = Instant::now();
+            let outcome = work(engine);
+            stages.engine += started.elapsed();
             outcome
         })
     }
 
     /// Adds a batch to the step.
-    fn add(&mut self, Weighed { value, bytes }: Weighed<Batch>, origin: Origin) -> Result<()> {
-        let (rows, bad) = value?;
-        let prepared = match rows {
+    fn add(&mut self, Weighed { value, bytes }: Weighed<Result<Taken>>, origin: Origin) -> Result<()> {
+        let Taken { rows, bad, mut fault } = value?;
+        let prepared = rows.map(|rows| match rows {
             Rows::Raw(batch) => self.engine.preparer().prepare(&batch),
-            Rows::Prepared(prepared) => prepared,
-        };
+            Rows::Prepared(prepared) => Ok(prepared),
+        });
         match prepared {
-            Ok(prepared) => self.step.add(prepared, origin, bad, bytes),
-            Err(error) => return self.push().and_then(|()| Err(self.located(error, &origin))),
+            Some(Ok(prepared)) => self.add_prepared(prepared, origin.clone(), bad, bytes)?,
+            Some(Err(error)) => fault = Some(Fault::Engine(error)),
+            None => {}
         }
+        let Some(fault) = fault else { return Ok(()) };
+        self.push()?;
+        Err(match fault {
+            Fault::Engine(error) => self.located(error, &origin),
+            Fault::Bad { position, reason } => Error::input(
+                self.position.place(&origin, position),
+                reason + ". To pass over such rows, give --on-error skip",
+            ),
+        })
+    }
+
+    fn add_prepared(&mut self, mut rows: Prepared, origin: Origin, bad: Option<BadLines>, bytes: usize) -> Result<()> {
+        let are_rows = bad.as_ref().map(|bad| bad.is_good.clone());
+        let count = are_rows.as_ref().map_or(rows.batch().num_rows(), BooleanBuffer::len) as u64;
+        let times = rows.times().map(|(least, greatest)| Times { least, greatest });
+        let mut lines = Lines { origin, count, are_rows, times };
+        let preparer = self.engine.preparer();
+        if let Some(are_kept) = self.rewritten.sift(&rows, &lines, &preparer)? {
+            self.engine.count_skipped((are_kept.len() - are_kept.count_set_bits()) as u64);
+            rows = preparer.prepare(&filter_record_batch(rows.batch(), &are_kept.clone().into())?)?;
+            let mut are_kept = are_kept.iter();
+            let were_rows = lines.are_rows.unwrap_or_else(|| BooleanBuffer::new_set(count as usize));
+            lines.are_rows = Some(were_rows.iter().map(|was_row| was_row && are_kept.next() == Some(true)).collect());
+        }
+        let may_be_late = self.stage.settings.states("lateness") && !self.engine.waits_for_flush();
+        let greatest = rows
+            .times()
+            .map(|(_, greatest)| greatest)
+            .filter(|time| may_be_late && Some(*time) > self.clock_watch.clock());
+        let pushed =
+            Pushed { batch: rows.batch().clone(), latest: greatest.and_then(|time| Some((time, rows.latest_row()?))) };
+        self.step.lines += count;
+        self.step.bytes += bytes;
+        self.step.batches.push(rows);
+        self.step.arrivals.push(Arrival { lines, bad, pushed });
         Ok(())
     }
 
     /// Gives the step to the engine, and its output to the writer.
     fn push(&mut self) -> Result<()> {
-        let Step { batches, lines, .. } = std::mem::take(&mut self.step);
-        let Some(first) = lines.first().map(|first| &first.origin) else { return Ok(()) };
+        let Step { batches, arrivals, .. } = std::mem::take(&mut self.step);
+        let Some(first) = arrivals.first().map(|first| &first.lines.origin) else { return Ok(()) };
+        self.is_consistent = false;
         let pushed = self.on_engine(|engine| {
             let mut output = engine.push_all(batches)?;
             Ok((std::iter::from_fn(|| output.take_late()).collect::<Vec<_>>(), some_windows(output)?))
         });
-        let (late, (windows, more)) = pushed.map_err(|error| self.located(error, first))?;
+        let (late, (windows, has_more)) = pushed.map_err(|error| self.located(error, first))?;
         let mut late = late.into_iter().peekable();
-        for (index, Lines { origin, count, bad }) in lines.into_iter().enumerate() {
-            if let Some(late) = late.next_if(|late| late.batch_index() == index) {
-                self.drop_late(&late, &origin, bad.as_ref().map(|bad| &bad.is_good))?;
+        let mut arrivals = arrivals.iter().enumerate();
+        let settled = arrivals
+            .try_for_each(|(index, arrival)| self.settle(arrival, late.next_if(|late| late.batch_index() == index)));
+        // A live run keeps the windows of the batch that it fails in, since that cannot be read again.
+        if settled.is_ok() || self.stage.dataset.is_live {
+            self.writer.send_windows(windows)?;
+            if has_more {
+                self.drain()?;
             }
-            bad.map_or(Ok(()), |bad| self.writer.send(Message::Bad(bad.lines)))?;
-            self.advance(&origin, count);
         }
-        self.writer.send_windows(windows)?;
-        if more { self.drain() } else { Ok(()) }
+        self.is_consistent = settled.is_ok();
+        settled
+    }
+
+    /// Hands over the late rows and bad lines of a batch that the engine has taken, and moves past it.
+    fn settle(&mut self, Arrival { lines, bad, pushed }: &Arrival, late: Option<LateRows>) -> Result<()> {
+        let position = &self.position;
+        let place = |row: usize| position.place(&lines.origin, lines.of_row(row));
+        if let Some(late) = late.as_ref().filter(|_| !self.stage.settings.states("lateness")) {
+            let may_overlap = matches!(lines.origin, Origin::Input(1..)) && !self.stage.dataset.has_probes();
+            let merge =
+                if may_overlap { ". If the files cover the same times, --merge-by interleaves them" } else { "" };
+            return Err(Error::input(place(late.positions()[0]), late.explain_first() + merge));
+        }
+        let has_new_cause = self.clock_watch.see(pushed, late.as_ref(), place);
+        let bad = bad.as_ref().map(|bad| bad.placed(|line| position.place(&lines.origin, line).row)).transpose()?;
+        if let Some(late) = late {
+            let cause = self.clock_watch.explanation().unwrap_or("They have no time").to_owned();
+            if has_new_cause || self.clock_watch.explanation().is_none() {
+                self.warn(&cause, &format!("rows are late, and are being dropped. {cause}"));
+            }
+            if self.stage.settings.keeps_late_rows() {
+                self.writer.send(Message::Rows(Stream::Late, vec![late.batch().clone()]))?;
+            }
+        }
+        if let Some(bad) = bad {
+            self.warn(
+                "bad lines",
+                &format!("bad lines are being skipped; the first is {}", BadCount::describe_first(&bad)),
+            );
+            self.writer.send(Message::Rows(Stream::Bad, vec![bad]))?;
+        }
+        self.position.advance(lines);
+        Ok(())
     }
 
     /// Says where a failure was, if the rows caused it. `origin` is that of the engine's next rows.
     fn located(&self, error: panewise::Error, origin: &Origin) -> Error {
         match error {
             panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. } => {
-                let (name, row) = self.place(origin, 0);
-                Error::input(format_args!("{name}, at or after row {row}"), error)
+                let place = self.position.place(origin, 0);
+                Error::input(format_args!("{}, at or after row {}", place.name, place.row), error)
             }
             other => other.into(),
         }
@@ -312,48 +460,24 @@ impl Pipeline<'_> {
 
     fn drain(&mut self) -> Result<()> {
         loop {
-            let (windows, more) = self.on_engine(|engine| some_windows(engine.output()))?;
+            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output()))?;
             self.writer.send_windows(windows)?;
             self.check_stop()?;
-            if !more {
+            if !has_more {
                 return Ok(());
             }
         }
     }
-
-    /// The input of a row of the current batch, and its number there, from 1.
-    fn place(&self, origin: &Origin, position: usize) -> (&str, u64) {
-        let (input, before) = origin.of_row(position);
-        (&self.dataset.inputs[input].name, self.read[input].unwrap_or(0) + before as u64 + 1)
-    }
-
-    /// `is_good` tells which lines became rows, where not all did.
-    fn drop_late(&mut self, late: &LateRows, origin: &Origin, is_good: Option<&BooleanBuffer>) -> Result<()> {
-        if self.run.job.get("lateness").is_empty() {
-            let position = late.positions()[0];
-            let (name, row) =
-                self.place(origin, is_good.and_then(|is_good| is_good.set_indices().nth(position)).unwrap_or(position));
-            let may_overlap = matches!(origin, Origin::Input(1..)) && !self.dataset.has_probes();
-            let merge =
-                if may_overlap { ". If the files cover the same times, --merge-by interleaves them" } else { "" };
-            return Err(Error::input(format_args!("{name}, row {row}"), late.explain_first() + merge));
-        }
-        if self.run.keeps_late_rows() { self.writer.send(Message::Late(late.batch().clone())) } else { Ok(()) }
-    }
-
-    fn advance(&mut self, origin: &Origin, rows: u64) {
-        self.rows += rows;
-        if let (Origin::Input(input), false) = (origin, self.dataset.has_probes()) {
-            self.read[std::mem::replace(&mut self.current, *input)..*input].fill(None);
-        }
-        origin.count(rows, &mut |input, rows| self.read[input].iter_mut().for_each(|read| *read += rows));
-    }
 }
 
-/// Whether a sorted flush is all the sorting that the output needs. A time of day wraps, so its order differs.
-pub(super) fn flush_sorts(engine: &Engine) -> bool {
-    engine.waits_for_flush()
-        && !matches!(engine.output_schema().field(0).data_type(), DataType::Time32(_) | DataType::Time64(_))
+/// The counts that came after `earlier`.
+fn since(mut stats: Stats, earlier: &Stats) -> Stats {
+    stats.rows -= earlier.rows;
+    stats.late_rows -= earlier.late_rows;
+    stats.skipped_rows -= earlier.skipped_rows;
+    stats.hopeless_rows -= earlier.hopeless_rows;
+    stats.windows -= earlier.windows;
+    stats
 }
 
 /// A bounded part of the output, and whether there may be more.
@@ -363,15 +487,9 @@ fn some_windows(output: panewise::Output<'_>) -> panewise::Result<(Vec<RecordBat
         let batch = batch?;
         rows += batch.num_rows();
         batches.push(batch);
-        if rows >= 1 << 15 {
+        if rows >= OUTPUT_ROWS {
             return Ok((batches, true));
         }
     }
     Ok((batches, false))
-}
-
-fn snapshot(engine: &mut Engine) -> Result<Vec<u8>> {
-    let mut bytes = vec![];
-    engine.snapshot(&mut bytes)?;
-    Ok(bytes)
 }

@@ -15,6 +15,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
 use super::Run;
+use super::settings::Faults;
 use crate::{Error, Source};
 
 const SHAPES: [&[(&str, &str)]; 8] = [
@@ -84,9 +85,9 @@ fn simulate(seed: u64, folder: &Path) -> usize {
             run("crashed", rng).checkpoint(folder.join("state")).checkpoint_rows(rng.u64(10..60)),
             AtomicI64::new(rng.i64(0..40 + crashes as i64)),
         );
-        attempt.faults.0 = Some(Arc::new(move || {
+        attempt = attempt.faults(Faults(Some(Arc::new(move || {
             if steps.fetch_sub(1, Ordering::SeqCst) > 0 { Ok(()) } else { Err(std::io::ErrorKind::StorageFull.into()) }
-        }));
+        }))));
         match attempt.execute() {
             Ok(summary) => {
                 assert!(

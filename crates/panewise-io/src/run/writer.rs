@@ -1,165 +1,74 @@
-//! The thread that owns a run's outputs and its checkpoints.
+//! The thread that owns a run's outputs, its stats and its checkpoints.
 
-use std::io::{self, BufWriter, IsTerminal};
-use std::path::Path;
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use panewise::Engine;
 use rayon::ThreadPool;
 
-use super::checkpoint::Checkpoints;
-use super::manifest::Ending;
-use super::pipeline::flush_sorts;
-use super::spool::Stream;
-use super::{Handler, Run};
-use crate::error::refuse;
-use crate::input::{BadCount, BadLines, unpacked};
-use crate::output::{self, Callback, Format, Sink, Sorted, Style, Target};
+use super::checkpoint::{Checkpoints, LiveStats, Save, Tally};
+use super::outputs::{Output, Outputs};
+use super::settings::{Faults, Stream};
+use super::summary::Summary;
+use crate::input::unpacked;
+use crate::output::{Sink, is_replaced, write_whole};
 use crate::threads::helping;
 use crate::{Error, Result};
 
+/// Fewer windows than this are not worth waking the thread for, unless someone waits for them.
+const ENOUGH_ROWS: usize = 1 << 15;
+const ENOUGH_BATCHES: usize = 256;
+
+/// The engine's counts, which lack the bad lines, and what a checkpoint is to save.
+pub(super) struct Report {
+    pub summary: Summary,
+    pub save: Option<Save>,
+}
+
 pub(super) enum Message {
-    Windows(Vec<RecordBatch>),
-    Late(RecordBatch),
-    Bad(RecordBatch),
+    Rows(Stream, Vec<RecordBatch>),
     /// The input has no more at hand than this many rows.
     Idle(u64),
-    /// The rows read of each input, and the engine's snapshot.
-    Checkpoint((Vec<Option<u64>>, Vec<u8>)),
+    /// The input is read again from its start. The rows that have been written will come once more.
+    StartOver,
+    Report(Box<Report>),
     /// Publishes the outputs. Without it, they are discarded.
-    Finish(Option<(Ending, Vec<u8>)>),
+    Finish(Box<Report>),
 }
 
-/// What the writer did.
-#[derive(Default)]
-pub(super) struct Report {
-    pub busy: Duration,
-    pub bad: BadCount,
-}
-
-struct Output {
-    name: String,
-    schema: SchemaRef,
-    sink: Box<dyn Sink>,
-    target: Option<Target>,
-}
-
-impl Run {
-    /// The formats of the output and of the late rows.
-    pub(super) fn formats(&self) -> Result<(Format, Option<Format>)> {
-        output::compression(&self.compression)?;
-        let to_terminal = self.output.is_none() && self.on_windows.is_none() && io::stdout().is_terminal();
-        let format = match (&self.format, &self.output) {
-            (Some(name), _) => Format::named(name)?,
-            (None, Some(path)) => Format::of(path)?,
-            (None, None) if to_terminal => Format::Table,
-            (None, None) => Format::Delimited(b','),
-        };
-        if to_terminal && format.is_binary() {
-            refuse!("this format is binary, and the output is a terminal; give --output, or a pipe");
-        }
-        let late = self
-            .late_output
-            .as_ref()
-            .map(|path| Format::of(path).or_else(|error| self.format.as_ref().map(|_| format).ok_or(error)));
-        Ok((format, late.transpose()?))
-    }
-
-    pub(super) fn sorts(&self, is_live: bool) -> bool {
-        self.sort || (!is_live && matches!(self.formats(), Ok((Format::Table, _))))
-    }
-
-    fn open(
-        &self,
-        path: Option<&Path>,
-        handler: Option<Handler>,
-        format: Format,
-        schema: SchemaRef,
-        is_live: bool,
-    ) -> Result<Output> {
-        let name = path.map_or("the output".into(), |path| path.display().to_string());
-        let failed = |error| Error::output(&name, error);
-        let (compression, is_terminal) =
-            (output::compression(&self.compression)?, path.is_none() && io::stdout().is_terminal());
-        let style = Style { compression, guards_formulas: !self.raw_text, is_terminal, is_live };
-        let (target, sink): (_, Box<dyn Sink>) = match (handler, path) {
-            (Some(call), _) => (None, Box::new(Callback { call, empty: Some(RecordBatch::new_empty(schema.clone())) })),
-            (None, None) => {
-                (None, output::sink(format, Box::new(BufWriter::new(io::stdout())), &schema, style).map_err(failed)?)
-            }
-            (None, Some(path)) => {
-                let (target, bytes) = Target::create(path, self.checkpoint.is_some()).map_err(failed)?;
-                (Some(target), output::sink(format, bytes, &schema, style).map_err(failed)?)
-            }
-        };
-        Ok(Output { name, schema, sink, target })
-    }
+/// What a writer starts with.
+pub(super) struct Charge {
+    pub outputs: Outputs,
+    pub checkpoints: Option<Checkpoints>,
+    pub stats: Option<PathBuf>,
+    pub on_idle: Option<Box<dyn FnMut(u64) + Send>>,
+    pub is_live: bool,
+    pub is_sorted: bool,
+    pub faults: Faults,
 }
 
 pub(super) struct Writer {
     messages: SyncSender<Message>,
-    thread: JoinHandle<Result<Report>>,
-    /// Windows that wait for more, their rows, and how many rows are worth waking the thread for.
+    /// It gives the last summary, if the run finished.
+    thread: JoinHandle<Result<Option<Summary>>>,
+    /// Windows that wait for more, and their rows.
     held: Vec<RecordBatch>,
     held_rows: usize,
     enough_rows: usize,
 }
 
 impl Writer {
-    pub fn start(
-        run: &mut Run,
-        engine: &Engine,
-        checkpoints: Option<Checkpoints>,
-        is_live: bool,
-        pool: &Arc<ThreadPool>,
-    ) -> Result<Self> {
-        let ((format, late_format), schema) = (run.formats()?, engine.output_schema());
-        let hidden = run
-            .job
-            .get("label")
-            .last()
-            .filter(|_| run.sorts(is_live))
-            .and_then(|label| ["end", "start"].iter().position(|only| label.trim().eq_ignore_ascii_case(only)));
-        let shown: Vec<_> = (0..schema.fields().len()).filter(|column| Some(*column) != hidden).collect();
-        let keeps_late = run.keeps_late_rows();
-        let (on_windows, on_late) = (run.on_windows.take(), run.on_late.take());
-        let mut windows =
-            run.open(run.output.as_deref(), on_windows, format, Arc::new(schema.project(&shown)?), is_live)?;
-        if run.sorts(is_live) {
-            let end = usize::from(run.job.get("rolling").is_empty());
-            windows.sink = Box::new(Sorted {
-                sink: windows.sink,
-                by: end..end + 1 + run.job.get("key").len(),
-                shown,
-                batches: (!flush_sorts(engine)).then(Vec::new),
-            });
-        }
-        let open_late = || {
-            run.open(run.late_output.as_deref(), on_late, late_format.unwrap_or(format), engine.input_schema(), is_live)
-        };
-        let late = keeps_late.then(open_late).transpose()?;
-        let open_bad = |path| {
-            run.open(Some(path), None, Format::of(path).unwrap_or(Format::Delimited(b',')), BadLines::schema(), is_live)
-        };
-        let bad = run.bad_output.as_deref().map(open_bad).transpose()?;
+    pub fn start(charge: Charge, pool: &Arc<ThreadPool>) -> Result<Self> {
+        let is_awaited = charge.is_live || charge.outputs[Stream::Windows as usize].iter().any(Output::may_block);
+        let task = Task::new(charge, pool);
         let (messages, queue) = sync_channel(8);
-        let enough_rows = if windows.target.is_some() && !is_live { 1 << 15 } else { 0 };
-        let task = Task {
-            outputs: [Some(windows), late, bad],
-            on_idle: run.on_idle.take(),
-            checkpoints,
-            pool: pool.clone(),
-            report: Report::default(),
-        };
-        let thread =
-            std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue, is_live));
+        let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
         let thread = thread.map_err(panewise::Error::from)?;
-        Ok(Self { messages, thread, held: vec![], held_rows: 0, enough_rows })
+        Ok(Self { messages, thread, held: vec![], held_rows: 0, enough_rows: if is_awaited { 0 } else { ENOUGH_ROWS } })
     }
 
     /// Fails only if the writer has; `join` then gives the reason.
@@ -171,16 +80,17 @@ impl Writer {
     pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
         self.held_rows += batches.iter().map(RecordBatch::num_rows).sum::<usize>();
         self.held.extend(batches);
-        if self.held_rows >= self.enough_rows || self.held.len() >= 256 { self.catch_up() } else { Ok(()) }
+        if self.held_rows >= self.enough_rows || self.held.len() >= ENOUGH_BATCHES { self.catch_up() } else { Ok(()) }
     }
 
     /// Sends the windows that are held back.
     pub fn catch_up(&mut self) -> Result<()> {
-        let (held, _) = (std::mem::take(&mut self.held), std::mem::take(&mut self.held_rows));
+        let held = std::mem::take(&mut self.held);
+        self.held_rows = 0;
         match held.is_empty() {
             true if self.thread.is_finished() => Err(Error::Interrupted),
             true => Ok(()),
-            false => self.enqueue(Message::Windows(held)),
+            false => self.enqueue(Message::Rows(Stream::Windows, held)),
         }
     }
 
@@ -201,101 +111,172 @@ impl Writer {
         if helping(Duration::MAX, attempt) == Some(true) { Ok(()) } else { Err(Error::Interrupted) }
     }
 
-    pub fn join(self) -> Result<Report> {
+    pub fn join(self) -> Result<Option<Summary>> {
         drop(self.messages);
-        self.thread.join().unwrap_or_else(|_| {
-            Err(Error::output("the output", io::Error::other("the encoder failed on these values")))
-        })
+        let panicked = |_| Err(Error::output("the output", io::Error::other("the encoder failed on these values")));
+        self.thread.join().unwrap_or_else(panicked)
     }
 }
 
 struct Task {
-    /// For each [`Stream`] that is kept.
-    outputs: [Option<Output>; 3],
-    on_idle: Option<Box<dyn FnMut(u64) + Send>>,
-    checkpoints: Option<Checkpoints>,
+    charge: Charge,
     pool: Arc<ThreadPool>,
-    report: Report,
+    /// Whether folders get their parts at each checkpoint. If not, their rows wait in the spool as a file's do.
+    publishes_as_it_goes: bool,
+    tally: Tally,
+    /// For each stream, how many of its next rows have been written before.
+    repeats: [u64; Stream::COUNT],
+    busy: Duration,
 }
 
 impl Task {
-    fn run(mut self, queue: &Receiver<Message>, is_live: bool) -> Result<Report> {
-        if let Some(mut checkpoints) = self.checkpoints.take() {
-            checkpoints.replay(|stream, batch| self.write(stream, &[batch]))?;
-            self.checkpoints = Some(checkpoints);
+    fn new(charge: Charge, pool: &Arc<ThreadPool>) -> Self {
+        let checkpoints = charge.checkpoints.as_ref();
+        Self {
+            // What is in the spool is written again after each crash, so it must not be published before the end.
+            publishes_as_it_goes: !charge.is_sorted && !checkpoints.is_some_and(Checkpoints::has_spooled),
+            tally: checkpoints.and_then(Checkpoints::tally).unwrap_or_default(),
+            charge,
+            pool: pool.clone(),
+            repeats: [0; Stream::COUNT],
+            busy: Duration::ZERO,
+        }
+    }
+
+    fn run(mut self, queue: &Receiver<Message>) -> Result<Option<Summary>> {
+        if let Some(checkpoints) = self.charge.checkpoints.take() {
+            checkpoints.replay(|stream, batch| {
+                if checkpoints.tally().is_none() {
+                    self.count(stream, &batch);
+                }
+                self.on(stream, |sink| sink.write(&batch))
+            })?;
+            self.charge.checkpoints = Some(checkpoints);
         }
         loop {
             let message = match queue.try_recv() {
-                Err(TryRecvError::Empty) if is_live => {
+                Err(TryRecvError::Empty) if self.charge.is_live => {
                     Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.flush()))?;
                     queue.recv().ok()
                 }
                 first => first.ok().or_else(|| queue.recv().ok()),
             };
-            let (stream, batches) = match message {
-                None => return Ok(self.report),
-                Some(Message::Finish(ending)) => return self.finish(ending),
-                Some(Message::Checkpoint((read, snapshot))) => {
-                    self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.save(&read, &snapshot))?;
-                    // Synced now, while the engine works, there is less of them to wait for at the end.
-                    for Output { name, target, .. } in self.outputs.iter().flatten() {
-                        target.iter().try_for_each(Target::sync).map_err(|error| Error::output(name, error))?;
-                    }
-                    continue;
+            match message {
+                None => return Ok(None),
+                Some(Message::Rows(stream, batches)) => self.write(stream, batches)?,
+                Some(Message::Idle(rows)) => self.charge.on_idle.iter_mut().for_each(|handler| handler(rows)),
+                Some(Message::StartOver) => {
+                    self.repeats = [self.tally.windows, self.tally.late, self.tally.bad.lines()]
                 }
-                Some(Message::Idle(rows)) => {
-                    self.on_idle.iter_mut().for_each(|handler| handler(rows));
-                    continue;
-                }
-                Some(Message::Windows(batches)) => (Stream::Windows, batches),
-                Some(Message::Late(batch)) => {
-                    let schema = self.outputs[Stream::Late as usize].as_ref().map(|late| &late.schema);
-                    (Stream::Late, vec![unpacked(&batch, schema.unwrap_or(batch.schema_ref()))?])
-                }
-                Some(Message::Bad(lines)) => (Stream::Bad, vec![lines]),
-            };
-            if let Some(checkpoints) = &mut self.checkpoints {
-                batches.iter().try_for_each(|batch| checkpoints.append(stream, batch))?;
+                Some(Message::Report(report)) => self.report(*report)?,
+                Some(Message::Finish(report)) => return self.finish(*report).map(Some),
             }
-            self.write(stream, &batches)?;
         }
     }
 
-    fn write(&mut self, stream: Stream, batches: &[RecordBatch]) -> Result<()> {
-        batches.iter().filter(|_| stream == Stream::Bad).for_each(|lines| self.report.bad.add(lines));
-        self.on(stream, |sink| batches.iter().try_for_each(|batch| sink.write(batch)))
+    fn count(&mut self, stream: Stream, batch: &RecordBatch) {
+        match stream {
+            Stream::Windows => self.tally.windows += batch.num_rows() as u64,
+            Stream::Late => self.tally.late += batch.num_rows() as u64,
+            Stream::Bad => self.tally.bad.add(batch),
+        }
+    }
+
+    /// Whether the next checkpoint publishes the stream's rows.
+    fn is_published_soon(&self, stream: Stream) -> bool {
+        self.publishes_as_it_goes && self.charge.outputs[stream as usize].as_ref().is_some_and(Output::is_committed)
+    }
+
+    fn write(&mut self, stream: Stream, batches: Vec<RecordBatch>) -> Result<()> {
+        let is_spooled = !self.is_published_soon(stream);
+        let mut new = vec![];
+        for mut batch in batches {
+            let repeated = self.repeats[stream as usize].min(batch.num_rows() as u64) as usize;
+            self.repeats[stream as usize] -= repeated as u64;
+            if repeated > 0 {
+                batch = batch.slice(repeated, batch.num_rows() - repeated);
+            }
+            if let (Stream::Late, Some(late)) = (stream, &self.charge.outputs[stream as usize]) {
+                batch = unpacked(&batch, &late.schema)?;
+            }
+            self.count(stream, &batch);
+            if let Some(checkpoints) = self.charge.checkpoints.as_mut().filter(|_| is_spooled) {
+                checkpoints.append(stream, &batch)?;
+            }
+            new.extend((batch.num_rows() > 0).then_some(batch));
+        }
+        self.on(stream, |sink| new.iter().try_for_each(|batch| sink.write(batch)))
     }
 
     fn on(&mut self, stream: Stream, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {
-        let Some(Output { name, sink, target, .. }) = &mut self.outputs[stream as usize] else { return Ok(()) };
+        let Some(output) = &mut self.charge.outputs[stream as usize] else { return Ok(()) };
+        let may_block = output.may_block();
         let timed = || {
-            let (started, outcome) = (Instant::now(), work(&mut **sink));
-            self.report.busy += started.elapsed();
+            let started = Instant::now();
+            let outcome = work(&mut *output.sink);
+            self.busy += started.elapsed();
             outcome
         };
-        // A pipe or a callback may block for long, and must not hold one of the pool's threads meanwhile.
-        let outcome = if target.is_some() { self.pool.install(timed) } else { timed() };
+        // A pipe or a callback must not hold one of the pool's threads while it blocks.
+        let outcome = if may_block { timed() } else { self.pool.install(timed) };
         outcome.map_err(|error| match error.kind() {
             // Only the reader of the windows may end a run quietly by leaving.
             io::ErrorKind::BrokenPipe if stream != Stream::Windows => {
-                Error::output(name, io::Error::other("its reader has closed it"))
+                Error::output(&output.name, io::Error::other("its reader has closed it"))
             }
-            _ => Error::output(name, error),
+            _ => Error::output(&output.name, error),
         })
     }
 
-    fn finish(mut self, ending: Option<(Ending, Vec<u8>)>) -> Result<Report> {
-        Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
-        // The windows go last, so that their file being there means that everything is.
-        for Output { name, target, .. } in self.outputs.into_iter().flatten().rev() {
-            self.checkpoints.iter().try_for_each(Checkpoints::before_publishing)?;
-            target
-                .map_or(Ok(()), |target| target.publish(self.checkpoints.is_some()))
-                .map_err(|error| Error::output(name, error))?;
+    /// `summary` with what only the writer knows.
+    fn completed(&self, mut summary: Summary) -> Summary {
+        summary.bad_rows = self.tally.bad.lines();
+        summary.stats.rows += summary.bad_rows;
+        summary.stages.encode = self.busy;
+        summary.warnings.extend(self.tally.bad.warning());
+        summary
+    }
+
+    /// Saves the checkpoint, if there is one, and writes the stats if `stats` has their path.
+    fn commit(&mut self, summary: &Summary, save: Option<Save>, stats: Option<PathBuf>) -> Result<()> {
+        let Charge { checkpoints, is_live, .. } = &mut self.charge;
+        let is_durable = checkpoints.is_some();
+        let write = || stats.iter().try_for_each(|path| write_whole(path, summary.to_json().as_bytes(), is_durable));
+        let awaited = stats.as_deref().filter(|path| *is_live && is_durable && is_replaced(path));
+        if let (None, Some(path)) = (awaited, &stats) {
+            write().map_err(|error| Error::output(path.display(), error))?;
         }
-        self.checkpoints
-            .zip(ending)
-            .map_or(Ok(()), |(checkpoints, (ending, snapshot))| checkpoints.finish(ending, &snapshot))?;
-        Ok(self.report)
+        let (Some(checkpoints), Some(save)) = (checkpoints, save) else { return Ok(()) };
+        let with_parts = self.publishes_as_it_goes || save.ending.is_some();
+        let live_stats = awaited.map(|path| LiveStats { path, rows: summary.stats.rows, write: &write });
+        checkpoints.commit(save, &self.tally, with_parts, live_stats)
+    }
+
+    fn report(&mut self, Report { summary, save }: Report) -> Result<()> {
+        let published: Vec<_> = Stream::ALL.into_iter().filter(|stream| self.is_published_soon(*stream)).collect();
+        published.iter().try_for_each(|stream| self.on(*stream, |sink| sink.finish()))?;
+        let stats = self.charge.stats.clone().filter(|path| self.charge.is_live && is_replaced(path));
+        self.commit(&self.completed(summary), save, stats)?;
+        let Some(checkpoints) = &self.charge.checkpoints else { return Ok(()) };
+        for (stream, output) in Stream::ALL.into_iter().zip(&mut self.charge.outputs) {
+            match output {
+                Some(output) if published.contains(&stream) => output.begin_parts(stream, checkpoints)?,
+                // Synced now, while the engine works, there is less of it to wait for at the end.
+                Some(output) => output.sync()?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, Report { summary, save }: Report) -> Result<Summary> {
+        Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
+        // The windows go last, so that their being there means that everything is.
+        for output in std::mem::take(&mut self.charge.outputs).into_iter().flatten().rev() {
+            self.charge.faults.step(|| Ok(())).map_err(|error| Error::output(&output.name, error))?;
+            output.publish(self.charge.checkpoints.is_some())?;
+        }
+        let summary = self.completed(summary);
+        self.commit(&summary, save, self.charge.stats.clone()).map(|()| summary)
     }
 }

@@ -34,6 +34,8 @@ pub(super) enum Names {
 
 pub(crate) struct ReadOptions {
     types: Vec<(String, DataType)>,
+    /// How many of the first `types` an earlier run inferred.
+    inferred: usize,
     nulls: Vec<String>,
     delimiter: Option<Delimiter>,
     /// Its delimiter is still to be chosen.
@@ -145,6 +147,7 @@ impl ReadOptions {
         }
         Ok(Self {
             types: source.stated_types()?,
+            inferred: 0,
             nulls: source.nulls.clone(),
             delimiter,
             quoting: quoting(source, delimiter)?,
@@ -167,6 +170,23 @@ impl ReadOptions {
             wanted,
             warnings: Warnings::default(),
         })
+    }
+
+    /// Reads the columns of an earlier run as if their types were stated. The few lines that a pipe begins
+    /// with after a restart may suggest others.
+    pub fn keep_known_types(&mut self, source: &Source) {
+        let is_read =
+            |field: &&Field| !field.data_type().is_null() && source.source_column.as_ref() != Some(field.name());
+        let known =
+            self.wanted.known.iter().filter(is_read).map(|field| (field.name().clone(), field.data_type().clone()));
+        let stated = std::mem::replace(&mut self.types, known.collect());
+        self.inferred = self.types.len();
+        self.types.extend(stated);
+    }
+
+    /// Whether the user has left the column's type open.
+    pub(super) fn is_inferred(&self, name: &str) -> bool {
+        !self.types[self.inferred..].iter().any(|(column, _)| same(column, name))
     }
 
     pub fn job(&self) -> Option<&Job> {

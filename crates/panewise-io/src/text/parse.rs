@@ -38,7 +38,7 @@ pub(super) struct Parsed {
 
 /// What to say of a cell that does not fit, and whether it may be sound.
 fn misfit(TextColumn { name, reading, .. }: &TextColumn, cell: &[u8], options: &ReadOptions) -> (String, bool) {
-    let (cell, is_inferred) = (cell.trim_ascii(), options.stated(name).is_none());
+    let (cell, is_inferred) = (cell.trim_ascii(), options.is_inferred(name));
     let shown = String::from_utf8_lossy(cell).chars().take(80).collect::<String>();
     let null = format!("or --null {shown:?} if it means no value");
     let (detail, may_be_sound) = match (&reading.kind, &reading.format) {
@@ -184,7 +184,7 @@ impl Parser<'_> {
             false => (reason, may_be_sound),
         };
         let text = String::from_utf8_lossy(self.rows.record()).into_owned();
-        Fault { bad: BadLine { row, line: self.rows.line(), reason, text }, is_fatal }
+        Fault { bad: BadLine { row, line: Some(self.rows.line()), reason, text }, is_fatal }
     }
 }
 

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 
@@ -16,7 +15,9 @@ use super::options::ReadOptions;
 use super::parse::{Fault, Parsed, parse};
 use super::record::Ending;
 use super::sniff::{Head, Start};
-use crate::input::{Format, Location, Piece, Pieces, Request, Stream, Table, holds, mark_bad_lines, same_name};
+use crate::input::{
+    Decoded, Format, Location, Piece, Pieces, Request, Stream, Table, holds, mark_bad_lines, same_name,
+};
 use crate::{Error, Result};
 
 /// The bytes that types are inferred from.
@@ -100,7 +101,7 @@ impl TextTable {
             }
         };
         // A pipe cannot be read again, so a member that may come later must have its column now.
-        for (name, _) in options.types().iter().filter(|(name, _)| options.mentions(name)) {
+        for (name, _) in options.types() {
             if layout.header().is_none() && !layout.columns().iter().any(|column| same_name(&column.name, name)) {
                 layout.add_column(name, options)?;
                 layout.observe(&Chunk { bytes: vec![], line: 0 }, &[layout.columns().len() - 1], options)?;
@@ -203,7 +204,7 @@ impl TextTable {
             let fitting: Vec<_> = chunks.par_iter().map(fits).collect();
             // The others are taken in order, so that neither the types nor the error depend on the threads.
             for (chunk, _) in chunks.into_iter().zip(fitting).filter(|(_, fits)| !fits) {
-                self.read(&chunk?, self.layout(), wanted, |_, _| Ok(()))?;
+                self.read(&chunk?, self.layout(), wanted, |_, _| Ok(()))?.fault.map_or(Ok(()), Err)?;
             }
         }
         self.take_as_settled();
@@ -243,24 +244,31 @@ impl TextTable {
         mut layout: Arc<Layout>,
         wanted: impl Fn(&Layout) -> Vec<usize>,
         allow: impl Fn(&Layout, &Layout) -> Result<()>,
-    ) -> Result<RecordBatch> {
+    ) -> Result<Decoded> {
         let options = &self.0.options;
-        let Parsed { batch, faults, .. } = loop {
+        let Parsed { mut batch, faults, .. } = loop {
             let parsed = parse(&layout, chunk, &wanted(&layout), options)?;
             let Some(wider) = self.widen(&layout, chunk, &parsed)? else { break parsed };
             allow(&layout, &wider)?;
             layout = wider;
         };
-        match faults.iter().find(|fault| fault.is_fatal || !options.skips_bad_lines()) {
-            Some(Fault { bad, is_fatal }) => {
-                let skip = if *is_fatal { "" } else { ". To pass over such lines, give --on-error skip" };
-                Err(Error::input(layout.place(bad.line), format_args!("{}{skip}", bad.reason)))
+        let mut fault = None;
+        if let Some(Fault { bad, is_fatal }) = faults.iter().find(|fault| fault.is_fatal || !options.skips_bad_lines())
+        {
+            let skip = if *is_fatal { "" } else { ". To pass over such lines, give --on-error skip" };
+            let error =
+                Error::input(layout.place(bad.line.unwrap_or(chunk.line)), format_args!("{}{skip}", bad.reason));
+            if self.0.location.is_some() {
+                return Err(error);
             }
-            None if options.skips_bad_lines() => {
-                mark_bad_lines(batch, layout.name(), faults.into_iter().map(|fault| fault.bad))
-            }
-            None => Ok(batch),
+            // A pipe cannot be read again, so the rows before the fault still count.
+            batch = batch.slice(0, bad.row);
+            fault = Some(error);
         }
+        if options.skips_bad_lines() {
+            batch = mark_bad_lines(batch, layout.name(), faults.into_iter().map(|fault| fault.bad))?;
+        }
+        Ok(Decoded { batch, fault })
     }
 }
 

@@ -11,6 +11,7 @@ use super::memory::Watch;
 use super::prepare::Preparer;
 use super::shard::Shard;
 use super::sorting::Sorting;
+use super::spill::FAN_OUT;
 use crate::error::refuse;
 use crate::live::{Clock, SystemClock};
 use crate::plan::{Plan, Source, StatePlan};
@@ -31,6 +32,7 @@ pub struct EngineBuilder {
     pool: Option<Arc<ThreadPool>>,
     clock: Arc<dyn Clock>,
     memory_limit: Option<usize>,
+    spills: bool,
     tracks_memory: bool,
     reports_by_row: bool,
 }
@@ -58,6 +60,7 @@ impl EngineBuilder {
             pool: None,
             clock,
             memory_limit: None,
+            spills: false,
             tracks_memory: false,
             reports_by_row: true,
         }
@@ -107,6 +110,11 @@ impl EngineBuilder {
         self
     }
 
+    pub(crate) fn spills(mut self) -> Self {
+        self.spills = true;
+        self
+    }
+
     /// Binds the job to the schema, refusing one that does not fit it.
     pub fn build(self) -> Result<Engine> {
         if [self.threads, self.shards.unwrap_or(1)].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
@@ -122,6 +130,10 @@ impl EngineBuilder {
             }
             given => given,
         };
+        if let Some(limit) = self.memory_limit.filter(|_| self.spills && plan.waits_for_flush()) {
+            let preparer = Preparer::new(plan.clone(), FAN_OUT, self.clock);
+            return Ok(Engine::assemble(preparer, Crew::spilling(plan, pool, limit)));
+        }
         let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));
         let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, sorting())).collect();
         let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));

@@ -17,6 +17,7 @@ use super::merge::merge;
 use super::relay::Threads;
 use super::round::Round;
 use super::shard::{Pace, Shard};
+use super::spill::Spill;
 use super::stats::Stats;
 use crate::plan::Plan;
 use crate::{Error, Result};
@@ -39,6 +40,8 @@ enum Status {
 pub(super) struct Crew {
     plan: Arc<Plan>,
     shards: Vec<Shard>,
+    /// If there is one, there are no shards.
+    spill: Option<Spill>,
     pool: Option<Arc<ThreadPool>>,
     /// The round whose windows are being handed out.
     round: Option<Round>,
@@ -52,7 +55,12 @@ pub(super) struct Crew {
 impl Crew {
     pub fn new(plan: Arc<Plan>, shards: Vec<Shard>, pool: Option<Arc<ThreadPool>>, watch: Option<Watch>) -> Self {
         let (status, stats) = (Status::Running, Stats::default());
-        Self { plan, shards, pool, round: None, ready: VecDeque::new(), status, stats, watch }
+        Self { plan, shards, spill: None, pool, round: None, ready: VecDeque::new(), status, stats, watch }
+    }
+
+    /// A crew that only takes in rows and is flushed, and keeps its state within `limit` by way of files.
+    pub fn spilling(plan: Arc<Plan>, pool: Option<Arc<ThreadPool>>, limit: usize) -> Self {
+        Self { spill: Some(Spill::new(&plan, limit)), ..Self::new(plan, vec![], pool, None) }
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -70,6 +78,7 @@ impl Crew {
     /// Gives every shard the first time to move a clock. Later calls change nothing.
     pub fn place_grid(&mut self, first_time: i64) {
         self.shards.iter_mut().for_each(|shard| shard.ledger_mut().place_grid(first_time));
+        self.spill.iter_mut().for_each(|spill| spill.place_grid(first_time));
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -114,8 +123,14 @@ impl Crew {
         let rows: usize = round.slices.iter().map(|stamped| stamped.slice.timeline.instants.len()).sum();
         let size = if round.slices.is_empty() { self.keys() } else { rows };
         let pool = self.pool.as_deref().filter(|_| size >= PARALLEL_SIZE);
-        let pace = self.pace(pool, rows);
-        on_shards(&mut self.shards, pool, |_, shard| shard.start(&round, command, pace))?;
+        match (&mut self.spill, command) {
+            (Some(spill), Command::Flush) => self.stats.count_skipped(spill.flush(&round, self.pool.as_deref())?),
+            (Some(spill), _) => spill.take_in(&round, pool)?,
+            (None, _) => {
+                let pace = self.pace(pool, rows);
+                on_shards(&mut self.shards, pool, |_, shard| shard.start(&round, command, pace))?;
+            }
+        }
 
         let mut late = vec![];
         for stamped in &round.slices {
@@ -159,8 +174,14 @@ impl Crew {
             let pace = self.pace(pool, 0);
             on_shards(&mut self.shards, pool, |_, shard| shard.refill(round, pace))?;
         }
-        let batches = merge(self.shards.iter_mut().map(Shard::lane_mut).collect(), pool)?;
-        let is_done = self.shards.iter_mut().all(|shard| shard.lane_mut().is_done());
+        let batches = match &mut self.spill {
+            Some(spill) => spill.next_windows(pool)?,
+            None => merge(self.shards.iter_mut().map(Shard::lane_mut).collect(), pool)?,
+        };
+        let is_done = match self.spill {
+            Some(_) => batches.is_empty(),
+            None => self.shards.iter_mut().all(|shard| shard.lane_mut().is_done()),
+        };
         if let Some(done) = self.round.take_if(|_| is_done)
             && let Some(pool) = pool.filter(|_| done.slices.len() * self.shards.len() >= MANY_PARTS)
         {
@@ -206,13 +227,7 @@ impl Crew {
     }
 
     pub fn memory(&self) -> Memory {
-        let keys = self.shards.iter().map(Shard::key_bytes);
-        let state = |index: usize| self.shards.iter().map(|shard| shard.state_bytes(index)).sum();
-        let states = self.plan.metrics.states.plans.iter().enumerate();
-        Memory {
-            keys: keys.sum(),
-            metrics: states.map(|(index, plan)| (plan.places.join(", "), state(index))).collect(),
-        }
+        Memory::of(&self.shards, &self.plan)
     }
 
     pub fn tracked_memory(&self) -> usize {

@@ -24,6 +24,7 @@ use crate::error::refuse;
 use crate::expr::{Scope, resolve};
 use crate::job::metric::Formula;
 use crate::plan::{Plan, Windows, on_planning_stack, order};
+use crate::watermark::NEVER;
 use crate::{Error, Result};
 
 /// Runs a [`Job`](crate::Job) over a sequence of record batches. See the [crate's example](crate).
@@ -80,6 +81,25 @@ impl Engine {
     /// Its counts so far.
     pub fn stats(&self) -> Stats {
         self.crew.stats()
+    }
+
+    /// The furthest watermark of any key, in ticks. There is none before the first row, or under an
+    /// unbounded lateness.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use panewise::arrow::array::*;
+    /// let days = RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(vec![40, 30])) as ArrayRef)])?;
+    /// let job = panewise::Job::builder().time("day").size("1w").lateness("10d").metric("count(*)").build()?;
+    /// let mut engine = panewise::Engine::new(&job, days.schema())?;
+    /// engine.push(&days)?.into_batch()?;
+    /// assert_eq!(engine.watermark(), Some(engine.parse_time("1970-01-31")?));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn watermark(&self) -> Option<i64> {
+        let stream = self.stream.watermark();
+        let mark = stream.mark().max(self.plan().rule.key_mark(stream.clock()));
+        (mark != NEVER).then(|| mark.saturating_add(self.plan().shift()))
     }
 
     /// What its user should be told so far, about a result that may not be the one meant. Each topic has
@@ -302,6 +322,13 @@ impl Engine {
     pub fn advance_clock(&mut self, time: i64) -> Result<Output<'_>> {
         let instant = time.saturating_sub(self.plan().shift());
         self.command(&Command::None, |stream| stream.watermark_mut().advance_clock(instant))
+    }
+
+    /// The greatest time that has moved a clock, in ticks.
+    #[doc(hidden)]
+    pub fn stream_clock(&self) -> Option<i64> {
+        let clock = self.stream.watermark().clock();
+        (clock != NEVER).then(|| clock.saturating_add(self.plan().shift()))
     }
 
     /// The state's bytes when last measured. It needs [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory)

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use arrow::compute::take;
-use arrow::util::display::array_value_to_string;
 use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
 
-use crate::plan::{KeyPlan, Plan};
+use crate::plan::Plan;
 use crate::watermark::NEVER;
 use crate::{Result, format_duration};
 
@@ -36,6 +35,28 @@ pub struct LateRows {
     batch_index: usize,
     positions: Vec<usize>,
     behind: Vec<Option<Behind>>,
+}
+
+/// Among some late rows, the one that is furthest behind its clock.
+#[derive(Clone, Copy)]
+pub struct Furthest {
+    /// Its place among them.
+    pub index: usize,
+    /// Its time, in ticks.
+    pub time: i64,
+    /// The clock that it was judged by, in ticks.
+    pub clock: i64,
+    /// Whether that is its key's own, and not the stream's.
+    pub is_own_clock: bool,
+}
+
+/// Whose clock made a row late.
+#[derive(Clone, Copy, PartialEq)]
+enum Judge {
+    Key,
+    Stream,
+    /// A watermark that the host set.
+    Host,
 }
 
 impl LateRows {
@@ -77,18 +98,22 @@ impl LateRows {
         &self.positions
     }
 
+    /// `None` if none of them has a time.
+    #[doc(hidden)]
+    pub fn furthest(&self) -> Option<Furthest> {
+        let judged = |(index, behind): (usize, &Option<Behind>)| {
+            let (behind, shift) = ((*behind)?, self.plan.shift());
+            let (clock, judge) = behind.judged_by(&self.plan);
+            let [time, clock] = [behind.instant, clock].map(|instant| instant.saturating_add(shift));
+            Some(Furthest { index, time, clock, is_own_clock: judge == Judge::Key })
+        };
+        self.behind.iter().enumerate().filter_map(judged).max_by_key(|late| late.clock.saturating_sub(late.time))
+    }
+
     /// Why the first of them is late, with its key, both times and the ways out.
     pub fn explain_first(&self) -> String {
         let plan = &self.plan;
-        let first = self.batch.slice(0, 1);
-        let key = |key: &KeyPlan| {
-            let value = match plan.rows_of(&first).and_then(|rows| key.values(&first, &rows)) {
-                Ok(column) if column.logical_null_count() == 0 => array_value_to_string(&column, 0).unwrap_or_default(),
-                _ => "null".into(),
-            };
-            format!("{}={value}", key.field.name())
-        };
-        let keys = plan.key_plans.iter().map(key).collect::<Vec<_>>().join(", ");
+        let keys = plan.show_keys(&self.batch.slice(0, 1));
         let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
         let Some(behind) = self.behind[0] else {
             let time = plan.time.last().map(|time| time.logical.to_string()).unwrap_or_default();
@@ -96,7 +121,13 @@ impl LateRows {
                 "{row} has a null time. Skip such rows with --where '{time} is not null', or state a --lateness to drop and count them"
             );
         };
-        let (clock, whose) = behind.judged_by(plan);
+        let (clock, judge) = behind.judged_by(plan);
+        let whose = match judge {
+            Judge::Key if keys.is_empty() => "the input",
+            Judge::Key => "its key",
+            Judge::Stream => "the stream",
+            Judge::Host => "the watermark",
+        };
         let [time, clock] = [behind.instant, clock].map(|instant| plan.axis.show(instant.saturating_add(plan.shift())));
         let wait = behind
             .lateness_needed(plan)
@@ -109,13 +140,13 @@ impl LateRows {
 }
 
 impl Behind {
-    fn judged_by(self, plan: &Plan) -> (i64, &'static str) {
+    fn judged_by(self, plan: &Plan) -> (i64, Judge) {
         match plan.rule.stream_lag.filter(|_| self.mark > plan.rule.key_mark(self.key_clock)) {
-            Some(lag) => (self.mark.saturating_add(lag - plan.rule.early), "the stream"),
+            Some(lag) => (self.mark.saturating_add(lag - plan.rule.early), Judge::Stream),
             None if self.key_clock == NEVER || self.mark > plan.rule.key_mark(self.key_clock) => {
-                (self.mark, "the watermark")
+                (self.mark, Judge::Host)
             }
-            None => (self.key_clock, if plan.key_plans.is_empty() { "the input" } else { "its key" }),
+            None => (self.key_clock, Judge::Key),
         }
     }
 

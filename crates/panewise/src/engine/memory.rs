@@ -1,5 +1,6 @@
 //! Measuring the state, and keeping it within a limit.
 
+use super::shard::Shard;
 use crate::plan::{Plan, Windows};
 use crate::{Error, Result};
 
@@ -14,6 +15,15 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub(super) fn of(shards: &[Shard], plan: &Plan) -> Self {
+        let state = |index: usize| shards.iter().map(|shard| shard.state_bytes(index)).sum();
+        let states = plan.metrics.states.plans.iter().enumerate();
+        Self {
+            keys: shards.iter().map(Shard::key_bytes).sum(),
+            metrics: states.map(|(index, plan)| (plan.places.join(", "), state(index))).collect(),
+        }
+    }
+
     /// All of it.
     pub fn total(&self) -> usize {
         self.keys + self.metrics.iter().map(|(_, bytes)| bytes).sum::<usize>()

@@ -24,6 +24,15 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
+    /// There is an order for each row, and at least one row.
+    pub fn new(batch: RecordBatch, orders: Vec<Order>) -> Self {
+        Self { batch, orders }
+    }
+
+    pub fn into_parts(self) -> (RecordBatch, Vec<Order>) {
+        (self.batch, self.orders)
+    }
+
     /// The rows that `are_shown` picks, or all without it. `None` if that leaves none.
     pub fn of(
         schema: &SchemaRef,
@@ -54,6 +63,11 @@ pub(super) struct Lane {
 impl Lane {
     pub fn extend(&mut self, chunk: Option<Chunk>) {
         self.chunks.extend(chunk);
+    }
+
+    /// All its chunks, for a lane that is never merged.
+    pub fn take_chunks(&mut self) -> VecDeque<Chunk> {
+        std::mem::take(&mut self.chunks)
     }
 
     pub fn has_more(&self) -> bool {

@@ -8,6 +8,7 @@
 //!     outlet/      complete ones in closing order; overlap and fill
 //!   calculator   the aggregates' states, and the output's columns
 //!   rolling/     the same two halves for a job with a window for each row
+//!   spill/       in place of the shards, for state that does not fit in memory
 //! merge        the shards' output as one sequence
 //! ```
 
@@ -37,6 +38,7 @@ mod shard;
 mod slots;
 mod snapshot;
 mod sorting;
+mod spill;
 mod states;
 mod stats;
 mod store;
@@ -44,7 +46,7 @@ mod stream;
 
 pub use builder::EngineBuilder;
 pub use facade::{Engine, Output};
-pub use late::LateRows;
+pub use late::{Furthest, LateRows};
 pub use memory::Memory;
 pub use open::OpenWindow;
 pub use prepare::{Prepared, Preparer};

@@ -91,6 +91,18 @@ pub(super) struct Slice {
 }
 
 impl Slice {
+    /// A slice for one shard, of rows that all move a clock.
+    pub fn of_part(part: Part) -> Self {
+        Self {
+            rows: part.timeline.instants.len(),
+            timeline: part.timeline.clone(),
+            null_times: vec![],
+            spread: Spread::of(&part.timeline.instants),
+            has_host_clock: false,
+            parts: vec![part],
+        }
+    }
+
     /// The bytes of its arguments and times. Some may be shared with its batch.
     pub fn bytes(&self) -> usize {
         let part =
@@ -141,6 +153,24 @@ impl Prepared {
     /// About how many bytes it holds besides its batch, for a pipeline that bounds what is in flight.
     pub fn bytes(&self) -> usize {
         self.slices.iter().map(Slice::bytes).sum()
+    }
+
+    /// The least and the greatest time of its rows that move a clock, in ticks.
+    #[doc(hidden)]
+    pub fn times(&self) -> Option<(i64, i64)> {
+        let spreads = || self.slices.iter().filter_map(|slice| slice.spread);
+        let least = spreads().map(|spread| spread.least).min()?;
+        let greatest = spreads().map(|spread| spread.greatest).max()?;
+        Some((least.saturating_add(self.plan.shift()), greatest.saturating_add(self.plan.shift())))
+    }
+
+    /// The position of a row that has the greatest time.
+    #[doc(hidden)]
+    pub fn latest_row(&self) -> Option<usize> {
+        let greatest = |slice: &Slice| slice.spread.map(|spread| spread.greatest);
+        let (number, slice) = self.slices.iter().enumerate().max_by_key(|(_, slice)| greatest(slice))?;
+        let index = slice.timeline.instants.iter().rposition(|&instant| Some(instant) == greatest(slice))?;
+        Some(self.slices[..number].iter().map(|slice| slice.rows).sum::<usize>() + slice.timeline.row(index) as usize)
     }
 
     pub(super) fn is_for(&self, plan: &Arc<Plan>) -> bool {
@@ -207,6 +237,18 @@ impl Preparer {
             .iter()
             .map(|key| key.values(batch, &rows).map_err(|error| self.plan.spelled(error)))
             .collect()
+    }
+
+    /// [`Engine::format_time`](super::Engine::format_time).
+    #[doc(hidden)]
+    pub fn show_time(&self, ticks: i64) -> String {
+        self.plan.axis.show(ticks)
+    }
+
+    /// The keys of a batch of one row, as `name=value`.
+    #[doc(hidden)]
+    pub fn show_keys(&self, row: &RecordBatch) -> String {
+        self.plan.show_keys(row)
     }
 
     /// Prepares a batch. A failure here leaves the engine as it was.

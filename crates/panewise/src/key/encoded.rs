@@ -21,7 +21,7 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(super) fn new(values: ArrayRef, places: Option<Int32Array>) -> Self {
+    pub fn new(values: ArrayRef, places: Option<Int32Array>) -> Self {
         Self { values, places }
     }
 
@@ -42,10 +42,20 @@ impl Keys {
         })
     }
 
+    /// The key of each row.
+    pub fn unpacked(&self) -> Result<ArrayRef> {
+        Ok(self.places.as_ref().map_or(Ok(self.values.clone()), |places| take(&self.values, places, None))?)
+    }
+
     /// The rows of each of `shards` shards, which own equal ranges of the keys' hashes.
     pub fn partition(&self, shards: usize) -> Vec<Vec<u32>> {
-        fn owners<V: Printed>(values: &ArrayRef, shards: usize) -> Vec<u16> {
-            let (column, hasher) = (V::column(values), FixedState::with_seed(1));
+        self.partition_with_seed(shards, 1)
+    }
+
+    /// [`partition`](Self::partition), by another hash for each seed.
+    pub fn partition_with_seed(&self, shards: usize, seed: u64) -> Vec<Vec<u32>> {
+        fn owners<V: Printed>(values: &ArrayRef, shards: usize, seed: u64) -> Vec<u16> {
+            let (column, hasher) = (V::column(values), FixedState::with_seed(seed));
             let hash =
                 |row| hasher.hash_one(V::print_at(column, row, &hasher)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
             let mut owners: Vec<_> = (0..column.len()).map(|row| ((hash(row) * shards as u64) >> 32) as u16).collect();
@@ -55,8 +65,11 @@ impl Keys {
             owners
         }
         let is_word = self.values.data_type() == &DataType::Int64;
-        let mut owners =
-            if is_word { owners::<i64>(&self.values, shards) } else { owners::<Bytes>(&self.values, shards) };
+        let mut owners = if is_word {
+            owners::<i64>(&self.values, shards, seed)
+        } else {
+            owners::<Bytes>(&self.values, shards, seed)
+        };
         if let Some(places) = &self.places {
             owners = places.values().iter().map(|&place| owners[place as usize]).collect();
         }

@@ -91,6 +91,32 @@ impl Inputs {
         self.columns.iter().enumerate().map(start).collect()
     }
 
+    /// The first column that [`start`](Self::start) gives the very same array as the one at `index`.
+    fn first_twin(&self, index: usize) -> usize {
+        let own = &self.columns[index];
+        let is_twin = |other: &Column| own.is_deferred && other.is_deferred && own.expression == other.expression;
+        self.columns.iter().position(is_twin).unwrap_or(index)
+    }
+
+    /// What [`start`](Self::start) gave, with each array once.
+    pub fn without_twins(&self, started: &[ArrayRef]) -> Vec<ArrayRef> {
+        (0..started.len())
+            .filter(|&index| self.first_twin(index) == index)
+            .map(|index| started[index].clone())
+            .collect()
+    }
+
+    /// Undoes [`without_twins`](Self::without_twins).
+    pub fn with_twins(&self, distinct: &[ArrayRef]) -> Vec<ArrayRef> {
+        let mut distinct = distinct.iter().cloned();
+        let mut started: Vec<ArrayRef> = vec![];
+        for index in 0..self.columns.len() {
+            let twin = started.get(self.first_twin(index)).cloned();
+            started.extend(twin.or_else(|| distinct.next()));
+        }
+        started
+    }
+
     pub fn feed<'a>(&'a self, started: &'a [ArrayRef], slots: &'a [Slot], times: &'a [i64]) -> Feed<'a> {
         Feed { inputs: self, started, slots, times }
     }

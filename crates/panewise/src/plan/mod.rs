@@ -16,6 +16,7 @@ mod usage;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_array::{NullArray, RecordBatch, RecordBatchOptions, StringArray};
@@ -230,6 +231,20 @@ impl Plan {
         let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(self.rows.clone(), columns, &options)?)
+    }
+
+    /// The keys of the first row of `batch`, as `name=value`. It is empty if the job has none.
+    pub fn show_keys(&self, batch: &RecordBatch) -> String {
+        let show = |key: &KeyPlan| {
+            let value = match self.rows_of(batch).and_then(|rows| key.values(batch, &rows)) {
+                Ok(column) if !column.logical_nulls().is_some_and(|nulls| nulls.is_null(0)) => {
+                    array_value_to_string(&column, 0).unwrap_or_default()
+                }
+                _ => "null".into(),
+            };
+            format!("{}={value}", key.field.name())
+        };
+        self.key_plans.iter().map(show).collect::<Vec<_>>().join(", ")
     }
 
     pub fn columns_read(&self) -> Vec<usize> {

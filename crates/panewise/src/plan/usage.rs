@@ -9,7 +9,7 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use super::reads::BOUNDS;
 use crate::expr::{Division, built_in_aggregate, resolve};
-use crate::job::key::StatedKey;
+use crate::job::key::{StatedKey, formula_of};
 use crate::job::metric::Formula;
 use crate::time::grammar::{self, DateOrder};
 use crate::time::is_text;
@@ -34,6 +34,8 @@ pub struct Usage {
     pub(crate) has_caret: bool,
     spelled: BTreeSet<String>,
     computed_with: BTreeSet<String>,
+    /// Each is a column, and the fields that lead down to a value that is read. `None` if some may be missing.
+    paths: Option<Vec<Vec<String>>>,
 }
 
 fn is_text_literal(expr: &Expr) -> bool {
@@ -112,6 +114,40 @@ fn reads_clock(expr: &Expr) -> bool {
     }
 }
 
+/// The column and fields that `expr` reads, if it does nothing else. A list's element is not a step.
+fn path_of(expr: &Expr) -> Option<Vec<String>> {
+    let Expr::ScalarFunction(call) = expr else { return Some(vec![expr.try_as_col()?.name.clone()]) };
+    let (base, steps) = call.args.split_first().filter(|_| matches!(call.name(), "get_field" | "element"))?;
+    let mut path = path_of(base)?;
+    for step in steps {
+        path.extend(step.as_literal()?.try_as_str().flatten().map(String::from));
+    }
+    Some(path)
+}
+
+/// `kind` with only the fields of structs that lie on one of `paths`.
+fn narrowed(kind: &DataType, paths: &[&[String]]) -> DataType {
+    let retyped = |field: &Field, paths: &[&[String]]| field.clone().with_data_type(narrowed(field.data_type(), paths));
+    match kind {
+        _ if paths.iter().any(|path| path.is_empty()) => kind.clone(),
+        DataType::List(item) | DataType::LargeList(item) => DataType::List(retyped(item, paths).into()),
+        DataType::Struct(fields) => {
+            let read = fields.iter().filter_map(|field| {
+                let below = paths_below(paths.iter().copied(), field.name());
+                (!below.is_empty()).then(|| retyped(field, &below))
+            });
+            DataType::Struct(read.collect())
+        }
+        _ => kind.clone(),
+    }
+}
+
+/// The rest of the paths that begin with `name`.
+fn paths_below<'a>(paths: impl Iterator<Item = &'a [String]>, name: &str) -> Vec<&'a [String]> {
+    let steps = paths.filter_map(<[String]>::split_first);
+    steps.filter(|(first, _)| first.to_lowercase() == name.to_lowercase()).map(|(_, rest)| rest).collect()
+}
+
 impl Usage {
     /// An expression that does not fit `schema` is passed over. It must run on the planning stack.
     pub(crate) fn of(job: &Job, schema: &Schema) -> Self {
@@ -140,8 +176,18 @@ impl Usage {
             .chain(job.get("weight").iter().chain(job.get("at")).chain(&job.having).map(String::as_str))
             .chain(keys);
         let texts: Vec<_> = texts.map(|text| Formula::Sql(text.into())).collect();
+        let whole_keys = job.keys.iter().filter_map(|key| find_column(&schema, formula_of(key)).ok());
+        usage.paths = Some(whole_keys.map(|column| vec![schema.field(column).name().clone()]).collect());
         for formula in texts.iter().chain(&job.filter).chain(metrics.iter().map(|metric| &metric.formula)) {
-            let Ok((expr, division)) = resolve(formula, &schema, job.functions()) else { continue };
+            let Ok((expr, division)) = resolve(formula, &schema, job.functions()) else {
+                usage.paths = None;
+                continue;
+            };
+            drop(expr.apply(|expr| {
+                let Some(path) = path_of(expr) else { return Ok(TreeNodeRecursion::Continue) };
+                usage.paths.iter_mut().for_each(|paths| paths.push(path.clone()));
+                Ok(TreeNodeRecursion::Jump)
+            }));
             usage.computed_with.extend(expr.try_as_col().map(|column| column.name.clone()));
             drop(expr.apply(|expr| {
                 usage.note(expr, division, &typed);
@@ -172,6 +218,12 @@ impl Usage {
         if !text.is_empty() && parts.iter().all(|part| has_text(part)) {
             self.ordered_text.extend(text.into_iter().map(|column| column.name.clone()));
         }
+    }
+
+    /// The part that the job reads of a column of type `kind`.
+    pub fn read_part(&self, column: &str, kind: &DataType) -> DataType {
+        let Some(paths) = &self.paths else { return kind.clone() };
+        narrowed(kind, &paths_below(paths.iter().map(Vec::as_slice), column))
     }
 
     /// Whether the job tells the column's values apart by their spelling, and does not compute with them.

@@ -10,23 +10,12 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
 use crate::output::io_error;
-
-/// Their numbers are stored.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stream {
-    Windows = 0,
-    Late = 1,
-    Bad = 2,
-}
-
-impl Stream {
-    pub const ALL: [Self; 3] = [Self::Windows, Self::Late, Self::Bad];
-}
+use crate::run::settings::Stream;
 
 /// Each record is its stream, its length, its checksum, and one batch as an Arrow IPC stream.
 pub(super) struct Spool {
     file: File,
-    pub length: u64,
+    length: u64,
     record: Vec<u8>,
 }
 
@@ -45,6 +34,10 @@ impl Spool {
         }
         file.set_len(length)?;
         Ok(Self { file, length, record: vec![] })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
     }
 
     /// What it holds. This must be read to the end before anything is appended.

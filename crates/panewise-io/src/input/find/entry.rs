@@ -1,0 +1,102 @@
+//! What a search for inputs is given, and what it finds.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Fields;
+use hashbrown::HashSet;
+
+use crate::input::Format;
+use crate::input::location::{Location, Stream};
+use crate::layout::{Constant, partitions};
+
+pub(crate) struct Search<'a> {
+    /// For each Delta table's id, the version that a checkpoint has read.
+    pub versions: &'a BTreeMap<String, u64>,
+    /// Is called for each file that is found or opened.
+    pub on_file: &'a (dyn Fn() + Sync),
+}
+
+impl Default for Search<'_> {
+    fn default() -> Self {
+        static NONE: BTreeMap<String, u64> = BTreeMap::new();
+        Self { versions: &NONE, on_file: &|| {} }
+    }
+}
+
+pub(crate) enum Found {
+    Stored(Location),
+    Pipe(Stream),
+}
+
+/// What a table's log says of a file, since the version that a checkpoint has read.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "delta"), expect(dead_code))]
+pub(crate) enum Standing {
+    /// Nothing, or there is no log.
+    Unknown,
+    /// It was appended, so its rows are in no earlier file.
+    Appended,
+    /// Its rows are all in files that have been read, or that were appended.
+    Repeated,
+}
+
+pub(crate) struct Entry {
+    /// As it is shown.
+    pub name: String,
+    /// How a checkpoint knows it, if not by its path.
+    pub identity: Option<String>,
+    pub label: Option<String>,
+    pub partitions: Vec<Constant>,
+    pub standing: Standing,
+    pub is_probe: bool,
+    pub found: Found,
+}
+
+impl Entry {
+    pub(super) fn new(name: String, found: Found) -> Self {
+        let partitions = partitions(&name);
+        Self { name, identity: None, label: None, partitions, standing: Standing::Unknown, is_probe: false, found }
+    }
+
+    pub fn may_be_text(&self) -> bool {
+        !matches!(Format::from_name(self.stem_and_extension().1), Some(Format::Parquet | Format::Arrow))
+    }
+
+    /// The file's name without its folders and extensions, and its format's extension.
+    pub fn stem_and_extension(&self) -> (&str, &str) {
+        let file = self.name.rsplit(['/', std::path::MAIN_SEPARATOR]).next().unwrap_or_default();
+        let file =
+            [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|suffix| file.strip_suffix(suffix)).unwrap_or(file);
+        file.rsplit_once('.').unwrap_or((file, ""))
+    }
+}
+
+#[cfg_attr(not(feature = "delta"), expect(dead_code))]
+pub(crate) struct DeltaTable {
+    pub id: String,
+    pub version: u64,
+    /// Its columns, some of which may be in no file.
+    pub columns: Fields,
+    /// The identities of the files of this version.
+    pub files: HashSet<String>,
+}
+
+impl DeltaTable {
+    /// What the identity of any table's file begins with.
+    pub const SCHEME: &str = "delta:";
+}
+
+/// What one argument, or a part of it, leads to.
+#[derive(Default)]
+pub(super) struct Finds {
+    /// Each is read as a whole, in the natural order of their names: a file, or the files of a table.
+    pub groups: Vec<(String, Vec<Entry>)>,
+    pub tables: Vec<DeltaTable>,
+    pub warning: Option<String>,
+}
+
+impl Finds {
+    pub fn add_file(&mut self, name: String, found: Found) {
+        self.groups.push((name.clone(), vec![Entry::new(name, found)]));
+    }
+}

@@ -1,0 +1,116 @@
+//! All the files of a source, in the order in which they are read.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use arrow::datatypes::Field;
+
+use super::choose::chosen;
+use super::entry::{DeltaTable, Entry, Finds, Found, Search};
+use super::order::natural_order;
+use super::{bucket, local};
+use crate::error::refuse;
+use crate::input::location::{Location, Stream};
+use crate::input::source::Source;
+use crate::remote::{self, Address, without_secrets};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(crate) struct Listing {
+    /// Those of probes come last.
+    pub entries: Vec<Entry>,
+    pub tables: Vec<DeltaTable>,
+    pub warning: Option<String>,
+    /// Whether files that a checkpoint has read were taken out.
+    pub is_partial: bool,
+}
+
+impl Listing {
+    pub fn of(source: &Source, search: &Search<'_>) -> Result<Self> {
+        if [&source.paths, &source.probes].iter().all(|paths| paths.iter().any(|path| path == "-")) {
+            refuse!("standard input cannot give both the events and the probes; tell them apart in it with --at");
+        }
+        let mut listing = Self::default();
+        // For each entry, whether its argument has any partitions to choose among.
+        let mut has_choice = vec![];
+        let events = source.paths.iter().map(|path| (path, false));
+        for (argument, is_probe) in events.chain(source.probes.iter().map(|path| (path, true))) {
+            let (label, Finds { mut groups, tables, warning }) = find_labelled(argument, search)?;
+            groups.sort_by(|(a, _), (b, _)| natural_order(a, b));
+            groups.dedup_by(|(a, _), (b, _)| a == b);
+            let entries = groups.into_iter().flat_map(|(_, entries)| entries);
+            listing.entries.extend(entries.map(|entry| Entry { label: label.clone(), is_probe, ..entry }));
+            let is_partitioned = listing.entries[has_choice.len()..].iter().any(|entry| !entry.partitions.is_empty());
+            has_choice.resize(listing.entries.len(), is_partitioned);
+            listing.tables.extend(tables);
+            listing.warning = listing.warning.or(warning);
+        }
+        source.partitions.iter().try_for_each(|condition| listing.choose(condition, source, &has_choice))?;
+        Ok(listing)
+    }
+
+    pub fn is_one_pipe(&self) -> bool {
+        matches!(&self.entries[..], [Entry { found: Found::Pipe(_), .. }])
+    }
+
+    /// The columns that tables say they have.
+    pub fn declared(&self) -> Vec<Field> {
+        self.tables.iter().flat_map(|table| &table.columns).map(|field| Field::clone(field)).collect()
+    }
+
+    fn choose(&mut self, condition: &str, source: &Source, has_choice: &[bool]) -> Result<()> {
+        let candidates: Vec<_> =
+            self.entries.iter().zip(has_choice).filter(|(_, has)| **has).map(|(entry, _)| entry).collect();
+        if candidates.is_empty() {
+            refuse!("--partitions chooses among name=value folders, and the input has none; use --where for rows");
+        }
+        let stated = source.stated_types()?.into_iter().rev().map(|(name, kind)| Field::new(name, kind, true));
+        let answers = chosen(condition, &candidates, &stated.chain(self.declared()).collect::<Vec<_>>())?;
+        if !answers.contains(&true) {
+            let detail = format!("it chooses no folder, of which the first has {}; check it", candidates[0].name);
+            return Err(Error::input("--partitions", detail));
+        }
+        let mut answers = answers.into_iter();
+        let mut are_kept = has_choice.iter().map(|has| !has || answers.next() == Some(true));
+        self.entries.retain(|_| are_kept.next() == Some(true));
+        Ok(())
+    }
+}
+
+/// `day=1/part.parquet` is a path if there is such a path, and otherwise a label and a path.
+fn find_labelled(argument: &OsStr, search: &Search<'_>) -> Result<(Option<String>, Finds)> {
+    let text = argument.to_string_lossy();
+    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    let exists = || Path::new(argument).exists() || glob::glob(&text).is_ok_and(|mut paths| paths.next().is_some());
+    match text.split_once('=').filter(|(label, _)| is_label(label) && !exists()) {
+        Some((label, path)) => Ok((Some(label.into()), find(path.as_ref(), search)?)),
+        None => Ok((None, find(argument, search)?)),
+    }
+}
+
+fn find(argument: &OsStr, search: &Search<'_>) -> Result<Finds> {
+    let text = argument.to_string_lossy();
+    let shown = without_secrets(&text);
+    let failed = |error: std::io::Error| Error::input(&shown, error);
+    let mut finds = Finds::default();
+    match Address::of(&text) {
+        Address::Local if text == "-" => {
+            finds.add_file("standard input".into(), Found::Pipe(Stream::spawn(std::io::stdin()).map_err(failed)?));
+        }
+        Address::Local => finds = local::find(argument.as_ref(), search)?,
+        Address::S3 { site, key } => finds = bucket::find(site, key, search)?,
+        Address::Http => {
+            let page = remote::open_http(&text).map_err(failed)?;
+            let entry = Entry::new(page.name, Found::Stored(Location::Remote(page.object)));
+            finds.groups.push((entry.name.clone(), vec![Entry { identity: Some(page.identity), ..entry }]));
+        }
+        Address::Other { scheme } => refuse!(
+            "{scheme}:// is not supported; give a path, a signed https:// URL, or s3:// with AWS_ENDPOINT for a store that speaks S3"
+        ),
+    }
+    if finds.groups.is_empty() {
+        let advice = "there are no files here; check the path (names that begin with _ or . are passed over)";
+        return Err(Error::input(&shown, advice));
+    }
+    Ok(finds)
+}

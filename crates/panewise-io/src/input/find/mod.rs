@@ -1,0 +1,18 @@
+//! From what the user typed to the files to read. None of them is opened.
+//!
+//! `local` and `bucket` walk folders and globs, `tables` decides what to do at a table's folder, `delta` asks
+//! its log, and `listing` puts the arguments together and applies `--partitions`.
+
+mod bucket;
+mod choose;
+#[cfg(feature = "delta")]
+mod delta;
+mod entry;
+mod listing;
+mod local;
+mod order;
+mod tables;
+
+pub(super) use choose::constant_type;
+pub(crate) use entry::{DeltaTable, Entry, Found, Search, Standing};
+pub(crate) use listing::Listing;

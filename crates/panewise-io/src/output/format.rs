@@ -1,0 +1,135 @@
+//! The output formats, and the sink of each.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::compute::BatchCoalescer;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::writer::{FileWriter, StreamWriter};
+
+use super::sink::{Bytes, Sink, Style, io_error};
+use super::{parquet, table, text};
+use crate::Result;
+use crate::error::refuse;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Format {
+    Parquet,
+    ArrowFile,
+    ArrowStream,
+    Delimited(u8),
+    Jsonl,
+    Table,
+}
+
+impl Format {
+    const NAMES: &str = "parquet, arrow, arrows, csv, tsv, jsonl or table";
+
+    fn from_name(name: &str) -> Option<Self> {
+        Some(match name.to_lowercase().as_str() {
+            "parquet" | "pq" => Self::Parquet,
+            "arrow" | "feather" | "ipc" => Self::ArrowFile,
+            "arrows" => Self::ArrowStream,
+            "csv" => Self::Delimited(b','),
+            "tsv" => Self::Delimited(b'\t'),
+            "jsonl" | "ndjson" => Self::Jsonl,
+            "table" => Self::Table,
+            _ => return None,
+        })
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        Self::from_name(name).map_or_else(|| refuse!("--format {name:?} is not known; use {}", Self::NAMES), Ok)
+    }
+
+    pub fn of(path: &Path) -> Result<Self> {
+        let format = path.extension().and_then(|extension| Self::from_name(extension.to_str()?));
+        format.map_or_else(
+            || {
+                refuse!(
+                    "the format of {} is not clear from its name; end it in, or give --format, {}. A folder ends in /",
+                    path.display(),
+                    Self::NAMES
+                )
+            },
+            Ok,
+        )
+    }
+
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Parquet => "parquet",
+            Self::ArrowFile => "arrow",
+            Self::ArrowStream => "arrows",
+            Self::Delimited(b',') => "csv",
+            Self::Delimited(_) => "tsv",
+            Self::Jsonl => "jsonl",
+            Self::Table => "txt",
+        }
+    }
+
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Parquet | Self::ArrowFile | Self::ArrowStream)
+    }
+}
+
+pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Style) -> io::Result<Box<dyn Sink>> {
+    let sink: Box<dyn Sink> = match format {
+        Format::Parquet => return Ok(Box::new(parquet::ParquetSink::new(bytes, schema, style.compression)?)),
+        Format::ArrowFile => Box::new(FileWriter::try_new(bytes, schema).map_err(io_error)?),
+        Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),
+        Format::Delimited(delimiter) => Box::new(text::TextSink::new(bytes, schema, Some(delimiter), style)?),
+        Format::Jsonl => Box::new(text::TextSink::new(bytes, schema, None, style)?),
+        Format::Table => return Ok(Box::new(table::TableSink::new(bytes, schema))),
+    };
+    if style.is_live && format != Format::ArrowFile {
+        return Ok(sink);
+    }
+    Ok(Box::new(Even { batches: BatchCoalescer::new(schema.clone(), 1 << 15), sink }))
+}
+
+/// Cuts the rows into batches of one size, so that a file's bytes do not depend on how they came.
+struct Even {
+    batches: BatchCoalescer,
+    sink: Box<dyn Sink>,
+}
+
+impl Even {
+    fn drain(&mut self) -> io::Result<()> {
+        std::iter::from_fn(|| self.batches.next_completed_batch()).try_for_each(|batch| self.sink.write(&batch))
+    }
+}
+
+impl Sink for Even {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        self.batches.push_batch(batch.clone()).map_err(io_error)?;
+        self.drain()
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.batches.finish_buffered_batch().map_err(io_error)?;
+        self.drain()?;
+        self.sink.finish()
+    }
+}
+
+macro_rules! ipc_sinks {
+    ($($writer:ident),*) => {$(
+        impl Sink for $writer<Bytes> {
+            fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+                $writer::write(self, batch).map_err(io_error)
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                self.get_mut().flush()
+            }
+
+            fn finish(&mut self) -> io::Result<()> {
+                $writer::finish(self).map_err(io_error)?;
+                self.get_mut().flush()
+            }
+        }
+    )*};
+}
+ipc_sinks!(FileWriter, StreamWriter);

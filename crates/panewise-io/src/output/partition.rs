@@ -1,0 +1,133 @@
+//! `--partition-by`: the folder that each row goes to.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use arrow::util::display::array_value_to_string;
+use hashbrown::HashMap;
+use panewise::readers::RowFormula;
+
+use super::times::printable_times;
+use crate::error::refuse;
+use crate::input::same_name;
+use crate::layout::partition_folder;
+use crate::{Error, Result};
+
+const MOST_PARTITIONS: usize = 1_000_000;
+/// What most file systems allow.
+const LONGEST_NAME: usize = 255;
+
+/// The expressions, bound to the output's columns.
+pub(crate) struct Partitioning {
+    formulas: Vec<RowFormula>,
+    /// The columns that go into the files. One that names a folder is left out, as in Hive.
+    kept: Vec<usize>,
+    file_schema: SchemaRef,
+}
+
+impl Partitioning {
+    pub fn new(texts: &[String], schema: &SchemaRef) -> Result<Self> {
+        let mut formulas: Vec<RowFormula> = vec![];
+        let mut kept: Vec<_> = (0..schema.fields().len()).collect();
+        for text in texts {
+            let formula = RowFormula::new("--partition-by", text, schema)?;
+            let field = formula.field();
+            let (name, kind) = (field.name(), field.data_type());
+            let namesake = schema.fields().iter().position(|column| same_name(column.name(), name));
+            if name.is_empty() || name.starts_with(['.', '_']) {
+                refuse!("--partition-by {text:?} needs a name that does not begin with _ or ., as in 'EXPR as day'");
+            }
+            let is_taken = formulas.iter().any(|earlier| same_name(earlier.field().name(), name));
+            if is_taken || namesake.is_some_and(|column| Some(column) != formula.column()) {
+                refuse!("--partition-by {text:?}: the output has a column {name} already; choose another name");
+            }
+            if kind.is_nested() || kind.is_binary() {
+                refuse!("--partition-by {text:?} is {kind}, which cannot name a folder; cast it to text");
+            }
+            kept.retain(|column| Some(*column) != namesake);
+            formulas.push(formula);
+        }
+        if kept.is_empty() {
+            refuse!("--partition-by takes every column, which leaves none for the files; leave one out");
+        }
+        Ok(Self { formulas, file_schema: Arc::new(schema.project(&kept)?), kept })
+    }
+
+    pub(super) fn file_schema(&self) -> &SchemaRef {
+        &self.file_schema
+    }
+}
+
+/// Numbers the partitions in the order in which they are first seen.
+pub(super) struct Partitions {
+    partitioning: Arc<Partitioning>,
+    converter: RowConverter,
+    numbers: HashMap<Vec<u8>, u32>,
+    /// By number.
+    folders: Vec<String>,
+    /// The number, and then the files' columns.
+    numbered: SchemaRef,
+}
+
+impl Partitions {
+    pub fn new(partitioning: Arc<Partitioning>) -> Result<Self> {
+        let kinds = partitioning.formulas.iter().map(|formula| SortField::new(formula.field().data_type().clone()));
+        let number = Arc::new(Field::new("partition", DataType::UInt32, false));
+        let fields: Fields = [number].into_iter().chain(partitioning.file_schema.fields().iter().cloned()).collect();
+        Ok(Self {
+            converter: RowConverter::new(kinds.collect())?,
+            numbers: HashMap::new(),
+            folders: vec![],
+            numbered: Arc::new(Schema::new(fields)),
+            partitioning,
+        })
+    }
+
+    pub fn numbered_schema(&self) -> SchemaRef {
+        self.numbered.clone()
+    }
+
+    pub fn folder(&self, number: u32) -> &str {
+        &self.folders[number as usize]
+    }
+
+    /// The rows as the files hold them, after the number of each one's partition.
+    pub fn numbered(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let values = self.partitioning.formulas.iter().map(|formula| formula.evaluate(batch));
+        let values = values.collect::<Result<Vec<_>, _>>().map_err(|error| Error::input("--partition-by", error))?;
+        let mut numbers = Vec::with_capacity(batch.num_rows());
+        for (row, key) in self.converter.convert_columns(&values)?.iter().enumerate() {
+            let known = self.numbers.get(key.data()).copied();
+            numbers.push(known.map_or_else(|| self.add(key.data(), &values, row), Ok)?);
+        }
+        let kept = self.partitioning.kept.iter().map(|&column| batch.column(column).clone());
+        let numbers: ArrayRef = Arc::new(UInt32Array::from(numbers));
+        Ok(RecordBatch::try_new(self.numbered.clone(), [numbers].into_iter().chain(kept).collect())?)
+    }
+
+    fn add(&mut self, key: &[u8], values: &[ArrayRef], row: usize) -> Result<u32> {
+        let refused = |detail: String| Error::input("--partition-by", detail);
+        if self.folders.len() == MOST_PARTITIONS {
+            return Err(refused(format!("it makes more than {MOST_PARTITIONS} folders; choose a coarser expression")));
+        }
+        let mut names = vec![];
+        for (formula, column) in self.partitioning.formulas.iter().zip(values) {
+            let value = printable_times(&column.slice(row, 1))?;
+            let text = (value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?;
+            let name = partition_folder(formula.field().name(), text.as_deref());
+            if name.len() > LONGEST_NAME {
+                let start: String = name.chars().take(40).collect();
+                return Err(refused(format!(
+                    "the folder {start}… has a name of over {LONGEST_NAME} bytes; shorten it with left()"
+                )));
+            }
+            names.push(name);
+        }
+        let number = self.folders.len() as u32;
+        self.folders.push(names.join("/"));
+        self.numbers.insert(key.into(), number);
+        Ok(number)
+    }
+}

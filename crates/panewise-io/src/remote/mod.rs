@@ -1,0 +1,37 @@
+//! Objects behind `s3://` and `https://`. Only `http`, `network` and `s3` need the feature `remote`.
+
+#[cfg(feature = "remote")]
+mod http;
+#[cfg(feature = "remote")]
+pub(crate) mod network;
+#[cfg(feature = "remote")]
+pub(crate) mod s3;
+mod seam;
+mod urls;
+
+#[cfg(not(feature = "remote"))]
+pub(crate) use absent::{bucket, open_http};
+#[cfg(feature = "remote")]
+pub(crate) use http::open as open_http;
+#[cfg(feature = "remote")]
+pub(crate) use s3::bucket;
+pub(crate) use seam::{Bucket, Object};
+pub(crate) use urls::{Address, without_secrets};
+
+#[cfg(not(feature = "remote"))]
+mod absent {
+    use std::io;
+    use std::sync::Arc;
+
+    use super::seam::{Bucket, Page};
+
+    const LEFT_OUT: &str = "this build cannot reach URLs; build it with the cargo feature remote, or use local files";
+
+    pub(crate) fn bucket(_site: &str) -> io::Result<Arc<dyn Bucket>> {
+        Err(io::Error::other(LEFT_OUT))
+    }
+
+    pub(crate) fn open_http(_url: &str) -> io::Result<Page> {
+        Err(io::Error::other(LEFT_OUT))
+    }
+}

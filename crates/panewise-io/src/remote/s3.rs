@@ -1,0 +1,173 @@
+//! A bucket of S3, or of a store that speaks its protocol. Its settings are the `AWS_*` variables.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path;
+use object_store::{
+    BackoffConfig, ClientConfigKey, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
+};
+
+use super::network::{FIRST_PAUSE, LONGEST_PAUSE, Network, PATIENCE, replaced};
+use super::seam::{Bucket, Object, Visit};
+use super::urls::without_secrets;
+use crate::disk::read_exactly;
+
+/// A larger file is uploaded in parts of this size, or of what it takes to stay within S3's count of them.
+const PART_BYTES: u64 = 8 << 20;
+const MOST_PARTS: u64 = 10_000;
+
+/// A message of the client without its secrets. S3's own answer may repeat the whole signed request.
+pub(crate) fn plain_message(message: &str) -> String {
+    let (own, answer) = message.split_once('<').unwrap_or((message, ""));
+    let element = |name: &str| answer.split_once(&format!("<{name}>"))?.1.split('<').next();
+    let words = own.split_whitespace().map(without_secrets);
+    words.chain(["Code", "Message"].into_iter().filter_map(element).map(String::from)).collect::<Vec<_>>().join(" ")
+}
+
+fn failed(error: Error) -> io::Error {
+    let message = plain_message(&error.to_string());
+    match error {
+        Error::Precondition { .. } => replaced(),
+        Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => io::Error::other(format!(
+            "{message}; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or set AWS_SKIP_SIGNATURE=true for a public bucket"
+        )),
+        _ => io::Error::other(message),
+    }
+}
+
+fn path(key: &str) -> io::Result<Path> {
+    Path::parse(key).map_err(|_| io::Error::other("its key has an empty part, a . or .., or a control character"))
+}
+
+#[derive(Clone)]
+pub(crate) struct S3 {
+    store: Arc<dyn ObjectStore>,
+    network: Arc<Network>,
+}
+
+/// `site` is `s3://bucket`.
+pub(crate) fn bucket(site: &str) -> io::Result<Arc<dyn Bucket>> {
+    Ok(Arc::new(S3::open(site)?))
+}
+
+impl S3 {
+    pub fn open(site: &str) -> io::Result<Self> {
+        if site.contains('@') || site.matches(':').count() > 1 {
+            return Err(io::Error::other("keys do not go in the URL; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
+        }
+        let backoff = BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: LONGEST_PAUSE, ..Default::default() };
+        let retry = RetryConfig { backoff, max_retries: 1000, retry_timeout: PATIENCE };
+        let builder = AmazonS3Builder::from_env().with_url(site).with_retry(retry);
+        let setting = |key| builder.get_config_value(&key).unwrap_or_default().to_lowercase();
+        let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint].map(setting);
+        let allows_http = setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
+        if endpoints.iter().any(|endpoint| endpoint.starts_with("http://"))
+            && !["true", "1", "on", "yes", "y"].contains(&allows_http.as_str())
+        {
+            return Err(io::Error::other(
+                "the endpoint is http://, which is not encrypted; set AWS_ALLOW_HTTP=true to use it",
+            ));
+        }
+        Ok(Self { store: Arc::new(builder.build().map_err(failed)?), network: Network::shared()? })
+    }
+
+    #[cfg(feature = "delta")]
+    pub fn store(&self) -> Arc<dyn ObjectStore> {
+        self.store.clone()
+    }
+
+    /// An object that is never replaced, and whose size is known, without a request.
+    #[cfg(feature = "delta")]
+    pub fn immutable(&self, key: &str, size: u64) -> io::Result<Arc<dyn Object>> {
+        let found =
+            ObjectMeta { location: path(key)?, size, last_modified: Default::default(), e_tag: None, version: None };
+        Ok(self.object(found))
+    }
+
+    fn object(&self, found: ObjectMeta) -> Arc<dyn Object> {
+        Arc::new(S3Object { bucket: self.clone(), found })
+    }
+
+    fn upload_in_parts(&self, key: &Path, file: &File, size: u64) -> io::Result<()> {
+        let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
+        let mut upload = self.network.wait(self.store.put_multipart(key)).map_err(failed)?;
+        let send = |start: u64| {
+            let bytes = read_exactly(file, start, part_bytes.min(size - start) as usize)?;
+            self.network.wait(upload.put_part(bytes.into())).map_err(failed)
+        };
+        let sent = (0..size).step_by(part_bytes as usize).try_for_each(send);
+        let completed = sent.and_then(|()| self.network.wait(upload.complete()).map(drop).map_err(failed));
+        // Parts that are left behind are paid for.
+        completed.inspect_err(|_| drop(self.network.wait(upload.abort())))
+    }
+}
+
+impl Bucket for S3 {
+    fn find(&self, key: &str) -> io::Result<Option<Arc<dyn Object>>> {
+        match self.network.wait(self.store.head(&path(key)?)) {
+            Err(Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(self.object(found.map_err(failed)?))),
+        }
+    }
+
+    fn list(&self, folder: &str, visit: Visit<'_>) -> io::Result<()> {
+        let mut objects = self.store.list(Some(&path(folder)?));
+        while let Some(found) = self.network.wait(objects.next()).transpose().map_err(failed)? {
+            let key = found.location.clone();
+            if visit(key.as_ref(), self.object(found)).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn upload(&self, key: &str, file: &File) -> io::Result<()> {
+        let size = file.metadata()?.len();
+        if size > PART_BYTES {
+            return self.upload_in_parts(&path(key)?, file, size);
+        }
+        let bytes = read_exactly(file, 0, size as usize)?;
+        self.network.wait(self.store.put(&path(key)?, bytes.into())).map(drop).map_err(failed)
+    }
+
+    fn delete(&self, key: &str) -> io::Result<()> {
+        self.network.wait(self.store.delete(&path(key)?)).map_err(failed)
+    }
+}
+
+struct S3Object {
+    bucket: S3,
+    found: ObjectMeta,
+}
+
+impl Object for S3Object {
+    fn size(&self) -> u64 {
+        self.found.size
+    }
+
+    fn version(&self) -> String {
+        self.found.e_tag.clone().unwrap_or_else(|| self.found.last_modified.to_rfc3339())
+    }
+
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let S3 { store, network } = &self.bucket;
+        let options =
+            GetOptions { range: Some(range.clone().into()), if_match: self.found.e_tag.clone(), ..Default::default() };
+        let answer = network.wait(store.get_opts(&self.found.location, options)).map_err(failed)?;
+        // Not every store obeys If-Match.
+        let tags = answer.meta.e_tag.as_ref().zip(self.found.e_tag.as_ref());
+        if answer.meta.size != self.size()
+            || tags.is_some_and(|(now, then)| now.trim_matches('"') != then.trim_matches('"'))
+        {
+            return Err(replaced());
+        }
+        let bytes = network.wait(answer.bytes()).map_err(failed)?;
+        if bytes.len() as u64 == range.end - range.start { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}

@@ -1,0 +1,213 @@
+//! Which of the files that were found a checkpoint has read, wherever they are now.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use hashbrown::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::fingerprint::Fingerprint;
+use super::manifest::{Manifest, Place, Times};
+use crate::error::refuse;
+use crate::input::{DeltaTable, Entry, Found, Listing, Location, Standing, same_name};
+use crate::layout::partitions;
+use crate::output::resolved;
+use crate::{Error, Result};
+
+/// A file that was found, as the manifest is to have it.
+pub(super) struct Tracked {
+    pub key: String,
+    pub place: Place,
+}
+
+/// A file that was read, and is not among those found.
+pub(in crate::run) struct Missing {
+    pub key: String,
+    pub times: Times,
+    pub whereabouts: Whereabouts,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::run) enum Whereabouts {
+    /// It may only have been left out of this run.
+    Unknown,
+    Gone,
+}
+
+struct Candidate<'a> {
+    name: &'a str,
+    identity: Option<&'a String>,
+    standing: Standing,
+    location: &'a Location,
+    /// Its full path, or its URL.
+    path: String,
+}
+
+impl<'a> Candidate<'a> {
+    fn of(entry: &'a Entry) -> Result<Self> {
+        let (path, location) = match &entry.found {
+            Found::Stored(location @ Location::File(file)) => (resolved(file.path()).display().to_string(), location),
+            Found::Stored(location) => (entry.name.clone(), location),
+            Found::Pipe(_) => refuse!(
+                "--checkpoint takes files, or one pipe alone, and {} is among other inputs; run the files first with --no-flush",
+                entry.name
+            ),
+        };
+        Ok(Self { name: &entry.name, identity: entry.identity.as_ref(), standing: entry.standing, location, path })
+    }
+
+    fn key(&self) -> &String {
+        self.identity.unwrap_or(&self.path)
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        Error::input(self.name, error)
+    }
+
+    /// `known`, unless the file in its place has changed.
+    fn verify(&self, known: &Place) -> Result<Place> {
+        let is_immutable = self.key().starts_with(DeltaTable::SCHEME);
+        if is_immutable {
+            return Ok(known.clone());
+        }
+        let now = Fingerprint::from_outside(self.location).map_err(|error| self.failed(error))?;
+        if known.fingerprint.is_untouched(&now) {
+            return Ok(known.clone());
+        }
+        let now = now.with_content(self.location).map_err(|error| self.failed(error))?;
+        if !known.fingerprint.has_content_of(&now) {
+            let advice = "it has changed since the checkpoint read it; restore it, or start again with an empty folder";
+            return Err(Error::input(self.name, advice));
+        }
+        Ok(Place { fingerprint: now, ..known.clone() })
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit(['/', std::path::MAIN_SEPARATOR]).next().unwrap_or_default()
+}
+
+/// The known files that are not where they were, by their signs.
+struct Strays<'a> {
+    columns: &'a [(String, String)],
+    /// Whether a file's name becomes a column.
+    reads_names: bool,
+    by_sign: HashMap<String, VecDeque<&'a String>>,
+}
+
+impl Strays<'_> {
+    /// The same bytes are other rows where the path gives a column another value.
+    fn qualified(&self, signs: Vec<String>, path: &str) -> Vec<String> {
+        let mut read = partitions(path);
+        read.retain(|(name, _)| self.columns.iter().any(|(column, _)| same_name(column, name)));
+        let name = self.reads_names.then(|| file_name(path));
+        signs.into_iter().map(|sign| format!("{sign} {read:?} {name:?}")).collect()
+    }
+
+    /// A file is opened only if its outside does not tell which one it is.
+    fn fingerprint(&self, candidate: &Candidate<'_>) -> io::Result<(Fingerprint, Vec<String>, bool)> {
+        let signs = |print: &Fingerprint| self.qualified(print.signs(file_name(&candidate.path)), &candidate.path);
+        let outside = Fingerprint::from_outside(candidate.location)?;
+        let is_known = signs(&outside).iter().any(|sign| self.by_sign.contains_key(sign));
+        let is_opened = !is_known && candidate.standing != Standing::Repeated;
+        let print = if is_opened { outside.with_content(candidate.location)? } else { outside };
+        Ok((print.clone(), signs(&print), is_opened))
+    }
+}
+
+/// Gives each entry its place, and has the manifest know the moved files by their new names.
+///
+/// `has_times` is whether rows carry their own times, without which equal files may well be different rows.
+pub(super) fn track(
+    entries: &[Entry],
+    manifest: &mut Manifest,
+    reads_names: bool,
+    has_times: bool,
+) -> Result<Vec<Tracked>> {
+    let candidates = entries.iter().map(Candidate::of).collect::<Result<Vec<_>>>()?;
+    let mut keys = HashSet::new();
+    if let Some(twice) = candidates.iter().find(|candidate| !keys.insert(candidate.key())) {
+        refuse!("{} is given twice, and a checkpoint knows each file once; give it once", twice.name);
+    }
+    if manifest.version == 1 {
+        rename_by_identity(&candidates, &mut manifest.inputs);
+    }
+    let known = &manifest.inputs;
+    let mut strays = Strays { columns: &manifest.columns, reads_names, by_sign: HashMap::new() };
+    // A table's files are told apart by its log, even if two have the same content.
+    let may_have_moved = |key: &String| has_times && !keys.contains(key) && !key.starts_with(DeltaTable::SCHEME);
+    for (key, place) in known.iter().filter(|(key, _)| may_have_moved(key)) {
+        for sign in strays.qualified(place.fingerprint.telling_signs(file_name(key)), key) {
+            strays.by_sign.entry(sign).or_default().push_back(key);
+        }
+    }
+
+    let examine = |candidate: &Candidate<'_>| {
+        if let Some(place) = known.get(candidate.key()) {
+            return candidate.verify(place).map(Examined::Known);
+        }
+        let (print, signs, is_opened) = strays.fingerprint(candidate).map_err(|error| candidate.failed(error))?;
+        Ok(Examined::Unknown { print, signs, is_opened })
+    };
+    let examined: Vec<_> = candidates.par_iter().map(examine).collect();
+    let mut moved = HashSet::new();
+    let mut tracked = vec![];
+    for (candidate, examined) in candidates.iter().zip(examined) {
+        let place = match examined? {
+            Examined::Known(place) => place,
+            Examined::Unknown { print, signs, is_opened } => {
+                // Two copies of a file that was read once are that file and a new one.
+                let mut take = |sign: &String| {
+                    let keys = strays.by_sign.get_mut(sign)?;
+                    std::iter::from_fn(|| keys.pop_front()).find(|key| moved.insert((*key).clone()))
+                };
+                match signs.iter().find_map(&mut take) {
+                    Some(former) if is_opened => Place { fingerprint: print, ..known[former].clone() },
+                    Some(former) => known[former].clone(),
+                    None => {
+                        let read = (candidate.standing != Standing::Repeated).then_some(0);
+                        Place { fingerprint: print, read, times: None }
+                    }
+                }
+            }
+        };
+        tracked.push(Tracked { key: candidate.key().clone(), place });
+    }
+    drop(strays);
+    manifest.inputs.retain(|key, _| !moved.contains(key));
+    let begun = tracked.iter().filter(|each| each.place.read != Some(0));
+    manifest.inputs.extend(begun.map(|each| (each.key.clone(), each.place.clone())));
+    match manifest.inputs.iter().find(|(key, place)| place.read.is_some() && !keys.contains(key)) {
+        Some((key, _)) => {
+            refuse!("the checkpoint is part-way through {key}, which is not among the inputs; give the same inputs")
+        }
+        None => Ok(tracked),
+    }
+}
+
+enum Examined {
+    Known(Place),
+    Unknown { print: Fingerprint, signs: Vec<String>, is_opened: bool },
+}
+
+/// Version 1 knew every file by its path alone.
+fn rename_by_identity(candidates: &[Candidate<'_>], known: &mut BTreeMap<String, Place>) {
+    for candidate in candidates.iter().filter(|candidate| candidate.identity.is_some()) {
+        let is_same = |place: &&Place| candidate.verify(place).is_ok();
+        if let Some(place) = known.get(&candidate.path).filter(is_same).cloned() {
+            known.remove(&candidate.path);
+            known.insert(candidate.key().clone(), place);
+        }
+    }
+}
+
+/// The files with times that are not among `tracked`, nor in the latest version of their table.
+pub(super) fn missing(manifest: &Manifest, tracked: &[Tracked], listing: &Listing) -> Vec<Missing> {
+    let found: HashSet<_> = tracked.iter().map(|each| &each.key).collect();
+    let is_found = |key: &String| found.contains(key) || listing.tables.iter().any(|table| table.files.contains(key));
+    let describe = |(key, place): (&String, &Place)| {
+        let whereabouts = if key.starts_with(DeltaTable::SCHEME) { Whereabouts::Gone } else { Whereabouts::Unknown };
+        Some(Missing { key: key.clone(), times: place.times?, whereabouts })
+    };
+    manifest.inputs.iter().filter(|(key, _)| !is_found(key)).filter_map(describe).collect()
+}

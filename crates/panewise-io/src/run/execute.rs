@@ -1,0 +1,329 @@
+//! From a run's settings to a pipeline that is under way.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use panewise::{Engine, EngineBuilder, Job};
+use rayon::ThreadPool;
+
+use super::checkpoint::{Beginning, Checkpoints, Missing};
+use super::intake::{Intake, Taken, future_screen};
+use super::outputs::{Opener, Sorting};
+use super::paths::Written;
+use super::pipeline::{Pipeline, Stage, State};
+use super::position::Position;
+use super::rewritten::Rewritten;
+use super::settings::{Folders, Handlers, Settings};
+use super::summary::{Progress, Summary};
+use super::writer::{Charge, Message, Writer};
+use crate::error::refuse;
+use crate::input::{Dataset, Listing, Pruning, Scan, Search, Selection, merged_with_probes, with_marks};
+use crate::output::write_file;
+use crate::text::{ReadOptions, Wanted};
+use crate::threads::{joinable_pool, thread_pool};
+use crate::{Error, Result};
+
+/// Batches are made shorter if their computed arguments would take more than this.
+const ARGUMENT_BYTES: usize = 8 << 20;
+
+fn wanted(settings: &Settings) -> Result<Wanted> {
+    Ok(Wanted { job: Some(settings.bound_job()?), others: settings.reads_all_columns(), known: vec![] })
+}
+
+pub(super) fn explain(settings: &Settings) -> Result<String> {
+    let pool = thread_pool(settings.threads)?;
+    let dataset = Arc::new(Dataset::open(&settings.source, wanted(settings)?, &pool)?);
+    let inputs = Inputs { settings, dataset, pool, can_start_over: false };
+    let engine = Engine::new(&settings.bound_job()?, inputs.schema()?)?;
+    let warnings = inputs.dataset.warnings().into_iter().chain(engine.warnings());
+    Ok(warnings.fold(engine.explain(), |text, warning| format!("{}\nWarning: {warning}\n", text.trim_end())))
+}
+
+pub(super) fn execute(
+    settings: &Settings,
+    handlers: &mut Handlers,
+    threads: &mut Vec<JoinHandle<()>>,
+) -> Result<Summary> {
+    let started = Instant::now();
+    let written = Written::of(settings);
+    written.check()?;
+    settings.check()?;
+    let pool = joinable_pool(settings.threads, threads)?;
+    let folders = settings.folders()?;
+    let mut warnings = vec![];
+    let open = |folder: &_| Checkpoints::open(folder, settings, &folders, &mut warnings);
+    let mut checkpoints = settings.checkpoint.as_deref().map(open).transpose()?;
+    let (dataset, missing) = open_inputs(settings, &written, checkpoints.as_mut(), handlers, &pool)?;
+    settings.check_for(dataset.is_live)?;
+    if checkpoints.is_none() {
+        folders.iter().flatten().try_for_each(|folder| folder.check(None, settings.overwrite))?;
+    }
+    let can_start_over = settings.is_unseen_until_end() && handlers.idle.is_none() && !dataset.is_live;
+    let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over };
+    let mut resumed = checkpoints.map(|checkpoints| Resumed { checkpoints, missing });
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        let attempt = Attempt { inputs: &inputs, folders: &folders, started, warnings: warnings.clone() };
+        match attempt.run(resumed.take(), handlers) {
+            // The first column to widen is likely the only one. After another, all are settled in one reading.
+            Err(Error::Retyped(_)) if can_start_over && attempts == 1 => {}
+            Err(Error::Retyped(_)) if can_start_over && attempts == 2 => inputs.settle_types()?,
+            outcome => return outcome.map(|summary| Summary { elapsed: started.elapsed(), ..summary }),
+        }
+    }
+}
+
+/// Finds the inputs and opens those that a checkpoint has not finished. It also gives the files that it misses.
+fn open_inputs(
+    settings: &Settings,
+    written: &Written<'_>,
+    checkpoints: Option<&mut Checkpoints>,
+    handlers: &mut Handlers,
+    pool: &ThreadPool,
+) -> Result<(Dataset, Vec<Missing>)> {
+    let source = &settings.source;
+    let known = checkpoints.as_deref().map_or(Ok(vec![]), Checkpoints::known_fields)?;
+    let mut options = ReadOptions::new(source, Wanted { known, ..wanted(settings)? })?;
+    let progress = Mutex::new((0, &mut handlers.progress));
+    let on_file = || {
+        let (files, handler) = &mut *progress.lock().unwrap_or_else(PoisonError::into_inner);
+        *files += 1;
+        handler(Progress { files_seen: Some(*files), ..Progress::default() });
+    };
+    let versions = checkpoints.as_deref().map(Checkpoints::table_versions).cloned().unwrap_or_default();
+    let search = Search { versions: &versions, on_file: &on_file };
+    let mut listing = Listing::of(source, &search)?;
+    written.check_against(&listing)?;
+    let is_checkpointed = checkpoints.is_some();
+    if listing.is_one_pipe() {
+        options.keep_known_types(source);
+    }
+    let missing =
+        checkpoints.map(|checkpoints| pool.install(|| checkpoints.recognise(&mut listing, settings))).transpose()?;
+    let is_one_pipe = listing.is_one_pipe();
+    let dataset = Dataset::of(listing, source, options, &search, pool)?;
+    let is_resumable = match is_one_pipe {
+        true => dataset.is_live && dataset.inputs.len() == 1,
+        false => dataset.can_be_read_again(),
+    };
+    if is_checkpointed && !is_resumable {
+        refuse!("--checkpoint needs inputs that can be read again, or one live pipe; save the input to a file");
+    }
+    Ok((dataset, missing.unwrap_or_default()))
+}
+
+struct Inputs<'a> {
+    settings: &'a Settings,
+    dataset: Arc<Dataset>,
+    pool: Arc<ThreadPool>,
+    /// Whether the run can be begun anew when a text column turns out to need a wider type.
+    can_start_over: bool,
+}
+
+impl Inputs<'_> {
+    fn settle_types(&self) -> Result<()> {
+        self.dataset.settle_types(&self.pool, |name| self.dataset.options.reads(name))
+    }
+
+    /// The columns to read.
+    fn schema(&self) -> Result<SchemaRef> {
+        let plan = || {
+            let schema = self.dataset.schema()?;
+            let needed = self.dataset.needed(&self.settings.bound_job()?, &schema)?;
+            Ok(if self.settings.reads_all_columns() { schema } else { needed })
+        };
+        let first = plan();
+        // A column that the job misses may yet turn up further down a JSON file.
+        let has_json = self.dataset.texts().any(|text| !text.is_delimited());
+        if (first.is_ok() && !self.can_start_over) || (first.is_err() && has_json) {
+            self.settle_types()?;
+            return plan();
+        }
+        first
+    }
+
+    /// Starts to decode and prepare for `engine`, after the rows that have been `read` of each input.
+    fn scan(&self, job: &Job, engine: &Engine, read: &[Option<u64>]) -> Result<Scan<Result<Taken>>> {
+        let Self { settings, dataset, pool, .. } = self;
+        let preparer = engine.preparer();
+        let most_rows =
+            preparer.rows_within(ARGUMENT_BYTES).min(settings.checkpoint_rows.try_into().unwrap_or(usize::MAX));
+        let screen = settings.max_future.map(|lead| future_screen(engine, lead, settings.clock.clone()));
+        let schema = if screen.is_some() { with_marks(&engine.input_schema()) } else { engine.input_schema() };
+        let selection = Selection {
+            skip: read.to_vec(),
+            pruning: Pruning::new(job, engine).map(Arc::new),
+            screen,
+            ..dataset.select(schema, settings.batch_size.min(most_rows)).with_keys_of(job)
+        };
+        let stretches = match dataset.has_probes() {
+            true => merged_with_probes(dataset, &selection, &preparer, pool)?,
+            false => dataset.stretches(&selection)?,
+        };
+        let intake = Intake {
+            preparer,
+            is_stamped: !settings.states("time"),
+            skips_bad_lines: settings.skips_bad_lines(),
+            keeps_rows_before_fault: dataset.is_live && !dataset.has_probes() && dataset.merge_by.is_none(),
+        };
+        Scan::start_weighed(stretches, pool, move |batch| intake.weighed(batch))
+    }
+}
+
+struct Resumed {
+    checkpoints: Checkpoints,
+    missing: Vec<Missing>,
+}
+
+struct Attempt<'a> {
+    inputs: &'a Inputs<'a>,
+    folders: &'a Folders,
+    started: Instant,
+    warnings: Vec<String>,
+}
+
+impl Attempt<'_> {
+    fn run(mut self, resumed: Option<Resumed>, handlers: &mut Handlers) -> Result<Summary> {
+        let Inputs { settings, dataset, pool, .. } = self.inputs;
+        let (mut checkpoints, missing) = resumed.map(|resumed| (resumed.checkpoints, resumed.missing)).unzip();
+        let missing = missing.unwrap_or_default();
+        let unread = vec![Some(0); dataset.inputs.len()];
+        let read = checkpoints.as_ref().filter(|_| !dataset.is_live).map_or(unread.clone(), Checkpoints::places);
+        let finished = dataset.inputs.iter().zip(&read).filter(|(_, read)| read.is_none());
+        finished.filter_map(|(input, _)| input.table.as_text()).for_each(|text| text.take_as_settled());
+
+        let job = settings.bound_job()?;
+        // Sorting needs the end, whichever bounds are shown.
+        let job = if settings.sorts(dataset.is_live) { job.to_builder().label("both").build()? } else { job };
+        let builder = self.builder(&job)?;
+        let may_spill = settings.memory_limit.is_some()
+            && settings.flush
+            && settings.states("time")
+            && dataset.can_be_read_again()
+            && missing.is_empty()
+            && checkpoints.as_ref().is_none_or(Checkpoints::is_first_run)
+            && builder.clone().build()?.waits_for_flush();
+        // The state is measured only now and then, and a table that grows is there twice for a moment.
+        let margin = settings.memory_limit.filter(|_| may_spill).map(|limit| limit - limit / 4);
+        let first = margin.into_iter().fold(builder.clone(), EngineBuilder::memory_limit);
+        let engine = match checkpoints.as_mut().and_then(Checkpoints::take_snapshot) {
+            None => first.build()?,
+            Some(snapshot) => {
+                first.restore(&snapshot).map_err(|error| Error::Options(format!("--checkpoint: {error}")))?
+            }
+        };
+        let begin =
+            |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut self.warnings);
+        match checkpoints.as_mut().map(begin).transpose()? {
+            Some(Beginning::Ended) if self.has_rows(&job, &engine, &read)? => return Err(Checkpoints::ended()),
+            Some(Beginning::Ended | Beginning::NothingNew) => return self.do_nothing(&engine),
+            Some(Beginning::Begun) | None => {}
+        }
+
+        let sorting = match settings.sorts(dataset.is_live) {
+            false => Sorting::Nobody,
+            true if flush_sorts(&engine) && !may_spill => Sorting::Engine,
+            true => Sorting::Writer,
+        };
+        let stage = Stage {
+            settings,
+            dataset,
+            pool,
+            builder,
+            sorting,
+            tells_idle: handlers.idle.is_some(),
+            baseline: checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default(),
+            started: self.started,
+            warnings: std::mem::take(&mut self.warnings),
+        };
+        let drive = || {
+            let mut writer = self.start_writer(&engine, sorting, checkpoints, handlers)?;
+            let mut pass = |writer: &mut Writer, engine: Engine, state, read: Vec<_>, missing| {
+                let scan = self.inputs.scan(&job, &engine, &read)?;
+                let watchers = (Position::new(dataset, read), Rewritten::new(settings, dataset, missing));
+                Pipeline::new(&stage, (engine, state), watchers, handlers, writer).run(scan)
+            };
+            let outcome = match pass(&mut writer, engine, State::InMemory, read, missing) {
+                Err(Error::Engine(panewise::Error::MemoryLimit(_))) if may_spill => (|| {
+                    let engine = panewise::readers::spilling(stage.builder.clone())?;
+                    writer.send(Message::StartOver)?;
+                    pass(&mut writer, engine, State::Spilled, unread, vec![])
+                })(),
+                outcome => outcome,
+            };
+            Ok::<_, Error>((writer, outcome))
+        };
+        // On the pool, the driver decodes and encodes while it waits; a live one must stay free for its
+        // timers. It enters the pool before those tasks exist, or it could land on top of one that it needs.
+        let (writer, outcome) = if dataset.is_live { drive() } else { pool.install(drive) }?;
+        // If the writer failed, that is the cause, and the engine's trouble in reaching it only follows.
+        let summary = writer.join()?;
+        outcome.and(summary.ok_or(Error::Interrupted))
+    }
+
+    fn builder(&self, job: &Job) -> Result<EngineBuilder> {
+        let Inputs { settings, dataset, pool, .. } = self.inputs;
+        let schema = self.inputs.schema()?;
+        match dataset.lack_of_time(&schema) {
+            // Its first row would be lost as a header, and all others as late.
+            Some(lack) if dataset.is_live && settings.checkpoint.is_some() => {
+                refuse!("{lack}, which must be sent again after a restart unless --columns names the columns")
+            }
+            Some(lack) => dataset.options.warnings().note("no time column", || lack),
+            None => {}
+        }
+        let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(settings.clock.clone());
+        Ok(settings.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit))
+    }
+
+    fn start_writer(
+        &self,
+        engine: &Engine,
+        sorting: Sorting,
+        checkpoints: Option<Checkpoints>,
+        handlers: &mut Handlers,
+    ) -> Result<Writer> {
+        let Inputs { settings, dataset, pool, .. } = self.inputs;
+        let is_live = dataset.is_live;
+        let opener = Opener { settings, folders: self.folders, checkpoints: checkpoints.as_ref(), is_live };
+        let charge = Charge {
+            outputs: opener.open_all(engine, sorting, handlers)?,
+            checkpoints,
+            stats: settings.stats.clone(),
+            on_idle: handlers.idle.take(),
+            is_live,
+            is_sorted: sorting != Sorting::Nobody,
+            faults: settings.faults.clone(),
+        };
+        Writer::start(charge, pool)
+    }
+
+    fn has_rows(&self, job: &Job, engine: &Engine, read: &[Option<u64>]) -> Result<bool> {
+        Ok(self.inputs.scan(job, engine, read)?.next_rows()?.is_some())
+    }
+
+    /// The stats of the run that did the work stay as they are.
+    fn do_nothing(mut self, engine: &Engine) -> Result<Summary> {
+        self.warnings.push("the checkpoint has read all of these inputs already, so nothing was changed".into());
+        let mut summary = Summary {
+            watermark: engine.watermark().map(|time| engine.format_time(time)),
+            state_bytes: engine.memory().total(),
+            elapsed: self.started.elapsed(),
+            warnings: self.warnings,
+            ..Summary::default()
+        };
+        summary.stats.keys_held = engine.stats().keys_held;
+        let stats = self.inputs.settings.stats.iter();
+        stats.filter(|path| !path.is_file()).try_for_each(|path| write_file(path, summary.to_json().as_bytes()))?;
+        Ok(summary)
+    }
+}
+
+/// Whether a sorted flush is all the sorting that the output needs. A time of day wraps, so its order differs.
+fn flush_sorts(engine: &Engine) -> bool {
+    engine.waits_for_flush()
+        && !matches!(engine.output_schema().field(0).data_type(), DataType::Time32(_) | DataType::Time64(_))
+}

@@ -1,0 +1,290 @@
+//! What a run has been told, and what follows from that alone.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use panewise::Job;
+use panewise::live::{Clock, SystemClock};
+
+use super::summary::Progress;
+use crate::error::refuse;
+use crate::input::{BATCH_SIZE, IS_PROBE};
+use crate::output::{self, Folder, Format, is_folder, is_replaced};
+use crate::{Result, Source};
+
+/// The kinds of rows that a run gives. Their numbers are stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stream {
+    Windows = 0,
+    Late = 1,
+    Bad = 2,
+}
+
+impl Stream {
+    pub const COUNT: usize = 3;
+    pub const ALL: [Self; Self::COUNT] = [Self::Windows, Self::Late, Self::Bad];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Windows => "windows",
+            Self::Late => "late",
+            Self::Bad => "bad",
+        }
+    }
+}
+
+/// For each [`Stream`], its output if that is a folder.
+pub(super) type Folders = [Option<Folder>; Stream::COUNT];
+
+/// Lets a test fail any step that touches the disk.
+#[derive(Clone, Default)]
+pub(super) struct Faults(pub Option<Arc<dyn Fn() -> io::Result<()> + Send + Sync>>);
+
+impl Faults {
+    pub fn step<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.0.as_ref().map_or(Ok(()), |fault| fault()).and_then(|()| work())
+    }
+}
+
+pub(super) type Handler = Box<dyn FnMut(RecordBatch) -> io::Result<()> + Send>;
+
+/// The caller's functions.
+pub(super) struct Handlers {
+    pub windows: Option<Handler>,
+    pub late: Option<Handler>,
+    pub idle: Option<Box<dyn FnMut(u64) + Send>>,
+    pub progress: Box<dyn FnMut(Progress) + Send>,
+    pub warning: Box<dyn FnMut(&str) + Send>,
+}
+
+impl Default for Handlers {
+    fn default() -> Self {
+        Self { windows: None, late: None, idle: None, progress: Box::new(|_| {}), warning: Box::new(|_| {}) }
+    }
+}
+
+/// [`Run`](crate::Run) documents each of these.
+pub(super) struct Settings {
+    pub job: Job,
+    pub source: Source,
+    pub output: Option<PathBuf>,
+    pub late_output: Option<PathBuf>,
+    pub bad_output: Option<PathBuf>,
+    pub stats: Option<PathBuf>,
+    pub also_writes: Vec<PathBuf>,
+    /// Whether a function takes the windows, and whether one takes the late rows.
+    pub hands_over_windows: bool,
+    pub hands_over_late: bool,
+    pub format: Option<String>,
+    pub compression: String,
+    pub raw_text: bool,
+    pub partition_by: Vec<String>,
+    pub overwrite: bool,
+    pub sort: bool,
+    pub flush: bool,
+    pub threads: Option<usize>,
+    pub batch_size: usize,
+    pub checkpoint: Option<PathBuf>,
+    pub checkpoint_rows: u64,
+    pub checkpoint_every: Option<Duration>,
+    pub accept_rewritten: bool,
+    pub skip_rewritten: bool,
+    pub memory_limit: Option<usize>,
+    pub max_future: Option<Duration>,
+    pub max_late: Option<f64>,
+    pub clock: Arc<dyn Clock>,
+    pub stop: Arc<AtomicBool>,
+    pub faults: Faults,
+}
+
+impl Settings {
+    pub fn new(job: &Job, source: Source) -> Self {
+        Self {
+            job: job.clone(),
+            source,
+            output: None,
+            late_output: None,
+            bad_output: None,
+            stats: None,
+            also_writes: vec![],
+            hands_over_windows: false,
+            hands_over_late: false,
+            format: None,
+            compression: "snappy".into(),
+            raw_text: false,
+            partition_by: vec![],
+            overwrite: false,
+            sort: false,
+            flush: true,
+            threads: None,
+            batch_size: BATCH_SIZE,
+            checkpoint: None,
+            checkpoint_rows: 50_000_000,
+            checkpoint_every: None,
+            accept_rewritten: false,
+            skip_rewritten: false,
+            memory_limit: None,
+            max_future: None,
+            max_late: None,
+            clock: Arc::new(SystemClock),
+            stop: Arc::default(),
+            faults: Faults::default(),
+        }
+    }
+
+    /// Refuses settings that do not go together, whatever the input.
+    pub fn check(&self) -> Result<()> {
+        let hands_over = self.hands_over_windows || self.hands_over_late;
+        let refusal = match () {
+            () if self.batch_size == 0 || self.checkpoint_rows == 0 => {
+                "--batch-size and --checkpoint-rows must be at least 1"
+            }
+            () if self.checkpoint_every == Some(Duration::ZERO) => "--checkpoint-every must be more than 0",
+            () if self.bad_output.is_some() && !self.skips_bad_lines() => {
+                "--bad-output saves the lines that are skipped; give --on-error skip with it"
+            }
+            () if self.checkpoint.is_some() && (self.output.is_none() || hands_over) => {
+                "--checkpoint needs an --output file or folder: rows that have gone down a pipe cannot be taken back after a crash"
+            }
+            () if !self.partition_by.is_empty() && !self.has_folder(Stream::Windows) => {
+                "--partition-by makes folders; give an --output that ends in /"
+            }
+            () if self.accept_rewritten && self.skip_rewritten => {
+                "--accept-rewritten and --skip-rewritten disagree; give one"
+            }
+            () if self.max_future.is_some() && !self.states("time") => {
+                "--max-future compares event times with the clock, and --system-time has none; leave it out"
+            }
+            () if self.max_late.is_some_and(|share| !(0.0..=1.0).contains(&share)) => {
+                "--max-late must be from 0% to 100%"
+            }
+            () => return Stream::ALL.into_iter().try_for_each(|stream| self.format_of(stream).map(drop)),
+        };
+        refuse!("{refusal}")
+    }
+
+    /// Refuses settings that do not suit an input that is live, or one that is not.
+    pub fn check_for(&self, is_live: bool) -> Result<()> {
+        if !is_live && self.checkpoint_every.is_some() {
+            refuse!("--checkpoint-every is for a live input; give --checkpoint-rows for files");
+        }
+        if !is_live || self.checkpoint.is_none() {
+            return Ok(());
+        }
+        if let Some(file) = self.outputs().find(|path| !is_folder(path)) {
+            refuse!(
+                "a live input under --checkpoint adds parts at each checkpoint, so {} must be a folder; end it in /",
+                crate::remote::without_secrets(&file.to_string_lossy())
+            );
+        }
+        if self.sort {
+            refuse!("--sort needs the whole output, and a live input under --checkpoint has no end; leave it out");
+        }
+        Ok(())
+    }
+
+    /// Whether the job has this option.
+    pub fn states(&self, option: &str) -> bool {
+        !self.job.get(option).is_empty()
+    }
+
+    pub fn skips_bad_lines(&self) -> bool {
+        self.source.on_error.as_ref().is_some_and(|rule| rule.eq_ignore_ascii_case("skip"))
+    }
+
+    /// The job as the engine gets it: with `--probes`, it is told which rows those are.
+    pub fn bound_job(&self) -> Result<Job> {
+        match () {
+            () if !self.source.has_probes() => Ok(self.job.clone()),
+            () if !self.states("rolling") => {
+                refuse!(
+                    "--probes are the rows that get a rolling window; add --rolling, which is unbounded for an as-of join"
+                )
+            }
+            () if self.states("at") => refuse!("--at and --probes both choose the probes; leave one out"),
+            () if !self.states("time") => {
+                refuse!("--probes are merged by event time, which --system-time lacks; use --at")
+            }
+            () => Ok(self.job.to_builder().at(IS_PROBE).build()?),
+        }
+    }
+
+    pub fn path_of(&self, stream: Stream) -> Option<&PathBuf> {
+        match stream {
+            Stream::Windows => self.output.as_ref(),
+            Stream::Late => self.late_output.as_ref(),
+            Stream::Bad => self.bad_output.as_ref(),
+        }
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        Stream::ALL.into_iter().filter_map(|stream| self.path_of(stream))
+    }
+
+    fn has_folder(&self, stream: Stream) -> bool {
+        self.path_of(stream).is_some_and(|path| is_folder(path))
+    }
+
+    pub fn folders(&self) -> Result<Folders> {
+        let open =
+            |stream| self.path_of(stream).filter(|path| is_folder(path)).map(|path| Folder::open(path)).transpose();
+        Ok([open(Stream::Windows)?, open(Stream::Late)?, open(Stream::Bad)?])
+    }
+
+    /// For each stream, the options that all parts of its folder must share.
+    pub fn layouts(&self) -> Result<[String; Stream::COUNT]> {
+        let format = |stream| self.format_of(stream).map(|format| format!("--format {}", format.extension()));
+        let partitions: String = self.partition_by.iter().map(|text| format!(" --partition-by {text:?}")).collect();
+        Ok([format(Stream::Windows)? + &partitions, format(Stream::Late)?, format(Stream::Bad)?])
+    }
+
+    pub fn keeps_late_rows(&self) -> bool {
+        self.late_output.is_some() || self.hands_over_late
+    }
+
+    /// Whether the columns that the job does not read are read too, because whole rows may be saved.
+    pub fn reads_all_columns(&self) -> bool {
+        self.keeps_late_rows() || (self.max_future.is_some() && self.bad_output.is_some())
+    }
+
+    pub fn prints_to_terminal(&self) -> bool {
+        self.output.is_none() && !self.hands_over_windows && io::stdout().is_terminal()
+    }
+
+    pub fn format_of(&self, stream: Stream) -> Result<Format> {
+        const CSV: Format = Format::Delimited(b',');
+        output::compression(&self.compression)?;
+        let stated = self.format.as_deref().map(Format::named).transpose()?;
+        let file = self.path_of(stream).filter(|path| !is_folder(path));
+        let format = match (stream, file, stated) {
+            (Stream::Bad, file, _) => file.and_then(|path| Format::of(path).ok()).unwrap_or(CSV),
+            (Stream::Late, Some(path), _) => Format::of(path).or_else(|error| stated.ok_or(error))?,
+            (_, _, Some(stated)) => stated,
+            (_, Some(path), None) => Format::of(path)?,
+            _ if self.has_folder(stream) => Format::Parquet,
+            _ if self.prints_to_terminal() => Format::Table,
+            _ => CSV,
+        };
+        if self.prints_to_terminal() && stream == Stream::Windows && format.is_binary() {
+            refuse!("this format is binary, and the output is a terminal; give --output, or a pipe");
+        }
+        Ok(format)
+    }
+
+    pub fn sorts(&self, is_live: bool) -> bool {
+        self.sort || (!is_live && matches!(self.format_of(Stream::Windows), Ok(Format::Table)))
+    }
+
+    /// Whether no output can be seen before the run ends.
+    pub fn is_unseen_until_end(&self) -> bool {
+        self.output.is_some()
+            && self.outputs().all(|path| is_folder(path) || is_replaced(path))
+            && !self.hands_over_windows
+            && !self.hands_over_late
+            && self.checkpoint.is_none()
+    }
+}

@@ -1,0 +1,78 @@
+//! What a run tells of itself.
+
+use std::time::Duration;
+
+use panewise::{Stats, format_duration};
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Rows read.
+    pub rows: u64,
+    /// Rows in all, if the inputs tell without being read.
+    pub total_rows: Option<u64>,
+    /// Whether the input is a pipe.
+    pub is_live: bool,
+    /// Whether the input has ended, and only the last windows are left to write.
+    pub is_read: bool,
+    /// Until the first row is read, how many files have been found, each counted again when it is opened.
+    pub files_seen: Option<u64>,
+    /// Those of the `rows` that took no time: a checkpoint had them already, or they were pruned.
+    pub passed_rows: u64,
+}
+
+/// The time that each stage was busy. With several threads they overlap, and include some waiting.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct StageTimes {
+    /// Reading and decoding the input.
+    pub decode: Duration,
+    /// Filtering, evaluating arguments and partitioning.
+    pub prepare: Duration,
+    /// The engine: accumulating, closing and merging.
+    pub engine: Duration,
+    /// Encoding and writing the output.
+    pub encode: Duration,
+}
+
+/// What a run did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The counts of this run, crashed attempts at it included, but not earlier nights.
+    pub stats: Stats,
+    /// Lines that could not be read, under [`Source::on_error`](crate::Source::on_error). They are among the `rows` of `stats`.
+    pub bad_rows: u64,
+    /// The furthest watermark of any key, written as the output's bounds are.
+    pub watermark: Option<String>,
+    /// The bytes of the windows that are still open, and of their keys.
+    pub state_bytes: usize,
+    /// The time that it took.
+    pub elapsed: Duration,
+    /// Where the time went.
+    pub stages: StageTimes,
+    /// What the user should be told: guesses, dropped rows, or a checkpoint that was passed over.
+    pub warnings: Vec<String>,
+}
+
+impl Summary {
+    /// The content of the file of [`Run::stats`](crate::Run::stats).
+    pub(super) fn to_json(&self) -> String {
+        let stats = &self.stats;
+        let lateness_needed = stats.lateness_needed.filter(|_| stats.late_rows > 0);
+        let json = serde_json::json!({
+            "rows": stats.rows,
+            "late_rows": stats.late_rows,
+            "skipped_rows": stats.skipped_rows,
+            "bad_rows": self.bad_rows,
+            "windows": stats.windows,
+            "keys_held": stats.keys_held,
+            "seconds": self.elapsed.as_secs_f64(),
+            "lateness_needed": lateness_needed.map(|needed| format_duration(needed.as_nanos() as i128)),
+            "watermark": self.watermark,
+            "state_bytes": self.state_bytes,
+        });
+        format!("{json:#}\n")
+    }
+}

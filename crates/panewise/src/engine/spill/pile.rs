@@ -1,0 +1,145 @@
+//! Prepared rows in a temporary file, in order of arrival.
+
+use std::sync::Arc;
+
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::take_record_batch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, UInt64Type};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, UInt64Array};
+
+use crate::Result;
+use crate::engine::prepare::{Part, Slice, Timeline};
+use crate::key::Keys;
+use crate::plan::Inputs;
+use crate::scratch::{Saved, Scratch};
+
+/// Into how many piles rows are divided at once. More would fill the cache, and the table of open files.
+pub(in crate::engine) const FAN_OUT: usize = 32;
+
+/// Each row's number in the whole input, its instant, its encoded key, and then its distinct arguments.
+pub(super) struct Rows(RecordBatch);
+
+impl Rows {
+    const FIRST_ARGUMENT: usize = 3;
+
+    /// `first_row` is the number of the first row of the part's slice.
+    pub fn of(part: &Part, first_row: u64, inputs: &Inputs) -> Result<Self> {
+        let Timeline { instants, .. } = &part.timeline;
+        let numbers = (0..instants.len()).map(|index| first_row + part.timeline.row(index));
+        let leading: [ArrayRef; Self::FIRST_ARGUMENT] = [
+            Arc::new(UInt64Array::from_iter_values(numbers)),
+            Arc::new(Int64Array::new(instants.clone(), None)),
+            part.keys.unpacked()?,
+        ];
+        let columns = leading.into_iter().chain(inputs.without_twins(&part.columns));
+        Ok(Self(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?))
+    }
+
+    fn numbers(&self) -> &[u64] {
+        self.0.column(0).as_primitive::<UInt64Type>().values()
+    }
+
+    fn instants(&self) -> &ScalarBuffer<i64> {
+        self.0.column(1).as_primitive::<Int64Type>().values()
+    }
+
+    fn keys(&self) -> Keys {
+        Keys::new(self.0.column(2).clone(), None)
+    }
+
+    /// The rows as slices for one shard, each with the number that its rows are counted from.
+    pub fn into_slices(self, inputs: &Inputs) -> Vec<(Slice, u64)> {
+        let mut slices = vec![];
+        let mut rest = self;
+        while let Some(&first) = rest.numbers().first() {
+            // Within a slice, a row's number has 32 bits.
+            let count = rest.numbers().partition_point(|number| number - first <= u32::MAX.into());
+            let own = Self(rest.0.slice(0, count));
+            let timeline = Timeline {
+                rows: Some(own.numbers().iter().map(|number| (number - first) as u32).collect()),
+                instants: own.instants().clone(),
+                ..Timeline::default()
+            };
+            let columns = inputs.with_twins(&own.0.columns()[Self::FIRST_ARGUMENT..]);
+            slices.push((Slice::of_part(Part { timeline, keys: own.keys(), columns }), first));
+            rest = Self(rest.0.slice(count, rest.0.num_rows() - count));
+        }
+        slices
+    }
+}
+
+/// How many rows a pile has, and where they lie in time.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub rows: u64,
+    pub least: i64,
+    pub greatest: i64,
+}
+
+pub(super) struct PileWriter {
+    file: Scratch,
+    extent: Extent,
+}
+
+impl PileWriter {
+    pub fn new() -> Self {
+        Self { file: Scratch::default(), extent: Extent { rows: 0, least: i64::MAX, greatest: i64::MIN } }
+    }
+
+    pub fn push(&mut self, rows: Rows) -> Result<()> {
+        self.extent.rows += rows.0.num_rows() as u64;
+        for &instant in rows.instants() {
+            self.extent.least = self.extent.least.min(instant);
+            self.extent.greatest = self.extent.greatest.max(instant);
+        }
+        self.file.push(rows.0)
+    }
+
+    /// The piles that have rows.
+    pub fn finish_all(writers: Vec<Self>) -> Result<Vec<Pile>> {
+        let used = writers.into_iter().filter(|writer| writer.extent.rows > 0);
+        used.map(|Self { file, extent }| Ok(Pile { file: file.finish()?, extent })).collect()
+    }
+}
+
+pub(super) struct Pile {
+    file: Saved,
+    pub extent: Extent,
+}
+
+impl Pile {
+    pub fn read(&self) -> Result<impl Iterator<Item = Result<Rows>> + use<>> {
+        Ok(self.file.read()?.map(|batch| batch.map(Rows)))
+    }
+
+    /// Divides it by a hash of the keys, which `seed` makes independent of the earlier ones.
+    pub fn divide_by_key(self, seed: u64) -> Result<Vec<Self>> {
+        // Seeds that differ in a few bits would give hashes that differ little.
+        let seed = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        self.divide(FAN_OUT, |rows| rows.keys().partition_with_seed(FAN_OUT, seed))
+    }
+
+    /// Divides it at the instants `cuts`, which ascend. Each is the first of a later pile.
+    pub fn divide_by_time(self, cuts: &[i64]) -> Result<Vec<Self>> {
+        self.divide(cuts.len() + 1, |rows| {
+            let mut chosen = vec![vec![]; cuts.len() + 1];
+            for (row, instant) in (0..).zip(rows.instants()) {
+                chosen[cuts.partition_point(|cut| cut <= instant)].push(row);
+            }
+            chosen
+        })
+    }
+
+    /// `choose` gives the rows of each of `count` piles.
+    fn divide(self, count: usize, choose: impl Fn(&Rows) -> Vec<Vec<u32>>) -> Result<Vec<Self>> {
+        let mut writers: Vec<_> = (0..count).map(|_| PileWriter::new()).collect();
+        for rows in self.read()? {
+            let rows = rows?;
+            for (writer, chosen) in writers.iter_mut().zip(choose(&rows)).filter(|(_, chosen)| !chosen.is_empty()) {
+                writer.push(Rows(take_record_batch(&rows.0, &UInt32Array::from(chosen))?))?;
+            }
+        }
+        PileWriter::finish_all(writers)
+    }
+}

@@ -1,0 +1,83 @@
+//! A *run* is a pile's output in a temporary file. Each row ends with the two columns that order it.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, UInt64Type};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use crate::Result;
+use crate::engine::closed::CHUNK;
+use crate::engine::merge::{Chunk, Lane, merge};
+use crate::engine::round::{Cause, Order};
+use crate::scratch::{Saved, SavedBatches};
+
+const ORDER_COLUMNS: usize = 2;
+
+/// A chunk as a run holds it. Its cause is left out: in memory, the flush is the cause of every row.
+pub(super) fn with_order(chunk: Chunk) -> Result<RecordBatch> {
+    let (batch, orders) = chunk.into_parts();
+    let order: [ArrayRef; ORDER_COLUMNS] = [
+        Arc::new(Int64Array::from_iter_values(orders.iter().map(|order| order.end))),
+        Arc::new(UInt64Array::from_iter_values(orders.iter().map(|order| order.tie))),
+    ];
+    let columns = batch.columns().iter().cloned().chain(order);
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?)
+}
+
+/// The output's own columns among those of a run.
+pub(super) fn without_order(batch: &RecordBatch) -> Vec<ArrayRef> {
+    batch.columns()[..batch.num_columns() - ORDER_COLUMNS].to_vec()
+}
+
+fn as_chunk(batch: RecordBatch) -> Chunk {
+    let order = &batch.columns()[batch.num_columns() - ORDER_COLUMNS..];
+    let ends = order[0].as_primitive::<Int64Type>().values();
+    let ties = order[1].as_primitive::<UInt64Type>().values();
+    let orders = ends.iter().zip(ties).map(|(&end, &tie)| Order { cause: Cause::closing(0), end, tie }).collect();
+    Chunk::new(batch, orders)
+}
+
+struct Reader {
+    batches: SavedBatches,
+    lane: Lane,
+}
+
+impl Reader {
+    /// With a chunk waiting in every lane, one merge hands over enough to keep the threads busy.
+    fn refill(&mut self) -> Result<()> {
+        while self.lane.has_more() && self.lane.waiting() < CHUNK {
+            let batch = self.batches.next().transpose()?;
+            self.lane.set_has_more(batch.is_some());
+            self.lane.extend(batch.map(as_chunk));
+        }
+        Ok(())
+    }
+}
+
+/// Runs that are being read as one.
+pub(super) struct Merged {
+    readers: Vec<Reader>,
+}
+
+impl Merged {
+    pub fn new(runs: &[Saved]) -> Result<Self> {
+        let reader = |run: &Saved| {
+            let mut lane = Lane::default();
+            lane.set_has_more(true);
+            Ok(Reader { batches: run.read()?, lane })
+        };
+        Ok(Self { readers: runs.iter().map(reader).collect::<Result<_>>()? })
+    }
+
+    /// The next rows. There are none only at the end.
+    pub fn next(&mut self, pool: Option<&ThreadPool>) -> Result<Vec<RecordBatch>> {
+        match pool {
+            Some(pool) => pool.install(|| self.readers.par_iter_mut().try_for_each(Reader::refill))?,
+            None => self.readers.iter_mut().try_for_each(Reader::refill)?,
+        }
+        merge(self.readers.iter_mut().map(|reader| &mut reader.lane).collect(), pool)
+    }
+}

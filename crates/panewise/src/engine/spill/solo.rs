@@ -1,0 +1,126 @@
+//! One shard that takes piles and writes a run, within a limit on its state.
+
+use std::sync::Arc;
+
+use super::pile::Pile;
+use super::runs::with_order;
+use crate::Result;
+use crate::engine::closed::CHUNK;
+use crate::engine::halves::Command;
+use crate::engine::memory::{Memory, Watch};
+use crate::engine::relay::Threads;
+use crate::engine::round::{Round, Stamped};
+use crate::engine::shard::{Pace, Shard};
+use crate::plan::Plan;
+use crate::scratch::{Saved, Scratch};
+use crate::watermark::Watermark;
+
+/// What a pile needs to know of the whole input.
+#[derive(Clone, Copy)]
+pub(super) struct Whole {
+    /// The first time to move a clock.
+    pub first_time: i64,
+    /// The stream's clock at the end.
+    pub clock: i64,
+}
+
+/// What came of some piles.
+pub(super) struct Solved {
+    pub run: Saved,
+    /// The rows that lay in no window.
+    pub skipped: u64,
+}
+
+pub(super) struct Solo {
+    plan: Arc<Plan>,
+    whole: Whole,
+    shard: Shard,
+    pace: Pace,
+    watermark: Watermark,
+    watch: Watch,
+    run: Scratch,
+    rows: u64,
+    most_bytes: usize,
+}
+
+impl Solo {
+    pub fn new(plan: &Arc<Plan>, whole: Whole, limit: usize, threads: Threads) -> Self {
+        let mut shard = Shard::new(plan, 0, false, None);
+        shard.ledger_mut().place_grid(whole.first_time);
+        Self {
+            plan: plan.clone(),
+            whole,
+            shard,
+            pace: Pace { threads, most_waiting: CHUNK },
+            watermark: Watermark::of_rule(plan.rule),
+            watch: Watch::new(plan, Some(limit)),
+            run: Scratch::default(),
+            rows: 0,
+            most_bytes: 0,
+        }
+    }
+
+    /// The rows taken in.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    pub fn keys(&self) -> usize {
+        self.shard.ledger().table().len()
+    }
+
+    /// The most that its state has taken.
+    pub fn most_bytes(&self) -> usize {
+        self.most_bytes
+    }
+
+    pub fn take_in(&mut self, pile: &Pile) -> Result<()> {
+        for rows in pile.read()? {
+            for (slice, first_row) in rows?.into_slices(&self.plan.metrics.states.inputs) {
+                self.rows += slice.rows as u64;
+                self.watch.note_rows(slice.rows, slice.bytes());
+                let stamped = Stamped::new(slice, first_row, &mut self.watermark);
+                self.round(vec![stamped], &Command::None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes the windows that end by `instant`. No row may come before it any more.
+    pub fn close_until(&mut self, instant: i64) -> Result<()> {
+        self.watermark.raise_floor(instant);
+        self.round(vec![], &Command::None)
+    }
+
+    pub fn flush(&mut self) -> Result<Solved> {
+        self.watermark.advance_clock(self.whole.clock);
+        self.round(vec![], &Command::Flush)?;
+        let (_, skipped) = self.shard.ledger_mut().take_discarded();
+        Ok(Solved { run: std::mem::take(&mut self.run).finish()?, skipped })
+    }
+
+    fn round(&mut self, slices: Vec<Stamped>, command: &Command<'_>) -> Result<()> {
+        let round = Round::new(&self.plan, slices, 0, &self.watermark, 0);
+        self.shard.start(&round, command, self.pace)?;
+        loop {
+            self.watch.note_windows(self.shard.lane_mut().waiting());
+            for chunk in self.shard.lane_mut().take_chunks() {
+                self.run.push(with_order(chunk)?)?;
+            }
+            self.watch_memory()?;
+            if !self.shard.lane_mut().has_more() {
+                return Ok(());
+            }
+            self.shard.refill(&round, self.pace)?;
+        }
+    }
+
+    fn watch_memory(&mut self) -> Result<()> {
+        if !self.watch.is_due() {
+            return Ok(());
+        }
+        let memory = Memory::of(std::slice::from_ref(&self.shard), &self.plan);
+        self.most_bytes = self.most_bytes.max(memory.total());
+        self.watch.record(&memory, self.keys() as u64, &self.plan)
+    }
+}
