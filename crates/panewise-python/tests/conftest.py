@@ -1,9 +1,13 @@
+import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from store import Store
 
 ROOT = Path(__file__).parents[3]
 
@@ -21,5 +25,27 @@ def command(tmp_path):
         words = [sys.executable, "-m", "panewise", "run", path, *flags, "--sort", "-o", out, "--late-output", late]
         subprocess.run(words, check=True)
         return [pa.ipc.open_file(file.read_bytes()).read_all() for file in (out, late)]
+
+    return run
+
+
+@pytest.fixture
+def store():
+    with Store() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def cli(tmp_path, store):
+    """Runs `panewise run` in the test's folder, where S3 is the test's own store."""
+
+    def run(line, fails=False, **settings):
+        own = {name: value for name, value in os.environ.items() if not re.match("(?i)AWS_|.*_PROXY", name)}
+        words = [sys.executable, "-m", "panewise", "run", *shlex.split(line)]
+        environment = own | store.environment | settings
+        done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+        assert (done.returncode != 0) == fails, done.stderr
+        return done.stderr if fails else done.stdout
 
     return run

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod misreads;
+mod service;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

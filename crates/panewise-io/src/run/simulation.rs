@@ -1,18 +1,21 @@
 //! One seed picks the job, the data, batch cuts, threads, and where the disk fails. A run that fails
-//! leaves the folder as a crash would, and the attempt that finishes must write the same bytes as a
-//! run that never failed.
+//! leaves the folder as a crash would, and the attempt that finishes must write the same as a run that
+//! never failed. In between, a folder must hold only whole parts, and no row twice.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow::array::RecordBatchReader;
+use arrow::json::LineDelimitedWriter;
 use fastrand::Rng;
 use panewise::Job;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
+use walkdir::{DirEntry, WalkDir};
 
 use super::Run;
 use super::settings::Faults;
@@ -37,6 +40,33 @@ fn to_parquet(csv: &Path, group_rows: usize) {
     batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
     writer.close().unwrap();
     fs::remove_file(csv).unwrap();
+}
+
+/// The bytes of a file, or for each partition of a folder the rows of its parts. Reading a torn part fails.
+fn contents(output: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    if output.is_file() {
+        return [(PathBuf::new(), fs::read(output).unwrap())].into();
+    }
+    let mut found = BTreeMap::<_, Vec<u8>>::new();
+    for part in WalkDir::new(output).sort_by_file_name().into_iter().flatten().map(DirEntry::into_path) {
+        let partition = part.parent().unwrap().strip_prefix(output).unwrap_or(Path::new("")).to_owned();
+        let bytes = match part.extension().and_then(|extension| extension.to_str()) {
+            None => continue,
+            Some("jsonl") => fs::read(&part).unwrap(),
+            Some("csv") => fs::read_to_string(&part).unwrap().split_once('\n').unwrap().1.into(),
+            Some(_) => {
+                let mut writer = LineDelimitedWriter::new(vec![]);
+                Source::paths([&part])
+                    .read(None, Some(1))
+                    .unwrap()
+                    .for_each(|batch| writer.write(&batch.unwrap()).unwrap());
+                writer.into_inner()
+            }
+        };
+        found.entry(partition).or_default().extend(bytes);
+    }
+    found.retain(|_, rows| !rows.is_empty());
+    found
 }
 
 fn simulate(seed: u64, folder: &Path) -> usize {
@@ -71,14 +101,27 @@ fn simulate(seed: u64, folder: &Path) -> usize {
         }
     }
     let (merges, extension) = (rng.bool(), ["parquet", "arrow", "arrows", "csv", "jsonl"][rng.usize(..5)]);
-    let files = |name: &str| [name, &format!("{name}-late")].map(|name| folder.join(name).with_extension(extension));
+    let [has_folder, has_late_folder, sorts] = [rng.bool(), rng.bool(), rng.u8(..4) == 0];
+    let is_partitioned = has_folder && rng.bool();
+    let outputs = |name: &str| {
+        let path =
+            |name: String, is_folder| folder.join(name + &if is_folder { "/".into() } else { format!(".{extension}") });
+        [path(name.into(), has_folder), path(format!("{name}-late"), has_late_folder)]
+    };
     let run = |name: &str, rng: &mut Rng| {
-        let ([output, late], source) = (files(name), Source::paths([&inputs]));
+        let ([output, late], source) = (outputs(name), Source::paths([&inputs]));
         let source = if has_probes { source.probes(&probes) } else { source };
         let source = if merges { source.merge_by("t") } else { source };
-        Run::new(&job, source).output(output).late_output(late).threads(rng.usize(1..5)).batch_size(rng.usize(1..40))
+        let run = Run::new(&job, source).output(output).late_output(late).format(extension).sort(sorts).overwrite(true);
+        let run = if is_partitioned { run.partition_by("k") } else { run };
+        run.threads(rng.usize(1..5)).batch_size(rng.usize(1..40))
     };
+    if has_folder {
+        fs::create_dir(folder.join("crashed")).unwrap();
+        fs::write(folder.join("crashed/stale.csv"), "k\n").unwrap();
+    }
     let expected = run("plain", rng).execute().unwrap().stats;
+    let wanted = outputs("plain").map(|path| contents(&path));
     let mut crashes = 0;
     loop {
         let (mut attempt, steps) = (
@@ -102,11 +145,13 @@ fn simulate(seed: u64, folder: &Path) -> usize {
             ),
         }
         crashes += 1;
+        for (path, wanted) in outputs("crashed").iter().zip(&wanted) {
+            let is_start = |(partition, rows): (&PathBuf, &Vec<u8>)| wanted[partition].starts_with(rows);
+            assert!(contents(path).iter().all(is_start), "seed {seed}: a part is there twice, or too early");
+        }
     }
-    assert!(
-        files("crashed").map(|path| fs::read(path).unwrap()) == files("plain").map(|path| fs::read(path).unwrap()),
-        "seed {seed}"
-    );
+    assert!(outputs("crashed").map(|path| contents(&path)) == wanted, "seed {seed}");
+    assert!(!folder.join("crashed/stale.csv").exists(), "seed {seed}");
     crashes
 }
 

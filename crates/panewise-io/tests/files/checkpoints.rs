@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
 use panewise_io::{Run, Source};
 
-use crate::{Folder, assert_fails, job, rows_of};
+use crate::{Folder, assert_fails, job, rows_of, rows_of_parts};
 
 const JOB: &str =
     "time=t; time_unit=s; key=k; size=3d; step=10h; lateness=2h; fill=ffill; metric=avg(v); metric=med(v)";
@@ -37,18 +37,45 @@ fn thirty_nights_give_the_rows_of_one_run() {
     assert_eq!(nights.join("|"), folder.run(JOB, Source::paths([folder.path("in")])).unwrap());
 }
 
-/// The folder was left by version 0.1.0 after a night over `first.csv`, which is beside it.
 #[test]
-fn a_checkpoint_folder_of_format_1_still_opens() {
-    let (folder, saved) = (Folder::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoints"));
-    for file in fs::read_dir(saved.join("v1")).unwrap().map(Result::unwrap) {
-        folder.write(&format!("state/{}", file.file_name().display()), fs::read(file.path()).unwrap());
+fn thirty_nights_into_one_folder_give_them_too_though_the_input_is_moved() {
+    let folder = Folder::new();
+    let mut input = "in";
+    for day in 0..30 {
+        if day == 11 {
+            fs::create_dir(folder.path("moved")).unwrap();
+            for file in fs::read_dir(folder.path("in")).unwrap().map(Result::unwrap) {
+                fs::copy(file.path(), folder.path("moved").join(file.file_name())).unwrap();
+            }
+            input = "moved";
+        }
+        add_day(&folder, day);
+        let name = format!("day-{day}.csv");
+        fs::rename(folder.path("in").join(&name), folder.path(input).join(&name)).unwrap();
+        let run = Run::new(&job(JOB), Source::paths([folder.path(input)])).checkpoint(folder.path("state"));
+        let run = run.output(folder.path("out/")).format("csv").no_flush(day < 29);
+        assert_eq!(run.execute().unwrap().stats.rows, 24);
     }
-    add_day(&folder, 2);
-    let first = folder.finish(Run::new(&job(JOB), Source::paths([saved.join("first.csv")])).no_flush(true)).unwrap();
-    night(&folder, JOB, "second.csv").no_flush(false).execute().unwrap();
-    let whole = folder.run(JOB, Source::paths([saved.join("first.csv"), folder.path("in")])).unwrap();
-    assert_eq!([first, rows_of(&folder.path("second.csv"))].join("|"), whole);
+    assert_eq!(rows_of_parts(&folder.path("out")), folder.run(JOB, Source::paths([folder.path("moved")])).unwrap());
+}
+
+/// Each folder was left after a night over `first.csv`, which is beside them.
+#[test]
+fn checkpoint_folders_of_every_format_still_open() {
+    let saved = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoints");
+    for version in ["v1", "v2"] {
+        let folder = Folder::new();
+        for file in fs::read_dir(saved.join(version)).unwrap().map(Result::unwrap) {
+            folder.write(&format!("state/{}", file.file_name().display()), fs::read(file.path()).unwrap());
+        }
+        // The file has moved since, and must be known all the same.
+        let first = folder.write("in/a/first.csv", fs::read(saved.join("first.csv")).unwrap());
+        add_day(&folder, 2);
+        let first = folder.finish(Run::new(&job(JOB), Source::paths([first])).no_flush(true)).unwrap();
+        night(&folder, JOB, "second.csv").no_flush(false).execute().unwrap();
+        let whole = folder.run(JOB, Source::paths([folder.path("in")])).unwrap();
+        assert_eq!([first, rows_of(&folder.path("second.csv"))].join("|"), whole, "{version}");
+    }
 }
 
 #[test]

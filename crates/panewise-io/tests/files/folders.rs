@@ -142,3 +142,56 @@ fn an_input_is_never_overwritten_and_a_full_disk_is_an_error() {
         );
     }
 }
+
+const COUNT: &str = "time=t; time_unit=s; size=1h; label=end; metric=count(*)";
+
+#[test]
+fn partitions_that_are_not_chosen_are_not_opened() {
+    let folder = Folder::new();
+    folder.write("in/day=2024-03-01/n=9/1.parquet", "PAR1 damaged");
+    folder.write("in/day=2024-03-02/n=9/1.csv", "t\n1\n");
+    folder.write("in/day=2024-03-02/n=10/1.csv", "t\n2\n3\n");
+    let run = |condition: &str| folder.run(COUNT, Source::paths([folder.path("in")]).partitions(condition));
+    assert_eq!(run("day > '2024-03-01'").unwrap(), "1970-01-01T01:00:00Z,3");
+    assert_eq!(run("n > 9").unwrap(), "1970-01-01T01:00:00Z,2");
+    assert_fails(run("t > 1"), &["--partitions", "day"]);
+    assert_fails(run("n"), &["true or false"]);
+    assert_fails(run("n > 10"), &["chooses no folder"]);
+}
+
+#[test]
+fn tables_that_cannot_be_read_exactly_are_refused_by_name() {
+    let folder = Folder::new();
+    for file in [
+        "ice/data/p=1/1.csv",
+        "ice/metadata/v1.metadata.json",
+        "lake/hudi/p=1/1.csv",
+        "lake/hudi/.hoodie/x",
+        "ice/own/1.csv",
+    ] {
+        folder.write(file, "t\n1\n");
+    }
+    let run = |input: &str| folder.run(COUNT, Source::paths([folder.path(input)]));
+    ["ice", "ice/data", "ice/data/p=1", "ice/data/*/*.csv"]
+        .into_iter()
+        .for_each(|input| assert_fails(run(input), &["Iceberg"]));
+    ["lake", "lake/hudi/p=1", "lake/*"].into_iter().for_each(|input| assert_fails(run(input), &["Hudi"]));
+    assert_eq!(run("ice/own").unwrap(), run("ice/data/p=1/1.csv").unwrap());
+}
+
+#[test]
+fn only_the_fields_of_a_struct_that_are_read_need_agree() {
+    let folder = Folder::new();
+    let number = || Arc::new(Int64Array::from(vec![1])) as ArrayRef;
+    let nested = Arc::new(StructArray::try_from(vec![("c", number())]).unwrap());
+    for (file, other) in [number(), Arc::new(StringArray::from(vec!["x"])), nested].into_iter().enumerate() {
+        let fields = Arc::new(StructArray::try_from(vec![("a", number()), ("b", other)]).unwrap());
+        let batch = RecordBatch::try_from_iter([("t", number()), ("m", fields as ArrayRef)]).unwrap();
+        folder.write(&format!("in/{file}.parquet"), crate::parquet(&batch, 10));
+    }
+    let run = |metric: &str| folder.run(&COUNT.replace("count(*)", metric), Source::paths([folder.path("in")]));
+    assert_eq!(run("sum(m.a)").unwrap(), "1970-01-01T01:00:00Z,3");
+    ["max(m.b)", "first(m)"]
+        .into_iter()
+        .for_each(|metric| assert_fails(run(metric), &["1.parquet", "the column m is"]));
+}

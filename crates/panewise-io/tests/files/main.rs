@@ -5,9 +5,12 @@ mod binary;
 mod checkpoints;
 mod dialects;
 mod folders;
+mod nightly;
+mod parts;
 mod pipeline;
 mod probes;
 mod remote;
+mod spill;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -58,6 +61,12 @@ impl Folder {
 
 fn rows_of(path: &Path) -> String {
     std::fs::read_to_string(path).unwrap().lines().skip(1).collect::<Vec<_>>().join("|")
+}
+
+/// The rows of the CSV parts below a folder, in order of their names.
+fn rows_of_parts(folder: &Path) -> String {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().map(std::result::Result::unwrap);
+    entries.filter(|entry| entry.file_type().is_file()).map(|entry| rows_of(entry.path())).collect::<Vec<_>>().join("|")
 }
 
 fn parquet(batch: &RecordBatch, group_rows: usize) -> Vec<u8> {

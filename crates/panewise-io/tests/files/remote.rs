@@ -26,6 +26,7 @@ fn serve() -> String {
             );
             let (status, length, body) =
                 match range.map(|(from, to)| (from.parse::<usize>().unwrap(), to.parse::<usize>().unwrap())) {
+                    _ if request[0].contains("none.csv") => ("404 Not Found".into(), 0, &[][..]),
                     Some((from, to)) => (
                         format!("206 Partial Content\r\nContent-Range: bytes {from}-{to}/{}", file.len()),
                         to + 1 - from,

@@ -74,6 +74,7 @@ class ReadOptions(TypedDict, total=False):
     type: Names | Mapping[str, object] | None
     types: Names | Mapping[str, object] | None
     null: str | float | Sequence[str | float] | None
+    partitions: str | None
     input_format: str | None
     delimiter: str | None
     decimal: str | None

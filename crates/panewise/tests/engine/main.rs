@@ -12,5 +12,6 @@ mod random;
 mod released;
 mod rolling;
 mod snapshots;
+mod spill;
 mod streaming;
 mod support;

@@ -38,7 +38,7 @@ pub fn random_rows(rng: &mut Rng) -> Vec<Row> {
     (0..count).map(row).collect()
 }
 
-fn job(rng: &mut Rng) -> (Rules, Job) {
+pub fn job(rng: &mut Rng) -> (Rules, Job) {
     let (step, offset) = (pick(rng, &[1, 4, 6, 10]), pick(rng, &[0, 0, -7, 3]));
     let shape = match rng.u8(..10) {
         0 => Shape::Bars(pick(rng, &[1, 9, 50])),

@@ -121,6 +121,10 @@ fn spelled(size: Size) -> String {
     }
 }
 
+pub fn any_job(rng: &mut Rng) -> Job {
+    random_job(rng).1
+}
+
 fn random_job(rng: &mut Rng) -> (Rules, Job) {
     let (seconds, rows) = (pick(rng, &[1, 3, 10, 60, FAR, FAR]), pick(rng, &[1, 2, 7, 40]));
     let size = pick(rng, &[Size::Seconds(seconds), Size::Seconds(seconds), Size::Rows(rows)]);

@@ -10,9 +10,9 @@ use super::pile::{FAN_OUT, PileWriter, Rows};
 use super::runs::{Merged, without_order};
 use super::solo::Whole;
 use super::solver::Solver;
-use crate::Result;
 use crate::engine::round::Round;
 use crate::plan::Plan;
+use crate::{Error, Result};
 
 pub(in crate::engine) struct Spill {
     plan: Arc<Plan>,
@@ -56,9 +56,13 @@ impl Spill {
         let whole = Whole { first_time, clock: round.clock };
         let solver = Solver { plan: &self.plan, whole, limit: self.limit, pool };
         let solved = match pool {
-            Some(pool) => pool.install(|| solver.solve(piles, 1))?,
-            None => solver.solve(piles, 1)?,
+            Some(pool) => pool.install(|| solver.solve(piles, 1)),
+            None => solver.solve(piles, 1),
         };
+        let solved = solved.map_err(|error| match error {
+            Error::MemoryLimit(text) => Error::MemoryLimit(format!("even with the rest in temporary files, {text}")),
+            other => other,
+        })?;
         let skipped = solved.iter().map(|each| each.skipped).sum();
         self.merged = Some(Merged::new(&solved.into_iter().map(|each| each.run).collect::<Vec<_>>())?);
         Ok(skipped)

@@ -1,0 +1,133 @@
+"""Input from URLs and output to S3, against a server that the test starts."""
+
+import io
+import json
+import random
+import time
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+COUNT = "--time t --time-unit s --size 1d --lateness unbounded --metric 'count(*) as n'"
+NIGHT = f"{COUNT} --checkpoint state -o out/ --format csv --no-flush --stats stats.json"
+
+
+def count(output):
+    return int(output.rsplit(",", 1)[1])
+
+
+def parquet(times, **columns):
+    file = io.BytesIO()
+    pq.write_table(pa.table({"t": times, **columns}), file, row_group_size=1000)
+    return file.getvalue()
+
+
+def test_no_message_has_a_secret(cli, store):
+    host = store.url.removeprefix("http://")
+    store.objects["bad.csv"] = b"t\n1,2\n"
+    for words in [
+        f"'http://ann:SECRET@{host}/denied.csv?X-Amz-Signature=SECRET&X-Amz-Security-Token=SECRET'",
+        f"'label=http://{host}/missing.csv?sig=SECRET'",
+        f"'http://ann:SECRET@{host}/bad.csv?sig=SECRET'",
+        f"'http://ann:SE/SECRET@{host}/bad.csv'",
+        "s3://bucket/denied/a.csv",
+        "s3://dummy:SECRET@bucket/a.csv",
+        "'s3://bucket/none?X-Amz-Signature=SECRET'",
+        "'az://box/a.csv?sig=SECRET'",
+        f"s3://bucket/bad.csv -o 'http://{host}/a.csv?sig=SECRET'",
+        "s3://bucket/bad.csv --on-error skip --type t=int -o s3://bucket/denied.csv",
+    ]:
+        assert "SECRET" not in cli(f"{words} {COUNT}", fails=True), words
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_signed_url_is_read_as_it_is_written(cli, store, has_ranges):
+    store.has_ranges = has_ranges
+    path = "/a%2Fb/?X-Amz-Signature=1"
+    store.objects[path] = parquet(range(5000))
+    assert count(cli(f"'{store.url}{path}' {COUNT}")) == 5000
+    assert set(store.requests) == {("GET", path)}
+
+
+@pytest.mark.parametrize("site", ["s3://bucket", "{url}"])
+def test_a_busy_server_is_waited_for_and_a_replaced_object_is_refused(cli, store, site):
+    url = site.format(url=store.url) + "/a.parquet"
+    store.objects["a.parquet"] = parquet(range(5000))
+
+    def become_busy(_):
+        store.busy_until = store.busy_until or time.monotonic() + 3
+
+    store.before = become_busy
+    assert count(cli(f"{url} {COUNT}")) == 5000
+
+    def replace(_):
+        if len(store.requests) == 3:
+            store.objects["a.parquet"] = parquet(range(1, 5001))
+
+    store.requests, store.before = [], replace
+    assert "replaced" in cli(f"{url} {COUNT}", fails=True)
+
+
+def test_a_prefix_or_a_glob_gives_the_files_that_it_would_on_a_disk(cli, store, tmp_path):
+    names = ["2024-01/a.csv", "2024-02/deep/b.csv", "2024-02/_tmp/c.csv", "2024-03.csv", "2025/d.csv", "x=1/e.csv"]
+    for power, name in enumerate(names):
+        (path := tmp_path / "t" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("t\n" + "1\n" * 2**power)
+    store.upload(tmp_path / "t", "t")
+    store.objects |= {"t": b"", "t2/f.csv": b"t\n1\n"}
+    for place in ["t", "t/", "t/2024-*", "t/*/*.csv", "t/**/*.csv", "t/2024-0[12]", "t --partitions x=1"]:
+        assert cli(f"s3://bucket/{place} {COUNT}") == cli(f"{place} {COUNT}"), place
+    store.objects["t/metadata/1.metadata.json"] = store.objects["t/data/1.csv"] = b"t\n1\n"
+    for place in ["", "t", "t/data", "t/data/*.csv"]:
+        assert "Iceberg" in cli(f"s3://bucket/{place} {COUNT}", fails=True), place
+
+
+def test_messages_name_the_way_out(cli):
+    assert "AWS_ALLOW_HTTP" in cli(f"s3://bucket/a {COUNT}", fails=True, AWS_ALLOW_HTTP="false")
+    assert "AWS_SKIP_SIGNATURE" in cli(f"s3://bucket/denied {COUNT}", fails=True)
+    assert "gs:// is not supported" in cli(f"gs://bucket/a {COUNT}", fails=True)
+
+
+def test_a_checkpoint_tells_urls_apart_by_their_query_but_not_by_their_signature(cli, store, tmp_path):
+    for query, rows in [("day=1&sig=A", 1), ("day=1&sig=B", 0), ("day=2&sig=C", 1)]:
+        store.objects[f"/export.csv?{query}"] = f"t\n{query[4]}\n".encode()
+        cli(f"'{store.url}/export.csv?{query}' {NIGHT}")
+        assert json.loads((tmp_path / "stats.json").read_text())["rows"] == rows
+        (tmp_path / "stats.json").unlink()
+
+
+def test_a_night_opens_no_object_that_it_knows(cli, store, tmp_path):
+    store.objects = {f"old/day={day}/a.parquet": parquet([day]) for day in range(96)}
+    cli(f"s3://bucket/old {NIGHT}")
+    store.requests.clear()
+    cli(f"s3://bucket/old {NIGHT}")
+    assert len(store.requests) < 10
+    assert not any(".parquet" in path.split("?")[0] for _, path in store.requests)
+
+    store.objects = {key.replace("old", "new"): data for key, data in store.objects.items()}
+    store.objects["new/day=96/a.parquet"] = parquet([96])
+    cli(f"s3://bucket/new {NIGHT}")
+    assert json.loads((tmp_path / "stats.json").read_text())["rows"] == 1
+    store.objects = {"new/all.parquet": parquet(range(97))}
+    assert "--skip-rewritten" in cli(f"s3://bucket/new {NIGHT}", fails=True)
+
+
+def test_output_to_s3_is_that_to_a_disk(cli, store, tmp_path):
+    rng = random.Random(1)
+    rows = 300_000
+    (tmp_path / "in.parquet").write_bytes(parquet(range(rows), x=[rng.random() for _ in range(rows)]))
+    job = "in.parquet --time t --time-unit s --size 1s --metric 'sum(x)' --metric 'count(*)'"
+    for place in ["", "s3://bucket/"]:
+        cli(f"{job} -o {place}one.arrow")
+        cli(f"{job} -o {place}parts/ --partition-by 'cast(window_start as date) as day'")
+    assert any("partNumber=2" in path for _, path in store.requests)
+    files = [tmp_path / "one.arrow", *(tmp_path / "parts").rglob("*.parquet")]
+    assert store.objects == {str(path.relative_to(tmp_path)): path.read_bytes() for path in files}
+
+    nightly = f"{job} --until 9 -o s3://bucket/parts/ --checkpoint state --no-flush"
+    assert "--overwrite" in cli(nightly, fails=True)
+    cli(f"{nightly} --overwrite")
+    cli(nightly.removesuffix("--no-flush"))
+    parts = [data for key, data in sorted(store.objects.items()) if key.startswith("parts/")]
+    assert [pq.read_metadata(io.BytesIO(data)).num_rows for data in parts] == [8, 1]
