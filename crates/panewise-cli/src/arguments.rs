@@ -41,6 +41,8 @@ pub enum Command {
     Explain(RunArguments),
     /// Show an input's schema, time range, keys and disorder
     Inspect(InspectArguments),
+    /// List the functions that a job can call, or those that mention a word
+    Functions { word: Option<String> },
     /// Measure decoding, the engine and the whole, on a job or on the standard workloads
     Bench(BenchArguments),
     /// Print a completion script for a shell
@@ -155,7 +157,7 @@ pub struct RunArguments {
     /// Remove the other data in an output folder
     #[arg(long, help_heading = "Output")]
     pub overwrite: bool,
-    /// The format, whatever the extension: any of those, or table
+    /// The format, whatever the extension: any of those, or table, which has every row and digit
     #[arg(long, help_heading = "Output")]
     pub format: Option<String>,
     /// Parquet's codec: snappy, zstd, gzip, lz4 or none

@@ -1,12 +1,14 @@
-//! `panewise bench`: the throughput of decoding alone, of the engine alone, and of a whole run.
+//! `panewise bench`: the throughput of a whole run, of the engine alone, and of the decoding and encoding that
+//! any engine would have to do.
 
 use std::path::Path;
+use std::sync::mpsc::channel;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchIterator};
 use arrow::datatypes::SchemaRef;
 use panewise::{Engine, Job};
-use panewise_io::{Error, Result, Run, Source, Summary, write_file};
+use panewise_io::{Error, Result, Run, Source, Summary, encode_parquet, write_file};
 use serde::Serialize;
 
 use crate::arguments::BenchArguments;
@@ -33,6 +35,10 @@ struct Measurement {
     decode: Rate,
     engine: Rate,
     whole: Rate,
+    /// Of the output alone, as Parquet.
+    encode_seconds: f64,
+    /// Decoding and then encoding, with no engine between them.
+    floor_seconds: f64,
     /// The share of the busy time of a whole run that each stage takes.
     shares: Shares,
     /// Of the whole run. It and the next are `None` where the system does not tell.
@@ -148,6 +154,12 @@ fn measure(
         bytes += bytes_of(&batch);
         held.extend((bytes <= MOST_HELD).then_some(batch));
     })?;
+    let held_batches = || Source::reader(RecordBatchIterator::new(held.clone().into_iter().map(Ok), schema.clone()));
+    let (sender, windows) = channel();
+    Run::new(job, held_batches())
+        .on_windows(move |batch| sender.send(batch).map_err(std::io::Error::other))
+        .execute()?;
+    let windows: Vec<_> = windows.try_iter().collect();
     let measurement = |Whole { threads, seconds, summary, peak_memory_bytes }| {
         let Summary { stats, stages, .. } = summary;
         let rate = |seconds: f64, rows: u64| {
@@ -159,10 +171,9 @@ fn measure(
             }
         };
         let (decoding, _) = median(runs, || source.scan(job, Some(threads), drop))?;
-        let (computing, computed) = median(runs, || {
-            let batches = RecordBatchIterator::new(held.clone().into_iter().map(Ok), schema.clone());
-            Run::new(job, Source::reader(batches)).threads(threads).on_windows(|_| Ok(())).execute()
-        })?;
+        let compute = || Run::new(job, held_batches()).threads(threads).on_windows(|_| Ok(())).execute();
+        let (computing, computed) = median(runs, compute)?;
+        let (encoding, ()) = median(runs, || encode_parquet(&windows, threads))?;
         let busy = [stages.decode, stages.prepare, stages.engine, stages.encode].map(|stage| stage.as_secs_f64());
         let [decode, prepare, engine, encode] = busy.map(|stage| stage / busy.iter().sum::<f64>());
         let serial_seconds = serial_seconds(job, &schema, &held, threads)?;
@@ -176,6 +187,8 @@ fn measure(
             decode: rate(decoding, stats.rows),
             engine: rate(computing, computed.stats.rows),
             whole: rate(seconds, stats.rows),
+            encode_seconds: encoding / held_share,
+            floor_seconds: decoding + encoding / held_share,
             shares: Shares { decode, prepare, engine, encode },
             peak_memory_bytes,
             serial_seconds,
@@ -210,11 +223,11 @@ fn table(measurements: &[Measurement]) -> String {
     let rate = |rate: Rate| format!("{:>8.1} {:>6.0}", rate.rows_per_second / 1e6, rate.bytes_per_second / 1e6);
     let mut lines = vec![
         format!(
-            "{:18}  {:>15}  {:>15}  {:>15}  {:>7}  {:>28}  {:>5}  {:>14}",
-            "", "decode alone", "engine alone", "whole run", "", "share of the whole, %", "peak", "serial"
+            "{:22}  {:>15}  {:>15}  {:>15}  {:>7}  {:>14}  {:>28}  {:>5}  {:>14}",
+            "", "decode alone", "engine alone", "whole run", "", "floor", "share of the whole, %", "peak", "serial"
         ),
         format!(
-            "{:10} threads  {1}  {1}  {1}  seconds  decode prepare engine encode    MiB  seconds      %",
+            "{:14} threads  {1}  {1}  {1}  seconds  seconds  times  decode prepare engine encode    MiB  seconds      %",
             "workload", " Mrows/s   MB/s"
         ),
     ];
@@ -229,8 +242,8 @@ fn table(measurements: &[Measurement]) -> String {
         let serial = each.serial_seconds.map_or("-".into(), |seconds| format!("{seconds:.3}"));
         let share = each.serial_share.map_or("-".into(), |share| format!("{:.1}", 100.0 * share));
         lines.push(format!(
-            "{:10} {:>7}  {rates}  {:>7.3}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}  {serial:>7} {share:>6}",
-            each.workload, each.threads, each.whole.seconds
+            "{:14} {:>7}  {rates}  {:>7.3}  {:>7.3} {:>6.2}  {decode:>6.0} {prepare:>7.0} {engine:>6.0} {encode:>6.0}  {peak:>5}  {serial:>7} {share:>6}",
+            each.workload, each.threads, each.whole.seconds, each.floor_seconds, each.whole.seconds / each.floor_seconds
         ));
     }
     lines.join("\n")

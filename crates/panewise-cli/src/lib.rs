@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod functions;
 mod inspect;
 mod job;
 mod progress;
@@ -73,6 +74,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(arguments) => run::run(&arguments),
         Command::Explain(arguments) => print(&run::configure(&arguments)?.explain()?),
         Command::Inspect(arguments) => print(&inspect::inspect(&arguments)?),
+        Command::Functions { word } => print(&functions::list(word.as_deref())?),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Completions { shell } => {
             let mut script = vec![];

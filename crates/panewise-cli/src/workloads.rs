@@ -24,6 +24,10 @@ pub enum Data {
     Shuffled,
     /// About seven clicks for each visit, with one user for every 20 rows.
     Clicks,
+    /// The trades in no order at all.
+    Unordered,
+    /// The clicks, with each user's number as text.
+    NamedClicks,
 }
 
 pub struct Workload {
@@ -52,11 +56,18 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload { name: "disorder", data: Data::Shuffled, options: &[("size", "1m"), ("lateness", "5s")], metrics: BARS },
     Workload {
+        name: "unordered",
+        data: Data::Unordered,
+        options: &[("size", "1m"), ("lateness", "unbounded")],
+        metrics: BARS,
+    },
+    Workload {
         name: "many-keys",
         data: Data::Clicks,
         options: &[("size", "10m"), ("clock", "stream")],
         metrics: TOTALS,
     },
+    Workload { name: "many-names", data: Data::NamedClicks, options: &[("size", "10m")], metrics: TOTALS },
     Workload { name: "sessions", data: Data::Clicks, options: &[("gap", "15m"), ("clock", "stream")], metrics: TOTALS },
     Workload {
         name: "rolling",
@@ -89,19 +100,26 @@ impl Workload {
 
 impl Data {
     fn batch(self, rows: std::ops::Range<usize>, total: usize, rng: &mut Rng) -> Result<RecordBatch, ParquetError> {
-        let due = rows.clone().map(|row| (row as i128 * i128::from(TRADING_DAY) / total as i128) as i64);
-        let times: Vec<_> =
-            due.map(|time| OPENING + time - if self == Self::Shuffled { rng.i64(0..5_000_000) } else { 0 }).collect();
+        let time = |row: usize| {
+            let due = (row as i128 * i128::from(TRADING_DAY) / total as i128) as i64;
+            match self {
+                Self::Shuffled => due - rng.i64(0..5_000_000),
+                Self::Unordered => rng.i64(0..TRADING_DAY),
+                Self::Ticks | Self::Clicks | Self::NamedClicks => due,
+            }
+        };
+        let times: Vec<_> = rows.clone().map(time).map(|time| OPENING + time).collect();
         let symbols: Vec<_> = rows.clone().map(|_| 1001_f64.powf(rng.f64()) as usize - 1).collect();
-        let keys: ArrayRef = if self == Self::Clicks {
-            // Visits begin at a steady rate and last ten minutes.
-            let (users, going_on) = ((total / 20).max(1), (total * 3 / 20 / 39).max(1));
-            Arc::new(Int64Array::from_iter_values(
-                rows.clone().map(|row| ((row * 3 / 20 + rng.usize(..going_on)) % users * 7919) as i64),
-            ))
-        } else {
-            let names: Vec<_> = (0..1000).map(|symbol| format!("S{symbol:07}")).collect();
-            Arc::new(StringArray::from_iter_values(symbols.iter().map(|&symbol| &names[symbol.min(999)])))
+        // Visits begin at a steady rate and last ten minutes.
+        let going_on = (total * 3 / 20 / 39).max(1);
+        let users = rows.clone().map(|row| (row * 3 / 20 + rng.usize(..going_on)) % (total / 20).max(1));
+        let keys: ArrayRef = match self {
+            Self::Clicks => Arc::new(Int64Array::from_iter_values(users.map(|user| user as i64 * 7919))),
+            Self::NamedClicks => Arc::new(StringArray::from_iter_values(users.map(|user| format!("user-{user:07}")))),
+            Self::Ticks | Self::Shuffled | Self::Unordered => {
+                let names: Vec<_> = (0..1000).map(|symbol| format!("S{symbol:07}")).collect();
+                Arc::new(StringArray::from_iter_values(symbols.iter().map(|&symbol| &names[symbol.min(999)])))
+            }
         };
         let prices = symbols
             .iter()

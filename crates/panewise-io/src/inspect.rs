@@ -9,8 +9,8 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 use panewise::{Engine, Job, JobBuilder};
 
+use crate::input::text::Wanted;
 use crate::input::{Batches, Dataset};
-use crate::text::Wanted;
 use crate::threads::thread_pool;
 use crate::{Result, Source};
 

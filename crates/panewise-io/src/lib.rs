@@ -19,11 +19,12 @@ mod merge;
 mod output;
 mod remote;
 mod run;
-mod text;
 mod threads;
 
 pub use error::{Error, Result};
 pub use input::{Batches, Source};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
+#[doc(hidden)]
+pub use output::encode_parquet;
 pub use output::{printable, write_file};
 pub use run::{Progress, Run, StageTimes, Summary};

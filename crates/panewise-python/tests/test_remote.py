@@ -25,7 +25,7 @@ def parquet(times, **columns):
 
 def test_no_message_has_a_secret(cli, store):
     host = store.url.removeprefix("http://")
-    store.objects["bad.csv"] = b"t\n1,2\n"
+    store.objects["bad.csv"] = b"t,v\n1,2\n1,2,3,4\n"
     for words in [
         f"'http://ann:SECRET@{host}/denied.csv?X-Amz-Signature=SECRET&X-Amz-Security-Token=SECRET'",
         f"'label=http://{host}/missing.csv?sig=SECRET'",

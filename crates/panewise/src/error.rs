@@ -1,6 +1,7 @@
 //! What can go wrong, by kind.
 
 use arrow_schema::ArrowError;
+use datafusion_common::DataFusionError;
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -90,5 +91,30 @@ pub(crate) fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| {
         let literal = payload.downcast_ref::<&str>().map(ToString::to_string);
         literal.or_else(|| payload.downcast_ref::<String>().cloned()).unwrap_or_default()
+    })
+}
+
+/// Runs expressions or a user's function, turning failures and panics into errors.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DataFusionError>) -> Result<T> {
+    let error = match catching(work) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error,
+        Err(message) => return Err(Error::Data(format!("it panicked: {message}"))),
+    };
+    Err(match error.find_root() {
+        DataFusionError::ArrowError(inner, _) => match &**inner {
+            ArrowError::ArithmeticOverflow(detail) => {
+                Error::overflow(format!("{detail}; cast to double or to a wider decimal"))
+            }
+            other
+                if ["too large", "too small", "Can't cast value"]
+                    .iter()
+                    .any(|sign| other.to_string().contains(sign)) =>
+            {
+                Error::overflow(other.to_string())
+            }
+            other => Error::Data(other.to_string()),
+        },
+        other => Error::Data(other.message().into_owned()),
     })
 }

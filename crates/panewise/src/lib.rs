@@ -37,6 +37,7 @@
 //! | Build it into a query engine or a cluster | [`host`] |
 
 mod aggregate;
+mod clock;
 pub mod dolphindb;
 mod engine;
 mod error;

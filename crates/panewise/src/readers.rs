@@ -1,5 +1,5 @@
-//! What `panewise-io` shares with the engine, so that both read times and jobs alike. It is no part of
-//! the public API, and changes with that crate.
+//! What `panewise-io` and the command share with the engine, so that all read times and jobs alike. It is no part of
+//! the public API, and changes with those crates.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use arrow_schema::Schema;
 
 pub use crate::engine::Furthest;
 use crate::error::refuse;
+pub use crate::expr::glossary::{Described, FunctionKind, functions};
 pub use crate::formula::RowFormula;
 use crate::job::duration::{Length, Span};
 use crate::job::{Origin, Shape};

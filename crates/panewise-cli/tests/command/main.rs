@@ -99,6 +99,23 @@ fn a_live_pipe_gets_windows_as_they_close_and_ctrl_c_flushes_the_rest() {
     }
 }
 
+#[test]
+fn functions_are_listed_with_their_signatures() {
+    let (_, all, _) = shell("panewise functions");
+    let has = |signature: &str, words: &str| {
+        all.lines().any(|line| line.trim().starts_with(signature) && line.contains(words))
+    };
+    assert!(
+        has("wavg(x, w)", "weighted")
+            && has("log(", "base 10")
+            && has("deltas(x)", "before")
+            && has("string_agg(", "Concat")
+    );
+    assert!(!has("random(", "") && !has("median(", ""), "{all}");
+    assert!(shell("panewise functions MEDIAN").1.contains("med(x)"));
+    assert_eq!(shell("panewise functions nosuchword").0, 2);
+}
+
 /// Each `sh` block must succeed, and print the `text` block that directly follows it.
 #[test]
 fn the_commands_in_the_docs_run() {

@@ -7,55 +7,11 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use panewise::Job;
 use rayon::ThreadPool;
-use rayon::prelude::*;
 
-use super::bad::with_marks;
-use super::{BATCH_SIZE, BadCount, BadLines, Dataset, Scan, Selection, Source, same_name};
-use crate::text::Wanted;
+use super::{BATCH_SIZE, BadCount, BadLines, Dataset, Scan, Selection, Source};
+use crate::Result;
+use crate::input::text::Wanted;
 use crate::threads::thread_pool;
-use crate::{Error, Result};
-
-impl Dataset {
-    /// Everything of the columns in `schema`. Its batches must go through [`BadLines::take_out`].
-    pub(crate) fn select(&self, schema: SchemaRef, batch_size: usize) -> Selection {
-        let schema = if self.options.skips_bad_lines() { with_marks(&schema) } else { schema };
-        Selection {
-            schema,
-            keys: vec![],
-            batch_size,
-            skip: vec![Some(0); self.inputs.len()],
-            pruning: None,
-            screen: None,
-        }
-    }
-
-    /// The columns of `schema` that `job` and the merge read.
-    pub(crate) fn needed(&self, job: &Job, schema: &SchemaRef) -> Result<SchemaRef> {
-        let mut columns = job.columns(schema).map_err(|error| match error {
-            panewise::Error::Job(detail) if detail.contains("there is no column") => {
-                panewise::Error::Job(detail + &self.header_advice())
-            }
-            other => other,
-        })?;
-        if let Some(name) = &self.merge_by {
-            columns.push(
-                panewise::find_column(schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?,
-            );
-        }
-        columns.sort_unstable();
-        columns.dedup();
-        Ok(Arc::new(schema.project(&columns)?))
-    }
-
-    /// Reads the text files through, so that no column's type can change later.
-    pub(crate) fn settle_types(&self, pool: &ThreadPool, needed: impl Fn(&str) -> bool + Sync) -> Result<()> {
-        let needed =
-            |name: &str| needed(name) || self.merge_by.as_ref().is_some_and(|merge_by| same_name(merge_by, name));
-        let unsettled: Vec<_> = self.texts().filter(|text| text.may_retype()).collect();
-        // Collected first, so that the error reported does not depend on which thread was quicker.
-        pool.install(|| unsettled.par_iter().map(|text| text.settle(&needed)).collect::<Vec<_>>()).into_iter().collect()
-    }
-}
 
 type Sifted = (RecordBatch, Option<BadLines>);
 
@@ -85,8 +41,12 @@ impl Source {
         let dataset = Arc::new(Dataset::open(self, Wanted { job: Some(job.clone()), ..Wanted::default() }, &pool)?);
         dataset.settle_types(&pool, |name| job.mentions(name))?;
         let schema = dataset.needed(job, &dataset.schema()?)?;
-        let mut scan =
-            Scan::start(&dataset, &dataset.select(schema.clone(), BATCH_SIZE).with_keys_of(job), &pool, |batch| batch)?;
+        let mut scan = Scan::start(
+            &dataset,
+            &Selection::all(&dataset, schema.clone(), BATCH_SIZE).with_keys_of(job),
+            &pool,
+            |batch| batch,
+        )?;
         while let Some(batch) = scan.next_rows()? {
             each(BadLines::take_out(batch)?.0);
         }
@@ -105,7 +65,7 @@ impl Batches {
         let unpack =
             move |batch| BadLines::take_out(batch).and_then(|(good, bad)| Ok((super::unpacked(&good, &plain)?, bad)));
         Ok(Self {
-            scan: Some(Scan::start(dataset, &dataset.select(schema.clone(), BATCH_SIZE), pool, unpack)?),
+            scan: Some(Scan::start(dataset, &Selection::all(dataset, schema.clone(), BATCH_SIZE), pool, unpack)?),
             schema,
             dataset: dataset.clone(),
             bad: BadCount::default(),

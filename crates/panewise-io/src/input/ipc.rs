@@ -15,7 +15,8 @@ use arrow::ipc::reader::{read_dictionary, read_footer_length, read_record_batch}
 use arrow::ipc::{self, convert::try_fb_to_schema};
 
 use super::location::Blob;
-use super::{Decoded, Location, Piece, Pieces, Request, Table, in_slices, sliced};
+use super::table::in_slices;
+use super::{Decoded, Location, Piece, Pieces, Request, Table, sliced};
 use crate::error::decoding;
 use crate::{Error, Result};
 

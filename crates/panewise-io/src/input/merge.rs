@@ -11,9 +11,9 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
 use super::dataset::Dataset;
-use super::stretch::{Origin, Selection, Stretch, Stretches};
-use crate::Result;
+use super::stretch::{Origin, Selection, Stretch, Stretches, stretches_of};
 use crate::merge::{GROUP, Merging, Sequence, read_back, save};
+use crate::{Error, Result};
 
 /// The rows that each input has in memory.
 const ROWS: usize = 4096;
@@ -28,7 +28,17 @@ struct Plan {
     column: usize,
 }
 
-pub(super) fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stretches {
+/// The rows of all inputs: one input after another, or merged if the dataset says so.
+pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Result<Stretches> {
+    if let Some(column) = &dataset.merge_by {
+        let column = panewise::find_column(&selection.schema, column);
+        return Ok(merged(dataset, selection, column.map_err(|error| Error::Options(format!("--merge-by: {error}")))?));
+    }
+    let (dataset, selection) = (dataset.clone(), selection.clone());
+    Ok(Box::new((0..dataset.inputs.len()).flat_map(move |index| stretches_of(&dataset, index, &selection))))
+}
+
+fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stretches {
     let fields =
         selection.schema.fields().iter().cloned().chain([Arc::new(Field::new("input", DataType::UInt32, false))]);
     let (tagged, rows) = (Arc::new(Schema::new(fields.collect::<Fields>())), selection.batch_size);
@@ -48,7 +58,7 @@ pub(super) fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usiz
 impl Plan {
     fn input(&self, index: usize) -> Tagged {
         let schema = self.tagged.clone();
-        let batches = self.dataset.stretches_of(index, &self.selection).flat_map(|stretch| match stretch {
+        let batches = stretches_of(&self.dataset, index, &self.selection).flat_map(|stretch| match stretch {
             Ok(Stretch::Rows(batches)) => batches,
             Ok(Stretch::Pruned(..)) => Box::new(std::iter::empty()),
             Err(error) => Box::new(std::iter::once(Err(error))),

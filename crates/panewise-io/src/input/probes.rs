@@ -17,7 +17,7 @@ use panewise::Preparer;
 use rayon::ThreadPool;
 
 use super::bad::without_marks;
-use super::dataset::IS_PROBE;
+use super::columns::IS_PROBE;
 use super::scan::{Polled, Scan, Scanned};
 use super::stretch::{Stretch, Stretches};
 use super::{Dataset, Origin, Selection, plain};

@@ -8,13 +8,11 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use rayon::ThreadPool;
 
-use super::stretch::{Stretch, Stretches};
-use super::{Dataset, Origin, Selection};
+use super::dataset::Dataset;
+use super::merge::in_order;
+use super::stretch::{Origin, Selection, Stretch, Stretches};
 use crate::threads::helping;
 use crate::{Error, Result};
-
-/// Large enough to make handing over cheap, small enough to stay in the cache.
-pub(crate) const BATCH_SIZE: usize = 1 << 15;
 
 /// A decoder is at most this many bytes ahead, or one batch. A few threads are kept busy by one row
 /// group's columns. Many need whole groups decoded ahead, and share `MOST_AHEAD`.
@@ -178,7 +176,7 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_weighed(dataset.stretches(selection)?, pool, move |batch| Weighed { value: then(batch), bytes: 0 })
+        Self::start_weighed(in_order(dataset, selection)?, pool, move |batch| Weighed { value: then(batch), bytes: 0 })
     }
 
     /// [`start`](Self::start), for any rows, and a step that takes memory of its own.

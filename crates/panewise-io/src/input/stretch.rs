@@ -10,11 +10,13 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use panewise::{Job, find_column};
 
-use super::bad::MARKS;
-use super::dataset::{Dataset, Input, Places};
+use super::bad::{MARKS, with_marks};
+use super::columns::Places;
+use super::dataset::Dataset;
+use super::opened::Input;
 use super::types::{convert, plain};
 use super::{Piece, Pruning, Request, same_name};
-use crate::text::{ReadOptions, read_as_stated};
+use crate::input::text::{ReadOptions, read_as_stated};
 use crate::{Error, Result};
 
 /// Which input the rows of a batch are from.
@@ -95,6 +97,19 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Everything of the columns in `schema`. Its batches must go through `BadLines::take_out`.
+    pub fn all(dataset: &Dataset, schema: SchemaRef, batch_size: usize) -> Self {
+        let schema = if dataset.options.skips_bad_lines() { with_marks(&schema) } else { schema };
+        Self {
+            schema,
+            keys: vec![],
+            batch_size,
+            skip: vec![Some(0); dataset.inputs.len()],
+            pruning: None,
+            screen: None,
+        }
+    }
+
     pub fn with_keys_of(self, job: &Job) -> Self {
         Self { keys: job.get("key").iter().filter_map(|key| find_column(&self.schema, key).ok()).collect(), ..self }
     }
@@ -114,154 +129,139 @@ enum Feed {
     Constant(ArrayRef),
 }
 
-impl Dataset {
-    pub(crate) fn stretches(self: &Arc<Self>, selection: &Selection) -> Result<Stretches> {
-        if let Some(column) = &self.merge_by {
-            let column = find_column(&selection.schema, column)
-                .map_err(|error| Error::Options(format!("--merge-by: {error}")))?;
-            return Ok(super::merge::merged(self, selection, column));
-        }
-        let (dataset, selection) = (self.clone(), selection.clone());
-        Ok(Box::new((0..self.inputs.len()).flat_map(move |index| dataset.stretches_of(index, &selection))))
-    }
-
-    pub(super) fn stretches_of(self: &Arc<Self>, index: usize, selection: &Selection) -> Stretches {
-        self.try_stretches_of(index, selection).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
-    }
-
-    fn try_stretches_of(self: &Arc<Self>, index: usize, selection: &Selection) -> Result<Stretches> {
-        let (input, schema) = (&self.inputs[index], selection.schema.clone());
-        let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
-        let (columns, feeds) = input.feeds(&schema, &self.options)?;
-        let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
-        if let Some(pruning) = &selection.pruning
-            && let (Some(Feed::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
-            && pruning.may_hold_wanted(value, value).is_some_and(|wanted| !wanted[0])
-        {
-            return Ok(Box::new(std::iter::once(Ok(Stretch::Pruned(index, rows.saturating_sub(skip))))));
-        }
-        let keys = selection
-            .keys
-            .iter()
-            .filter_map(|&key| if let Feed::Column(at) = feeds[key] { Some(columns[at]) } else { None })
-            .collect();
-        let mut kinds = vec![DataType::Null; columns.len()];
-        for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
-            if let Feed::Column(at) = feed {
-                kinds[*at] = field.data_type().clone();
-            }
-        }
-        let request = Request {
-            columns,
-            kinds,
-            keys,
-            batch_size: selection.batch_size,
-            skip,
-            pruning: selection.pruning.clone(),
-        };
-        let (dataset, feeds, screen) = (self.clone(), Arc::new(feeds), selection.screen.clone());
-        let stretch = move |piece: Result<Piece>| {
-            let mut batches = match piece? {
-                Piece::Rows(batches) => batches,
-                Piece::Passed(rows) => {
-                    let passed = rows.min(skip);
-                    skip -= passed;
-                    return Ok(Stretch::Pruned(index, rows - passed));
-                }
-            };
-            let mut rest = None;
-            while skip > 0
-                && let Some(batch) = batches.next().transpose()?
-            {
-                let passed = skip.min(batch.num_rows() as u64) as usize;
-                skip -= passed as u64;
-                rest = Some(Ok(batch.slice(passed, batch.num_rows() - passed)));
-            }
-            let (dataset, feeds, schema, screen) = (dataset.clone(), feeds.clone(), schema.clone(), screen.clone());
-            let conform = move |batch: Result<RecordBatch>| {
-                let batch = dataset.conform(&batch?, &feeds, &schema, index)?;
-                let batch =
-                    screen.iter().try_fold(batch, |batch, screen| screen(batch, &dataset.inputs[index].name))?;
-                Ok((batch, Origin::Input(index)))
-            };
-            Ok(Stretch::Rows(Box::new(rest.into_iter().chain(batches).map(conform))))
-        };
-        Ok(Box::new(input.table.pieces(&request)?.map(stretch)))
-    }
-
-    fn conform(&self, batch: &RecordBatch, feeds: &[Feed], schema: &Schema, input: usize) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
-        let column = |(feed, field): (&Feed, &Arc<Field>)| {
-            let (name, kind) = (field.name(), field.data_type());
-            let column = match feed {
-                Feed::Constant(value) if value.logical_null_count() > 0 => Ok(new_null_array(kind, rows)),
-                Feed::Constant(value) => {
-                    Ok(Arc::new(DictionaryArray::try_new(Int32Array::from_value(0, rows), value.clone())?) as ArrayRef)
-                }
-                Feed::Column(at) => {
-                    let column = read_as_stated(name, batch.column(*at), &self.options)
-                        .map_err(|detail| Error::input(&self.inputs[input].name, detail))?;
-                    let convert = |column: &ArrayRef, kind| convert(column, kind, self.options.warnings());
-                    match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
-                        Some(dictionary) if plain(column.data_type()) != kind => convert(dictionary.values(), kind)
-                            .map(|values| Arc::new(dictionary.with_values(values)) as _),
-                        _ => convert(&column, kind),
-                    }
-                }
-            };
-            column.map_err(|error| {
-                Error::input(
-                    &self.inputs[input].name,
-                    format_args!(
-                        "the column {name} cannot be read as {kind}: {error}; choose a type with --type {name}=TYPE"
-                    ),
-                )
-            })
-        };
-        let columns = feeds.iter().zip(schema.fields()).map(column).collect::<Result<Vec<_>>>()?;
-        let fields: Fields = schema
-            .fields()
-            .iter()
-            .zip(&columns)
-            .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true))
-            .collect();
-        Ok(RecordBatch::try_new_with_options(
-            Arc::new(Schema::new(fields)),
-            columns,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?)
-    }
+pub(super) fn stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection) -> Stretches {
+    try_stretches_of(dataset, index, selection).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }
 
-impl Input {
-    /// The input's own columns that `schema` needs, and where each column of `schema` comes from.
-    fn feeds(&self, schema: &Schema, options: &ReadOptions) -> Result<(Vec<usize>, Vec<Feed>)> {
-        let own = Places::of(self.table.schema().fields().iter().map(|field| field.name()));
-        let found: Vec<_> =
-            schema.fields().iter().map(|field| own.find(field.name(), |name| schema.index_of(name).is_ok())).collect();
-        let mut columns: Vec<_> = found.iter().flatten().copied().collect();
-        columns.sort_unstable();
-        columns.dedup();
-        let feed = |(field, found): (&Arc<Field>, &Option<usize>)| {
-            if let Some(found) = found {
-                return Ok(Feed::Column(columns.partition_point(|column| column < found)));
-            }
-            if field.name() == MARKS && self.table.as_text().is_some() && options.skips_bad_lines() {
-                return Ok(Feed::Column(columns.len()));
-            }
-            let Some((name, Some(text))) = self.constants.iter().rfind(|(name, _)| same_name(name, field.name()))
-            else {
-                return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
-            };
-            let value = read_as_stated(name, &(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), options);
-            let value = value.and_then(|value| {
-                convert(&value, field.data_type(), options.warnings()).map_err(|error| error.to_string())
-            });
-            value.map(Feed::Constant).map_err(|error| {
-                Error::input(&self.name, format_args!("the folder {name}={text}: {error}; give --type {name}=text"))
-            })
-        };
-        let feeds = schema.fields().iter().zip(&found).map(feed).collect::<Result<_>>()?;
-        Ok((columns, feeds))
+fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection) -> Result<Stretches> {
+    let (input, schema) = (&dataset.inputs[index], selection.schema.clone());
+    let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
+    let (columns, feeds) = find_feeds(input, &schema, &dataset.options)?;
+    let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
+    if let Some(pruning) = &selection.pruning
+        && let (Some(Feed::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
+        && pruning.may_hold_wanted(value, value).is_some_and(|wanted| !wanted[0])
+    {
+        return Ok(Box::new(std::iter::once(Ok(Stretch::Pruned(index, rows.saturating_sub(skip))))));
     }
+    let keys = selection
+        .keys
+        .iter()
+        .filter_map(|&key| if let Feed::Column(at) = feeds[key] { Some(columns[at]) } else { None })
+        .collect();
+    let mut kinds = vec![DataType::Null; columns.len()];
+    for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
+        if let Feed::Column(at) = feed {
+            kinds[*at] = field.data_type().clone();
+        }
+    }
+    let request =
+        Request { columns, kinds, keys, batch_size: selection.batch_size, skip, pruning: selection.pruning.clone() };
+    let (dataset, feeds, screen) = (dataset.clone(), Arc::new(feeds), selection.screen.clone());
+    let stretch = move |piece: Result<Piece>| {
+        let mut batches = match piece? {
+            Piece::Rows(batches) => batches,
+            Piece::Passed(rows) => {
+                let passed = rows.min(skip);
+                skip -= passed;
+                return Ok(Stretch::Pruned(index, rows - passed));
+            }
+        };
+        let mut rest = None;
+        while skip > 0
+            && let Some(batch) = batches.next().transpose()?
+        {
+            let passed = skip.min(batch.num_rows() as u64) as usize;
+            skip -= passed as u64;
+            rest = Some(Ok(batch.slice(passed, batch.num_rows() - passed)));
+        }
+        let (dataset, feeds, schema, screen) = (dataset.clone(), feeds.clone(), schema.clone(), screen.clone());
+        let finish = move |batch: Result<RecordBatch>| {
+            let batch = conform(&dataset, &batch?, &feeds, &schema, index)?;
+            let batch = screen.iter().try_fold(batch, |batch, screen| screen(batch, &dataset.inputs[index].name))?;
+            Ok((batch, Origin::Input(index)))
+        };
+        Ok(Stretch::Rows(Box::new(rest.into_iter().chain(batches).map(finish))))
+    };
+    Ok(Box::new(input.table.pieces(&request)?.map(stretch)))
+}
+
+fn conform(
+    dataset: &Dataset,
+    batch: &RecordBatch,
+    feeds: &[Feed],
+    schema: &Schema,
+    input: usize,
+) -> Result<RecordBatch> {
+    let rows = batch.num_rows();
+    let column = |(feed, field): (&Feed, &Arc<Field>)| {
+        let (name, kind) = (field.name(), field.data_type());
+        let column = match feed {
+            Feed::Constant(value) if value.logical_null_count() > 0 => Ok(new_null_array(kind, rows)),
+            Feed::Constant(value) => {
+                Ok(Arc::new(DictionaryArray::try_new(Int32Array::from_value(0, rows), value.clone())?) as ArrayRef)
+            }
+            Feed::Column(at) => {
+                let column = read_as_stated(name, batch.column(*at), &dataset.options)
+                    .map_err(|detail| Error::input(&dataset.inputs[input].name, detail))?;
+                let convert = |column: &ArrayRef, kind| convert(column, kind, dataset.options.warnings());
+                match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
+                    Some(dictionary) if plain(column.data_type()) != kind => {
+                        convert(dictionary.values(), kind).map(|values| Arc::new(dictionary.with_values(values)) as _)
+                    }
+                    _ => convert(&column, kind),
+                }
+            }
+        };
+        column.map_err(|error| {
+            Error::input(
+                &dataset.inputs[input].name,
+                format_args!(
+                    "the column {name} cannot be read as {kind}: {error}; choose a type with --type {name}=TYPE"
+                ),
+            )
+        })
+    };
+    let columns = feeds.iter().zip(schema.fields()).map(column).collect::<Result<Vec<_>>>()?;
+    let fields: Fields = schema
+        .fields()
+        .iter()
+        .zip(&columns)
+        .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true))
+        .collect();
+    Ok(RecordBatch::try_new_with_options(
+        Arc::new(Schema::new(fields)),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+/// The input's own columns that `schema` needs, and where each column of `schema` comes from.
+fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(Vec<usize>, Vec<Feed>)> {
+    let own = Places::of(input.table.schema().fields().iter().map(|field| field.name()));
+    let found: Vec<_> =
+        schema.fields().iter().map(|field| own.find(field.name(), |name| schema.index_of(name).is_ok())).collect();
+    let mut columns: Vec<_> = found.iter().flatten().copied().collect();
+    columns.sort_unstable();
+    columns.dedup();
+    let feed = |(field, found): (&Arc<Field>, &Option<usize>)| {
+        if let Some(found) = found {
+            return Ok(Feed::Column(columns.partition_point(|column| column < found)));
+        }
+        if field.name() == MARKS && input.text.is_some() && options.skips_bad_lines() {
+            return Ok(Feed::Column(columns.len()));
+        }
+        let Some((name, Some(text))) = input.constants.iter().rfind(|(name, _)| same_name(name, field.name())) else {
+            return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
+        };
+        let value = read_as_stated(name, &(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), options);
+        let value = value.and_then(|value| {
+            convert(&value, field.data_type(), options.warnings()).map_err(|error| error.to_string())
+        });
+        value.map(Feed::Constant).map_err(|error| {
+            Error::input(&input.name, format_args!("the folder {name}={text}: {error}; give --type {name}=text"))
+        })
+    };
+    let feeds = schema.fields().iter().zip(&found).map(feed).collect::<Result<_>>()?;
+    Ok((columns, feeds))
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 
 use super::sink::{Bytes, Sink, Style, io_error};
-use super::{parquet, table, text};
+use super::{parquet, preview, table, text};
 use crate::Result;
 use crate::error::refuse;
 
@@ -21,6 +21,8 @@ pub(crate) enum Format {
     Delimited(u8),
     Jsonl,
     Table,
+    /// A table that is cut down to fit a terminal. It has no name, and is the default there.
+    Preview,
 }
 
 impl Format {
@@ -65,7 +67,7 @@ impl Format {
             Self::Delimited(b',') => "csv",
             Self::Delimited(_) => "tsv",
             Self::Jsonl => "jsonl",
-            Self::Table => "txt",
+            Self::Table | Self::Preview => "txt",
         }
     }
 
@@ -81,6 +83,7 @@ pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Styl
         Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::Delimited(delimiter) => Box::new(text::TextSink::new(bytes, schema, Some(delimiter), style)?),
         Format::Jsonl => Box::new(text::TextSink::new(bytes, schema, None, style)?),
+        Format::Preview => return Ok(Box::new(preview::Preview::new(bytes, schema, style.is_live))),
         Format::Table => return Ok(Box::new(table::TableSink::new(bytes, schema))),
     };
     if style.is_live && format != Format::ArrowFile {

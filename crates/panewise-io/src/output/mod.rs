@@ -7,6 +7,7 @@ mod format;
 mod parquet;
 mod partition;
 mod parts;
+mod preview;
 mod sink;
 mod sort;
 mod table;
@@ -18,6 +19,7 @@ pub(crate) use file::{Target, descriptor, is_replaced, resolved, sync_folder, wr
 pub(crate) use folder::{Folder, is_folder};
 pub(crate) use format::{Format, sink};
 pub(crate) use parquet::compression;
+pub use parquet::encode_parquet;
 pub(crate) use partition::Partitioning;
 pub(crate) use parts::{PartNames, Parts};
 pub(crate) use sink::{Callback, Sink, Style, io_error};

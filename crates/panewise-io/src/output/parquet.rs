@@ -17,10 +17,12 @@ use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
 use super::column_orders::FooterPatch;
+use super::file::buffered;
 use super::sink::{Bytes, Sink, io_error};
-use crate::Result;
 use crate::error::refuse;
 use crate::input::strict_cast;
+use crate::threads::thread_pool;
+use crate::{Error, Result};
 
 /// A row group is held in memory until it is whole, so this bounds the writer's memory.
 const GROUP_ROWS: usize = 1 << 17;
@@ -40,6 +42,18 @@ pub(crate) fn compression(name: &str) -> Result<Compression> {
         "none" => Compression::UNCOMPRESSED,
         _ => refuse!("--compression {name:?} is not known; use snappy, zstd, gzip, lz4 or none"),
     })
+}
+
+/// Encodes `batches` as a run would, into a temporary file, so that a benchmark can time that alone.
+pub fn encode_parquet(batches: &[RecordBatch], threads: usize) -> Result<()> {
+    let Some(first) = batches.first() else { return Ok(()) };
+    let encode = || {
+        let mut sink =
+            ParquetSink::new(buffered(Arc::new(tempfile::tempfile()?)), first.schema_ref(), Compression::SNAPPY)?;
+        batches.iter().try_for_each(|batch| sink.write(batch))?;
+        sink.finish()
+    };
+    thread_pool(Some(threads))?.install(encode).map_err(|error| Error::output("a temporary file", error))
 }
 
 fn failed(error: ParquetError) -> io::Error {

@@ -3,12 +3,17 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use unicode_width::UnicodeWidthStr;
 
 use super::sink::{Bytes, Sink, io_error};
 use super::times::printable_times;
+
+/// A longer cell does not widen its column.
+const WIDEST: usize = 80;
 
 /// `text` with its control characters escaped, so that data cannot drive a terminal.
 ///
@@ -41,34 +46,23 @@ impl TableSink {
     fn line(&mut self, cells: &[String]) -> io::Result<()> {
         let mut line = String::new();
         for ((cell, &width), field) in cells.iter().zip(&self.widths).zip(self.schema.fields()) {
-            line +=
-                &if field.data_type().is_numeric() { format!("{cell:>width$}  ") } else { format!("{cell:width$}  ") };
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            line += &if field.data_type().is_numeric() {
+                format!("{padding}{cell}  ")
+            } else {
+                format!("{cell}{padding}  ")
+            };
         }
         writeln!(self.bytes, "{}", line.trim_end())
     }
-}
 
-impl Sink for TableSink {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let options = FormatOptions::default().with_null("null");
-        let columns = batch.columns().iter().map(printable_times).collect::<Result<Vec<_>, _>>().map_err(io_error)?;
-        let columns = columns
-            .iter()
-            .map(|column| ArrayFormatter::try_new(column, &options))
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(io_error)?;
-        let row = |row: usize| {
-            columns.iter().map(|column| Ok(printable(&column.value(row).try_to_string()?).into_owned())).collect()
-        };
-        let rows = (0..batch.num_rows()).map(row).collect::<Result<Vec<Vec<_>>, _>>().map_err(io_error)?;
+    /// Writes rows of cells, under the header if they are the first.
+    pub fn write_rows(&mut self, rows: &[Vec<String>]) -> io::Result<()> {
         let names: Vec<_> = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
         let is_first = self.widths.is_empty();
         self.widths.resize(names.len(), 0);
         for cells in rows.iter().chain([&names]) {
-            self.widths
-                .iter_mut()
-                .zip(cells)
-                .for_each(|(width, cell)| *width = cell.chars().count().min(80).max(*width));
+            self.widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.width().min(WIDEST).max(*width));
         }
         if is_first {
             self.line(&names)?;
@@ -77,12 +71,35 @@ impl Sink for TableSink {
         rows.iter().try_for_each(|cells| self.line(cells))
     }
 
+    pub fn write_footer(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.bytes, "{text}")
+    }
+}
+
+/// The cells of each row, fit to print.
+pub(super) fn cells(columns: &[ArrayRef]) -> Result<Vec<Vec<String>>, ArrowError> {
+    let options = FormatOptions::default().with_null("null");
+    let rows = columns.first().map_or(0, |column| column.len());
+    let columns = columns.iter().map(printable_times).collect::<Result<Vec<_>, _>>()?;
+    let columns =
+        columns.iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>, _>>()?;
+    let row = |row: usize| {
+        columns.iter().map(|column| Ok(printable(&column.value(row).try_to_string()?).into_owned())).collect()
+    };
+    (0..rows).map(row).collect()
+}
+
+impl Sink for TableSink {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        self.write_rows(&cells(batch.columns()).map_err(io_error)?)
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         self.bytes.flush()
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.write(&RecordBatch::new_empty(self.schema.clone()))?;
+        self.write_rows(&[])?;
         self.bytes.flush()
     }
 }

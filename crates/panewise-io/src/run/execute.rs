@@ -19,9 +19,9 @@ use super::settings::{Folders, Handlers, Settings};
 use super::summary::{Progress, Summary};
 use super::writer::{Charge, Message, Writer};
 use crate::error::refuse;
-use crate::input::{Dataset, Listing, Pruning, Scan, Search, Selection, merged_with_probes, with_marks};
+use crate::input::text::{ReadOptions, Wanted};
+use crate::input::{Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks};
 use crate::output::write_file;
-use crate::text::{ReadOptions, Wanted};
 use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
 
@@ -157,11 +157,11 @@ impl Inputs<'_> {
             skip: read.to_vec(),
             pruning: Pruning::new(job, engine).map(Arc::new),
             screen,
-            ..dataset.select(schema, settings.batch_size.min(most_rows)).with_keys_of(job)
+            ..Selection::all(dataset, schema, settings.batch_size.min(most_rows)).with_keys_of(job)
         };
         let stretches = match dataset.has_probes() {
             true => merged_with_probes(dataset, &selection, &preparer, pool)?,
-            false => dataset.stretches(&selection)?,
+            false => in_order(dataset, &selection)?,
         };
         let intake = Intake {
             preparer,
@@ -193,7 +193,7 @@ impl Attempt<'_> {
         let unread = vec![Some(0); dataset.inputs.len()];
         let read = checkpoints.as_ref().filter(|_| !dataset.is_live).map_or(unread.clone(), Checkpoints::places);
         let finished = dataset.inputs.iter().zip(&read).filter(|(_, read)| read.is_none());
-        finished.filter_map(|(input, _)| input.table.as_text()).for_each(|text| text.take_as_settled());
+        finished.filter_map(|(input, _)| input.text.as_ref()).for_each(|text| text.take_as_settled());
 
         let job = settings.bound_job()?;
         // Sorting needs the end, whichever bounds are shown.

@@ -266,7 +266,7 @@ impl Settings {
             (_, _, Some(stated)) => stated,
             (_, Some(path), None) => Format::of(path)?,
             _ if self.has_folder(stream) => Format::Parquet,
-            _ if self.prints_to_terminal() => Format::Table,
+            _ if self.prints_to_terminal() => Format::Preview,
             _ => CSV,
         };
         if self.prints_to_terminal() && stream == Stream::Windows && format.is_binary() {
@@ -276,7 +276,7 @@ impl Settings {
     }
 
     pub fn sorts(&self, is_live: bool) -> bool {
-        self.sort || (!is_live && matches!(self.format_of(Stream::Windows), Ok(Format::Table)))
+        self.sort || (!is_live && matches!(self.format_of(Stream::Windows), Ok(Format::Table | Format::Preview)))
     }
 
     /// Whether no output can be seen before the run ends.

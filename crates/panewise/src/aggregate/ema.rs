@@ -14,7 +14,14 @@ use super::state::Rows;
 use crate::Result;
 use crate::error::refuse;
 
-pub(super) const FUNCTIONS: &[Function] = &[Function::new("ema", "x, span", plan).ordered().needing_order()];
+pub(super) const FUNCTIONS: &[Function] = &[Function::new(
+    "ema",
+    "x, span",
+    "The moving average that goes 2 / (span + 1) of the way to each next value",
+    plan,
+)
+.ordered()
+.needing_order()];
 
 fn plan(call: &Call<'_>) -> Result<Request> {
     call.check_numbers(1)?;

@@ -14,10 +14,24 @@ use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("first", "x", |call| call.carried(&ENDS, Stat::First)).also(&["first_value"]).ordered(),
-    Function::new("last", "x", |call| call.carried(&ENDS, Stat::Last)).also(&["last_value"]).ordered(),
-    Function::new("firstnot", "x[, k]", |call| call.carried(&PRESENT_ENDS, Stat::First)).ordered(),
-    Function::new("lastnot", "x[, k]", |call| call.carried(&PRESENT_ENDS, Stat::Last)).ordered(),
+    Function::new("first", "x", "The value of the earliest row, even if it is null", |call| {
+        call.carried(&ENDS, Stat::First)
+    })
+    .also(&["first_value"])
+    .ordered(),
+    Function::new("last", "x", "The value of the latest row, even if it is null", |call| {
+        call.carried(&ENDS, Stat::Last)
+    })
+    .also(&["last_value"])
+    .ordered(),
+    Function::new("firstnot", "x[, k]", "The first value that is neither null nor k", |call| {
+        call.carried(&PRESENT_ENDS, Stat::First)
+    })
+    .ordered(),
+    Function::new("lastnot", "x[, k]", "The last value that is neither null nor k", |call| {
+        call.carried(&PRESENT_ENDS, Stat::Last)
+    })
+    .ordered(),
 ];
 
 static ENDS: Family = Family::new("ends", 0, build);

@@ -13,10 +13,14 @@ use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("min", "x", |call| call.compared(&RANGE, Stat::Min)),
-    Function::new("max", "x", |call| call.compared(&RANGE, Stat::Max)),
-    Function::new("atimax", "by, x", |call| value_at(call, Stat::Max)).ordered(),
-    Function::new("atimin", "by, x", |call| value_at(call, Stat::Min)).ordered(),
+    Function::new("min", "x", "The least value, of any ordered type", |call| call.compared(&RANGE, Stat::Min)),
+    Function::new("max", "x", "The greatest value, of any ordered type; NaN is above every number", |call| {
+        call.compared(&RANGE, Stat::Max)
+    }),
+    Function::new("atimax", "by, x", "x in the first row that has the greatest by", |call| value_at(call, Stat::Max))
+        .ordered(),
+    Function::new("atimin", "by, x", "x in the first row that has the least by", |call| value_at(call, Stat::Min))
+        .ordered(),
 ];
 
 fn value_at(call: &Call<'_>, stat: Stat) -> Result<Request> {

@@ -19,6 +19,8 @@ pub(crate) struct Function {
     pub aliases: &'static [&'static str],
     /// Optional ones are in brackets.
     pub arguments: &'static str,
+    /// What it gives, in one line.
+    pub summary: &'static str,
     /// Whether an `ORDER BY` in the call can change the result.
     pub is_ordered: bool,
     /// Whether its state is right only if the rows are added in order of time, as a rolling job's are.
@@ -32,8 +34,17 @@ pub(crate) struct Function {
 type Planner = fn(&Call<'_>) -> Result<Request>;
 
 impl Function {
-    pub(super) const fn new(name: &'static str, arguments: &'static str, plan: Planner) -> Self {
-        Self { name, aliases: &[], arguments, is_ordered: false, needs_order: false, stands_in_for: None, plan }
+    pub(super) const fn new(name: &'static str, arguments: &'static str, summary: &'static str, plan: Planner) -> Self {
+        Self {
+            name,
+            aliases: &[],
+            arguments,
+            summary,
+            is_ordered: false,
+            needs_order: false,
+            stands_in_for: None,
+            plan,
+        }
     }
 
     pub(super) const fn also(self, aliases: &'static [&'static str]) -> Self {

@@ -14,11 +14,16 @@ use crate::Result;
 use crate::value::Codec;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("bool_and", "x", |call| call.compared(&AND, Stat::Only)).standing_in_for(is_boolean),
-    Function::new("bool_or", "x", |call| call.compared(&OR, Stat::Only)).standing_in_for(is_boolean),
-    Function::new("bit_and", "x", |call| call.compared(&AND, Stat::Only)).standing_in_for(DataType::is_integer),
-    Function::new("bit_or", "x", |call| call.compared(&OR, Stat::Only)).standing_in_for(DataType::is_integer),
-    Function::new("bit_xor", "x", |call| call.compared(&XOR, Stat::Only)).standing_in_for(DataType::is_integer),
+    Function::new("bool_and", "x", "Whether all values are true", |call| call.compared(&AND, Stat::Only))
+        .standing_in_for(is_boolean),
+    Function::new("bool_or", "x", "Whether any value is true", |call| call.compared(&OR, Stat::Only))
+        .standing_in_for(is_boolean),
+    Function::new("bit_and", "x", "The bitwise and of integers", |call| call.compared(&AND, Stat::Only))
+        .standing_in_for(DataType::is_integer),
+    Function::new("bit_or", "x", "The bitwise or of integers", |call| call.compared(&OR, Stat::Only))
+        .standing_in_for(DataType::is_integer),
+    Function::new("bit_xor", "x", "The bitwise exclusive or of integers", |call| call.compared(&XOR, Stat::Only))
+        .standing_in_for(DataType::is_integer),
 ];
 
 fn is_boolean(kind: &DataType) -> bool {

@@ -14,19 +14,27 @@ use super::state::{Aggregate, Rows};
 use crate::Result;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("var", "x", |call| call.floats(&MOMENTS, Stat::Variance { lost: 1 })).also(&[
-        "var_samp",
-        "var_sample",
-        "variance",
-    ]),
-    Function::new("varp", "x", |call| call.floats(&MOMENTS, Stat::Variance { lost: 0 }))
-        .also(&["var_pop", "var_population"]),
-    Function::new("std", "x", |call| call.floats(&MOMENTS, Stat::Deviation { lost: 1 }))
-        .also(&["stddev", "stddev_samp"]),
-    Function::new("stdp", "x", |call| call.floats(&MOMENTS, Stat::Deviation { lost: 0 })).also(&["stddev_pop"]),
-    Function::new("sem", "x", |call| call.floats(&MOMENTS, Stat::Sem)),
-    Function::new("skew", "x", |call| call.floats(&MOMENTS, Stat::Skew)),
-    Function::new("kurtosis", "x", |call| call.floats(&MOMENTS, Stat::Kurtosis)),
+    Function::new("var", "x", "The variance of a sample; null below two rows", |call| {
+        call.floats(&MOMENTS, Stat::Variance { lost: 1 })
+    })
+    .also(&["var_samp", "var_sample", "variance"]),
+    Function::new("varp", "x", "The variance of a population", |call| {
+        call.floats(&MOMENTS, Stat::Variance { lost: 0 })
+    })
+    .also(&["var_pop", "var_population"]),
+    Function::new("std", "x", "The standard deviation of a sample; null below two rows", |call| {
+        call.floats(&MOMENTS, Stat::Deviation { lost: 1 })
+    })
+    .also(&["stddev", "stddev_samp"]),
+    Function::new("stdp", "x", "The standard deviation of a population", |call| {
+        call.floats(&MOMENTS, Stat::Deviation { lost: 0 })
+    })
+    .also(&["stddev_pop"]),
+    Function::new("sem", "x", "The standard error of the mean", |call| call.floats(&MOMENTS, Stat::Sem)),
+    Function::new("skew", "x", "The skewness, m3 / m2^1.5", |call| call.floats(&MOMENTS, Stat::Skew)),
+    Function::new("kurtosis", "x", "m4 / m2^2, which is 3 for a normal distribution; it is not the excess", |call| {
+        call.floats(&MOMENTS, Stat::Kurtosis)
+    }),
 ];
 
 pub(super) static MOMENTS: Family = Family::new("moments", 1, build);

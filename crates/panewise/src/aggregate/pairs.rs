@@ -11,12 +11,21 @@ use super::state::Rows;
 use crate::Result;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("covar", "x, y", |call| call.floats(&COMOMENTS, Stat::Variance { lost: 1 })).also(&["covar_samp"]),
-    Function::new("covarp", "x, y", |call| call.floats(&COMOMENTS, Stat::Variance { lost: 0 })).also(&["covar_pop"]),
-    Function::new("corr", "x, y", |call| call.floats(&COMOMENTS, Stat::Correlation)),
-    Function::new("beta", "y, x", |call| call.floats(&COMOMENTS, Stat::Beta)).also(&["regr_slope"]),
-    Function::new("wsum", "x, w", |call| call.floats(&WEIGHTED, Stat::Sum)),
-    Function::new("wavg", "x, w", |call| call.floats(&WEIGHTED, Stat::Avg)),
+    Function::new("covar", "x, y", "The covariance of a sample; null below two rows", |call| {
+        call.floats(&COMOMENTS, Stat::Variance { lost: 1 })
+    })
+    .also(&["covar_samp"]),
+    Function::new("covarp", "x, y", "The covariance of a population", |call| {
+        call.floats(&COMOMENTS, Stat::Variance { lost: 0 })
+    })
+    .also(&["covar_pop"]),
+    Function::new("corr", "x, y", "Pearson's correlation", |call| call.floats(&COMOMENTS, Stat::Correlation)),
+    Function::new("beta", "y, x", "The slope of y on x", |call| call.floats(&COMOMENTS, Stat::Beta))
+        .also(&["regr_slope"]),
+    Function::new("wsum", "x, w", "The weighted sum", |call| call.floats(&WEIGHTED, Stat::Sum)),
+    Function::new("wavg", "x, w", "The weighted mean, such as a VWAP; null for a total weight of 0", |call| {
+        call.floats(&WEIGHTED, Stat::Avg)
+    }),
 ];
 
 static WEIGHTED: Family = Family::new("weighted", 2, |setup| folded(Weighted, setup));

@@ -15,10 +15,22 @@ use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("ifirstnot", "x", |call| call.counted(&POSITION, Stat::First)).ordered(),
-    Function::new("ilastnot", "x", |call| call.counted(&POSITION, Stat::Last)).ordered(),
-    Function::new("imax", "x", |call| call.counted(&POSITION, Stat::Max)).ordered(),
-    Function::new("imin", "x", |call| call.counted(&POSITION, Stat::Min)).ordered(),
+    Function::new("ifirstnot", "x", "The position of the first value, from 0; -1 for none", |call| {
+        call.counted(&POSITION, Stat::First)
+    })
+    .ordered(),
+    Function::new("ilastnot", "x", "The position of the last value, from 0; -1 for none", |call| {
+        call.counted(&POSITION, Stat::Last)
+    })
+    .ordered(),
+    Function::new("imax", "x", "The position of the greatest value, from 0; -1 for none", |call| {
+        call.counted(&POSITION, Stat::Max)
+    })
+    .ordered(),
+    Function::new("imin", "x", "The position of the least value, from 0; -1 for none", |call| {
+        call.counted(&POSITION, Stat::Min)
+    })
+    .ordered(),
 ];
 
 static POSITION: Family = Family::new("position", 0, |setup| match (setup.args[0].clone(), setup.stats[0]) {

@@ -19,14 +19,17 @@ use super::columns::{lists, unlist};
 use super::fold::{Fold, folded};
 use super::function::{Family, Function, Request, Stat};
 use super::state::{Rows, Saved, TRASH};
-use crate::expr::guarded;
+use crate::error::guarded;
 use crate::time::is_text;
 use crate::value::{Bytes, Codec, Value};
 use crate::{Error, Result};
 
-pub(super) const FUNCTIONS: &[Function] = &[Function::new("approx_distinct", "x", |call| {
-    Ok(Request { result: DataType::UInt64, ..call.carried(&SKETCH, Stat::Only)? })
-})
+pub(super) const FUNCTIONS: &[Function] = &[Function::new(
+    "approx_distinct",
+    "x",
+    "An estimate of the number of distinct values, in little memory",
+    |call| Ok(Request { result: DataType::UInt64, ..call.carried(&SKETCH, Stat::Only)? }),
+)
 .standing_in_for(has_sketch)];
 
 /// DataFusion counts narrower types without a sketch.

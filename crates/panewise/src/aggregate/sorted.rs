@@ -23,16 +23,31 @@ use crate::error::refuse;
 use crate::value::{Bytes, Codec, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("med", "x", |call| quantile(call, Quantile::parse("0.5", 1, None)?)).also(&["median"]),
-    Function::new("quantile", "x, q[, how]", |call| stated_quantile(call, 1))
-        .also(&["quantile_cont", "percentile_cont"]),
-    Function::new("percentile", "x, p[, how]", |call| stated_quantile(call, 100)),
-    Function::new("searchk", "x, k", |call| match call.constant(1).and_then(|k| k.parse().ok()) {
-        Some(k @ 1..) => call.compared(&SORTED, Stat::Kth(k)),
-        _ => refuse!("searchK(x, k) needs a constant k of 1 or more"),
+    Function::new("med", "x", "The exact median", |call| quantile(call, Quantile::parse("0.5", 1, None)?))
+        .also(&["median"]),
+    Function::new(
+        "quantile",
+        "x, q[, how]",
+        "The exact quantile for q from 0 to 1; how is linear, lower, higher, midpoint or nearest",
+        |call| stated_quantile(call, 1),
+    )
+    .also(&["quantile_cont", "percentile_cont"]),
+    Function::new(
+        "percentile",
+        "x, p[, how]",
+        "The exact percentile for p from 0 to 100; how is as for quantile",
+        |call| stated_quantile(call, 100),
+    ),
+    Function::new("searchk", "x, k", "The k-th smallest value, from 1", |call| {
+        match call.constant(1).and_then(|k| k.parse().ok()) {
+            Some(k @ 1..) => call.compared(&SORTED, Stat::Kth(k)),
+            _ => refuse!("searchK(x, k) needs a constant k of 1 or more"),
+        }
     }),
-    Function::new("mode", "x", |call| call.compared(&SORTED, Stat::Mode)),
-    Function::new("nunique", "x[, ignore_null]", |call| {
+    Function::new("mode", "x", "The most frequent value; the smallest on ties", |call| {
+        call.compared(&SORTED, Stat::Mode)
+    }),
+    Function::new("nunique", "x[, ignore_null]", "The number of distinct values; null is one unless ignored", |call| {
         match call.constant(1).map_or(Ok(false), |flag| flag.parse()) {
             Ok(ignore_null) => call.counted(&SORTED, Stat::Unique { ignore_null }),
             Err(_) => refuse!("nunique(x, ignore_null) needs true or false"),

@@ -18,13 +18,13 @@ use crate::value::primitives;
 use crate::{Error, Result};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("count", "[x]", count),
-    Function::new("sum", "x", |call| total(call, Stat::Sum)),
-    Function::new("avg", "x", |call| total(call, Stat::Avg)).also(&["mean"]),
-    Function::new("sum2", "x", |call| call.floats(&POWERS, Stat::Sum2)),
-    Function::new("sum3", "x", |call| call.floats(&POWERS, Stat::Sum3)),
-    Function::new("sum4", "x", |call| call.floats(&POWERS, Stat::Sum4)),
-    Function::new("prod", "x", |call| call.floats(&POWERS, Stat::Product)).also(&["product"]),
+    Function::new("count", "[x]", "The number of values, or of rows for count(*); 0 for none", count),
+    Function::new("sum", "x", "The sum, exact for integers and decimals", |call| total(call, Stat::Sum)),
+    Function::new("avg", "x", "The mean", |call| total(call, Stat::Avg)).also(&["mean"]),
+    Function::new("sum2", "x", "The sum of squares", |call| call.floats(&POWERS, Stat::Sum2)),
+    Function::new("sum3", "x", "The sum of cubes", |call| call.floats(&POWERS, Stat::Sum3)),
+    Function::new("sum4", "x", "The sum of fourth powers", |call| call.floats(&POWERS, Stat::Sum4)),
+    Function::new("prod", "x", "The product", |call| call.floats(&POWERS, Stat::Product)).also(&["product"]),
 ];
 
 /// The count of a number is read from the state that its sum would have, which may be there already.

@@ -11,9 +11,9 @@ use super::memory::Watch;
 use super::prepare::Preparer;
 use super::shard::Shard;
 use super::sorting::Sorting;
-use super::spill::FAN_OUT;
+use super::spill::{FAN_OUT, Spill};
+use crate::clock::{Clock, SystemClock};
 use crate::error::refuse;
-use crate::live::{Clock, SystemClock};
 use crate::plan::{Plan, Source, StatePlan};
 use crate::{Job, Result};
 
@@ -131,8 +131,9 @@ impl EngineBuilder {
             given => given,
         };
         if let Some(limit) = self.memory_limit.filter(|_| self.spills && plan.waits_for_flush()) {
-            let preparer = Preparer::new(plan.clone(), FAN_OUT, self.clock);
-            return Ok(Engine::assemble(preparer, Crew::spilling(plan, pool, limit)));
+            let parts = if plan.key_plans.is_empty() { 1 } else { FAN_OUT };
+            let crew = Crew::spilling(plan.clone(), pool, Spill::new(&plan, limit, parts));
+            return Ok(Engine::assemble(Preparer::new(plan, parts, self.clock), crew));
         }
         let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));
         let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, sorting())).collect();

@@ -58,9 +58,9 @@ impl Crew {
         Self { plan, shards, spill: None, pool, round: None, ready: VecDeque::new(), status, stats, watch }
     }
 
-    /// A crew that only takes in rows and is flushed, and keeps its state within `limit` by way of files.
-    pub fn spilling(plan: Arc<Plan>, pool: Option<Arc<ThreadPool>>, limit: usize) -> Self {
-        Self { spill: Some(Spill::new(&plan, limit)), ..Self::new(plan, vec![], pool, None) }
+    /// A crew that only takes in rows and is flushed.
+    pub fn spilling(plan: Arc<Plan>, pool: Option<Arc<ThreadPool>>, spill: Spill) -> Self {
+        Self { spill: Some(spill), ..Self::new(plan, vec![], pool, None) }
     }
 
     pub fn plan(&self) -> &Arc<Plan> {

@@ -12,8 +12,8 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
+use crate::clock::Clock;
 use crate::key::Keys;
-use crate::live::Clock;
 use crate::plan::{KeyPlan, Plan, Source};
 use crate::time::stored_integers;
 use crate::value::{bytes_of, plain_type};

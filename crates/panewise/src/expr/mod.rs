@@ -2,6 +2,7 @@
 
 mod advice;
 mod functions;
+pub(crate) mod glossary;
 mod lazy;
 mod nested;
 mod numeric;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use arrow::buffer::BooleanBuffer;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_schema::{ArrowError, DataType, Schema};
+use arrow_schema::{DataType, Schema};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, DataFusionError};
 use datafusion_expr::execution_props::ExecutionProps;
@@ -32,7 +33,7 @@ pub(crate) use numeric::Division;
 pub(crate) use parse::resolve;
 pub use user::{BoxedError, aggregate_fn};
 
-use crate::error::{catching, refuse};
+use crate::error::{guarded, refuse};
 use crate::value::{plain, plain_type};
 use crate::warnings::Warnings;
 use crate::{Error, Result};
@@ -48,31 +49,6 @@ pub(crate) fn refused(error: DataFusionError) -> Error {
         }
         other => Error::Job(other.find_root().message().lines().next().unwrap_or_default().to_owned()),
     }
-}
-
-/// Runs expressions or a user's function, turning failures and panics into errors.
-pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DataFusionError>) -> Result<T> {
-    let error = match catching(work) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error,
-        Err(message) => return Err(Error::Data(format!("it panicked: {message}"))),
-    };
-    Err(match error.find_root() {
-        DataFusionError::ArrowError(inner, _) => match &**inner {
-            ArrowError::ArithmeticOverflow(detail) => {
-                Error::overflow(format!("{detail}; cast to double or to a wider decimal"))
-            }
-            other
-                if ["too large", "too small", "Can't cast value"]
-                    .iter()
-                    .any(|sign| other.to_string().contains(sign)) =>
-            {
-                Error::overflow(other.to_string())
-            }
-            other => Error::Data(other.to_string()),
-        },
-        other => Error::Data(other.message().into_owned()),
-    })
 }
 
 /// The columns that expressions may name.

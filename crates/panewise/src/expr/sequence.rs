@@ -30,19 +30,21 @@ pub(crate) enum Sequence {
 }
 
 impl Sequence {
+    /// Each with its name, and what it gives at each row.
+    pub(super) const ALL: [(Self, &str, &str); 6] = [
+        (Self::Prev, "prev", "The x of the row before; null for the window's first row"),
+        (Self::Deltas, "deltas", "x minus that of the row before"),
+        (Self::Ratios, "ratios", "x divided by that of the row before"),
+        (Self::CumSum, "cumsum", "The sum of the values so far"),
+        (Self::CumMax, "cummax", "The greatest value so far"),
+        (Self::CumMin, "cummin", "The least value so far"),
+    ];
+
     pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
-        let all = [
-            ("prev", Self::Prev),
-            ("deltas", Self::Deltas),
-            ("ratios", Self::Ratios),
-            ("cumsum", Self::CumSum),
-            ("cummax", Self::CumMax),
-            ("cummin", Self::CumMin),
-        ];
-        all.map(|(name, sequence)| {
-            Arc::new(Named { name, sequence, signature: Signature::any(1, Volatility::Immutable) }.into())
-        })
-        .into()
+        let signature = Signature::any(1, Volatility::Immutable);
+        Self::ALL
+            .map(|(sequence, name, _)| Arc::new(Named { name, sequence, signature: signature.clone() }.into()))
+            .into()
     }
 
     /// The function that `expr` calls, if it is one of these, and its arguments.

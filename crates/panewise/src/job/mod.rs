@@ -13,7 +13,7 @@ mod spelled;
 
 use std::collections::BTreeMap;
 
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::Schema;
 pub use builder::{JobBuilder, JobOption, OptionKind, OptionValue};
 use days::{Days, Ranges};
 use duration::Span;
@@ -144,11 +144,6 @@ impl Job {
             return self.to_builder().lateness("unbounded").build();
         }
         Ok(self.clone())
-    }
-
-    /// The indices of the columns of `schema` that the job reads, in order.
-    pub fn columns(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
-        Ok(crate::plan::Plan::new(self, schema)?.columns_read())
     }
 
     /// Whether the job may read a column of this name, for a reader that has no schema yet.

@@ -11,10 +11,10 @@ use datafusion_functions::core::expr_fn::named_struct;
 use datafusion_physical_expr::PhysicalSortExpr;
 use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 
+use super::full::{FullPlan, Reducer};
 use super::inputs::{Inputs, Source, StatePlan};
 use crate::Result;
 use crate::aggregate::catalog;
-use crate::aggregate::full::{FullPlan, Reducer};
 use crate::aggregate::function::{Argument, Form, Function, Hold, Setup};
 use crate::error::refuse;
 use crate::expr::sequence::Sequence;

@@ -11,7 +11,7 @@ use arrow_schema::DataType;
 use smallvec::SmallVec;
 
 use crate::Result;
-use crate::aggregate::full::{Full, FullPlan};
+use crate::aggregate::full::{Evaluator, Full};
 use crate::aggregate::function::{Family, Form, Setup};
 use crate::aggregate::{Aggregate, BLOCK, Rows, Slot, TRASH};
 use crate::expr::{Compiled, true_rows};
@@ -173,7 +173,7 @@ pub(crate) struct Feed<'a> {
 #[derive(Debug)]
 pub(crate) enum Source {
     BuiltIn(&'static Family, Setup),
-    Full(Arc<FullPlan>),
+    Full(Arc<dyn Evaluator>),
 }
 
 /// One state, shared by all the calls that need the same.

@@ -3,6 +3,7 @@
 mod calls;
 mod doubts;
 mod fill;
+mod full;
 mod inputs;
 mod keys;
 mod metrics;
@@ -105,6 +106,13 @@ pub(crate) fn on_planning_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send
         let outcome = thread.join().unwrap_or_else(|_| Err(String::new()));
         outcome.unwrap_or_else(|message| refuse!("an expression could not be planned: {message}"))
     })
+}
+
+impl Job {
+    /// The indices of the columns of `schema` that the job reads, in order.
+    pub fn columns(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
+        Ok(Plan::new(self, schema)?.columns_read())
+    }
 }
 
 impl Plan {

@@ -12,6 +12,7 @@ use arrow_schema::{DataType, TimeUnit};
 
 use super::casts::{from_stored_integers, is_text, nanos_in, stored_integers, strict_cast};
 use super::grammar::{self, DateOrder, Moment};
+use super::unit::Unit;
 use super::zone::Zone;
 use crate::error::refuse;
 use crate::job::duration::{DAY, SECOND};
@@ -25,15 +26,6 @@ const PLAUSIBLE: Range<i64> = -62_135_596_800..253_402_300_800;
 const RECENT: Range<i64> = 946_684_800..4_102_444_800;
 /// Excel's number for 1970-01-01.
 const EXCEL_EPOCH: f64 = 25_569.0;
-
-/// What a numeric time counts.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Unit {
-    /// So many nanoseconds, since 1970 UTC.
-    Nanos(i64),
-    /// Days since 1899-12-30, without a zone.
-    Excel,
-}
 
 fn unit_of(nanos: i64) -> TimeUnit {
     let units = [TimeUnit::Nanosecond, TimeUnit::Microsecond, TimeUnit::Millisecond];

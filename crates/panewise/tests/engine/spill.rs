@@ -8,10 +8,11 @@ use panewise::{Engine, Error, Job, Result, Stats};
 use crate::oracle::Row;
 use crate::random::{pick, to_batch};
 
-/// In no order, and with floats whose sums depend on it.
-fn rows(rng: &mut Rng, count: usize, keys: u8, seconds: i64) -> RecordBatch {
-    let row = |_| Row {
-        t: rng.i64(-seconds / 3..seconds),
+/// With floats whose sums depend on their order. That is none, or nearly that of time if `drift` is 1.
+fn rows(rng: &mut Rng, count: usize, keys: u8, seconds: i64, drift: i64) -> RecordBatch {
+    let spread = if drift == 0 { seconds } else { 50 };
+    let row = |row: usize| Row {
+        t: drift * seconds * row as i64 / count as i64 + rng.i64(-spread / 3..spread),
         k: rng.u8(..keys).checked_sub(1),
         x: (rng.u8(..9) > 0).then(|| rng.f64()),
         n: Some(rng.i64(0..5)),
@@ -48,8 +49,8 @@ fn random_jobs_spill_to_the_same_output() {
         let unset = |job: panewise::JobBuilder, name| job.set_all(name, [""; 0]).unwrap();
         let unbounded = ["force_trigger", "update"].into_iter().fold(job.to_builder().lateness("unbounded"), unset);
         let Some(job) = unbounded.build().ok().filter(|job| job.get("threshold").is_empty()) else { continue };
-        let keys = pick(rng, &[1, 3, 40]);
-        let input = rows(rng, 2500, keys, 8000 / i64::from(keys));
+        let (count, keys, drift) = pick(rng, &[(2500, 1, 0), (2500, 3, 0), (2500, 40, 0), (9000, 1, 1)]);
+        let input = rows(rng, count, keys, 8000 / i64::from(keys), drift);
         match compare(&job, &input, pick(rng, &[1, 3, 8]), rng.usize(1..4)) {
             Ok(()) => compared += 1,
             Err(error) => assert!(matches!(error, Error::MemoryLimit(_)), "seed {seed}: {error}"),
@@ -61,20 +62,26 @@ fn random_jobs_spill_to_the_same_output() {
 #[test]
 fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
     let rng = &mut Rng::with_seed(1);
-    for (options, keys, share) in [
-        ("key=k; gap=3s", 250, 60),
-        ("key=k; size=5m; step=1m; fill=ffill; clock=stream; from=1969-12-31T19:00:00Z; origin=first-row", 250, 15),
-        ("size=4s; step=2s; closed=right; metric=twavg(x)", 1, 10),
-        ("key=k; size=7s; step=9s; having=count(*) > 1", 2, 10),
-        ("rolling=-9s..4s", 1, 10),
+    for (options, keys, share, drift) in [
+        ("key=k; gap=3s", 250, 60, 0),
+        ("key=k; size=5m; step=1m; fill=ffill; clock=stream; from=1969-12-31T19:00:00Z; origin=first-row", 250, 15, 0),
+        ("size=4s; step=2s; closed=right; metric=twavg(x)", 1, 10, 0),
+        ("key=k; size=7s; step=9s; having=count(*) > 1", 2, 10, 0),
+        ("rolling=-9s..4s", 1, 10, 0),
+        ("rolling=-9s..-7s", 1, 10, 0),
+        ("gap=1s", 1, 3, 1),
     ] {
         let job = crate::support::job(&format!("{options}; lateness=unbounded; metric=sum(x); metric=med(x)"));
-        compare(&job, &rows(rng, 40_000, keys, 30_000), share, 2).unwrap_or_else(|error| panic!("{options}: {error}"));
+        compare(&job, &rows(rng, 40_000, keys, 30_000, drift), share, 2)
+            .unwrap_or_else(|error| panic!("{options}: {error}"));
     }
 }
 
 #[test]
 fn one_window_that_does_not_fit_is_refused() {
     let job = crate::support::job("size=1y; lateness=unbounded; metric=med(x)");
-    crate::support::assert_fails(compare(&job, &rows(&mut Rng::with_seed(1), 20_000, 1, 90), 8, 1), "temporary files");
+    crate::support::assert_fails(
+        compare(&job, &rows(&mut Rng::with_seed(1), 20_000, 1, 90, 0), 8, 1),
+        "temporary files",
+    );
 }

@@ -9,9 +9,9 @@ use parquet::errors::Result;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{self, SchemaDescriptor};
 
-use super::Chunks;
+use super::chunks::Chunks;
+use crate::input::text::ReadOptions;
 use crate::input::types::as_uuid;
-use crate::text::ReadOptions;
 
 /// The last schema that was read. Files with the same one share it, which matters when they are wide.
 pub(in crate::input) type LastSchema = Mutex<Option<SchemaRef>>;

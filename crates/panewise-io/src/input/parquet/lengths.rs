@@ -8,8 +8,8 @@ use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::Chunks;
-use crate::input::BATCH_BYTES;
+use super::chunks::Chunks;
+use crate::input::table::BATCH_BYTES;
 
 fn longest_in_dictionary(file: Chunks, chunk: &ColumnChunkMetaData, rows: usize) -> Result<usize> {
     let Some(Page::DictionaryPage { buf, .. }) =

@@ -1,5 +1,6 @@
 //! Parquet files. Row groups are decoded in parallel, and so are the columns of a large one.
 
+mod chunks;
 mod flat;
 mod footer;
 mod hybrid;
@@ -9,13 +10,12 @@ mod snappy;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use bytes::Bytes;
+use chunks::Chunks;
 pub(super) use footer::LastSchema;
 use footer::{Footer, retyped};
 use pages::Pages;
@@ -24,13 +24,11 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Encoding, SortOrder, Type};
 use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
-use super::location::{Blob, BlobReader};
 use super::{Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
-use crate::text::ReadOptions;
+use crate::input::text::ReadOptions;
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -38,36 +36,6 @@ pub(super) const MAGIC: &[u8] = b"PAR1";
 const SMALL_GROUP: u64 = 4096;
 /// From this many rows, the columns are worth decoding in parallel.
 const LARGE_GROUP: u64 = 100_000;
-
-/// The bytes of a file, with how far ahead it is worth reading.
-struct Chunks(Arc<Blob>, u64);
-
-struct Limited(BlobReader, u64);
-
-impl Read for Limited {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let limit = if self.0.position < self.1 { self.1 } else { u64::MAX };
-        self.0.read_until(buffer, limit)
-    }
-}
-
-impl Length for Chunks {
-    fn len(&self) -> u64 {
-        self.0.size
-    }
-}
-
-impl ChunkReader for Chunks {
-    type T = BufReader<Limited>;
-
-    fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(512, Limited(BlobReader { blob: self.0.clone(), position }, self.1)))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        Ok(self.0.read(start, length, self.1)?)
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct ParquetTable {
@@ -94,8 +62,9 @@ fn is_before_gregorian(column: &dyn Array) -> bool {
 
 impl ParquetTable {
     pub fn open(name: &str, location: Location, options: &ReadOptions, last_schema: &LastSchema) -> Result<Self> {
-        let footer =
-            decoding(name, || Footer::read(&Chunks(Arc::new(location.open()?), u64::MAX), options, last_schema))?;
+        let footer = decoding(name, || {
+            Footer::read(&Chunks { blob: Arc::new(location.open()?), limit: u64::MAX }, options, last_schema)
+        })?;
         Ok(Self { name: name.into(), location, footer: Arc::new(footer) })
     }
 
@@ -196,7 +165,10 @@ impl ParquetTable {
             let ranges = columns.iter().flat_map(|&column| chunks(column)).map(|chunk| chunk.byte_range());
             // A remote file fetches ahead, so each reader needs one of its own.
             let blob = if is_remote { Arc::new(self.location.open()?) } else { shared.clone() };
-            Ok::<_, ParquetError>(Chunks(blob, ranges.map(|(start, length)| start + length).max().unwrap_or(0)))
+            Ok::<_, ParquetError>(Chunks {
+                blob,
+                limit: ranges.map(|(start, length)| start + length).max().unwrap_or(0),
+            })
         };
         let mut batch_size = request.batch_size;
         for group in groups.clone() {

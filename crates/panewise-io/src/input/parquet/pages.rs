@@ -9,7 +9,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::Chunks;
+use super::chunks::Chunks;
 use super::hybrid::PADDING;
 use super::snappy::{self, SLACK};
 

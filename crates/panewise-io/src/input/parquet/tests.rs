@@ -14,8 +14,8 @@ use parquet::file::properties::{WriterProperties, WriterVersion};
 
 use super::{ParquetTable, Part};
 use crate::Result;
+use crate::input::text::{ReadOptions, Wanted};
 use crate::input::{Location, Piece, Request, Source, Table, unpacked};
-use crate::text::{ReadOptions, Wanted};
 
 fn random_file(random: &mut Rng) -> Vec<u8> {
     use DataType::{Boolean, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};

@@ -19,10 +19,21 @@ mod trace;
 use super::function::{Function, Stat};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("twavg", "x", |call| call.floats(&area::AREA, Stat::Avg)).ordered(),
-    Function::new("integral", "x", |call| call.floats(&area::AREA, Stat::Sum)).ordered(),
-    Function::new("duration", "condition", area::plan_duration).ordered(),
-    Function::new("before", "x", |call| call.carried(&before::BEFORE, Stat::Only)).ordered(),
-    Function::new("increase", "x", |call| increase::plan(call, Stat::Sum)).ordered(),
-    Function::new("rate", "x", |call| increase::plan(call, Stat::Rate)).ordered(),
+    Function::new("twavg", "x", "The mean of the held value, weighted by time", |call| {
+        call.floats(&area::AREA, Stat::Avg)
+    })
+    .ordered(),
+    Function::new("integral", "x", "The area under the held value, in value-seconds", |call| {
+        call.floats(&area::AREA, Stat::Sum)
+    })
+    .ordered(),
+    Function::new("duration", "condition", "The seconds for which the condition held", area::plan_duration).ordered(),
+    Function::new("before", "x", "The last value before the window", |call| call.carried(&before::BEFORE, Stat::Only))
+        .ordered(),
+    Function::new("increase", "x", "How much a counter rose, allowing for resets", |call| {
+        increase::plan(call, Stat::Sum)
+    })
+    .ordered(),
+    Function::new("rate", "x", "The increase for each second of the window", |call| increase::plan(call, Stat::Rate))
+        .ordered(),
 ];

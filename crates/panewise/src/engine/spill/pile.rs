@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::take_record_batch;
+use arrow::compute::{max, min, take_record_batch};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, UInt64Array};
+use arrow_array::{ArrayRef, Int64Array, NullArray, RecordBatch, UInt32Array, UInt64Array};
 
 use crate::Result;
 use crate::engine::prepare::{Part, Slice, Timeline};
 use crate::key::Keys;
-use crate::plan::Inputs;
+use crate::plan::Plan;
 use crate::scratch::{Saved, Scratch};
 
 /// Into how many piles rows are divided at once. More would fill the cache, and the table of open files.
 pub(in crate::engine) const FAN_OUT: usize = 32;
+
+const ROWS_BETWEEN_FLOORS: u64 = 4096;
 
 /// Each row's number in the whole input, its instant, its encoded key, and then its distinct arguments.
 pub(super) struct Rows(RecordBatch);
@@ -24,16 +26,20 @@ impl Rows {
     const FIRST_ARGUMENT: usize = 3;
 
     /// `first_row` is the number of the first row of the part's slice.
-    pub fn of(part: &Part, first_row: u64, inputs: &Inputs) -> Result<Self> {
+    pub fn of(part: &Part, first_row: u64, plan: &Plan) -> Result<Self> {
         let Timeline { instants, .. } = &part.timeline;
         let numbers = (0..instants.len()).map(|index| first_row + part.timeline.row(index));
         let leading: [ArrayRef; Self::FIRST_ARGUMENT] = [
             Arc::new(UInt64Array::from_iter_values(numbers)),
             Arc::new(Int64Array::new(instants.clone(), None)),
-            part.keys.unpacked()?,
+            if plan.key_plans.is_empty() { Arc::new(NullArray::new(instants.len())) } else { part.keys.unpacked()? },
         ];
-        let columns = leading.into_iter().chain(inputs.without_twins(&part.columns));
+        let columns = leading.into_iter().chain(plan.metrics.states.inputs.without_twins(&part.columns));
         Ok(Self(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.num_rows()
     }
 
     fn numbers(&self) -> &[u64] {
@@ -49,7 +55,7 @@ impl Rows {
     }
 
     /// The rows as slices for one shard, each with the number that its rows are counted from.
-    pub fn into_slices(self, inputs: &Inputs) -> Vec<(Slice, u64)> {
+    pub fn into_slices(self, plan: &Plan) -> Result<Vec<(Slice, u64)>> {
         let mut slices = vec![];
         let mut rest = self;
         while let Some(&first) = rest.numbers().first() {
@@ -61,11 +67,12 @@ impl Rows {
                 instants: own.instants().clone(),
                 ..Timeline::default()
             };
-            let columns = inputs.with_twins(&own.0.columns()[Self::FIRST_ARGUMENT..]);
-            slices.push((Slice::of_part(Part { timeline, keys: own.keys(), columns }), first));
+            let keys = if plan.key_plans.is_empty() { plan.keys.encode(&[], count)? } else { own.keys() };
+            let columns = plan.metrics.states.inputs.with_twins(&own.0.columns()[Self::FIRST_ARGUMENT..]);
+            slices.push((Slice::of_part(Part { timeline, keys, columns }), first));
             rest = Self(rest.0.slice(count, rest.0.num_rows() - count));
         }
-        slices
+        Ok(slices)
     }
 }
 
@@ -77,40 +84,72 @@ pub(super) struct Extent {
     pub greatest: i64,
 }
 
+/// No row of a pile from `row` on is before `instant`.
+#[derive(Clone, Copy)]
+struct Floor {
+    row: u64,
+    instant: i64,
+}
+
 pub(super) struct PileWriter {
     file: Scratch,
     extent: Extent,
+    /// Until it is finished, each holds only up to the next.
+    floors: Vec<Floor>,
 }
 
 impl PileWriter {
     pub fn new() -> Self {
-        Self { file: Scratch::default(), extent: Extent { rows: 0, least: i64::MAX, greatest: i64::MIN } }
+        Self {
+            file: Scratch::default(),
+            extent: Extent { rows: 0, least: i64::MAX, greatest: i64::MIN },
+            floors: vec![],
+        }
     }
 
     pub fn push(&mut self, rows: Rows) -> Result<()> {
-        self.extent.rows += rows.0.num_rows() as u64;
-        for &instant in rows.instants() {
-            self.extent.least = self.extent.least.min(instant);
-            self.extent.greatest = self.extent.greatest.max(instant);
+        let instants = Int64Array::new(rows.instants().clone(), None);
+        let Some((least, greatest)) = min(&instants).zip(max(&instants)) else { return Ok(()) };
+        match self.floors.last_mut() {
+            Some(last) if self.extent.rows - last.row < ROWS_BETWEEN_FLOORS => last.instant = last.instant.min(least),
+            _ => self.floors.push(Floor { row: self.extent.rows, instant: least }),
         }
+        self.extent.rows += rows.len() as u64;
+        self.extent.least = self.extent.least.min(least);
+        self.extent.greatest = self.extent.greatest.max(greatest);
         self.file.push(rows.0)
+    }
+
+    fn finish(self) -> Result<Pile> {
+        let Self { file, extent, mut floors } = self;
+        let mut later = i64::MAX;
+        for floor in floors.iter_mut().rev() {
+            later = later.min(floor.instant);
+            floor.instant = later;
+        }
+        Ok(Pile { file: file.finish()?, extent, floors })
     }
 
     /// The piles that have rows.
     pub fn finish_all(writers: Vec<Self>) -> Result<Vec<Pile>> {
-        let used = writers.into_iter().filter(|writer| writer.extent.rows > 0);
-        used.map(|Self { file, extent }| Ok(Pile { file: file.finish()?, extent })).collect()
+        writers.into_iter().filter(|writer| writer.extent.rows > 0).map(Self::finish).collect()
     }
 }
 
 pub(super) struct Pile {
     file: Saved,
     pub extent: Extent,
+    floors: Vec<Floor>,
 }
 
 impl Pile {
     pub fn read(&self) -> Result<impl Iterator<Item = Result<Rows>> + use<>> {
         Ok(self.file.read()?.map(|batch| batch.map(Rows)))
+    }
+
+    /// An instant that no row from `row` on is before.
+    pub fn floor_from(&self, row: u64) -> i64 {
+        self.floors[self.floors.partition_point(|floor| floor.row <= row) - 1].instant
     }
 
     /// Divides it by a hash of the keys, which `seed` makes independent of the earlier ones.

@@ -14,6 +14,10 @@ use crate::engine::shard::{Pace, Shard};
 use crate::plan::Plan;
 use crate::scratch::{Saved, Scratch};
 use crate::watermark::Watermark;
+use crate::window::Windower;
+
+/// Windows are closed at most this often within a pile.
+const CLOSINGS: u64 = 256;
 
 /// What a pile needs to know of the whole input.
 #[derive(Clone, Copy)]
@@ -37,6 +41,7 @@ pub(super) struct Solo {
     shard: Shard,
     pace: Pace,
     watermark: Watermark,
+    windower: Windower,
     watch: Watch,
     run: Scratch,
     rows: u64,
@@ -47,7 +52,10 @@ impl Solo {
     pub fn new(plan: &Arc<Plan>, whole: Whole, limit: usize, threads: Threads) -> Self {
         let mut shard = Shard::new(plan, 0, false, None);
         shard.ledger_mut().place_grid(whole.first_time);
+        let mut windower = plan.windower();
+        windower.place(whole.first_time);
         Self {
+            windower,
             plan: plan.clone(),
             whole,
             shard,
@@ -74,9 +82,25 @@ impl Solo {
         self.most_bytes
     }
 
+    /// The earliest instant that must come together with `instant`: on a grid, the start of its pane.
+    pub fn start_of(&mut self, instant: i64) -> i64 {
+        if self.plan.grid().is_some() { self.windower.pane(instant).span.start } else { instant }
+    }
+
+    /// No later pile may have a row before the last of this one's panes.
     pub fn take_in(&mut self, pile: &Pile) -> Result<()> {
+        let stride = (pile.extent.greatest.abs_diff(pile.extent.least) / CLOSINGS).max(1);
+        let mut closed = pile.extent.least;
+        let mut taken = 0;
         for rows in pile.read()? {
-            for (slice, first_row) in rows?.into_slices(&self.plan.metrics.states.inputs) {
+            let (rows, floor) = (rows?, pile.floor_from(taken));
+            // Rows that are nearly in order need little state. What is filled depends on when windows close.
+            if floor.abs_diff(closed) >= stride && self.plan.fill.is_none() {
+                self.close_before(floor)?;
+                closed = floor;
+            }
+            taken += rows.len() as u64;
+            for (slice, first_row) in rows.into_slices(&self.plan)? {
                 self.rows += slice.rows as u64;
                 self.watch.note_rows(slice.rows, slice.bytes());
                 let stamped = Stamped::new(slice, first_row, &mut self.watermark);
@@ -86,9 +110,12 @@ impl Solo {
         Ok(())
     }
 
-    /// Closes the windows that end by `instant`. No row may come before it any more.
-    pub fn close_until(&mut self, instant: i64) -> Result<()> {
-        self.watermark.raise_floor(instant);
+    /// Closes the windows that no row from `instant` on can be in.
+    pub fn close_before(&mut self, instant: i64) -> Result<()> {
+        let start = self.start_of(instant);
+        // A window that ends before its probe must wait for the earlier probes that are still to come.
+        let lead = self.plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));
+        self.watermark.raise_floor(start.saturating_add(lead));
         self.round(vec![], &Command::None)
     }
 

@@ -11,7 +11,6 @@ use super::solo::{Solo, Solved, Whole};
 use crate::engine::relay::Threads;
 use crate::plan::{Plan, Windows};
 use crate::scratch::Scratch;
-use crate::window::Windower;
 use crate::{Error, Result};
 
 /// Keys that this many hashes have not parted are too few to be the trouble.
@@ -93,12 +92,10 @@ impl Solver<'_> {
         if matches!(self.plan.windows, Windows::Sessions { .. }) || self.plan.fill.is_some() {
             return Err(too_large.error);
         }
-        let mut windower = self.plan.windower();
-        windower.place(self.whole.first_time);
         // The rest of the limit is for windows that reach from one span into the next.
-        let most_rows = self.limit as u64 / 4 / too_large.bytes_per_row.max(1);
+        let most_rows = self.limit as u64 / 2 / too_large.bytes_per_row.max(1);
         let mut solo = self.solo(self.limit);
-        self.feed_by_time(&mut solo, pile, most_rows, &mut windower)?;
+        feed_by_time(&mut solo, pile, most_rows)?;
         solo.flush()
     }
 
@@ -113,20 +110,18 @@ impl Solver<'_> {
         }
         Ok(Solved { run: run.finish()?, skipped })
     }
+}
 
-    /// Feeds a pile one span of time after another. No pane is cut, so each gets its rows in order of arrival.
-    fn feed_by_time(&self, solo: &mut Solo, pile: Pile, most_rows: u64, windower: &mut Windower) -> Result<()> {
-        let Extent { rows, least, greatest } = pile.extent;
-        let mut pane_start =
-            |instant| if self.plan.grid().is_some() { windower.pane(instant).span.start } else { instant };
-        let width = i128::from(greatest) - i128::from(least);
-        let spaced = (1..FAN_OUT as i128).map(|step| (i128::from(least) + width * step / FAN_OUT as i128) as i64);
-        let mut cuts: Vec<_> = spaced.chain([greatest]).map(&mut pane_start).filter(|cut| *cut > least).collect();
-        cuts.dedup();
-        if rows <= most_rows || cuts.is_empty() {
-            solo.close_until(pane_start(least))?;
-            return solo.take_in(&pile);
-        }
-        pile.divide_by_time(&cuts)?.into_iter().try_for_each(|span| self.feed_by_time(solo, span, most_rows, windower))
+/// Feeds a pile one span of time after another. No pane is cut, so each gets its rows in order of arrival.
+fn feed_by_time(solo: &mut Solo, pile: Pile, most_rows: u64) -> Result<()> {
+    let Extent { rows, least, greatest } = pile.extent;
+    let width = i128::from(greatest) - i128::from(least);
+    let spaced = (1..FAN_OUT as i128).map(|step| (i128::from(least) + width * step / FAN_OUT as i128) as i64);
+    let mut cuts: Vec<_> = spaced.chain([greatest]).map(|cut| solo.start_of(cut)).filter(|cut| *cut > least).collect();
+    cuts.dedup();
+    if rows <= most_rows || cuts.is_empty() {
+        solo.close_before(least)?;
+        return solo.take_in(&pile);
     }
+    pile.divide_by_time(&cuts)?.into_iter().try_for_each(|span| feed_by_time(solo, span, most_rows))
 }

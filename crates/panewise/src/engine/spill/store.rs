@@ -6,7 +6,7 @@ use arrow_array::{RecordBatch, RecordBatchOptions};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::pile::{FAN_OUT, PileWriter, Rows};
+use super::pile::{PileWriter, Rows};
 use super::runs::{Merged, without_order};
 use super::solo::Whole;
 use super::solver::Solver;
@@ -25,8 +25,8 @@ pub(in crate::engine) struct Spill {
 }
 
 impl Spill {
-    pub fn new(plan: &Arc<Plan>, limit: usize) -> Self {
-        let piles = (0..FAN_OUT).map(|_| PileWriter::new()).collect();
+    pub fn new(plan: &Arc<Plan>, limit: usize, parts: usize) -> Self {
+        let piles = (0..parts).map(|_| PileWriter::new()).collect();
         Self { plan: plan.clone(), limit, first_time: None, piles, merged: None }
     }
 
@@ -35,12 +35,11 @@ impl Spill {
     }
 
     pub fn take_in(&mut self, round: &Round, pool: Option<&ThreadPool>) -> Result<()> {
-        let inputs = &self.plan.metrics.states.inputs;
         let write = |(index, pile): (usize, &mut PileWriter)| {
             let mut slices = round.slices.iter().map(|stamped| (&stamped.slice.parts[index], stamped.first_row));
             slices.try_for_each(|(part, first_row)| match part.timeline.instants.is_empty() {
                 true => Ok(()),
-                false => pile.push(Rows::of(part, first_row, inputs)?),
+                false => pile.push(Rows::of(part, first_row, &self.plan)?),
             })
         };
         match pool {

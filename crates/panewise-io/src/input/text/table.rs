@@ -306,8 +306,4 @@ impl Table for TextTable {
             Ok(Piece::later(read, batch_size))
         })))
     }
-
-    fn as_text(&self) -> Option<&TextTable> {
-        Some(self)
-    }
 }

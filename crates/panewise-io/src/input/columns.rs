@@ -1,0 +1,141 @@
+//! The columns of many inputs, united by name, with those that partitions and labels add.
+
+use arrow::datatypes::{DataType, Field, Schema};
+use hashbrown::HashMap;
+
+use super::find::constant_type;
+use super::opened::Input;
+use super::text::{ReadOptions, formatted_type};
+use super::types::{is_uuid, plain, same_name, unite, unite_or_text};
+use crate::error::refuse;
+use crate::{Error, Result};
+
+/// The column that tells probes from events, where `--probes` gives them.
+pub(crate) const IS_PROBE: &str = "_is_probe";
+
+/// A column that has types in two inputs which no type unites.
+struct Clash<'a> {
+    column: String,
+    input: &'a str,
+    kind: DataType,
+    /// Where it was first seen.
+    other: &'a str,
+    earlier: DataType,
+}
+
+/// Finds columns by name, without regard to case.
+#[derive(Default)]
+pub(super) struct Places(HashMap<String, Vec<(String, usize)>>);
+
+impl Places {
+    pub fn of<'a>(names: impl Iterator<Item = &'a String>) -> Self {
+        let mut places = Self::default();
+        names.enumerate().for_each(|(place, name)| places.add(name, place));
+        places
+    }
+
+    fn add(&mut self, name: &str, place: usize) {
+        self.0.entry(name.to_lowercase()).or_default().push((name.into(), place));
+    }
+
+    /// An exact match, or else one that differs in case and is not `taken`.
+    pub fn find(&self, name: &str, taken: impl Fn(&str) -> bool) -> Option<usize> {
+        let similar = self.0.get(&name.to_lowercase())?;
+        let exact = similar.iter().find(|(other, _)| other == name);
+        exact.or_else(|| similar.iter().find(|(other, _)| !taken(other))).map(|(_, place)| *place)
+    }
+}
+
+pub(super) struct Columns<'a> {
+    pub inputs: &'a [Input],
+    pub options: &'a ReadOptions,
+    /// Those that tables say they have.
+    pub declared: &'a [Field],
+    pub source_column: Option<&'a str>,
+    pub has_probes: bool,
+}
+
+impl Columns<'_> {
+    /// The type that a column of an input is read as.
+    fn type_of(&self, input: &Input, field: &Field) -> DataType {
+        let (name, own) = (field.name(), plain(field.data_type()));
+        let is_uuid = is_uuid(field) && !input.is_in_memory && self.options.known(name) != Some(own);
+        let kind = self.options.stated(name).cloned().or_else(|| formatted_type(name, own, self.options));
+        kind.unwrap_or(if is_uuid { DataType::Utf8 } else { own.clone() })
+    }
+
+    /// All columns. Those of an earlier run keep their types where those suffice.
+    pub fn united(&self) -> Result<Schema> {
+        let mut fields = self.options.known_fields().to_vec();
+        let (known, mut places) = (fields.len(), Places::of(fields.iter().map(Field::name)));
+        let (mut first_seen, mut last) = (vec!["the checkpoint"; known], None);
+        let mut clashes = vec![];
+        for input in self.inputs {
+            let schema = input.table.schema();
+            if last.replace(schema.clone()).is_some_and(|last| last == schema) {
+                continue;
+            }
+            for field in schema.fields() {
+                let (name, kind) = (field.name(), self.type_of(input, field));
+                let Some(index) = places.find(name, |name| schema.index_of(name).is_ok()) else {
+                    places.add(name, fields.len());
+                    fields.push(Field::new(name, kind, true));
+                    first_seen.push(&input.name);
+                    continue;
+                };
+                let earlier = fields[index].data_type().clone();
+                // Unread, a clash does no harm. Read for the late rows, it fails when a value does not convert.
+                fields[index].set_data_type(unite_or_text(&earlier, &kind));
+                if unite(&earlier, &kind).is_none() && self.options.mentions(name) {
+                    let (column, input, other) = (fields[index].name().clone(), &input.name, first_seen[index]);
+                    clashes.push(Clash { column, input, kind, other, earlier });
+                }
+            }
+        }
+        if let Some(name) =
+            self.source_column.filter(|name| fields[known..].iter().any(|field| same_name(field.name(), name)))
+        {
+            refuse!("--source-column {name} is already a column of the input; choose another name");
+        }
+        let declared = self.declared.iter().map(|field| (field.name(), Some(field.data_type())));
+        let constants = self.inputs.iter().flat_map(|input| &input.constants).map(|(name, _)| (name, None));
+        for (name, declared) in declared.chain(constants) {
+            if places.find(name, |_| false).is_none() {
+                let formatted = || formatted_type(name, declared.unwrap_or(&DataType::Utf8), self.options);
+                let stated = self.options.stated(name).cloned().or_else(formatted).or(declared.cloned());
+                places.add(name, fields.len());
+                fields.push(Field::new(name, stated.unwrap_or_else(|| self.constant_type(name)), true));
+            }
+        }
+        match places.find(IS_PROBE, |_| false).filter(|place| *place >= known) {
+            _ if !self.has_probes || fields[..known].iter().any(|field| field.name() == IS_PROBE) => {}
+            Some(_) => refuse!("--probes adds the column {IS_PROBE}, which the input has already; use --at instead"),
+            None => fields.push(Field::new(IS_PROBE, DataType::Boolean, true)),
+        }
+        let schema = Schema::new(fields);
+        self.check_clashes(&clashes, &schema).map(|()| schema)
+    }
+
+    /// Of a struct, only the fields that the job reads need agree.
+    fn check_clashes(&self, clashes: &[Clash<'_>], schema: &Schema) -> Result<()> {
+        let job = self.options.job().filter(|_| !clashes.is_empty());
+        let usage = job.map(|job| panewise::readers::usage(job, schema)).transpose()?.unwrap_or_default();
+        for Clash { column, input, kind, other, earlier } in clashes {
+            let [kind, earlier] = [kind, earlier].map(|kind| usage.read_part(column, kind));
+            if unite(&earlier, &kind).is_none() {
+                let cure = format!("choose one with --type {column}=TYPE");
+                return Err(Error::input(
+                    input,
+                    format!("the column {column} is {kind} here and {earlier} in {other}; {cure}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn constant_type(&self, name: &str) -> DataType {
+        let constants = self.inputs.iter().flat_map(|input| &input.constants);
+        let values = constants.filter(|(other, _)| other == name).filter_map(|(_, value)| value.as_deref());
+        if self.source_column == Some(name) { DataType::Utf8 } else { constant_type(values) }
+    }
+}

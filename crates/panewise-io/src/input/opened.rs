@@ -1,0 +1,108 @@
+//! One input, opened as a table of its format.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::array::RecordBatchReader;
+
+use super::find::{Entry, Found, Standing};
+use super::ipc::{self, ArrowTable};
+use super::location::Location;
+use super::parquet::{self, LastSchema, ParquetTable};
+use super::source::Source;
+use super::table::{Format, Table};
+use super::text::{ReadOptions, TextTable};
+use crate::error::refuse;
+use crate::layout::Constant;
+use crate::{Error, Result};
+
+pub(crate) struct Input {
+    pub name: String,
+    /// `None` for what can be read only once.
+    pub location: Option<Location>,
+    /// The columns that have one value for the whole input: partitions, and its label.
+    pub(super) constants: Vec<Constant>,
+    pub table: Box<dyn Table>,
+    /// The same table, if it is text, whose types are still open.
+    pub text: Option<TextTable>,
+    /// Whether a table's log says that its rows are in no earlier file.
+    pub is_appended: bool,
+    /// Whether it is a caller's own batches, whose types are the caller's choice.
+    pub(super) is_in_memory: bool,
+}
+
+pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -> Input {
+    let table = Box::new(ArrowTable::of_reader(name, reader));
+    Input {
+        name: name.into(),
+        location: None,
+        constants: vec![],
+        table,
+        text: None,
+        is_appended: false,
+        is_in_memory: true,
+    }
+}
+
+pub(super) fn open(
+    entry: Entry,
+    source: &Source,
+    options: &Arc<ReadOptions>,
+    last_schema: &LastSchema,
+) -> Result<Input> {
+    let (stem, extension) = entry.stem_and_extension();
+    let by_extension = Format::from_name(extension);
+    let stem = if entry.name == "standard input" { "stdin" } else { stem };
+    let label = entry.label.clone().unwrap_or_else(|| stem.into());
+    let Entry { name, partitions: mut constants, mut found, standing, .. } = entry;
+    let failed = |error: std::io::Error| Error::input(&name, error);
+    let head = match &mut found {
+        Found::Stored(location) => {
+            location.open().and_then(|blob| blob.read(0, blob.size.min(8) as usize, 8)).map_err(failed)?.to_vec()
+        }
+        Found::Pipe(stream) => stream.peek(6, 6).map_err(failed)?.to_vec(),
+    };
+    let stated = source.input_format.as_ref().map(|format| match Format::from_name(format) {
+        Some(format) => Ok(format),
+        None => refuse!("--input-format {format:?} is not known; use parquet, arrow, csv, tsv or jsonl"),
+    });
+    let by_content =
+        [(parquet::MAGIC, Format::Parquet), (ipc::FILE_MAGIC, Format::Arrow), (ipc::STREAM_MAGIC, Format::Arrow)];
+    let by_content = by_content.into_iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, format)| format);
+    let format = stated.transpose()?.or(by_content).or(by_extension);
+    let is_file_format = head.starts_with(ipc::FILE_MAGIC);
+    if let Found::Pipe(stream) = &mut found
+        && (format == Some(Format::Parquet) || is_file_format)
+    {
+        let spool = tempfile::NamedTempFile::new()
+            .and_then(|mut spool| std::io::copy(stream.by_ref(), &mut spool).map(|_| spool));
+        found = Found::Stored(Location::Spooled(Arc::new(spool.map_err(failed)?)));
+    }
+    let location = if let Found::Stored(location) = &found { Some(location.clone()) } else { None };
+    let mut text = None;
+    let table: Box<dyn Table> = match (format.filter(|_| !head.is_empty()), found) {
+        (Some(Format::Parquet), Found::Stored(location)) => {
+            Box::new(ParquetTable::open(&name, location, options, last_schema)?)
+        }
+        (Some(Format::Arrow), Found::Stored(location)) => {
+            Box::new(ArrowTable::stored(&name, location, is_file_format)?)
+        }
+        (Some(Format::Arrow), Found::Pipe(stream)) => Box::new(ArrowTable::piped(&name, stream)?),
+        (format, Found::Stored(location)) => {
+            Box::new(text.insert(TextTable::stored(&name, location, format, options)?).clone())
+        }
+        (format, Found::Pipe(stream)) => {
+            Box::new(text.insert(TextTable::piped(&name, stream, format, options)?).clone())
+        }
+    };
+    constants.extend(source.source_column.clone().map(|column| (column, Some(label))));
+    Ok(Input {
+        name,
+        location,
+        constants,
+        table,
+        text,
+        is_appended: standing == Standing::Appended,
+        is_in_memory: false,
+    })
+}

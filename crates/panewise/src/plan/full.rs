@@ -1,0 +1,133 @@
+//! What a full aggregate does with the rows of its windows: sequences, filter, order, and then the function.
+
+use std::sync::Arc;
+
+use arrow::compute::{filter, take_arrays};
+use arrow::row::{RowConverter, SortField};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BooleanArray, LargeBinaryArray, RecordBatch, UInt64Array};
+use arrow_schema::{DataType, SchemaRef, SortOptions};
+use datafusion_common::ScalarValue;
+use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
+use hashbrown::HashSet;
+
+use super::inputs::{Inputs, StatePlan};
+use crate::Result;
+use crate::aggregate::full::Evaluator;
+use crate::aggregate::{Closing, FIRST_SLOT, Slot};
+use crate::error::guarded;
+use crate::expr::Compiled;
+use crate::expr::sequence::Sequence;
+use crate::value::{Codec, comparable};
+
+#[derive(Debug)]
+pub(super) struct FullPlan {
+    /// Encodes the columns that are kept, as one struct.
+    pub rows: Codec,
+    /// The kept columns, then one for each of `sequences`.
+    pub schema: SchemaRef,
+    pub sequences: Vec<(Sequence, Compiled)>,
+    pub order: Vec<(Compiled, SortOptions)>,
+    pub filter: Option<Compiled>,
+    /// The arguments, if only distinct ones count.
+    pub distinct: Vec<Compiled>,
+    pub reducer: Reducer,
+    pub result: DataType,
+}
+
+/// What turns a window's rows into its result.
+#[derive(Debug)]
+pub(super) enum Reducer {
+    BuiltIn(Inputs, StatePlan),
+    Foreign(Vec<Compiled>, Box<AggregateFunctionExpr>),
+}
+
+impl Evaluator for FullPlan {
+    fn rows(&self) -> &Codec {
+        &self.rows
+    }
+
+    fn result(&self) -> &DataType {
+        &self.result
+    }
+
+    fn evaluate(&self, rows: LargeBinaryArray, mut windows: Vec<Slot>, count: usize) -> Result<ArrayRef> {
+        let rows = self.rows.decode(&(Arc::new(rows) as ArrayRef))?;
+        let mut columns = rows.as_struct().columns().to_vec();
+        let batch_of = |columns: &[ArrayRef]| {
+            let schema = self.schema.project(&(0..columns.len()).collect::<Vec<_>>())?;
+            RecordBatch::try_new(Arc::new(schema), columns.to_vec())
+        };
+        for (sequence, argument) in &self.sequences {
+            columns.push(sequence.evaluate(&argument.evaluate(&batch_of(&columns)?)?, &windows)?);
+        }
+        let mut batch = batch_of(&columns)?;
+        if let Some(condition) = &self.filter {
+            let keep = condition.mask(&batch)?;
+            windows = keep.set_indices().map(|row| windows[row]).collect();
+            let keep = BooleanArray::new(keep, None);
+            batch =
+                batch_of(&batch.columns().iter().map(|column| filter(column, &keep)).collect::<Result<Vec<_>, _>>()?)?;
+        }
+        if !self.order.is_empty() || !self.distinct.is_empty() {
+            let chosen = self.choose(&batch, &windows)?;
+            windows = chosen.iter().map(|&row| windows[row]).collect();
+            let chosen = UInt64Array::from_iter_values(chosen.into_iter().map(|row| row as u64));
+            batch = batch_of(&take_arrays(batch.columns(), &chosen, None)?)?;
+        }
+        self.reducer.apply(&batch, &windows, count)
+    }
+}
+
+impl FullPlan {
+    /// The rows in the order asked for, without repeats if so asked.
+    fn choose(&self, batch: &RecordBatch, windows: &[Slot]) -> Result<Vec<usize>> {
+        let encode = |parts: Vec<(&Compiled, SortOptions)>| -> Result<_> {
+            let fields = parts.iter().map(|(part, options)| SortField::new_with_options(part.kind.clone(), *options));
+            let columns =
+                parts.iter().map(|(part, _)| Ok(comparable(&part.evaluate(batch)?))).collect::<Result<Vec<_>>>()?;
+            Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
+        };
+        let mut chosen: Vec<_> = (0..windows.len()).collect();
+        if !self.order.is_empty() {
+            let keys = encode(self.order.iter().map(|(part, options)| (part, *options)).collect())?;
+            chosen.sort_by_key(|&row| (windows[row], keys.row(row)));
+        }
+        if !self.distinct.is_empty() {
+            let values = encode(self.distinct.iter().map(|part| (part, SortOptions::default())).collect())?;
+            let mut seen = HashSet::new();
+            chosen.retain(|&row| seen.insert((windows[row], values.row(row))));
+        }
+        Ok(chosen)
+    }
+}
+
+impl Reducer {
+    fn apply(&self, batch: &RecordBatch, windows: &[Slot], count: usize) -> Result<ArrayRef> {
+        match self {
+            Self::BuiltIn(inputs, state) => {
+                let (mut aggregate, mut closing) = (state.build(), Closing::default());
+                let slots: Vec<_> = windows.iter().map(|window| window + FIRST_SLOT).collect();
+                let times: Vec<_> = (0..slots.len() as i64).collect();
+                aggregate.grow(count + FIRST_SLOT as usize);
+                let columns = inputs.start(batch)?;
+                state.feed(&mut *aggregate, &inputs.feed(&columns, &slots, &times), 0..slots.len())?;
+                closing.push_wholes((FIRST_SLOT..).take(count));
+                aggregate.close(&closing).swap_remove(0)
+            }
+            Self::Foreign(args, function) => {
+                let args = args.iter().map(|arg| arg.evaluate(batch)).collect::<Result<Vec<_>>>()?;
+                let mut start = 0;
+                let value = |window: usize| {
+                    let rows = windows[start..].partition_point(|&other| other as usize == window);
+                    let args: Vec<_> = args.iter().map(|arg| arg.slice(start, rows)).collect();
+                    start += rows;
+                    let mut accumulator = function.create_accumulator()?;
+                    accumulator.update_batch(&args)?;
+                    accumulator.evaluate()
+                };
+                guarded(|| ScalarValue::iter_to_array((0..count).map(value).collect::<Result<Vec<_>, _>>()?))
+            }
+        }
+    }
+}
