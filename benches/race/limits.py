@@ -18,12 +18,13 @@ RUNS = 3
 MIB = 1 << 20
 BARS = "--metric 'first(price)' --metric 'max(price)' --metric 'wavg(price, qty)'"
 SPILLS = {
-    "bars": ("unordered", f"--key sym --size 1s {BARS}"),
-    "medians": ("unordered", "--key sym --size 10s --step 5s --metric 'med(price)'"),
-    "names": ("named_clicks", "--key uid --size 1m --metric 'sum(bytes)' --metric 'std(bytes)'"),
-    "sessions": ("clicks", "--key uid --gap 30s --metric 'sum(bytes)' --metric 'count(*)'"),
-    "no-key": ("unordered", f"--size 2ms {BARS}"),
-    "rolling": ("unordered", "--key sym --rolling 1m --metric 'avg(price)'"),
+    "bars": ("unordered", f"--key sym --size 10s {BARS}"),
+    "medians": ("unordered", "--key sym --size 2m --step 1m --metric 'med(price)'"),
+    "names": ("named_clicks", "--key uid --size 10m --metric 'sum(bytes)' --metric 'std(bytes)'"),
+    "sessions": ("clicks", "--key uid --gap 15m --metric 'sum(bytes)' --metric 'count(*)'"),
+    "no-key": ("ticks", "--size 1m --metric 'med(price)'"),
+    "no-key-no-order": ("unordered", "--size 1m --metric 'med(price)'"),
+    "rolling": ("trades", "--key sym --rolling 1m --metric 'avg(price)'"),
 }
 
 

@@ -89,6 +89,15 @@ impl TableFormat {
         })
     }
 
+    /// The format and the root of the table among whose data `path` lies.
+    pub fn around(path: &Path) -> Option<(Self, String)> {
+        path.canonicalize().ok()?.ancestors().find_map(|within| {
+            let (root, name) = (within.parent()?, within.file_name()?.to_string_lossy());
+            let format = Self::of_folder(root).filter(|format| format.may_hold_data(&name))?;
+            Some((format, root.display().to_string()))
+        })
+    }
+
     /// The format and the root of the table that a key describes, if it lies in a marker.
     pub fn marked_by(key: &str) -> Option<(Self, &str)> {
         Self::ALL.into_iter().find_map(|format| {

@@ -46,9 +46,10 @@ fn schema_of(data: &Bound<'_, PyAny>) -> PyResult<table::Table> {
 #[pyfunction]
 #[pyo3(signature = (first, *others))]
 fn chained(first: &Bound<'_, PyAny>, others: Vec<Bound<'_, PyAny>>) -> PyResult<table::Table> {
-    let mut table = schema_of(first)?;
-    for data in std::iter::once(first).chain(&others) {
-        frame::Frame::of(data)?.each(data.py(), |batch| {
+    let first_frame = frame::Frame::of(first)?;
+    let mut table = table::Table { schema: first_frame.schema(), batches: vec![] };
+    for frame in std::iter::once(Ok(first_frame)).chain(others.iter().map(frame::Frame::of)) {
+        frame?.each(first.py(), |batch| {
             table.batches.push(batch);
             Ok(())
         })?;

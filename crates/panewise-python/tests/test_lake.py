@@ -12,6 +12,8 @@ import pytest
 from conftest import ROOT
 from deltalake import DeltaTable, write_deltalake
 
+pytestmark = pytest.mark.filterwarnings("ignore:The pyarrow engine")
+
 EACH_ROW = {"time": "t", "time_unit": "s", "size": "1s", "label": "start"}
 NIGHT = "--time t --time-unit s --size 1d --lateness 0 --metric 'sum(v) as s' --checkpoint state -o out/ --format csv"
 
@@ -107,6 +109,30 @@ def test_a_nightly_job_counts_each_row_once(tmp_path, cli):
     night(30, flags="--skip-rewritten")
     total = sum(sum(rows(first)["v"].to_pylist()) for first in (0, 10, 3, 12, 20, 30))
     assert pl.read_csv(tmp_path / "out/*.csv")["s"].to_list() == [total]
+
+
+def test_a_night_that_fails_does_not_take_a_compacted_file_as_read(tmp_path, cli):
+    path = tmp_path / "table"
+    write_deltalake(path, rows(0))
+    cli(f"table {NIGHT} --no-flush")
+    write_deltalake(path, rows(10), mode="append")
+    DeltaTable(path).optimize.compact()
+    assert "--memory-limit" in cli(f"table {NIGHT} --memory-limit 1", fails=True)
+    write_deltalake(path, rows(20), mode="append")
+    DeltaTable(path).update({"v": "v + 1"}, predicate="t = 21")
+    cli(f"table {NIGHT} --skip-rewritten")
+    total = sum(sum(rows(first)["v"].to_pylist()) for first in (0, 10, 20)) + 1
+    assert pl.read_csv(tmp_path / "out/*.csv")["s"].to_list() == [total]
+
+
+def test_a_nightly_job_follows_a_table_on_s3(tmp_path, cli, store):
+    for first in (0, 3, None, 10):
+        if first is not None:
+            write_deltalake(tmp_path / "table", rows(first), mode="append")
+            DeltaTable(tmp_path / "table").optimize.compact()
+        store.upload(tmp_path / "table", "my table")
+        cli(f"'s3://bucket/my table' {NIGHT}" + " --no-flush" * (first != 10))
+    assert pl.read_csv(tmp_path / "out/*.csv")["s"].to_list() == [150 + 330 + 750]
 
 
 def test_other_partitions_are_new_to_a_nightly_job(tmp_path, cli):

@@ -1,6 +1,8 @@
 //! What `panewise-io` and the command share with the engine, so that all read times and jobs alike. It is no part of
 //! the public API, and changes with those crates.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arrow_schema::Schema;
@@ -20,9 +22,9 @@ pub use crate::warnings::Warnings;
 use crate::{Engine, EngineBuilder, Job, Result};
 
 /// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
-/// end. It can only be given rows, and flushed without sorting.
-pub fn spilling(builder: EngineBuilder) -> Result<Engine> {
-    builder.spills().build()
+/// end. It can only be given rows, and flushed without sorting. Setting `stop` makes the flush fail soon.
+pub fn spilling(builder: EngineBuilder, stop: Arc<AtomicBool>) -> Result<Engine> {
+    builder.spills(stop).build()
 }
 
 /// The value of the option `flag`, which is a length of elapsed time.

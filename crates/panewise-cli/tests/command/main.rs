@@ -128,7 +128,7 @@ fn the_commands_in_the_docs_run() {
         for block in std::fs::read_to_string(&page).unwrap().split("```sh\n").skip(1) {
             let (script, rest) = block.split_once("```\n").unwrap();
             let (status, output, messages) =
-                shell(&script.replace("cargo run --release --bin panewise --", "panewise"));
+                shell(&script.replace("cargo run --release -p panewise-cli --", "panewise"));
             assert_eq!(status, 0, "{}: {script}{messages}", page.display());
             let shown =
                 rest.trim_start().strip_prefix("```text\n").map_or("", |shown| shown.split("```").next().unwrap());

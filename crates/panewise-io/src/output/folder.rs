@@ -101,7 +101,10 @@ impl Folder {
                         false => contents.files.push(entry.into_path()),
                     }
                 }
-                contents.table = contents.table.or(TableFormat::of_folder(path));
+                contents.table = contents
+                    .table
+                    .or(TableFormat::of_folder(path))
+                    .or(TableFormat::around(path).map(|(format, _)| format));
             }
             Place::Remote { bucket, prefix } => bucket.list(prefix, &mut |key, object| {
                 contents.table = contents.table.or(TableFormat::marked_by(key).map(|(format, _)| format));
@@ -117,7 +120,10 @@ impl Folder {
     fn other_files(&self, checkpoint_id: Option<&str>) -> Result<Vec<PathBuf>> {
         let Contents { mut files, table } = self.contents().map_err(|error| self.failed(error))?;
         if let Some(format) = table {
-            refuse!("{} holds a {format:?} table, which Panewise does not write; choose another folder", self.name);
+            refuse!(
+                "{} holds files of a {format:?} table, which Panewise does not write; choose another folder",
+                self.name
+            );
         }
         let is_own = |file: &Path| {
             checkpoint_id.zip(file.file_stem()).is_some_and(|(id, stem)| stem.to_string_lossy().ends_with(id))

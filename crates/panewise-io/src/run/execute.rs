@@ -248,7 +248,7 @@ impl Attempt<'_> {
             };
             let outcome = match pass(&mut writer, engine, State::InMemory, read, missing) {
                 Err(Error::Engine(panewise::Error::MemoryLimit(_))) if may_spill => (|| {
-                    let engine = panewise::readers::spilling(stage.builder.clone())?;
+                    let engine = panewise::readers::spilling(stage.builder.clone(), settings.stop.clone())?;
                     writer.send(Message::StartOver)?;
                     pass(&mut writer, engine, State::Spilled, unread, vec![])
                 })(),

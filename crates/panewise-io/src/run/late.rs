@@ -5,7 +5,7 @@
 
 use arrow::array::RecordBatch;
 use panewise::readers::Furthest;
-use panewise::{LateRows, Preparer, format_duration};
+use panewise::{LateRows, Prepared, Preparer, format_duration};
 
 use super::position::Place;
 
@@ -39,8 +39,14 @@ impl<'a> ClockWatch<'a> {
         Self { preparer, tick_nanos, latest: None, behind: 0, explanation: None }
     }
 
+    /// The `latest` of [`Pushed`].
+    pub fn latest_in(&self, rows: &Prepared) -> Option<(i64, usize)> {
+        let (_, greatest) = rows.times().filter(|(_, greatest)| Some(*greatest) > self.clock())?;
+        Some((greatest, rows.latest_row()?))
+    }
+
     /// The greatest time so far.
-    pub fn clock(&self) -> Option<i64> {
+    fn clock(&self) -> Option<i64> {
         self.latest.as_ref().map(|latest| latest.time)
     }
 

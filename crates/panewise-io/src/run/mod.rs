@@ -20,6 +20,7 @@ mod rewritten;
 mod settings;
 #[cfg(test)]
 mod simulation;
+mod step;
 mod summary;
 mod writer;
 

@@ -5,22 +5,21 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
 use panewise::host::Timer;
-use panewise::{Engine, EngineBuilder, LateRows, Prepared, Stats};
+use panewise::{Engine, EngineBuilder, LateRows, Stats};
 use rayon::ThreadPool;
 
-use super::checkpoint::{Ending, Save, Times};
+use super::checkpoint::{Ending, Save};
 use super::intake::{Fault, Rows, Taken};
-use super::late::{ClockWatch, Pushed};
+use super::late::ClockWatch;
 use super::outputs::Sorting;
-use super::position::{Lines, Position};
+use super::position::Position;
 use super::rewritten::Rewritten;
 use super::settings::{Handlers, Settings, Stream};
+use super::step::{Arrival, Batch, Step};
 use super::summary::{Progress, StageTimes, Summary};
 use super::writer::{Message, Report, Writer};
-use crate::input::{BadCount, BadLines, Dataset, Origin, Polled, Scan, Scanned, Weighed};
+use crate::input::{BadCount, Dataset, Origin, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
 
 /// After this long without a batch, the engine takes the step that has gathered.
@@ -35,22 +34,6 @@ const STEP_BYTES: usize = 4 << 20;
 const LARGEST_STEP: usize = 128 << 20;
 /// The most rows of output that are taken from the engine before the writer is given them.
 const OUTPUT_ROWS: usize = 1 << 15;
-
-/// What is known of a batch besides its rows.
-struct Arrival {
-    lines: Lines,
-    bad: Option<BadLines>,
-    pushed: Pushed,
-}
-
-/// Prepared batches that the engine will take together.
-#[derive(Default)]
-struct Step {
-    batches: Vec<Prepared>,
-    arrivals: Vec<Arrival>,
-    lines: u64,
-    bytes: usize,
-}
 
 /// What stays the same throughout an attempt at a run.
 pub(super) struct Stage<'a> {
@@ -149,7 +132,7 @@ impl<'a> Pipeline<'a> {
         let mut reported = Instant::now();
         let mut timer = has_timer.then(Timer::default);
         loop {
-            let rows = self.position.rows() + self.step.lines;
+            let rows = self.position.rows() + self.step.lines();
             let has_enough_rows = saves && reported_at.is_none_or(|last| rows - last >= settings.checkpoint_rows);
             if has_enough_rows || (dataset.is_live && (reported_at.is_none() || reported.elapsed() >= period)) {
                 self.report(saves)?;
@@ -163,7 +146,7 @@ impl<'a> Pipeline<'a> {
                 Err(error) => return self.push().and(Err(error)),
             };
             self.take(polled)?;
-            if self.step.bytes >= step_bytes {
+            if self.step.bytes() >= step_bytes {
                 self.push()?;
             }
             if timer.as_mut().is_some_and(Timer::take_due) {
@@ -219,7 +202,7 @@ impl<'a> Pipeline<'a> {
 
     fn tell_progress(&mut self, total_rows: Option<u64>, is_read: bool) {
         (self.handlers.progress)(Progress {
-            rows: self.position.rows() + self.step.lines,
+            rows: self.position.rows() + self.step.lines(),
             passed_rows: self.position.passed(),
             total_rows,
             is_live: self.stage.dataset.is_live,
@@ -306,7 +289,10 @@ impl<'a> Pipeline<'a> {
         }
         self.is_consistent = false;
         let is_sorted = *sorting == Sorting::Engine;
-        self.on_engine(|engine| if is_sorted { engine.flush_sorted() } else { engine.flush() }.map(drop))?;
+        let flushed = self.on_engine(|engine| if is_sorted { engine.flush_sorted() } else { engine.flush() }.map(drop));
+        // A flush that spills fails when it is stopped.
+        self.check_stop()?;
+        flushed?;
         self.drain()?;
         self.finish(Ending::Flushed)
     }
@@ -348,7 +334,7 @@ impl<'a> Pipeline<'a> {
             Rows::Prepared(prepared) => Ok(prepared),
         });
         match prepared {
-            Some(Ok(prepared)) => self.add_prepared(prepared, origin.clone(), bad, bytes)?,
+            Some(Ok(prepared)) => self.add_batch(Batch::new(prepared, origin.clone(), bad), bytes)?,
             Some(Err(error)) => fault = Some(Fault::Engine(error)),
             None => {}
         }
@@ -363,36 +349,18 @@ impl<'a> Pipeline<'a> {
         })
     }
 
-    fn add_prepared(&mut self, mut rows: Prepared, origin: Origin, bad: Option<BadLines>, bytes: usize) -> Result<()> {
-        let are_rows = bad.as_ref().map(|bad| bad.is_good.clone());
-        let count = are_rows.as_ref().map_or(rows.batch().num_rows(), BooleanBuffer::len) as u64;
-        let times = rows.times().map(|(least, greatest)| Times { least, greatest });
-        let mut lines = Lines { origin, count, are_rows, times };
-        let preparer = self.engine.preparer();
-        if let Some(are_kept) = self.rewritten.sift(&rows, &lines, &preparer)? {
-            self.engine.count_skipped((are_kept.len() - are_kept.count_set_bits()) as u64);
-            rows = preparer.prepare(&filter_record_batch(rows.batch(), &are_kept.clone().into())?)?;
-            let mut are_kept = are_kept.iter();
-            let were_rows = lines.are_rows.unwrap_or_else(|| BooleanBuffer::new_set(count as usize));
-            lines.are_rows = Some(were_rows.iter().map(|was_row| was_row && are_kept.next() == Some(true)).collect());
-        }
-        let may_be_late = self.stage.settings.states("lateness") && !self.engine.waits_for_flush();
-        let greatest = rows
-            .times()
-            .map(|(_, greatest)| greatest)
-            .filter(|time| may_be_late && Some(*time) > self.clock_watch.clock());
-        let pushed =
-            Pushed { batch: rows.batch().clone(), latest: greatest.and_then(|time| Some((time, rows.latest_row()?))) };
-        self.step.lines += count;
-        self.step.bytes += bytes;
-        self.step.batches.push(rows);
-        self.step.arrivals.push(Arrival { lines, bad, pushed });
+    fn add_batch(&mut self, mut batch: Batch, bytes: usize) -> Result<()> {
+        let skipped = batch.sift(&mut self.rewritten, &self.engine.preparer())?;
+        self.engine.count_skipped(skipped);
+        let explains_late_rows = self.stage.settings.states("lateness") && !self.engine.waits_for_flush();
+        let latest = explains_late_rows.then(|| self.clock_watch.latest_in(&batch.rows)).flatten();
+        self.step.add(batch, latest, bytes);
         Ok(())
     }
 
     /// Gives the step to the engine, and its output to the writer.
     fn push(&mut self) -> Result<()> {
-        let Step { batches, arrivals, .. } = std::mem::take(&mut self.step);
+        let (batches, arrivals) = self.step.take();
         let Some(first) = arrivals.first().map(|first| &first.lines.origin) else { return Ok(()) };
         self.is_consistent = false;
         let pushed = self.on_engine(|engine| {

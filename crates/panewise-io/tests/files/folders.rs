@@ -167,16 +167,16 @@ fn tables_that_cannot_be_read_exactly_are_refused_by_name() {
         "ice/metadata/v1.metadata.json",
         "lake/hudi/p=1/1.csv",
         "lake/hudi/.hoodie/x",
-        "ice/own/1.csv",
+        "ice/a/1.csv",
     ] {
         folder.write(file, "t\n1\n");
     }
     let run = |input: &str| folder.run(COUNT, Source::paths([folder.path(input)]));
-    ["ice", "ice/data", "ice/data/p=1", "ice/data/*/*.csv"]
+    ["ice", "ice/data", "ice/data/p=1", "ice/data/*/*.csv", "ice/[ad]*"]
         .into_iter()
         .for_each(|input| assert_fails(run(input), &["Iceberg"]));
     ["lake", "lake/hudi/p=1", "lake/*"].into_iter().for_each(|input| assert_fails(run(input), &["Hudi"]));
-    assert_eq!(run("ice/own").unwrap(), run("ice/data/p=1/1.csv").unwrap());
+    assert_eq!(run("ice/a").unwrap(), run("ice/data/p=1/1.csv").unwrap());
 }
 
 #[test]

@@ -51,10 +51,12 @@ fn what_would_mix_or_lose_data_is_refused() {
     let folder = Folder::new();
     folder.write("in/1.csv", format!("t,k,v\n1,{},2\n", "k".repeat(300)));
     folder.write("table/_delta_log/00000000000000000000.json", "{}");
+    folder.write("table/p=1/1.parquet", "");
     for (run, words) in [
         (run(&folder, "in/").overwrite(true), "is an input"),
         (run(&folder, "in/bars/"), "would read its parts"),
         (run(&folder, "table/").overwrite(true), "Delta table"),
+        (run(&folder, "table/p=1/").overwrite(true), "Delta table"),
         (run(&folder, "in/1.csv/"), "is a file"),
         (run(&folder, "out/").checkpoint(folder.path("out/state")), "taken for a part"),
         (run(&folder, "out/").checkpoint("s3://bucket/state"), "must be local"),

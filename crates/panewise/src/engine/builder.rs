@@ -1,6 +1,7 @@
 //! How an engine runs, as opposed to what it computes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow_schema::SchemaRef;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -32,7 +33,8 @@ pub struct EngineBuilder {
     pool: Option<Arc<ThreadPool>>,
     clock: Arc<dyn Clock>,
     memory_limit: Option<usize>,
-    spills: bool,
+    /// If it spills, the flag that cuts its flush short.
+    spill_stop: Option<Arc<AtomicBool>>,
     tracks_memory: bool,
     reports_by_row: bool,
 }
@@ -60,7 +62,7 @@ impl EngineBuilder {
             pool: None,
             clock,
             memory_limit: None,
-            spills: false,
+            spill_stop: None,
             tracks_memory: false,
             reports_by_row: true,
         }
@@ -110,8 +112,8 @@ impl EngineBuilder {
         self
     }
 
-    pub(crate) fn spills(mut self) -> Self {
-        self.spills = true;
+    pub(crate) fn spills(mut self, stop: Arc<AtomicBool>) -> Self {
+        self.spill_stop = Some(stop);
         self
     }
 
@@ -130,9 +132,9 @@ impl EngineBuilder {
             }
             given => given,
         };
-        if let Some(limit) = self.memory_limit.filter(|_| self.spills && plan.waits_for_flush()) {
+        if let Some((limit, stop)) = self.memory_limit.zip(self.spill_stop).filter(|_| plan.waits_for_flush()) {
             let parts = if plan.key_plans.is_empty() { 1 } else { FAN_OUT };
-            let crew = Crew::spilling(plan.clone(), pool, Spill::new(&plan, limit, parts));
+            let crew = Crew::spilling(plan.clone(), pool, Spill::new(&plan, limit, parts, stop));
             return Ok(Engine::assemble(Preparer::new(plan, parts, self.clock), crew));
         }
         let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));

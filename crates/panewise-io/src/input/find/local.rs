@@ -19,7 +19,7 @@ pub(super) fn find(path: &Path, search: &Search<'_>) -> Result<Finds> {
     let roots = match path.metadata() {
         Ok(found) if found.is_dir() => vec![path.into()],
         Ok(found) if found.is_file() => {
-            finds.warning = table_around(path).map(|(format, root)| tables::warning(format, &root, &text));
+            finds.warning = TableFormat::around(path).map(|(format, root)| tables::warning(format, &root, &text));
             finds.add_file(text.into(), Found::Stored(Location::file(path.into())));
             return Ok(finds);
         }
@@ -37,7 +37,9 @@ pub(super) fn find(path: &Path, search: &Search<'_>) -> Result<Finds> {
         if root.ancestors().any(|folder| walked.contains(folder)) {
             continue;
         }
-        if let Some((format, table)) = checked.insert(root.parent()).then(|| table_around(root)).flatten() {
+        if let Some((format, table)) =
+            (root.is_dir() || checked.insert(root.parent())).then(|| TableFormat::around(root)).flatten()
+        {
             return Err(tables::inside(format, &table, &text));
         }
         walk(root, search, &mut finds)?;
@@ -60,15 +62,6 @@ fn walk(root: &Path, search: &Search<'_>, finds: &mut Finds) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The format and the root of the table among whose data `path` lies.
-fn table_around(path: &Path) -> Option<(TableFormat, String)> {
-    path.canonicalize().ok()?.ancestors().find_map(|within| {
-        let (root, name) = (within.parent()?, within.file_name()?.to_string_lossy());
-        let format = TableFormat::of_folder(root).filter(|format| format.may_hold_data(&name))?;
-        Some((format, root.display().to_string()))
-    })
 }
 
 fn matches(pattern: &str) -> Result<Vec<PathBuf>> {

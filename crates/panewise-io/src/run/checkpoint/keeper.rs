@@ -54,6 +54,8 @@ pub(in crate::run) struct Checkpoints {
     snapshot: Option<Vec<u8>>,
     /// One for each input of the run.
     inputs: Vec<Tracked>,
+    /// The files that only repeat their rows.
+    repeats: Vec<Tracked>,
     /// The version of each Delta table that the run reads.
     tables: BTreeMap<String, u64>,
     /// The outputs that are files.
@@ -100,6 +102,7 @@ impl Checkpoints {
             manifest,
             snapshot,
             inputs: vec![],
+            repeats: vec![],
             tables: BTreeMap::new(),
             output_files: settings.outputs().filter(|path| !is_folder(path)).map(|path| name_of(path)).collect(),
             folders: folders.clone(),
@@ -146,6 +149,8 @@ impl Checkpoints {
             if is_unread(&each) || self.is_first_run() || (needs_text && entry.may_be_text()) {
                 listing.entries.push(entry);
                 self.inputs.push(each);
+            } else if each.is_repeat {
+                self.repeats.push(each);
             }
         }
         listing.is_partial = self.inputs.len() < found;
@@ -340,6 +345,7 @@ impl Checkpoints {
         manifest.ending = save.ending.or(manifest.is_live.then_some(Ending::LeftOpen));
         if save.ending.is_some() {
             manifest.finished_outputs.append(&mut self.output_files);
+            manifest.inputs.extend(self.repeats.drain(..).map(|each| (each.key, each.place)));
             manifest.tables.append(&mut self.tables);
             // A table's file may have been split among several, which can be rewritten one at a time.
             for key in save.accepted.iter().filter(|key| !key.starts_with(DeltaTable::SCHEME)) {

@@ -18,6 +18,8 @@ use crate::{Error, Result};
 pub(super) struct Tracked {
     pub key: String,
     pub place: Place,
+    /// Whether it is new, and only repeats the rows of other files. It is not known until those have been read.
+    pub is_repeat: bool,
 }
 
 /// A file that was read, and is not among those found.
@@ -153,6 +155,7 @@ pub(super) fn track(
     let mut moved = HashSet::new();
     let mut tracked = vec![];
     for (candidate, examined) in candidates.iter().zip(examined) {
+        let mut is_repeat = false;
         let place = match examined? {
             Examined::Known(place) => place,
             Examined::Unknown { print, signs, is_opened } => {
@@ -165,17 +168,17 @@ pub(super) fn track(
                     Some(former) if is_opened => Place { fingerprint: print, ..known[former].clone() },
                     Some(former) => known[former].clone(),
                     None => {
-                        let read = (candidate.standing != Standing::Repeated).then_some(0);
-                        Place { fingerprint: print, read, times: None }
+                        is_repeat = candidate.standing == Standing::Repeated;
+                        Place { fingerprint: print, read: (!is_repeat).then_some(0), times: None }
                     }
                 }
             }
         };
-        tracked.push(Tracked { key: candidate.key().clone(), place });
+        tracked.push(Tracked { key: candidate.key().clone(), place, is_repeat });
     }
     drop(strays);
     manifest.inputs.retain(|key, _| !moved.contains(key));
-    let begun = tracked.iter().filter(|each| each.place.read != Some(0));
+    let begun = tracked.iter().filter(|each| each.place.read != Some(0) && !each.is_repeat);
     manifest.inputs.extend(begun.map(|each| (each.key.clone(), each.place.clone())));
     match manifest.inputs.iter().find(|(key, place)| place.read.is_some() && !keys.contains(key)) {
         Some((key, _)) => {

@@ -1,10 +1,10 @@
 //! One shard that takes piles and writes a run, within a limit on its state.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::pile::Pile;
 use super::runs::with_order;
-use crate::Result;
 use crate::engine::closed::CHUNK;
 use crate::engine::halves::Command;
 use crate::engine::memory::{Memory, Watch};
@@ -15,17 +15,20 @@ use crate::plan::Plan;
 use crate::scratch::{Saved, Scratch};
 use crate::watermark::Watermark;
 use crate::window::Windower;
+use crate::{Error, Result};
 
 /// Windows are closed at most this often within a pile.
 const CLOSINGS: u64 = 256;
 
 /// What a pile needs to know of the whole input.
 #[derive(Clone, Copy)]
-pub(super) struct Whole {
+pub(super) struct Whole<'a> {
     /// The first time to move a clock.
     pub first_time: i64,
     /// The stream's clock at the end.
     pub clock: i64,
+    /// Is set when the run is asked to stop.
+    pub stop: &'a AtomicBool,
 }
 
 /// What came of some piles.
@@ -35,9 +38,9 @@ pub(super) struct Solved {
     pub skipped: u64,
 }
 
-pub(super) struct Solo {
+pub(super) struct Solo<'a> {
     plan: Arc<Plan>,
-    whole: Whole,
+    whole: Whole<'a>,
     shard: Shard,
     pace: Pace,
     watermark: Watermark,
@@ -48,8 +51,8 @@ pub(super) struct Solo {
     most_bytes: usize,
 }
 
-impl Solo {
-    pub fn new(plan: &Arc<Plan>, whole: Whole, limit: usize, threads: Threads) -> Self {
+impl<'a> Solo<'a> {
+    pub fn new(plan: &Arc<Plan>, whole: Whole<'a>, limit: usize, threads: Threads) -> Self {
         let mut shard = Shard::new(plan, 0, false, None);
         shard.ledger_mut().place_grid(whole.first_time);
         let mut windower = plan.windower();
@@ -130,6 +133,9 @@ impl Solo {
         let round = Round::new(&self.plan, slices, 0, &self.watermark, 0);
         self.shard.start(&round, command, self.pace)?;
         loop {
+            if self.whole.stop.load(Ordering::Relaxed) {
+                return Err(Error::Unusable("the flush was stopped".into()));
+            }
             self.watch.note_windows(self.shard.lane_mut().waiting());
             for chunk in self.shard.lane_mut().take_chunks() {
                 self.run.push(with_order(chunk)?)?;

@@ -30,7 +30,7 @@ struct Attempt {
 
 pub(super) struct Solver<'a> {
     pub plan: &'a Arc<Plan>,
-    pub whole: Whole,
+    pub whole: Whole<'a>,
     pub limit: usize,
     /// It runs on this pool, if there is one.
     pub pool: Option<&'a ThreadPool>,
@@ -65,7 +65,7 @@ impl Solver<'_> {
         Ok(solved)
     }
 
-    fn solo(&self, limit: usize) -> Solo {
+    fn solo(&self, limit: usize) -> Solo<'_> {
         let is_alone = limit == self.limit;
         Solo::new(self.plan, self.whole, limit, Threads::Pool.only_if(is_alone && self.pool.is_some()))
     }
@@ -113,7 +113,7 @@ impl Solver<'_> {
 }
 
 /// Feeds a pile one span of time after another. No pane is cut, so each gets its rows in order of arrival.
-fn feed_by_time(solo: &mut Solo, pile: Pile, most_rows: u64) -> Result<()> {
+fn feed_by_time(solo: &mut Solo<'_>, pile: Pile, most_rows: u64) -> Result<()> {
     let Extent { rows, least, greatest } = pile.extent;
     let width = i128::from(greatest) - i128::from(least);
     let spaced = (1..FAN_OUT as i128).map(|step| (i128::from(least) + width * step / FAN_OUT as i128) as i64);

@@ -1,6 +1,7 @@
 //! What stands in for the shards of an engine that spills.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use rayon::ThreadPool;
@@ -17,6 +18,7 @@ use crate::{Error, Result};
 pub(in crate::engine) struct Spill {
     plan: Arc<Plan>,
     limit: usize,
+    stop: Arc<AtomicBool>,
     first_time: Option<i64>,
     /// One for each part of a slice, until the flush.
     piles: Vec<PileWriter>,
@@ -25,9 +27,9 @@ pub(in crate::engine) struct Spill {
 }
 
 impl Spill {
-    pub fn new(plan: &Arc<Plan>, limit: usize, parts: usize) -> Self {
+    pub fn new(plan: &Arc<Plan>, limit: usize, parts: usize, stop: Arc<AtomicBool>) -> Self {
         let piles = (0..parts).map(|_| PileWriter::new()).collect();
-        Self { plan: plan.clone(), limit, first_time: None, piles, merged: None }
+        Self { plan: plan.clone(), limit, stop, first_time: None, piles, merged: None }
     }
 
     pub fn place_grid(&mut self, first_time: i64) {
@@ -52,7 +54,7 @@ impl Spill {
     pub fn flush(&mut self, round: &Round, pool: Option<&ThreadPool>) -> Result<u64> {
         let Some(first_time) = self.first_time else { return Ok(0) };
         let piles = PileWriter::finish_all(std::mem::take(&mut self.piles))?;
-        let whole = Whole { first_time, clock: round.clock };
+        let whole = Whole { first_time, clock: round.clock, stop: &self.stop };
         let solver = Solver { plan: &self.plan, whole, limit: self.limit, pool };
         let solved = match pool {
             Some(pool) => pool.install(|| solver.solve(piles, 1)),
