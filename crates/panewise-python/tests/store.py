@@ -113,7 +113,7 @@ class Store(ThreadingHTTPServer):
             "AWS_ALLOW_HTTP": "true",
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_SESSION_TOKEN": "SECRET",
+            "AWS_SESSION_TOKEN": "HUSH",
         }
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

@@ -27,18 +27,18 @@ def test_no_message_has_a_secret(cli, store):
     host = store.url.removeprefix("http://")
     store.objects["bad.csv"] = b"t,v\n1,2\n1,2,3,4\n"
     for words in [
-        f"'http://ann:SECRET@{host}/denied.csv?X-Amz-Signature=SECRET&X-Amz-Security-Token=SECRET'",
-        f"'label=http://{host}/missing.csv?sig=SECRET'",
-        f"'http://ann:SECRET@{host}/bad.csv?sig=SECRET'",
-        f"'http://ann:SE/SECRET@{host}/bad.csv'",
+        f"'http://ann:HUSH@{host}/denied.csv?X-Amz-Signature=HUSH&X-Amz-Security-Token=HUSH'",
+        f"'label=http://{host}/missing.csv?sig=HUSH'",
+        f"'http://ann:HUSH@{host}/bad.csv?sig=HUSH'",
+        f"'http://ann:SE/HUSH@{host}/bad.csv'",
         "s3://bucket/denied/a.csv",
-        "s3://dummy:SECRET@bucket/a.csv",
-        "'s3://bucket/none?X-Amz-Signature=SECRET'",
-        "'az://box/a.csv?sig=SECRET'",
-        f"s3://bucket/bad.csv -o 'http://{host}/a.csv?sig=SECRET'",
+        "s3://dummy:HUSH@bucket/a.csv",
+        "'s3://bucket/none?X-Amz-Signature=HUSH'",
+        "'az://box/a.csv?sig=HUSH'",
+        f"s3://bucket/bad.csv -o 'http://{host}/a.csv?sig=HUSH'",
         "s3://bucket/bad.csv --on-error skip --type t=int -o s3://bucket/denied.csv",
     ]:
-        assert "SECRET" not in cli(f"{words} {COUNT}", fails=True), words
+        assert "HUSH" not in cli(f"{words} {COUNT}", fails=True), words
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])

@@ -11,6 +11,7 @@ use crate::layout::{Constant, partitions};
 
 pub(crate) struct Search<'a> {
     /// For each Delta table's id, the version that a checkpoint has read.
+    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
     pub versions: &'a BTreeMap<String, u64>,
     /// Is called for each file that is found or opened.
     pub on_file: &'a (dyn Fn() + Sync),
@@ -30,7 +31,6 @@ pub(crate) enum Found {
 
 /// What a table's log says of a file, since the version that a checkpoint has read.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "delta"), expect(dead_code))]
 pub(crate) enum Standing {
     /// Nothing, or there is no log.
     Unknown,
@@ -71,7 +71,6 @@ impl Entry {
     }
 }
 
-#[cfg_attr(not(feature = "delta"), expect(dead_code))]
 pub(crate) struct DeltaTable {
     pub id: String,
     pub version: u64,
