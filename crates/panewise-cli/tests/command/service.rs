@@ -53,10 +53,13 @@ fn survives_signals(shape: &str, seed: u64) {
     let (folder, rng) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(seed));
     let (folder, lines) = (folder.path(), lines(rng));
     fs::write(folder.join("all.csv"), HEADER.to_owned() + &lines.concat()).unwrap();
-    finish(start(folder, &format!("all.csv {shape} -o replay/ --late-output replay-late/ --stats replay.json")));
+    finish(start(
+        folder,
+        &format!("all.csv {shape} -o replay/ --late-output replay-late/ --bad-output replay.csv --stats replay.json"),
+    ));
 
     let live = format!(
-        "- {shape} -o live/ --late-output live-late/ --stats live.json --checkpoint state --checkpoint-every 15ms"
+        "- {shape} -o live/ --late-output live-late/ --bad-output live.csv --stats live.json --checkpoint state --checkpoint-every 15ms"
     );
     let mut stops = 0;
     loop {
@@ -84,6 +87,8 @@ fn survives_signals(shape: &str, seed: u64) {
         let [replay, live] = ["replay", "live"].map(|run| rows_of(&folder.join(format!("{run}{stream}"))));
         assert!(replay == live && !live.is_empty(), "{shape}, seed {seed}");
     }
+    let bad_lines = fs::read_to_string(folder.join("live.csv")).unwrap().lines().count() - 1;
+    assert_eq!(bad_lines, 30);
     assert_eq!(counts(&folder.join("live.json")), counts(&folder.join("replay.json")));
 }
 

@@ -175,7 +175,7 @@ impl Settings {
         if !is_live || self.checkpoint.is_none() {
             return Ok(());
         }
-        if let Some(file) = self.outputs().find(|path| !is_folder(path)) {
+        if let Some(file) = self.output.as_ref().filter(|path| !is_folder(path)) {
             refuse!(
                 "a live input under --checkpoint adds parts at each checkpoint, so {} must be a folder; end it in /",
                 crate::remote::without_secrets(&file.to_string_lossy())

@@ -134,7 +134,8 @@ impl Task {
         let checkpoints = charge.checkpoints.as_ref();
         Self {
             // What is in the spool is written again after each crash, so it must not be published before the end.
-            publishes_as_it_goes: !charge.is_sorted && !checkpoints.is_some_and(Checkpoints::has_spooled),
+            publishes_as_it_goes: charge.is_live
+                || !(charge.is_sorted || checkpoints.is_some_and(Checkpoints::has_spooled)),
             tally: checkpoints.and_then(Checkpoints::tally).unwrap_or_default(),
             charge,
             pool: pool.clone(),
@@ -149,7 +150,7 @@ impl Task {
                 if checkpoints.tally().is_none() {
                     self.count(stream, &batch);
                 }
-                self.on(stream, |sink| sink.write(&batch))
+                if self.is_spooled(stream) { self.on(stream, |sink| sink.write(&batch)) } else { Ok(()) }
             })?;
             self.charge.checkpoints = Some(checkpoints);
         }
@@ -187,8 +188,13 @@ impl Task {
         self.publishes_as_it_goes && self.charge.outputs[stream as usize].as_ref().is_some_and(Output::is_committed)
     }
 
+    /// Whether a checkpoint must keep the stream's rows. A live run has no end, so it keeps none that are not wanted.
+    fn is_spooled(&self, stream: Stream) -> bool {
+        !self.is_published_soon(stream) && (!self.charge.is_live || self.charge.outputs[stream as usize].is_some())
+    }
+
     fn write(&mut self, stream: Stream, batches: Vec<RecordBatch>) -> Result<()> {
-        let is_spooled = !self.is_published_soon(stream);
+        let is_spooled = self.is_spooled(stream);
         let mut new = vec![];
         for mut batch in batches {
             let repeated = self.repeats[stream as usize].min(batch.num_rows() as u64) as usize;

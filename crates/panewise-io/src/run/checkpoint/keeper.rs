@@ -217,7 +217,7 @@ impl Checkpoints {
             warnings.extend(self.guess_times(engine));
         }
         self.check_folders()?;
-        if !is_live {
+        if !is_live || !self.output_files.is_empty() || self.manifest.spooled_bytes > 0 {
             let path = self.files.path(&format!("{SPOOL}{}", self.manifest.run));
             let spool = self.faults.step(|| Spool::open(&path, self.manifest.spooled_bytes));
             self.spool = Some(spool.map_err(|error| Error::input(path.display(), error))?);
@@ -321,11 +321,16 @@ impl Checkpoints {
         if has_parts {
             self.publish()?;
         }
-        if save.ending.is_some() {
+        if self.is_over(&save) {
             self.spool = None;
             self.files.remove_numbered(SPOOL, &[]).map_err(|error| self.files.failed(error))?;
         }
         Ok(())
+    }
+
+    /// Whether no later attempt will go on with this run. A live one only pauses, until it is flushed.
+    fn is_over(&self, save: &Save) -> bool {
+        save.ending.is_some_and(|ending| ending == Ending::Flushed || !self.manifest.is_live)
     }
 
     fn write(&mut self, snapshot: &[u8]) -> Result<()> {
@@ -333,6 +338,7 @@ impl Checkpoints {
     }
 
     fn note(&mut self, save: &Save, tally: &Tally) {
+        let is_over = self.is_over(save);
         let manifest = &mut self.manifest;
         let progress = self.inputs.iter().zip(&save.read).zip(&save.times);
         for ((each, &read), times) in progress.filter(|((_, read), _)| **read != Some(0)) {
@@ -343,7 +349,7 @@ impl Checkpoints {
         manifest.tally = Some(tally.clone());
         // A live run can be left at any checkpoint.
         manifest.ending = save.ending.or(manifest.is_live.then_some(Ending::LeftOpen));
-        if save.ending.is_some() {
+        if is_over {
             manifest.finished_outputs.append(&mut self.output_files);
             manifest.inputs.extend(self.repeats.drain(..).map(|each| (each.key, each.place)));
             manifest.tables.append(&mut self.tables);
