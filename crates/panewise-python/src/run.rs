@@ -211,7 +211,10 @@ impl Run {
         self.waiting.with(py, |waiting| {
             let Some(Ok(Summary { warnings, stats, .. })) = &waiting.summary else { return vec![] };
             let late = stats.late_warning().map(|text| Spelling::Python.apply(&text));
-            warnings.iter().map(|text| (text.clone(), Some(text) == late.as_ref())).collect()
+            warnings
+                .iter()
+                .map(|text| (text.clone(), late.as_ref().is_some_and(|late| text.starts_with(late))))
+                .collect()
         })
     }
 

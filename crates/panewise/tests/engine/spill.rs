@@ -48,6 +48,7 @@ fn random_jobs_spill_to_the_same_output() {
         let job = if rng.u8(..4) == 0 { crate::rolling::any_job(rng) } else { crate::random::job(rng).1 };
         let unset = |job: panewise::JobBuilder, name| job.set_all(name, [""; 0]).unwrap();
         let unbounded = ["force_trigger", "update"].into_iter().fold(job.to_builder().lateness("unbounded"), unset);
+        let unbounded = if rng.u8(..4) == 0 { unset(unbounded, "key") } else { unbounded };
         let Some(job) = unbounded.build().ok().filter(|job| job.get("threshold").is_empty()) else { continue };
         let (count, keys, drift) = pick(rng, &[(2500, 1, 0), (2500, 3, 0), (2500, 40, 0), (9000, 1, 1)]);
         let input = rows(rng, count, keys, 8000 / i64::from(keys), drift);

@@ -20,6 +20,7 @@ pub(in crate::engine) const FAN_OUT: usize = 32;
 const ROWS_BETWEEN_FLOORS: u64 = 4096;
 
 /// Each row's number in the whole input, its instant, its encoded key, and then its distinct arguments.
+/// Numbers only order the windows of different keys, so a job without keys saves neither.
 pub(super) struct Rows(RecordBatch);
 
 impl Rows {
@@ -29,10 +30,12 @@ impl Rows {
     pub fn of(part: &Part, first_row: u64, plan: &Plan) -> Result<Self> {
         let Timeline { instants, .. } = &part.timeline;
         let numbers = (0..instants.len()).map(|index| first_row + part.timeline.row(index));
+        let absent = || Arc::new(NullArray::new(instants.len())) as ArrayRef;
+        let has_keys = !plan.key_plans.is_empty();
         let leading: [ArrayRef; Self::FIRST_ARGUMENT] = [
-            Arc::new(UInt64Array::from_iter_values(numbers)),
+            if has_keys { Arc::new(UInt64Array::from_iter_values(numbers)) } else { absent() },
             Arc::new(Int64Array::new(instants.clone(), None)),
-            if plan.key_plans.is_empty() { Arc::new(NullArray::new(instants.len())) } else { part.keys.unpacked()? },
+            if has_keys { part.keys.unpacked()? } else { absent() },
         ];
         let columns = leading.into_iter().chain(plan.metrics.states.inputs.without_twins(&part.columns));
         Ok(Self(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?))
@@ -54,25 +57,29 @@ impl Rows {
         Keys::new(self.0.column(2).clone(), None)
     }
 
-    /// The rows as slices for one shard, each with the number that its rows are counted from.
-    pub fn into_slices(self, plan: &Plan) -> Result<Vec<(Slice, u64)>> {
+    /// The rows as slices for one shard, each with the number that its rows are counted from. The shard has
+    /// `taken` rows before them.
+    pub fn into_slices(self, plan: &Plan, taken: u64) -> Result<Vec<(Slice, u64)>> {
+        if plan.key_plans.is_empty() {
+            return Ok(vec![(self.slice(None, plan.keys.encode(&[], self.len())?, plan), taken)]);
+        }
         let mut slices = vec![];
         let mut rest = self;
         while let Some(&first) = rest.numbers().first() {
             // Within a slice, a row's number has 32 bits.
             let count = rest.numbers().partition_point(|number| number - first <= u32::MAX.into());
             let own = Self(rest.0.slice(0, count));
-            let timeline = Timeline {
-                rows: Some(own.numbers().iter().map(|number| (number - first) as u32).collect()),
-                instants: own.instants().clone(),
-                ..Timeline::default()
-            };
-            let keys = if plan.key_plans.is_empty() { plan.keys.encode(&[], count)? } else { own.keys() };
-            let columns = plan.metrics.states.inputs.with_twins(&own.0.columns()[Self::FIRST_ARGUMENT..]);
-            slices.push((Slice::of_part(Part { timeline, keys, columns }), first));
-            rest = Self(rest.0.slice(count, rest.0.num_rows() - count));
+            let rows = own.numbers().iter().map(|number| (number - first) as u32).collect();
+            slices.push((own.slice(Some(rows), own.keys(), plan), first));
+            rest = Self(rest.0.slice(count, rest.len() - count));
         }
         Ok(slices)
+    }
+
+    fn slice(&self, rows: Option<ScalarBuffer<u32>>, keys: Keys, plan: &Plan) -> Slice {
+        let timeline = Timeline { rows, instants: self.instants().clone(), ..Timeline::default() };
+        let columns = plan.metrics.states.inputs.with_twins(&self.0.columns()[Self::FIRST_ARGUMENT..]);
+        Slice::of_part(Part { timeline, keys, columns })
     }
 }
 

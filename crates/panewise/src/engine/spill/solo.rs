@@ -103,7 +103,7 @@ impl<'a> Solo<'a> {
                 closed = floor;
             }
             taken += rows.len() as u64;
-            for (slice, first_row) in rows.into_slices(&self.plan)? {
+            for (slice, first_row) in rows.into_slices(&self.plan, self.rows)? {
                 self.rows += slice.rows as u64;
                 self.watch.note_rows(slice.rows, slice.bytes());
                 let stamped = Stamped::new(slice, first_row, &mut self.watermark);
