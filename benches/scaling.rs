@@ -14,7 +14,8 @@ fn engine(options: &str) -> Engine {
 }
 
 fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    let (started, outcome) = (Instant::now(), work());
+    let started = Instant::now();
+    let outcome = work();
     (started.elapsed().as_secs_f64(), outcome)
 }
 
@@ -41,8 +42,8 @@ fn overlap() {
 /// Each row closes a window of its key, so each push gives output.
 fn latency() {
     for (keys, size) in [(1000, 1), (1000, 100), (1_000_000, 1), (1_000_000, 100)] {
-        let (mut engine, mut rng) =
-            (engine("size=1s; metric=count(*); metric=avg(x); metric=max(x)"), fastrand::Rng::with_seed(1));
+        let mut engine = engine("size=1s; metric=count(*); metric=avg(x); metric=max(x)");
+        let mut rng = fastrand::Rng::with_seed(1);
         engine.push(&data::rows(0..keys, |_| 0, |row| row)).unwrap().for_each(drop);
         let push = |round: i64| {
             let batch = data::rows(0..size, |_| round * 1000, |_| rng.i64(0..keys));
@@ -87,7 +88,8 @@ fn passing_keys() {
 }
 
 fn snapshots() {
-    let (options, mut bytes) = ("size=10m; clock=stream; metric=count(*); metric=sum(k)", vec![]);
+    let options = "size=10m; clock=stream; metric=count(*); metric=sum(k)";
+    let mut bytes = vec![];
     let mut engine = engine(options);
     engine.push(&data::rows(0..1_000_000, |_| 0, |row| row * 7919)).unwrap().for_each(drop);
     let (saving, ()) = seconds(|| engine.snapshot(&mut bytes).unwrap());

@@ -11,7 +11,8 @@ use panewise_io::{Run, Source};
 const ROWS: i64 = 1 << 20;
 
 fn stages(criterion: &mut Criterion) {
-    let (input, folder) = (data::rows(0..ROWS, |row| row, |row| row * 7919 % 1000), tempfile::tempdir().unwrap());
+    let input = data::rows(0..ROWS, |row| row, |row| row * 7919 % 1000);
+    let folder = tempfile::tempdir().unwrap();
     let (batches, path): (Vec<_>, _) = (
         (0..ROWS as usize).step_by(1 << 15).map(|at| input.slice(at, 1 << 15)).collect(),
         folder.path().join("in.parquet"),

@@ -255,12 +255,14 @@ pub struct BenchArguments {
 pub fn overridden(arguments: &[OsString]) -> Vec<String> {
     let takes_one = |flag: &Arg| matches!(flag.get_action(), ArgAction::Set);
     let keep_all = |flag: Arg| if takes_one(&flag) { flag.action(ArgAction::Append) } else { flag };
-    let (command, lenient) = (Cli::command(), Cli::command().mut_subcommands(|each| each.mut_args(keep_all)));
+    let command = Cli::command();
+    let lenient = Cli::command().mut_subcommands(|each| each.mut_args(keep_all));
     let matches = lenient.try_get_matches_from(arguments).ok();
     let Some((name, matches)) = matches.as_ref().and_then(|matches| matches.subcommand()) else { return vec![] };
     let warning = |flag: &Arg| {
         let values: Vec<_> = matches.get_raw(flag.get_id().as_str())?.collect();
-        let (long, last) = (flag.get_long()?, values.last()?);
+        let long = flag.get_long()?;
+        let last = values.last()?;
         values
             .iter()
             .any(|value| value != last)

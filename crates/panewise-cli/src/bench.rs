@@ -129,7 +129,8 @@ fn subjects(arguments: &BenchArguments, scratch: &Path) -> Result<Vec<Subject>> 
 fn median<T>(runs: u32, mut work: impl FnMut() -> Result<T>) -> Result<(f64, T)> {
     let mut seconds = vec![];
     loop {
-        let (started, outcome) = (Instant::now(), work()?);
+        let started = Instant::now();
+        let outcome = work()?;
         seconds.push(started.elapsed().as_secs_f64());
         if seconds.len() >= runs as usize {
             seconds.sort_by(f64::total_cmp);
@@ -149,7 +150,8 @@ fn measure(
     alone: f64,
     runs: u32,
 ) -> Result<Vec<Measurement>> {
-    let (mut held, mut bytes) = (vec![], 0);
+    let mut held = vec![];
+    let mut bytes = 0;
     let schema = source.scan(job, None, |batch| {
         bytes += bytes_of(&batch);
         held.extend((bytes <= MOST_HELD).then_some(batch));
@@ -205,7 +207,8 @@ fn serial_seconds(job: &Job, schema: &SchemaRef, batches: &[RecordBatch], thread
         return Ok(None);
     }
     let mut engine = Engine::builder(job, schema.clone()).threads(threads).build()?;
-    let (preparer, mut serial) = (engine.preparer(), vec![]);
+    let preparer = engine.preparer();
+    let mut serial = vec![];
     let since = |before: Option<f64>| Some(thread_seconds()? - before?);
     // A run, too, hands the engine a few batches for each thread at once.
     for batches in batches.chunks(4 * threads) {
@@ -235,10 +238,8 @@ fn table(measurements: &[Measurement]) -> String {
         let [decode, prepare, engine, encode] =
             [each.shares.decode, each.shares.prepare, each.shares.engine, each.shares.encode]
                 .map(|share| 100.0 * share);
-        let (rates, peak) = (
-            [each.decode, each.engine, each.whole].map(rate).join("  "),
-            each.peak_memory_bytes.map_or("-".into(), |bytes| (bytes >> 20).to_string()),
-        );
+        let rates = [each.decode, each.engine, each.whole].map(rate).join("  ");
+        let peak = each.peak_memory_bytes.map_or("-".into(), |bytes| (bytes >> 20).to_string());
         let serial = each.serial_seconds.map_or("-".into(), |seconds| format!("{seconds:.3}"));
         let share = each.serial_share.map_or("-".into(), |share| format!("{:.1}", 100.0 * share));
         lines.push(format!(

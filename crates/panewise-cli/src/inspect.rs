@@ -49,7 +49,8 @@ pub fn inspect(arguments: &InspectArguments) -> Result<String> {
 }
 
 fn histogram(clock: &str, disorder: &Disorder) -> Vec<String> {
-    let (all, mut before) = (disorder.rows_within(i128::MAX), 0);
+    let all = disorder.rows_within(i128::MAX);
+    let mut before = 0;
     let mut lines = vec![format!("Rows behind the clock, under --clock {clock}")];
     for (label, nanos) in BUCKETS {
         let rows = disorder.rows_within(nanos) - before;

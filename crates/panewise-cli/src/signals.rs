@@ -32,7 +32,8 @@ pub fn stop_flag(is_running: &Arc<AtomicBool>) -> std::io::Result<Arc<AtomicBool
     if !ignores_hangup() {
         flag::register(signal_hook::consts::SIGHUP, stop.clone())?;
     }
-    let (is_running, is_asked) = (is_running.clone(), stop.clone());
+    let is_running = is_running.clone();
+    let is_asked = stop.clone();
     std::thread::Builder::new().spawn(move || {
         let mut was_asked = false;
         while !is_running.load(Ordering::Relaxed) {

@@ -132,8 +132,8 @@ impl Data {
 
     pub fn write(self, path: &Path, rows: usize) -> Result<(), ParquetError> {
         const BATCH: usize = 1 << 16;
-        let (mut rng, properties) =
-            (Rng::with_seed(1), WriterProperties::builder().set_compression(Compression::SNAPPY).build());
+        let mut rng = Rng::with_seed(1);
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let mut writer =
             ArrowWriter::try_new(File::create(path)?, self.batch(0..0, 1, &mut rng)?.schema(), Some(properties))?;
         (0..rows)

@@ -62,7 +62,8 @@ pub(crate) fn plan(
     mut order_by: Vec<SortExpr>,
     parse: impl FnMut(&str) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
-    let (schema, states_order) = (input.schema().clone(), !order_by.is_empty());
+    let schema = input.schema().clone();
+    let states_order = !order_by.is_empty();
     let column = |index: usize| Expr::Column(Column::from(schema.qualified_field(index)));
     let read = job.columns(schema.inner()).map_err(failure)?;
     if !states_order {
@@ -73,7 +74,8 @@ pub(crate) fn plan(
     let order = order_by.iter().map(|sort| SortOptions::new(!sort.asc, sort.nulls_first)).collect();
     let keys = order_by.into_iter().enumerate().map(|(index, sort)| sort.expr.alias(format!("#order{index}")));
     let input = LogicalPlanBuilder::from(input).project(read.into_iter().map(column).chain(keys))?.build()?;
-    let (stated, job) = (job, job.for_unordered_input().map_err(failure)?);
+    let stated = job;
+    let job = job.for_unordered_input().map_err(failure)?;
     let engine = Engine::new(&job, input.schema().inner().clone()).map_err(failure)?;
     let output = engine.output_schema();
     let ascending = engine.ascending_columns();

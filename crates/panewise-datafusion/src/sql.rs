@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::catalog::CatalogProviderList;
-use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, plan_datafusion_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, SortExpr};
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, TableFactor, Value};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -62,6 +62,21 @@ fn texts(value: &Expr) -> Result<Vec<String>> {
     })
 }
 
+/// One value of `order_by`: a column's very name, or else SQL's list of sort expressions.
+fn sorts(text: &str, schema: &DFSchema, context: &mut dyn RelationPlannerContext) -> Result<Vec<SortExpr>> {
+    if let Ok(index) = panewise::find_column(schema.inner(), text) {
+        let column = datafusion::logical_expr::Expr::from(schema.qualified_field(index));
+        return Ok(vec![column.sort(true, false)]);
+    }
+    let mut sorts = vec![];
+    for sort in parse(text, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))? {
+        let is_ascending = !sort.options.to_string().contains("DESC");
+        let nulls_first = sort.options.nulls_first.unwrap_or(!is_ascending);
+        sorts.push(context.sql_to_expr(sort.expr, schema)?.sort(is_ascending, nulls_first));
+    }
+    Ok(sorts)
+}
+
 impl Relation {
     fn input(&self, table: &Expr, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
         if let Expr::Subquery(query) = table {
@@ -101,7 +116,8 @@ impl Relation {
             );
         };
         let input = self.input(table, context)?;
-        let (schema, provider) = (input.schema().clone(), context.context_provider());
+        let schema = input.schema().clone();
+        let provider = context.context_provider();
         let job = provider
             .udf_names()
             .iter()
@@ -128,22 +144,7 @@ impl Relation {
                 continue;
             }
             for text in value {
-                let exact = panewise::find_column(schema.inner(), &text)
-                    .map(|index| datafusion::logical_expr::Expr::from(schema.qualified_field(index)));
-                let sorts = if exact.is_ok() {
-                    vec![]
-                } else {
-                    parse(&text, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?
-                };
-                order_by.extend(exact.map(|column| column.sort(true, false)));
-                for sort in sorts {
-                    let is_ascending = !sort.options.to_string().contains("DESC");
-                    order_by.push(
-                        context
-                            .sql_to_expr(sort.expr, &schema)?
-                            .sort(is_ascending, sort.options.nulls_first.unwrap_or(!is_ascending)),
-                    );
-                }
+                order_by.extend(sorts(&text, &schema, context)?);
             }
         }
         node::plan(input, &job.build().map_err(failure)?, order_by, |text| {

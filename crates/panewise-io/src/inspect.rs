@@ -60,10 +60,12 @@ pub struct Disorder {
 impl Disorder {
     fn note(&mut self, clock: &mut i64, time: i64, tick: i64) {
         if time >= *clock {
-            (*clock, self.in_order) = (time, self.in_order + 1);
+            *clock = time;
+            self.in_order += 1;
             return;
         }
-        let (ticks, tick) = (clock.abs_diff(time), i128::from(tick));
+        let ticks = clock.abs_diff(time);
+        let tick = i128::from(tick);
         // Whole seconds stay as they are up to 1,000 of them, and whole minutes beyond.
         let nanos = i128::from(ticks) * tick;
         let unit = if nanos > 1_000_000_000_000 { tick.max(60_000_000_000) } else { tick };
@@ -80,13 +82,15 @@ impl Disorder {
 
     /// A lateness that keeps at least `share` of the rows, whatever the windows.
     pub fn lateness_keeping(&self, share: f64) -> i128 {
-        let (wanted, mut kept) = ((self.rows_within(i128::MAX) as f64 * share).ceil() as u64, self.in_order);
+        let wanted = (self.rows_within(i128::MAX) as f64 * share).ceil() as u64;
+        let mut kept = self.in_order;
         let mut lateness = 0;
         for (&delay, rows) in &self.delays {
             if kept >= wanted {
                 break;
             }
-            (lateness, kept) = (delay, kept + rows);
+            lateness = delay;
+            kept += rows;
         }
         lateness.min(self.greatest)
     }
@@ -95,7 +99,8 @@ impl Disorder {
 /// Reads all of `source`. `options` may state `time`, `time_unit` and `key`; without a time, the
 /// first timestamp or date column is taken.
 pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
-    let (pool, options) = (thread_pool(None)?, options.size("1d").metric("count(*)"));
+    let pool = thread_pool(None)?;
+    let options = options.size("1d").metric("count(*)");
     let stated = options.clone().build().ok();
     let keys_only = options.clone().time("").build()?;
     let wanted = Wanted { job: Some(stated.clone().unwrap_or(keys_only)), others: true, known: vec![] };
@@ -107,8 +112,8 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
         .iter()
         .find(|field| matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32 | DataType::Date64));
     let job = stated.map(Ok).or_else(|| first.map(|field| options.time(field.name()).build())).transpose()?;
-    let (files, counting) =
-        (dataset.inputs.len(), Job::builder().system_time(true).size("1s").metric("count(*)").build()?);
+    let files = dataset.inputs.len();
+    let counting = Job::builder().system_time(true).size("1s").metric("count(*)").build()?;
     let mut batches = Batches::new(&dataset, Some(job.as_ref().unwrap_or(&counting)), &pool)?;
     let mut profiler =
         job.map(|job| Profiler::new(&job, &arrow::array::RecordBatchReader::schema(&batches))).transpose()?;
@@ -149,7 +154,8 @@ impl Profiler {
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (times, tick) = (self.engine.preparer().event_times(batch)?, self.engine.tick_nanos());
+        let times = self.engine.preparer().event_times(batch)?;
+        let tick = self.engine.tick_nanos();
         let keys = self.converter.convert_columns(&self.engine.preparer().keys(batch)?)?;
         for (row, time) in times.iter().enumerate() {
             let Some(time) = time else {

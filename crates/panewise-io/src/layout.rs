@@ -92,7 +92,8 @@ impl TableFormat {
     /// The format and the root of the table among whose data `path` lies.
     pub fn around(path: &Path) -> Option<(Self, String)> {
         path.canonicalize().ok()?.ancestors().find_map(|within| {
-            let (root, name) = (within.parent()?, within.file_name()?.to_string_lossy());
+            let root = within.parent()?;
+            let name = within.file_name()?.to_string_lossy();
             let format = Self::of_folder(root).filter(|format| format.may_hold_data(&name))?;
             Some((format, root.display().to_string()))
         })

@@ -36,7 +36,8 @@ pub(crate) fn joinable_pool(threads: Option<usize>, started: &mut Vec<JoinHandle
 pub(crate) fn helping<T>(patience: Duration, mut attempt: impl FnMut(Duration) -> Option<T>) -> Option<T> {
     const ALERT: Duration = Duration::from_micros(300);
     const LONGEST_NAP: Duration = Duration::from_millis(10);
-    let (started, mut nap) = (Instant::now(), Duration::ZERO);
+    let started = Instant::now();
+    let mut nap = Duration::ZERO;
     let mut worked = started;
     loop {
         if let found @ Some(_) = attempt(nap) {

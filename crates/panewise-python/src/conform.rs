@@ -11,7 +11,8 @@ use panewise::{Error, Result};
 pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<RecordBatch> {
     let rows = batch.num_rows();
     let column = |(index, field): (usize, &Arc<Field>)| {
-        let (name, kind) = (field.name(), field.data_type());
+        let name = field.name();
+        let kind = field.data_type();
         let mut found = batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(own, _)| own.name() == name);
         let fault = match (found.next().map(|(_, column)| column), found.next()) {
             (Some(column), None) if plain(column.data_type()) == plain(kind) => return Ok(column.clone()),

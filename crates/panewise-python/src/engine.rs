@@ -146,10 +146,12 @@ impl Engine {
 
     fn stats(&self, py: Python<'_>) -> PyResult<HashMap<&'static str, u64>> {
         let stats = self.engine.try_with(py, |engine| Ok(engine.stats()))?;
-        let names = ["rows", "late_rows", "skipped_rows", "windows", "keys_held"];
-        Ok(names
-            .into_iter()
-            .zip([stats.rows, stats.late_rows, stats.skipped_rows, stats.windows, stats.keys_held])
-            .collect())
+        Ok(HashMap::from([
+            ("rows", stats.rows),
+            ("late_rows", stats.late_rows),
+            ("skipped_rows", stats.skipped_rows),
+            ("windows", stats.windows),
+            ("keys_held", stats.keys_held),
+        ]))
     }
 }

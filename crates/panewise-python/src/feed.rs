@@ -43,7 +43,8 @@ impl Feed {
 
     /// Hands over one batch, or under `reads_ahead` several. It fails only on Ctrl-C.
     pub fn answer(&mut self, reads_ahead: bool) -> PyResult<()> {
-        let (started, first_row) = (Instant::now(), self.rows);
+        let started = Instant::now();
+        let first_row = self.rows;
         let mut answer = vec![];
         while let Some(frame) = &mut self.frame {
             match frame.next() {

@@ -97,7 +97,8 @@ impl Probes {
         let numbers = |batch: &RecordBatch| {
             batch.columns()[batch.num_columns() - 1].as_primitive::<UInt64Type>().values().clone()
         };
-        let (answers, probes): (Vec<_>, _) = (output.batches.iter().map(numbers).collect(), self.chosen(job)?);
+        let answers: Vec<_> = output.batches.iter().map(numbers).collect();
+        let probes = self.chosen(job)?;
         let asked: Vec<_> = probes.iter().map(numbers).collect();
         if answers.iter().flat_map(|numbers| numbers.iter()).eq(asked.iter().flat_map(|numbers| numbers.iter())) {
             let batch = |batch: &RecordBatch| with_columns(&schema, batch.columns()[..shown].into(), batch.num_rows());

@@ -144,7 +144,8 @@ impl Run {
             if !collects && job.get("time").is_empty() {
                 return Box::new(frame);
             }
-            let (sender, index) = (sender.clone(), feeds.len());
+            let sender = sender.clone();
+            let index = feeds.len();
             let (feed, reader) = Feed::new(frame, move || sender.send(Event::Asked(index)).is_ok());
             feeds.push(feed);
             Box::new(reader)

@@ -116,15 +116,16 @@ impl Table {
             let cells: Result<Vec<_>, ArrowError> = row.columns().iter().map(|column| cell(&**column)).collect();
             rows += &html_row("td", cells.map_err(raised)?);
         }
-        let (count, names) = (self.__len__(), html_row("th", self.column_names()));
+        let count = self.__len__();
+        let names = html_row("th", self.column_names());
         let shown = if count > SHOWN { format!(", of which the first {SHOWN} are shown") } else { String::new() };
         Ok(format!("<table><caption>{count} rows{shown}</caption><thead>{names}</thead><tbody>{rows}</tbody></table>"))
     }
 
     fn __repr__(&self) -> PyResult<String> {
         let head = pretty_format_batches_with_schema(self.schema.clone(), &self.head()).map_err(raised)?.to_string();
-        let (lines, more): (Vec<_>, _) =
-            (head.lines().map(panewise_io::printable).collect(), self.__len__().saturating_sub(SHOWN));
+        let lines: Vec<_> = head.lines().map(panewise_io::printable).collect();
+        let more = self.__len__().saturating_sub(SHOWN);
         let tail = if more > 0 { format!("\n… and {more} more") } else { String::new() };
         Ok(format!("panewise.Table of {} rows\n{}{tail}", self.__len__(), lines.join("\n")))
     }

@@ -62,7 +62,8 @@ pub fn reshape(column: &ArrayRef, to: &DataType, leaves: Convert<'_>) -> Result<
             let own = column.as_map();
             let child = |(child, field): (_, &FieldRef)| reshape(child, field.data_type(), leaves);
             let children = own.entries().columns().iter().zip(pair).map(child).collect::<Result<_, _>>()?;
-            let (offsets, nulls) = (own.offsets().clone(), own.nulls().cloned());
+            let offsets = own.offsets().clone();
+            let nulls = own.nulls().cloned();
             let pairs = StructArray::try_new(pair.clone(), children, None)?;
             Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, *is_sorted)?))
         }

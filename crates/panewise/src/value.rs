@@ -255,7 +255,8 @@ impl Codec {
             Form::Text if is_text(&self.kind) => strict_cast(&strict_cast(encoded, &DataType::LargeUtf8)?, &self.kind)?,
             Form::Text => strict_cast(encoded, &self.kind)?,
             Form::Rows(converter) => {
-                let (parser, encoded) = (converter.parser(), encoded.as_binary::<i64>());
+                let parser = converter.parser();
+                let encoded = encoded.as_binary::<i64>();
                 let mut present =
                     converter.convert_rows(encoded.iter().flatten().map(|row| parser.parse(row)))?.remove(0);
                 if encoded.null_count() > 0 {

@@ -65,7 +65,9 @@ pub(crate) fn mark_bad_lines(
     file: &str,
     lines: impl Iterator<Item = BadLine>,
 ) -> Result<RecordBatch> {
-    let (rows, schema, mut columns) = (batch.num_rows(), with_marks(batch.schema_ref()), batch.columns().to_vec());
+    let rows = batch.num_rows();
+    let schema = with_marks(batch.schema_ref());
+    let mut columns = batch.columns().to_vec();
     let mut lines = lines.peekable();
     if lines.peek().is_none() {
         columns.push(new_null_array(&DataType::Struct(fields()), rows));
@@ -77,7 +79,8 @@ pub(crate) fn mark_bad_lines(
     };
     let numbers: Int64Array = lines.iter().map(|line| Some(line.as_ref()?.line? as i64)).collect();
     let files = texts(&|_| file.into());
-    let (is_bad, nulls) = (is_not_null(&files)?, files.nulls().cloned());
+    let is_bad = is_not_null(&files)?;
+    let nulls = files.nulls().cloned();
     let parts = vec![files, Arc::new(numbers), texts(&|line| line.reason.clone()), texts(&|line| line.text.clone())];
     let mut columns = columns.iter().map(|column| nullif(column, &is_bad)).collect::<Result<Vec<_>, _>>()?;
     columns.push(Arc::new(StructArray::try_new(fields(), parts, nulls)?));
@@ -87,7 +90,8 @@ pub(crate) fn mark_bad_lines(
 /// Marks more rows of a batch that has the column of marks already.
 pub(crate) fn mark_rows(batch: &RecordBatch, file: &str, rows: Vec<BadLine>) -> Result<RecordBatch> {
     let marked = mark_bad_lines(without_marks(batch), file, rows.into_iter())?;
-    let (mut columns, last) = (marked.columns().to_vec(), batch.num_columns() - 1);
+    let mut columns = marked.columns().to_vec();
+    let last = batch.num_columns() - 1;
     columns[last] = zip(&is_not_null(batch.column(last))?, batch.column(last), marked.column(last))?;
     Ok(RecordBatch::try_new(marked.schema(), columns)?)
 }
@@ -129,7 +133,8 @@ impl BadLines {
         if !has_marks(batch.schema_ref()) {
             return Ok((batch, None));
         }
-        let (marks, rows) = (batch.remove_column(batch.num_columns() - 1), batch.num_rows());
+        let marks = batch.remove_column(batch.num_columns() - 1);
+        let rows = batch.num_rows();
         if marks.null_count() == rows {
             return Ok((batch, None));
         }

@@ -58,7 +58,8 @@ pub(super) struct Columns<'a> {
 impl Columns<'_> {
     /// The type that a column of an input is read as.
     fn type_of(&self, input: &Input, field: &Field) -> DataType {
-        let (name, own) = (field.name(), plain(field.data_type()));
+        let name = field.name();
+        let own = plain(field.data_type());
         let is_uuid = is_uuid(field) && !input.is_in_memory && self.options.known(name) != Some(own);
         let kind = self.options.stated(name).cloned().or_else(|| formatted_type(name, own, self.options));
         kind.unwrap_or(if is_uuid { DataType::Utf8 } else { own.clone() })
@@ -67,8 +68,10 @@ impl Columns<'_> {
     /// All columns. Those of an earlier run keep their types where those suffice.
     pub fn united(&self) -> Result<Schema> {
         let mut fields = self.options.known_fields().to_vec();
-        let (known, mut places) = (fields.len(), Places::of(fields.iter().map(Field::name)));
-        let (mut first_seen, mut last) = (vec!["the checkpoint"; known], None);
+        let known = fields.len();
+        let mut places = Places::of(fields.iter().map(Field::name));
+        let mut first_seen = vec!["the checkpoint"; known];
+        let mut last = None;
         let mut clashes = vec![];
         for input in self.inputs {
             let schema = input.table.schema();
@@ -76,7 +79,8 @@ impl Columns<'_> {
                 continue;
             }
             for field in schema.fields() {
-                let (name, kind) = (field.name(), self.type_of(input, field));
+                let name = field.name();
+                let kind = self.type_of(input, field);
                 let Some(index) = places.find(name, |name| schema.index_of(name).is_ok()) else {
                     places.add(name, fields.len());
                     fields.push(Field::new(name, kind, true));
@@ -87,7 +91,9 @@ impl Columns<'_> {
                 // Unread, a clash does no harm. Read for the late rows, it fails when a value does not convert.
                 fields[index].set_data_type(unite_or_text(&earlier, &kind));
                 if unite(&earlier, &kind).is_none() && self.options.mentions(name) {
-                    let (column, input, other) = (fields[index].name().clone(), &input.name, first_seen[index]);
+                    let column = fields[index].name().clone();
+                    let input = &input.name;
+                    let other = first_seen[index];
                     clashes.push(Clash { column, input, kind, other, earlier });
                 }
             }

@@ -51,7 +51,8 @@ impl Dataset {
         if source.is_empty() {
             refuse!("there is no input; give a file, a folder, a glob, a URL, or - for standard input");
         }
-        let (options, last_schema) = (Arc::new(options), LastSchema::default());
+        let options = Arc::new(options);
+        let last_schema = LastSchema::default();
         let open_all = |entries: Vec<Entry>, reader: Option<Box<dyn RecordBatchReader + Send>>, name: &str| {
             let opened = entries.into_par_iter().map(|entry| {
                 (search.on_file)();
@@ -105,7 +106,8 @@ impl Dataset {
     fn check_text_options(&self, source: &Source) -> Result<()> {
         let has_text = self.texts().next().is_some();
         let has_cells = self.texts().any(|text| text.is_delimited() || text.schema().fields().is_empty());
-        let (lines, cells) = (source.line_options(), source.cell_options());
+        let lines = source.line_options();
+        let cells = source.cell_options();
         if let Some(option) = lines.first().filter(|_| !has_text).or(cells.first().filter(|_| !has_cells)) {
             refuse!("{option} is for CSV and the like, and no input is that; leave it out, or give --input-format csv");
         }

@@ -205,8 +205,9 @@ impl Decoder {
             Err(error) => return vec![Err(error)],
         };
         self.batches += 1;
-        let (schema, dictionaries, Request { columns, batch_size, .. }) =
-            (self.schema.clone(), self.dictionaries.clone(), self.request.clone());
+        let schema = self.schema.clone();
+        let dictionaries = self.dictionaries.clone();
+        let Request { columns, batch_size, .. } = self.request.clone();
         let decode = move || {
             decoding(&place, || {
                 let parsed = message.parsed()?;
@@ -227,7 +228,8 @@ impl Table for ArrowTable {
     }
 
     fn pieces(&self, request: &Request) -> Result<Pieces> {
-        let (name, request) = (self.name.clone(), request.clone());
+        let name = self.name.clone();
+        let request = request.clone();
         let messages = match &self.content {
             Content::Stored { location, is_file_format } => decoding(&name, || open(location, *is_file_format))?.1,
             Content::Piped(messages) => self.only_once(messages)?,

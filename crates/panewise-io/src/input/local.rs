@@ -57,7 +57,8 @@ impl LocalFile {
     /// Reads from `file`, which [`open`](Self::open) gave, unless the bytes may be of another version.
     pub fn read(&self, file: &File, start: u64, length: usize) -> io::Result<Vec<u8>> {
         let bytes = read_exactly(file, start, length);
-        let (now, Some((first, first_tail))) = (Stamp::of(&file.metadata()?), self.first_seen.get()) else {
+        let now = Stamp::of(&file.metadata()?);
+        let Some((first, first_tail)) = self.first_seen.get() else {
             return bytes;
         };
         let has_only_grown = || {

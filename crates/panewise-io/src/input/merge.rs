@@ -34,14 +34,16 @@ pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Result<
         let column = panewise::find_column(&selection.schema, column);
         return Ok(merged(dataset, selection, column.map_err(|error| Error::Options(format!("--merge-by: {error}")))?));
     }
-    let (dataset, selection) = (dataset.clone(), selection.clone());
+    let dataset = dataset.clone();
+    let selection = selection.clone();
     Ok(Box::new((0..dataset.inputs.len()).flat_map(move |index| stretches_of(&dataset, index, &selection))))
 }
 
 fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stretches {
     let fields =
         selection.schema.fields().iter().cloned().chain([Arc::new(Field::new("input", DataType::UInt32, false))]);
-    let (tagged, rows) = (Arc::new(Schema::new(fields.collect::<Fields>())), selection.batch_size);
+    let tagged = Arc::new(Schema::new(fields.collect::<Fields>()));
+    let rows = selection.batch_size;
     // Pruning is off: a row that is skipped still holds back the rows behind it.
     let selection = Selection { keys: vec![], batch_size: rows.min(ROWS), pruning: None, ..selection.clone() };
     let plan = Plan { dataset: dataset.clone(), selection, tagged, column };

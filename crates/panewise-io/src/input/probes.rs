@@ -32,7 +32,8 @@ struct Rows {
 
 impl Rows {
     fn slice(&self, start: usize, count: usize) -> Self {
-        let (batch, clocks) = (self.batch.slice(start, count), self.clocks.slice(start, count));
+        let batch = self.batch.slice(start, count);
+        let clocks = self.clocks.slice(start, count);
         Self { batch, clocks, origin: self.origin.slice(start, count) }
     }
 }
@@ -83,7 +84,8 @@ impl Side {
     /// Takes the leading rows whose clocks pass `test`.
     fn take_while(&mut self, test: impl Fn(i64) -> bool) -> Option<Rows> {
         let rows = self.rows.take()?;
-        let (count, all) = (rows.clocks.partition_point(|clock| test(*clock)), rows.clocks.len());
+        let count = rows.clocks.partition_point(|clock| test(*clock));
+        let all = rows.clocks.len();
         self.rows = (count < all).then(|| rows.slice(count, all - count));
         (count > 0).then(|| rows.slice(0, count))
     }
@@ -106,12 +108,15 @@ pub(crate) fn merged_with_probes(
         };
         Ok(Side { scan: Some(Scan::start(dataset, &own, pool, with_clocks)?), rows: None })
     };
-    let (mut events, mut probes, most_rows) = (side(false)?, side(true)?, selection.batch_size);
+    let mut events = side(false)?;
+    let mut probes = side(true)?;
+    let most_rows = selection.batch_size;
     let mut next = move || -> Result<Option<Stretch>> {
         if let Some(pruned) = events.fill()?.map_or_else(|| probes.fill(), |pruned| Ok(Some(pruned)))? {
             return Ok(Some(pruned));
         }
-        let (last_event, last_probe) = (events.last_clock(), probes.last_clock());
+        let last_event = events.last_clock();
+        let last_probe = probes.last_clock();
         let cut = [
             events.take_while(|clock| last_probe.is_none_or(|last| clock <= last)),
             probes.take_while(|clock| last_event.is_none_or(|last| clock < last)),
@@ -126,7 +131,8 @@ type Batches = Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>;
 /// The events and the probes of a cut as batches, which are made only once a thread takes them up.
 fn woven([events, probes]: [Option<Rows>; 2], most_rows: usize) -> Batches {
     let none_like = |other: &Option<Rows>| other.as_ref().map(|rows| rows.slice(0, 0));
-    let (no_events, no_probes) = (none_like(&probes), none_like(&events));
+    let no_events = none_like(&probes);
+    let no_probes = none_like(&events);
     let mut sides = events.or(no_events).zip(probes.or(no_probes));
     Box::new(std::iter::from_fn(move || {
         let (events, probes) = sides.take()?;
@@ -156,14 +162,16 @@ impl Order {
         // The first `rows` have as many events as come before the probe that would have to make way for them.
         let is_taken =
             |event: usize| probe_clocks.get(rows - event - 1).is_none_or(|probe| event_clocks[event] <= *probe);
-        let (mut events, mut most) = (rows.saturating_sub(probe_clocks.len()), rows.min(event_clocks.len()));
+        let mut events = rows.saturating_sub(probe_clocks.len());
+        let mut most = rows.min(event_clocks.len());
         while events < most {
             let middle = events.midpoint(most);
             if is_taken(middle) { events = middle + 1 } else { most = middle }
         }
         let probes = rows - events;
         let mut sources = Vec::with_capacity(rows);
-        let (mut event, mut probe) = (0, 0);
+        let mut event = 0;
+        let mut probe = 0;
         while event < events && probe < probes {
             // Which side is next cannot be predicted, so nothing here branches on it.
             let is_probe = probe_clocks[probe] < event_clocks[event];

@@ -22,8 +22,9 @@ pub(crate) struct Pruning {
 impl Pruning {
     /// `None` unless the job has a range, and a time column whose order is that of the times.
     pub fn new(job: &Job, engine: &Engine) -> Option<Self> {
-        let ((from, until), schema, time) =
-            (engine.preparer().time_range(), engine.input_schema(), job.get("time").last()?);
+        let (from, until) = engine.preparer().time_range();
+        let schema = engine.input_schema();
+        let time = job.get("time").last()?;
         from.or(until)?;
         let alone = panewise::find_column(&schema, time).ok();
         let field = schema
@@ -42,9 +43,10 @@ impl Pruning {
             .build()
             .ok()?;
         let probe = Engine::new(&probe, Arc::new(Schema::new(vec![field.clone()]))).ok()?;
-        let (tick, nanos) =
-            (i128::from(probe.tick_nanos()), |ticks: i64| i128::from(ticks) * i128::from(engine.tick_nanos()));
-        let (from, until) = (from.map_or(i128::MIN, nanos), until.map_or(i128::MAX, nanos));
+        let tick = i128::from(probe.tick_nanos());
+        let nanos = |ticks: i64| i128::from(ticks) * i128::from(engine.tick_nanos());
+        let from = from.map_or(i128::MIN, nanos);
+        let until = until.map_or(i128::MAX, nanos);
         Some(Self { field, times: probe.preparer(), tick, reach: if alone.is_some() { 0 } else { tick }, from, until })
     }
 
@@ -55,7 +57,8 @@ impl Pruning {
     /// For each pair of a least and a greatest value, whether a wanted row may lie between them.
     pub fn may_hold_wanted(&self, least: &ArrayRef, greatest: &ArrayRef) -> Option<Vec<bool>> {
         let ticks = |values: &ArrayRef| {
-            let (from, to) = (values.data_type(), self.field.data_type());
+            let from = values.data_type();
+            let to = self.field.data_type();
             // Text that is cast to a time is ordered as text, not as time.
             (from.is_temporal() == to.is_temporal() && from.is_integer() == to.is_integer()).then_some(())?;
             let batch =
@@ -63,7 +66,8 @@ impl Pruning {
                     .ok()?;
             self.times.event_times(&batch).ok()
         };
-        let (least, greatest) = (ticks(least)?, ticks(greatest)?);
+        let least = ticks(least)?;
+        let greatest = ticks(greatest)?;
         let wanted = |(least, greatest): (Option<i64>, Option<i64>)| {
             least.is_none_or(|least| i128::from(least) * self.tick < self.until)
                 && greatest.is_none_or(|greatest| i128::from(greatest) * self.tick + self.reach >= self.from)

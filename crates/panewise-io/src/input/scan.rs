@@ -97,7 +97,8 @@ fn weight<T>(scanned: &Result<Scanned<T>>) -> usize {
 impl<T: Send + 'static> Decoder<T> {
     fn step(mut self) {
         let started = Instant::now();
-        let (batch, decoded) = (self.batches.next(), Instant::now());
+        let batch = self.batches.next();
+        let decoded = Instant::now();
         let scanned = batch.map(|batch| batch.map(|(batch, origin)| Scanned::Rows(self.shared.finish(batch), origin)));
         for (busy, time) in self.shared.busy.iter().zip([decoded - started, decoded.elapsed()]) {
             busy.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
@@ -125,7 +126,8 @@ struct Lane<T> {
 
 impl<T: Send + 'static> Lane<T> {
     fn start(stretch: Result<Stretch>, shared: &Arc<Shared<T>>, pool: &ThreadPool) -> Self {
-        let ((sender, batches), backlog) = (channel(), Arc::new(Mutex::new(Backlog { bytes: 0, parked: None })));
+        let (sender, batches) = channel();
+        let backlog = Arc::new(Mutex::new(Backlog { bytes: 0, parked: None }));
         let only = |message| [Some(message), None].into_iter().for_each(|message| drop(sender.send(message)));
         match stretch {
             Err(error) => only(Err(error)),

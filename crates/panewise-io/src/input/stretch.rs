@@ -134,7 +134,8 @@ pub(super) fn stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Sel
 }
 
 fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection) -> Result<Stretches> {
-    let (input, schema) = (&dataset.inputs[index], selection.schema.clone());
+    let input = &dataset.inputs[index];
+    let schema = selection.schema.clone();
     let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
     let (columns, feeds) = find_feeds(input, &schema, &dataset.options)?;
     let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
@@ -157,7 +158,9 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
     }
     let request =
         Request { columns, kinds, keys, batch_size: selection.batch_size, skip, pruning: selection.pruning.clone() };
-    let (dataset, feeds, screen) = (dataset.clone(), Arc::new(feeds), selection.screen.clone());
+    let dataset = dataset.clone();
+    let feeds = Arc::new(feeds);
+    let screen = selection.screen.clone();
     let stretch = move |piece: Result<Piece>| {
         let mut batches = match piece? {
             Piece::Rows(batches) => batches,
@@ -175,7 +178,10 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
             skip -= passed as u64;
             rest = Some(Ok(batch.slice(passed, batch.num_rows() - passed)));
         }
-        let (dataset, feeds, schema, screen) = (dataset.clone(), feeds.clone(), schema.clone(), screen.clone());
+        let dataset = dataset.clone();
+        let feeds = feeds.clone();
+        let schema = schema.clone();
+        let screen = screen.clone();
         let finish = move |batch: Result<RecordBatch>| {
             let batch = conform(&dataset, &batch?, &feeds, &schema, index)?;
             let batch = screen.iter().try_fold(batch, |batch, screen| screen(batch, &dataset.inputs[index].name))?;
@@ -195,7 +201,8 @@ fn conform(
 ) -> Result<RecordBatch> {
     let rows = batch.num_rows();
     let column = |(feed, field): (&Feed, &Arc<Field>)| {
-        let (name, kind) = (field.name(), field.data_type());
+        let name = field.name();
+        let kind = field.data_type();
         let column = match feed {
             Feed::Constant(value) if value.logical_null_count() > 0 => Ok(new_null_array(kind, rows)),
             Feed::Constant(value) => {

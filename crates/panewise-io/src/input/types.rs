@@ -76,7 +76,8 @@ pub(super) fn unite_or_text(a: &DataType, b: &DataType) -> DataType {
 }
 
 fn unite_leaves(a: &DataType, b: &DataType) -> Option<DataType> {
-    let (a, b) = (plain(a), plain(b));
+    let a = plain(a);
+    let b = plain(b);
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
@@ -96,7 +97,8 @@ fn unite_leaves(a: &DataType, b: &DataType) -> Option<DataType> {
             false => Int64,
         },
         _ => {
-            let ((x, here), (y, there)) = (digits(a)?, digits(b)?);
+            let (x, here) = digits(a)?;
+            let (y, there) = digits(b)?;
             let scale = here.max(there);
             match u8::try_from(x.max(y) + i16::from(scale)).ok()? {
                 precision @ ..=38 => Decimal128(precision, scale),

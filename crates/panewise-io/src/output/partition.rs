@@ -34,7 +34,8 @@ impl Partitioning {
         for text in texts {
             let formula = RowFormula::new("--partition-by", text, schema)?;
             let field = formula.field();
-            let (name, kind) = (field.name(), field.data_type());
+            let name = field.name();
+            let kind = field.data_type();
             let namesake = schema.fields().iter().position(|column| same_name(column.name(), name));
             if name.is_empty() || name.starts_with(['.', '_']) {
                 refuse!("--partition-by {text:?} needs a name that does not begin with _ or ., as in 'EXPR as day'");

@@ -50,7 +50,8 @@ fn as_safe_text(column: &ArrayRef, style: Style) -> Result<ArrayRef, ArrowError>
     if column.data_type().is_primitive() || matches!(column.data_type(), DataType::Boolean | DataType::Null) {
         return Ok(column.clone());
     }
-    let (formatter, mut text) = (ArrayFormatter::try_new(column, &FormatOptions::default())?, String::new());
+    let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
+    let mut text = String::new();
     let cell = |row: usize| {
         text.clear();
         formatter.value(row).write(&mut text)?;
@@ -96,7 +97,9 @@ fn encode(batch: &RecordBatch, delimiter: Option<u8>, style: Style) -> Result<Ve
 impl Sink for TextSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         const ROWS: usize = 4096;
-        let (delimiter, style, rows) = (self.delimiter, self.style, batch.num_rows());
+        let delimiter = self.delimiter;
+        let style = self.style;
+        let rows = batch.num_rows();
         let parts = (0..rows)
             .into_par_iter()
             .step_by(ROWS)

@@ -45,7 +45,8 @@ pub(super) fn printable_times(column: &ArrayRef) -> Result<ArrayRef, ArrowError>
     if let DataType::Timestamp(unit, Some(name)) = kind
         && &**name != "UTC"
     {
-        let (zone, nanos) = (Zone::named(name)?, i128::from(nanos_in(*unit)));
+        let zone = Zone::named(name)?;
+        let nanos = i128::from(nanos_in(*unit));
         return as_text(&ticks, |ticks| zone.show(i128::from(ticks) * nanos).ok_or_else(|| unprintable(ticks, kind)));
     }
     let ends =

@@ -260,7 +260,8 @@ impl<'a> Pipeline<'a> {
         let engine = empty.as_mut().unwrap_or(&mut self.engine);
         let mut snapshot = vec![];
         self.stage.pool.install(|| engine.snapshot(&mut snapshot))?;
-        let (read, times) = (self.position.read().to_vec(), self.position.times().to_vec());
+        let read = self.position.read().to_vec();
+        let times = self.position.times().to_vec();
         Ok(Some(Save { read, times, accepted: self.rewritten.accepted(), snapshot, ending }))
     }
 
@@ -450,7 +451,8 @@ fn since(mut stats: Stats, earlier: &Stats) -> Stats {
 
 /// A bounded part of the output, and whether there may be more.
 fn some_windows(output: panewise::Output<'_>) -> panewise::Result<(Vec<RecordBatch>, bool)> {
-    let (mut batches, mut rows) = (vec![], 0);
+    let mut batches = vec![];
+    let mut rows = 0;
     for batch in output {
         let batch = batch?;
         rows += batch.num_rows();

@@ -82,8 +82,10 @@ fn simulate(seed: u64, folder: &Path) -> usize {
         .fold(job.unwrap(), |job, (name, value)| job.set(name, *value).unwrap())
         .build()
         .unwrap();
-    let (inputs, mut time) = (folder.join("in"), 0);
-    let (probes, has_probes) = (folder.join("probes"), !job.get("rolling").is_empty() && rng.bool());
+    let inputs = folder.join("in");
+    let mut time = 0;
+    let probes = folder.join("probes");
+    let has_probes = !job.get("rolling").is_empty() && rng.bool();
     [&inputs, &probes].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
     for file in 0..if has_probes { 5 } else { 3 } {
         if file == 3 {
@@ -100,7 +102,8 @@ fn simulate(seed: u64, folder: &Path) -> usize {
             to_parquet(&path, rng.usize(1..50));
         }
     }
-    let (merges, extension) = (rng.bool(), ["parquet", "arrow", "arrows", "csv", "jsonl"][rng.usize(..5)]);
+    let merges = rng.bool();
+    let extension = ["parquet", "arrow", "arrows", "csv", "jsonl"][rng.usize(..5)];
     let [has_folder, has_late_folder, sorts] = [rng.bool(), rng.bool(), rng.u8(..4) == 0];
     let is_partitioned = has_folder && rng.bool();
     let outputs = |name: &str| {
@@ -109,7 +112,8 @@ fn simulate(seed: u64, folder: &Path) -> usize {
         [path(name.into(), has_folder), path(format!("{name}-late"), has_late_folder)]
     };
     let run = |name: &str, rng: &mut Rng| {
-        let ([output, late], source) = (outputs(name), Source::paths([&inputs]));
+        let [output, late] = outputs(name);
+        let source = Source::paths([&inputs]);
         let source = if has_probes { source.probes(&probes) } else { source };
         let source = if merges { source.merge_by("t") } else { source };
         let run = Run::new(&job, source).output(output).late_output(late).format(extension).sort(sorts).overwrite(true);
@@ -124,10 +128,8 @@ fn simulate(seed: u64, folder: &Path) -> usize {
     let wanted = outputs("plain").map(|path| contents(&path));
     let mut crashes = 0;
     loop {
-        let (mut attempt, steps) = (
-            run("crashed", rng).checkpoint(folder.join("state")).checkpoint_rows(rng.u64(10..60)),
-            AtomicI64::new(rng.i64(0..40 + crashes as i64)),
-        );
+        let mut attempt = run("crashed", rng).checkpoint(folder.join("state")).checkpoint_rows(rng.u64(10..60));
+        let steps = AtomicI64::new(rng.i64(0..40 + crashes as i64));
         attempt = attempt.faults(Faults(Some(Arc::new(move || {
             if steps.fetch_sub(1, Ordering::SeqCst) > 0 { Ok(()) } else { Err(std::io::ErrorKind::StorageFull.into()) }
         }))));

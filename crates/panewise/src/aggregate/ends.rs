@@ -47,7 +47,10 @@ fn build(setup: &Setup) -> Box<dyn Aggregate> {
 
 struct Ends<V>(Codec, PhantomData<V>);
 
-/// The first, then the last.
+const FIRST: usize = 0;
+const LAST: usize = 1;
+
+/// Each field is an array, because two structs would be padded apart and take a fifth more room.
 #[derive(Clone)]
 struct Both<V> {
     times: [i64; 2],
@@ -64,24 +67,28 @@ impl<V: Default> Default for Both<V> {
 impl<V: Value> Both<V> {
     #[inline]
     fn set(&mut self, end: usize, time: i64, value: &V::Raw, valid: bool) {
-        (self.times[end], self.values[end], self.valid[end]) = (time, V::own(value), valid);
+        self.times[end] = time;
+        self.values[end] = V::own(value);
+        self.valid[end] = valid;
     }
 
     #[inline(always)]
     fn add_all(states: &mut [Self], rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
         let column = V::column(&rows.args[0]);
         for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
-            let (state, value) = (&mut states[slot as usize], V::at(column, row));
-            if time < state.times[0] {
-                state.set(0, time, value, is_valid(row));
+            let state = &mut states[slot as usize];
+            let value = V::at(column, row);
+            if time < state.times[FIRST] {
+                state.set(FIRST, time, value, is_valid(row));
             }
-            let is_last = time >= state.times[1];
+            let is_last = time >= state.times[LAST];
             if is_mixed {
-                let (new, old) = ((V::own(value), is_valid(row)), (take(&mut state.values[1]), state.valid[1]));
-                (state.values[1], state.valid[1]) = select_unpredictable(is_last, new, old);
-                state.times[1] = state.times[1].max(time);
+                let new = (V::own(value), is_valid(row));
+                let old = (take(&mut state.values[LAST]), state.valid[LAST]);
+                (state.values[LAST], state.valid[LAST]) = select_unpredictable(is_last, new, old);
+                state.times[LAST] = state.times[LAST].max(time);
             } else if is_last {
-                state.set(1, time, value, is_valid(row));
+                state.set(LAST, time, value, is_valid(row));
             }
         }
     }
@@ -102,24 +109,25 @@ impl<V: Value> Fold for Ends<V> {
     }
 
     fn merge(&self, a: &Both<V>, b: &Both<V>) -> Both<V> {
-        let (first, last) = (if b.times[0] < a.times[0] { b } else { a }, if b.times[1] >= a.times[1] { b } else { a });
+        let first = if b.times[FIRST] < a.times[FIRST] { b } else { a };
+        let last = if b.times[LAST] >= a.times[LAST] { b } else { a };
         Both {
-            times: [first.times[0], last.times[1]],
-            values: [first.values[0].clone(), last.values[1].clone()],
-            valid: [first.valid[0], last.valid[1]],
+            times: [first.times[FIRST], last.times[LAST]],
+            values: [first.values[FIRST].clone(), last.values[LAST].clone()],
+            valid: [first.valid[FIRST], last.valid[LAST]],
         }
     }
 
     fn finish(&self, stat: Stat, windows: &[Both<V>]) -> Result<ArrayRef> {
-        let end = usize::from(stat == Stat::Last);
+        let end = if stat == Stat::Last { LAST } else { FIRST };
         self.0.decode_values(windows.iter().map(|state| state.valid[end].then_some(&state.values[end])))
     }
 
     fn save(&self, states: &[Both<V>]) -> Result<Saved> {
         Ok(vec![
-            ("first_time", integers(states.iter().map(|state| state.times[0]))),
+            ("first_time", integers(states.iter().map(|state| state.times[FIRST]))),
             ("first", self.finish(Stat::First, states)?),
-            ("last_time", integers(states.iter().map(|state| state.times[1]))),
+            ("last_time", integers(states.iter().map(|state| state.times[LAST]))),
             ("last", self.finish(Stat::Last, states)?),
         ])
     }

@@ -117,8 +117,8 @@ impl<B: Bounds> Fold for Range<B> {
     }
 
     fn load(&self, columns: &[ArrayRef]) -> Result<Vec<B>> {
-        let (lows, highs) =
-            (self.0.encode_values::<B::Value>(&columns[0])?, self.0.encode_values::<B::Value>(&columns[1])?);
+        let lows = self.0.encode_values::<B::Value>(&columns[0])?;
+        let highs = self.0.encode_values::<B::Value>(&columns[1])?;
         let mut states = vec![B::default(); lows.len()];
         for (state, bounds) in states.iter_mut().zip(lows.into_iter().zip(highs)) {
             if let (Some(low), Some(high)) = bounds {
@@ -176,9 +176,11 @@ impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
 
     #[inline(always)]
     fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
-        let (bys, values) = (B::column(&rows.args[0]), V::column(&rows.args[1]));
+        let bys = B::column(&rows.args[0]);
+        let values = V::column(&rows.args[1]);
         for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
-            let (state, by) = (&mut states[slot as usize], B::at(bys, row));
+            let state = &mut states[slot as usize];
+            let by = B::at(bys, row);
             if self.beats(by, time, state) {
                 *state = Best { by: Some(B::own(by)), time, value: V::get(values, row) };
             }

@@ -114,7 +114,8 @@ impl<F: Fold> Folded<F> {
                     if key as usize >= prefixes.len() {
                         prefixes.resize_with(key as usize + 1, Default::default);
                     }
-                    let (prefix, pane) = (&mut prefixes[key as usize], &mut states[slot as usize]);
+                    let prefix = &mut prefixes[key as usize];
+                    let pane = &mut states[slot as usize];
                     fold.settle(pane);
                     *prefix = fold.merge(prefix, pane);
                 }
@@ -234,7 +235,8 @@ impl<F: Fold> Rolled<F> {
     /// `complete` may change the windows' states before their results are read.
     pub fn roll_with(&mut self, moves: &Moves, complete: impl FnOnce(&mut [F::State])) -> Vec<Result<ArrayRef>> {
         let Self { fold, waiting, keys, windows, .. } = self;
-        let (manner, merge) = (self.manner, |earlier: &F::State, later: &F::State| fold.merge(earlier, later));
+        let manner = self.manner;
+        let merge = |earlier: &F::State, later: &F::State| fold.merge(earlier, later);
         windows.clear();
         let mut upcoming = moves.by_key().skip(2);
         for (key, steps) in moves.by_key() {

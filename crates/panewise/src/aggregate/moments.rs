@@ -119,7 +119,8 @@ impl<const ORDER: usize> Moments<ORDER> {
     /// The power sums with `d` added to every deviation.
     #[inline]
     fn moved(&self, d: f64) -> [f64; ORDER] {
-        let (n, s) = (self.total.n as f64, &self.powers);
+        let n = self.total.n as f64;
+        let s = &self.powers;
         std::array::from_fn(|k| match k {
             0 => s[0] + n * d,
             1 => s[1] + d * (2.0 * s[0] + n * d),
@@ -131,7 +132,8 @@ impl<const ORDER: usize> Moments<ORDER> {
     #[cold]
     fn recentre(&mut self) {
         let shift = self.shift + self.powers[0] / self.total.n as f64;
-        (self.powers, self.shift) = (self.moved(self.shift - shift), shift);
+        self.powers = self.moved(self.shift - shift);
+        self.shift = shift;
     }
 
     #[inline(always)]
@@ -143,7 +145,8 @@ impl<const ORDER: usize> Moments<ORDER> {
             let fresh = u64::from(before == 0).wrapping_neg();
             state.shift = f64::from_bits(state.shift.to_bits() | (x.to_bits() & fresh));
             state.total = state.total.plus(1, x);
-            let (deviation, mut power) = (x - state.shift, 1.0);
+            let deviation = x - state.shift;
+            let mut power = 1.0;
             for sum in &mut state.powers {
                 power *= deviation;
                 *sum += power;
@@ -172,13 +175,14 @@ impl<const ORDER: usize> Moments<ORDER> {
 
     fn finish(stat: Stat, windows: &[Self]) -> ArrayRef {
         let variance = |state: &Self, lost: i64| {
-            let (n, s) = (state.total.n, &state.powers);
+            let n = state.total.n;
+            let s = &state.powers;
             (n > lost).then(|| not_negative(s[1] - s[0] * s[0] / n as f64) / (n - lost) as f64)
         };
         let shape = |state: &Self, power: usize| {
             let n = state.total.n as f64;
-            let (second, central) =
-                (variance(state, 0).filter(|second| *second != 0.0)?, state.moved(-state.powers[0] / n));
+            let second = variance(state, 0).filter(|second| *second != 0.0)?;
+            let central = state.moved(-state.powers[0] / n);
             Some(central.get(power - 1)? / n / (second * if power == 3 { second.sqrt() } else { second }))
         };
         let windows = windows.iter();

@@ -60,7 +60,7 @@ pub(crate) struct Frame {
 pub(crate) struct Manner {
     /// Windows have no start. Events that leave are then only too old to be the end of one.
     pub is_unbounded: bool,
-    /// Whether a window can end before an earlier one did. All are then [`Move::Revisit`]s.
+    /// Whether a window can end before an earlier one did. All are then [`Then::Revisit`]s.
     pub revisits: bool,
 }
 
@@ -120,7 +120,8 @@ impl Moves {
 
     /// Each key, with its moves, and with each move the slots of the events that enter in it.
     pub fn by_key(&self) -> impl Iterator<Item = (KeyId, impl Iterator<Item = (&[Slot], Move)>)> {
-        let (mut moves_start, mut slots_start) = (0, 0);
+        let mut moves_start = 0;
+        let mut slots_start = 0;
         self.turns.iter().map(move |turn| {
             let moves = &self.moves[std::mem::replace(&mut moves_start, turn.moves_end)..turn.moves_end];
             let mut slots = &self.slots[std::mem::replace(&mut slots_start, turn.slots_end)..turn.slots_end];

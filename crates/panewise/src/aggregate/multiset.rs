@@ -112,7 +112,9 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_sorted_list_as_it_grows_and_shrinks() {
-        let (rng, mut set, mut list) = (&mut fastrand::Rng::with_seed(3), Multiset::default(), Vec::<i64>::new());
+        let rng = &mut fastrand::Rng::with_seed(3);
+        let mut set = Multiset::default();
+        let mut list = Vec::<i64>::new();
         let spelled_out = |(value, count): (&i64, usize)| vec![*value; count];
         for step in 0..12_000 {
             if list.is_empty() || rng.u8(..10) < if step / 3000 % 2 == 0 { 9 } else { 1 } {

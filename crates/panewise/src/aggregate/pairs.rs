@@ -87,7 +87,9 @@ struct Comoments {
 impl Comoments {
     #[inline]
     fn around(&self, shift: [f64; 2]) -> Self {
-        let (n, dx, dy) = (self.n as f64, self.shift[0] - shift[0], self.shift[1] - shift[1]);
+        let n = self.n as f64;
+        let dx = self.shift[0] - shift[0];
+        let dy = self.shift[1] - shift[1];
         Self {
             n: self.n,
             shift,
@@ -122,7 +124,8 @@ impl Comoments {
     fn value(&self, stat: Stat) -> Option<f64> {
         let n = Some(self.n as f64).filter(|n| *n > 0.0)?;
         let xy = self.xy - self.x * self.y / n;
-        let (xx, yy) = (not_negative(self.xx - self.x * self.x / n), not_negative(self.yy - self.y * self.y / n));
+        let xx = not_negative(self.xx - self.x * self.x / n);
+        let yy = not_negative(self.yy - self.y * self.y / n);
         match stat {
             Stat::Variance { lost } => (self.n > lost).then(|| xy / (self.n - lost) as f64),
             Stat::Beta => (yy != 0.0).then(|| xy / yy),
@@ -145,7 +148,8 @@ impl Fold for Covariance {
             if state.n == 0 {
                 state.shift = [x, y];
             }
-            let (x, y) = (x - state.shift[0], y - state.shift[1]);
+            let x = x - state.shift[0];
+            let y = y - state.shift[1];
             *state = state.plus(&Comoments { n: 1, shift: state.shift, x, y, xx: x * x, yy: y * y, xy: x * y });
         }
     }

@@ -121,7 +121,8 @@ impl<V: Value> Fold for Position<V> {
         for (row, (&slot, &time)) in
             rows.slots.iter().zip(rows.times).enumerate().filter(|(_, (slot, _))| **slot != TRASH)
         {
-            let (state, value) = (&mut states[slot as usize], V::at(column, row));
+            let state = &mut states[slot as usize];
+            let value = V::at(column, row);
             let is_better = column.is_valid(row) && self.beats(value, time, state);
             state.push(time, is_better.then(|| V::own(value)));
         }

@@ -47,7 +47,8 @@ impl<V: Value, const GREATEST: bool> Tournament<V, GREATEST> {
         let mut node = self.nodes.len() / 2 + run;
         self.nodes[node] = value.map_or((V::default(), NO_RUN), |value| (value.clone(), run as u32));
         while node > 1 {
-            let (own, other) = (&self.nodes[node], &self.nodes[node ^ 1]);
+            let own = &self.nodes[node];
+            let other = &self.nodes[node ^ 1];
             let better = if GREATEST { other.0 > own.0 } else { other.0 < own.0 };
             let winner = node ^ usize::from((other.1 != NO_RUN) & (better | (own.1 == NO_RUN)));
             node /= 2;

@@ -239,7 +239,8 @@ impl<V: Value> Aggregate for Sorted<V> {
     }
 
     fn join(&mut self, slot: Slot, later: Slot) {
-        let (mut bag, later) = (self.take_bag(slot), self.take_bag(later));
+        let mut bag = self.take_bag(slot);
+        let later = self.take_bag(later);
         pour(&mut bag.values, later.values);
         bag.nulls += later.nulls;
         self.bags[slot as usize] = bag;

@@ -245,7 +245,8 @@ impl TimeSeriesEngineBuilder {
     /// Checks the parameters and builds the engine, from its snapshot if there is one.
     pub fn submit(mut self) -> Result<TimeSeriesEngine> {
         self.check()?;
-        let (job, given) = (self.job()?, self.optional);
+        let job = self.job()?;
+        let given = self.optional;
         let delay =
             given.accepted_delay.filter(|_| job.time.is_none()).map_or(0, |delay| delay.try_into().unwrap_or(i64::MAX));
         let reports_each_batch = given.update_time == Some(0);
@@ -264,8 +265,8 @@ impl TimeSeriesEngineBuilder {
             Some(path) => {
                 let engine = builder.restore(&std::fs::read(path)?)?;
                 let written = path.metadata()?.modified()?.duration_since(std::time::UNIX_EPOCH);
-                (stat.snapshot_row, stat.snapshot_time) =
-                    (Some(engine.stats().rows), written.ok().map(|since| since.as_millis() as i64));
+                stat.snapshot_row = Some(engine.stats().rows);
+                stat.snapshot_time = written.ok().map(|since| since.as_millis() as i64);
                 engine
             }
         };
@@ -274,12 +275,11 @@ impl TimeSeriesEngineBuilder {
             .iter()
             .try_for_each(|filter| Engine::new(&job, engine.input_schema())?.purge_keys(filter).map(drop))?;
 
-        let (output, leading) = (engine.output_schema(), 1 + job.keys.len() + usize::from(job.elapsed));
+        let output = engine.output_schema();
+        let leading = 1 + job.keys.len() + usize::from(job.elapsed);
         if let Some(mut handler) = self.output_handler {
-            let (schema, as_table) = (
-                output.project(&Vec::from_iter(0..leading + stat.metrics.len()))?,
-                given.msg_as_table.unwrap_or(false),
-            );
+            let schema = output.project(&Vec::from_iter(0..leading + stat.metrics.len()))?;
+            let as_table = given.msg_as_table.unwrap_or(false);
             let message = move |batch: arrow_array::RecordBatch| {
                 if as_table { Message::Table(batch) } else { Message::Columns(batch.columns().into()) }
             };

@@ -151,7 +151,8 @@ impl TimeSeriesEngine {
         file.persist(path).map_err(|failure| failure.error)?;
         #[cfg(unix)]
         std::fs::File::open(folder)?.sync_all()?;
-        (self.stat.snapshot_row, self.stat.snapshot_time) = (Some(rows), Some(self.clock.now_millis()));
+        self.stat.snapshot_row = Some(rows);
+        self.stat.snapshot_time = Some(self.clock.now_millis());
         Ok(())
     }
 }

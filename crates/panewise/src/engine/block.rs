@@ -75,7 +75,8 @@ impl<'a> Block<'a> {
     /// A key's watermark once a row of it has moved the clocks. `key_clock` is from before the row.
     #[inline]
     pub fn mark_after(&self, index: usize, key_clock: i64) -> i64 {
-        let (rule, instant) = (self.round.rule, self.instants[index]);
+        let rule = self.round.rule;
+        let instant = self.instants[index];
         rule.key_mark(key_clock.max(instant)).max(rule.stream_mark(instant)).max(self.stream_mark(index))
     }
 

@@ -81,7 +81,9 @@ impl Calculator {
         round: &Round,
         threads: Threads,
     ) -> Result<Option<Chunk>> {
-        let (plan, rows, orders) = (self.plan.clone(), closed.len(), closed.take_orders());
+        let plan = self.plan.clone();
+        let rows = closed.len();
+        let orders = closed.take_orders();
         let ends = || orders.iter().map(|order| order.end).collect::<Vec<_>>();
         let mut columns = Vec::with_capacity(plan.output.fields().len() + 1);
         columns.extend([plan.axis.write(closed.take_starts())?, plan.axis.write(ends())?]);

@@ -56,7 +56,9 @@ impl Carried {
         let Some(codec) = &fill.codec else { return Ok(Neighbours::default()) };
         let sources: ArrayRef = Arc::new(StructArray::try_new(fill.carried_fields.clone(), sources, None)?);
         let encoded = codec.encode(&sources)?;
-        let (mut row, mut earlier, mut later) = (0, vec![], vec![]);
+        let mut row = 0;
+        let mut earlier = vec![];
+        let mut later = vec![];
         for (&key, kind) in closed.keys().iter().zip(closed.kinds()) {
             match kind {
                 RowKind::Filled => {

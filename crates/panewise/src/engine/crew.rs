@@ -54,7 +54,8 @@ pub(super) struct Crew {
 
 impl Crew {
     pub fn new(plan: Arc<Plan>, shards: Vec<Shard>, pool: Option<Arc<ThreadPool>>, watch: Option<Watch>) -> Self {
-        let (status, stats) = (Status::Running, Stats::default());
+        let status = Status::Running;
+        let stats = Stats::default();
         Self { plan, shards, spill: None, pool, round: None, ready: VecDeque::new(), status, stats, watch }
     }
 
@@ -238,7 +239,8 @@ impl Crew {
         if !self.watch.as_ref().is_some_and(Watch::is_due) {
             return Ok(());
         }
-        let (memory, keys) = (self.memory(), self.keys() as u64);
+        let memory = self.memory();
+        let keys = self.keys() as u64;
         self.watch.as_mut().map_or(Ok(()), |watch| watch.record(&memory, keys, &self.plan))
     }
 
@@ -252,7 +254,9 @@ impl Crew {
             SortField::new_with_options(codec.fields[key].data_type().clone(), options)
         };
         let converter = RowConverter::new(by.iter().map(field).collect())?;
-        let (mut rows, mut owners, mut ranks) = (converter.empty_rows(0, 0), vec![], vec![]);
+        let mut rows = converter.empty_rows(0, 0);
+        let mut owners = vec![];
+        let mut ranks = vec![];
         for (index, table) in self.shards.iter().map(|shard| shard.ledger().table()).enumerate() {
             let ids = table.used();
             for ids in ids.chunks(1 << 14) {

@@ -291,7 +291,9 @@ impl Engine {
         let Self { preparer, stream, crew } = self;
         let late = crew.step(|crew| {
             let first_row = crew.rows();
-            let (mut next_row, mut stamped, mut sources) = (first_row, vec![], vec![]);
+            let mut next_row = first_row;
+            let mut stamped = vec![];
+            let mut sources = vec![];
             for (batch, slices) in batches.into_iter().map(Prepared::into_parts) {
                 sources.push(batch);
                 for slice in slices {

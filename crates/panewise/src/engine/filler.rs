@@ -31,7 +31,8 @@ impl Filling<'_> {
     /// What [`Metrics::evaluate`] gives, for all the rows.
     pub fn evaluate(&self, carried: &mut Carried) -> Result<Vec<ArrayRef>> {
         let are_filled: BooleanArray = self.closed.kinds().iter().map(|kind| *kind == RowKind::Filled).collect();
-        let (are_computed, ends) = (not(&are_filled)?, integers(self.ends.iter().copied()));
+        let are_computed = not(&are_filled)?;
+        let ends = integers(self.ends.iter().copied());
 
         let own = |(call, column): (&CallPlan, &ArrayRef)| match self.holds(call) {
             true => Ok(filter(column, &are_computed)?),
@@ -118,11 +119,13 @@ fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef> {
 /// The carried column at `index`, at each of `ends`. The last carried column has the neighbours' own ends.
 fn on_the_line(Neighbours { earlier, later }: &Neighbours, index: usize, ends: &[i64]) -> Result<ArrayRef> {
     let floats = |side: &[ArrayRef]| cast(&side[index], &DataType::Float64);
-    let (from, to) = (floats(earlier)?, floats(later)?);
+    let from = floats(earlier)?;
+    let to = floats(later)?;
     let [from_ends, to_ends] = [earlier, later].map(|side| side[side.len() - 1].as_primitive::<Int64Type>().values());
     let value = |(row, (from, to)): (usize, (Option<f64>, Option<f64>))| {
         let distance = |end: i64| end.abs_diff(from_ends[row]) as f64;
-        let (from, to) = (from?, to?);
+        let from = from?;
+        let to = to?;
         // Between equal values there is no arithmetic, which would make NaN of two infinities.
         Some(if from == to { from } else { from + (to - from) * distance(ends[row]) / distance(to_ends[row]) })
     };

@@ -102,7 +102,8 @@ impl LateRows {
     #[doc(hidden)]
     pub fn furthest(&self) -> Option<Furthest> {
         let judged = |(index, behind): (usize, &Option<Behind>)| {
-            let (behind, shift) = ((*behind)?, self.plan.shift());
+            let behind = (*behind)?;
+            let shift = self.plan.shift();
             let (clock, judge) = behind.judged_by(&self.plan);
             let [time, clock] = [behind.instant, clock].map(|instant| instant.saturating_add(shift));
             Some(Furthest { index, time, clock, is_own_clock: judge == Judge::Key })
@@ -152,7 +153,8 @@ impl Behind {
 
     /// A lateness in ticks that would have kept the row. There is none if it was forced out.
     pub(super) fn lateness_needed(self, plan: &Plan) -> Option<i64> {
-        let (rule, stream_clock) = (plan.rule, plan.job.timing.stream_clock);
+        let rule = plan.rule;
+        let stream_clock = plan.job.timing.stream_clock;
         let stream = rule.stream_lag.map(|lag| self.mark.saturating_add(lag - rule.early));
         let forced =
             plan.force_trigger.zip(stream).map_or(NEVER, |(lag, clock)| clock.saturating_add(rule.early - lag));

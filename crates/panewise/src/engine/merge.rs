@@ -146,7 +146,8 @@ pub(super) fn merge(mut lanes: Vec<&mut Lane>, pool: Option<&ThreadPool>) -> Res
     let runs: Vec<_> = lanes.iter().flat_map(|lane| lane.runs(limit)).collect();
     let cuts = cuts(&runs);
     let range = |index: usize| {
-        let (after, through) = (index.checked_sub(1).map(|before| cuts[before]), cuts.get(index).copied());
+        let after = index.checked_sub(1).map(|before| cuts[before]);
+        let through = cuts.get(index).copied();
         merge_runs(runs.iter().map(|run| run.between(after, through)))
     };
     let pool = pool.filter(|_| !cuts.is_empty());
@@ -172,7 +173,8 @@ fn cuts(runs: &[Run<'_>]) -> Vec<Order> {
 }
 
 fn merge_runs<'a>(runs: impl Iterator<Item = Run<'a>>) -> Result<Option<RecordBatch>> {
-    let (mut batches, mut rows) = (vec![], vec![]);
+    let mut batches = vec![];
+    let mut rows = vec![];
     for Run { chunk, rows: own } in runs.filter(|run| !run.rows.is_empty()) {
         let source = batches.len() as u32;
         rows.extend(own.map(|row| (chunk.orders[row], source, row as u32)));

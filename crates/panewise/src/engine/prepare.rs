@@ -126,7 +126,9 @@ impl Spread {
         if is_sorted(instants) {
             return Some(Self { least: first, greatest: last, disorder: 0 });
         }
-        let (mut least, mut greatest, mut disorder) = (first, first, 0);
+        let mut least = first;
+        let mut greatest = first;
+        let mut disorder = 0;
         for &instant in instants {
             least = least.min(instant);
             greatest = greatest.max(instant);
@@ -258,7 +260,9 @@ impl Preparer {
 
     pub(super) fn prepare_on(&self, batch: &RecordBatch, pool: Option<&ThreadPool>) -> Result<Prepared> {
         self.check(batch)?;
-        let (rows, most, stamp) = (batch.num_rows(), self.slice_rows(), self.stamp());
+        let rows = batch.num_rows();
+        let most = self.slice_rows();
+        let stamp = self.stamp();
         let slice = |number: usize| self.slice(&batch.slice(number * most, most.min(rows - number * most)), stamp);
         let slices: Vec<_> = match pool {
             _ if rows <= most => vec![self.slice(batch, stamp)],
@@ -289,7 +293,8 @@ impl Preparer {
     }
 
     fn check(&self, batch: &RecordBatch) -> Result<()> {
-        let (wanted, given) = (self.plan.input.fields(), batch.schema_ref().fields());
+        let wanted = self.plan.input.fields();
+        let given = batch.schema_ref().fields();
         let differ = wanted
             .iter()
             .zip(given)
@@ -329,7 +334,8 @@ impl Preparer {
         }
         plan.doubts.see_rows(&rows);
         let mut times = self.times(&rows, stamp).map_err(|error| error.within("--time"))?;
-        let (mut null_times, (from, until)) = (vec![], plan.range);
+        let mut null_times = vec![];
+        let (from, until) = plan.range;
         if times.null_count() > 0 || from.or(until).is_some() {
             if from.or(until).is_none() {
                 let absent = (0..times.len()).filter(|&at| times.is_null(at));

@@ -230,7 +230,8 @@ impl Route for Router {
         if slots.has_edits() {
             send(self.rows_work(None, vec![]));
         }
-        let (rows, has_more) = (closed.len(), closed.is_full());
+        let rows = closed.len();
+        let has_more = closed.is_full();
         if rows > 0 {
             send(Work::Windows { keys: self.table.values(closed.keys()), closed });
         }

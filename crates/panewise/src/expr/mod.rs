@@ -120,7 +120,8 @@ impl Scope {
             columns.iter().map(|column| self.schema().index_of(&column.name)).collect::<Result<Vec<_>, _>>()?;
         let schema = self.schema().project(&indices)?;
         let Compiled { logical, physical, .. } = self.of(schema.clone())?.build(settled)?;
-        let (kind, schema) = (physical.data_type(&schema).map_err(refused)?, Arc::new(schema));
+        let kind = physical.data_type(&schema).map_err(refused)?;
+        let schema = Arc::new(schema);
         let evaluate = move |args| {
             let batch = RecordBatch::try_new(schema.clone(), args)?;
             physical.evaluate(&batch)?.into_array(batch.num_rows())
@@ -185,7 +186,8 @@ impl Compiled {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let array = plain(&guarded(|| self.physical.evaluate(batch)?.into_array(batch.num_rows()))?)?;
         if array.len() != batch.num_rows() || !array.data_type().equals_datatype(&self.kind) {
-            let (rows, kind) = (batch.num_rows(), &self.kind);
+            let rows = batch.num_rows();
+            let kind = &self.kind;
             return Err(Error::Data(format!(
                 "it gave {} values of type {}, not {rows} of type {kind}",
                 array.len(),

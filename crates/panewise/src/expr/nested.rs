@@ -76,7 +76,8 @@ impl ScalarUDFImpl for Element {
         let indices = cast(&call.args[1].to_array(call.number_rows)?, &DataType::Int64)?;
         let lists = lists.as_list::<i64>();
         let place = |(row, index): (usize, Option<i64>)| {
-            let (start, end) = (lists.offsets()[row], lists.offsets()[row + 1]);
+            let start = lists.offsets()[row];
+            let end = lists.offsets()[row + 1];
             let place = match index.filter(|_| lists.is_valid(row))? {
                 index @ 1.. => start.checked_add(index - 1)?,
                 index => end + index,

@@ -83,46 +83,45 @@ fn compared(mut left: Expr, op: Operator, mut right: Expr, scope: &Scope) -> Res
     Ok(binary_expr(left, op, right))
 }
 
+fn arithmetic(left: Expr, op: Operator, right: Expr, scope: &Scope, division: Division) -> Result<Expr> {
+    let (left, left_kind) = widened(left, scope)?;
+    let (mut right, right_kind) = widened(right, scope)?;
+    if matches!(op, Operator::Divide | Operator::Modulo) && is_exact(&right_kind) {
+        right = nullif(right, lit(ScalarValue::new_zero(&right_kind)?));
+    }
+    let kinds = [left_kind, right_kind];
+    let is_fraction = op == Operator::Divide && division == Division::Exact && kinds.iter().all(DataType::is_integer);
+    let has_float = kinds.iter().all(DataType::is_numeric) && kinds.iter().any(DataType::is_floating);
+    if is_fraction || has_float {
+        return Ok(binary_expr(cast(left, DataType::Float64), op, cast(right, DataType::Float64)));
+    }
+    Ok(binary_expr(left, op, right))
+}
+
+/// DataFusion would cast a float to an integer, so that `x ^ 2` gave a wrong number and no error.
+fn bitwise(binary: BinaryExpr, scope: &Scope) -> Result<Expr> {
+    for side in [&binary.left, &binary.right] {
+        let (_, kind) = widened(Expr::clone(side), scope)?;
+        if kind.is_floating() || kind.is_decimal() {
+            let symbol = if binary.op == Operator::BitwiseXor { "^".into() } else { binary.op.to_string() };
+            return plan_err!("{symbol} works on the bits of integers, not on {kind}; for a power, write pow(x, 2)");
+        }
+    }
+    Ok(Expr::BinaryExpr(binary))
+}
+
 /// The rules that decide types, applied before coercion.
 pub(super) fn widen(expr: Expr, scope: &Scope, division: Division) -> Result<Expr> {
     let rewrite =
         |expr: Expr| {
             Ok(Transformed::yes(match expr {
                 Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(op) => {
-                    let ((mut left, left_kind), (mut right, right_kind)) =
-                        (widened(*left, scope)?, widened(*right, scope)?);
-                    if matches!(op, Operator::Divide | Operator::Modulo) && is_exact(&right_kind) {
-                        right = nullif(right, lit(ScalarValue::new_zero(&right_kind)?));
-                    }
-                    let to_float = op == Operator::Divide
-                        && division == Division::Exact
-                        && left_kind.is_integer()
-                        && right_kind.is_integer();
-                    if to_float
-                        || (left_kind.is_numeric()
-                            && right_kind.is_numeric()
-                            && (left_kind.is_floating() || right_kind.is_floating()))
-                    {
-                        (left, right) = (cast(left, DataType::Float64), cast(right, DataType::Float64));
-                    }
-                    binary_expr(left, op, right)
+                    arithmetic(*left, op, *right, scope, division)?
                 }
                 Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => {
                     compared(*left, op, *right, scope)?
                 }
-                Expr::BinaryExpr(binary) if is_bitwise(binary.op) => {
-                    for side in [&binary.left, &binary.right] {
-                        let (_, kind) = widened(Expr::clone(side), scope)?;
-                        if kind.is_floating() || kind.is_decimal() {
-                            let symbol =
-                                if binary.op == Operator::BitwiseXor { "^".into() } else { binary.op.to_string() };
-                            return plan_err!(
-                                "{symbol} works on the bits of integers, not on {kind}; for a power, write pow(x, 2)"
-                            );
-                        }
-                    }
-                    Expr::BinaryExpr(binary)
-                }
+                Expr::BinaryExpr(binary) if is_bitwise(binary.op) => bitwise(binary, scope)?,
                 Expr::InList(mut list) => {
                     narrow_literals(&list.expr, &mut list.list, scope)?;
                     Expr::InList(list)

@@ -85,7 +85,8 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
         Parser::new(&GenericDialect {}).with_recursion_limit(DEEPEST).try_with_sql(text).map_err(syntax)?;
     let mut tree = parser.parse_expr().map_err(syntax)?;
     parser.expect_token(&Token::EOF).map_err(syntax)?;
-    let (provider, mut parts) = (Provider::new(functions), 0);
+    let provider = Provider::new(functions);
+    let mut parts = 0;
     let ControlFlow::<Infallible>::Continue(()) = tree.visit(&mut FieldNames);
     let visit = |expr: &mut ast::Expr| {
         parts += usize::from(!matches!(expr, ast::Expr::Value(_)));

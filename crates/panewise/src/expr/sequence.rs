@@ -73,7 +73,8 @@ impl Sequence {
             }
         };
         let ranked = comparable(values);
-        let (compare, nulls) = (make_comparator(&ranked, &ranked, SortOptions::default())?, values.logical_nulls());
+        let compare = make_comparator(&ranked, &ranked, SortOptions::default())?;
+        let nulls = values.logical_nulls();
         let mut best = None;
         let best_so_far = (0..windows.len()).map(|row| {
             best.take_if(|_| starts_window(windows, row));

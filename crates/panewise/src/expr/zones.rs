@@ -19,7 +19,8 @@ pub(super) fn use_current_rules(expr: Expr, scope: &Scope) -> Result<Expr> {
             && let Some(name) = name.try_as_str().flatten()
             && let DataType::Timestamp(..) = scope.type_of(times)?
         {
-            let (zone, warnings) = (Zone::named(name).map_err(failed)?, scope.warnings.clone());
+            let zone = Zone::named(name).map_err(failed)?;
+            let warnings = scope.warnings.clone();
             let convert = move |args: Vec<_>| zone.convert(&args[0], &warnings).map_err(failed);
             return Ok(Transformed::yes(opaque(lit(name), scope.type_of(&expr)?, vec![times.clone()], convert)));
         }

@@ -201,7 +201,8 @@ impl JobBuilder {
 
     /// Replaces all the values of an option. With no values it is unstated again.
     pub fn set_all(mut self, name: &str, values: impl IntoIterator<Item = impl OptionValue>) -> Result<Self> {
-        let (option, values) = (Self::option(name)?, values.into_iter().collect::<Vec<_>>());
+        let option = Self::option(name)?;
+        let values = values.into_iter().collect::<Vec<_>>();
         if values.len() > 1 && option.kind != OptionKind::Repeated {
             refuse!("{} takes one value, not a list", option.name);
         }

@@ -42,7 +42,8 @@ impl Days {
             stated.push((day, text));
         }
         let overlaps = |day: i128| {
-            let (today, tomorrow) = (all.span(day, usual), all.span(day + 1, usual));
+            let today = all.span(day, usual);
+            let tomorrow = all.span(day + 1, usual);
             today.1 > tomorrow.0 + DAY
         };
         match stated.into_iter().find(|(day, _)| overlaps(day - 1) || overlaps(*day)) {
@@ -118,7 +119,8 @@ pub(super) fn parse_hours(flag: &str, text: &str) -> Result<Ranges> {
     };
     let range = |range: &str| {
         let (open, close) = range.split_once('-')?;
-        let (open, close) = (seconds(open)? % DAY, seconds(close)?);
+        let open = seconds(open)? % DAY;
+        let close = seconds(close)?;
         Some((open, if close <= open { close + DAY } else { close }))
     };
     let Some(mut ranges) = text.split(',').map(range).collect::<Option<Vec<_>>>() else {

@@ -103,7 +103,8 @@ impl Length {
         if text == "0" {
             return Some(Self::Elapsed(0));
         }
-        let (mut rest, mut total) = (Some(text).filter(|text| text.len() <= 200)?, None::<Self>);
+        let mut rest = Some(text).filter(|text| text.len() <= 200)?;
+        let mut total = None::<Self>;
         while !rest.is_empty() {
             let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
             let after = after.trim_start();

@@ -147,7 +147,8 @@ impl StatedMetric {
     /// One metric for each column of `input` that its `columns(…)` matches, or else only itself.
     pub fn for_each_column(&self, input: &Schema) -> Result<Vec<Self>> {
         let Some(selector) = &self.selector else { return Ok(vec![self.clone()]) };
-        let (text, columns) = (self.formula.to_string(), input.fields().iter().map(|field| field.name().as_str()));
+        let text = self.formula.to_string();
+        let columns = input.fields().iter().map(|field| field.name().as_str());
         let metric = |column: &str| Self {
             formula: Formula::Sql(selector.replace(&text, &format!("\"{}\"", column.replace('"', "\"\"")))),
             names: match self.is_named {
@@ -159,7 +160,8 @@ impl StatedMetric {
         };
         let metrics: Vec<_> = columns.clone().filter(|column| selector.matches(column)).map(metric).collect();
         if metrics.is_empty() {
-            let (pattern, columns) = (selector.pattern(), columns.collect::<Vec<_>>());
+            let pattern = selector.pattern();
+            let columns = columns.collect::<Vec<_>>();
             refuse!(
                 "no column's whole name matches {pattern:?}, in which any text is .*; {}",
                 suggest("column", &columns, "")
@@ -220,7 +222,8 @@ pub(crate) fn unquote(text: &str) -> Option<String> {
 
 /// The offsets of the characters outside quotes and brackets.
 fn top_level(text: &str) -> impl Iterator<Item = usize> {
-    let (mut depth, mut quote) = (0_usize, None);
+    let mut depth = 0_usize;
+    let mut quote = None;
     text.char_indices().filter_map(move |(at, c)| {
         match (quote, c) {
             (Some(open), _) => quote = (c != open).then_some(open),

@@ -151,7 +151,8 @@ impl Job {
         if self.metrics.iter().flat_map(|metric| &metric.selector).any(|selector| selector.matches(column)) {
             return true;
         }
-        let (column, is_word) = (column.to_lowercase(), |c: char| c.is_alphanumeric() || c == '_');
+        let column = column.to_lowercase();
+        let is_word = |c: char| c.is_alphanumeric() || c == '_';
         let has_column = |text: &str| {
             let mut places = text.match_indices(&column).map(|(at, _)| at);
             places.any(|at| !text[..at].ends_with(is_word) && !text[at + column.len()..].starts_with(is_word))

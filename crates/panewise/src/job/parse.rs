@@ -198,7 +198,8 @@ impl Options<'_> {
                 refuse!("--sub-window needs tumbling windows; leave out {step}");
             }
         }
-        let (offset, cumulative) = (self.span("offset", Span::signed)?, self.switch("cumulative")?);
+        let offset = self.span("offset", Span::signed)?;
+        let cumulative = self.switch("cumulative")?;
         Ok(Shape::Grid(Box::new(GridShape { size, step, origin, offset, sub_window, cumulative, hours, days })))
     }
 
@@ -257,7 +258,8 @@ impl Options<'_> {
 impl Job {
     pub(super) fn parse(stated: JobBuilder) -> Result<Self> {
         let mut options = Options { stated: &stated, identity: BTreeMap::new() };
-        let (time, system_time) = (options.text("time"), options.switch("system_time")?);
+        let time = options.text("time");
+        let system_time = options.switch("system_time")?;
         if system_time {
             options.exclude(&["time", "time_unit", "clock_column"], "--system-time", "rows are stamped on arrival")?;
         } else if time.is_none() {

@@ -19,10 +19,13 @@ use crate::value::{Bytes, Codec, comparable, plain};
 /// comparing views needs no look at the bytes.
 fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
     let views = column.as_string_view_opt().filter(|views| views.null_count() == 0)?.views();
-    let (hasher, most) = (foldhash::fast::RandomState::default(), views.len() / 8);
+    let hasher = foldhash::fast::RandomState::default();
+    let most = views.len() / 8;
     // A table that is mostly empty finds nearly every view at the first try, with no branch mispredicted.
     let mut table = vec![u32::MAX; (views.len() / 2).next_power_of_two()];
-    let (mut distinct, mut examples, mut places) = (vec![], vec![], vec![0; views.len()]);
+    let mut distinct = vec![];
+    let mut examples = vec![];
+    let mut places = vec![0; views.len()];
     for ((row, &view), place) in (0..).zip(views).zip(&mut places) {
         let mut at = hasher.hash_one(view) as usize & (table.len() - 1);
         while distinct.get(table[at] as usize) != Some(&view) {
@@ -45,7 +48,8 @@ fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
 /// and which of those each row has. Only those few rows then need encoding.
 fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
     let rows = columns[0].len();
-    let (mut codes, mut possible) = (vec![0_u32; rows], 1_u64);
+    let mut codes = vec![0_u32; rows];
+    let mut possible = 1_u64;
     for column in columns {
         let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
         let numbers = (numbers.data_type().is_integer() && numbers.null_count() == 0)
@@ -58,7 +62,8 @@ fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
             .zip(numbers.values())
             .for_each(|(code, number)| *code = *code * width as u32 + (number - least) as u32);
     }
-    let (mut known, mut examples) = (vec![-1; possible as usize], vec![]);
+    let mut known = vec![-1; possible as usize];
+    let mut examples = vec![];
     let place = |(row, code): (i32, u32)| {
         if known[code as usize] < 0 {
             known[code as usize] = examples.len() as i32;

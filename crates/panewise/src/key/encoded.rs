@@ -55,7 +55,8 @@ impl Keys {
     /// [`partition`](Self::partition), by another hash for each seed.
     pub fn partition_with_seed(&self, shards: usize, seed: u64) -> Vec<Vec<u32>> {
         fn owners<V: Printed>(values: &ArrayRef, shards: usize, seed: u64) -> Vec<u16> {
-            let (column, hasher) = (V::column(values), FixedState::with_seed(seed));
+            let column = V::column(values);
+            let hasher = FixedState::with_seed(seed);
             let hash =
                 |row| hasher.hash_one(V::print_at(column, row, &hasher)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
             let mut owners: Vec<_> = (0..column.len()).map(|row| ((hash(row) * shards as u64) >> 32) as u16).collect();
@@ -76,7 +77,8 @@ impl Keys {
         if shards <= 4 {
             // A pass for each shard has no branch and no chain through memory, so a few beat one.
             let rows_of = |shard: u16| {
-                let (mut rows, mut count) = (vec![0; owners.len() + 1], 0);
+                let mut rows = vec![0; owners.len() + 1];
+                let mut count = 0;
                 for (row, &owner) in (0..).zip(&owners) {
                     rows[count] = row;
                     count += usize::from(owner == shard);

@@ -170,9 +170,11 @@ impl<V: Printed> Table<V> {
     /// Looks for each of `sought` in the first two places where it can be, and lists those that are
     /// not certainly there. It has no branch to mispredict, so many cache misses overlap.
     fn glance(&self, sought: &[Entry<V::Print>], ids: &mut [KeyId], missed: &mut Vec<u32>) {
-        let (index, mask) = (&self.index[..], self.index.len() - 1);
+        let index = &self.index[..];
+        let mask = self.index.len() - 1;
         missed.resize(sought.len() + 1, 0);
-        let (listed, mut count) = (&mut missed[..], 0);
+        let listed = &mut missed[..];
+        let mut count = 0;
         for (at, (entry, id)) in sought.iter().zip(ids).enumerate() {
             sought.get(at + 2 * AHEAD).into_iter().for_each(|ahead| prefetch_home(index, ahead));
             let id_at = |place: usize| {
@@ -190,7 +192,8 @@ impl<V: Printed> Table<V> {
     #[inline]
     fn look_up(&mut self, column: &V::Column, row: impl Fn(usize) -> usize, ids: &mut [KeyId]) {
         self.reserve(ids.len().max(1));
-        let (mut sought, mut missed) = (take(&mut self.sought), take(&mut self.missed));
+        let mut sought = take(&mut self.sought);
+        let mut missed = take(&mut self.missed);
         sought.clear();
         sought.extend((0..ids.len()).map(|at| self.entry(V::print_at(column, row(at), &self.hasher), UNKNOWN)));
         self.glance(&sought, ids, &mut missed);
@@ -239,7 +242,8 @@ impl<V: Printed> Table<V> {
 
     /// Closes the hole by moving back the entries that probed past it.
     fn vacate(&mut self, mut hole: usize) {
-        let (mask, mut at) = (self.index.len() - 1, hole);
+        let mask = self.index.len() - 1;
+        let mut at = hole;
         loop {
             at = (at + 1) & mask;
             let entry = self.index[at];

@@ -60,7 +60,8 @@ fn contains(call: &AggregateFunction, test: fn(&Expr) -> bool) -> bool {
 
 /// The built-in function that serves `call`, with the call reduced to what that function takes.
 fn built_in(call: &mut AggregateFunction, scope: &Scope) -> Option<&'static Function> {
-    let (mut function, params) = (built_in_aggregate(&call.func)?, &mut call.params);
+    let mut function = built_in_aggregate(&call.func)?;
+    let params = &mut call.params;
     let has_type = |arg: &Expr, test: fn(&DataType) -> bool| {
         scope.compile(arg.clone(), Division::Exact).is_ok_and(|arg| test(&arg.kind))
     };
@@ -133,7 +134,8 @@ impl States {
         }
         let kept = kept_columns(&call, site)?;
         let plan = full(call, &kept, site)?;
-        let (state, kind) = (self.plans.len(), plan.result.clone());
+        let state = self.plans.len();
+        let kind = plan.result.clone();
         let (rows, _) = self.inputs.add(kept, Form::Exact, site.place)?;
         let source = Source::Full(Arc::new(plan));
         self.plans.push(StatePlan {
@@ -176,8 +178,10 @@ impl States {
         let (args, codecs): (Vec<_>, Vec<_>) = columns.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let filter = filter
             .map(|filter| self.inputs.add(scope.condition(filter, division)?, Form::Cast(DataType::Boolean), place));
-        let (filter, family, stat, kind) =
-            (filter.transpose()?.map(|(index, _)| index), request.family, request.stat, request.result);
+        let filter = filter.transpose()?.map(|(index, _)| index);
+        let family = request.family;
+        let stat = request.stat;
+        let kind = request.result;
 
         for (state, plan) in self
             .plans
@@ -228,7 +232,8 @@ fn extract_sequences(
             refuse!("cumsum(x) needs numbers, not {}", compiled.kind);
         }
         let run = if matches!(sequence, Sequence::Deltas | Sequence::Ratios) { Sequence::Prev } else { sequence };
-        let (name, is_integer) = (format!("#sequence{}", sequences.len()), compiled.kind.is_integer());
+        let name = format!("#sequence{}", sequences.len());
+        let is_integer = compiled.kind.is_integer();
         fields.push(Field::new(&name, run.result(&compiled.kind), true));
         sequences.push((run, compiled));
         Ok(Transformed::yes(match sequence {
@@ -251,7 +256,8 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
     let mut fields: Vec<_> = fields.iter().map(|field| Field::clone(field).with_nullable(true)).collect();
     let (mut call, sequences) = extract_sequences(call, &mut fields, site)?;
     let schema = Arc::new(Schema::new(fields));
-    let (scope, division) = (&site.scope.of(Schema::clone(&schema))?, site.division);
+    let scope = &site.scope.of(Schema::clone(&schema))?;
+    let division = site.division;
     let built_in = built_in(&mut call, scope);
     let params = &call.params;
     let order = params

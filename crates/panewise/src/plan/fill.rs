@@ -63,9 +63,11 @@ impl FillPlan {
                 rules[find(name)?] = Some(&fill.rule);
             }
         }
-        let (mut fillers, mut carried) = (vec![], vec![]);
+        let mut fillers = vec![];
+        let mut carried = vec![];
         for (index, ((field, _), rule)) in fields.iter().zip(rules).enumerate() {
-            let (name, kind) = (field.name(), field.data_type());
+            let name = field.name();
+            let kind = field.data_type();
             let mut carry = |source: usize| {
                 carried.iter().position(|&known| known == source).unwrap_or_else(|| {
                     carried.push(source);

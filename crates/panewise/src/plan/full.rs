@@ -106,7 +106,8 @@ impl Reducer {
     fn apply(&self, batch: &RecordBatch, windows: &[Slot], count: usize) -> Result<ArrayRef> {
         match self {
             Self::BuiltIn(inputs, state) => {
-                let (mut aggregate, mut closing) = (state.build(), Closing::default());
+                let mut aggregate = state.build();
+                let mut closing = Closing::default();
                 let slots: Vec<_> = windows.iter().map(|window| window + FIRST_SLOT).collect();
                 let times: Vec<_> = (0..slots.len() as i64).collect();
                 aggregate.grow(count + FIRST_SLOT as usize);

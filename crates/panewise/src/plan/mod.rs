@@ -187,7 +187,8 @@ impl Plan {
             _ => None,
         };
         let sizing = grid.as_ref().map(Sizing::Grid).or(rolling.as_ref().map(Sizing::Rolling)).unwrap_or(Sizing::None);
-        let (hold, extra) = (hold(job, &axis)?, extra_column(job, input, &axis));
+        let hold = hold(job, &axis)?;
+        let extra = extra_column(job, input, &axis);
         let setting = Setting { job, rows: &scope, bounds: &axis.bounds, keys: &key_plans, extra, sizing, hold };
         let mut metrics = split::split(&setting, &mut reads)?;
         let windows = match (&job.shape, grid, weight) {
@@ -319,8 +320,9 @@ fn rule(job: &Job, axis: &TimeAxis, grid: Option<&GridPlan>) -> Result<(Rule, Op
     }
     let ticks = |span: &Option<Span>| span.as_ref().map(|span| span.ticks(axis.tick)).transpose();
     let timing = &job.timing;
-    let (lateness, forced, early) =
-        (ticks(&timing.lateness)?, ticks(&timing.force_trigger)?, ticks(&timing.emit_early)?.unwrap_or(0));
+    let lateness = ticks(&timing.lateness)?;
+    let forced = ticks(&timing.force_trigger)?;
+    let early = ticks(&timing.emit_early)?.unwrap_or(0);
     if let (Some(span), Some(lateness), Some(grid)) = (&timing.emit_early, lateness, grid)
         && early >= lateness + grid.step
     {

@@ -41,7 +41,8 @@ impl RollingPlan {
             Extent::Rows(rows) => (None, 0, Cover::Rows(closed.holding(*rows))),
             Extent::Time { start: None, end } => (None, end.ticks(tick)?, Cover::Whole),
             Extent::Time { start: Some(start), end } => {
-                let (start, end) = (start.ticks(tick)?, end.ticks(tick)?);
+                let start = start.ticks(tick)?;
+                let end = end.ticks(tick)?;
                 if start == end && !(closed.start && closed.end) {
                     refuse!("--rolling has no length; make it longer, or give --closed both for rows of equal time");
                 }

@@ -161,7 +161,8 @@ impl<'a> Splitter<'a> {
 
     /// Finds the formula's names among the input's columns and the output's so far.
     fn resolve(&self, formula: &Formula) -> Result<(Expr, Division)> {
-        let (input, functions) = (self.setting.rows.schema(), self.setting.job.functions());
+        let input = self.setting.rows.schema();
+        let functions = self.setting.job.functions();
         let with = |fields: &mut Vec<FieldRef>, field: &Field| {
             if fields.iter().all(|known| known.name() != field.name()) {
                 fields.push(Arc::new(field.clone()));
@@ -208,7 +209,8 @@ impl<'a> Splitter<'a> {
             other => Ok(Transformed::no(other)),
         })?;
         let value = rows.of(Schema::new(self.closed.clone()))?.compile(over, division)?;
-        let (kind, first) = (value.kind.clone(), self.metrics.fields.len());
+        let kind = value.kind.clone();
+        let first = self.metrics.fields.len();
         let result = ResultPlan { value, place: place.into(), columns: first..first + columns, is_full: self.is_full };
         self.metrics.results.push(result);
         Ok(kind)

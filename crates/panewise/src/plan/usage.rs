@@ -167,7 +167,8 @@ impl Usage {
         outputs.retain(|name| taken.insert(name.to_lowercase()));
         let outputs = outputs.into_iter().map(|name| Field::new(name, DataType::Null, true).into());
         let schema = Schema::new(schema.fields().iter().cloned().chain(outputs).collect::<Vec<_>>());
-        let (mut usage, Ok(typed)) = (Self::default(), DFSchema::try_from(schema.clone())) else {
+        let mut usage = Self::default();
+        let Ok(typed) = DFSchema::try_from(schema.clone()) else {
             return Self::default();
         };
         let texts = job

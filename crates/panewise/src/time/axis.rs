@@ -78,7 +78,9 @@ impl TimeAxis {
     /// `kinds` is the type of the job's time column, or those of a date and a time of day.
     pub fn new(kinds: &[DataType], job: &Job) -> Result<Self> {
         use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
-        let (unit, tz, name) = (job.time_unit, job.tz.as_deref(), job.time.as_deref().unwrap_or("time"));
+        let unit = job.time_unit;
+        let tz = job.tz.as_deref();
+        let name = job.time.as_deref().unwrap_or("time");
         let utc = |tick| (tick, Timestamp(unit_of(tick), Some("UTC".into())));
         let is_date = |kind: &DataType| is_text(kind) || matches!(kind, Date32 | Date64 | Timestamp(_, None));
         let (tick, mut bounds) = match (kinds, unit) {

@@ -82,11 +82,13 @@ impl Scanner<'_> {
     /// Up to `most` digits, and how many there were.
     #[inline]
     fn number(&mut self, most: usize) -> Option<(u32, usize)> {
-        let (mut value, mut length) = (0, 0);
+        let mut value = 0;
+        let mut length = 0;
         while length < most
             && let Some(digit @ b'0'..=b'9') = self.0.get(length)
         {
-            (value, length) = (value * 10 + u32::from(digit - b'0'), length + 1);
+            value = value * 10 + u32::from(digit - b'0');
+            length += 1;
         }
         self.0 = &self.0[length..];
         (length > 0).then_some((value, length))
@@ -126,7 +128,8 @@ impl Scanner<'_> {
             self.eat(b",");
             return day_of(self.eat(b" -/").and_then(|_| self.year())?, month, day);
         }
-        let ((first, digits), separator) = (self.number(4)?, self.eat(b"-/. ")?);
+        let (first, digits) = self.number(4)?;
+        let separator = self.eat(b"-/. ")?;
         let named = self.month_name();
         let second = named.or_else(|| self.number(2).filter(|_| separator != b' ').map(|(number, _)| number))?;
         self.eat(&[separator])?;
@@ -192,7 +195,8 @@ impl Scanner<'_> {
         if (self.word("z") || self.word("utc") || self.word("gmt")) && self.0.is_empty() {
             return Some(0);
         }
-        let (sign, (hours, _)) = (self.eat(b"+-")?, self.number(2)?);
+        let sign = self.eat(b"+-")?;
+        let (hours, _) = self.number(2)?;
         self.eat(b":");
         let minutes = self.number(2).map_or(0, |(minutes, _)| minutes);
         let seconds = (hours * 60 + minutes) as i32 * if sign == b'-' { -60 } else { 60 };
@@ -210,7 +214,8 @@ fn named_offset(name: &[u8], wall: Moment) -> Option<i32> {
 /// Reads a date, a time of day, or both, the last with an offset or a zone's name if it has one.
 #[inline]
 pub fn parse(cell: &[u8], order: DateOrder) -> Option<Moment> {
-    let (mut scanner, mut moment) = (Scanner(cell), Moment::default());
+    let mut scanner = Scanner(cell);
+    let mut moment = Moment::default();
     if cell.iter().take(3).all(|byte| *byte != b':') {
         moment.day = Some(scanner.date(order, &mut moment)?);
         if scanner.0.is_empty() {

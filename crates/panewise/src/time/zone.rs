@@ -86,7 +86,8 @@ impl Zone {
     /// The instants of wall-clock times, both in ticks of `tick` nanoseconds. As in SQL, a time that
     /// comes twice is the later one, and one that is skipped has the offset from before the jump.
     pub(crate) fn instants(&self, walls: &Int64Array, tick: i64, warnings: &Warnings) -> Result<Int64Array> {
-        let (per_second, name) = ((SECOND / tick).max(1), &self.name);
+        let per_second = (SECOND / tick).max(1);
+        let name = &self.name;
         walls.try_unary::<_, Int64Type, _>(|wall| {
             let second = wall.div_euclid(per_second);
             let doubt = |what: &str| {
@@ -118,7 +119,8 @@ impl Zone {
         let DataType::Timestamp(unit, zone) = times.data_type() else {
             return Err(Error::Data(format!("{} is not a timestamp", times.data_type())));
         };
-        let (ticks, tick) = (stored_integers(times)?, nanos_in(*unit));
+        let ticks = stored_integers(times)?;
+        let tick = nanos_in(*unit);
         let per_second = SECOND / tick;
         let shown = |instant: i64| {
             instant.checked_add(self.offset_at(instant.div_euclid(per_second)) * per_second).ok_or_else(too_far)

@@ -14,7 +14,8 @@ fn civil(wall: i128) -> Option<NaiveDateTime> {
 /// The wall-clock time `count` times `length` after `wall`. A day that a month lacks becomes its last.
 pub(super) fn add(wall: i128, length: Length, count: i128) -> Option<i128> {
     let Length::Months(months) = length else { return wall.checked_add(length.nanos()?.checked_mul(count)?) };
-    let (from, months) = (civil(wall)?, count.checked_mul(months.into())?);
+    let from = civil(wall)?;
+    let months = count.checked_mul(months.into())?;
     let by = Months::new(months.unsigned_abs().try_into().ok()?);
     let to = if months < 0 { from.checked_sub_months(by) } else { from.checked_add_months(by) }?;
     Some(wall + i128::from((to - from).num_seconds()) * i128::from(SECOND))
@@ -106,16 +107,20 @@ impl Calendar {
     fn growing_by_dates(&mut self, n: i128) -> Option<(i128, i128)> {
         let longest = self.size.least_nanos() * 31 / 28;
         let steps = longest / self.step.least_nanos() + 1;
-        let (cycle, step) = (n.div_euclid(steps), n.rem_euclid(steps) + 1);
-        let (start, limit) = (self.anchor.at(self.size, cycle)?, self.anchor.at(self.size, cycle + 1)?);
+        let cycle = n.div_euclid(steps);
+        let step = n.rem_euclid(steps) + 1;
+        let start = self.anchor.at(self.size, cycle)?;
+        let limit = self.anchor.at(self.size, cycle + 1)?;
         Some((self.clock.instant(start)?, self.clock.instant(add(start, self.step, step)?.min(limit))?))
     }
 
     /// Steps of elapsed time restart with each date, and the last of a date is cut short.
     fn by_hours(&mut self, n: i128, step: i128) -> Option<(i128, i128)> {
-        let (day, steps) = (i128::from(DAY), steps_in_a_date(step));
+        let day = i128::from(DAY);
+        let steps = steps_in_a_date(step);
         let midnight = self.anchor.at(Length::Days(1), n.div_euclid(steps))?;
-        let (opening, close) = (self.clock.instant(midnight)?, self.clock.instant(midnight + day)?);
+        let opening = self.clock.instant(midnight)?;
+        let close = self.clock.instant(midnight + day)?;
         let step = step / self.tick;
         let into = n.rem_euclid(steps).min((close - opening - 1).max(0) / step) * step;
         if self.cumulative {

@@ -44,7 +44,8 @@ impl Fixed {
     /// The time since the latest window's start.
     #[inline]
     fn since_start(&self, instant: i64) -> i64 {
-        let (time, step) = (instant.abs_diff(i64::MIN), self.step as u64);
+        let time = instant.abs_diff(i64::MIN);
+        let step = self.step as u64;
         // The quotient is right or one short.
         let rest = time - ((u128::from(time) * u128::from(self.reciprocal)) >> 64) as u64 * step;
         let into = rest.min(rest.wrapping_sub(step)).wrapping_sub(self.phase);
@@ -99,9 +100,12 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut any = move || rng.i64(..) >> rng.u32(..64);
         for _ in 0..100_000 {
-            let (origin, step, instant) = (i128::from(any()), (any() / 4).abs().max(1), any());
+            let origin = i128::from(any());
+            let step = (any() / 4).abs().max(1);
+            let instant = any();
             let into = (i128::from(instant) - origin).rem_euclid(step.into()) as i64;
-            let (mut grid, mut ids) = (Fixed::new(origin, step, Window::new(0, step)), vec![]);
+            let mut grid = Fixed::new(origin, step, Window::new(0, step));
+            let mut ids = vec![];
             grid.pane_ids(&[instant], &mut ids);
             assert_eq!(
                 [grid.pane(instant).span.start, ids[0]],

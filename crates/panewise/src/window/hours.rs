@@ -24,7 +24,8 @@ pub(super) struct Hours {
 
 impl Numbering for Hours {
     fn window(&mut self, n: i128) -> Option<(i128, i128)> {
-        let (range, ranges) = (n.div_euclid(self.steps), self.most_ranges as i128);
+        let range = n.div_euclid(self.steps);
+        let ranges = self.most_ranges as i128;
         let day = range.div_euclid(ranges);
         let midnight = day.checked_mul(DAY.into()).filter(|wall| wall.abs() < 1 << 120)?;
         // A range that the day lacks is an empty one after those that it has.
@@ -33,7 +34,8 @@ impl Numbering for Hours {
         let (opening, close) = own.unwrap_or((last_close, last_close));
         let opening = self.clock.instant(midnight + i128::from(opening * SECOND))?;
         let close = self.clock.instant(midnight + i128::from(close * SECOND))?;
-        let (into, (low, high)) = (n.rem_euclid(self.steps) * self.step, self.part);
+        let into = n.rem_euclid(self.steps) * self.step;
+        let (low, high) = self.part;
         let into = into.min((close - opening - 1).max(0) / self.step * self.step);
         let (start, end) =
             if self.cumulative { (into / high * high, into + self.step) } else { (into + low, into + high) };

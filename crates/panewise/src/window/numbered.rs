@@ -34,7 +34,8 @@ impl<N: Numbering> Numbered<N> {
     const MOST_REMEMBERED: usize = 1 << 18;
 
     pub fn new(numbering: N, least_step: i64, step: Option<i64>) -> Self {
-        let (panes, successors) = (vec![[Pane::NONE; 2]; Self::REMEMBERED], vec![None; Self::REMEMBERED]);
+        let panes = vec![[Pane::NONE; 2]; Self::REMEMBERED];
+        let successors = vec![None; Self::REMEMBERED];
         Self { numbering, step, hint: 0, panes, displaced: 0, successors, shift: least_step.max(1).ilog2() }
     }
 
@@ -66,12 +67,18 @@ impl<N: Numbering> Numbered<N> {
     /// The least number whose window passes `test`, which all later ones pass too.
     fn first(&mut self, test: impl Fn(Window) -> bool) -> i128 {
         const FARTHEST: i128 = 1 << 90;
-        let (mut low, mut high, mut stride) = (self.hint - 1, self.hint, 1);
+        let mut low = self.hint - 1;
+        let mut high = self.hint;
+        let mut stride = 1;
         while high < FARTHEST && !test(self.window(high)) {
-            (low, high, stride) = (high, high + stride, stride * 2);
+            low = high;
+            high += stride;
+            stride *= 2;
         }
         while low > -FARTHEST && test(self.window(low)) {
-            (low, high, stride) = (low - stride, low, stride * 2);
+            high = low;
+            low -= stride;
+            stride *= 2;
         }
         while high - low > 1 {
             let middle = low.midpoint(high);
@@ -98,8 +105,8 @@ impl<N: Numbering> Grid for Numbered<N> {
         if let Some(pane) = self.panes[place].iter().find(|pane| pane.span.holds(instant)) {
             return *pane;
         }
-        let (ending, starting) =
-            (self.first(|window| window.end > instant), self.first(|window| window.start > instant));
+        let ending = self.first(|window| window.end > instant);
+        let starting = self.first(|window| window.start > instant);
         let start = self.window(ending - 1).end.max(self.window(starting - 1).start);
         let end = self.window(ending).end.min(self.window(starting).start);
         let pane = Pane { span: Window::new(start, end), first: self.real_window(ending) };

@@ -162,7 +162,9 @@ impl<T> OpenWindows<T> {
 
     /// The windows that start at or after `time`.
     pub(crate) fn starting_from(&self, time: i64) -> impl Iterator<Item = (Window, &T)> {
-        let (mut only, mut rest, mut tree) = (None, None, None);
+        let mut only = None;
+        let mut rest = None;
+        let mut tree = None;
         match self.earlier.as_deref() {
             Some(Earlier::One(one)) => only = one.as_ref().filter(|(window, _)| window.start >= time),
             Some(Earlier::List(list)) => {
@@ -266,7 +268,8 @@ impl<T> OpenWindows<T> {
         make: impl FnOnce() -> T,
         mut combine: impl FnMut(&mut T, T),
     ) -> (Window, &mut T) {
-        let (mut session, mut joined) = (claim, None);
+        let mut session = claim;
+        let mut joined = None;
         while let Some((other, _)) = self.last_starting_before(claim.end).filter(|(other, _)| other.end > claim.start) {
             session = Window::new(session.start.min(other.start), session.end.max(other.end));
             let later = std::mem::replace(&mut joined, self.remove(other));

@@ -59,7 +59,8 @@ impl GridPlan {
                 .map_err(|_| Error::Job(format!("{span} is too long for the time column's unit (overflow)"))),
             _ => span.ticks(axis.tick),
         };
-        let (size_ticks, step_ticks) = (least(size)?, least(step)?);
+        let size_ticks = least(size)?;
+        let step_ticks = least(step)?;
         if i128::from(size_ticks / step_ticks) > MOST_OVERLAP {
             refuse!("{size} with {step} puts each row in more than {MOST_OVERLAP} windows; use a longer step");
         }
@@ -94,7 +95,8 @@ impl GridPlan {
             let offset = shape.offset.as_ref().map_or(Ok(0), |offset| offset.ticks(axis.tick))?;
             Kind::Elapsed { origin: origin + i128::from(offset), align, part }
         };
-        let (same, regular) = (size.length == step.length, !matches!(kind, Kind::Calendar(_)));
+        let same = size.length == step.length;
+        let regular = !matches!(kind, Kind::Calendar(_));
         Ok(Self {
             tick: axis.tick,
             step_span: step.clone(),
@@ -146,7 +148,8 @@ impl GridPlan {
 
     /// How many steps a metric's own size is; `None` when it is the whole window.
     pub fn steps_in(&self, own: &Span) -> Result<Option<i64>> {
-        let (step, size) = (&self.step_span, &self.size_span);
+        let step = &self.step_span;
+        let size = &self.size_span;
         let steps = |span: &Span| match (span.length, step.length) {
             (Length::Months(months), Length::Months(step)) => (months % step == 0).then_some(i128::from(months / step)),
             (length, step) => length
@@ -191,7 +194,8 @@ impl GridPlan {
     }
 
     pub fn describe(&self) -> String {
-        let (size, step) = (self.size_span.canonical(), self.step_span.canonical());
+        let size = self.size_span.canonical();
+        let step = self.step_span.canonical();
         let kind = match (self.cumulative, self.tumbling) {
             (true, _) => "cumulative",
             (_, true) => "tumbling",
@@ -202,7 +206,8 @@ impl GridPlan {
             Kind::Calendar(_) => "the local calendar",
             Kind::Hours(_) => "trading hours",
         };
-        let (steps, uneven) = (self.size / self.step, self.size % self.step != 0 && !self.cumulative);
+        let steps = self.size / self.step;
+        let uneven = self.size % self.step != 0 && !self.cumulative;
         let panes = if self.tumbling {
             1
         } else if uneven {
@@ -258,7 +263,8 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar
     let tick = i128::from(axis.tick);
     let sub_window = shape.sub_window.as_ref().map(|_| (i128::from(part.start) * tick, i128::from(part.end) * tick));
     let clock = LocalClock::new(axis);
-    let (days, cumulative) = (shape.days.clone(), shape.cumulative);
+    let days = shape.days.clone();
+    let cumulative = shape.cumulative;
     let calendar = Calendar { clock, tick, anchor, size: size.length, step: step.length, cumulative, sub_window, days };
     if !shape.days.are_all() {
         if step.length.nanos().is_none() || (cumulative && size.length != Length::Days(1)) {
@@ -292,7 +298,8 @@ fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
         Length::Days(1) => Ok(whole_range),
         _ => refuse!("{span} does not go with --hours, which cuts windows at each close; use 1d or less"),
     };
-    let (size, step) = (ticks(&shape.size)?, ticks(&shape.step)?);
+    let size = ticks(&shape.size)?;
+    let step = ticks(&shape.step)?;
     if shape.cumulative && is_elapsed(&shape.size) && size % step != 0 {
         refuse!("--cumulative within --hours needs {} to be a multiple of {}", shape.size, shape.step);
     }

@@ -32,7 +32,8 @@ pub(super) fn can_decode(chunk: &ColumnChunkMetaData, kind: &DataType) -> bool {
     use DataType::{
         Date32, Dictionary, Duration, Float32, Float64, Int32, Int64, Time32, Time64, Timestamp, UInt32, UInt64,
     };
-    let (column, uses) = (chunk.column_descr(), |encoding| chunk.encodings().any(|used| used == encoding));
+    let column = chunk.column_descr();
+    let uses = |encoding| chunk.encodings().any(|used| used == encoding);
     let is_stored_as_it_is = match (chunk.column_type(), kind) {
         (Type::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_) | Duration(_))
         | (Type::INT32, Int32 | UInt32 | Date32 | Time32(_))
@@ -104,7 +105,8 @@ impl<T: ArrowNativeType, F: Fn([u8; N]) -> T + Send + 'static, const N: usize> T
     }
 
     fn add_indexed(&self, indices: &[u32], items: &mut Vec<T>) -> Option<()> {
-        let (dictionary, mut is_whole) = (&self.dictionary[..], true);
+        let dictionary = &self.dictionary[..];
+        let mut is_whole = true;
         items.extend(indices.iter().map(|&index| match dictionary.get(index as usize) {
             Some(item) => *item,
             None => {
@@ -152,7 +154,8 @@ impl Target for Keys {
     fn finish(&self, items: Vec<i32>, nulls: NullBufferBuilder) -> Result<ArrayRef> {
         let last = i32::try_from(self.0.len()).unwrap_or(i32::MAX) - 1;
         let is_in_range = items.iter().fold(0, |signs, &index| signs | index | last.wrapping_sub(index)) >= 0;
-        let (indices, values) = (Int32Array::new(items.into(), nulls.build()), self.0.clone());
+        let indices = Int32Array::new(items.into(), nulls.build());
+        let values = self.0.clone();
         #[allow(unsafe_code)]
         Ok(Arc::new(match is_in_range {
             // SAFETY: every index was just found to be in range. Arrow's own check of that is not
@@ -187,7 +190,8 @@ impl<T: Target> Column<T> {
 
     fn read(&mut self, rows: usize) -> Result<Option<ArrayRef>> {
         let rows = rows.max(1);
-        let (mut items, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
+        let mut items = Vec::with_capacity(rows);
+        let mut nulls = NullBufferBuilder::new(rows);
         while items.len() < rows {
             match self.rows.min(rows - items.len()).min(STRIDE) {
                 0 => match self.pages.next()? {
@@ -204,7 +208,8 @@ impl<T: Target> Column<T> {
         match layout {
             Layout::Dictionary { count, values } => self.target.set_dictionary(&self.pages.bytes[values], count)?,
             Layout::Data { rows, flags, values, is_plain } => {
-                (self.rows, self.flags) = (rows, flags.and_then(|runs| Hybrid::new(runs, 1)));
+                self.rows = rows;
+                self.flags = flags.and_then(|runs| Hybrid::new(runs, 1));
                 self.values = match self.pages.bytes[values.clone()].first().filter(|_| !is_plain) {
                     Some(&width) => {
                         Values::Indexed(Hybrid::new(values.start + 1..values.end, width).ok_or_else(damaged)?)
@@ -217,8 +222,11 @@ impl<T: Target> Column<T> {
     }
 
     fn add(&mut self, rows: usize, items: &mut Vec<T::Item>, nulls: &mut NullBufferBuilder) -> Option<()> {
-        let (page, [flags, indices], start) = (&self.pages.bytes[..], &mut *self.unpacked, items.len());
-        let (flags, mut present) = (&mut flags[..rows], rows);
+        let page = &self.pages.bytes[..];
+        let [flags, indices] = &mut *self.unpacked;
+        let start = items.len();
+        let flags = &mut flags[..rows];
+        let mut present = rows;
         self.rows -= rows;
         if let Some(runs) = &mut self.flags
             && !runs.skip_repeated(page, 1, rows)?

@@ -46,7 +46,8 @@ pub(super) fn retyped(
 
 /// The same file, as if it had only the columns `kept`.
 fn narrowed(metadata: &ArrowReaderMetadata, kept: &[usize]) -> Result<ArrowReaderMetadata> {
-    let (file, whole) = (metadata.metadata().file_metadata(), metadata.parquet_schema());
+    let file = metadata.metadata().file_metadata();
+    let whole = metadata.parquet_schema();
     let roots = kept.iter().map(|&column| whole.root_schema().get_fields()[column].clone()).collect();
     let schema = Arc::new(SchemaDescriptor::new(Arc::new(
         types::Type::group_type_builder(whole.name()).with_fields(roots).build()?,
@@ -75,8 +76,8 @@ impl Footer {
             .is_some_and(|version| version.starts_with(['1', '2']));
         let is_julian = is_old_spark
             || entry("org.apache.spark.legacyDateTime").or(entry("org.apache.spark.legacyINT96")).is_some();
-        let (from_arrow, roots) =
-            (entry("ARROW:schema").is_some(), metadata.parquet_schema().root_schema().get_fields());
+        let from_arrow = entry("ARROW:schema").is_some();
+        let roots = metadata.parquet_schema().root_schema().get_fields();
         // INT96 is UTC, and reaches years that nanoseconds do not.
         let metadata = retyped(&metadata, |index, field| {
             let DataType::Timestamp(unit, zone) = field.data_type() else { return None };

@@ -44,7 +44,9 @@ impl Hybrid {
         } else {
             // Some writers leave out the bytes of the last run that hold no value.
             let bytes = (header >> 1).saturating_mul(self.width).min(rest.len());
-            (self.repeated, self.left, self.bit) = (None, bytes * 8 / self.width, (self.rest.end - rest.len()) * 8);
+            self.repeated = None;
+            self.left = bytes * 8 / self.width;
+            self.bit = (self.rest.end - rest.len()) * 8;
             rest = &rest[bytes..];
         }
         self.rest.start = self.rest.end - rest.len();

@@ -17,7 +17,8 @@ fn longest_in_dictionary(file: Chunks, chunk: &ColumnChunkMetaData, rows: usize)
     else {
         return Ok(0);
     };
-    let (mut rest, mut longest) = (&buf[..], 0);
+    let mut rest = &buf[..];
+    let mut longest = 0;
     while let Some((length, values)) = rest.split_first_chunk() {
         let length = u32::from_le_bytes(*length) as usize;
         longest = longest.max(length);

@@ -106,7 +106,8 @@ impl ParquetTable {
 
     /// Whether each row group may hold a time that is wanted.
     fn wanted_groups(&self, request: &Request) -> Option<Vec<bool>> {
-        let (pruning, groups) = (request.pruning.as_ref()?, self.metadata().metadata().row_groups());
+        let pruning = request.pruning.as_ref()?;
+        let groups = self.metadata().metadata().row_groups();
         let schema = self.metadata().schema();
         let name = schema.field(panewise::find_column(schema, pruning.column()).ok()?).name();
         let statistics = StatisticsConverter::try_new(name, schema, self.metadata().parquet_schema()).ok()?;
@@ -158,7 +159,8 @@ impl ParquetTable {
             let keep = request.keys.contains(&index) && groups.len() == 1 && all_dictionary(index);
             keep.then(|| DataType::Dictionary(Box::new(DataType::Int32), Box::new(values)))
         })?;
-        let (rows, first) = (self.group_rows(groups.start) as usize, metadata.metadata().row_group(groups.start));
+        let rows = self.group_rows(groups.start) as usize;
+        let first = metadata.metadata().row_group(groups.start);
         let is_remote = matches!(self.location, Location::Remote(_));
         let shared = Arc::new(self.location.open()?);
         let file = |columns: &[usize]| {
@@ -175,12 +177,13 @@ impl ParquetTable {
             for (column, leaf) in
                 request.columns.iter().flat_map(|&column| self.leaves(column).map(move |leaf| (column, leaf)))
             {
-                let (chunk, rows) =
-                    (metadata.metadata().row_group(group).column(leaf), self.group_rows(group) as usize);
+                let chunk = metadata.metadata().row_group(group).column(leaf);
+                let rows = self.group_rows(group) as usize;
                 batch_size = batch_size.min(lengths::rows_within_bytes(|| file(&[column]), chunk, rows)?);
             }
         }
-        let (mut parts, mut others) = (vec![], vec![]);
+        let mut parts = vec![];
+        let mut others = vec![];
         for &column in &request.columns {
             let kind = metadata.schema().field(column).data_type();
             let chunk = self.leaves(column).next().map(|leaf| first.column(leaf));
@@ -203,7 +206,8 @@ impl ParquetTable {
     }
 
     fn decode(self, groups: Range<usize>, request: Request) -> Piece {
-        let (mut opened, mut left) = (None, groups.clone().map(|group| self.group_rows(group)).sum::<u64>());
+        let mut opened = None;
+        let mut left = groups.clone().map(|group| self.group_rows(group)).sum::<u64>();
         let is_large = left >= LARGE_GROUP || matches!(self.location, Location::Remote(_));
         let mut next = move || -> Result<Option<RecordBatch>> {
             let place = std::fmt::from_fn(|f| match groups.len() {
@@ -279,9 +283,11 @@ impl Table for ParquetTable {
 
     fn pieces(&self, request: &Request) -> Result<Pieces> {
         let wanted = decoding(&self.name, || Ok::<_, Error>(self.wanted_groups(request)))?;
-        let (table, request, count) =
-            (self.clone(), self.renumbered(request)?, self.metadata().metadata().num_row_groups());
-        let (mut next, mut first_row) = (0, 0_u64);
+        let table = self.clone();
+        let request = self.renumbered(request)?;
+        let count = self.metadata().metadata().num_row_groups();
+        let mut next = 0;
+        let mut first_row = 0_u64;
         Ok(Box::new(std::iter::from_fn(move || {
             let is_wanted = |group: usize| wanted.as_ref().is_none_or(|wanted| wanted[group]);
             let start = (next < count).then_some(next)?;

@@ -55,7 +55,8 @@ impl Pages {
     }
 
     fn lay_out(&mut self, page: &Page) -> Option<Layout> {
-        let (count, encoding) = (page.num_values() as usize, page.encoding());
+        let count = page.num_values() as usize;
+        let encoding = page.encoding();
         let is_plain = encoding == Encoding::PLAIN;
         (is_plain || matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY)).then_some(())?;
         let (flags, end) = match page {

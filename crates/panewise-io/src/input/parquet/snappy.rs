@@ -17,7 +17,8 @@ const GREATEST_RATIO: usize = 22;
 /// For the tag of a copy with one or two bytes of offset: its length, the offset's bits that the
 /// tag holds, and a mask for those that follow. Other tags have a length that fits no word.
 const COPIES: [(u8, u16, u16); 256] = {
-    let (mut table, mut tag) = ([(u8::MAX, 0, 0); 256], 0);
+    let mut table = [(u8::MAX, 0, 0); 256];
+    let mut tag = 0;
     while tag < 256 {
         match tag & 3 {
             1 => table[tag] = (4 + (tag >> 2 & 7) as u8, (tag as u16 >> 5) << 8, 0xFF),
@@ -35,7 +36,8 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>, start: usize) -
     let length = usize::try_from(varint(&mut input)?).ok()?;
     (length / GREATEST_RATIO <= input.len()).then_some(())?;
     output.resize(output.len().max(start + length + SLACK), 0);
-    let (output, mut at) = (&mut output[start..start + length + SLACK], 0);
+    let output = &mut output[start..start + length + SLACK];
+    let mut at = 0;
     while at < length && !input.is_empty() {
         let read;
         (read, at) = words(input, output, at);
@@ -51,10 +53,10 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>, start: usize) -
 /// and the new place in the output.
 #[inline(always)]
 fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
-    let (mut read, Some(last_read), Some(last_at)) = (0, input.len().checked_sub(8), output.len().checked_sub(8))
-    else {
+    let Some((last_read, last_at)) = input.len().checked_sub(8).zip(output.len().checked_sub(8)) else {
         return (0, at);
     };
+    let mut read = 0;
     let word = |bytes: &[u8], at: usize| u64::from_le_bytes(*bytes[at..at + 8].first_chunk().unwrap_or(&[0; 8]));
     while read <= last_read && at <= last_at {
         let head = word(input, read);
@@ -63,7 +65,8 @@ fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
             break;
         }
         // The literal's bytes and bits beyond its first byte.
-        let (more, more_bits) = (usize::from(head as u8 >> 2), 2 * (head as u8));
+        let more = usize::from(head as u8 >> 2);
+        let more_bits = 2 * (head as u8);
         let copy = head >> 16 >> more_bits;
         let (length, high, mask) = COPIES[usize::from(copy as u8)];
         let offset = usize::from(high | (copy >> 8) as u16 & mask);
@@ -73,7 +76,8 @@ fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
         let copied = u64::MAX << 8 << more_bits;
         let value = word(output, at - offset) & copied | head >> 8 & !copied;
         output[at..at + 8].copy_from_slice(&value.to_le_bytes());
-        (read, at) = (read + 3 + more + (copy as usize & 3), at + 8);
+        read += 3 + more + (copy as usize & 3);
+        at += 8;
     }
     (read, at)
 }
@@ -112,8 +116,9 @@ mod tests {
     use super::decompress;
 
     fn sample(random: &mut fastrand::Rng) -> Vec<u8> {
-        let (mut number, spread, width) =
-            (random.u64(..), 1 << random.u32(..40), [1, 3, 4, 8, 8, 8][random.usize(..6)]);
+        let mut number = random.u64(..);
+        let spread = 1 << random.u32(..40);
+        let width = [1, 3, 4, 8, 8, 8][random.usize(..6)];
         let drifts = random.bool();
         let word = |_| {
             let value = number.wrapping_add(random.u64(..spread));

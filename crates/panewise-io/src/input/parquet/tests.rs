@@ -22,7 +22,9 @@ fn random_file(random: &mut Rng) -> Vec<u8> {
     let rows = random.usize(1..6000);
     let kinds = [Int64, Timestamp(TimeUnit::Microsecond, None), Float64, Float32, Int32, UInt64, Utf8, Int16, Boolean];
     let column = |(index, kind): (usize, &DataType)| {
-        let (spread, run, absent) = (1 << random.u32(..15), 1 << random.u32(..6), [0, 0, 3, 10][random.usize(..4)]);
+        let spread = 1 << random.u32(..15);
+        let run = 1 << random.u32(..6);
+        let absent = [0, 0, 3, 10][random.usize(..4)];
         let mut value = None;
         let next = |_| {
             if random.u32(..run) == 0 {
@@ -60,7 +62,8 @@ fn open(bytes: &[u8]) -> Result<ParquetTable> {
 /// The file's rows, and how many of its columns the flat decoder read.
 fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
     let table = open(bytes)?;
-    let (schema, mut batches) = (table.schema(), vec![]);
+    let schema = table.schema();
+    let mut batches = vec![];
     let columns: Vec<_> = (0..schema.fields().len()).collect();
     let request = Request { kinds: vec![], keys: columns.clone(), columns, batch_size, skip: 0, pruning: None };
     for piece in table.pieces(&request)? {

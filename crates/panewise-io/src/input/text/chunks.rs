@@ -46,7 +46,8 @@ impl Chunks {
 
     /// False at the end.
     fn read_more(&mut self) -> Result<bool> {
-        let (Some(text), held) = (&mut self.text, self.rest.bytes.len()) else { return Ok(false) };
+        let Some(text) = &mut self.text else { return Ok(false) };
+        let held = self.rest.bytes.len();
         let bytes = &mut self.rest.bytes;
         let read = if self.is_live {
             bytes.resize(held + (1 << 16).max(held), 0);

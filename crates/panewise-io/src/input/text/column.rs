@@ -86,7 +86,8 @@ impl<'a> Column<'a> {
     /// Nothing is added for a misfit.
     #[inline]
     pub fn push(&mut self, cell: &[u8]) -> Result<Option<Doubt>, Misfit> {
-        let (trimmed, Reading { kind, mark, guesses, .. }) = (cell.trim_ascii(), self.reading);
+        let trimmed = cell.trim_ascii();
+        let Reading { kind, mark, guesses, .. } = self.reading;
         if self.nulls.iter().any(|null| null.as_bytes() == trimmed) {
             self.push_null();
             return Ok(None);
@@ -118,8 +119,8 @@ impl<'a> Column<'a> {
             }
             Values::Booleans(values) => number::boolean(trimmed).map(|value| values.append_value(value)),
             Values::Times(values, unit) => {
-                let (has_date, has_zone) =
-                    (!matches!(kind, DataType::Time64(_)), matches!(kind, DataType::Timestamp(_, Some(_))));
+                let has_date = !matches!(kind, DataType::Time64(_));
+                let has_zone = matches!(kind, DataType::Timestamp(_, Some(_)));
                 let moment = self
                     .reading
                     .moment(trimmed)

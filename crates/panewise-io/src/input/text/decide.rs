@@ -67,7 +67,8 @@ impl Precedents {
 
 /// The class that the options give a column, or else its cells.
 fn class(column: &TextColumn, evidence: &Evidence, options: &ReadOptions) -> Class {
-    let (name, times) = (&column.name, evidence.times());
+    let name = &column.name;
+    let times = evidence.times();
     match options.stated(name) {
         Some(kind) if kind.is_numeric() => Class::Number,
         Some(kind) if kind.is_temporal() => Class::Time,
@@ -165,7 +166,8 @@ impl Case<'_> {
     }
 
     fn class(&self) -> Class {
-        let (name, class) = (&self.column.name, class(self.column, self.evidence, self.options));
+        let name = &self.column.name;
+        let class = class(self.column, self.evidence, self.options);
         let is_free =
             self.options.stated(name).is_none() && !self.options.known(name).is_some_and(DataType::is_numeric);
         let is_code = self.evidence.is_all_json_strings() || self.evidence.numbers().is_rounded;
@@ -178,7 +180,8 @@ impl Case<'_> {
 
     /// A format that fits nothing in the event time is wrong, unless it is for other times and these need none.
     fn check_format(&self) -> Result<()> {
-        let (name, times) = (&self.column.name, self.evidence.times());
+        let name = &self.column.name;
+        let times = self.evidence.times();
         let Some((format, first)) = self.options.required_format(name).zip(self.evidence.first()) else {
             return Ok(());
         };
@@ -191,7 +194,8 @@ impl Case<'_> {
     }
 
     fn numbers(&self, mark_of_file: Option<Mark>) -> Result<Reading> {
-        let (name, marks) = (&self.column.name, &self.evidence.numbers().marks);
+        let name = &self.column.name;
+        let marks = &self.evidence.numbers().marks;
         let winner = marks.winner().or_else(|| self.precedents.marks.get(&self.lower_name)?.unanimous());
         let known = self.options.mark().or(winner.map(|winner| MARKS[winner])).or(mark_of_file);
         if let (None, Some(example)) = (known.or(mark_by_custom(self.layout, self.evidence)), marks.doubt()) {
@@ -214,7 +218,8 @@ impl Case<'_> {
     }
 
     fn times(&self) -> Result<Reading> {
-        let (name, times) = (&self.column.name, self.evidence.times());
+        let name = &self.column.name;
+        let times = self.evidence.times();
         let winner = times.orders.winner().or_else(|| self.precedents.orders.get(&self.lower_name)?.unanimous());
         let order = match (winner, times.orders.doubt()) {
             (Some(winner), _) => ORDERS[winner],

@@ -92,7 +92,8 @@ impl Dialect {
     #[inline]
     pub fn record(self, text: &[u8], ending: Ending) -> Option<Record> {
         let Some(special) = self.special() else { return Record::to_line_end(text, 0, Kind::Plain, ending) };
-        let (mut from, mut kind) = (0, Kind::Plain);
+        let mut from = 0;
+        let mut kind = Kind::Plain;
         while let Some(at) = text.get(from..).and_then(|rest| memchr3(b'\n', b'\r', special, rest)).map(|at| from + at)
         {
             if text[at] != special {

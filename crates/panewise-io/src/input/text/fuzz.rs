@@ -56,16 +56,17 @@ fn read(location: Location, source: &Source) -> Result<()> {
 
 #[test]
 fn fuzz_text_sniffing() {
-    let (started, seconds) =
-        (Instant::now(), std::env::var("PANEWISE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap()));
-    let (file, alphabet) =
-        (tempfile::NamedTempFile::new().unwrap(), b"\",;\t\r\n{}:.-+/ 0199eTZ\0\xFF\xFE\xEF\xC3\x1A\\'#[]|N");
+    let started = Instant::now();
+    let seconds = std::env::var("PANEWISE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let alphabet = b"\",;\t\r\n{}:.-+/ 0199eTZ\0\xFF\xFE\xEF\xC3\x1A\\'#[]|N";
     for seed in (0..).take_while(|seed| *seed < 3000 || started.elapsed().as_secs() < seconds) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut bytes = SEEDS[rng.usize(..SEEDS.len())].as_bytes().to_vec();
         for _ in 0..rng.usize(1..8) {
             let at = rng.usize(..=bytes.len());
-            let (end, length) = (bytes.len().min(at + [0, 1, 1, 5, 99][rng.usize(..5)]), rng.usize(..3));
+            let end = bytes.len().min(at + [0, 1, 1, 5, 99][rng.usize(..5)]);
+            let length = rng.usize(..3);
             bytes.splice(at..end, (0..length).map(|_| alphabet[rng.usize(..alphabet.len())]));
         }
         std::os::unix::fs::FileExt::write_all_at(file.as_file(), &bytes, 0)

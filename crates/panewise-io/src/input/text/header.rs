@@ -99,11 +99,12 @@ pub(super) fn has_value(text: &[u8], options: &ReadOptions) -> bool {
 
 impl<'a> Sample<'a> {
     fn new(text: &'a [u8], dialect: Dialect, options: &'a ReadOptions) -> Self {
-        let (syntax, mut cells) =
-            (Syntax { form: Form::Delimited(dialect), comment: options.comment() }, Cells::default());
+        let syntax = Syntax { form: Form::Delimited(dialect), comment: options.comment() };
+        let mut cells = Cells::default();
         let lines = syntax.records(text, Ending::Final).filter(|(_, record)| record.kind != Kind::Blank).map(
             |(start, record)| {
-                let (text, kind) = (&text[start..start + record.length], record.kind);
+                let text = &text[start..start + record.length];
+                let kind = record.kind;
                 dialect.split(text, kind, &mut cells);
                 Line { start, text, kind, len: cells.len(), width: cells.width(text), classes: OnceCell::new() }
             },
@@ -112,7 +113,8 @@ impl<'a> Sample<'a> {
     }
 
     fn map_cells<T>(&self, at: usize, each: impl Fn(&[u8]) -> T) -> Vec<T> {
-        let (line, mut cells) = (&self.lines[at], Cells::default());
+        let line = &self.lines[at];
+        let mut cells = Cells::default();
         self.dialect.split(line.text, line.kind, &mut cells);
         (0..line.width).map(|index| each(cells.get(line.text, index))).collect()
     }
@@ -154,7 +156,8 @@ impl<'a> Sample<'a> {
 
     /// Titles have fewer names than the header, and so have rows of data, with their times and numbers.
     fn likeliest_header(&self) -> usize {
-        let (count, limit) = (self.lines.len(), self.lines.len().min(CANDIDATES));
+        let count = self.lines.len();
+        let limit = self.lines.len().min(CANDIDATES);
         let is_plausible = |at: &usize| 2 * self.fitting(*at) >= count - at - 1 && (at + 1 < count || *at == 0);
         // The usual file is settled without a look at any other line's cells.
         if is_plausible(&0) && self.lines[..limit].iter().all(|line| line.width <= self.names(0)) {
@@ -197,10 +200,12 @@ impl<'a> Sample<'a> {
     /// A line above the likeliest header that is a header too, with rows of its own. Taking that one makes
     /// the other an error, where its rows would have vanished as titles.
     fn earlier_header(&self, likeliest: usize) -> Option<usize> {
-        let (names, is_row) = (self.texts(likeliest), likeliest > 0 && self.is_row(likeliest));
+        let names = self.texts(likeliest);
+        let is_row = likeliest > 0 && self.is_row(likeliest);
         let names: hashbrown::HashSet<_> = names.iter().map(|name| name.to_lowercase()).collect();
         (0..likeliest).find(|&at| {
-            let (width, next) = (self.lines[at].width, &self.lines[at + 1]);
+            let width = self.lines[at].width;
+            let next = &self.lines[at + 1];
             let shared = || {
                 self.texts(at).iter().filter(|name| !name.is_empty() && names.contains(&name.to_lowercase())).count()
             };
@@ -212,7 +217,8 @@ impl<'a> Sample<'a> {
 
     /// A line above the header that could be one of its rows.
     fn row_above(&self, header: usize) -> Option<usize> {
-        let (row, time) = (self.first_row_after(header).filter(|_| header > 0)?, self.time_column(header));
+        let row = self.first_row_after(header).filter(|_| header > 0)?;
+        let time = self.time_column(header);
         let has_time = |at: usize, time: usize| {
             self.classes(at).get(time).is_some_and(|own| own.is_value() && self.classes(row).get(time) == Some(own))
         };

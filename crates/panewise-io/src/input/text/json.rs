@@ -45,7 +45,8 @@ pub(super) type Member<'a> = (Cow<'a, str>, Option<Value<'a>>);
 
 fn flatten<'a>(object: &'a str, prefix: &str, members: &mut Vec<Member<'a>>) -> serde_json::Result<()> {
     for (Text(name), value) in serde_json::from_str::<Members<'a>>(object)?.0 {
-        let (name, value) = (if prefix.is_empty() { name } else { format!("{prefix}.{name}").into() }, value.get());
+        let name = if prefix.is_empty() { name } else { format!("{prefix}.{name}").into() };
+        let value = value.get();
         match value.as_bytes().first() {
             Some(b'{') if name.matches('.').count() < DEEPEST => flatten(value, &name, members)?,
             Some(b'"') => {
@@ -61,7 +62,8 @@ fn flatten<'a>(object: &'a str, prefix: &str, members: &mut Vec<Member<'a>>) -> 
 pub(super) fn members<'a>(object: &'a str, members: &mut Vec<Member<'a>>) -> Result<(), String> {
     members.clear();
     let Err(error) = flatten(object, "", members) else { return Ok(()) };
-    let (quoted, mut borrowed) = (with_words_quoted(object), vec![]);
+    let quoted = with_words_quoted(object);
+    let mut borrowed = vec![];
     if flatten(&quoted, "", &mut borrowed).is_err() {
         let cause = error.to_string();
         return Err(format!("{} at column {}", cause.split(" at line").next().unwrap_or_default(), error.column()));
@@ -93,7 +95,8 @@ fn outside_strings(text: &[u8]) -> impl Iterator<Item = usize> {
 
 /// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
 fn with_words_quoted(object: &str) -> String {
-    let (mut quoted, mut copied) = (String::new(), 0);
+    let mut quoted = String::new();
+    let mut copied = 0;
     for at in outside_strings(object.as_bytes()) {
         let word = ["NaN", "Infinity", "-Infinity"]
             .into_iter()

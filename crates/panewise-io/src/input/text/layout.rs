@@ -98,7 +98,8 @@ impl Layout {
     /// Adds the cells of the `wanted` columns, and of new JSON members that are read, to the evidence.
     /// Lines that cannot be read show nothing.
     pub fn observe(&mut self, chunk: &Chunk, wanted: &[usize], options: &ReadOptions) -> Result<()> {
-        let (syntax, header) = (self.syntax.clone(), self.header.clone());
+        let syntax = self.syntax.clone();
+        let header = self.header.clone();
         let mut rows =
             Rows::new(chunk, &syntax, header.as_deref(), self.columns.iter().map(|column| &*column.name), options);
         let mut is_wanted = vec![false; self.columns.len()];

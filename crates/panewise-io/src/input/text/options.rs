@@ -135,7 +135,8 @@ fn time_parts(job: &Job, format: Option<&Arc<TimeFormat>>) -> Vec<(String, Optio
 
 impl ReadOptions {
     pub fn new(source: &Source, wanted: Wanted) -> Result<Self> {
-        let (delimiter, marks) = (delimiter(&source.delimiter)?, [Mark::Point, Mark::Comma]);
+        let delimiter = delimiter(&source.delimiter)?;
+        let marks = [Mark::Point, Mark::Comma];
         let marks = [("point", marks[0]), (".", marks[0]), ("comma", marks[1]), (",", marks[1])];
         let time_format = source.time_format.as_deref().map(TimeFormat::new).transpose()?;
         let skip_lines = source.skip_lines.as_ref().map(|text| match text.trim().parse() {

@@ -38,7 +38,8 @@ pub(super) struct Parsed {
 
 /// What to say of a cell that does not fit, and whether it may be sound.
 fn misfit(TextColumn { name, reading, .. }: &TextColumn, cell: &[u8], options: &ReadOptions) -> (String, bool) {
-    let (cell, is_inferred) = (cell.trim_ascii(), options.is_inferred(name));
+    let cell = cell.trim_ascii();
+    let is_inferred = options.is_inferred(name);
     let shown = String::from_utf8_lossy(cell).chars().take(80).collect::<String>();
     let null = format!("or --null {shown:?} if it means no value");
     let (detail, may_be_sound) = match (&reading.kind, &reading.format) {
@@ -203,7 +204,8 @@ pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &
         members: layout.columns().len(),
         lacks_column: false,
     };
-    let (mut rows, mut faults) = (0, vec![]);
+    let mut rows = 0;
+    let mut faults = vec![];
     while let Some(shape) = parser.rows.advance() {
         let checked = shape.map_err(|detail| (detail, false)).and_then(|()| parser.check_row());
         if checked.is_err() {
@@ -229,8 +231,8 @@ pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &
         column.finish().map_err(|error| Error::input(layout.place(chunk.line), detail(error)))
     };
     let columns = parser.columns.into_iter().zip(wanted).map(finish).collect::<Result<Vec<_>>>()?;
-    let (schema, count) =
-        (Arc::new(layout.schema(wanted.iter().copied())), RecordBatchOptions::new().with_row_count(Some(rows)));
+    let schema = Arc::new(layout.schema(wanted.iter().copied()));
+    let count = RecordBatchOptions::new().with_row_count(Some(rows));
     let batch = RecordBatch::try_new_with_options(schema, columns, &count)?;
     Ok(Parsed { batch, faults, too_narrow: parser.too_narrow, lacks_column: parser.lacks_column })
 }

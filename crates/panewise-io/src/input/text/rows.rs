@@ -44,7 +44,8 @@ impl<'a> Object<'a> {
     fn read(&mut self, text: &'a str) -> Result<(), String> {
         self.present.drain(..).for_each(|column| self.values[column] = None);
         self.repeated.clear();
-        let (mut members, mut inexact) = (std::mem::take(&mut self.members), vec![]);
+        let mut members = std::mem::take(&mut self.members);
+        let mut inexact = vec![];
         json::members(text, &mut members)?;
         for (name, value) in members.drain(..) {
             match self.by_name.get(&*name) {
@@ -92,7 +93,8 @@ impl<'a> Rows<'a> {
         names: impl Iterator<Item = &'n str>,
         options: &'a ReadOptions,
     ) -> Self {
-        let (text, mut object) = (&chunk.bytes[..], Object::default());
+        let text = &chunk.bytes[..];
+        let mut object = Object::default();
         if header.is_none() {
             names.for_each(|name| _ = object.add_column(name));
         }
@@ -164,7 +166,9 @@ impl<'a> Rows<'a> {
             return Err(format!("a quote opens here and never closes at the end of a cell; {cure}"));
         }
         header.dialect.split(self.record, self.kind, &mut self.cells);
-        let (count, width, expected) = (self.cells.len(), self.cells.width(self.record), header.names.len());
+        let count = self.cells.len();
+        let width = self.cells.width(self.record);
+        let expected = header.names.len();
         if width == 0
             || [Some(&header.names), header.replaced.as_ref()].into_iter().flatten().any(|names| self.is(names, width))
         {

@@ -88,13 +88,15 @@ impl Head<'_> {
             return Err(Error::input(name, detail));
         }
         let line_at = |offset: usize| 1 + options.skip_lines().unwrap_or(0) + count_lines(&bytes[..offset]);
-        let (json, lines) = (self.json_form(), self.records(0, &self.syntax(Form::JsonLines)));
+        let json = self.json_form();
+        let lines = self.records(0, &self.syntax(Form::JsonLines));
         let header = json.map_or_else(|| header::find(lines, self.format == Some(Format::Tsv), options), |_| Ok(None));
         let header = header
             .map_err(|Refusal { at, detail }| Error::input(format_args!("{name}, line {}", line_at(at)), detail))?;
         let offset = header.as_ref().map_or(0, |header| header.end);
         let form = header.as_ref().map(|header| Form::Delimited(header.dialect)).or(json).unwrap_or(Form::JsonLines);
-        let (start, syntax) = (Start { offset, line: line_at(offset) }, self.syntax(form));
+        let start = Start { offset, line: line_at(offset) };
+        let syntax = self.syntax(form);
         let sample = Chunk { bytes: self.records(offset, &syntax).to_vec(), line: start.line };
         let mut layout = Layout::new(name, syntax, header, start.line, options)?;
 

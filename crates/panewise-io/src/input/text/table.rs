@@ -63,8 +63,8 @@ pub(crate) fn settle_doubts(tables: &[&TextTable], schema: impl FnOnce() -> Opti
 impl TextTable {
     pub fn stored(name: &str, location: Location, format: Option<Format>, options: &Arc<ReadOptions>) -> Result<Self> {
         let failed = |error| Error::input(name, error);
-        let (mut text, mut bytes) =
-            (location.reader().and_then(|bytes| decoded(name, bytes, options)).map_err(failed)?, vec![]);
+        let mut text = location.reader().and_then(|bytes| decoded(name, bytes, options)).map_err(failed)?;
+        let mut bytes = vec![];
         let head = loop {
             let more = SAMPLE.max(bytes.len());
             bytes.reserve(more);
@@ -87,7 +87,8 @@ impl TextTable {
 
     pub fn piped(name: &str, stream: Stream, format: Option<Format>, options: &Arc<ReadOptions>) -> Result<Self> {
         let failed = |error| Error::input(name, error);
-        let (mut text, mut length) = (decoded(name, stream, options).and_then(Stream::spawn).map_err(failed)?, 0);
+        let mut text = decoded(name, stream, options).and_then(Stream::spawn).map_err(failed)?;
+        let mut length = 0;
         // A live source may be slow, so the sample is what has come once there is a row.
         let (mut layout, start) = loop {
             let bytes = text.peek(length + 1, SAMPLE.max(2 * length)).map_err(failed)?;
@@ -135,7 +136,8 @@ impl TextTable {
     }
 
     fn chunks(&self) -> Result<Chunks> {
-        let (layout, Start { offset, line }) = (self.layout(), self.0.start);
+        let layout = self.layout();
+        let Start { offset, line } = self.0.start;
         let name = layout.name();
         let text = match &self.0.location {
             Some(location) => location.reader().and_then(|bytes| decoded(name, bytes, &self.0.options)),
@@ -149,7 +151,8 @@ impl TextTable {
 
     /// Reads on while a column that matters has shown no value, or only values that read two ways.
     fn read_until_decided(&self) -> Result<()> {
-        let (mut layout, mut chunks) = (Layout::clone(&self.layout()), None);
+        let mut layout = Layout::clone(&self.layout());
+        let mut chunks = None;
         while let open = decide::undecided(&layout, &self.0.options)
             && !open.is_empty()
             && let Some(chunk) = chunks.get_or_insert_with(|| self.chunks()).as_mut().ok().and_then(Iterator::next)
@@ -194,8 +197,8 @@ impl TextTable {
         };
         let mut chunks = self.chunks()?.peekable();
         while chunks.peek().is_some() {
-            let (chunks, layout) =
-                (chunks.by_ref().take(2 * rayon::current_num_threads()).collect::<Vec<_>>(), self.layout());
+            let chunks = chunks.by_ref().take(2 * rayon::current_num_threads()).collect::<Vec<_>>();
+            let layout = self.layout();
             let fits = |chunk: &Result<Chunk>| {
                 let parsed =
                     chunk.as_ref().ok().and_then(|chunk| parse(&layout, chunk, &wanted(&layout), &self.0.options).ok());
@@ -275,7 +278,8 @@ impl TextTable {
 /// Whether a run can go on with `wider`: the rows that it has had stay right, and its types hold the new ones.
 fn suits(request: &Request, old: &Layout, wider: &Layout, options: &ReadOptions) -> bool {
     let keeps_values = |(&index, kind): (&usize, _)| {
-        let (old, new) = (&old.columns()[index].reading, &wider.columns()[index].reading);
+        let old = &old.columns()[index].reading;
+        let new = &wider.columns()[index].reading;
         old == new || (old.mark == new.mark && holds(kind, &new.kind))
     };
     request.columns.iter().zip(&request.kinds).all(keeps_values)
@@ -289,9 +293,14 @@ impl Table for TextTable {
     }
 
     fn pieces(&self, request: &Request) -> Result<Pieces> {
-        let (table, layout, request) = (self.clone(), self.layout(), Arc::new(request.clone()));
+        let table = self.clone();
+        let layout = self.layout();
+        let request = Arc::new(request.clone());
         Ok(Box::new(self.chunks()?.map(move |chunk| {
-            let (chunk, table, layout, request) = (chunk?, table.clone(), layout.clone(), request.clone());
+            let chunk = chunk?;
+            let table = table.clone();
+            let layout = layout.clone();
+            let request = request.clone();
             let batch_size = request.batch_size;
             let read = move || {
                 let allow = |old: &Layout, wider: &Layout| match suits(&request, old, wider, &table.0.options) {

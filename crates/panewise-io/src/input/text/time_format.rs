@@ -75,7 +75,8 @@ fn pieces(text: &str) -> Option<Vec<Piece>> {
     // Python's `.%f` is a fraction that may be left out, which chrono spells `%.f`.
     let text = text.replace(".%f", "%.f").replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S");
     let chrono = |text: &str| StrftimeItems::new(text).parse_to_owned().ok().map(Piece::Chrono);
-    let (mut pieces, mut taken) = (vec![], 0);
+    let mut pieces = vec![];
+    let mut taken = 0;
     for (start, end, _) in codes(&text) {
         let own = match &text[start..end] {
             "%Y" => Piece::Year,
@@ -191,7 +192,9 @@ impl TimeFormat {
 
     fn parse_alone(&self, cell: &[u8]) -> Result<Moment, Misfit> {
         let mut rest = std::str::from_utf8(cell).map_err(|_| Misfit::Shape)?;
-        let (mut parsed, mut is_day_end, mut zone_word) = (Parsed::new(), false, None);
+        let mut parsed = Parsed::new();
+        let mut is_day_end = false;
+        let mut zone_word = None;
         for piece in &self.pieces {
             let outcome = match piece {
                 Piece::Chrono(items) => parse_and_remainder(&mut parsed, rest, items.iter()).map(|left| rest = left),

@@ -63,7 +63,8 @@ fn as_value(null: &str, kind: &DataType, mark: Mark) -> Option<ArrayRef> {
     if is_text(kind) {
         return cast(&StringArray::from(vec![null]), kind).ok();
     }
-    let (value, digits) = (number::float(null.as_bytes(), mark)?, number::normalise(null.as_bytes(), mark)?);
+    let value = number::float(null.as_bytes(), mark)?;
+    let digits = number::normalise(null.as_bytes(), mark)?;
     let digits = std::str::from_utf8(&digits).ok()?;
     let whole = digits.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
     let typed = cast(&StringArray::from(vec![whole.map_or(digits, |(whole, _)| whole)]), kind).ok()?;

@@ -62,7 +62,8 @@ impl Fingerprint {
             true => (0..blob.size).step_by(BLOCK as usize).map(|start| start..blob.size.min(start + BLOCK)).collect(),
             false => vec![0..END, blob.size - END..blob.size],
         };
-        let (mut checksum, mut digest) = (crc32fast::Hasher::new(), XxHash3_128::new());
+        let mut checksum = crc32fast::Hasher::new();
+        let mut digest = XxHash3_128::new();
         for range in ranges {
             let bytes = blob.read(range.start, (range.end - range.start) as usize, range.end)?;
             checksum.update(&bytes);

@@ -42,9 +42,12 @@ impl Spool {
 
     /// What it holds. This must be read to the end before anything is appended.
     pub fn records(&self) -> impl Iterator<Item = io::Result<(Stream, RecordBatch)>> {
-        let (mut bytes, mut left) = (BufReader::new(&self.file), self.length);
+        let mut bytes = BufReader::new(&self.file);
+        let mut left = self.length;
         let mut next = move || {
-            let (mut stream, mut length, mut checksum) = ([0; 1], [0; 8], [0; 4]);
+            let mut stream = [0; 1];
+            let mut length = [0; 8];
+            let mut checksum = [0; 4];
             if left == 0 {
                 return Ok(None);
             }

@@ -94,7 +94,8 @@ impl<M: Measure> Roller for HeldEvents<M> {
     }
 
     fn load(&mut self, keys: &[Waiting], columns: &[ArrayRef]) -> Result<()> {
-        let (times, values) = (columns[0].as_list::<i64>(), columns[1].as_list::<i64>());
+        let times = columns[0].as_list::<i64>();
+        let values = columns[1].as_list::<i64>();
         let mut points = self.tracing.load_points(times.values(), values.values())?.into_iter();
         for (each, length) in keys.iter().zip(times.offsets().lengths()) {
             let mut before_each: VecDeque<_> = points.by_ref().take(length).collect();

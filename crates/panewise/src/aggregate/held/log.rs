@@ -62,7 +62,9 @@ impl<V: Clone> Log<V> {
 
     /// For each entry, whether its pane is open.
     fn are_open(&self) -> BooleanBuffer {
-        let (since, slots, first) = (&self.since[..], &self.slots[..], self.end - self.slots.len() as u64);
+        let since = &self.since[..];
+        let slots = &self.slots[..];
+        let first = self.end - self.slots.len() as u64;
         BooleanBuffer::collect_bool(slots.len(), |place| first + place as u64 >= since[slots[place] as usize])
     }
 
@@ -70,7 +72,9 @@ impl<V: Clone> Log<V> {
     #[inline(never)]
     fn sweep(&mut self) {
         let are_open = self.are_open();
-        let (slots, points, mut kept) = (&mut self.slots[..], &mut self.points[..], 0);
+        let slots = &mut self.slots[..];
+        let points = &mut self.points[..];
+        let mut kept = 0;
         for place in are_open.set_indices() {
             slots[kept] = slots[place];
             points[kept] = points[place].clone();
@@ -120,7 +124,8 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_list_for_each_pane_as_slots_are_used_again() {
-        let (rng, mut log) = (&mut fastrand::Rng::with_seed(5), Log::default());
+        let rng = &mut fastrand::Rng::with_seed(5);
+        let mut log = Log::default();
         let mut lists = vec![vec![]; 40];
         log.grow(lists.len());
         for step in 0..600 {

@@ -265,7 +265,8 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     }
 
     fn load(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        let (times, values) = (columns[0].as_list::<i64>(), columns[1].as_list::<i64>());
+        let times = columns[0].as_list::<i64>();
+        let values = columns[1].as_list::<i64>();
         let mut points = self.tracing.load_points(times.values(), values.values())?.into_iter();
         self.traces.load(slots, &columns[2..])?;
         for (&slot, length) in slots.iter().zip(times.offsets().lengths()).filter(|_| M::HAS_TOTAL) {

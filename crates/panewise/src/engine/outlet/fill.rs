@@ -45,7 +45,9 @@ pub(super) struct Fill {
 
 impl Fill {
     pub fn new(plan: &Plan) -> Option<Self> {
-        let (fill, grid, timing) = (plan.fill.as_ref()?, plan.grid()?, &plan.job.timing);
+        let fill = plan.fill.as_ref()?;
+        let grid = plan.grid()?;
+        let timing = &plan.job.timing;
         let through = match plan.range.1 {
             Some(until) => Through::Instant(until.saturating_sub(1 + plan.shift())),
             None if timing.stream_clock || timing.force_trigger.is_some() => Through::StreamClock,

@@ -170,7 +170,8 @@ impl Series {
         self.grow(block.key_limit);
         let Some(fill) = &mut self.keys.fill else { return };
         fill.see(block.keys, block.instants, |index, from| {
-            let (key, row) = (block.keys[index], block.row(index));
+            let key = block.keys[index];
+            let row = block.row(index);
             let progress = &mut self.keys.progress[key as usize];
             progress.following = Some(windower.pane(from).first);
             progress.tie = row;
@@ -290,7 +291,8 @@ impl Series {
         windower: &mut Windower,
     ) -> Result<()> {
         let &Due { key, order, next, mark } = due;
-        let (window, following) = (next.window, windower.next(next.window));
+        let window = next.window;
+        let following = windower.next(next.window);
         let progress = &mut self.keys.progress[key as usize];
         progress.following = Some(following);
         progress.tie = next.tie;

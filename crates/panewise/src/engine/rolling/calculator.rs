@@ -55,7 +55,8 @@ impl Calculator {
 
     /// Gives `placed` to the states of probes, or to the others.
     fn add(&mut self, part: &Part, Placed { rows, times, slots }: Placed, are_probes: bool) -> Result<()> {
-        let (inputs, plans) = (&self.plan.metrics.states.inputs, &self.plan.metrics.states.plans);
+        let inputs = &self.plan.metrics.states.inputs;
+        let plans = &self.plan.metrics.states.plans;
         let is_chosen = |state: &State| matches!(state, State::Probe(_)) == are_probes;
         let chosen = plans.iter().zip(&self.states).filter(|(_, state)| is_chosen(state));
         let read: Vec<_> = chosen.flat_map(|(plan, _)| plan.args.iter().chain(&plan.filter).copied()).collect();

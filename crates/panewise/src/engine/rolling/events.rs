@@ -115,7 +115,8 @@ impl Events {
             waiting.trim();
             &self.dequeued[..]
         };
-        let (own_row, mut entered) = (usize::from(self.rolling.includes_own_row()), 0);
+        let own_row = usize::from(self.rolling.includes_own_row());
+        let mut entered = 0;
         self.asks.clear();
         self.asks.extend(asked.iter().enumerate().map(|(number, time)| {
             entered = if ends_at_row { number + own_row } else { first_from(times, entered, time + ahead) };

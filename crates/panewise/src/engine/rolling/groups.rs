@@ -39,7 +39,8 @@ impl Grouper {
 
     /// `keys` has the key of each row, and `answers` that of each answer.
     pub fn group(&mut self, event_rows: &[u32], keys: &[KeyId], answers: &[KeyId]) -> Groups {
-        let (counts, mut seen) = (&mut self.counts[..], vec![]);
+        let counts = &mut self.counts[..];
+        let mut seen = vec![];
         let mut count = |key: KeyId, add: fn(&mut Counts)| {
             let own = &mut counts[key as usize];
             if *own == Counts::default() {
@@ -53,10 +54,11 @@ impl Grouper {
         // From here on, a key's counts are its next places.
         let mut next = Counts::default();
         let group = |&key: &KeyId| {
-            let (first, own) = (next, std::mem::replace(&mut counts[key as usize], next));
+            let first = next;
+            let own = std::mem::replace(&mut counts[key as usize], next);
             next = Counts { events: first.events + own.events, answers: first.answers + own.answers };
-            let (events, answers) =
-                (first.events as usize..next.events as usize, first.answers as usize..next.answers as usize);
+            let events = first.events as usize..next.events as usize;
+            let answers = first.answers as usize..next.answers as usize;
             Group { key, events, answers }
         };
         let groups = seen.iter().map(group).collect();

@@ -129,7 +129,8 @@ impl Walk<'_> {
     #[inline(always)]
     fn step(&mut self, end: i64, then: impl FnOnce(&mut Self) -> Then) {
         let enter = (self.entered - std::mem::replace(&mut self.told, self.entered)) as u32;
-        let (leave, then) = (self.cursor.advance(self.oldest(end)), then(self));
+        let leave = self.cursor.advance(self.oldest(end));
+        let then = then(self);
         self.moves.push(Move { enter, leave, then });
     }
 
@@ -248,8 +249,10 @@ impl History {
     /// Enters the key's next events, which have these `times`, and outputs the windows that `asks` puts among them.
     pub fn advance(&mut self, key: KeyId, times: &[i64], asks: &[Ask]) {
         let cursors = self.cursors_of(key);
-        let (events, cursors) = (&mut self.events[key as usize], &mut self.cursors[cursors]);
-        let (entered, slack) = (events.count, self.slack);
+        let events = &mut self.events[key as usize];
+        let cursors = &mut self.cursors[cursors];
+        let entered = events.count;
+        let slack = self.slack;
         events.count += times.len() as i64;
         if self.keeps_times {
             events.times.extend(times);
@@ -278,7 +281,8 @@ impl History {
 
     /// The moves since the last call, for each of the plan's reaches. `slots` are those of the events that entered.
     pub fn take_moves(&mut self, slots: Vec<Slot>) -> Vec<Moves> {
-        let (slots, mut moves) = (Arc::new(slots), (0..self.reaches).map(|_| Moves::default()).collect::<Vec<_>>());
+        let slots = Arc::new(slots);
+        let mut moves = (0..self.reaches).map(|_| Moves::default()).collect::<Vec<_>>();
         self.sizes
             .iter_mut()
             .for_each(|size| moves[size.reach] = std::mem::take(&mut size.moves).with_slots(slots.clone()));

@@ -95,7 +95,9 @@ impl Probes {
         are_probes: Option<&BooleanBuffer>,
         judged: &mut Judged,
     ) {
-        let (rule, floor, is_punctual) = (block.round.rule, block.stream_mark(0), block.is_punctual());
+        let rule = block.round.rule;
+        let floor = block.stream_mark(0);
+        let is_punctual = block.is_punctual();
         for (index, (&key, &time)) in block.keys.iter().zip(block.instants).enumerate() {
             let mut stream_mark = floor;
             if FOLLOWS_STREAM {
@@ -152,7 +154,8 @@ impl Probes {
     /// Takes the first probe of any key, if its window ends by `mark` and `cause` names one for that end.
     #[inline(always)]
     pub fn close_next_due(&mut self, mark: i64, cause: impl FnOnce(i64) -> Option<Cause>) -> bool {
-        let (ahead, mut found) = (self.ahead, None);
+        let ahead = self.ahead;
+        let mut found = None;
         let is_due = |probe: &Row| {
             found = Some(probe.time + ahead).filter(|end| *end <= mark).and_then(cause);
             found.is_some()

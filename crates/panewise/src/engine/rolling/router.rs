@@ -96,7 +96,8 @@ impl Router {
     }
 
     pub fn limits(&self) -> Limits {
-        let (event_slots, probe_slots) = (self.events.slot_limit(), self.probes.slot_limit());
+        let event_slots = self.events.slot_limit();
+        let probe_slots = self.probes.slot_limit();
         Limits { event_slots, probe_slots, keys: self.table.id_limit() }
     }
 
@@ -132,7 +133,8 @@ impl Router {
     /// Frees the keys whose probes are all out, and whose events and clock can matter to no later one.
     fn free_overtaken(&mut self) -> Vec<Waiting> {
         // A held value reaches into windows that start after it.
-        let (ahead, hold) = (self.rolling.ahead, self.plan.hold.map_or(0, |hold| hold.saturating_add(1)));
+        let ahead = self.rolling.ahead;
+        let hold = self.plan.hold.map_or(0, |hold| hold.saturating_add(1));
         let longest = self.events.longest().and_then(|longest| longest.checked_add(hold)).filter(|_| hold < i64::MAX);
         let linger = longest.map_or(0, |longest| longest.saturating_sub(ahead - 1)).max(ahead).max(0);
         let mut freed = vec![];
@@ -159,7 +161,8 @@ impl Router {
             rows.iter().map(|row| ((row.time, row.number), row.slot)).unzip()
         };
         let (events, history) = self.events.save(key);
-        let ((probes, probe_slots), (events, slots)) = (split(self.probes.of_key(key)), split(events));
+        let (probes, probe_slots) = split(self.probes.of_key(key));
+        let (events, slots) = split(events);
         let saved = SavedKey { clock: self.probes.clock(key), probes, events, history };
         (saved, KeySlots { probes: probe_slots, events: Waiting { key, slots } })
     }

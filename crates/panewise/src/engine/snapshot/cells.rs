@@ -38,10 +38,13 @@ pub(super) fn save(
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     calculator.catch_up(Threads::One)?;
-    let (used, cells) = (router.table().used(), router.cells());
-    let (mut used, mut cells) = (&used[..], &cells[..]);
+    let used = router.table().used();
+    let cells = router.cells();
+    let mut used = &used[..];
+    let mut cells = &cells[..];
     loop {
-        let (mut counts, mut panes) = (vec![], 0);
+        let mut counts = vec![];
+        let mut panes = 0;
         for &key in used {
             let count = cells[panes..].iter().take_while(|cell| cell.key == key).count();
             counts.push(count as i64);
@@ -148,8 +151,10 @@ fn saved_keys(plan: &Plan, keys: &Table) -> Result<Vec<(SavedKey, SavedSeries)>>
         unlist(column, |times| Ok(integers_of(times).to_vec()))
     };
     let following = optional("next_start")?.iter().zip(optional("next_end")?);
-    let (ties, filled) = (keys.integers("tie")?, keys.integers("filled")?);
-    let (unreported_starts, unreported_ends) = (times("unreported_starts")?, times("unreported_ends")?);
+    let ties = keys.integers("tie")?;
+    let filled = keys.integers("filled")?;
+    let unreported_starts = times("unreported_starts")?;
+    let unreported_ends = times("unreported_ends")?;
     let weights = keys.column("weight", &WEIGHT)?.as_primitive::<Decimal128Type>();
     let saved = |(row, (start, end)): (usize, (Option<i64>, Option<i64>))| {
         let unreported = unreported_starts[row].iter().zip(&unreported_ends[row]);

@@ -25,7 +25,9 @@ pub(super) fn save(
 ) -> Result<()> {
     let mut keys = router.table().used().into_iter().map(|key| router.save(key)).peekable();
     loop {
-        let (mut saved, mut slots, mut rows) = (vec![], vec![], 0);
+        let mut saved = vec![];
+        let mut slots = vec![];
+        let mut rows = 0;
         while let Some((key, own_slots)) = keys.next_if(|_| rows < ROWS_IN_A_TABLE) {
             rows += 1 + key.probes.len() + key.events.len() + key.history.times.len();
             saved.push(key);
@@ -89,9 +91,11 @@ fn saved_keys(keys: &Table) -> Result<Vec<SavedKey>> {
         Ok(list(first)?.into_iter().zip(list(second)?).map(|(a, b)| a.into_iter().zip(b).collect()).collect())
     };
     let rows = |pairs: &[(i64, i64)]| pairs.iter().map(|&(time, row)| (time, row as u64)).collect();
-    let (probes, events) = (pairs("probe_times", "probe_rows")?, pairs("event_times", "event_rows")?);
-    let (clocks, counts, cursors) =
-        (keys.integers("clock")?, keys.integers("entered")?, pairs("oldest", "block_ends")?);
+    let probes = pairs("probe_times", "probe_rows")?;
+    let events = pairs("event_times", "event_rows")?;
+    let clocks = keys.integers("clock")?;
+    let counts = keys.integers("entered")?;
+    let cursors = pairs("oldest", "block_ends")?;
     let saved = |(row, times): (usize, Vec<i64>)| {
         let cursors = cursors[row].iter().map(|&(oldest, block_end)| Cursor { oldest, block_end }).collect();
         let history = SavedHistory { count: counts[row], times, cursors };

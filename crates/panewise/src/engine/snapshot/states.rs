@@ -93,10 +93,12 @@ fn replay(
     times: &ArrayRef,
     rows: &ArrayRef,
 ) -> Result<()> {
-    let (times, rows) = (times.as_list::<i64>(), rows.as_list::<i64>().values().as_struct());
+    let times = times.as_list::<i64>();
+    let rows = rows.as_list::<i64>().values().as_struct();
     let row_slots =
         slots.iter().zip(times.offsets().lengths()).flat_map(|(&slot, rows)| std::iter::repeat_n(slot, rows));
-    let (row_slots, times) = (row_slots.collect::<Vec<_>>(), integers_of(times.values()));
+    let row_slots = row_slots.collect::<Vec<_>>();
+    let times = integers_of(times.values());
     if [row_slots.len(), times.len()] != [rows.len(); 2] {
         return Err(damaged("its rows and their times do not agree"));
     }

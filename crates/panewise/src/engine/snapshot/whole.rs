@@ -79,7 +79,8 @@ pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[
         return Err(of_another_schema("the time column's unit differs; cast it to the old one"));
     }
     if header.selected != plan.metrics.selected {
-        let (was, is) = (header.selected.join(", "), plan.metrics.selected.join(", "));
+        let was = header.selected.join(", ");
+        let is = plan.metrics.selected.join(", ");
         return Err(of_another_schema(format_args!(
             "columns(…) gave {was} and now gives {is}; start afresh, or narrow the input"
         )));
@@ -105,7 +106,8 @@ fn check_job(saved: &Identity, own: &Identity) -> Result<()> {
         return Ok(());
     };
     let show = |values: Option<&Vec<String>>| values.map_or("unstated".into(), |values| values.join("; "));
-    let (was, is) = (show(saved.get(name)), show(own.get(name)));
+    let was = show(saved.get(name));
+    let is = show(own.get(name));
     Err(Error::Snapshot(format!(
         "the snapshot is of another job: {name} was {was} and is now {is}; restore the old job, or start afresh"
     )))
@@ -123,7 +125,8 @@ fn load_pair(plan: &Plan, crew: &mut Crew, keys: &Table, panes: &Table, numbers:
     let owned = encoded_keys(plan, keys)?.partition(crew.shards_mut().len());
     crew.on_shards(|index, shard| {
         let own_panes = owned[index].iter().flat_map(|&row| offsets[row as usize]..offsets[row as usize + 1]);
-        let (keys, panes) = (keys.take(owned[index].clone())?, panes.take(own_panes.collect())?);
+        let keys = keys.take(owned[index].clone())?;
+        let panes = panes.take(own_panes.collect())?;
         match shard.halves_mut() {
             Halves::Cells(router, calculator) => cells::load(plan, router, calculator, &keys, &panes, numbers, now),
             Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, numbers),

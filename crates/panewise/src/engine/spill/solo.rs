@@ -96,7 +96,8 @@ impl<'a> Solo<'a> {
         let mut closed = pile.extent.least;
         let mut taken = 0;
         for rows in pile.read()? {
-            let (rows, floor) = (rows?, pile.floor_from(taken));
+            let rows = rows?;
+            let floor = pile.floor_from(taken);
             // Rows that are nearly in order need little state. What is filled depends on when windows close.
             if floor.abs_diff(closed) >= stride && self.plan.fill.is_none() {
                 self.close_before(floor)?;

@@ -40,7 +40,8 @@ impl Newest {
     /// The slot of the key, which is that of the row at `index`, in `pane`.
     #[inline(always)]
     fn slot_in(&mut self, pane: &mut PaneCells, block: &Block<'_>, index: usize, slots: &mut Slots) -> Slot {
-        let (key, pane_start) = (block.keys[index], pane.window().start);
+        let key = block.keys[index];
+        let pane_start = pane.window().start;
         let order = pane_start.cmp(&{ self.pane_start });
         match order {
             Ordering::Equal => return self.slot,
@@ -66,7 +67,9 @@ fn place_in_last(
     placed: &mut [Slot],
     slots: &mut Slots,
 ) {
-    let (pane_start, keys, placed) = (pane.window().start, &block.keys[rows.clone()], &mut placed[rows.clone()]);
+    let pane_start = pane.window().start;
+    let keys = &block.keys[rows.clone()];
+    let placed = &mut placed[rows.clone()];
     // Until the last loop, `placed` is room for that list.
     let mut count = 0;
     for (at, &key) in keys.iter().enumerate() {
@@ -76,7 +79,8 @@ fn place_in_last(
         newest.pane_start = pane_start;
     }
     for &at in &placed[..count] {
-        let (key, cell) = (keys[at as usize], slots.new_cell(block.row(rows.start + at as usize)));
+        let key = keys[at as usize];
+        let cell = slots.new_cell(block.row(rows.start + at as usize));
         pane.push(key, cell);
         newest[key as usize].slot = cell.slot;
     }
@@ -230,7 +234,8 @@ impl Store for Aligned {
                 }
                 continue;
             };
-            let (cause, count) = (round.cause_by_stream(window.end), most.min(cells.len()));
+            let cause = round.cause_by_stream(window.end);
+            let count = most.min(cells.len());
             for _ in 0..count {
                 let Some((key, cell)) = cells.next() else { break };
                 context.outlet.expect(|ahead| cells.as_slice().get(ahead).map(|(key, _)| *key));

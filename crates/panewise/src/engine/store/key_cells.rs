@@ -101,12 +101,15 @@ impl KeyCells {
         gap: Option<i64>,
     ) -> usize {
         let keys = &mut self.keys[..];
-        let (ids, instants, slots) = (&block.keys[..block.len()], block.instants, &mut slots[..block.len()]);
+        let ids = &block.keys[..block.len()];
+        let instants = block.instants;
+        let slots = &mut slots[..block.len()];
         for index in first..block.len() {
             if !CACHED {
                 prefetch(ids.get(index + 2 * AHEAD).and_then(|&ahead| keys.get(ahead as usize)));
             }
-            let (key, instant) = (&mut keys[ids[index] as usize], instants[index]);
+            let key = &mut keys[ids[index] as usize];
+            let instant = instants[index];
             let is_late = |clock, end| !PUNCTUAL && block.is_late(index, clock, end);
             let Some(slot) = key.usual_slot(instant, is_late) else { return index };
             slots[index] = slot;
@@ -124,7 +127,8 @@ impl KeyCells {
     #[inline(always)]
     pub fn slot_in_pane(&mut self, id: KeyId, pane: Pane, row: u64, context: &mut Context) -> Slot {
         let key_count = self.keys.len();
-        let (key, window) = (&mut self.keys[id as usize], Window::new(pane.span.start, pane.first.end));
+        let key = &mut self.keys[id as usize];
+        let window = Window::new(pane.span.start, pane.first.end);
         let is_newest = key.open.back().is_none_or(|(newest, _)| newest.start <= window.start);
         if is_newest {
             key.newest_until = pane.span.end;

@@ -30,8 +30,11 @@ impl Keyed {
 /// Places any row, by the whole of the rules. It lies in `pane`.
 #[inline(always)]
 fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, pane: Pane, context: &mut Context) -> Slot {
-    let (key, instant, row) = (block.keys[index], block.instants[index], block.row(index));
-    let (clock, rule) = (cells.clock(key), block.round.rule);
+    let key = block.keys[index];
+    let instant = block.instants[index];
+    let row = block.row(index);
+    let clock = cells.clock(key);
+    let rule = block.round.rule;
     let is_due = cells.advance_clock(key, instant);
     let mark = rule.key_mark(clock.max(instant));
     // Sealing first leaves the usual key one cell, which needs no list. Only early emission can

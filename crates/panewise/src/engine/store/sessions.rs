@@ -19,7 +19,9 @@ impl Sessions {
 
 /// Places any row, by the whole of the rules.
 fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mut Context) -> Slot {
-    let (key, instant, row) = (block.keys[index], block.instants[index], block.row(index));
+    let key = block.keys[index];
+    let instant = block.instants[index];
+    let row = block.row(index);
     let clock = cells.clock(key);
     // A row in no session has no window to wait for it, so it is late as soon as its own instant has passed.
     let holding = cells.open(key).last_starting_before(instant + 1).map(|(session, _)| session.end);

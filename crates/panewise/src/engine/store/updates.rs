@@ -59,7 +59,8 @@ impl Updates {
 
     #[inline]
     pub fn before_row(&mut self, cells: &KeyCells, block: &Block<'_>, index: usize, context: &mut Context) {
-        let (key, instant) = (block.keys[index], block.instants[index]);
+        let key = block.keys[index];
+        let instant = block.instants[index];
         if let Trigger::Crossing(every) = self.trigger
             && let clock = cells.clock(key)
             && clock != NEVER
