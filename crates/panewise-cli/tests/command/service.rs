@@ -4,6 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -94,6 +96,8 @@ fn survives_signals(shape: &str, seed: u64) {
 
 #[test]
 fn a_stopped_or_killed_run_goes_on_to_the_rows_of_one_replay() {
+    // Under `nohup` the runs would ignore SIGHUP too. A handler, unlike that, is not passed on to them.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::new(AtomicBool::new(false))).unwrap();
     let cases = std::env::var("PANEWISE_CASES").map_or(1, |cases| cases.parse::<u64>().unwrap().div_ceil(100));
     std::thread::scope(|scope| {
         for (first, shape) in (0..).zip(["--size 30s --step 3s", "--gap 3s --clock stream", "--rolling 20s"]) {
