@@ -1,6 +1,6 @@
 //! What was probably meant by an expression that cannot be planned.
 
-use datafusion_sql::sqlparser::ast::{self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments};
+use panewise_sql::ast::{self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 /// Other tools' names for what has another here.
 const FUNCTIONS: &[(&[&str], &str)] = &[

@@ -1,20 +1,16 @@
 //! The functions that expressions can call: the user's, the built-in ones, and DataFusion's.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow_schema::DataType;
-use datafusion_common::config::ConfigOptions;
-use datafusion_common::{TableReference, not_impl_err, plan_err};
+use datafusion_common::not_impl_err;
 use datafusion_expr::function::AccumulatorArgs;
-use datafusion_expr::planner::{ContextProvider, ExprPlanner};
-use datafusion_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, HigherOrderUDF, ScalarUDF, Signature, TableSource, Volatility,
-    WindowUDF,
-};
+use datafusion_expr::planner::ExprPlanner;
+use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ScalarUDF, Signature, Volatility};
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
+use panewise_sql::{Function, Planner, Table};
 
 use super::nested::{Subscripts, element};
 use super::sequence::Sequence;
@@ -34,15 +30,27 @@ impl Functions {
         let names = self.scalars.iter().map(|each| each.name()).chain(self.aggregates.iter().map(|each| each.name()));
         names.into_iter().any(|own| own.eq_ignore_ascii_case(name))
     }
-}
 
-#[derive(Clone)]
-enum Function {
-    Scalar(Arc<ScalarUDF>),
-    Aggregate(Arc<AggregateUDF>),
+    /// A planner that knows these functions, and the standard ones that they do not hide.
+    pub(super) fn planner(&self) -> Planner {
+        // Of two with one name, the first given wins.
+        let scalars: Vec<_> = self.scalars.iter().rev().cloned().collect();
+        let aggregates: Vec<_> = self.aggregates.iter().rev().cloned().collect();
+        let mut user = Table::new();
+        add(&mut user, &scalars, &aggregates);
+        // A host may pass on all of its functions; DataFusion's own must not hide the built-in ones.
+        user.retain(
+            |_, function| !matches!(function, Function::Aggregate(function) if built_in_aggregate(function).is_some()),
+        );
+        let syntaxes: Vec<Arc<dyn ExprPlanner>> = vec![
+            Arc::new(CoreFunctionPlanner::default()),
+            Arc::new(DatetimeFunctionPlanner),
+            Arc::new(UnicodeFunctionPlanner),
+            Arc::new(Subscripts),
+        ];
+        Planner::new(&STANDARD, user, syntaxes)
+    }
 }
-
-type Table = BTreeMap<String, Function>;
 
 fn add(table: &mut Table, scalars: &[Arc<ScalarUDF>], aggregates: &[Arc<AggregateUDF>]) {
     let scalars = scalars.iter().map(|each| (each.name(), each.aliases(), Function::Scalar(each.clone())));
@@ -130,95 +138,5 @@ impl AggregateUDFImpl for BuiltIn {
 
     fn supports_null_handling_clause(&self) -> bool {
         catalog::find(self.name).is_some_and(|function| matches!(function.name, "first" | "last"))
-    }
-}
-
-/// What the SQL planner asks for.
-pub(super) struct Provider<'a> {
-    standard: &'a Table,
-    user: Table,
-    planners: Vec<Arc<dyn ExprPlanner>>,
-    options: ConfigOptions,
-}
-
-impl Provider<'_> {
-    pub fn new(functions: &Functions) -> Self {
-        let mut user = Table::new();
-        let reversed = Functions {
-            scalars: functions.scalars.iter().rev().cloned().collect(),
-            aggregates: functions.aggregates.iter().rev().cloned().collect(),
-        };
-        // Of two with one name, the first given wins.
-        add(&mut user, &reversed.scalars, &reversed.aggregates);
-        // A host may pass on all of its functions; DataFusion's own must not hide the built-in ones.
-        user.retain(
-            |_, function| !matches!(function, Function::Aggregate(function) if built_in_aggregate(function).is_some()),
-        );
-        let planners: Vec<Arc<dyn ExprPlanner>> = vec![
-            Arc::new(CoreFunctionPlanner::default()),
-            Arc::new(DatetimeFunctionPlanner),
-            Arc::new(UnicodeFunctionPlanner),
-            Arc::new(Subscripts),
-        ];
-        Self { standard: &STANDARD, user, planners, options: ConfigOptions::default() }
-    }
-
-    pub fn names(&self) -> Vec<&str> {
-        let hidden: Vec<_> = self.user.keys().map(|name| name.to_lowercase()).collect();
-        self.user.keys().chain(self.standard.keys().filter(|name| !hidden.contains(name))).map(String::as_str).collect()
-    }
-
-    fn find(&self, name: &str) -> Option<&Function> {
-        self.user.get(name).or_else(|| self.standard.get(name))
-    }
-}
-
-impl ContextProvider for Provider<'_> {
-    fn get_table_source(&self, name: TableReference) -> datafusion_common::Result<Arc<dyn TableSource>> {
-        plan_err!("an expression cannot read the table {name}")
-    }
-
-    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        &self.planners
-    }
-
-    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        if let Function::Scalar(function) = self.find(name)? { Some(function.clone()) } else { None }
-    }
-
-    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        if let Function::Aggregate(function) = self.find(name)? { Some(function.clone()) } else { None }
-    }
-
-    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
-        None
-    }
-
-    fn get_window_meta(&self, _: &str) -> Option<Arc<WindowUDF>> {
-        None
-    }
-
-    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
-        None
-    }
-
-    fn options(&self) -> &ConfigOptions {
-        &self.options
-    }
-
-    fn udf_names(&self) -> Vec<String> {
-        self.names().into_iter().map(Into::into).collect()
-    }
-
-    fn udaf_names(&self) -> Vec<String> {
-        self.udf_names()
-    }
-
-    fn higher_order_function_names(&self) -> Vec<String> {
-        vec![]
-    }
-
-    fn udwf_names(&self) -> Vec<String> {
-        vec![]
     }
 }

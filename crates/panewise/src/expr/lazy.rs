@@ -21,6 +21,7 @@ use datafusion_expr::{
 };
 use datafusion_physical_expr::expressions::{BinaryExpr, Column, IsNotNullExpr, IsNullExpr, Literal};
 use datafusion_physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use panewise_sql::rewrite_up;
 
 use super::true_rows;
 
@@ -81,7 +82,7 @@ impl ScalarUDFImpl for Coalesce {
 /// Keeps the simplifier from repeating what is computed in a `coalesce`. `expr` must have its types.
 pub(super) fn shield(expr: Expr) -> Result<Expr> {
     let is_computed = |arg: &Expr| !matches!(arg, Expr::Column(_) | Expr::Literal(..));
-    let rewrite = |expr: Expr| match expr {
+    let mut rewrite = |expr: Expr| match expr {
         Expr::ScalarFunction(ScalarFunction { func, args })
             if [datafusion_functions::core::coalesce(), datafusion_functions::core::nvl()].contains(&func)
                 && args.iter().rev().skip(1).any(is_computed) =>
@@ -91,7 +92,7 @@ pub(super) fn shield(expr: Expr) -> Result<Expr> {
         }
         other => Ok(Transformed::no(other)),
     };
-    Ok(expr.transform_up(rewrite)?.data)
+    rewrite_up(expr, &mut rewrite)
 }
 
 /// Joins the arguments in a balanced tree, so that a long list is not a deep one.

@@ -101,13 +101,13 @@ impl Scope {
     /// Builds the deep parts of `expr`, and puts a call in the place of each. It also gives the depth that is left.
     fn stage(&self, expr: Expr, division: Division) -> Result<(Expr, usize)> {
         let mut depth = 1;
-        let staged = expr.map_children(|child| {
+        let staged = panewise_sql::rewrite_children(expr, &mut |child| {
             let (child, below) =
                 self.stage(child, division).map_err(|error| DataFusionError::External(error.into()))?;
             depth = depth.max(below + 1);
             Ok(Transformed::yes(child))
         });
-        let expr = staged.map_err(refused)?.data;
+        let expr = staged.map_err(refused)?;
         if depth < STAGE_DEPTH {
             return Ok((expr, depth));
         }

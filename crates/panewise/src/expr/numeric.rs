@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Decimal256Type};
 use arrow_array::{ArrayRef, Datum, Scalar};
 use arrow_schema::{ArrowError, DataType};
-use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::tree_node::Transformed;
 use datafusion_common::{Result, ScalarValue, plan_err};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{
@@ -15,6 +15,7 @@ use datafusion_expr::{
     binary_expr, cast, lit,
 };
 use datafusion_functions::core::expr_fn::nullif;
+use panewise_sql::rewrite_up;
 
 use super::Scope;
 use crate::value::comparable;
@@ -112,7 +113,7 @@ fn bitwise(binary: BinaryExpr, scope: &Scope) -> Result<Expr> {
 
 /// The rules that decide types, applied before coercion.
 pub(super) fn widen(expr: Expr, scope: &Scope, division: Division) -> Result<Expr> {
-    let rewrite =
+    let mut rewrite =
         |expr: Expr| {
             Ok(Transformed::yes(match expr {
                 Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(op) => {
@@ -160,7 +161,7 @@ pub(super) fn widen(expr: Expr, scope: &Scope, division: Division) -> Result<Exp
                 other => return Ok(Transformed::no(other)),
             }))
         };
-    Ok(expr.transform_up(rewrite)?.data)
+    rewrite_up(expr, &mut rewrite)
 }
 
 /// The rules that change how typed operators run, applied before constants are folded.
@@ -169,7 +170,7 @@ pub(super) fn guard(expr: Expr, scope: &Scope) -> Result<Expr> {
         let kind = scope.type_of(&expr)?;
         Ok(if kind.is_floating() { Guard::call(None, kind, vec![expr]) } else { expr })
     };
-    let rewrite = |expr: Expr| {
+    let mut rewrite = |expr: Expr| {
         let kind = if matches!(expr, Expr::BinaryExpr(_)) { scope.type_of(&expr)? } else { DataType::Null };
         Ok(Transformed::yes(match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right })
@@ -188,7 +189,7 @@ pub(super) fn guard(expr: Expr, scope: &Scope) -> Result<Expr> {
             other => return Ok(Transformed::no(other)),
         }))
     };
-    Ok(expr.transform_up(rewrite)?.data)
+    rewrite_up(expr, &mut rewrite)
 }
 
 /// Checked arithmetic or, without an operator, a float made fit for comparing.

@@ -1,21 +1,15 @@
 //! From a formula to an `Expr` whose columns have their exact names.
 
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use arrow_schema::Schema;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{Column, DFSchema, DataFusionError};
+use datafusion_common::{Column, DataFusionError};
 use datafusion_expr::Expr;
-use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
-use datafusion_sql::sqlparser::ast::{
-    self, AccessExpr, Ident, ObjectNamePart, VisitMut, VisitorMut, visit_expressions_mut,
-};
-use datafusion_sql::sqlparser::dialect::GenericDialect;
-use datafusion_sql::sqlparser::parser::Parser;
-use datafusion_sql::sqlparser::tokenizer::Token;
+use panewise_sql::ast::{self, Ident, ObjectNamePart};
+use panewise_sql::{Planner, rewrite_up};
 
-use super::functions::{Functions, Provider};
+use super::functions::Functions;
 use super::sequence::Sequence;
 use super::{Division, advice, refused};
 use crate::error::refuse;
@@ -26,6 +20,7 @@ use crate::{Error, Result};
 /// Planning and evaluating both recurse, so these keep them within the stack.
 const DEEPEST: usize = 200;
 const LONGEST: usize = 64 * 1024;
+const MOST_PARTS: usize = 5_000;
 /// `BETWEEN`, `deltas` and `ratios` each name their operand twice, so nesting them doubles the work.
 const MOST_DOUBLINGS: usize = 6;
 
@@ -41,7 +36,7 @@ pub(crate) fn resolve(formula: &Formula, schema: &Schema, functions: &Functions)
         },
     };
     check_depth(&expr)?;
-    let rename = |expr: Expr| match expr {
+    let mut rename = |expr: Expr| match expr {
         Expr::Column(column) => {
             let name = exact(&column.name).map_err(|error| DataFusionError::External(error.into()))?;
             Ok(Transformed::yes(Expr::Column(Column::from_name(name))))
@@ -49,7 +44,7 @@ pub(crate) fn resolve(formula: &Formula, schema: &Schema, functions: &Functions)
         Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
         other => Ok(Transformed::no(other)),
     };
-    Ok((expr.transform_up(rename).map_err(refused)?.data, division))
+    Ok((rewrite_up(expr, &mut rename).map_err(refused)?, division))
 }
 
 fn check_depth<'a>(expr: &'a Expr) -> Result<()> {
@@ -81,59 +76,23 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
         refuse!("the expression is longer than {LONGEST} bytes; shorten it");
     }
     let syntax = |error| Error::Job(format!("{error}; {}", advice::for_syntax(text)));
-    let mut parser =
-        Parser::new(&GenericDialect {}).with_recursion_limit(DEEPEST).try_with_sql(text).map_err(syntax)?;
-    let mut tree = parser.parse_expr().map_err(syntax)?;
-    parser.expect_token(&Token::EOF).map_err(syntax)?;
-    let provider = Provider::new(functions);
+    let mut tree = panewise_sql::parse(text, DEEPEST).map_err(syntax)?;
+    let planner = functions.planner();
     let mut parts = 0;
-    let ControlFlow::<Infallible>::Continue(()) = tree.visit(&mut FieldNames);
-    let visit = |expr: &mut ast::Expr| {
+    let mut checked = Ok(());
+    panewise_sql::visit_parts(&mut tree, &mut |expr| {
         parts += usize::from(!matches!(expr, ast::Expr::Value(_)));
-        let checked = match parts {
-            ..=5_000 => name_exactly(expr, schema, &provider),
-            _ => Err(Error::Job("the expression has more than 5000 parts; simplify it".into())),
+        checked = match parts {
+            ..=MOST_PARTS => name_exactly(expr, schema, &planner),
+            _ => Err(Error::Job(format!("the expression has more than {MOST_PARTS} parts; simplify it"))),
         };
-        checked.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-    };
-    if let ControlFlow::Break(error) = visit_expressions_mut(&mut tree, visit) {
-        return Err(error);
-    }
-    let options = ParserOptions::new().with_map_string_types_to_utf8view(false);
-    let schema = DFSchema::try_from(schema.clone()).map_err(refused)?;
-    SqlToRel::new_with_options(&provider, options)
-        .sql_to_expr(tree, &schema, &mut PlannerContext::new())
-        .map_err(refused)
+        if checked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    checked?;
+    planner.plan(tree, schema).map_err(refused)
 }
 
-/// Rewrites a chain with a subscript in it, such as `a.b[1].c`, so that no field is taken for a column.
-struct FieldNames;
-
-impl VisitorMut for FieldNames {
-    type Break = Infallible;
-
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Infallible> {
-        let ast::Expr::CompoundFieldAccess { root, access_chain } = expr else { return ControlFlow::Continue(()) };
-        let field = |access: &AccessExpr| match access {
-            AccessExpr::Dot(ast::Expr::Identifier(name)) => Some(name.clone()),
-            _ => None,
-        };
-        // Those before the first subscript may be part of a column's name.
-        let leading: Vec<_> = access_chain.iter().map_while(field).collect();
-        if let (ast::Expr::Identifier(first), 1..) = (&**root, leading.len()) {
-            access_chain.drain(..leading.len());
-            **root = ast::Expr::CompoundIdentifier([vec![first.clone()], leading].concat());
-        }
-        for access in access_chain {
-            if let Some(name) = field(access) {
-                *access = AccessExpr::Dot(ast::Expr::value(ast::Value::SingleQuotedString(name.value)));
-            }
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-fn name_exactly(expr: &mut ast::Expr, schema: &Schema, provider: &Provider<'_>) -> Result<()> {
+fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner) -> Result<()> {
     let exact = |name: &str| find_column(schema, name).map(|index| Ident::with_quote('"', schema.field(index).name()));
     if let Some(advice) = advice::for_form(expr) {
         refuse!("{advice}");
@@ -159,7 +118,7 @@ fn name_exactly(expr: &mut ast::Expr, schema: &Schema, provider: &Provider<'_>) 
                     *expr = ast::Expr::Identifier(column);
                     return Ok(());
                 }
-                let known = provider.names();
+                let known = planner.names();
                 *name = match (names::find("function", &known, &name.value), advice::for_function(&name.value)) {
                     (Err(_), Some(instead)) => refuse!("there is no function {:?}; write {instead}", name.value),
                     (found, _) => Ident::with_quote('"', known[found?]),

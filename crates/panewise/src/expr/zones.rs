@@ -1,9 +1,10 @@
 //! `AT TIME ZONE` by the same rules as the grid's. DataFusion's own has Arrow's, which are older.
 
 use arrow_schema::DataType;
-use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::tree_node::Transformed;
 use datafusion_common::{DataFusionError, Result};
 use datafusion_expr::{Expr, lit};
+use panewise_sql::rewrite_up;
 
 use super::Scope;
 use super::opaque::opaque;
@@ -12,7 +13,7 @@ use crate::time::Zone;
 /// `expr` must have its types.
 pub(super) fn use_current_rules(expr: Expr, scope: &Scope) -> Result<Expr> {
     let failed = |error: crate::Error| DataFusionError::External(error.into());
-    let rewrite = |expr: Expr| {
+    let mut rewrite = |expr: Expr| {
         if let Expr::ScalarFunction(call) = &expr
             && call.func == datafusion_functions::datetime::timezone()
             && let [Expr::Literal(name, _), times] = &call.args[..]
@@ -26,5 +27,5 @@ pub(super) fn use_current_rules(expr: Expr, scope: &Scope) -> Result<Expr> {
         }
         Ok(Transformed::no(expr))
     };
-    Ok(expr.transform_up(rewrite)?.data)
+    rewrite_up(expr, &mut rewrite)
 }

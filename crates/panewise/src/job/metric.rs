@@ -1,5 +1,7 @@
 //! A metric as the user states it: `[SIZE: ]EXPR [as NAME]`.
 
+use std::sync::Arc;
+
 use arrow_schema::Schema;
 use datafusion_expr::Expr;
 
@@ -15,7 +17,7 @@ use crate::names::suggest;
 #[derive(Clone, Debug)]
 pub(crate) enum Formula {
     Sql(String),
-    Built(Box<Expr>),
+    Built(Arc<Expr>),
 }
 
 impl Formula {
@@ -80,7 +82,7 @@ impl Metric {
             }
             Formula::Built(expr) => {
                 let alias = if let Expr::Alias(alias) = &**expr { Some(vec![alias.name.clone()]) } else { None };
-                (None, Formula::Built(Box::new(expr.clone().unalias())), alias)
+                (None, Formula::Built(Arc::new(Expr::clone(expr).unalias())), alias)
             }
         };
         let size = self.size.as_deref().or(size).map(|size| Size::parse("the metric size", size)).transpose()?;
@@ -117,7 +119,7 @@ impl From<String> for Metric {
 
 impl From<Expr> for Metric {
     fn from(expr: Expr) -> Self {
-        Self { formula: Formula::Built(Box::new(expr)), size: None, names: vec![] }
+        Self { formula: Formula::Built(Arc::new(expr)), size: None, names: vec![] }
     }
 }
 

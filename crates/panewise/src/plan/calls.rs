@@ -243,9 +243,8 @@ fn extract_sequences(
             _ => column(&name),
         }))
     };
-    let rewritten = Expr::AggregateFunction(call)
-        .transform_up(|expr| extract(expr).map_err(|error| DataFusionError::External(error.into())));
-    match rewritten.map_err(refused)?.data {
+    let mut step = |expr| extract(expr).map_err(|error| DataFusionError::External(error.into()));
+    match panewise_sql::rewrite_up(Expr::AggregateFunction(call), &mut step).map_err(refused)? {
         Expr::AggregateFunction(call) => Ok((call, sequences)),
         other => refuse!("{other} is not an aggregate"),
     }

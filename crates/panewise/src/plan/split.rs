@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use datafusion_common::DataFusionError;
-use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion_expr::Expr;
 
 use super::calls::{Planned, Site, States, column};
@@ -99,8 +99,8 @@ pub(super) fn split(setting: &Setting<'_>, reads: &mut Reads) -> Result<Metrics>
 }
 
 fn rewrite(expr: Expr, mut step: impl FnMut(Expr) -> Result<Transformed<Expr>>) -> Result<Expr> {
-    let rewritten = expr.transform_down(|expr| step(expr).map_err(|error| DataFusionError::External(error.into())));
-    Ok(rewritten.map_err(refused)?.data)
+    let mut step = |expr| step(expr).map_err(|error| DataFusionError::External(error.into()));
+    panewise_sql::rewrite_down(expr, &mut step).map_err(refused)
 }
 
 /// An expression that is not looked into again.

@@ -5,15 +5,9 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use delta_kernel::engine::arrow_conversion::TryFromKernel;
-use delta_kernel::scan::state::ScanFile;
-use delta_kernel::table_features::ColumnMappingMode;
-use delta_kernel::{Engine, Snapshot, SnapshotRef};
-use delta_kernel_default_engine::DefaultEngineBuilder;
-use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use hashbrown::HashSet;
 use object_store::local::LocalFileSystem;
+use panewise_delta::{Failure, ScanFile, Table};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use url::Url;
@@ -26,8 +20,6 @@ use crate::remote::Address;
 use crate::remote::network::Network;
 use crate::remote::s3::{S3, plain_message};
 use crate::{Error, Result};
-
-type Failure = Box<dyn std::error::Error>;
 
 /// A data file, as the log adds or removes it.
 #[derive(Deserialize)]
@@ -43,6 +35,19 @@ struct LoggedFile {
     partition_values: Option<HashMap<String, Option<String>>>,
     /// False if its rows only move between files, as in a compaction.
     data_change: bool,
+}
+
+impl From<ScanFile> for LoggedFile {
+    fn from(file: ScanFile) -> Self {
+        let partition_values = file.partition_values.into_iter().map(|(name, value)| (name, Some(value)));
+        Self {
+            path: file.path,
+            size: file.size.try_into().ok(),
+            modification_time: file.modification_time,
+            partition_values: Some(partition_values.collect()),
+            data_change: true,
+        }
+    }
 }
 
 /// One line of a commit.
@@ -61,9 +66,8 @@ struct Log {
     root: String,
     url: Url,
     bucket: Option<S3>,
-    engine: Box<dyn Engine>,
-    snapshot: SnapshotRef,
-    /// The engine's requests run on it.
+    table: Table,
+    /// The table's requests run on it.
     _network: Arc<Network>,
 }
 
@@ -92,49 +96,15 @@ impl Log {
         };
         let store = bucket.as_ref().map_or(Arc::new(LocalFileSystem::new()) as _, S3::store);
         let network = Network::shared()?;
-        let executor = Arc::new(TokioMultiThreadExecutor::new(network.handle().clone()));
-        let engine = Box::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build());
-        let snapshot = Snapshot::builder_for(&url).build(&*engine)?;
-        if snapshot.table_configuration().column_mapping_mode() != ColumnMappingMode::None {
-            return Err("it uses column mapping, which is not supported; copy it to a table without".into());
-        }
-        Ok(Self { root: root.into(), url, bucket, engine, snapshot, _network: network })
-    }
-
-    fn id(&self) -> &str {
-        self.snapshot.table_configuration().metadata().id()
-    }
-
-    /// The files of the latest version.
-    fn current(&self, search: &Search<'_>) -> Result<Vec<LoggedFile>, Failure> {
-        let mut files = vec![];
-        for metadata in self.snapshot.clone().scan_builder().build()?.scan_metadata(&*self.engine)? {
-            for file in metadata?.visit_scan_files(vec![], Vec::<ScanFile>::push)? {
-                if file.dv_info.has_vector() {
-                    let cure = "apply them with REORG TABLE … APPLY (PURGE)";
-                    return Err(format!("it has deletion vectors, which are not supported; {cure}").into());
-                }
-                (search.on_file)();
-                files.push(LoggedFile {
-                    path: file.path,
-                    size: Some(file.size.try_into()?),
-                    modification_time: file.modification_time,
-                    partition_values: Some(
-                        file.partition_values.into_iter().map(|(name, value)| (name, Some(value))).collect(),
-                    ),
-                    data_change: true,
-                });
-            }
-        }
-        Ok(files)
+        let table = Table::open(&url, store, network.handle().clone())?;
+        Ok(Self { root: root.into(), url, bucket, table, _network: network })
     }
 
     /// The files that these commits appended, even if they have been compacted since. `None` if a commit
     /// rewrote rows, or the log no longer has it.
     fn appended(&self, versions: RangeInclusive<u64>) -> Option<Vec<LoggedFile>> {
-        let commit = |version| Some((self.url.join(&format!("_delta_log/{version:020}.json")).ok()?, None));
         let mut appended = HashMap::new();
-        for bytes in self.engine.storage_handler().read_files(versions.map(commit).collect::<Option<_>>()?).ok()? {
+        for bytes in self.table.commits(versions).ok()? {
             let actions: Result<Vec<Action>, _> =
                 serde_json::Deserializer::from_slice(&bytes.ok()?).into_iter().collect();
             let (added, removed): (Vec<_>, Vec<_>) =
@@ -162,7 +132,7 @@ impl Log {
         let mut values = file.partition_values.unwrap_or_default();
         // The protocol writes a null as empty text, or leaves it out.
         let constant = |name: &String| (name.clone(), values.remove(name).flatten().filter(|value| !value.is_empty()));
-        let own = self.snapshot.table_configuration().logical_partition_columns().iter().map(constant);
+        let own = self.table.partition_columns().iter().map(constant);
         Ok(Entry {
             identity: Some(self.identity(&file.path)),
             partitions: partitions(&format!("{}/", self.root)).into_iter().chain(own).collect(),
@@ -173,15 +143,15 @@ impl Log {
 
     /// A table keeps its id when it is moved, and never changes a file.
     fn identity(&self, path: &str) -> String {
-        format!("{}{}/{}", DeltaTable::SCHEME, self.id(), decoded(path))
+        format!("{}{}/{}", DeltaTable::SCHEME, self.table.id(), decoded(path))
     }
 
     fn files(&self, search: &Search<'_>) -> Result<(DeltaTable, Vec<Entry>), Failure> {
-        let current = self.current(search)?;
+        let current = self.table.files(search.on_file)?;
         let table = DeltaTable {
-            id: self.id().into(),
-            version: self.snapshot.version(),
-            columns: Schema::try_from_kernel(self.snapshot.schema().as_ref())?.fields,
+            id: self.table.id().into(),
+            version: self.table.version(),
+            columns: self.table.schema()?.fields,
             files: current.iter().map(|file| self.identity(&file.path)).collect(),
         };
         let read = search.versions.get(&table.id).filter(|read| **read <= table.version);
@@ -190,7 +160,7 @@ impl Log {
         let files = appended.into_iter().flatten().map(|file| (file, Standing::Appended));
         let mut seen = HashSet::new();
         let mut entries = vec![];
-        for (file, standing) in files.chain(current.into_iter().map(|file| (file, others))) {
+        for (file, standing) in files.chain(current.into_iter().map(|file| (file.into(), others))) {
             if seen.insert(decoded(&file.path)) {
                 let written = file.modification_time;
                 let entry = self.entry(file, standing)?;

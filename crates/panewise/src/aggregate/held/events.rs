@@ -87,7 +87,7 @@ impl<M: Measure> Roller for HeldEvents<M> {
         let latest = || keys.iter().map(|each| &self.latest[each.key as usize]);
         let lengths = || latest().map(|latest| latest.before_each.len() + 1);
         let points = latest().flat_map(|latest| latest.before_each.iter().chain([&latest.now]));
-        let [times, values] = self.tracing.save_points(points)?;
+        let [times, values] = self.tracing.save_points(points.collect())?;
         let mut columns = vec![("latest_times", lists(lengths(), times)?), ("latest", lists(lengths(), values)?)];
         columns.extend(self.traces.save(keys)?);
         Ok(columns)

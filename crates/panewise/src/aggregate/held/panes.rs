@@ -258,7 +258,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
             None => self.traces.state(slot).clone(),
         };
         let lengths = || slots.iter().map(|&slot| self.points(slot).count());
-        let [times, values] = self.tracing.save_points(slots.iter().flat_map(|&slot| self.points(slot)))?;
+        let [times, values] = self.tracing.save_points(slots.iter().flat_map(|&slot| self.points(slot)).collect())?;
         let mut columns = vec![("times", lists(lengths(), times)?), ("values", lists(lengths(), values)?)];
         columns.extend(self.tracing.save(&slots.iter().map(settled).collect::<Vec<_>>())?);
         Ok(columns)
@@ -279,7 +279,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
 
     fn save_keys(&self, keys: &[KeyId]) -> Result<Saved> {
         let latest: Vec<_> = keys.iter().map(|&key| self.latest(key)).collect();
-        let [times, values] = self.tracing.save_points(latest.iter())?;
+        let [times, values] = self.tracing.save_points(latest.iter().collect())?;
         Ok(vec![("latest_time", times), ("latest", values)])
     }
 

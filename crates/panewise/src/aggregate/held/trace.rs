@@ -129,8 +129,11 @@ impl<M: Measure> Tracing<M> {
     }
 
     /// Their times, and their values.
-    pub fn save_points<'a>(&self, points: impl Iterator<Item = &'a Point<M::Value>> + Clone) -> Result<[ArrayRef; 2]> {
-        Ok([integers(points.clone().map(|point| point.time)), self.measure.encode(points.map(Point::value))?])
+    pub fn save_points(&self, points: Vec<&Point<M::Value>>) -> Result<[ArrayRef; 2]> {
+        Ok([
+            integers(points.iter().map(|point| point.time)),
+            self.measure.encode(points.into_iter().map(Point::value))?,
+        ])
     }
 
     pub fn load_points(&self, times: &ArrayRef, values: &ArrayRef) -> Result<Vec<Point<M::Value>>> {
@@ -175,9 +178,9 @@ impl<M: Measure> Fold for Tracing<M> {
     }
 
     fn save(&self, states: &[Self::State]) -> Result<Saved> {
-        let [prior_times, priors] = self.save_points(states.iter().map(|trace| &trace.prior))?;
-        let [first_times, firsts] = self.save_points(states.iter().map(|trace| &trace.first))?;
-        let [last_times, lasts] = self.save_points(states.iter().map(|trace| &trace.last))?;
+        let [prior_times, priors] = self.save_points(states.iter().map(|trace| &trace.prior).collect())?;
+        let [first_times, firsts] = self.save_points(states.iter().map(|trace| &trace.first).collect())?;
+        let [last_times, lasts] = self.save_points(states.iter().map(|trace| &trace.last).collect())?;
         let totals = || states.iter().map(|trace| &trace.total);
         let overflows: Vec<_> = totals().map(|total| total.has_overflowed).collect();
         Ok(vec![
