@@ -286,6 +286,11 @@ impl<'a> Splitter<'a> {
                 let planned = self.metrics.states.add_own(name, &site)?;
                 Ok(self.result_of(planned))
             }
+            // An earlier job's output has columns such as `count(*)`.
+            _ if !name.chars().all(|c| c.is_alphanumeric() || c == '_') => refuse!(
+                "the column \"{name}\" is outside any aggregate; put it in one, as in last(\"{name}\"), or make it a \
+                 --key. If the column is not meant, put the expression in parentheses"
+            ),
             _ => refuse!(
                 "the column {name} is outside any aggregate; put it in one, as in last({name}), or make it a --key"
             ),

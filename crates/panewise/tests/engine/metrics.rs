@@ -80,6 +80,18 @@ fn variance_and_correlation_keep_their_digits_after_a_spike() {
 }
 
 #[test]
+fn a_column_named_like_a_metric_gets_advice_that_works() {
+    let first = options("size=1m; metric=count(*)").build().unwrap();
+    let output = Engine::new(&first, rows(&[]).schema()).unwrap().output_schema().clone();
+    let roll_up = |metric: &str| {
+        let job = panewise::Job::builder().time("window_start").size("1h").label("end").metric(metric).build()?;
+        Engine::new(&job, output.clone())
+    };
+    assert_fails(roll_up("count(*)"), r#"last("count(*)")"#);
+    assert!(roll_up(r#"last("count(*)")"#).is_ok() && roll_up("(count(*))").is_ok());
+}
+
+#[test]
 fn bad_jobs_are_refused_with_the_cause() {
     let deep = format!("size=1m; metric=sum({}v)", "v + ".repeat(300));
     let long = format!("size=1m; metric=sum({}v{})", "(".repeat(5000), ")".repeat(5000));
