@@ -13,6 +13,21 @@ ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
+def run_page(capsys):
+    """Runs the Python blocks of a page of the docs. Each must print the `text` block that directly follows it."""
+
+    def run(page, **names):
+        text = (ROOT / "docs" / page).read_text().replace("testdata/", f"{ROOT}/testdata/")
+        blocks = re.findall(r"```python\n(.*?)```\s*(?:```text\n(.*?)```)?", text, re.DOTALL)
+        assert any(shown for _, shown in blocks)
+        for code, shown in blocks:
+            exec(code, names)
+            assert capsys.readouterr().out.startswith(shown), code
+
+    return run
+
+
+@pytest.fixture
 def command(tmp_path):
     """Runs a job through the command line, and gives its sorted windows and its late rows."""
 

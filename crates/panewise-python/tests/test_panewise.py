@@ -1,5 +1,4 @@
 import itertools
-import re
 import runpy
 import signal
 import threading
@@ -121,13 +120,12 @@ def test_the_dolphindb_engine():
     assert pa.table(seen[0])["volume"] == expected and engine.stat["num_rows"] == 600
 
 
-def test_the_docs_and_the_example_run(tmp_path, monkeypatch):
+def test_the_docs_and_the_example_run(tmp_path, monkeypatch, run_page):
     (tmp_path / "testdata").symlink_to(ROOT / "testdata")
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
+    run_page("python.md")
     runpy.run_path(str(ROOT / "examples/candles.py"), run_name="__main__")
-    assert blocks and (tmp_path / "candles.png").stat().st_size > 0
+    assert (tmp_path / "candles.png").stat().st_size > 0
 
 
 def test_a_stated_dialect_is_read_and_a_guess_is_warned_of(tmp_path):

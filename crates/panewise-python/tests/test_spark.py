@@ -1,5 +1,4 @@
 import os
-import re
 import sys
 from decimal import Decimal
 
@@ -102,11 +101,8 @@ def test_without_an_order_no_row_is_late(spark, flights, command):
         panewise.spark.aggregate(spark.read.parquet(str(flights)), **job, elapsed=True)
 
 
-def test_the_docs_run(spark):
-    text = (ROOT / "docs/spark.md").read_text().replace("testdata/", f"{ROOT}/testdata/")
-    names = {"spark": spark}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
-    assert names["late"].count() > 0
+def test_the_docs_run(spark, run_page):
+    run_page("spark.md", spark=spark)
 
 
 COUNTS = {"time": "t", "size": "1h", "metrics": ["count(*) as n"]}
