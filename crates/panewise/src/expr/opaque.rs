@@ -32,7 +32,7 @@ pub(super) fn opaque(
 
 impl fmt::Debug for Opaque {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.meaning.fmt(f)
+        write!(f, "{}", self.meaning)
     }
 }
 

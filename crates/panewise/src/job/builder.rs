@@ -67,7 +67,7 @@ pub struct JobOption {
 pub struct JobBuilder {
     pub(super) values: BTreeMap<&'static str, Vec<String>>,
     pub(super) metrics: Vec<Metric>,
-    pub(super) filter: Option<Expr>,
+    pub(super) filter: Option<Arc<Expr>>,
     pub(super) functions: Functions,
     pub(super) spelling: Spelling,
 }
@@ -162,7 +162,7 @@ impl JobBuilder {
 
     /// Skips the rows for which `filter` is not true: the `where` option as an [`Expr`].
     pub fn where_expr(mut self, filter: Expr) -> Self {
-        self.filter = Some(filter);
+        self.filter = Some(Arc::new(filter));
         self
     }
 

@@ -286,7 +286,7 @@ impl Job {
         let filter = match (options.text("where"), &stated.filter) {
             (Some(_), Some(_)) => refuse!("where and where_expr are both given; join them into one"),
             (None, Some(expr)) => {
-                let formula = Formula::Built(expr.clone().into());
+                let formula = Formula::Built(expr.clone());
                 options.note("where", formula.spelled());
                 Some(formula)
             }
