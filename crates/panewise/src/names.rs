@@ -30,6 +30,11 @@ pub(crate) fn find(kind: &str, names: &[&str], name: &str) -> Result<usize> {
     }
 }
 
+/// Whether `text` has only letters, digits and underscores, and so needs no quotes.
+pub(crate) fn is_word(text: &str) -> bool {
+    text.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
 pub(crate) fn matches(names: &[&str], name: &str) -> Vec<usize> {
     let exact: Vec<_> = (0..names.len()).filter(|&index| names[index] == name).collect();
     if !exact.is_empty() {

@@ -11,7 +11,7 @@ use super::spelled::spell;
 use crate::Result;
 use crate::error::refuse;
 use crate::expr::Functions;
-use crate::names::suggest;
+use crate::names::{is_word, suggest};
 
 /// An expression, as text or already built.
 #[derive(Clone, Debug)]
@@ -210,7 +210,7 @@ pub(super) fn split_names(text: &str) -> (&str, Option<Vec<String>>) {
 }
 
 fn identifier(text: &str) -> Option<String> {
-    let plain = text.chars().all(|c| c.is_alphanumeric() || c == '_').then(|| text.to_owned());
+    let plain = is_word(text).then(|| text.to_owned());
     unquote(text).or(plain).filter(|name| !name.is_empty())
 }
 

@@ -173,7 +173,7 @@ impl<'a> Splitter<'a> {
         let without_metrics = Schema::new(fields.clone());
         let text = formula.to_string().to_lowercase();
         // An unnamed metric is named by its text, and the same text again is no mention of it.
-        let is_word = text.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let is_word = names::is_word(&text);
         let may_be_named = |name: &str| {
             let name = name.to_lowercase();
             (is_word || name != text) && (text.contains(&name) || name.contains(['"', '`']))
@@ -287,7 +287,7 @@ impl<'a> Splitter<'a> {
                 Ok(self.result_of(planned))
             }
             // An earlier job's output has columns such as `count(*)`.
-            _ if !name.chars().all(|c| c.is_alphanumeric() || c == '_') => refuse!(
+            _ if !names::is_word(name) => refuse!(
                 "the column \"{name}\" is outside any aggregate; put it in one, as in last(\"{name}\"), or make it a \
                  --key. If the column is not meant, put the expression in parentheses"
             ),

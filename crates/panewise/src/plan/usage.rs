@@ -160,7 +160,7 @@ impl Usage {
                 outputs.extend(name);
             }
         }
-        let is_word = |name: &&String| name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let is_word = |name: &&String| crate::names::is_word(name);
         outputs.extend(metrics.iter().flat_map(|metric| &metric.names).filter(is_word).cloned());
         // The output's columns can be named too, and say nothing of the input's.
         let mut taken: BTreeSet<_> = schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
