@@ -24,6 +24,11 @@ SPILLS = {
     "sessions": ("clicks", "--key uid --gap 15m --metric 'sum(bytes)' --metric 'count(*)'"),
     "no-key": ("ticks", "--size 1m --metric 'med(price)'"),
     "no-key-no-order": ("unordered", "--size 1m --metric 'med(price)'"),
+    "no-key-by-symbol": ("by_symbol", "--size 1m --metric 'med(price)'"),
+    "no-key-hop": ("unordered", "--size 2m --step 1m --metric 'med(price)'"),
+    "no-key-bars": ("unordered", f"--size 20ms {BARS}"),
+    "no-key-rolling": ("unordered", "--rolling 1m --metric 'avg(price)'"),
+    "three-keys": ("unordered", "--key 'qty % 3 as side' --size 1m --metric 'med(price)'"),
     "rolling": ("trades", "--key sym --rolling 1m --metric 'avg(price)'"),
 }
 

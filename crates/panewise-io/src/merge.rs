@@ -24,8 +24,8 @@ pub(crate) fn save(mut batches: impl Iterator<Item = Result<RecordBatch>>) -> Re
     Ok(file.finish()?)
 }
 
-pub(crate) fn read_back(saved: Saved) -> Result<Sequence> {
-    Ok(Box::new(saved.read()?.map(|batch| Ok(batch?))))
+pub(crate) fn read_back(saved: Saved) -> Sequence {
+    Box::new(saved.read().map(|batch| Ok(batch?)))
 }
 
 /// Gives rows bytes that compare as the columns `by` do.

@@ -1,10 +1,13 @@
 //! Batches in a temporary file. The file has no name, so the system removes it however the process ends.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::buffer::Buffer;
 use arrow::compute::BatchCoalescer;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
@@ -16,6 +19,9 @@ use crate::{Error, Result};
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 512 << 10;
 
+/// A few large writes cost the system far less than one for each column.
+const WRITE_BYTES: usize = 256 << 10;
+
 fn failed(error: impl Into<ArrowError>) -> Error {
     let folder = std::env::temp_dir();
     let cause = match error.into() {
@@ -26,6 +32,50 @@ fn failed(error: impl Into<ArrowError>) -> Error {
         .into()
 }
 
+/// A temporary file whose batches can be read in any order, because each is an IPC stream of its own.
+pub(crate) struct BatchFile {
+    file: Mutex<File>,
+    /// The bytes of each batch.
+    places: Vec<Range<u64>>,
+}
+
+impl BatchFile {
+    pub fn new() -> Result<Self> {
+        Ok(Self { file: Mutex::new(tempfile::tempfile().map_err(failed)?), places: vec![] })
+    }
+
+    pub fn append(&mut self, batch: &RecordBatch) -> Result<()> {
+        let file = self.file.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let start = file.seek(SeekFrom::End(0)).map_err(failed)?;
+        let file = BufWriter::with_capacity(WRITE_BYTES, file);
+        let mut stream = StreamWriter::try_new(file, batch.schema_ref()).map_err(failed)?;
+        stream.write(batch).map_err(failed)?;
+        let end = stream.into_inner().map_err(failed)?.stream_position().map_err(failed)?;
+        self.places.push(start..end);
+        Ok(())
+    }
+
+    /// How many bytes a batch takes.
+    pub fn size_of(&self, index: usize) -> usize {
+        (self.places[index].end - self.places[index].start) as usize
+    }
+
+    /// The batch that was appended after `index` others.
+    pub fn read(&self, index: usize) -> Result<RecordBatch> {
+        let mut bytes = self.bytes(index).map_err(failed)?;
+        let batch = StreamDecoder::new().decode(&mut bytes).map_err(failed)?;
+        batch.ok_or_else(|| failed(io::Error::from(io::ErrorKind::UnexpectedEof)))
+    }
+
+    fn bytes(&self, index: usize) -> io::Result<Buffer> {
+        let mut bytes = Vec::with_capacity(self.size_of(index));
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(self.places[index].start))?;
+        file.by_ref().take(self.size_of(index) as u64).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
 /// A temporary file that is being written. It is made when the first rows come.
 #[derive(Default)]
 pub struct Scratch {
@@ -33,19 +83,18 @@ pub struct Scratch {
 }
 
 struct Open {
-    file: StreamWriter<BufWriter<File>>,
+    file: BatchFile,
     waiting: BatchCoalescer,
     waiting_bytes: usize,
 }
 
 impl Open {
-    fn new(first: &RecordBatch) -> Result<Self, ArrowError> {
-        let file = BufWriter::with_capacity(64 << 10, tempfile::tempfile()?);
-        let file = StreamWriter::try_new(file, first.schema_ref())?;
-        Ok(Self { file, waiting: BatchCoalescer::new(first.schema(), BATCH_ROWS), waiting_bytes: 0 })
+    fn new(first: &RecordBatch) -> Result<Self> {
+        let waiting = BatchCoalescer::new(first.schema(), BATCH_ROWS);
+        Ok(Self { file: BatchFile::new()?, waiting, waiting_bytes: 0 })
     }
 
-    fn push(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.waiting_bytes += batch.columns().iter().map(bytes_of).sum::<usize>();
         self.waiting.push_batch(batch)?;
         if self.waiting_bytes > BATCH_BYTES && !self.waiting.has_completed_batch() {
@@ -54,18 +103,18 @@ impl Open {
         self.write_completed()
     }
 
-    fn write_completed(&mut self) -> Result<(), ArrowError> {
+    fn write_completed(&mut self) -> Result<()> {
         while let Some(batch) = self.waiting.next_completed_batch() {
             self.waiting_bytes = 0;
-            self.file.write(&batch)?;
+            self.file.append(&batch)?;
         }
         Ok(())
     }
 
-    fn finish(mut self) -> Result<File, ArrowError> {
+    fn finish(mut self) -> Result<Arc<BatchFile>> {
         self.waiting.finish_buffered_batch()?;
         self.write_completed()?;
-        Ok(self.file.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?)
+        Ok(Arc::new(self.file))
     }
 }
 
@@ -75,33 +124,29 @@ impl Scratch {
         let open = match &mut self.open {
             _ if batch.num_rows() == 0 => return Ok(()),
             Some(open) => open,
-            None => self.open.insert(Open::new(&batch).map_err(failed)?),
+            None => self.open.insert(Open::new(&batch)?),
         };
-        open.push(batch).map_err(failed)
+        open.push(batch)
     }
 
     /// Ends the writing.
     pub fn finish(self) -> Result<Saved> {
-        Ok(Saved { file: self.open.map(Open::finish).transpose().map_err(failed)? })
+        Ok(Saved { file: self.open.map(Open::finish).transpose()? })
     }
 }
 
 /// A temporary file that is whole.
 pub struct Saved {
-    file: Option<File>,
+    file: Option<Arc<BatchFile>>,
 }
 
 /// The rows of a temporary file, in order. No batch is empty.
 pub type SavedBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + Sync>;
 
 impl Saved {
-    /// Reads it from the start. Readers share a position, so only the latest may be used.
-    pub fn read(&self) -> Result<SavedBatches> {
-        let Some(mut file) = self.file.as_ref().map(File::try_clone).transpose().map_err(failed)? else {
-            return Ok(Box::new(std::iter::empty()));
-        };
-        file.rewind().map_err(failed)?;
-        let batches = StreamReader::try_new_buffered(file, None).map_err(failed)?;
-        Ok(Box::new(batches.map(|batch| batch.map_err(failed))))
+    /// Reads it from the start.
+    pub fn read(&self) -> SavedBatches {
+        let batches = |file: Arc<BatchFile>| (0..file.places.len()).map(move |index| file.read(index));
+        Box::new(self.file.clone().into_iter().flat_map(batches))
     }
 }

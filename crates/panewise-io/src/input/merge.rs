@@ -82,7 +82,7 @@ impl Plan {
         let each = inputs.len().div_ceil(GROUP).max(1);
         let sources = inputs.clone().step_by(each).map(|start| match start..inputs.end.min(start + each) {
             group if group.len() == 1 => Ok(self.input(start)),
-            group => read_back(save(self.merge(group, ROWS)?)?),
+            group => save(self.merge(group, ROWS)?).map(read_back),
         });
         let by = self.column..self.column + 1;
         Merging { schema: &self.tagged, by, rows, is_live: self.dataset.is_live }.of(sources.collect::<Result<_>>()?)

@@ -67,7 +67,7 @@ impl Sorter {
     }
 
     fn merge(&self, runs: Vec<Run>, last: Option<Sequence>) -> Result<Sequence> {
-        let sources = runs.into_iter().map(|run| read_back(run.file)).chain(last.map(Ok)).collect::<Result<_>>()?;
+        let sources = runs.into_iter().map(|run| read_back(run.file)).chain(last).collect();
         Merging { schema: &self.schema, by: self.by.clone(), rows: BATCH_ROWS, is_live: false }.of(sources)
     }
 

@@ -3,6 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 
+use rayon::prelude::*;
+
+use crate::Result;
+
 /// Where work may run.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Threads {
@@ -15,6 +19,26 @@ pub(super) enum Threads {
 impl Threads {
     pub fn only_if(self, is_worth_it: bool) -> Self {
         if is_worth_it { self } else { Self::One }
+    }
+
+    /// What the two give, side by side if a thread is free.
+    pub fn join<A: Send, B: Send>(self, first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+        match self {
+            Self::One => (first(), second()),
+            Self::Pool => rayon::join(first, second),
+        }
+    }
+
+    /// What `work` gives for each of `items`. Which error is reported does not depend on which thread was quicker.
+    pub fn try_map<I: Send, T: Send>(
+        self,
+        items: impl IntoIterator<Item = I>,
+        work: impl Fn(I) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        match self {
+            Self::One => items.into_iter().map(work).collect(),
+            Self::Pool => Vec::from_iter(items).into_par_iter().map(&work).collect::<Vec<_>>().into_iter().collect(),
+        }
     }
 }
 

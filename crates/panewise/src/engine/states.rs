@@ -1,7 +1,5 @@
 //! Spreading a calculator's work over threads.
 
-use rayon::prelude::*;
-
 use super::relay::Threads;
 use crate::Result;
 use crate::plan::{Plan, StatePlan};
@@ -20,11 +18,5 @@ pub(super) fn each_state<S: Send, T: Send>(
     threads: Threads,
     work: impl Fn(&StatePlan, &mut S) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let plans = &plan.metrics.states.plans;
-    let work = |(plan, state)| work(plan, state);
-    match threads {
-        Threads::One => plans.iter().zip(states).map(work).collect(),
-        // Collected first, so that the error reported does not depend on which thread was quicker.
-        Threads::Pool => plans.par_iter().zip(states).map(work).collect::<Vec<_>>().into_iter().collect(),
-    }
+    threads.try_map(plan.metrics.states.plans.iter().zip(states), |(plan, state)| work(plan, state))
 }

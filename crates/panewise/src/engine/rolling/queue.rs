@@ -15,6 +15,9 @@ pub(super) struct Row {
     pub slot: Slot,
 }
 
+/// A heap of more rows than this no longer stays in the cache.
+const SMALL_HEAP: usize = 4096;
+
 /// A row that comes in order costs a constant, and any other a logarithm.
 #[derive(Default)]
 pub(super) struct Queue {
@@ -59,11 +62,19 @@ impl Queue {
     pub fn pop_if(&mut self, test: impl FnOnce(&Row) -> bool) -> Option<Row> {
         let first = self.in_order.front()?;
         match self.stragglers.peek() {
-            Some(Reverse(straggler)) if straggler < first => {
-                test(straggler).then(|| self.stragglers.pop())?.map(|Reverse(row)| row)
-            }
+            Some(Reverse(straggler)) if straggler < first => test(straggler).then(|| self.pop_straggler())?,
             _ => test(first).then(|| self.in_order.pop_front())?,
         }
+    }
+
+    /// The first row, which is a straggler. Once most rows are, sorting costs no more for each than the heap would.
+    #[inline]
+    fn pop_straggler(&mut self) -> Option<Row> {
+        if self.stragglers.len() <= SMALL_HEAP.max(self.in_order.len()) {
+            return self.stragglers.pop().map(|Reverse(row)| row);
+        }
+        self.settle();
+        self.in_order.pop_front()
     }
 
     /// In no order.

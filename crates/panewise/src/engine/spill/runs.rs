@@ -63,13 +63,13 @@ pub(super) struct Merged {
 }
 
 impl Merged {
-    pub fn new(runs: &[Saved]) -> Result<Self> {
+    pub fn new(runs: &[Saved]) -> Self {
         let reader = |run: &Saved| {
             let mut lane = Lane::default();
             lane.set_has_more(true);
-            Ok(Reader { batches: run.read()?, lane })
+            Reader { batches: run.read(), lane }
         };
-        Ok(Self { readers: runs.iter().map(reader).collect::<Result<_>>()? })
+        Self { readers: runs.iter().map(reader).collect() }
     }
 
     /// The next rows. There are none only at the end.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::pile::Pile;
+use super::rows::Rows;
 use super::runs::with_order;
+use super::spans::Span;
 use crate::engine::closed::CHUNK;
 use crate::engine::halves::Command;
 use crate::engine::memory::{Memory, Watch};
@@ -14,11 +16,17 @@ use crate::engine::shard::{Pace, Shard};
 use crate::plan::Plan;
 use crate::scratch::{Saved, Scratch};
 use crate::watermark::Watermark;
-use crate::window::Windower;
 use crate::{Error, Result};
 
-/// Windows are closed at most this often within a pile.
-const CLOSINGS: u64 = 256;
+/// The state is measured between rounds, and can grow by many times the bytes of their rows.
+const LIMIT_OVER_ROUND: usize = 32;
+/// The rows of a larger round would leave the cache before they are added up.
+const LARGEST_ROUND: usize = 1 << 20;
+
+/// How many bytes of rows a shard takes at once, under `limit`.
+pub(super) fn round_bytes(limit: usize) -> usize {
+    (limit / LIMIT_OVER_ROUND).clamp(1, LARGEST_ROUND)
+}
 
 /// What a pile needs to know of the whole input.
 #[derive(Clone, Copy)]
@@ -31,6 +39,12 @@ pub(super) struct Whole<'a> {
     pub stop: &'a AtomicBool,
 }
 
+impl Whole<'_> {
+    pub fn check_not_stopped(&self) -> Result<()> {
+        if self.stop.load(Ordering::Relaxed) { Err(Error::Unusable("the flush was stopped".into())) } else { Ok(()) }
+    }
+}
+
 /// What came of some piles.
 pub(super) struct Solved {
     pub run: Saved,
@@ -38,16 +52,24 @@ pub(super) struct Solved {
     pub skipped: u64,
 }
 
+/// The rows of one round.
+struct Step {
+    /// If they are the first of their span, where that starts.
+    span_start: Option<i64>,
+    rows: Vec<Rows>,
+}
+
 pub(super) struct Solo<'a> {
     plan: Arc<Plan>,
     whole: Whole<'a>,
     shard: Shard,
     pace: Pace,
+    round_bytes: usize,
     watermark: Watermark,
-    windower: Windower,
     watch: Watch,
     run: Scratch,
     rows: u64,
+    rows_before_span: u64,
     most_bytes: usize,
 }
 
@@ -55,25 +77,24 @@ impl<'a> Solo<'a> {
     pub fn new(plan: &Arc<Plan>, whole: Whole<'a>, limit: usize, threads: Threads) -> Self {
         let mut shard = Shard::new(plan, 0, false, None);
         shard.ledger_mut().place_grid(whole.first_time);
-        let mut windower = plan.windower();
-        windower.place(whole.first_time);
         Self {
-            windower,
             plan: plan.clone(),
             whole,
             shard,
             pace: Pace { threads, most_waiting: CHUNK },
+            round_bytes: round_bytes(limit),
             watermark: Watermark::of_rule(plan.rule),
             watch: Watch::new(plan, Some(limit)),
             run: Scratch::default(),
             rows: 0,
+            rows_before_span: 0,
             most_bytes: 0,
         }
     }
 
-    /// The rows taken in.
-    pub fn rows(&self) -> u64 {
-        self.rows
+    /// The rows of the latest span that it has taken in.
+    pub fn rows_of_span(&self) -> u64 {
+        self.rows - self.rows_before_span
     }
 
     pub fn keys(&self) -> usize {
@@ -85,38 +106,46 @@ impl<'a> Solo<'a> {
         self.most_bytes
     }
 
-    /// The earliest instant that must come together with `instant`: on a grid, the start of its pane.
-    pub fn start_of(&mut self, instant: i64) -> i64 {
-        if self.plan.grid().is_some() { self.windower.pane(instant).span.start } else { instant }
-    }
-
-    /// No later pile may have a row before the last of this one's panes.
-    pub fn take_in(&mut self, pile: &Pile) -> Result<()> {
-        let stride = (pile.extent.greatest.abs_diff(pile.extent.least) / CLOSINGS).max(1);
-        let mut closed = pile.extent.least;
-        let mut taken = 0;
-        for rows in pile.read()? {
-            let rows = rows?;
-            let floor = pile.floor_from(taken);
-            // Rows that are nearly in order need little state. What is filled depends on when windows close.
-            if floor.abs_diff(closed) >= stride && self.plan.fill.is_none() {
-                self.close_before(floor)?;
-                closed = floor;
-            }
-            taken += rows.len() as u64;
-            for (slice, first_row) in rows.into_slices(&self.plan, self.rows)? {
-                self.rows += slice.rows as u64;
-                self.watch.note_rows(slice.rows, slice.bytes());
-                let stamped = Stamped::new(slice, first_row, &mut self.watermark);
-                self.round(vec![stamped], &Command::None)?;
-            }
+    /// Takes the next spans, each while it reads on. No later one may have a row before their starts.
+    pub fn take_in(&mut self, pile: &Pile, spans: &[Span]) -> Result<()> {
+        let at_once = pile.segments_in(self.round_bytes);
+        let mut steps = spans.iter().flat_map(|span| {
+            span.segments.chunks(at_once).enumerate().map(move |(number, segments)| {
+                let rows = segments.iter().map(|&segment| pile.read(span, segment)).collect::<Result<_>>()?;
+                Ok(Step { span_start: (number == 0).then(|| *span.times.start()), rows })
+            })
+        });
+        let mut next: Option<Result<Step>> = steps.next();
+        while let Some(step) = next.transpose()? {
+            let taken;
+            (taken, next) = self.pace.threads.join(|| self.take_step(step), || steps.next());
+            taken?;
         }
         Ok(())
     }
 
-    /// Closes the windows that no row from `instant` on can be in.
-    pub fn close_before(&mut self, instant: i64) -> Result<()> {
-        let start = self.start_of(instant);
+    fn take_step(&mut self, Step { span_start, rows }: Step) -> Result<()> {
+        if let Some(start) = span_start {
+            self.close_before(start)?;
+            self.rows_before_span = self.rows;
+        }
+        let mut slices = vec![];
+        for rows in rows.into_iter().filter(|rows| rows.len() > 0) {
+            for (slice, first_row) in rows.into_slices(&self.plan, self.rows)? {
+                self.rows += slice.rows as u64;
+                self.watch.note_rows(slice.rows, slice.bytes());
+                slices.push(Stamped::new(slice, first_row, &mut self.watermark));
+            }
+        }
+        self.round(slices, &Command::None)
+    }
+
+    /// Closes the windows that no row from `start` on can be in. A pane begins there.
+    fn close_before(&mut self, start: i64) -> Result<()> {
+        // What is filled depends on when windows close.
+        if self.plan.fill.is_some() {
+            return Ok(());
+        }
         // A window that ends before its probe must wait for the earlier probes that are still to come.
         let lead = self.plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));
         self.watermark.raise_floor(start.saturating_add(lead));
@@ -134,9 +163,7 @@ impl<'a> Solo<'a> {
         let round = Round::new(&self.plan, slices, 0, &self.watermark, 0);
         self.shard.start(&round, command, self.pace)?;
         loop {
-            if self.whole.stop.load(Ordering::Relaxed) {
-                return Err(Error::Unusable("the flush was stopped".into()));
-            }
+            self.whole.check_not_stopped()?;
             self.watch.note_windows(self.shard.lane_mut().waiting());
             for chunk in self.shard.lane_mut().take_chunks() {
                 self.run.push(with_order(chunk)?)?;

@@ -5,22 +5,30 @@ use std::sync::Arc;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::pile::{Extent, FAN_OUT, Pile};
+use super::cutter::may_reorder;
+use super::pile::Pile;
+use super::rows::Rows;
 use super::runs::Merged;
 use super::solo::{Solo, Solved, Whole};
+use super::spans::Span;
+use super::writer::{FAN_OUT, Size, Writer};
 use crate::engine::relay::Threads;
-use crate::plan::{Plan, Windows};
+use crate::plan::Plan;
 use crate::scratch::Scratch;
 use crate::{Error, Result};
 
 /// Keys that this many hashes have not parted are too few to be the trouble.
 const DEEPEST: u64 = 8;
 
+/// A span that is written again is cut so that this many of its segments fit.
+const SEGMENTS_THAT_FIT: u64 = 8;
+
 /// What was known of a pile when its state passed the limit.
 struct TooLarge {
     error: Error,
     keys: usize,
-    bytes_per_row: u64,
+    /// How many rows of one span are likely to fit.
+    most_rows: u64,
 }
 
 struct Attempt {
@@ -65,18 +73,26 @@ impl Solver<'_> {
         Ok(solved)
     }
 
+    fn threads(&self) -> Threads {
+        Threads::Pool.only_if(self.pool.is_some())
+    }
+
     fn solo(&self, limit: usize) -> Solo<'_> {
-        let is_alone = limit == self.limit;
-        Solo::new(self.plan, self.whole, limit, Threads::Pool.only_if(is_alone && self.pool.is_some()))
+        Solo::new(self.plan, self.whole, limit, self.threads().only_if(limit == self.limit))
     }
 
     fn attempt(&self, pile: &Pile, limit: usize) -> Result<Attempt> {
         let mut solo = self.solo(limit);
-        let outcome = match solo.take_in(pile).and_then(|()| solo.flush()) {
+        let taken = solo.take_in(pile, &pile.spans(may_reorder(self.plan)));
+        let outcome = match taken.and_then(|()| solo.flush()) {
             Ok(solved) => Ok(solved),
             Err(error @ Error::MemoryLimit(_)) => {
-                let bytes_per_row = (solo.most_bytes() as u64).div_ceil(solo.rows().max(1));
-                Err(TooLarge { error, keys: solo.keys(), bytes_per_row })
+                // A span's first few rows are not to blame for all that earlier ones left.
+                let rows = solo.rows_of_span().max(pile.rows_per_segment());
+                let bytes_per_row = (solo.most_bytes() as u64).div_ceil(rows);
+                // The rest of the limit is for windows that reach from one span into the next.
+                let most_rows = limit as u64 / 2 / bytes_per_row.max(1);
+                Err(TooLarge { error, keys: solo.keys(), most_rows })
             }
             Err(error) => return Err(error),
         };
@@ -85,23 +101,62 @@ impl Solver<'_> {
 
     fn divide(&self, pile: Pile, too_large: TooLarge, depth: u64) -> Result<Solved> {
         if too_large.keys > 1 && depth < DEEPEST {
-            let parts = self.solve(pile.divide_by_key(depth + 1)?, depth + 1)?;
-            return self.merge(parts);
+            // Seeds that differ in a few bits would give hashes that differ little.
+            let seed = (depth + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            let by_key = |rows: Rows| rows.divide_by_key(FAN_OUT, seed);
+            let piles = self.write_again(&pile, &pile.whole(), self.writer(FAN_OUT, usize::MAX), by_key)?;
+            drop(pile);
+            return self.merge(self.solve(piles, depth + 1)?);
         }
-        // Sessions are joined in the order in which rows arrive, and fill depends on when windows close.
-        if matches!(self.plan.windows, Windows::Sessions { .. }) || self.plan.fill.is_some() {
+        if !may_reorder(self.plan) {
             return Err(too_large.error);
         }
-        // The rest of the limit is for windows that reach from one span into the next.
-        let most_rows = self.limit as u64 / 2 / too_large.bytes_per_row.max(1);
         let mut solo = self.solo(self.limit);
-        feed_by_time(&mut solo, pile, most_rows)?;
+        for span in pile.spans(true) {
+            self.take_in_short_spans(&mut solo, &pile, &span, too_large.most_rows)?;
+        }
         solo.flush()
+    }
+
+    /// If `span` has more than `most_rows`, it is written again. Its layers then cover less time, and so do
+    /// their segments.
+    fn take_in_short_spans(&self, solo: &mut Solo<'_>, pile: &Pile, span: &Span, most_rows: u64) -> Result<()> {
+        if pile.rows_in(span) <= most_rows {
+            return solo.take_in(pile, std::slice::from_ref(span));
+        }
+        let writer = self.writer(1, (most_rows / SEGMENTS_THAT_FIT).max(1) as usize);
+        for own in self.write_again(pile, span, writer, |rows| Ok(vec![rows]))? {
+            match &own.spans(true)[..] {
+                // Its rows are nearly all in one pane.
+                only @ [_] => solo.take_in(&own, only)?,
+                spans => spans.iter().try_for_each(|span| self.take_in_short_spans(solo, &own, span, most_rows))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn writer(&self, piles: usize, segment_rows: usize) -> Writer {
+        Writer::new(self.plan, self.whole.first_time, piles, Size { rows: segment_rows, ..Size::within(self.limit) })
+    }
+
+    /// `divide` gives the rows of each of the writer's piles.
+    fn write_again(
+        &self,
+        pile: &Pile,
+        span: &Span,
+        mut writer: Writer,
+        divide: impl Fn(Rows) -> Result<Vec<Rows>>,
+    ) -> Result<Vec<Pile>> {
+        for &segment in &span.segments {
+            self.whole.check_not_stopped()?;
+            writer.push(divide(pile.read(span, segment)?)?, self.threads())?;
+        }
+        writer.finish(self.threads())
     }
 
     fn merge(&self, parts: Vec<Solved>) -> Result<Solved> {
         let skipped = parts.iter().map(|part| part.skipped).sum();
-        let mut merged = Merged::new(&parts.into_iter().map(|part| part.run).collect::<Vec<_>>())?;
+        let mut merged = Merged::new(&parts.into_iter().map(|part| part.run).collect::<Vec<_>>());
         let mut run = Scratch::default();
         while let batches = merged.next(self.pool)?
             && !batches.is_empty()
@@ -110,18 +165,4 @@ impl Solver<'_> {
         }
         Ok(Solved { run: run.finish()?, skipped })
     }
-}
-
-/// Feeds a pile one span of time after another. No pane is cut, so each gets its rows in order of arrival.
-fn feed_by_time(solo: &mut Solo<'_>, pile: Pile, most_rows: u64) -> Result<()> {
-    let Extent { rows, least, greatest } = pile.extent;
-    let width = i128::from(greatest) - i128::from(least);
-    let spaced = (1..FAN_OUT as i128).map(|step| (i128::from(least) + width * step / FAN_OUT as i128) as i64);
-    let mut cuts: Vec<_> = spaced.chain([greatest]).map(|cut| solo.start_of(cut)).filter(|cut| *cut > least).collect();
-    cuts.dedup();
-    if rows <= most_rows || cuts.is_empty() {
-        solo.close_before(least)?;
-        return solo.take_in(&pile);
-    }
-    pile.divide_by_time(&cuts)?.into_iter().try_for_each(|span| feed_by_time(solo, span, most_rows))
 }

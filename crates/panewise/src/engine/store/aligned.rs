@@ -198,7 +198,7 @@ impl Aligned {
             };
             let key = block.keys[index];
             slots[index] = cells
-                .indexed_slot(key)
+                .slot(key, block.key_limit)
                 .unwrap_or_else(|| self.newest[key as usize].slot_in(cells, block, index, &mut context.slots));
         }
         self.starts = starts;

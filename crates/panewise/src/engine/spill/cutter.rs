@@ -1,0 +1,120 @@
+//! Cuts a layer of a pile into segments, each of a short time if the job allows that.
+
+use super::cuts::Cuts;
+use super::rows::Rows;
+use super::spans::Extent;
+use crate::Result;
+use crate::engine::relay::Threads;
+use crate::plan::{Plan, Windows};
+use crate::window::Windower;
+
+/// A layer of fewer segments belongs to a pile with a small share of the rows, which is likely to fit whole.
+const FEWEST_TO_SORT: usize = 4;
+const SAMPLES_PER_SEGMENT: usize = 16;
+/// Cuts serve for another layer while no place has more than this many segments of it.
+const MOST_IN_PLACE: usize = 3;
+/// Rows are nearly in order if a segment of them as they are has at most this many cuts inside, on average.
+const MOST_CROSSED: usize = 2;
+
+/// Whether only the rows of one pane must keep their order. Sessions are joined in the order in which
+/// rows arrive, and what is filled depends on when windows close.
+pub(super) fn may_reorder(plan: &Plan) -> bool {
+    !matches!(plan.windows, Windows::Sessions { .. }) && plan.fill.is_none()
+}
+
+pub(super) struct Segment {
+    pub rows: Rows,
+    pub extent: Extent,
+}
+
+pub(super) struct Cutter {
+    /// Off a grid, each instant is a pane.
+    windower: Windower,
+    may_reorder: bool,
+    /// Layers that share their cuts can be read in short spans, with no segment read twice.
+    cuts: Cuts,
+}
+
+impl Cutter {
+    pub fn new(plan: &Plan, first_time: i64) -> Self {
+        let mut windower = plan.windower();
+        windower.place(first_time);
+        Self { windower, may_reorder: may_reorder(plan), cuts: Cuts::default() }
+    }
+
+    /// Gives `write` about `count` segments. In that order, they have each pane's rows in the order of `layer`.
+    pub fn cut(
+        &mut self,
+        layer: Vec<Rows>,
+        count: usize,
+        threads: Threads,
+        mut write: impl FnMut(Segment) -> Result<()>,
+    ) -> Result<()> {
+        let size = layer.iter().map(Rows::len).sum::<usize>().div_ceil(count).max(1);
+        let is_worth_sorting = self.may_reorder && count >= FEWEST_TO_SORT && {
+            self.fit_cuts(&samples(&layer, size));
+            !is_nearly_in_order(&layer, size, &self.cuts)
+        };
+        let places = if is_worth_sorting { by_place(layer, &self.cuts, threads)? } else { vec![layer] };
+        places.into_iter().try_for_each(|pieces| Rows::coalesce(pieces, size, |rows| write(self.segment(rows))))
+    }
+
+    fn segment(&mut self, rows: Rows) -> Segment {
+        let (least, greatest) = bounds(rows.instants());
+        let start = self.windower.pane(least).span.start.min(least);
+        let extent = Extent { rows: rows.len() as u64, start, greatest };
+        Segment { rows, extent }
+    }
+
+    /// Has the cuts lie on edges of panes, with about a segment's share of `samples` in each place.
+    fn fit_cuts(&mut self, samples: &[i64]) {
+        let mut places = samples.chunk_by(|a, b| self.cuts.place_of(*a) == self.cuts.place_of(*b));
+        if places.all(|place| place.len() <= MOST_IN_PLACE * SAMPLES_PER_SEGMENT) {
+            return;
+        }
+        let mut cuts = vec![];
+        for &sample in samples.iter().step_by(SAMPLES_PER_SEGMENT).skip(1) {
+            let pane = self.windower.pane(sample).span;
+            // A pane that comes twice has a whole segment's rows, and shares none with the next.
+            cuts.push(if cuts.last().is_some_and(|&last| last >= pane.start) { pane.end } else { pane.start });
+        }
+        cuts.dedup();
+        self.cuts = Cuts::new(cuts);
+    }
+}
+
+/// Some instants of each `size` rows, sorted.
+fn samples(layer: &[Rows], size: usize) -> Vec<i64> {
+    let mut samples = vec![];
+    for instants in layer.iter().map(Rows::instants) {
+        let count = (instants.len() * SAMPLES_PER_SEGMENT).div_ceil(size);
+        // Even steps could meet only a few of several sources that take turns. Those of the golden ratio meet all.
+        let fractions = (1..=count as u32).map(|number| u64::from(number.wrapping_mul(0x9E37_79B9)));
+        samples.extend(fractions.map(|fraction| instants[((fraction * instants.len() as u64) >> 32) as usize]));
+    }
+    samples.sort();
+    samples
+}
+
+/// The least and the greatest.
+fn bounds(instants: &[i64]) -> (i64, i64) {
+    instants.iter().fold((i64::MAX, i64::MIN), |(least, greatest), &at| (least.min(at), greatest.max(at)))
+}
+
+fn is_nearly_in_order(layer: &[Rows], size: usize, cuts: &Cuts) -> bool {
+    let mut crossed = 0;
+    layer.iter().flat_map(|rows| rows.instants().chunks(size)).all(|stretch| {
+        let (least, greatest) = bounds(stretch);
+        crossed += cuts.place_of(greatest) - cuts.place_of(least);
+        crossed <= MOST_CROSSED * cuts.places()
+    })
+}
+
+/// For each place, its rows of each batch.
+fn by_place(layer: Vec<Rows>, cuts: &Cuts, threads: Threads) -> Result<Vec<Vec<Rows>>> {
+    let mut places = vec![vec![]; cuts.places()];
+    for pieces in threads.try_map(layer, |rows| rows.divide_by_time(cuts))? {
+        places.iter_mut().zip(pieces).for_each(|(place, piece)| place.push(piece));
+    }
+    Ok(places)
+}
