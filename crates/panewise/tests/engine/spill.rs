@@ -8,11 +8,31 @@ use panewise::{Engine, Error, Job, Result, Stats};
 use crate::oracle::Row;
 use crate::random::{pick, to_batch};
 
-/// With floats whose sums depend on their order. That is none, or nearly that of time if `drift` is 1.
-fn rows(rng: &mut Rng, count: usize, keys: u8, seconds: i64, drift: i64) -> RecordBatch {
-    let spread = if drift == 0 { seconds } else { 50 };
-    let row = |row: usize| Row {
-        t: drift * seconds * row as i64 / count as i64 + rng.i64(-spread / 3..spread),
+/// How rows lie in time.
+#[derive(Clone, Copy, Debug)]
+enum Order {
+    None,
+    Exact,
+    Nearly,
+    Backwards,
+    /// Seven sources one after another, each in order.
+    Sources,
+    /// None, with a third of the rows in one second and a few far from all others.
+    Lumpy,
+}
+
+/// With floats whose sums depend on their order.
+fn rows(rng: &mut Rng, count: i64, keys: u8, seconds: i64, order: Order) -> RecordBatch {
+    let row = |row: i64| Row {
+        t: match order {
+            Order::Exact => seconds * row / count,
+            Order::Nearly => seconds * row / count + rng.i64(-16..50),
+            Order::Backwards => -seconds * row / count,
+            Order::Sources => seconds * (7 * row % count) / count,
+            Order::Lumpy if row % 3 == 0 => 77,
+            Order::Lumpy if row % 500 == 1 => seconds * rng.i64(-3..4),
+            Order::None | Order::Lumpy => rng.i64(-seconds / 3..seconds),
+        },
         k: rng.u8(..keys).checked_sub(1),
         x: (rng.u8(..9) > 0).then(|| rng.f64()),
         n: Some(rng.i64(0..5)),
@@ -49,9 +69,12 @@ fn random_jobs_spill_to_the_same_output() {
         let unset = |job: panewise::JobBuilder, name| job.set_all(name, [""; 0]).unwrap();
         let unbounded = ["force_trigger", "update"].into_iter().fold(job.to_builder().lateness("unbounded"), unset);
         let unbounded = if rng.u8(..4) == 0 { unset(unbounded, "key") } else { unbounded };
+        let unbounded = if rng.u8(..4) == 0 { unbounded.from("1969-12-31T23:00:00Z") } else { unbounded };
         let Some(job) = unbounded.build().ok().filter(|job| job.get("threshold").is_empty()) else { continue };
-        let (count, keys, drift) = pick(rng, &[(2500, 1, 0), (2500, 3, 0), (2500, 40, 0), (9000, 1, 1)]);
-        let input = rows(rng, count, keys, 8000 / i64::from(keys), drift);
+        let keys = pick(rng, &[1, 1, 3, 40]);
+        let order =
+            pick(rng, &[Order::None, Order::Exact, Order::Nearly, Order::Backwards, Order::Sources, Order::Lumpy]);
+        let input = rows(rng, 2500, keys, 4000 / i64::from(keys), order);
         match compare(&job, &input, pick(rng, &[1, 3, 8]), rng.usize(1..4)) {
             Ok(()) => compared += 1,
             Err(error) => assert!(matches!(error, Error::MemoryLimit(_)), "seed {seed}: {error}"),
@@ -63,17 +86,28 @@ fn random_jobs_spill_to_the_same_output() {
 #[test]
 fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
     let rng = &mut Rng::with_seed(1);
-    for (options, keys, share, drift) in [
-        ("key=k; gap=3s", 250, 60, 0),
-        ("key=k; size=5m; step=1m; fill=ffill; clock=stream; from=1969-12-31T19:00:00Z; origin=first-row", 250, 15, 0),
-        ("size=4s; step=2s; closed=right; metric=twavg(x)", 1, 10, 0),
-        ("key=k; size=7s; step=9s; having=count(*) > 1", 2, 10, 0),
-        ("rolling=-9s..4s", 1, 10, 0),
-        ("rolling=-9s..-7s", 1, 10, 0),
-        ("gap=1s", 1, 3, 1),
+    for (options, keys, share, order) in [
+        ("key=k; gap=3s", 250, 60, Order::None),
+        (
+            "key=k; size=5m; step=1m; fill=ffill; clock=stream; from=1969-12-31T19:00:00Z; origin=first-row",
+            250,
+            15,
+            Order::None,
+        ),
+        ("size=4s; step=2s; closed=right; metric=twavg(x)", 1, 10, Order::None),
+        ("key=k; size=7s; step=9s; having=count(*) > 1", 2, 10, Order::Sources),
+        ("rolling=-9s..4s", 1, 10, Order::None),
+        ("rolling=-9s..-7s", 1, 10, Order::Backwards),
+        ("gap=1s", 1, 3, Order::Nearly),
+        // The first spans are too long, and are written again.
+        ("size=1s", 1, 200, Order::None),
+        ("size=1s", 1, 10, Order::Lumpy),
+        ("size=2s; fill=linear; from=1969-12-31T19:00:00Z; until=1970-01-01T11:00:00Z", 1, 10, Order::None),
+        ("key=k; size=2s; fill=ffill; fill_limit=2", 3, 20, Order::None),
+        ("key=k; size=2s; fill=0; from=1969-12-31T23:00:00Z", 2, 10, Order::Exact),
     ] {
         let job = crate::support::job(&format!("{options}; lateness=unbounded; metric=sum(x); metric=med(x)"));
-        compare(&job, &rows(rng, 40_000, keys, 30_000, drift), share, 2)
+        compare(&job, &rows(rng, 40_000, keys, 30_000, order), share, 2)
             .unwrap_or_else(|error| panic!("{options}: {error}"));
     }
 }
@@ -82,7 +116,7 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
 fn one_window_that_does_not_fit_is_refused() {
     let job = crate::support::job("size=1y; lateness=unbounded; metric=med(x)");
     crate::support::assert_fails(
-        compare(&job, &rows(&mut Rng::with_seed(1), 20_000, 1, 90, 0), 8, 1),
+        compare(&job, &rows(&mut Rng::with_seed(1), 20_000, 1, 90, Order::None), 8, 1),
         "temporary files",
     );
 }

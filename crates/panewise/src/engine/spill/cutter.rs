@@ -16,10 +16,10 @@ const MOST_IN_PLACE: usize = 3;
 /// Rows are nearly in order if a segment of them as they are has at most this many cuts inside, on average.
 const MOST_CROSSED: usize = 2;
 
-/// Whether only the rows of one pane must keep their order. Sessions are joined in the order in which
-/// rows arrive, and what is filled depends on when windows close.
+/// Whether only the rows of one pane must keep their order. Sessions are joined in the order in which rows
+/// arrive. Windows that are filled since `--from` stand among other keys' by their key's first row to arrive.
 pub(super) fn may_reorder(plan: &Plan) -> bool {
-    !matches!(plan.windows, Windows::Sessions { .. }) && plan.fill.is_none()
+    !matches!(plan.windows, Windows::Sessions { .. }) && (plan.first_filled().is_none() || plan.key_plans.is_empty())
 }
 
 pub(super) struct Segment {

@@ -1,5 +1,7 @@
 //! The rows of some keys in a temporary file, in *segments* that can be read alone.
 
+use arrow_array::{ArrayRef, Scalar};
+
 use super::cutter::Segment;
 use super::rows::Rows;
 use super::spans::{self, Extent, Span};
@@ -10,16 +12,29 @@ pub(super) struct Pile {
     file: BatchFile,
     /// One for each segment.
     extents: Vec<Extent>,
+    /// As long as all of its rows have the same. Without keys they do.
+    only_key: Option<Scalar<ArrayRef>>,
 }
 
 impl Pile {
-    pub fn new() -> Result<Self> {
-        Ok(Self { file: BatchFile::new()?, extents: vec![] })
+    pub fn new(first: Segment) -> Result<Self> {
+        let mut pile = Self { file: BatchFile::new()?, extents: vec![], only_key: Some(first.rows.first_key()) };
+        pile.append(first)?;
+        Ok(pile)
     }
 
     pub fn append(&mut self, Segment { rows, extent }: Segment) -> Result<()> {
+        if let Some(key) = &self.only_key
+            && !rows.all_have(key)?
+        {
+            self.only_key = None;
+        }
         self.extents.push(extent);
         self.file.append(&rows.0)
+    }
+
+    pub fn has_one_key(&self) -> bool {
+        self.only_key.is_some()
     }
 
     /// Its rows, in the order in which a shard is to take them.

@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{BatchCoalescer, filter_record_batch, take_record_batch};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
-use arrow_array::{ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, Scalar, UInt32Array, UInt64Array};
 
 use super::cuts::Cuts;
 use crate::Result;
@@ -58,6 +59,14 @@ impl Rows {
 
     fn keys(&self) -> Keys {
         Keys::new(self.0.column(2).clone(), None)
+    }
+
+    pub fn first_key(&self) -> Scalar<ArrayRef> {
+        Scalar::new(self.0.column(2).slice(0, 1))
+    }
+
+    pub fn all_have(&self, key: &Scalar<ArrayRef>) -> Result<bool> {
+        Ok(distinct(self.0.column(2), key)?.true_count() == 0)
     }
 
     /// The rows of each of `count` ranges of a hash of their keys, which is another for each `seed`.

@@ -54,8 +54,8 @@ pub(super) struct Solved {
 
 /// The rows of one round.
 struct Step {
-    /// If they are the first of their span, where that starts.
-    span_start: Option<i64>,
+    /// If windows close before these rows, an instant that none of them, and no later row, is before.
+    floor: Option<i64>,
     rows: Vec<Rows>,
 }
 
@@ -97,10 +97,6 @@ impl<'a> Solo<'a> {
         self.rows - self.rows_before_span
     }
 
-    pub fn keys(&self) -> usize {
-        self.shard.ledger().table().len()
-    }
-
     /// The most that its state has taken.
     pub fn most_bytes(&self) -> usize {
         self.most_bytes
@@ -109,10 +105,12 @@ impl<'a> Solo<'a> {
     /// Takes the next spans, each while it reads on. No later one may have a row before their starts.
     pub fn take_in(&mut self, pile: &Pile, spans: &[Span]) -> Result<()> {
         let at_once = pile.segments_in(self.round_bytes);
+        // A key is filled only up to its last row, so it must have one after every window that closes.
+        let may_close = self.plan.fill.is_none() || pile.has_one_key();
         let mut steps = spans.iter().flat_map(|span| {
             span.segments.chunks(at_once).enumerate().map(move |(number, segments)| {
                 let rows = segments.iter().map(|&segment| pile.read(span, segment)).collect::<Result<_>>()?;
-                Ok(Step { span_start: (number == 0).then(|| *span.times.start()), rows })
+                Ok(Step { floor: (may_close && number == 0).then(|| *span.times.start()), rows })
             })
         });
         let mut next: Option<Result<Step>> = steps.next();
@@ -124,9 +122,9 @@ impl<'a> Solo<'a> {
         Ok(())
     }
 
-    fn take_step(&mut self, Step { span_start, rows }: Step) -> Result<()> {
-        if let Some(start) = span_start {
-            self.close_before(start)?;
+    fn take_step(&mut self, Step { floor, rows }: Step) -> Result<()> {
+        if let Some(floor) = floor {
+            self.close_before(floor)?;
             self.rows_before_span = self.rows;
         }
         let mut slices = vec![];
@@ -142,10 +140,6 @@ impl<'a> Solo<'a> {
 
     /// Closes the windows that no row from `start` on can be in. A pane begins there.
     fn close_before(&mut self, start: i64) -> Result<()> {
-        // What is filled depends on when windows close.
-        if self.plan.fill.is_some() {
-            return Ok(());
-        }
         // A window that ends before its probe must wait for the earlier probes that are still to come.
         let lead = self.plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));
         self.watermark.raise_floor(start.saturating_add(lead));
@@ -182,6 +176,6 @@ impl<'a> Solo<'a> {
         }
         let memory = Memory::of(std::slice::from_ref(&self.shard), &self.plan);
         self.most_bytes = self.most_bytes.max(memory.total());
-        self.watch.record(&memory, self.keys() as u64, &self.plan)
+        self.watch.record(&memory, self.shard.ledger().table().len() as u64, &self.plan)
     }
 }

@@ -26,7 +26,6 @@ const SEGMENTS_THAT_FIT: u64 = 8;
 /// What was known of a pile when its state passed the limit.
 struct TooLarge {
     error: Error,
-    keys: usize,
     /// How many rows of one span are likely to fit.
     most_rows: u64,
 }
@@ -92,7 +91,7 @@ impl Solver<'_> {
                 let bytes_per_row = (solo.most_bytes() as u64).div_ceil(rows);
                 // The rest of the limit is for windows that reach from one span into the next.
                 let most_rows = limit as u64 / 2 / bytes_per_row.max(1);
-                Err(TooLarge { error, keys: solo.keys(), most_rows })
+                Err(TooLarge { error, most_rows })
             }
             Err(error) => return Err(error),
         };
@@ -100,7 +99,7 @@ impl Solver<'_> {
     }
 
     fn divide(&self, pile: Pile, too_large: TooLarge, depth: u64) -> Result<Solved> {
-        if too_large.keys > 1 && depth < DEEPEST {
+        if !pile.has_one_key() && depth < DEEPEST {
             // Seeds that differ in a few bits would give hashes that differ little.
             let seed = (depth + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
             let by_key = |rows: Rows| rows.divide_by_key(FAN_OUT, seed);
@@ -108,7 +107,7 @@ impl Solver<'_> {
             drop(pile);
             return self.merge(self.solve(piles, depth + 1)?);
         }
-        if !may_reorder(self.plan) {
+        if !may_reorder(self.plan) || !pile.has_one_key() {
             return Err(too_large.error);
         }
         let mut solo = self.solo(self.limit);

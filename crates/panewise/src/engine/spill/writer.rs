@@ -65,9 +65,9 @@ impl Open {
         let count = self.segments(size).max(1);
         self.rows = 0;
         self.bytes = 0;
-        self.cutter.cut(std::mem::take(&mut self.layer), count, threads, |segment| {
-            let pile = self.pile.take().map_or_else(Pile::new, Ok)?;
-            self.pile.insert(pile).append(segment)
+        self.cutter.cut(std::mem::take(&mut self.layer), count, threads, |segment| match &mut self.pile {
+            Some(pile) => pile.append(segment),
+            None => Pile::new(segment).map(|pile| self.pile = Some(pile)),
         })
     }
 }
