@@ -89,16 +89,18 @@ impl Watch {
             Windows::Sessions { .. } => "a shorter --gap or --lateness closes sessions sooner",
             Windows::Grid(_) => "a shorter --size or --lateness, or a longer --step, keeps fewer panes open",
         };
+        let owners = if keys == 1 { "one key and its".into() } else { format!("{keys} keys and their") };
         Err(Error::MemoryLimit(format!(
-            "the state takes {}, over the --memory-limit of {}: {keys} keys and their open windows hold {}, and {holder} holds {}. Raise the limit, or bound the state: {cure}",
-            mebibytes(memory.total()),
-            mebibytes(limit),
-            mebibytes(memory.keys),
-            mebibytes(bytes),
+            "the state takes {}, over the --memory-limit of {}: {owners} open windows hold {}, and {holder} holds {}. Raise the limit, or bound the state: {cure}",
+            in_units(memory.total()),
+            in_units(limit),
+            in_units(memory.keys),
+            in_units(bytes),
         )))
     }
 }
 
-fn mebibytes(bytes: usize) -> String {
-    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+fn in_units(bytes: usize) -> String {
+    let kibibytes = bytes as f64 / 1024.0;
+    if kibibytes < 1024.0 { format!("{kibibytes:.1} KiB") } else { format!("{:.1} MiB", kibibytes / 1024.0) }
 }

@@ -99,15 +99,18 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
         ("rolling=-9s..4s", 1, 10, Order::None),
         ("rolling=-9s..-7s", 1, 10, Order::Backwards),
         ("gap=1s", 1, 3, Order::Nearly),
+        ("gap=2s", 1, 10, Order::None),
+        ("key=k; gap=2s; metric=array_agg(n)", 2, 10, Order::Sources),
         // The first spans are too long, and are written again.
-        ("size=1s", 1, 200, Order::None),
+        ("size=1s", 1, 100, Order::None),
         ("size=1s", 1, 10, Order::Lumpy),
         ("size=2s; fill=linear; from=1969-12-31T19:00:00Z; until=1970-01-01T11:00:00Z", 1, 10, Order::None),
         ("key=k; size=2s; fill=ffill; fill_limit=2", 3, 20, Order::None),
         ("key=k; size=2s; fill=0; from=1969-12-31T23:00:00Z", 2, 10, Order::Exact),
+        ("key=k; size=2s; fill=0; from=1969-12-31T19:00:00Z", 3, 20, Order::None),
     ] {
         let job = crate::support::job(&format!("{options}; lateness=unbounded; metric=sum(x); metric=med(x)"));
-        compare(&job, &rows(rng, 40_000, keys, 30_000, order), share, 2)
+        compare(&job, &rows(rng, 20_000, keys, 15_000, order), share, 2)
             .unwrap_or_else(|error| panic!("{options}: {error}"));
     }
 }

@@ -109,3 +109,27 @@ impl Queue {
         (self.in_order.capacity() + self.stragglers.capacity()) * size_of::<Row>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_leave_in_order_when_a_large_heap_is_sorted_among_pushes() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut queue = Queue::default();
+        let mut expected = std::collections::BTreeSet::new();
+        for burst in 0..4 {
+            for number in 0..2 * SMALL_HEAP as u64 {
+                let row = Row { time: rng.i64(0..999), number: burst << 32 | number, key: 0, slot: 0 };
+                queue.push(row);
+                expected.insert(row);
+            }
+            assert_eq!(queue.pop_if(|_| false), None);
+            for _ in 0..SMALL_HEAP {
+                assert_eq!(queue.pop_if(|_| true), expected.pop_first());
+            }
+        }
+        assert_eq!(queue.len(), expected.len());
+    }
+}

@@ -1,12 +1,14 @@
 //! Cuts a layer of a pile into segments, each of a short time if the job allows that.
 
+use std::mem::replace;
+
 use super::cuts::Cuts;
 use super::rows::Rows;
+use super::seams::Seams;
 use super::spans::Extent;
 use crate::Result;
 use crate::engine::relay::Threads;
-use crate::plan::{Plan, Windows};
-use crate::window::Windower;
+use crate::window::{Window, Windower};
 
 /// A layer of fewer segments belongs to a pile with a small share of the rows, which is likely to fit whole.
 const FEWEST_TO_SORT: usize = 4;
@@ -16,33 +18,28 @@ const MOST_IN_PLACE: usize = 3;
 /// Rows are nearly in order if a segment of them as they are has at most this many cuts inside, on average.
 const MOST_CROSSED: usize = 2;
 
-/// Whether only the rows of one pane must keep their order. Sessions are joined in the order in which rows
-/// arrive. Windows that are filled since `--from` stand among other keys' by their key's first row to arrive.
-pub(super) fn may_reorder(plan: &Plan) -> bool {
-    !matches!(plan.windows, Windows::Sessions { .. }) && (plan.first_filled().is_none() || plan.key_plans.is_empty())
-}
-
 pub(super) struct Segment {
     pub rows: Rows,
     pub extent: Extent,
 }
 
 pub(super) struct Cutter {
-    /// Off a grid, each instant is a pane.
     windower: Windower,
-    may_reorder: bool,
+    seams: Seams,
     /// Layers that share their cuts can be read in short spans, with no segment read twice.
     cuts: Cuts,
 }
 
 impl Cutter {
-    pub fn new(plan: &Plan, first_time: i64) -> Self {
-        let mut windower = plan.windower();
-        windower.place(first_time);
-        Self { windower, may_reorder: may_reorder(plan), cuts: Cuts::default() }
+    pub fn new(windower: Windower, seams: Seams) -> Self {
+        Self { windower, seams, cuts: Cuts::default() }
     }
 
-    /// Gives `write` about `count` segments. In that order, they have each pane's rows in the order of `layer`.
+    pub fn may_sort(&self) -> bool {
+        !self.seams.are_none()
+    }
+
+    /// Gives `write` about `count` segments. In that order, rows between two seams are in the order of `layer`.
     pub fn cut(
         &mut self,
         layer: Vec<Rows>,
@@ -51,7 +48,7 @@ impl Cutter {
         mut write: impl FnMut(Segment) -> Result<()>,
     ) -> Result<()> {
         let size = layer.iter().map(Rows::len).sum::<usize>().div_ceil(count).max(1);
-        let is_worth_sorting = self.may_reorder && count >= FEWEST_TO_SORT && {
+        let is_worth_sorting = self.may_sort() && count >= FEWEST_TO_SORT && {
             self.fit_cuts(&samples(&layer, size));
             !is_nearly_in_order(&layer, size, &self.cuts)
         };
@@ -61,12 +58,12 @@ impl Cutter {
 
     fn segment(&mut self, rows: Rows) -> Segment {
         let (least, greatest) = bounds(rows.instants());
-        let start = self.windower.pane(least).span.start.min(least);
+        let start = self.seams.around(least, &mut self.windower).start.min(least);
         let extent = Extent { rows: rows.len() as u64, start, greatest };
         Segment { rows, extent }
     }
 
-    /// Has the cuts lie on edges of panes, with about a segment's share of `samples` in each place.
+    /// Has the cuts lie on seams, with about a segment's share of `samples` in each place.
     fn fit_cuts(&mut self, samples: &[i64]) {
         let mut places = samples.chunk_by(|a, b| self.cuts.place_of(*a) == self.cuts.place_of(*b));
         if places.all(|place| place.len() <= MOST_IN_PLACE * SAMPLES_PER_SEGMENT) {
@@ -74,9 +71,9 @@ impl Cutter {
         }
         let mut cuts = vec![];
         for &sample in samples.iter().step_by(SAMPLES_PER_SEGMENT).skip(1) {
-            let pane = self.windower.pane(sample).span;
+            let Window { start, end } = self.seams.around(sample, &mut self.windower);
             // A pane that comes twice has a whole segment's rows, and shares none with the next.
-            cuts.push(if cuts.last().is_some_and(|&last| last >= pane.start) { pane.end } else { pane.start });
+            cuts.push(if cuts.last().is_some_and(|&last| last >= start) { end } else { start });
         }
         cuts.dedup();
         self.cuts = Cuts::new(cuts);
@@ -103,11 +100,24 @@ fn bounds(instants: &[i64]) -> (i64, i64) {
 
 fn is_nearly_in_order(layer: &[Rows], size: usize, cuts: &Cuts) -> bool {
     let mut crossed = 0;
-    layer.iter().flat_map(|rows| rows.instants().chunks(size)).all(|stretch| {
+    // The segment that the rows so far would end in.
+    let mut rows = 0;
+    let mut first_place = usize::MAX;
+    let mut last_place = 0;
+    for stretch in layer.iter().flat_map(|rows| rows.instants().chunks(size)) {
         let (least, greatest) = bounds(stretch);
-        crossed += cuts.place_of(greatest) - cuts.place_of(least);
-        crossed <= MOST_CROSSED * cuts.places()
-    })
+        rows += stretch.len();
+        first_place = first_place.min(cuts.place_of(least));
+        last_place = last_place.max(cuts.place_of(greatest));
+        if rows > size / 2 {
+            crossed += replace(&mut last_place, 0) - replace(&mut first_place, usize::MAX);
+            rows = 0;
+        }
+        if crossed > MOST_CROSSED * cuts.places() {
+            return false;
+        }
+    }
+    true
 }
 
 /// For each place, its rows of each batch.

@@ -12,8 +12,10 @@
 mod cuts;
 mod cutter;
 mod pile;
+mod rewriter;
 mod rows;
 mod runs;
+mod seams;
 mod solo;
 mod solver;
 mod spans;

@@ -4,6 +4,7 @@ use arrow_array::{ArrayRef, Scalar};
 
 use super::cutter::Segment;
 use super::rows::Rows;
+use super::seams::Seams;
 use super::spans::{self, Extent, Span};
 use crate::Result;
 use crate::scratch::BatchFile;
@@ -37,9 +38,9 @@ impl Pile {
         self.only_key.is_some()
     }
 
-    /// Its rows, in the order in which a shard is to take them.
-    pub fn spans(&self, may_reorder: bool) -> Vec<Span> {
-        if may_reorder { spans::by_time(&self.extents) } else { spans::by_arrival(&self.extents) }
+    /// Its rows, in the order in which a shard is to take them. It was written with `seams`.
+    pub fn spans(&self, seams: &Seams) -> Vec<Span> {
+        if seams.are_none() { spans::by_arrival(&self.extents) } else { spans::by_time(&self.extents) }
     }
 
     /// All of its rows as they were written.

@@ -95,6 +95,10 @@ impl Rows {
         Ok(counts.scan(0, |end, count| Some(Self(all.slice(replace(end, *end + count), count)))).collect())
     }
 
+    pub fn split_at(&self, count: usize) -> (Self, Self) {
+        (Self(self.0.slice(0, count)), Self(self.0.slice(count, self.len() - count)))
+    }
+
     pub fn within(&self, times: &RangeInclusive<i64>) -> Result<Self> {
         let instants = self.instants();
         let are_inside = BooleanBuffer::collect_bool(instants.len(), |row| times.contains(&instants[row]));
@@ -130,9 +134,9 @@ impl Rows {
             // Within a slice, a row's number has 32 bits, and none is below the first.
             let offsets = rest.numbers().iter().map_while(|number| u32::try_from(number.checked_sub(first)?).ok());
             let rows: ScalarBuffer<u32> = offsets.collect();
-            let own = Self(rest.0.slice(0, rows.len()));
-            rest = Self(rest.0.slice(rows.len(), rest.len() - rows.len()));
+            let (own, later) = rest.split_at(rows.len());
             slices.push((own.slice(Some(rows), own.keys(), plan), first));
+            rest = later;
         }
         Ok(slices)
     }

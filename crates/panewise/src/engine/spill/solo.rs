@@ -127,6 +127,11 @@ impl<'a> Solo<'a> {
             self.close_before(floor)?;
             self.rows_before_span = self.rows;
         }
+        self.take_rows(rows)
+    }
+
+    /// Takes rows in one round, and closes nothing.
+    pub fn take_rows(&mut self, rows: Vec<Rows>) -> Result<()> {
         let mut slices = vec![];
         for rows in rows.into_iter().filter(|rows| rows.len() > 0) {
             for (slice, first_row) in rows.into_slices(&self.plan, self.rows)? {
@@ -138,7 +143,7 @@ impl<'a> Solo<'a> {
         self.round(slices, &Command::None)
     }
 
-    /// Closes the windows that no row from `start` on can be in. A pane begins there.
+    /// Closes the windows that no row from `start` on can be in. No pane is cut there.
     fn close_before(&mut self, start: i64) -> Result<()> {
         // A window that ends before its probe must wait for the earlier probes that are still to come.
         let lead = self.plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));

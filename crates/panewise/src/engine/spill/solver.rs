@@ -5,23 +5,18 @@ use std::sync::Arc;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::cutter::may_reorder;
 use super::pile::Pile;
-use super::rows::Rows;
+use super::rewriter::Rewriter;
 use super::runs::Merged;
+use super::seams::Seams;
 use super::solo::{Solo, Solved, Whole};
-use super::spans::Span;
-use super::writer::{FAN_OUT, Size, Writer};
 use crate::engine::relay::Threads;
 use crate::plan::Plan;
 use crate::scratch::Scratch;
 use crate::{Error, Result};
 
-/// Keys that this many hashes have not parted are too few to be the trouble.
+/// Two keys that this many hashes have not parted will hardly be parted by more.
 const DEEPEST: u64 = 8;
-
-/// A span that is written again is cut so that this many of its segments fit.
-const SEGMENTS_THAT_FIT: u64 = 8;
 
 /// What was known of a pile when its state passed the limit.
 struct TooLarge {
@@ -82,15 +77,15 @@ impl Solver<'_> {
 
     fn attempt(&self, pile: &Pile, limit: usize) -> Result<Attempt> {
         let mut solo = self.solo(limit);
-        let taken = solo.take_in(pile, &pile.spans(may_reorder(self.plan)));
+        let taken = solo.take_in(pile, &pile.spans(&Seams::of(self.plan)));
         let outcome = match taken.and_then(|()| solo.flush()) {
             Ok(solved) => Ok(solved),
             Err(error @ Error::MemoryLimit(_)) => {
                 // A span's first few rows are not to blame for all that earlier ones left.
                 let rows = solo.rows_of_span().max(pile.rows_per_segment());
                 let bytes_per_row = (solo.most_bytes() as u64).div_ceil(rows);
-                // The rest of the limit is for windows that reach from one span into the next.
-                let most_rows = limit as u64 / 2 / bytes_per_row.max(1);
+                // The rest of the limit is for tables that double, and for windows that reach into the next span.
+                let most_rows = limit as u64 / 3 / bytes_per_row.max(1);
                 Err(TooLarge { error, most_rows })
             }
             Err(error) => return Err(error),
@@ -99,58 +94,17 @@ impl Solver<'_> {
     }
 
     fn divide(&self, pile: Pile, too_large: TooLarge, depth: u64) -> Result<Solved> {
-        if !pile.has_one_key() && depth < DEEPEST {
-            // Seeds that differ in a few bits would give hashes that differ little.
-            let seed = (depth + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-            let by_key = |rows: Rows| rows.divide_by_key(FAN_OUT, seed);
-            let piles = self.write_again(&pile, &pile.whole(), self.writer(FAN_OUT, usize::MAX), by_key)?;
-            drop(pile);
-            return self.merge(self.solve(piles, depth + 1)?);
+        let Self { plan, whole, limit, .. } = *self;
+        let rewriter = Rewriter { plan, whole, limit, threads: self.threads(), most_rows: too_large.most_rows };
+        if pile.has_one_key() {
+            let mut solo = self.solo(limit);
+            rewriter.feed(&mut solo, pile)?;
+            return solo.flush();
         }
-        if !may_reorder(self.plan) || !pile.has_one_key() {
+        if depth == DEEPEST {
             return Err(too_large.error);
         }
-        let mut solo = self.solo(self.limit);
-        for span in pile.spans(true) {
-            self.take_in_short_spans(&mut solo, &pile, &span, too_large.most_rows)?;
-        }
-        solo.flush()
-    }
-
-    /// If `span` has more than `most_rows`, it is written again. Its layers then cover less time, and so do
-    /// their segments.
-    fn take_in_short_spans(&self, solo: &mut Solo<'_>, pile: &Pile, span: &Span, most_rows: u64) -> Result<()> {
-        if pile.rows_in(span) <= most_rows {
-            return solo.take_in(pile, std::slice::from_ref(span));
-        }
-        let writer = self.writer(1, (most_rows / SEGMENTS_THAT_FIT).max(1) as usize);
-        for own in self.write_again(pile, span, writer, |rows| Ok(vec![rows]))? {
-            match &own.spans(true)[..] {
-                // Its rows are nearly all in one pane.
-                only @ [_] => solo.take_in(&own, only)?,
-                spans => spans.iter().try_for_each(|span| self.take_in_short_spans(solo, &own, span, most_rows))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn writer(&self, piles: usize, segment_rows: usize) -> Writer {
-        Writer::new(self.plan, self.whole.first_time, piles, Size { rows: segment_rows, ..Size::within(self.limit) })
-    }
-
-    /// `divide` gives the rows of each of the writer's piles.
-    fn write_again(
-        &self,
-        pile: &Pile,
-        span: &Span,
-        mut writer: Writer,
-        divide: impl Fn(Rows) -> Result<Vec<Rows>>,
-    ) -> Result<Vec<Pile>> {
-        for &segment in &span.segments {
-            self.whole.check_not_stopped()?;
-            writer.push(divide(pile.read(span, segment)?)?, self.threads())?;
-        }
-        writer.finish(self.threads())
+        self.merge(self.solve(rewriter.divide_by_key(pile, depth + 1)?, depth + 1)?)
     }
 
     fn merge(&self, parts: Vec<Solved>) -> Result<Solved> {

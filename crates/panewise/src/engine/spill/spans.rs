@@ -20,7 +20,7 @@ const MOST_SPANS: u64 = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub rows: u64,
-    /// The start of its first pane.
+    /// The seam at or before its least instant.
     pub start: i64,
     pub greatest: i64,
 }
@@ -37,7 +37,7 @@ fn fewest_rows(extents: &[Extent]) -> u64 {
     extents.iter().map(|extent| extent.rows).sum::<u64>() / MOST_SPANS
 }
 
-/// Spans that follow one another in time, and cut no pane.
+/// Spans that follow one another in time, and end at seams.
 pub(super) fn by_time(extents: &[Extent]) -> Vec<Span> {
     let sorted = |key: fn(&Extent) -> i64| {
         let mut indices: Vec<_> = (0..extents.len()).collect();
@@ -57,10 +57,10 @@ pub(super) fn by_time(extents: &[Extent]) -> Vec<Span> {
             ended += done.rows;
             shared -= done.rows;
         }
-        let is_first_of_pane = previous.replace(start) != Some(start);
+        let is_first_at_seam = previous.replace(start) != Some(start);
         match spans.last_mut() {
             None => spans.push(Span { times: start..=i64::MAX, segments: vec![index] }),
-            Some(last) if is_first_of_pane && ended >= fewest.max(SPAN_OVER_SHARED * shared) => {
+            Some(last) if is_first_at_seam && ended >= fewest.max(SPAN_OVER_SHARED * shared) => {
                 last.times = *last.times.start()..=start - 1;
                 let going_on = last.segments.iter().copied().filter(|&other| extents[other].greatest >= start);
                 let segments = going_on.chain([index]).collect();
@@ -93,4 +93,39 @@ pub(super) fn by_arrival(extents: &[Extent]) -> Vec<Span> {
     }
     spans.reverse();
     spans
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_by_time_find_every_row_once_and_read_few_twice() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut most_spans = 0;
+        for _ in 0..200 {
+            let longest = rng.i64(1..400);
+            let count = rng.usize(1..300);
+            let mut extent = || {
+                let start = rng.i64(-1000..1000);
+                Extent { rows: rng.u64(1..50), start, greatest: start + rng.i64(0..longest) }
+            };
+            let extents: Vec<_> = (0..count).map(|_| extent()).collect();
+            let spans = by_time(&extents);
+            let mut from = extents.iter().map(|extent| extent.start).min();
+            for Span { times, segments } in &spans {
+                assert_eq!(Some(*times.start()), from);
+                from = times.end().checked_add(1);
+                let meets =
+                    |&index: &usize| extents[index].start <= *times.end() && extents[index].greatest >= *times.start();
+                assert_eq!(*segments, (0..count).filter(meets).collect::<Vec<_>>());
+            }
+            assert_eq!(from, None);
+            let written: u64 = extents.iter().map(|extent| extent.rows).sum();
+            let read: u64 = spans.iter().flat_map(|span| &span.segments).map(|&index| extents[index].rows).sum();
+            assert!(read <= written + written / SPAN_OVER_SHARED);
+            most_spans = most_spans.max(spans.len());
+        }
+        assert!(most_spans > 50, "{most_spans}");
+    }
 }

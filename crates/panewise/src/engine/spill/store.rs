@@ -8,6 +8,7 @@ use rayon::ThreadPool;
 
 use super::rows::Rows;
 use super::runs::{Merged, without_order};
+use super::seams::Seams;
 use super::solo::Whole;
 use super::solver::Solver;
 use super::writer::{Size, Writer};
@@ -37,7 +38,8 @@ impl Spill {
     pub fn place_grid(&mut self, first_time: i64) {
         if self.first_time.is_none() {
             self.first_time = Some(first_time);
-            self.writer = Some(Writer::new(&self.plan, first_time, self.piles, Size::within(self.limit)));
+            self.writer =
+                Some(Writer::new(&self.plan, first_time, self.piles, &Seams::of(&self.plan), Size::within(self.limit)));
         }
     }
 

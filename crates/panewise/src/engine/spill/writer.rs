@@ -3,9 +3,10 @@
 //! The piles share one room for their layers. So the more rows a pile has, the more segments each of its
 //! layers is cut into, and the more spans it can be read in.
 
-use super::cutter::{Cutter, may_reorder};
+use super::cutter::Cutter;
 use super::pile::Pile;
 use super::rows::Rows;
+use super::seams::Seams;
 use super::solo::round_bytes;
 use crate::Result;
 use crate::engine::relay::Threads;
@@ -75,22 +76,25 @@ impl Open {
 pub(super) struct Writer {
     open: Vec<Open>,
     size: Size,
-    may_reorder: bool,
 }
 
 impl Writer {
-    pub fn new(plan: &Plan, first_time: i64, piles: usize, size: Size) -> Self {
-        let open = (0..piles).map(|_| Open::new(Cutter::new(plan, first_time))).collect();
-        Self { open, size, may_reorder: may_reorder(plan) }
+    pub fn new(plan: &Plan, first_time: i64, piles: usize, seams: &Seams, size: Size) -> Self {
+        let open = |_| {
+            let mut windower = plan.windower();
+            windower.place(first_time);
+            Open::new(Cutter::new(windower, seams.clone()))
+        };
+        Self { open: (0..piles).map(open).collect(), size }
     }
 
     /// `divided` has rows for each pile.
     pub fn push(&mut self, divided: Vec<Rows>, threads: Threads) -> Result<()> {
-        let Self { open, size, may_reorder } = self;
+        let Self { open, size } = self;
         open.iter_mut().zip(divided).for_each(|(open, rows)| open.push(rows));
         let is_full = open.iter().map(|open| open.segments(*size)).sum::<usize>() >= SEGMENTS;
         // Rows that will keep their order gain nothing by waiting.
-        let keeps_order = |open: &Open| !*may_reorder || open.in_order_until.is_some();
+        let keeps_order = |open: &Open| !open.cutter.may_sort() || open.in_order_until.is_some();
         let due = open.iter_mut().filter(|open| (is_full || keeps_order(open)) && open.segments(*size) > 0);
         threads.try_map(due, |open| open.write_layer(*size, threads)).map(drop)
     }
