@@ -17,6 +17,7 @@ ROWS = 20_000_000
 RUNS = 3
 MIB = 1 << 20
 BARS = "--metric 'first(price)' --metric 'max(price)' --metric 'wavg(price, qty)'"
+THREE_KEYS = "--key 'qty % 3 as side' --size 1m --metric 'med(price)'"
 SPILLS = {
     "bars": ("unordered", f"--key sym --size 10s {BARS}"),
     "medians": ("unordered", "--key sym --size 2m --step 1m --metric 'med(price)'"),
@@ -28,7 +29,9 @@ SPILLS = {
     "no-key-hop": ("unordered", "--size 2m --step 1m --metric 'med(price)'"),
     "no-key-bars": ("unordered", f"--size 20ms {BARS}"),
     "no-key-rolling": ("unordered", "--rolling 1m --metric 'avg(price)'"),
-    "three-keys": ("unordered", "--key 'qty % 3 as side' --size 1m --metric 'med(price)'"),
+    "no-key-sessions": ("unordered", "--gap 3ms --metric 'sum(price)'"),
+    "three-keys-filled": ("unordered", f"{THREE_KEYS} --fill ffill --from 2024-03-04T09:00:00"),
+    "three-keys": ("unordered", THREE_KEYS),
     "rolling": ("trades", "--key sym --rolling 1m --metric 'avg(price)'"),
 }
 

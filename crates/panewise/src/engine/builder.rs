@@ -134,7 +134,7 @@ impl EngineBuilder {
         };
         if let Some((limit, stop)) = self.memory_limit.zip(self.spill_stop).filter(|_| plan.waits_for_flush()) {
             let parts = if plan.key_plans.is_empty() { 1 } else { FAN_OUT };
-            let crew = Crew::spilling(plan.clone(), pool, Spill::new(&plan, limit, parts, stop));
+            let crew = Crew::spilling(plan.clone(), pool, Spill::new(&plan, limit, stop));
             return Ok(Engine::assemble(Preparer::new(plan, parts, self.clock), crew));
         }
         let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));

@@ -35,8 +35,15 @@ impl Cutter {
         Self { windower, seams, cuts: Cuts::default() }
     }
 
-    pub fn may_sort(&self) -> bool {
-        !self.seams.are_none()
+    pub fn seams(&self) -> &Seams {
+        &self.seams
+    }
+
+    /// The pile has turned out to have more than one key.
+    pub fn note_other_keys(&mut self) {
+        if self.seams.need_first_row() {
+            self.seams = Seams::None;
+        }
     }
 
     /// Gives `write` about `count` segments. In that order, rows between two seams are in the order of `layer`.
@@ -48,7 +55,7 @@ impl Cutter {
         mut write: impl FnMut(Segment) -> Result<()>,
     ) -> Result<()> {
         let size = layer.iter().map(Rows::len).sum::<usize>().div_ceil(count).max(1);
-        let is_worth_sorting = self.may_sort() && count >= FEWEST_TO_SORT && {
+        let is_worth_sorting = !self.seams.are_none() && count >= FEWEST_TO_SORT && {
             self.fit_cuts(&samples(&layer, size));
             !is_nearly_in_order(&layer, size, &self.cuts)
         };

@@ -19,6 +19,7 @@ mod seams;
 mod solo;
 mod solver;
 mod spans;
+mod stack;
 mod store;
 mod writer;
 

@@ -1,46 +1,25 @@
 //! The rows of some keys in a temporary file, in *segments* that can be read alone.
 
-use arrow_array::{ArrayRef, Scalar};
-
-use super::cutter::Segment;
 use super::rows::Rows;
-use super::seams::Seams;
 use super::spans::{self, Extent, Span};
 use crate::Result;
 use crate::scratch::BatchFile;
 
+/// It has rows.
 pub(super) struct Pile {
-    file: BatchFile,
+    pub file: BatchFile,
     /// One for each segment.
-    extents: Vec<Extent>,
-    /// As long as all of its rows have the same. Without keys they do.
-    only_key: Option<Scalar<ArrayRef>>,
+    pub extents: Vec<Extent>,
+    /// Without keys, it has.
+    pub has_one_key: bool,
+    /// Whether its rows may be taken in order of time, and not only as they were written.
+    pub has_seams: bool,
 }
 
 impl Pile {
-    pub fn new(first: Segment) -> Result<Self> {
-        let mut pile = Self { file: BatchFile::new()?, extents: vec![], only_key: Some(first.rows.first_key()) };
-        pile.append(first)?;
-        Ok(pile)
-    }
-
-    pub fn append(&mut self, Segment { rows, extent }: Segment) -> Result<()> {
-        if let Some(key) = &self.only_key
-            && !rows.all_have(key)?
-        {
-            self.only_key = None;
-        }
-        self.extents.push(extent);
-        self.file.append(&rows.0)
-    }
-
-    pub fn has_one_key(&self) -> bool {
-        self.only_key.is_some()
-    }
-
-    /// Its rows, in the order in which a shard is to take them. It was written with `seams`.
-    pub fn spans(&self, seams: &Seams) -> Vec<Span> {
-        if seams.are_none() { spans::by_arrival(&self.extents) } else { spans::by_time(&self.extents) }
+    /// Its rows, in the order in which a shard is to take them.
+    pub fn spans(&self) -> Vec<Span> {
+        if self.has_seams { spans::by_time(&self.extents) } else { spans::by_arrival(&self.extents) }
     }
 
     /// All of its rows as they were written.

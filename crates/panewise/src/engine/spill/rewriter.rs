@@ -1,11 +1,13 @@
 //! Writes a pile again because its state does not fit: by key, or for one key, in shorter spans.
 
+use std::sync::Arc;
+
 use super::pile::Pile;
 use super::rows::Rows;
 use super::seams::Seams;
 use super::solo::{Solo, Whole};
 use super::spans::Span;
-use super::writer::{FAN_OUT, Size, Writer};
+use super::writer::{FAN_OUT, Writer};
 use crate::Result;
 use crate::engine::relay::Threads;
 use crate::plan::{Plan, Windows};
@@ -16,7 +18,7 @@ const SEGMENTS_THAT_FIT: u64 = 8;
 type Visit<'a> = dyn FnMut(&Pile, &Span) -> Result<()> + 'a;
 
 pub(super) struct Rewriter<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a Arc<Plan>,
     pub whole: Whole<'a>,
     pub limit: usize,
     pub threads: Threads,
@@ -29,37 +31,17 @@ impl Rewriter<'_> {
     pub fn divide_by_key(&self, pile: Pile, seed: u64) -> Result<Vec<Pile>> {
         // Seeds that differ in a few bits would give hashes that differ little.
         let seed = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let writer =
-            Writer::new(self.plan, self.whole.first_time, FAN_OUT, &Seams::of(self.plan), Size::within(self.limit));
-        self.write(&pile, &pile.whole(), writer, &mut |rows| rows.divide_by_key(FAN_OUT, seed))
+        self.write(&pile, &pile.whole(), self.writer(), &|rows| rows.divide_by_key(FAN_OUT, seed))
     }
 
     /// Gives `solo` a pile of one key, in spans that fit.
-    pub fn feed(&self, solo: &mut Solo<'_>, pile: Pile) -> Result<()> {
-        let seams = match self.plan.windows {
-            Windows::Sessions { gap } => Seams::Listed(self.session_starts(&pile, gap)?.into()),
-            _ => Seams::Panes,
+    pub fn feed(&self, solo: &mut Solo<'_>, pile: &Pile) -> Result<()> {
+        let (seams, spans) = match self.plan.windows {
+            Windows::Sessions { gap } => (Seams::Listed(self.session_starts(pile, gap)?.into()), vec![pile.whole()]),
+            _ => (Seams::of(self.plan), pile.spans()),
         };
-        let mut piles = vec![pile];
-        if Seams::of(self.plan).are_none() {
-            // The key's first row to arrive stays its first.
-            let mut is_first = true;
-            let mut hand_over_first = |rows: Rows| {
-                if !std::mem::take(&mut is_first) {
-                    return Ok(vec![rows]);
-                }
-                let (first, rest) = rows.split_at(1);
-                solo.take_rows(vec![first])?;
-                Ok(vec![rest])
-            };
-            piles = self.write(&piles[0], &piles[0].whole(), self.writer_by_time(&seams), &mut hand_over_first)?;
-        }
-        for pile in &piles {
-            for span in pile.spans(&seams) {
-                self.shorten(pile, &span, &seams, &mut |pile, span| solo.take_in(pile, std::slice::from_ref(span)))?;
-            }
-        }
-        Ok(())
+        let mut take_in = |pile: &Pile, span: &Span| solo.take_in(pile, std::slice::from_ref(span));
+        spans.iter().try_for_each(|span| self.shorten(pile, span, &seams, &mut take_in))
     }
 
     /// Where some of the sessions of a pile of one key begin in the end: about one for each segment.
@@ -95,8 +77,9 @@ impl Rewriter<'_> {
         if pile.rows_in(span) <= self.most_rows {
             return visit(pile, span);
         }
-        for own in self.write(pile, span, self.writer_by_time(seams), &mut |rows| Ok(vec![rows]))? {
-            match &own.spans(seams)[..] {
+        let writer = self.writer().cutting(seams.clone(), self.segment_rows());
+        for own in self.write(pile, span, writer, &|rows| Ok(vec![rows]))? {
+            match &own.spans()[..] {
                 // Nearly all of its rows lie between two seams.
                 [only] => visit(&own, only)?,
                 spans => spans.iter().try_for_each(|span| self.shorten(&own, span, seams, visit))?,
@@ -109,9 +92,8 @@ impl Rewriter<'_> {
         (self.most_rows / SEGMENTS_THAT_FIT).max(1) as usize
     }
 
-    fn writer_by_time(&self, seams: &Seams) -> Writer {
-        let size = Size { rows: self.segment_rows(), ..Size::within(self.limit) };
-        Writer::new(self.plan, self.whole.first_time, 1, seams, size)
+    fn writer(&self) -> Writer {
+        Writer::new(self.plan, self.whole.first_time, self.limit)
     }
 
     /// `divide` gives the rows of each of the writer's piles.
@@ -120,7 +102,7 @@ impl Rewriter<'_> {
         pile: &Pile,
         span: &Span,
         mut writer: Writer,
-        divide: &mut dyn FnMut(Rows) -> Result<Vec<Rows>>,
+        divide: &dyn Fn(Rows) -> Result<Vec<Rows>>,
     ) -> Result<Vec<Pile>> {
         for &segment in &span.segments {
             self.whole.check_not_stopped()?;

@@ -7,19 +7,29 @@ use crate::window::{Window, Windower};
 
 #[derive(Clone)]
 pub(super) enum Seams {
+    /// Sessions are joined in the order in which rows arrive, and where they will end is not known.
     None,
     /// At the edges of panes. Off a grid, each instant is a pane.
     Panes,
+    /// The same, in a pile of one key whose first row stays first. Windows that are filled since `--from`
+    /// stand among those of other keys by their key's first row to arrive.
+    PanesOfOneKey,
     /// At these instants, which ascend.
     Listed(Arc<[i64]>),
 }
 
 impl Seams {
-    /// Those that are known before the rows are. Sessions are joined in the order in which rows arrive.
-    /// Windows that are filled since `--from` stand among other keys' by their key's first row to arrive.
+    /// Those that are known before the rows are.
     pub fn of(plan: &Plan) -> Self {
-        let needs_first_rows = plan.first_filled().is_some() && !plan.key_plans.is_empty();
-        if needs_first_rows || matches!(plan.windows, Windows::Sessions { .. }) { Self::None } else { Self::Panes }
+        match plan.windows {
+            Windows::Sessions { .. } => Self::None,
+            _ if plan.first_filled().is_some() => Self::PanesOfOneKey,
+            _ => Self::Panes,
+        }
+    }
+
+    pub fn need_first_row(&self) -> bool {
+        matches!(self, Self::PanesOfOneKey)
     }
 
     pub fn are_none(&self) -> bool {

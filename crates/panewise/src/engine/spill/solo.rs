@@ -106,7 +106,7 @@ impl<'a> Solo<'a> {
     pub fn take_in(&mut self, pile: &Pile, spans: &[Span]) -> Result<()> {
         let at_once = pile.segments_in(self.round_bytes);
         // A key is filled only up to its last row, so it must have one after every window that closes.
-        let may_close = self.plan.fill.is_none() || pile.has_one_key();
+        let may_close = self.plan.fill.is_none() || pile.has_one_key;
         let mut steps = spans.iter().flat_map(|span| {
             span.segments.chunks(at_once).enumerate().map(move |(number, segments)| {
                 let rows = segments.iter().map(|&segment| pile.read(span, segment)).collect::<Result<_>>()?;
@@ -127,11 +127,6 @@ impl<'a> Solo<'a> {
             self.close_before(floor)?;
             self.rows_before_span = self.rows;
         }
-        self.take_rows(rows)
-    }
-
-    /// Takes rows in one round, and closes nothing.
-    pub fn take_rows(&mut self, rows: Vec<Rows>) -> Result<()> {
         let mut slices = vec![];
         for rows in rows.into_iter().filter(|rows| rows.len() > 0) {
             for (slice, first_row) in rows.into_slices(&self.plan, self.rows)? {

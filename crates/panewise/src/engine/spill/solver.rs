@@ -8,7 +8,6 @@ use rayon::prelude::*;
 use super::pile::Pile;
 use super::rewriter::Rewriter;
 use super::runs::Merged;
-use super::seams::Seams;
 use super::solo::{Solo, Solved, Whole};
 use crate::engine::relay::Threads;
 use crate::plan::Plan;
@@ -77,7 +76,7 @@ impl Solver<'_> {
 
     fn attempt(&self, pile: &Pile, limit: usize) -> Result<Attempt> {
         let mut solo = self.solo(limit);
-        let taken = solo.take_in(pile, &pile.spans(&Seams::of(self.plan)));
+        let taken = solo.take_in(pile, &pile.spans());
         let outcome = match taken.and_then(|()| solo.flush()) {
             Ok(solved) => Ok(solved),
             Err(error @ Error::MemoryLimit(_)) => {
@@ -96,9 +95,9 @@ impl Solver<'_> {
     fn divide(&self, pile: Pile, too_large: TooLarge, depth: u64) -> Result<Solved> {
         let Self { plan, whole, limit, .. } = *self;
         let rewriter = Rewriter { plan, whole, limit, threads: self.threads(), most_rows: too_large.most_rows };
-        if pile.has_one_key() {
+        if pile.has_one_key {
             let mut solo = self.solo(limit);
-            rewriter.feed(&mut solo, pile)?;
+            rewriter.feed(&mut solo, &pile)?;
             return solo.flush();
         }
         if depth == DEEPEST {

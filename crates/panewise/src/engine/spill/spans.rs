@@ -25,6 +25,11 @@ pub(super) struct Extent {
     pub greatest: i64,
 }
 
+impl Extent {
+    /// For a row that must be taken in before all others. Whatever its time, it counts as the earliest.
+    pub const FIRST_ROW: Self = Self { rows: 1, start: i64::MIN, greatest: i64::MIN };
+}
+
 /// Rows that are taken in with no window closing among them.
 pub(super) struct Span {
     /// No row of this span or of a later one is before their start.
@@ -34,7 +39,8 @@ pub(super) struct Span {
 }
 
 fn fewest_rows(extents: &[Extent]) -> u64 {
-    extents.iter().map(|extent| extent.rows).sum::<u64>() / MOST_SPANS
+    // A first row makes no span by itself, or a pane that is written again and again would only lose one each time.
+    (extents.iter().map(|extent| extent.rows).sum::<u64>() / MOST_SPANS).max(Extent::FIRST_ROW.rows + 1)
 }
 
 /// Spans that follow one another in time, and end at seams.
@@ -45,7 +51,7 @@ pub(super) fn by_time(extents: &[Extent]) -> Vec<Span> {
         indices.into_iter()
     };
     let mut ending = sorted(|extent| extent.greatest).map(|index| extents[index]).peekable();
-    let fewest = fewest_rows(extents).max(1);
+    let fewest = fewest_rows(extents);
     let mut spans: Vec<Span> = vec![];
     // Of the segments of the last span: the rows of those that have ended, and of those that go on.
     let mut ended = 0;

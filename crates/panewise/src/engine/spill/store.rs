@@ -8,10 +8,9 @@ use rayon::ThreadPool;
 
 use super::rows::Rows;
 use super::runs::{Merged, without_order};
-use super::seams::Seams;
 use super::solo::Whole;
 use super::solver::Solver;
-use super::writer::{Size, Writer};
+use super::writer::Writer;
 use crate::engine::relay::Threads;
 use crate::engine::round::Round;
 use crate::plan::Plan;
@@ -22,24 +21,21 @@ pub(in crate::engine) struct Spill {
     limit: usize,
     stop: Arc<AtomicBool>,
     first_time: Option<i64>,
-    /// One pile for each part of a slice.
-    piles: usize,
-    /// From the first time until the flush.
+    /// From the first time until the flush. It has a pile for each part of a slice.
     writer: Option<Writer>,
     /// The output, from the flush on.
     merged: Option<Merged>,
 }
 
 impl Spill {
-    pub fn new(plan: &Arc<Plan>, limit: usize, piles: usize, stop: Arc<AtomicBool>) -> Self {
-        Self { plan: plan.clone(), limit, stop, first_time: None, piles, writer: None, merged: None }
+    pub fn new(plan: &Arc<Plan>, limit: usize, stop: Arc<AtomicBool>) -> Self {
+        Self { plan: plan.clone(), limit, stop, first_time: None, writer: None, merged: None }
     }
 
     pub fn place_grid(&mut self, first_time: i64) {
         if self.first_time.is_none() {
             self.first_time = Some(first_time);
-            self.writer =
-                Some(Writer::new(&self.plan, first_time, self.piles, &Seams::of(&self.plan), Size::within(self.limit)));
+            self.writer = Some(Writer::new(&self.plan, first_time, self.limit));
         }
     }
 

@@ -1,13 +1,16 @@
-//! Writes piles side by side, a *layer* of rows at a time.
+//! Writes piles side by side.
 //!
-//! The piles share one room for their layers. So the more rows a pile has, the more segments each of its
-//! layers is cut into, and the more spans it can be read in.
+//! Their layers share one room. So the more rows a pile has, the more segments each of its layers is cut
+//! into, and the more spans it can be read in.
+
+use std::sync::Arc;
 
 use super::cutter::Cutter;
 use super::pile::Pile;
 use super::rows::Rows;
 use super::seams::Seams;
 use super::solo::round_bytes;
+use super::stack::{Size, Stack};
 use crate::Result;
 use crate::engine::relay::Threads;
 use crate::plan::Plan;
@@ -19,89 +22,47 @@ pub(in crate::engine) const FAN_OUT: usize = 32;
 const SEGMENTS: usize = 64;
 const LARGEST_SEGMENT: usize = 128 << 10;
 
-/// The most that a segment is meant to hold.
-#[derive(Clone, Copy)]
-pub(super) struct Size {
-    pub bytes: usize,
-    pub rows: usize,
-}
-
-impl Size {
-    pub fn within(limit: usize) -> Self {
-        Self { bytes: round_bytes(limit).min(LARGEST_SEGMENT), rows: usize::MAX }
-    }
-}
-
-/// One pile, and its rows that are still in memory.
-struct Open {
-    cutter: Cutter,
-    pile: Option<Pile>,
-    layer: Vec<Rows>,
-    rows: usize,
-    bytes: usize,
-    /// The latest instant, as long as all have come in order.
-    in_order_until: Option<i64>,
-}
-
-impl Open {
-    fn new(cutter: Cutter) -> Self {
-        Self { cutter, pile: None, layer: vec![], rows: 0, bytes: 0, in_order_until: Some(i64::MIN) }
-    }
-
-    fn push(&mut self, rows: Rows) {
-        let instants = rows.instants();
-        let Some((&first, &last)) = instants.first().zip(instants.last()) else { return };
-        self.in_order_until =
-            self.in_order_until.filter(|&until| until <= first && instants.is_sorted()).and(Some(last));
-        self.rows += rows.len();
-        self.bytes += rows.bytes();
-        self.layer.push(rows);
-    }
-
-    fn segments(&self, size: Size) -> usize {
-        (self.bytes / size.bytes).max(self.rows / size.rows)
-    }
-
-    fn write_layer(&mut self, size: Size, threads: Threads) -> Result<()> {
-        let count = self.segments(size).max(1);
-        self.rows = 0;
-        self.bytes = 0;
-        self.cutter.cut(std::mem::take(&mut self.layer), count, threads, |segment| match &mut self.pile {
-            Some(pile) => pile.append(segment),
-            None => Pile::new(segment).map(|pile| self.pile = Some(pile)),
-        })
-    }
-}
-
 pub(super) struct Writer {
-    open: Vec<Open>,
+    plan: Arc<Plan>,
+    /// The first time to move a clock.
+    first_time: i64,
+    seams: Seams,
     size: Size,
+    /// One for each pile, from its first rows on.
+    stacks: Vec<Option<Stack>>,
 }
 
 impl Writer {
-    pub fn new(plan: &Plan, first_time: i64, piles: usize, seams: &Seams, size: Size) -> Self {
-        let open = |_| {
-            let mut windower = plan.windower();
-            windower.place(first_time);
-            Open::new(Cutter::new(windower, seams.clone()))
-        };
-        Self { open: (0..piles).map(open).collect(), size }
+    /// For a shard whose state may take `limit`.
+    pub fn new(plan: &Arc<Plan>, first_time: i64, limit: usize) -> Self {
+        let size = Size { bytes: round_bytes(limit).min(LARGEST_SEGMENT), rows: usize::MAX };
+        Self { plan: plan.clone(), first_time, seams: Seams::of(plan), size, stacks: vec![] }
+    }
+
+    /// Has it part rows at other seams, into segments of at most about `rows`.
+    pub fn cutting(self, seams: Seams, rows: usize) -> Self {
+        Self { seams, size: Size { rows, ..self.size }, ..self }
     }
 
     /// `divided` has rows for each pile.
     pub fn push(&mut self, divided: Vec<Rows>, threads: Threads) -> Result<()> {
-        let Self { open, size } = self;
-        open.iter_mut().zip(divided).for_each(|(open, rows)| open.push(rows));
-        let is_full = open.iter().map(|open| open.segments(*size)).sum::<usize>() >= SEGMENTS;
-        // Rows that will keep their order gain nothing by waiting.
-        let keeps_order = |open: &Open| !open.cutter.may_sort() || open.in_order_until.is_some();
-        let due = open.iter_mut().filter(|open| (is_full || keeps_order(open)) && open.segments(*size) > 0);
-        threads.try_map(due, |open| open.write_layer(*size, threads)).map(drop)
+        self.stacks.resize_with(divided.len(), || None);
+        for (stack, rows) in self.stacks.iter_mut().zip(divided).filter(|(_, rows)| rows.len() > 0) {
+            if let Some(stack) = stack {
+                stack.push(rows)?;
+                continue;
+            }
+            let mut windower = self.plan.windower();
+            windower.place(self.first_time);
+            *stack = Some(Stack::new(Cutter::new(windower, self.seams.clone()), self.size, rows)?);
+        }
+        let is_full = self.stacks.iter().flatten().map(Stack::segments).sum::<usize>() >= SEGMENTS;
+        let is_due = |stack: &&mut Stack| stack.segments() > 0 && (is_full || stack.keeps_order());
+        threads.try_map(self.stacks.iter_mut().flatten().filter(is_due), |stack| stack.write_layer(threads)).map(drop)
     }
 
     /// The piles that have rows.
-    pub fn finish(mut self, threads: Threads) -> Result<Vec<Pile>> {
-        threads.try_map(&mut self.open, |open| open.write_layer(self.size, threads))?;
-        Ok(self.open.into_iter().filter_map(|open| open.pile).collect())
+    pub fn finish(self, threads: Threads) -> Result<Vec<Pile>> {
+        threads.try_map(self.stacks.into_iter().flatten(), |stack| stack.finish(threads))
     }
 }
