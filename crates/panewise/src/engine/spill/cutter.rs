@@ -3,8 +3,8 @@
 use std::mem::replace;
 
 use super::cuts::Cuts;
+use super::edges::Edges;
 use super::rows::Rows;
-use super::seams::Seams;
 use super::spans::Extent;
 use crate::Result;
 use crate::engine::relay::Threads;
@@ -13,8 +13,8 @@ use crate::window::{Window, Windower};
 /// A layer of fewer segments belongs to a pile with a small share of the rows, which is likely to fit whole.
 const FEWEST_TO_SORT: usize = 4;
 const SAMPLES_PER_SEGMENT: usize = 16;
-/// Cuts serve for another layer while no place has more than this many segments of it.
-const MOST_IN_PLACE: usize = 3;
+/// Cuts serve for another layer while no bucket has more than this many segments of it.
+const MOST_IN_BUCKET: usize = 3;
 /// Rows are nearly in order if a segment of them as they are has at most this many cuts inside, on average.
 const MOST_CROSSED: usize = 2;
 
@@ -25,28 +25,28 @@ pub(super) struct Segment {
 
 pub(super) struct Cutter {
     windower: Windower,
-    seams: Seams,
+    edges: Edges,
     /// Layers that share their cuts can be read in short spans, with no segment read twice.
     cuts: Cuts,
 }
 
 impl Cutter {
-    pub fn new(windower: Windower, seams: Seams) -> Self {
-        Self { windower, seams, cuts: Cuts::default() }
+    pub fn new(windower: Windower, edges: Edges) -> Self {
+        Self { windower, edges, cuts: Cuts::default() }
     }
 
-    pub fn seams(&self) -> &Seams {
-        &self.seams
+    pub fn edges(&self) -> &Edges {
+        &self.edges
     }
 
     /// The pile has turned out to have more than one key.
     pub fn note_other_keys(&mut self) {
-        if self.seams.need_first_row() {
-            self.seams = Seams::None;
+        if self.edges.need_first_row() {
+            self.edges = Edges::None;
         }
     }
 
-    /// Gives `write` about `count` segments. In that order, rows between two seams are in the order of `layer`.
+    /// Gives `write` about `count` segments. In that order, rows between two edges are in the order of `layer`.
     pub fn cut(
         &mut self,
         layer: Vec<Rows>,
@@ -55,34 +55,33 @@ impl Cutter {
         mut write: impl FnMut(Segment) -> Result<()>,
     ) -> Result<()> {
         let size = layer.iter().map(Rows::len).sum::<usize>().div_ceil(count).max(1);
-        let is_worth_sorting = !self.seams.are_none() && count >= FEWEST_TO_SORT && {
+        let is_worth_sorting = !self.edges.are_none() && count >= FEWEST_TO_SORT && {
             self.fit_cuts(&samples(&layer, size));
             !is_nearly_in_order(&layer, size, &self.cuts)
         };
-        let places = if is_worth_sorting { by_place(layer, &self.cuts, threads)? } else { vec![layer] };
-        places.into_iter().try_for_each(|pieces| Rows::coalesce(pieces, size, |rows| write(self.segment(rows))))
+        let buckets = if is_worth_sorting { by_bucket(layer, &self.cuts, threads)? } else { vec![layer] };
+        buckets.into_iter().try_for_each(|pieces| Rows::coalesce(pieces, size, |rows| write(self.segment(rows))))
     }
 
     fn segment(&mut self, rows: Rows) -> Segment {
         let (least, greatest) = bounds(rows.instants());
-        let start = self.seams.around(least, &mut self.windower).start.min(least);
+        let start = self.edges.around(least, &mut self.windower).start.min(least);
         let extent = Extent { rows: rows.len() as u64, start, greatest };
         Segment { rows, extent }
     }
 
-    /// Has the cuts lie on seams, with about a segment's share of `samples` in each place.
+    /// Has the cuts lie on edges, with about a segment's share of `samples` in each bucket.
     fn fit_cuts(&mut self, samples: &[i64]) {
-        let mut places = samples.chunk_by(|a, b| self.cuts.place_of(*a) == self.cuts.place_of(*b));
-        if places.all(|place| place.len() <= MOST_IN_PLACE * SAMPLES_PER_SEGMENT) {
+        let mut buckets = samples.chunk_by(|a, b| self.cuts.bucket_of(*a) == self.cuts.bucket_of(*b));
+        if buckets.all(|bucket| bucket.len() <= MOST_IN_BUCKET * SAMPLES_PER_SEGMENT) {
             return;
         }
         let mut cuts = vec![];
         for &sample in samples.iter().step_by(SAMPLES_PER_SEGMENT).skip(1) {
-            let Window { start, end } = self.seams.around(sample, &mut self.windower);
+            let Window { start, end } = self.edges.around(sample, &mut self.windower);
             // A pane that comes twice has a whole segment's rows, and shares none with the next.
             cuts.push(if cuts.last().is_some_and(|&last| last >= start) { end } else { start });
         }
-        cuts.dedup();
         self.cuts = Cuts::new(cuts);
     }
 }
@@ -109,29 +108,29 @@ fn is_nearly_in_order(layer: &[Rows], size: usize, cuts: &Cuts) -> bool {
     let mut crossed = 0;
     // The segment that the rows so far would end in.
     let mut rows = 0;
-    let mut first_place = usize::MAX;
-    let mut last_place = 0;
+    let mut first_bucket = usize::MAX;
+    let mut last_bucket = 0;
     for stretch in layer.iter().flat_map(|rows| rows.instants().chunks(size)) {
         let (least, greatest) = bounds(stretch);
         rows += stretch.len();
-        first_place = first_place.min(cuts.place_of(least));
-        last_place = last_place.max(cuts.place_of(greatest));
+        first_bucket = first_bucket.min(cuts.bucket_of(least));
+        last_bucket = last_bucket.max(cuts.bucket_of(greatest));
         if rows > size / 2 {
-            crossed += replace(&mut last_place, 0) - replace(&mut first_place, usize::MAX);
+            crossed += replace(&mut last_bucket, 0) - replace(&mut first_bucket, usize::MAX);
             rows = 0;
         }
-        if crossed > MOST_CROSSED * cuts.places() {
+        if crossed > MOST_CROSSED * cuts.buckets() {
             return false;
         }
     }
     true
 }
 
-/// For each place, its rows of each batch.
-fn by_place(layer: Vec<Rows>, cuts: &Cuts, threads: Threads) -> Result<Vec<Vec<Rows>>> {
-    let mut places = vec![vec![]; cuts.places()];
+/// For each bucket, its rows of each batch.
+fn by_bucket(layer: Vec<Rows>, cuts: &Cuts, threads: Threads) -> Result<Vec<Vec<Rows>>> {
+    let mut buckets = vec![vec![]; cuts.buckets()];
     for pieces in threads.try_map(layer, |rows| rows.divide_by_time(cuts))? {
-        places.iter_mut().zip(pieces).for_each(|(place, piece)| place.push(piece));
+        buckets.iter_mut().zip(pieces).for_each(|(bucket, piece)| bucket.push(piece));
     }
-    Ok(places)
+    Ok(buckets)
 }

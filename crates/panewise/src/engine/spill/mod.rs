@@ -11,15 +11,15 @@
 
 mod cuts;
 mod cutter;
+mod edges;
+mod open_pile;
 mod pile;
 mod rewriter;
 mod rows;
 mod runs;
-mod seams;
 mod solo;
 mod solver;
 mod spans;
-mod stack;
 mod store;
 mod writer;
 

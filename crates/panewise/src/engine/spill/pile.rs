@@ -13,13 +13,13 @@ pub(super) struct Pile {
     /// Without keys, it has.
     pub has_one_key: bool,
     /// Whether its rows may be taken in order of time, and not only as they were written.
-    pub has_seams: bool,
+    pub has_edges: bool,
 }
 
 impl Pile {
     /// Its rows, in the order in which a shard is to take them.
     pub fn spans(&self) -> Vec<Span> {
-        if self.has_seams { spans::by_time(&self.extents) } else { spans::by_arrival(&self.extents) }
+        if self.has_edges { spans::by_time(&self.extents) } else { spans::by_arrival(&self.extents) }
     }
 
     /// All of its rows as they were written.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::edges::Edges;
 use super::pile::Pile;
 use super::rows::Rows;
-use super::seams::Seams;
 use super::solo::{Solo, Whole};
-use super::spans::Span;
+use super::spans::{Extent, Span};
 use super::writer::{FAN_OUT, Writer};
 use crate::Result;
 use crate::engine::relay::Threads;
@@ -36,12 +36,12 @@ impl Rewriter<'_> {
 
     /// Gives `solo` a pile of one key, in spans that fit.
     pub fn feed(&self, solo: &mut Solo<'_>, pile: &Pile) -> Result<()> {
-        let (seams, spans) = match self.plan.windows {
-            Windows::Sessions { gap } => (Seams::Listed(self.session_starts(pile, gap)?.into()), vec![pile.whole()]),
-            _ => (Seams::of(self.plan), pile.spans()),
+        let (edges, spans) = match self.plan.windows {
+            Windows::Sessions { gap } => (Edges::Listed(self.session_starts(pile, gap)?.into()), vec![pile.whole()]),
+            _ => (Edges::of(self.plan), pile.spans()),
         };
         let mut take_in = |pile: &Pile, span: &Span| solo.take_in(pile, std::slice::from_ref(span));
-        spans.iter().try_for_each(|span| self.shorten(pile, span, &seams, &mut take_in))
+        spans.iter().try_for_each(|span| self.shorten(pile, span, &edges, &mut take_in))
     }
 
     /// Where some of the sessions of a pile of one key begin in the end: about one for each segment.
@@ -49,7 +49,7 @@ impl Rewriter<'_> {
         let mut starts = vec![];
         let mut session_end = i64::MIN;
         let mut rows_since_start = 0;
-        self.shorten(pile, &pile.whole(), &Seams::Panes, &mut |pile, span| {
+        self.shorten(pile, &pile.whole(), &Edges::Panes, &mut |pile, span| {
             // A span that could not be shortened has any number of rows, but few instants.
             let mut counts = vec![];
             for &segment in &span.segments {
@@ -73,16 +73,19 @@ impl Rewriter<'_> {
 
     /// Visits the rows of `span` in spans that fit. One that does not is written again: its layers then
     /// cover less time, and so do their segments.
-    fn shorten(&self, pile: &Pile, span: &Span, seams: &Seams, visit: &mut Visit<'_>) -> Result<()> {
+    fn shorten(&self, pile: &Pile, span: &Span, edges: &Edges, visit: &mut Visit<'_>) -> Result<()> {
         if pile.rows_in(span) <= self.most_rows {
             return visit(pile, span);
         }
-        let writer = self.writer().cutting(seams.clone(), self.segment_rows());
+        // A row that counts as the earliest would keep the span before from closing.
+        let has_first_row = span.times.contains(&Extent::FIRST_ROW.start);
+        let edges = if edges.need_first_row() && !has_first_row { &Edges::Panes } else { edges };
+        let writer = self.writer().cutting(edges.clone(), self.segment_rows());
         for own in self.write(pile, span, writer, &|rows| Ok(vec![rows]))? {
             match &own.spans()[..] {
-                // Nearly all of its rows lie between two seams.
+                // Nearly all of its rows lie between two edges.
                 [only] => visit(&own, only)?,
-                spans => spans.iter().try_for_each(|span| self.shorten(&own, span, seams, visit))?,
+                spans => spans.iter().try_for_each(|span| self.shorten(&own, span, edges, visit))?,
             }
         }
         Ok(())

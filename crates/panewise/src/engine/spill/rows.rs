@@ -75,16 +75,16 @@ impl Rows {
         self.divide(chosen.concat(), chosen.iter().map(Vec::len))
     }
 
-    /// The rows of each place, by a counting sort.
+    /// The rows of each bucket, by a counting sort.
     pub fn divide_by_time(&self, cuts: &Cuts) -> Result<Vec<Self>> {
-        let places: Vec<_> = self.instants().iter().map(|&instant| cuts.place_of(instant) as u32).collect();
-        let mut counts = vec![0; cuts.places()];
-        places.iter().for_each(|&place| counts[place as usize] += 1);
+        let buckets: Vec<_> = self.instants().iter().map(|&instant| cuts.bucket_of(instant) as u32).collect();
+        let mut counts = vec![0; cuts.buckets()];
+        buckets.iter().for_each(|&bucket| counts[bucket as usize] += 1);
         let mut next: Vec<_> = counts.iter().scan(0, |end, count| Some(replace(end, *end + count))).collect();
-        let mut order = vec![0; places.len()];
-        for (row, place) in (0..).zip(places) {
-            order[next[place as usize]] = row;
-            next[place as usize] += 1;
+        let mut order = vec![0; buckets.len()];
+        for (row, bucket) in (0..).zip(buckets) {
+            order[next[bucket as usize]] = row;
+            next[bucket as usize] += 1;
         }
         self.divide(order, counts.into_iter())
     }

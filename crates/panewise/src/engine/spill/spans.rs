@@ -20,7 +20,7 @@ const MOST_SPANS: u64 = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub rows: u64,
-    /// The seam at or before its least instant.
+    /// The edge at or before its least instant.
     pub start: i64,
     pub greatest: i64,
 }
@@ -43,7 +43,7 @@ fn fewest_rows(extents: &[Extent]) -> u64 {
     (extents.iter().map(|extent| extent.rows).sum::<u64>() / MOST_SPANS).max(Extent::FIRST_ROW.rows + 1)
 }
 
-/// Spans that follow one another in time, and end at seams.
+/// Spans that follow one another in time, and end at edges.
 pub(super) fn by_time(extents: &[Extent]) -> Vec<Span> {
     let sorted = |key: fn(&Extent) -> i64| {
         let mut indices: Vec<_> = (0..extents.len()).collect();
@@ -63,10 +63,10 @@ pub(super) fn by_time(extents: &[Extent]) -> Vec<Span> {
             ended += done.rows;
             shared -= done.rows;
         }
-        let is_first_at_seam = previous.replace(start) != Some(start);
+        let is_first_at_edge = previous.replace(start) != Some(start);
         match spans.last_mut() {
             None => spans.push(Span { times: start..=i64::MAX, segments: vec![index] }),
-            Some(last) if is_first_at_seam && ended >= fewest.max(SPAN_OVER_SHARED * shared) => {
+            Some(last) if is_first_at_edge && ended >= fewest.max(SPAN_OVER_SHARED * shared) => {
                 last.times = *last.times.start()..=start - 1;
                 let going_on = last.segments.iter().copied().filter(|&other| extents[other].greatest >= start);
                 let segments = going_on.chain([index]).collect();

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use super::cutter::Cutter;
+use super::edges::Edges;
+use super::open_pile::{OpenPile, Size};
 use super::pile::Pile;
 use super::rows::Rows;
-use super::seams::Seams;
 use super::solo::round_bytes;
-use super::stack::{Size, Stack};
 use crate::Result;
 use crate::engine::relay::Threads;
 use crate::plan::Plan;
@@ -26,43 +26,43 @@ pub(super) struct Writer {
     plan: Arc<Plan>,
     /// The first time to move a clock.
     first_time: i64,
-    seams: Seams,
+    edges: Edges,
     size: Size,
     /// One for each pile, from its first rows on.
-    stacks: Vec<Option<Stack>>,
+    piles: Vec<Option<OpenPile>>,
 }
 
 impl Writer {
     /// For a shard whose state may take `limit`.
     pub fn new(plan: &Arc<Plan>, first_time: i64, limit: usize) -> Self {
         let size = Size { bytes: round_bytes(limit).min(LARGEST_SEGMENT), rows: usize::MAX };
-        Self { plan: plan.clone(), first_time, seams: Seams::of(plan), size, stacks: vec![] }
+        Self { plan: plan.clone(), first_time, edges: Edges::of(plan), size, piles: vec![] }
     }
 
-    /// Has it part rows at other seams, into segments of at most about `rows`.
-    pub fn cutting(self, seams: Seams, rows: usize) -> Self {
-        Self { seams, size: Size { rows, ..self.size }, ..self }
+    /// Has it part rows at other edges, into segments of at most about `rows`.
+    pub fn cutting(self, edges: Edges, rows: usize) -> Self {
+        Self { edges, size: Size { rows, ..self.size }, ..self }
     }
 
     /// `divided` has rows for each pile.
     pub fn push(&mut self, divided: Vec<Rows>, threads: Threads) -> Result<()> {
-        self.stacks.resize_with(divided.len(), || None);
-        for (stack, rows) in self.stacks.iter_mut().zip(divided).filter(|(_, rows)| rows.len() > 0) {
-            if let Some(stack) = stack {
-                stack.push(rows)?;
+        self.piles.resize_with(divided.len(), || None);
+        for (pile, rows) in self.piles.iter_mut().zip(divided).filter(|(_, rows)| rows.len() > 0) {
+            if let Some(pile) = pile {
+                pile.push(rows)?;
                 continue;
             }
             let mut windower = self.plan.windower();
             windower.place(self.first_time);
-            *stack = Some(Stack::new(Cutter::new(windower, self.seams.clone()), self.size, rows)?);
+            *pile = Some(OpenPile::new(Cutter::new(windower, self.edges.clone()), self.size, rows)?);
         }
-        let is_full = self.stacks.iter().flatten().map(Stack::segments).sum::<usize>() >= SEGMENTS;
-        let is_due = |stack: &&mut Stack| stack.segments() > 0 && (is_full || stack.keeps_order());
-        threads.try_map(self.stacks.iter_mut().flatten().filter(is_due), |stack| stack.write_layer(threads)).map(drop)
+        let is_full = self.piles.iter().flatten().map(OpenPile::segments).sum::<usize>() >= SEGMENTS;
+        let is_due = |pile: &&mut OpenPile| pile.segments() > 0 && (is_full || pile.keeps_order());
+        threads.try_map(self.piles.iter_mut().flatten().filter(is_due), |pile| pile.write_layer(threads)).map(drop)
     }
 
     /// The piles that have rows.
     pub fn finish(self, threads: Threads) -> Result<Vec<Pile>> {
-        threads.try_map(self.stacks.into_iter().flatten(), |stack| stack.finish(threads))
+        threads.try_map(self.piles.into_iter().flatten(), |pile| pile.finish(threads))
     }
 }

@@ -1,4 +1,4 @@
-//! Where rows may be parted in time. Those between two seams must keep their order, and no others.
+//! Where rows may be parted in time. Those between two edges must keep their order, and no others.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use crate::plan::{Plan, Windows};
 use crate::window::{Window, Windower};
 
 #[derive(Clone)]
-pub(super) enum Seams {
+pub(super) enum Edges {
     /// Sessions are joined in the order in which rows arrive, and where they will end is not known.
     None,
     /// At the edges of panes. Off a grid, each instant is a pane.
@@ -18,7 +18,7 @@ pub(super) enum Seams {
     Listed(Arc<[i64]>),
 }
 
-impl Seams {
+impl Edges {
     /// Those that are known before the rows are.
     pub fn of(plan: &Plan) -> Self {
         match plan.windows {
@@ -36,10 +36,10 @@ impl Seams {
         matches!(self, Self::None)
     }
 
-    /// From the seam at or before `instant` to the next. Without seams, it is the instant's pane.
+    /// From the edge at or before `instant` to the next. Without edges, it is the instant's pane.
     pub fn around(&self, instant: i64, windower: &mut Windower) -> Window {
-        let Self::Listed(seams) = self else { return windower.pane(instant).span };
-        let (before, after) = seams.split_at(seams.partition_point(|&seam| seam <= instant));
+        let Self::Listed(edges) = self else { return windower.pane(instant).span };
+        let (before, after) = edges.split_at(edges.partition_point(|&edge| edge <= instant));
         Window::new(before.last().copied().unwrap_or(i64::MIN), after.first().copied().unwrap_or(i64::MAX))
     }
 }

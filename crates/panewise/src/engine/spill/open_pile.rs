@@ -24,7 +24,7 @@ struct Layer {
     bytes: usize,
 }
 
-pub(super) struct Stack {
+pub(super) struct OpenPile {
     cutter: Cutter,
     size: Size,
     file: BatchFile,
@@ -36,10 +36,10 @@ pub(super) struct Stack {
     in_order_until: Option<i64>,
 }
 
-impl Stack {
+impl OpenPile {
     /// `rows` must not be empty.
     pub fn new(cutter: Cutter, size: Size, rows: Rows) -> Result<Self> {
-        let mut stack = Self {
+        let mut pile = Self {
             cutter,
             size,
             file: BatchFile::new()?,
@@ -48,13 +48,13 @@ impl Stack {
             only_key: Some(rows.first_key()),
             in_order_until: Some(i64::MIN),
         };
-        if !stack.cutter.seams().need_first_row() {
-            return stack.push(rows).map(|()| stack);
+        if !pile.cutter.edges().need_first_row() {
+            return pile.push(rows).map(|()| pile);
         }
         let (first, rest) = rows.split_at(1);
-        stack.file.append(&first.0)?;
-        stack.extents.push(Extent::FIRST_ROW);
-        stack.push(rest).map(|()| stack)
+        pile.file.append(&first.0)?;
+        pile.extents.push(Extent::FIRST_ROW);
+        pile.push(rest).map(|()| pile)
     }
 
     pub fn push(&mut self, rows: Rows) -> Result<()> {
@@ -81,7 +81,7 @@ impl Stack {
 
     /// Whether its layer will be written in the order in which it came, however large it grows.
     pub fn keeps_order(&self) -> bool {
-        self.cutter.seams().are_none() || self.in_order_until.is_some()
+        self.cutter.edges().are_none() || self.in_order_until.is_some()
     }
 
     pub fn write_layer(&mut self, threads: Threads) -> Result<()> {
@@ -94,7 +94,7 @@ impl Stack {
 
     pub fn finish(mut self, threads: Threads) -> Result<Pile> {
         self.write_layer(threads)?;
-        let has_seams = !self.cutter.seams().are_none();
-        Ok(Pile { file: self.file, extents: self.extents, has_one_key: self.only_key.is_some(), has_seams })
+        let has_edges = !self.cutter.edges().are_none();
+        Ok(Pile { file: self.file, extents: self.extents, has_one_key: self.only_key.is_some(), has_edges })
     }
 }
