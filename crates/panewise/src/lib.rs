@@ -37,6 +37,7 @@
 //! | Build it into a query engine or a cluster | [`host`] |
 
 mod aggregate;
+mod batcher;
 mod clock;
 pub mod dolphindb;
 mod engine;
@@ -56,6 +57,7 @@ mod reader;
 #[doc(hidden)]
 pub mod readers;
 mod scratch;
+mod size;
 mod spelling;
 mod time;
 mod timer;

@@ -6,13 +6,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::buffer::Buffer;
-use arrow::compute::BatchCoalescer;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 
-use crate::value::bytes_of;
+use crate::batcher::Batcher;
+use crate::size::compacted_batch;
 use crate::{Error, Result};
 
 /// Dozens of these files are written or merged at once, and each has one batch in memory.
@@ -49,7 +49,7 @@ impl BatchFile {
         let start = file.seek(SeekFrom::End(0)).map_err(failed)?;
         let file = BufWriter::with_capacity(WRITE_BYTES, file);
         let mut stream = StreamWriter::try_new(file, batch.schema_ref()).map_err(failed)?;
-        stream.write(batch).map_err(failed)?;
+        stream.write(&compacted_batch(batch)?).map_err(failed)?;
         let end = stream.into_inner().map_err(failed)?.stream_position().map_err(failed)?;
         self.places.push(start..end);
         Ok(())
@@ -84,36 +84,21 @@ pub struct Scratch {
 
 struct Open {
     file: BatchFile,
-    waiting: BatchCoalescer,
-    waiting_bytes: usize,
+    waiting: Batcher,
 }
 
 impl Open {
     fn new(first: &RecordBatch) -> Result<Self> {
-        let waiting = BatchCoalescer::new(first.schema(), BATCH_ROWS);
-        Ok(Self { file: BatchFile::new()?, waiting, waiting_bytes: 0 })
+        Ok(Self { file: BatchFile::new()?, waiting: Batcher::new(first.schema(), BATCH_ROWS, BATCH_BYTES) })
     }
 
-    fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        self.waiting_bytes += batch.columns().iter().map(bytes_of).sum::<usize>();
-        self.waiting.push_batch(batch)?;
-        if self.waiting_bytes > BATCH_BYTES && !self.waiting.has_completed_batch() {
-            self.waiting.finish_buffered_batch()?;
-        }
-        self.write_completed()
-    }
-
-    fn write_completed(&mut self) -> Result<()> {
-        while let Some(batch) = self.waiting.next_completed_batch() {
-            self.waiting_bytes = 0;
-            self.file.append(&batch)?;
-        }
-        Ok(())
+    fn write_whole_batches(&mut self) -> Result<()> {
+        self.waiting.take().try_for_each(|batch| self.file.append(&batch))
     }
 
     fn finish(mut self) -> Result<Arc<BatchFile>> {
-        self.waiting.finish_buffered_batch()?;
-        self.write_completed()?;
+        self.waiting.end_batch()?;
+        self.write_whole_batches()?;
         Ok(Arc::new(self.file))
     }
 }
@@ -126,7 +111,8 @@ impl Scratch {
             Some(open) => open,
             None => self.open.insert(Open::new(&batch)?),
         };
-        open.push(batch)
+        open.waiting.push(&batch)?;
+        open.write_whole_batches()
     }
 
     /// Ends the writing.

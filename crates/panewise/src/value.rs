@@ -292,11 +292,3 @@ impl Codec {
 fn float_of_word(word: i64) -> f64 {
     f64::from_bits(flip(word) as u64)
 }
-
-/// The bytes that a column's own rows take, whatever it is a slice of.
-pub(crate) fn bytes_of(column: &ArrayRef) -> usize {
-    match column.data_type().primitive_width() {
-        Some(width) => width * column.len(),
-        None => column.to_data().get_slice_memory_size().unwrap_or_default(),
-    }
-}

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use arrow::array::RecordBatch;
-use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
+use panewise::readers::{Batcher, compacted_batch};
 
 use super::sink::{Bytes, Sink, Style, io_error};
 use super::{parquet, preview, table, text};
@@ -89,29 +89,32 @@ pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Styl
     if style.is_live && format != Format::ArrowFile {
         return Ok(sink);
     }
-    Ok(Box::new(Even { batches: BatchCoalescer::new(schema.clone(), 1 << 15), sink }))
+    Ok(Box::new(Even { batches: Batcher::new(schema.clone(), Even::ROWS, Even::BYTES), sink }))
 }
 
 /// Cuts the rows into batches of one size, so that a file's bytes do not depend on how they came.
 struct Even {
-    batches: BatchCoalescer,
+    batches: Batcher,
     sink: Box<dyn Sink>,
 }
 
 impl Even {
+    const ROWS: usize = 1 << 15;
+    const BYTES: usize = 8 << 20;
+
     fn drain(&mut self) -> io::Result<()> {
-        std::iter::from_fn(|| self.batches.next_completed_batch()).try_for_each(|batch| self.sink.write(&batch))
+        self.batches.take().try_for_each(|batch| self.sink.write(&batch))
     }
 }
 
 impl Sink for Even {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.batches.push_batch(batch.clone()).map_err(io_error)?;
+        self.batches.push(batch).map_err(io_error)?;
         self.drain()
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.batches.finish_buffered_batch().map_err(io_error)?;
+        self.batches.end_batch().map_err(io_error)?;
         self.drain()?;
         self.sink.finish()
     }
@@ -121,7 +124,7 @@ macro_rules! ipc_sinks {
     ($($writer:ident),*) => {$(
         impl Sink for $writer<Bytes> {
             fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-                $writer::write(self, batch).map_err(io_error)
+                compacted_batch(batch).and_then(|batch| $writer::write(self, &batch)).map_err(io_error)
             }
 
             fn flush(&mut self) -> io::Result<()> {

@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
+use panewise::readers::{batch_bytes, leading_rows};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding};
@@ -25,9 +26,11 @@ use crate::threads::thread_pool;
 use crate::{Error, Result};
 
 /// A row group is held in memory until it is whole, so this bounds the writer's memory.
-const GROUP_ROWS: usize = 1 << 17;
-/// Columns are encoded in pieces of one size, so that a file's bytes do not depend on how the rows came.
+const GROUP_PIECES: usize = 4;
+/// Columns are encoded in pieces that end with the row that reaches either size, so that a file's bytes do not
+/// depend on how the rows came.
 const PIECE_ROWS: usize = 1 << 15;
+const PIECE_BYTES: usize = 8 << 20;
 /// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
 const LARGEST_DICTIONARY: usize = 256 << 10;
 /// Up to this many bytes of whole groups wait for one another, to be encoded together.
@@ -77,14 +80,24 @@ pub(super) struct ParquetSink {
 struct Piece {
     batches: Vec<RecordBatch>,
     rows: usize,
+    bytes: usize,
 }
 
 impl Piece {
     /// A live run's batches can be single rows, each of which takes a thousand bytes.
     const SMALL: usize = 64;
 
-    fn add(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
-        self.rows += batch.num_rows();
+    fn is_whole(&self) -> bool {
+        self.rows == PIECE_ROWS || self.bytes >= PIECE_BYTES
+    }
+
+    /// Takes as many of the first rows of `offered` as it has room for, and gives their count.
+    fn take(&mut self, offered: &RecordBatch) -> Result<usize, ArrowError> {
+        let rows = offered.num_rows().min(PIECE_ROWS - self.rows);
+        let batch = leading_rows(&offered.slice(0, rows), PIECE_BYTES - self.bytes);
+        let taken = batch.num_rows();
+        self.rows += taken;
+        self.bytes += batch_bytes(&batch);
         self.batches.push(batch);
         if let Some(last) = self.batches.last_chunk::<{ Self::SMALL }>()
             && last.iter().all(|batch| batch.num_rows() < Self::SMALL)
@@ -93,7 +106,7 @@ impl Piece {
             self.batches.truncate(self.batches.len() - Self::SMALL);
             self.batches.push(joined);
         }
-        Ok(())
+        Ok(taken)
     }
 }
 
@@ -138,17 +151,17 @@ impl ParquetSink {
 
     /// Whether enough whole groups wait to give every thread a few columns.
     fn has_enough(&self) -> bool {
-        let rows: usize = self.pieces.iter().map(|piece| piece.rows).sum();
-        let bytes = || self.pieces.iter().flat_map(|piece| &piece.batches).map(RecordBatch::get_array_memory_size);
-        rows.is_multiple_of(GROUP_ROWS)
-            && (rows / GROUP_ROWS * self.leaves.len() >= 2 * rayon::current_num_threads()
-                || bytes().sum::<usize>() >= MOST_WAITING)
+        let bytes = || self.pieces.iter().map(|piece| piece.bytes).sum::<usize>();
+        self.pieces.len().is_multiple_of(GROUP_PIECES)
+            && self.pieces.last().is_some_and(Piece::is_whole)
+            && (self.pieces.len() / GROUP_PIECES * self.leaves.len() >= 2 * rayon::current_num_threads()
+                || bytes() >= MOST_WAITING)
     }
 
     fn encode_waiting(&mut self) -> Result<(), ParquetError> {
         let pieces = std::mem::take(&mut self.pieces);
         let mut tasks = vec![];
-        for (number, group) in (self.file.flushed_row_groups().len()..).zip(pieces.chunks(GROUP_ROWS / PIECE_ROWS)) {
+        for (number, group) in (self.file.flushed_row_groups().len()..).zip(pieces.chunks(GROUP_PIECES)) {
             let mut writers = self.factory.create_column_writers(number)?.into_iter();
             for (column, &leaves) in self.leaves.iter().enumerate() {
                 tasks.push((group, column, writers.by_ref().take(leaves).collect()));
@@ -188,11 +201,9 @@ impl Sink for ParquetSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let mut written = 0;
         while written < batch.num_rows() {
-            let mut piece = self.pieces.pop_if(|piece| piece.rows < PIECE_ROWS).unwrap_or_default();
-            let rows = (PIECE_ROWS - piece.rows).min(batch.num_rows() - written);
-            piece.add(batch.slice(written, rows)).map_err(io_error)?;
+            let mut piece = self.pieces.pop_if(|piece| !piece.is_whole()).unwrap_or_default();
+            written += piece.take(&batch.slice(written, batch.num_rows() - written)).map_err(io_error)?;
             self.pieces.push(piece);
-            written += rows;
             if self.has_enough() {
                 self.encode_waiting().map_err(failed)?;
             }

@@ -18,7 +18,7 @@ use super::rewritten::Rewritten;
 use super::settings::{Handlers, Settings, Stream};
 use super::step::{Arrival, Batch, Step};
 use super::summary::{Progress, StageTimes, Summary};
-use super::writer::{Message, Report, Writer};
+use super::writer::{Load, Message, Report, Writer};
 use crate::input::{BadCount, Dataset, Origin, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
 
@@ -32,8 +32,6 @@ const STATS_EVERY: Duration = Duration::from_secs(5);
 /// wait for one another, up to `LARGEST_STEP`.
 const STEP_BYTES: usize = 4 << 20;
 const LARGEST_STEP: usize = 128 << 20;
-/// The most rows of output that are taken from the engine before the writer is given them.
-const OUTPUT_ROWS: usize = 1 << 15;
 
 /// What stays the same throughout an attempt at a run.
 pub(super) struct Stage<'a> {
@@ -452,12 +450,12 @@ fn since(mut stats: Stats, earlier: &Stats) -> Stats {
 /// A bounded part of the output, and whether there may be more.
 fn some_windows(output: panewise::Output<'_>) -> panewise::Result<(Vec<RecordBatch>, bool)> {
     let mut batches = vec![];
-    let mut rows = 0;
+    let mut load = Load::default();
     for batch in output {
         let batch = batch?;
-        rows += batch.num_rows();
+        load.add(&batch);
         batches.push(batch);
-        if rows >= OUTPUT_ROWS {
+        if load.is_full() {
             return Ok((batches, true));
         }
     }

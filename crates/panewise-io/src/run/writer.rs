@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use panewise::readers::batch_bytes;
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, LiveStats, Save, Tally};
@@ -19,9 +20,30 @@ use crate::output::{Sink, is_replaced, write_whole};
 use crate::threads::helping;
 use crate::{Error, Result};
 
-/// Fewer windows than this are not worth waking the thread for, unless someone waits for them.
 const ENOUGH_ROWS: usize = 1 << 15;
+const ENOUGH_BYTES: usize = 4 << 20;
 const ENOUGH_BATCHES: usize = 256;
+
+/// The size of some windows that go to the writer together.
+#[derive(Default)]
+pub(super) struct Load {
+    rows: usize,
+    bytes: usize,
+    batches: usize,
+}
+
+impl Load {
+    pub fn add(&mut self, batch: &RecordBatch) {
+        self.rows += batch.num_rows();
+        self.bytes += batch_bytes(batch);
+        self.batches += 1;
+    }
+
+    /// Less is not worth waking the thread for, unless someone waits for it. More would only take memory.
+    pub fn is_full(&self) -> bool {
+        self.rows >= ENOUGH_ROWS || self.bytes >= ENOUGH_BYTES || self.batches >= ENOUGH_BATCHES
+    }
+}
 
 /// The engine's counts, which lack the bad lines, and what a checkpoint is to save.
 pub(super) struct Report {
@@ -55,10 +77,10 @@ pub(super) struct Writer {
     messages: SyncSender<Message>,
     /// It gives the last summary, if the run finished.
     thread: JoinHandle<Result<Option<Summary>>>,
-    /// Windows that wait for more, and their rows.
+    /// Windows that wait for more.
     held: Vec<RecordBatch>,
-    held_rows: usize,
-    enough_rows: usize,
+    load: Load,
+    is_awaited: bool,
 }
 
 impl Writer {
@@ -68,7 +90,7 @@ impl Writer {
         let (messages, queue) = sync_channel(8);
         let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
         let thread = thread.map_err(panewise::Error::from)?;
-        Ok(Self { messages, thread, held: vec![], held_rows: 0, enough_rows: if is_awaited { 0 } else { ENOUGH_ROWS } })
+        Ok(Self { messages, thread, held: vec![], load: Load::default(), is_awaited })
     }
 
     /// Fails only if the writer has; `join` then gives the reason.
@@ -78,15 +100,15 @@ impl Writer {
     }
 
     pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
-        self.held_rows += batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+        batches.iter().for_each(|batch| self.load.add(batch));
         self.held.extend(batches);
-        if self.held_rows >= self.enough_rows || self.held.len() >= ENOUGH_BATCHES { self.catch_up() } else { Ok(()) }
+        if self.is_awaited || self.load.is_full() { self.catch_up() } else { Ok(()) }
     }
 
     /// Sends the windows that are held back.
     pub fn catch_up(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
-        self.held_rows = 0;
+        self.load = Load::default();
         match held.is_empty() {
             true if self.thread.is_finished() => Err(Error::Interrupted),
             true => Ok(()),

@@ -12,6 +12,7 @@ mod probes;
 mod remote;
 mod spill;
 mod text;
+mod wide;
 
 use std::path::{Path, PathBuf};
 

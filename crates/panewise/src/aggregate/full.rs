@@ -17,6 +17,7 @@ use super::moves::Manner;
 use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::key::KeyId;
+use crate::size::compacted;
 use crate::value::{Bytes, Codec, Value};
 
 /// How many rows are handed over at once, short of a larger window.
@@ -65,7 +66,8 @@ impl Gathered {
 
     fn evaluate(&mut self) {
         if self.count > 0 {
-            self.results.push(self.plan.evaluate(self.rows.finish(), take(&mut self.windows), take(&mut self.count)));
+            let results = self.plan.evaluate(self.rows.finish(), take(&mut self.windows), take(&mut self.count));
+            self.results.push(results.and_then(|results| Ok(compacted(&results)?)));
         }
     }
 }

@@ -15,8 +15,9 @@ use rayon::prelude::*;
 use crate::clock::Clock;
 use crate::key::Keys;
 use crate::plan::{KeyPlan, Plan, Source};
+use crate::size::bytes_of;
 use crate::time::stored_integers;
-use crate::value::{bytes_of, plain_type};
+use crate::value::plain_type;
 use crate::watermark::NEVER;
 use crate::{Error, Result};
 

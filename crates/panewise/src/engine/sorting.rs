@@ -12,7 +12,7 @@ use super::prepare::Part;
 use crate::Result;
 use crate::aggregate::{Aggregate, Slot};
 use crate::plan::{Inputs, StatePlan};
-use crate::value::bytes_of;
+use crate::size::bytes_of;
 
 const BINS: usize = 64;
 /// So many neighbouring slots share a bin. Their states take a good part of the second-level cache.

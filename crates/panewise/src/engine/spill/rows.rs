@@ -16,7 +16,7 @@ use crate::Result;
 use crate::engine::prepare::{Part, Slice, Timeline};
 use crate::key::Keys;
 use crate::plan::Plan;
-use crate::value::bytes_of;
+use crate::size::batch_bytes;
 
 /// Each row's number in the whole input, its instant, its encoded key, and then its distinct arguments.
 /// Numbers only order the windows of different keys, so a job without keys saves neither.
@@ -46,7 +46,7 @@ impl Rows {
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.columns().iter().map(bytes_of).sum()
+        batch_bytes(&self.0)
     }
 
     fn numbers(&self) -> &[u64] {

@@ -9,7 +9,6 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::engine::closed::CHUNK;
 use crate::engine::merge::{Chunk, Lane, merge};
 use crate::engine::round::{Cause, Order};
 use crate::scratch::{Saved, SavedBatches};
@@ -43,13 +42,16 @@ fn as_chunk(batch: RecordBatch) -> Chunk {
 struct Reader {
     batches: SavedBatches,
     lane: Lane,
+    /// The rows of the latest batch, which are fewer where rows are wide.
+    batch_rows: usize,
 }
 
 impl Reader {
-    /// With a chunk waiting in every lane, one merge hands over enough to keep the threads busy.
+    /// With a batch waiting in every lane, one merge hands over enough to keep the threads busy.
     fn refill(&mut self) -> Result<()> {
-        while self.lane.has_more() && self.lane.waiting() < CHUNK {
+        while self.lane.has_more() && self.lane.waiting() < self.batch_rows {
             let batch = self.batches.next().transpose()?;
+            self.batch_rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
             self.lane.set_has_more(batch.is_some());
             self.lane.extend(batch.map(as_chunk));
         }
@@ -67,7 +69,7 @@ impl Merged {
         let reader = |run: &Saved| {
             let mut lane = Lane::default();
             lane.set_has_more(true);
-            Reader { batches: run.read(), lane }
+            Reader { batches: run.read(), lane, batch_rows: 1 }
         };
         Self { readers: runs.iter().map(reader).collect() }
     }

@@ -1,0 +1,125 @@
+//! The bytes that rows take, for all that is bounded in bytes because a row can be of any width.
+
+use arrow::array::{ArrayData, MutableArrayData};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch, RecordBatchOptions, make_array};
+use arrow_schema::{ArrowError, DataType};
+
+/// The bytes of a view, and a guess for a value of a rare type.
+const VIEW_BYTES: usize = 16;
+
+/// The bytes that a column's own rows take, whatever it is a slice of. Those of its parts add up to it.
+pub(crate) fn bytes_of(column: &ArrayRef) -> usize {
+    let rows = column.len();
+    let viewed = |views: &[u128]| views.iter().map(|&view| VIEW_BYTES + view as u32 as usize).sum();
+    match column.data_type() {
+        kind if let Some(width) = kind.primitive_width() => width * rows,
+        DataType::Null => 0,
+        DataType::Boolean => rows,
+        DataType::Utf8 => between(column.as_string::<i32>().offsets(), None),
+        DataType::LargeUtf8 => between(column.as_string::<i64>().offsets(), None),
+        DataType::Binary => between(column.as_binary::<i32>().offsets(), None),
+        DataType::LargeBinary => between(column.as_binary::<i64>().offsets(), None),
+        DataType::Utf8View => viewed(column.as_string_view().views()),
+        DataType::BinaryView => viewed(column.as_binary_view().views()),
+        DataType::FixedSizeBinary(_) => column.as_fixed_size_binary().value_data().len(),
+        DataType::List(_) => between(column.as_list::<i32>().offsets(), Some(column.as_list::<i32>().values())),
+        DataType::LargeList(_) => between(column.as_list::<i64>().offsets(), Some(column.as_list::<i64>().values())),
+        DataType::Map(..) => between(column.as_map().offsets(), Some(column.as_map().entries())),
+        DataType::FixedSizeList(..) => bytes_of(column.as_fixed_size_list().values()),
+        DataType::Struct(_) => column.as_struct().columns().iter().map(bytes_of).sum(),
+        _ => VIEW_BYTES * rows,
+    }
+}
+
+/// The bytes of rows that lie between `offsets` into `items`, or without any, into bytes.
+fn between<O: OffsetSizeTrait>(offsets: &[O], items: Option<&dyn Array>) -> usize {
+    let [first, .., last] = offsets else { return 0 };
+    let count = last.as_usize() - first.as_usize();
+    size_of_val(&offsets[1..]) + items.map_or(count, |items| bytes_of(&items.slice(first.as_usize(), count)))
+}
+
+/// The bytes that a batch's own rows take, whatever it is a slice of. Those of its parts add up to it.
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(bytes_of).sum()
+}
+
+/// The fewest rows from the start of `batch` that take `bytes` or more, or else all. It has at least one.
+pub fn leading_rows(batch: &RecordBatch, bytes: usize) -> RecordBatch {
+    if batch_bytes(batch) < bytes {
+        return batch.clone();
+    }
+    let mut too_few = 0;
+    let mut enough = batch.num_rows();
+    while too_few + 1 < enough {
+        let middle = too_few.midpoint(enough);
+        if batch_bytes(&batch.slice(0, middle)) < bytes { too_few = middle } else { enough = middle }
+    }
+    batch.slice(0, enough)
+}
+
+/// The same values, with no views that keep more than their own bytes. Arrow's kernels hand on every buffer that
+/// a view may point to, in lists even once for each list, and IPC then writes each in full.
+pub(crate) fn compacted(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    fn has_views(data: &ArrayData) -> bool {
+        matches!(data.data_type(), DataType::Utf8View | DataType::BinaryView) || data.child_data().iter().any(has_views)
+    }
+    fn collect(data: &ArrayData) -> Result<ArrayData, ArrowError> {
+        match data.data_type() {
+            DataType::Utf8View => Ok(make_array(data.clone()).as_string_view().gc().into_data()),
+            DataType::BinaryView => Ok(make_array(data.clone()).as_binary_view().gc().into_data()),
+            _ => {
+                let children = data.child_data().iter().map(collect).collect::<Result<_, _>>()?;
+                data.clone().into_builder().child_data(children).build()
+            }
+        }
+    }
+    let data = column.to_data();
+    if !has_views(&data) {
+        return Ok(column.clone());
+    }
+    // A slice of a list still has the items of all the other rows.
+    let mut own = MutableArrayData::new(vec![&data], false, data.len());
+    own.try_extend(0, 0, data.len())?;
+    collect(&own.freeze()).map(make_array)
+}
+
+/// The same rows, fit to be written as IPC: views keep no more than their own bytes.
+pub fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let columns = batch.columns().iter().map(compacted).collect::<Result<_, _>>()?;
+    RecordBatch::try_new_with_options(
+        batch.schema(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::builder::{ListBuilder, StringViewBuilder};
+    use arrow_array::{BooleanArray, StringArray, StructArray};
+
+    use super::*;
+
+    #[test]
+    fn the_bytes_of_slices_add_up_and_compacting_keeps_the_values() {
+        let text = |row: usize| (!row.is_multiple_of(4)).then(|| "x".repeat(row * 3));
+        let mut lists = ListBuilder::new(StringViewBuilder::new());
+        (0..20).for_each(|row| lists.append_option((row % 5 > 0).then(|| (row..row + row % 3).map(text))));
+        let fields: [(&str, ArrayRef); 3] = [
+            ("lists", Arc::new(lists.finish())),
+            ("texts", Arc::new(StringArray::from_iter((0..20).map(text)))),
+            ("flags", Arc::new(BooleanArray::from(vec![true; 20]))),
+        ];
+        let column: ArrayRef = Arc::new(StructArray::try_from(fields.to_vec()).unwrap());
+        // Row 7 has a list of one text, a text, and a flag.
+        assert_eq!(bytes_of(&column.slice(7, 1)), (4 + 16 + 21) + (4 + 21) + 1);
+        for cut in 0..=20 {
+            let parts = [column.slice(0, cut), column.slice(cut, 20 - cut)];
+            assert_eq!(parts.iter().map(bytes_of).sum::<usize>(), bytes_of(&column));
+            parts.iter().for_each(|part| assert_eq!(&compacted(part).unwrap(), part));
+        }
+    }
+}
