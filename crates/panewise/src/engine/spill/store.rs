@@ -12,7 +12,7 @@ use super::solo::Whole;
 use super::solver::Solver;
 use super::writer::Writer;
 use crate::engine::relay::Threads;
-use crate::engine::round::Round;
+use crate::engine::round::{Round, Stamped};
 use crate::plan::Plan;
 use crate::{Error, Result};
 
@@ -41,11 +41,11 @@ impl Spill {
 
     pub fn take_in(&mut self, round: &Round, pool: Option<&ThreadPool>) -> Result<()> {
         let Some(writer) = &mut self.writer else { return Ok(()) };
+        // One slice at a time, because keys take far more room once they are out of their dictionary.
         on_pool(pool, |threads| {
-            let divided = threads.try_map(&round.slices, |stamped| {
-                stamped.slice.parts.iter().map(|part| Rows::of(part, stamped.first_row, &self.plan)).collect()
-            })?;
-            divided.into_iter().try_for_each(|divided| writer.push(divided, threads))
+            round.slices.iter().try_for_each(|Stamped { slice, first_row, .. }| {
+                writer.push(threads.try_map(&slice.parts, |part| Rows::of(part, *first_row, &self.plan))?, threads)
+            })
         })
     }
 
