@@ -23,16 +23,16 @@ SPILLS = {
     "medians": ("unordered", "--key sym --size 2m --step 1m --metric 'med(price)'"),
     "names": ("named_clicks", "--key uid --size 10m --metric 'sum(bytes)' --metric 'std(bytes)'"),
     "sessions": ("clicks", "--key uid --gap 15m --metric 'sum(bytes)' --metric 'count(*)'"),
+    "rolling": ("trades", "--key sym --rolling 1m --metric 'avg(price)'"),
+    "three-keys": ("unordered", THREE_KEYS),
+    "three-keys-filled": ("unordered", f"{THREE_KEYS} --fill ffill --from 2024-03-04T09:00:00"),
     "no-key": ("ticks", "--size 1m --metric 'med(price)'"),
-    "no-key-no-order": ("unordered", "--size 1m --metric 'med(price)'"),
     "no-key-by-symbol": ("by_symbol", "--size 1m --metric 'med(price)'"),
+    "no-key-no-order": ("unordered", "--size 1m --metric 'med(price)'"),
     "no-key-hop": ("unordered", "--size 2m --step 1m --metric 'med(price)'"),
     "no-key-bars": ("unordered", f"--size 20ms {BARS}"),
     "no-key-rolling": ("unordered", "--rolling 1m --metric 'avg(price)'"),
     "no-key-sessions": ("unordered", "--gap 3ms --metric 'sum(price)'"),
-    "three-keys-filled": ("unordered", f"{THREE_KEYS} --fill ffill --from 2024-03-04T09:00:00"),
-    "three-keys": ("unordered", THREE_KEYS),
-    "rolling": ("trades", "--key sym --rolling 1m --metric 'avg(price)'"),
 }
 
 
