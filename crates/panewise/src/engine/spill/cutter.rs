@@ -134,3 +134,56 @@ fn by_bucket(layer: Vec<Rows>, cuts: &Cuts, threads: Threads) -> Result<Vec<Vec<
     }
     Ok(buckets)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{ArrayRef, Int64Array, NullArray, RecordBatch};
+
+    use super::super::spans::by_time;
+    use super::*;
+
+    const ROWS: i64 = 1 << 16;
+    const BATCH: i64 = 32;
+
+    /// From a row's number to its instant.
+    type Order = fn(i64) -> i64;
+
+    /// Cuts four layers of 64 segments.
+    fn rows_of_longest_span(instant: Order) -> u64 {
+        let batch = |first: i64| {
+            let numbers: ArrayRef = Arc::new(NullArray::new(BATCH as usize));
+            let instants = Arc::new(Int64Array::from_iter_values((first..first + BATCH).map(instant)));
+            let columns = [("", numbers, true), ("", instants, true)];
+            Rows(RecordBatch::try_from_iter_with_nullable(columns).unwrap())
+        };
+        let batches: Vec<_> = (0..ROWS).step_by(BATCH as usize).map(batch).collect();
+        let mut cutter = Cutter::new(Windower::of_sessions(0), Edges::Panes);
+        let mut extents = vec![];
+        for layer in batches.chunks(batches.len() / 4) {
+            let note = |segment: Segment| {
+                extents.push(segment.extent);
+                Ok(())
+            };
+            cutter.cut(layer.to_vec(), 64, Threads::One, note).unwrap();
+        }
+        let spans = by_time(&extents);
+        spans.iter().map(|span| span.segments.iter().map(|&index| extents[index].rows).sum()).max().unwrap()
+    }
+
+    #[test]
+    fn rows_in_any_order_can_be_read_in_short_spans_once_they_are_cut() {
+        let orders: [(&str, Order); 5] = [
+            ("none", |row| row * 40_503 % ROWS),
+            ("backwards", |row| -row),
+            ("twenty sources in a row", |row| row * 20 % ROWS),
+            ("short batches in no order", |row| row / BATCH * 1265 % (ROWS / BATCH) * BATCH + row % BATCH),
+            ("none, with strays", |row| if row % 100 == 0 { row << 40 } else { row * 40_503 % ROWS }),
+        ];
+        for (name, order) in orders {
+            let rows = rows_of_longest_span(order);
+            assert!(rows < ROWS as u64 / 10, "{name}: {rows}");
+        }
+    }
+}

@@ -5,12 +5,12 @@ use super::spans::{self, Extent, Span};
 use crate::Result;
 use crate::scratch::BatchFile;
 
-/// It has rows.
+/// A pile that is whole. It has at least one row.
 pub(super) struct Pile {
     pub file: BatchFile,
     /// One for each segment.
     pub extents: Vec<Extent>,
-    /// Without keys, it has.
+    /// Whether all of its rows have the same key, as they do in a job without keys.
     pub has_one_key: bool,
     /// Whether its rows may be taken in order of time, and not only as they were written.
     pub has_edges: bool,

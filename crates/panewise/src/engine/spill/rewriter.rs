@@ -74,6 +74,7 @@ impl Rewriter<'_> {
     /// Visits the rows of `span` in spans that fit. One that does not is written again: its layers then
     /// cover less time, and so do their segments.
     fn shorten(&self, pile: &Pile, span: &Span, edges: &Edges, visit: &mut Visit<'_>) -> Result<()> {
+        self.whole.check_not_stopped()?;
         if pile.rows_in(span) <= self.most_rows {
             return visit(pile, span);
         }
