@@ -104,7 +104,7 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
         // The first spans are too long, and are written again.
         ("size=1s", 1, 100, Order::None),
         ("size=1s", 1, 10, Order::Lumpy),
-        ("size=1s; fill=0; from=1969-12-31T22:00:00Z", 1, 100, Order::None),
+        ("size=1s; fill=0; from=1969-12-31T22:00:00Z", 1, 150, Order::Sources),
         ("size=2s; fill=linear; from=1969-12-31T19:00:00Z; until=1970-01-01T11:00:00Z", 1, 10, Order::None),
         ("key=k; size=2s; fill=ffill; fill_limit=2", 3, 20, Order::None),
         ("key=k; size=2s; fill=0; from=1969-12-31T23:00:00Z", 2, 10, Order::Exact),
