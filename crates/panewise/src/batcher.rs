@@ -6,33 +6,52 @@ use arrow_schema::{ArrowError, SchemaRef};
 
 use crate::size::{batch_bytes, leading_rows};
 
-/// Gathers rows into batches, each of which ends with the row that reaches a count of rows or of bytes.
+/// What a batch can still take. It ends with the row that uses up either count.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// In rows.
+    pub rows: usize,
+    /// In bytes.
+    pub bytes: usize,
+}
+
+impl Room {
+    /// Whether the batch has ended.
+    pub fn is_used_up(&self) -> bool {
+        self.rows == 0 || self.bytes == 0
+    }
+
+    /// The rows of `batch` from `first` on that it has room for, which is then used.
+    pub fn take(&mut self, batch: &RecordBatch, first: usize) -> RecordBatch {
+        let taken = leading_rows(&batch.slice(first, self.rows.min(batch.num_rows() - first)), self.bytes);
+        self.rows -= taken.num_rows();
+        self.bytes = self.bytes.saturating_sub(batch_bytes(&taken));
+        taken
+    }
+}
+
+/// Gathers rows into batches that each have the same room.
 pub struct Batcher {
     coalescer: BatchCoalescer,
-    most_rows: usize,
-    most_bytes: usize,
-    /// Of the batch that is being gathered.
-    bytes: usize,
+    whole: Room,
+    /// In the batch that is being gathered.
+    left: Room,
 }
 
 impl Batcher {
-    /// For rows of `schema`. Neither count may be zero.
-    pub fn new(schema: SchemaRef, most_rows: usize, most_bytes: usize) -> Self {
-        Self { coalescer: BatchCoalescer::new(schema, most_rows), most_rows, most_bytes, bytes: 0 }
+    /// For rows of `schema`. `room` must not be used up.
+    pub fn new(schema: SchemaRef, room: Room) -> Self {
+        Self { coalescer: BatchCoalescer::new(schema, room.rows), whole: room, left: room }
     }
 
     /// Adds rows.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
         let mut taken = 0;
         while taken < batch.num_rows() {
-            let room = self.most_rows - self.coalescer.get_buffered_rows();
-            let own =
-                leading_rows(&batch.slice(taken, room.min(batch.num_rows() - taken)), self.most_bytes - self.bytes);
+            let own = self.left.take(batch, taken);
             taken += own.num_rows();
-            self.bytes += batch_bytes(&own);
-            let is_whole = own.num_rows() == room || self.bytes >= self.most_bytes;
             self.coalescer.push_batch(own)?;
-            if is_whole {
+            if self.left.is_used_up() {
                 self.end_batch()?;
             }
         }
@@ -41,7 +60,7 @@ impl Batcher {
 
     /// Makes a batch of the rows that are in none yet.
     pub fn end_batch(&mut self) -> Result<(), ArrowError> {
-        self.bytes = 0;
+        self.left = self.whole;
         self.coalescer.finish_buffered_batch()
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arrow_schema::Schema;
 
-pub use crate::batcher::Batcher;
+pub use crate::batcher::{Batcher, Room};
 pub use crate::engine::Furthest;
 use crate::error::refuse;
 pub use crate::expr::glossary::{Described, FunctionKind, functions};
@@ -17,7 +17,7 @@ use crate::job::{Origin, Shape};
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::plan::Usage;
 pub use crate::scratch::{Saved, SavedBatches, Scratch};
-pub use crate::size::{batch_bytes, compacted_batch, leading_rows};
+pub use crate::size::{batch_bytes, compacted_batch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Zone, nanos_in};
 pub use crate::warnings::Warnings;

@@ -11,13 +11,12 @@ use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 
-use crate::batcher::Batcher;
+use crate::batcher::{Batcher, Room};
 use crate::size::compacted_batch;
 use crate::{Error, Result};
 
 /// Dozens of these files are written or merged at once, and each has one batch in memory.
-const BATCH_ROWS: usize = 4096;
-const BATCH_BYTES: usize = 512 << 10;
+const BATCH: Room = Room { rows: 4096, bytes: 512 << 10 };
 
 /// A few large writes cost the system far less than one for each column.
 const WRITE_BYTES: usize = 256 << 10;
@@ -89,7 +88,7 @@ struct Open {
 
 impl Open {
     fn new(first: &RecordBatch) -> Result<Self> {
-        Ok(Self { file: BatchFile::new()?, waiting: Batcher::new(first.schema(), BATCH_ROWS, BATCH_BYTES) })
+        Ok(Self { file: BatchFile::new()?, waiting: Batcher::new(first.schema(), BATCH) })
     }
 
     fn write_whole_batches(&mut self) -> Result<()> {

@@ -45,7 +45,7 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
 }
 
 /// The fewest rows from the start of `batch` that take `bytes` or more, or else all. It has at least one.
-pub fn leading_rows(batch: &RecordBatch, bytes: usize) -> RecordBatch {
+pub(crate) fn leading_rows(batch: &RecordBatch, bytes: usize) -> RecordBatch {
     if batch_bytes(batch) < bytes {
         return batch.clone();
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
-use panewise::readers::{Batcher, compacted_batch};
+use panewise::readers::{Batcher, Room, compacted_batch};
 
 use super::sink::{Bytes, Sink, Style, io_error};
 use super::{parquet, preview, table, text};
@@ -89,7 +89,7 @@ pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Styl
     if style.is_live && format != Format::ArrowFile {
         return Ok(sink);
     }
-    Ok(Box::new(Even { batches: Batcher::new(schema.clone(), Even::ROWS, Even::BYTES), sink }))
+    Ok(Box::new(Even { batches: Batcher::new(schema.clone(), Even::BATCH), sink }))
 }
 
 /// Cuts the rows into batches of one size, so that a file's bytes do not depend on how they came.
@@ -99,8 +99,7 @@ struct Even {
 }
 
 impl Even {
-    const ROWS: usize = 1 << 15;
-    const BYTES: usize = 8 << 20;
+    const BATCH: Room = Room { rows: 1 << 15, bytes: 8 << 20 };
 
     fn drain(&mut self) -> io::Result<()> {
         self.batches.take().try_for_each(|batch| self.sink.write(&batch))

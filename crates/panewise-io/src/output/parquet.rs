@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
-use panewise::readers::{batch_bytes, leading_rows};
+use panewise::readers::{Room, batch_bytes};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding};
@@ -29,8 +29,7 @@ use crate::{Error, Result};
 const GROUP_PIECES: usize = 4;
 /// Columns are encoded in pieces that end with the row that reaches either size, so that a file's bytes do not
 /// depend on how the rows came.
-const PIECE_ROWS: usize = 1 << 15;
-const PIECE_BYTES: usize = 8 << 20;
+const PIECE: Room = Room { rows: 1 << 15, bytes: 8 << 20 };
 /// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
 const LARGEST_DICTIONARY: usize = 256 << 10;
 /// Up to this many bytes of whole groups wait for one another, to be encoded together.
@@ -76,28 +75,27 @@ pub(super) struct ParquetSink {
     pieces: Vec<Piece>,
 }
 
-#[derive(Default)]
 struct Piece {
     batches: Vec<RecordBatch>,
-    rows: usize,
-    bytes: usize,
+    room: Room,
 }
 
 impl Piece {
     /// A live run's batches can be single rows, each of which takes a thousand bytes.
     const SMALL: usize = 64;
 
-    fn is_whole(&self) -> bool {
-        self.rows == PIECE_ROWS || self.bytes >= PIECE_BYTES
+    fn new() -> Self {
+        Self { batches: vec![], room: PIECE }
     }
 
-    /// Takes as many of the first rows of `offered` as it has room for, and gives their count.
-    fn take(&mut self, offered: &RecordBatch) -> Result<usize, ArrowError> {
-        let rows = offered.num_rows().min(PIECE_ROWS - self.rows);
-        let batch = leading_rows(&offered.slice(0, rows), PIECE_BYTES - self.bytes);
+    fn is_whole(&self) -> bool {
+        self.room.is_used_up()
+    }
+
+    /// Takes as many rows of `offered` from `first` on as it has room for, and gives their count.
+    fn take(&mut self, offered: &RecordBatch, first: usize) -> Result<usize, ArrowError> {
+        let batch = self.room.take(offered, first);
         let taken = batch.num_rows();
-        self.rows += taken;
-        self.bytes += batch_bytes(&batch);
         self.batches.push(batch);
         if let Some(last) = self.batches.last_chunk::<{ Self::SMALL }>()
             && last.iter().all(|batch| batch.num_rows() < Self::SMALL)
@@ -151,7 +149,7 @@ impl ParquetSink {
 
     /// Whether enough whole groups wait to give every thread a few columns.
     fn has_enough(&self) -> bool {
-        let bytes = || self.pieces.iter().map(|piece| piece.bytes).sum::<usize>();
+        let bytes = || self.pieces.iter().flat_map(|piece| &piece.batches).map(batch_bytes).sum::<usize>();
         self.pieces.len().is_multiple_of(GROUP_PIECES)
             && self.pieces.last().is_some_and(Piece::is_whole)
             && (self.pieces.len() / GROUP_PIECES * self.leaves.len() >= 2 * rayon::current_num_threads()
@@ -201,8 +199,8 @@ impl Sink for ParquetSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let mut written = 0;
         while written < batch.num_rows() {
-            let mut piece = self.pieces.pop_if(|piece| !piece.is_whole()).unwrap_or_default();
-            written += piece.take(&batch.slice(written, batch.num_rows() - written)).map_err(io_error)?;
+            let mut piece = self.pieces.pop_if(|piece| !piece.is_whole()).unwrap_or_else(Piece::new);
+            written += piece.take(batch, written).map_err(io_error)?;
             self.pieces.push(piece);
             if self.has_enough() {
                 self.encode_waiting().map_err(failed)?;

@@ -14,7 +14,7 @@ use super::halves::Command;
 use super::late::Late;
 use super::memory::{Memory, Watch};
 use super::merge::merge;
-use super::relay::Threads;
+use super::relay::{Threads, on_pool};
 use super::round::Round;
 use super::shard::{Pace, Shard};
 use super::spill::Spill;
@@ -300,12 +300,6 @@ fn on_shards(
     pool: Option<&ThreadPool>,
     work: impl Fn(usize, &mut Shard) -> Result<()> + Sync,
 ) -> Result<()> {
-    let work = |(index, shard): (usize, &mut Shard)| work(index, shard);
-    match pool {
-        // Collected first, so that the error reported does not depend on which thread was quicker.
-        Some(pool) => {
-            pool.install(|| shards.par_iter_mut().enumerate().map(work).collect::<Vec<_>>()).into_iter().collect()
-        }
-        None => shards.iter_mut().enumerate().try_for_each(work),
-    }
+    on_pool(pool, |threads| threads.try_map(shards.iter_mut().enumerate(), |(index, shard)| work(index, shard)))
+        .map(drop)
 }

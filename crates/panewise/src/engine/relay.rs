@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use crate::Result;
@@ -39,6 +40,14 @@ impl Threads {
             Self::One => items.into_iter().map(work).collect(),
             Self::Pool => Vec::from_iter(items).into_par_iter().map(&work).collect::<Vec<_>>().into_iter().collect(),
         }
+    }
+}
+
+/// Runs `work` on `pool` if there is one, and tells it which threads it may use.
+pub(super) fn on_pool<T: Send>(pool: Option<&ThreadPool>, work: impl FnOnce(Threads) -> T + Send) -> T {
+    match pool {
+        Some(pool) => pool.install(|| work(Threads::Pool)),
+        None => work(Threads::One),
     }
 }
 

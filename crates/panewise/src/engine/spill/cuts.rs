@@ -7,7 +7,7 @@ const CELLS_PER_CUT: usize = 32;
 #[derive(Default)]
 pub(super) struct Cuts {
     cuts: Vec<i64>,
-    /// From the first cut on, time is in cells of two to the power `shift`. The last cell has no end.
+    /// From the first cut on, time is in cells of two to the power `shift`. The last cut is in the last cell.
     first: i64,
     shift: u32,
     /// The buckets that each cell's first and last instants have.

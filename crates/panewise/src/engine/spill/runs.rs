@@ -6,10 +6,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use rayon::ThreadPool;
-use rayon::prelude::*;
 
 use crate::Result;
 use crate::engine::merge::{Chunk, Lane, merge};
+use crate::engine::relay::on_pool;
 use crate::engine::round::{Cause, Order};
 use crate::scratch::{Saved, SavedBatches};
 
@@ -76,10 +76,7 @@ impl Merged {
 
     /// The next rows. There are none only at the end.
     pub fn next(&mut self, pool: Option<&ThreadPool>) -> Result<Vec<RecordBatch>> {
-        match pool {
-            Some(pool) => pool.install(|| self.readers.par_iter_mut().try_for_each(Reader::refill))?,
-            None => self.readers.iter_mut().try_for_each(Reader::refill)?,
-        }
+        on_pool(pool, |threads| threads.try_map(&mut self.readers, Reader::refill))?;
         merge(self.readers.iter_mut().map(|reader| &mut reader.lane).collect(), pool)
     }
 }

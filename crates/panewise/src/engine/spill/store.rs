@@ -11,7 +11,7 @@ use super::runs::{Merged, without_order};
 use super::solo::Whole;
 use super::solver::Solver;
 use super::writer::Writer;
-use crate::engine::relay::Threads;
+use crate::engine::relay::on_pool;
 use crate::engine::round::{Round, Stamped};
 use crate::plan::Plan;
 use crate::{Error, Result};
@@ -20,7 +20,6 @@ pub(in crate::engine) struct Spill {
     plan: Arc<Plan>,
     limit: usize,
     stop: Arc<AtomicBool>,
-    first_time: Option<i64>,
     /// From the first time until the flush. It has a pile for each part of a slice.
     writer: Option<Writer>,
     /// The output, from the flush on.
@@ -29,14 +28,11 @@ pub(in crate::engine) struct Spill {
 
 impl Spill {
     pub fn new(plan: &Arc<Plan>, limit: usize, stop: Arc<AtomicBool>) -> Self {
-        Self { plan: plan.clone(), limit, stop, first_time: None, writer: None, merged: None }
+        Self { plan: plan.clone(), limit, stop, writer: None, merged: None }
     }
 
     pub fn place_grid(&mut self, first_time: i64) {
-        if self.first_time.is_none() {
-            self.first_time = Some(first_time);
-            self.writer = Some(Writer::new(&self.plan, first_time, self.limit));
-        }
+        self.writer.get_or_insert_with(|| Writer::new(&self.plan, first_time, self.limit));
     }
 
     pub fn take_in(&mut self, round: &Round, pool: Option<&ThreadPool>) -> Result<()> {
@@ -51,8 +47,8 @@ impl Spill {
 
     /// Works out all windows, and gives the count of the rows that lay in none.
     pub fn flush(&mut self, round: &Round, pool: Option<&ThreadPool>) -> Result<u64> {
-        let Some((first_time, writer)) = self.first_time.zip(self.writer.take()) else { return Ok(0) };
-        let whole = Whole { first_time, clock: round.clock, stop: &self.stop };
+        let Some(writer) = self.writer.take() else { return Ok(0) };
+        let whole = Whole { first_time: writer.first_time(), clock: round.clock, stop: &self.stop };
         let solver = Solver { plan: &self.plan, whole, limit: self.limit, pool };
         let solved = on_pool(pool, |threads| solver.solve(writer.finish(threads)?, 1));
         let solved = solved.map_err(|error| match error {
@@ -71,12 +67,5 @@ impl Spill {
         let windows =
             |batch| RecordBatch::try_new_with_options(self.plan.output.clone(), without_order(batch), &options);
         Ok(merged.next(pool)?.iter().map(windows).collect::<Result<_, _>>()?)
-    }
-}
-
-fn on_pool<T: Send>(pool: Option<&ThreadPool>, work: impl FnOnce(Threads) -> T + Send) -> T {
-    match pool {
-        Some(pool) => pool.install(|| work(Threads::Pool)),
-        None => work(Threads::One),
     }
 }

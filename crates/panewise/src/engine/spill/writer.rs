@@ -44,6 +44,10 @@ impl Writer {
         Self { edges, size: Size { rows, ..self.size }, ..self }
     }
 
+    pub fn first_time(&self) -> i64 {
+        self.first_time
+    }
+
     /// `divided` has rows for each pile.
     pub fn push(&mut self, divided: Vec<Rows>, threads: Threads) -> Result<()> {
         self.piles.resize_with(divided.len(), || None);

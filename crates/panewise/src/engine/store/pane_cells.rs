@@ -51,22 +51,16 @@ impl PaneCells {
         }
     }
 
-    /// The key's slot, if the index has it already.
-    #[inline]
-    pub fn indexed_slot(&self, key: KeyId) -> Option<Slot> {
-        match &self.index {
-            Index::Dense(slots) => slots.get(key as usize).copied().filter(|slot| *slot != TRASH),
-            Index::Sparse(slots) => slots.get(&key).copied(),
-        }
-    }
-
     /// The key's slot, if it has one. No id reaches `key_limit`.
     #[inline]
     pub fn slot(&mut self, key: KeyId, key_limit: usize) -> Option<Slot> {
         if self.indexed < self.cells.len() {
             self.catch_up(key_limit);
         }
-        self.indexed_slot(key)
+        match &self.index {
+            Index::Dense(slots) => slots.get(key as usize).copied().filter(|slot| *slot != TRASH),
+            Index::Sparse(slots) => slots.get(&key).copied(),
+        }
     }
 
     fn catch_up(&mut self, key_limit: usize) {
