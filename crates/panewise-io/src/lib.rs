@@ -17,6 +17,7 @@ mod inspect;
 mod layout;
 mod merge;
 mod output;
+mod priority;
 mod remote;
 mod run;
 mod threads;

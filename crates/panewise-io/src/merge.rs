@@ -8,9 +8,10 @@ use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, Rows, SortField};
-use panewise::readers::{Saved, Scratch};
+use panewise::readers::{Saved, Scratch, batch_bytes};
 
 use crate::Result;
+use crate::input::bytes_for;
 
 pub(crate) type Sequence = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -39,7 +40,7 @@ pub(crate) struct Merging<'a> {
     pub schema: &'a Schema,
     /// The columns that order the rows.
     pub by: Range<usize>,
-    /// The most rows in a batch.
+    /// The most rows in a batch. Wide ones get fewer.
     pub rows: usize,
     /// Whether a sequence may take long to give more, so that what is ready must go first.
     pub is_live: bool,
@@ -49,12 +50,16 @@ impl Merging<'_> {
     pub fn of(self, sources: Vec<Sequence>) -> Result<Sequence> {
         let mut merge = Merge {
             starved: (0..sources.len()).collect(),
-            cursors: sources.into_iter().map(|source| Cursor { source, keys: None, batch: 0, row: 0 }).collect(),
+            cursors: sources
+                .into_iter()
+                .map(|source| Cursor { source, keys: None, batch: 0, row: 0, row_bytes: 0 })
+                .collect(),
             order: converter(self.schema, &self.by)?,
             by: self.by,
             heads: BinaryHeap::new(),
             batches: vec![],
             rows: self.rows,
+            bytes: bytes_for(self.schema.fields().len()),
             is_live: self.is_live,
         };
         Ok(Box::new(std::iter::from_fn(move || merge.next_batch().transpose())))
@@ -67,6 +72,8 @@ struct Cursor {
     keys: Option<Rows>,
     batch: usize,
     row: usize,
+    /// On average, in its current batch.
+    row_bytes: usize,
 }
 
 struct Merge {
@@ -79,6 +86,7 @@ struct Merge {
     starved: Vec<usize>,
     batches: Vec<RecordBatch>,
     rows: usize,
+    bytes: usize,
     is_live: bool,
 }
 
@@ -94,6 +102,7 @@ impl Merge {
                 self.heads.push(Reverse((keys.row(0).as_ref().to_vec(), index)));
                 cursor.batch = self.batches.len();
                 cursor.row = 0;
+                cursor.row_bytes = batch_bytes(&batch) / batch.num_rows();
                 self.batches.push(batch);
             }
         }
@@ -102,13 +111,18 @@ impl Merge {
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let mut taken = vec![];
-        while taken.len() < self.rows && (!self.is_live || self.starved.is_empty() || taken.is_empty()) {
+        let mut bytes = 0;
+        while taken.len() < self.rows
+            && bytes < self.bytes
+            && (!self.is_live || self.starved.is_empty() || taken.is_empty())
+        {
             self.feed()?;
             let Some(mut head) = self.heads.peek_mut() else { break };
             let Reverse((value, index)) = &mut *head;
             let cursor = &mut self.cursors[*index];
             taken.push((cursor.batch, cursor.row));
             cursor.row += 1;
+            bytes += cursor.row_bytes;
             match cursor.keys.as_ref().filter(|keys| cursor.row < keys.num_rows()) {
                 Some(keys) => keys.row(cursor.row).as_ref().clone_into(value),
                 None => self.starved.push(std::collections::binary_heap::PeekMut::pop(head).0.1),

@@ -28,6 +28,17 @@ impl Room {
         self.bytes = self.bytes.saturating_sub(batch_bytes(&taken));
         taken
     }
+
+    /// All rows of `batch`, in slices that each have this room. It must not be used up.
+    pub fn slices(self, batch: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+        let mut first = 0;
+        std::iter::from_fn(move || {
+            let mut room = self;
+            let slice = (first < batch.num_rows()).then(|| room.take(&batch, first))?;
+            first += slice.num_rows();
+            Some(slice)
+        })
+    }
 }
 
 /// Gathers rows into batches that each have the same room.

@@ -15,8 +15,8 @@ use arrow::ipc::reader::{read_dictionary, read_footer_length, read_record_batch}
 use arrow::ipc::{self, convert::try_fb_to_schema};
 
 use super::location::Blob;
-use super::table::in_slices;
-use super::{Decoded, Location, Piece, Pieces, Request, Table, sliced};
+use super::width::{in_slices, rows_unpacked};
+use super::{Decoded, Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
 use crate::{Error, Result};
 
@@ -147,12 +147,16 @@ impl ArrowTable {
 
 /// A batch that is at hand as several pieces, so that they are prepared in parallel.
 fn pieces_of(batch: Result<RecordBatch>, batch_size: usize) -> Vec<Result<Piece>> {
-    match batch {
-        Ok(batch) => sliced(batch, batch_size.max(4096))
-            .map(|part| Ok(Piece::Rows(Box::new(in_slices(part?, batch_size)))))
-            .collect(),
-        Err(error) => vec![Err(error)],
-    }
+    let batch = match batch {
+        Ok(batch) => batch,
+        Err(error) => return vec![Err(error)],
+    };
+    let rows = rows_unpacked(&batch, batch_size.max(4096));
+    let piece = |first: usize| {
+        let own = batch.slice(first, rows.min(batch.num_rows() - first));
+        Ok(Piece::Rows(Box::new(in_slices(own, batch_size).map(Ok))))
+    };
+    (0..batch.num_rows()).step_by(rows).map(piece).collect()
 }
 
 /// Follows the messages of one reading.

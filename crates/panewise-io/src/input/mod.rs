@@ -27,6 +27,7 @@ mod stretch;
 mod table;
 pub(crate) mod text;
 mod types;
+mod width;
 
 pub(crate) use bad::{BadCount, BadLine, BadLines, mark_bad_lines, mark_rows, with_marks, without_marks};
 pub use batches::Batches;
@@ -40,5 +41,6 @@ pub(crate) use prune::Pruning;
 pub(crate) use scan::{Polled, Scan, Scanned, Weighed};
 pub use source::Source;
 pub(crate) use stretch::{Origin, Screen, Selection};
-pub(crate) use table::{BATCH_SIZE, Decoded, Format, Piece, Pieces, Request, Table, sliced};
+pub(crate) use table::{Decoded, Format, Piece, Pieces, Request, Table};
 pub(crate) use types::{holds, plain, same_name, strict_cast, unpacked};
+pub(crate) use width::{BATCH_SIZE, bytes_for};

@@ -11,6 +11,7 @@ use rayon::ThreadPool;
 use super::dataset::Dataset;
 use super::merge::in_order;
 use super::stretch::{Origin, Selection, Stretch, Stretches};
+use crate::priority::Priority;
 use crate::threads::helping;
 use crate::{Error, Result};
 
@@ -18,6 +19,9 @@ use crate::{Error, Result};
 /// group's columns. Many need whole groups decoded ahead, and share `MOST_AHEAD`.
 const FEW_AHEAD: usize = 8 << 20;
 const MOST_AHEAD: usize = 384 << 20;
+/// A decoder may hold much of its stretch: a Parquet page can be a whole column, and an Arrow batch is one
+/// message. Where memory comes first, the open stretches have this many bytes between them for each thread.
+const OPEN_BYTES: usize = 64 << 20;
 /// Every batch counts as at least this much, so that tiny ones cannot pile up.
 const LEAST_BYTES: usize = 32 << 10;
 
@@ -52,6 +56,7 @@ struct Shared<T> {
     then: Box<dyn Fn(RecordBatch) -> Weighed<T> + Send + Sync>,
     /// How many bytes a decoder may be ahead.
     ahead: usize,
+    priority: Priority,
     /// The bytes of the last stretch that ended; 0 until one has.
     stretch_bytes: AtomicUsize,
     /// Nanoseconds spent decoding, and spent on `then`.
@@ -77,10 +82,14 @@ struct Backlog<T> {
 }
 
 impl<T> Shared<T> {
-    /// How many stretches may be begun before their turn: one for each thread, or more short ones.
-    fn stretches_ahead(&self, threads: usize) -> usize {
-        let short = (threads * self.ahead / 2).checked_div(self.stretch_bytes.load(Ordering::Relaxed));
-        short.unwrap_or(0).clamp(threads, 4 * threads)
+    /// How many stretches may be open: the current one, the next, and one more for each thread, or more short ones.
+    fn most_open(&self, threads: usize) -> usize {
+        let stretches_in = |bytes: usize| bytes.checked_div(self.stretch_bytes.load(Ordering::Relaxed)).unwrap_or(0);
+        let usual = 2 + stretches_in(threads * self.ahead / 2).clamp(threads, 4 * threads);
+        match self.priority {
+            Priority::Speed => usual,
+            Priority::Memory => stretches_in(threads * OPEN_BYTES).clamp(1, usual),
+        }
     }
 
     fn finish(&self, batch: RecordBatch) -> Weighed<T> {
@@ -105,7 +114,7 @@ impl<T: Send + 'static> Decoder<T> {
         }
         let bytes = scanned.as_ref().map_or(0, weight);
         self.bytes += bytes;
-        if scanned.is_none() {
+        if scanned.is_none() && self.bytes > 0 {
             self.shared.stretch_bytes.store(self.bytes, Ordering::Relaxed);
         }
         let Some(backlog) = self.backlog.upgrade() else { return };
@@ -154,8 +163,8 @@ impl<T: Send + 'static> Lane<T> {
 pub(crate) struct Scan<T> {
     /// `None` comes after the last.
     lanes: Receiver<Option<Lane<T>>>,
-    /// Tells the thread that finds stretches that one has had its turn.
-    taken: Sender<()>,
+    /// Tells the thread that finds stretches that one has ended.
+    ended: Sender<()>,
     current: Option<Lane<T>>,
     /// Whether the last stretch has ended since it last said [`Polled::Drained`].
     was_busy: bool,
@@ -178,12 +187,16 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_weighed(in_order(dataset, selection)?, pool, move |batch| Weighed { value: then(batch), bytes: 0 })
+        Self::start_weighed(in_order(dataset, selection)?, selection.priority, pool, move |batch| Weighed {
+            value: then(batch),
+            bytes: 0,
+        })
     }
 
     /// [`start`](Self::start), for any rows, and a step that takes memory of its own.
     pub fn start_weighed(
         stretches: Stretches,
+        priority: Priority,
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> Weighed<T> + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -192,24 +205,25 @@ impl<T: Send + 'static> Scan<T> {
         let shared = Arc::new(Shared {
             then: Box::new(then),
             ahead,
+            priority,
             stretch_bytes: AtomicUsize::new(0),
             busy: Default::default(),
         });
         let (order, lanes) = channel();
-        let (taken, turns) = channel();
-        let scan = Self { lanes, taken, current: None, was_busy: false, shared: shared.clone(), pool: pool.clone() };
+        let (ended, ends) = channel();
+        let scan = Self { lanes, ended, current: None, was_busy: false, shared: shared.clone(), pool: pool.clone() };
         let pool = pool.clone();
         let find = move || {
-            let mut waiting = 0;
+            let mut open = 0;
             for stretch in stretches {
                 let has_failed = stretch.is_err();
                 if order.send(Some(Lane::start(stretch, &shared, &pool))).is_err() || has_failed {
                     return;
                 }
-                waiting += 1;
-                while waiting > shared.stretches_ahead(threads) {
-                    let Ok(()) = turns.recv() else { return };
-                    waiting -= 1;
+                open += 1;
+                while open >= shared.most_open(threads) {
+                    let Ok(()) = ends.recv() else { return };
+                    open -= 1;
                 }
             }
             drop(order.send(None));
@@ -230,8 +244,6 @@ impl<T: Send + 'static> Scan<T> {
                     Some(None) => return Ok(Polled::Done),
                     Some(next) => self.current = next,
                 }
-                // That thread has ended if it has found all stretches.
-                let _ = self.taken.send(());
                 continue;
             };
             match receive(&lane.batches, wait)? {
@@ -239,6 +251,8 @@ impl<T: Send + 'static> Scan<T> {
                 Some(None) => {
                     self.current = None;
                     self.was_busy = true;
+                    // That thread is gone if it has found all stretches.
+                    let _ = self.ended.send(());
                 }
                 Some(Some(scanned)) => {
                     lane.note_taken(weight(&scanned), &self.pool);

@@ -17,6 +17,7 @@ use super::opened::Input;
 use super::types::{convert, plain};
 use super::{Piece, Pruning, Request, same_name};
 use crate::input::text::{ReadOptions, read_as_stated};
+use crate::priority::Priority;
 use crate::{Error, Result};
 
 /// Which input the rows of a batch are from.
@@ -94,6 +95,7 @@ pub(crate) struct Selection {
     pub pruning: Option<Arc<Pruning>>,
     /// It comes before any merge, so that a bad row holds no others back.
     pub screen: Option<Screen>,
+    pub priority: Priority,
 }
 
 impl Selection {
@@ -107,6 +109,7 @@ impl Selection {
             skip: vec![Some(0); dataset.inputs.len()],
             pruning: None,
             screen: None,
+            priority: Priority::Speed,
         }
     }
 

@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::prune::Pruning;
+use super::width::{in_slices, rows_unpacked};
 use crate::{Error, Result};
-
-/// Large enough to make handing over cheap, small enough to stay in the cache.
-pub(crate) const BATCH_SIZE: usize = 1 << 15;
-/// A batch is cut short where one column of it could decode to more than this.
-pub(super) const BATCH_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
@@ -62,7 +58,10 @@ impl Piece {
     pub fn later(decode: impl FnOnce() -> Result<Decoded> + Send + 'static, rows: usize) -> Self {
         let slices = move || -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {
             match decode() {
-                Ok(Decoded { batch, fault }) => Box::new(sliced(batch, rows).chain(fault.map(Err))),
+                Ok(Decoded { batch, fault }) => {
+                    let rows = rows_unpacked(&batch, rows);
+                    Box::new(in_slices(batch, rows).map(Ok).chain(fault.map(Err)))
+                }
                 Err(error) => Box::new(std::iter::once(Err(error))),
             }
         };
@@ -89,25 +88,4 @@ pub(crate) trait Table: Send + Sync {
     fn rows(&self) -> Option<u64> {
         None
     }
-}
-
-/// The length of the longest text in a dictionary. Unpacked, each row may have a copy of it.
-fn longest_shared(column: &dyn Array) -> usize {
-    let values = column.as_any_dictionary_opt().map(|dictionary| dictionary.values());
-    let lengths = values.filter(|values| values.get_buffer_memory_size() > BATCH_BYTES / BATCH_SIZE);
-    let lengths = lengths.and_then(|values| arrow::compute::kernels::length::length(values).ok());
-    let lengths = lengths.and_then(|lengths| arrow::compute::cast(&lengths, &DataType::Int64).ok());
-    lengths.and_then(|lengths| arrow::compute::max(lengths.as_primitive::<arrow::datatypes::Int64Type>())).unwrap_or(0)
-        as usize
-}
-
-/// A decoded batch as a piece, in slices of at most `rows`.
-pub(crate) fn sliced(batch: RecordBatch, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-    let longest = batch.columns().iter().map(|column| longest_shared(column)).max().unwrap_or(0);
-    let rows = rows.min(BATCH_BYTES / longest.max(1)).max(1);
-    in_slices(batch, rows)
-}
-
-pub(super) fn in_slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-    (0..batch.num_rows()).step_by(rows).map(move |at| Ok(batch.slice(at, rows.min(batch.num_rows() - at))))
 }

@@ -78,7 +78,9 @@ impl Format {
 
 pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Style) -> io::Result<Box<dyn Sink>> {
     let sink: Box<dyn Sink> = match format {
-        Format::Parquet => return Ok(Box::new(parquet::ParquetSink::new(bytes, schema, style.compression)?)),
+        Format::Parquet => {
+            return Ok(Box::new(parquet::ParquetSink::new(bytes, schema, style.compression, style.priority)?));
+        }
         Format::ArrowFile => Box::new(FileWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::Delimited(delimiter) => Box::new(text::TextSink::new(bytes, schema, Some(delimiter), style)?),

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
@@ -22,6 +22,7 @@ use super::file::buffered;
 use super::sink::{Bytes, Sink, io_error};
 use crate::error::refuse;
 use crate::input::strict_cast;
+use crate::priority::Priority;
 use crate::threads::thread_pool;
 use crate::{Error, Result};
 
@@ -34,6 +35,8 @@ const PIECE: Room = Room { rows: 1 << 15, bytes: 8 << 20 };
 const LARGEST_DICTIONARY: usize = 256 << 10;
 /// Up to this many bytes of whole groups wait for one another, to be encoded together.
 const MOST_WAITING: usize = 256 << 20;
+/// Where memory comes first, this many for each thread.
+const FEW_WAITING: usize = 8 << 20;
 
 pub(crate) fn compression(name: &str) -> Result<Compression> {
     Ok(match name.to_lowercase().as_str() {
@@ -50,8 +53,12 @@ pub(crate) fn compression(name: &str) -> Result<Compression> {
 pub fn encode_parquet(batches: &[RecordBatch], threads: usize) -> Result<()> {
     let Some(first) = batches.first() else { return Ok(()) };
     let encode = || {
-        let mut sink =
-            ParquetSink::new(buffered(Arc::new(tempfile::tempfile()?)), first.schema_ref(), Compression::SNAPPY)?;
+        let mut sink = ParquetSink::new(
+            buffered(Arc::new(tempfile::tempfile()?)),
+            first.schema_ref(),
+            Compression::SNAPPY,
+            Priority::Speed,
+        )?;
         batches.iter().try_for_each(|batch| sink.write(batch))?;
         sink.finish()
     };
@@ -73,6 +80,7 @@ pub(super) struct ParquetSink {
     leaves: Vec<usize>,
     /// The rows that are not encoded yet. All pieces but the last are whole.
     pieces: Vec<Piece>,
+    priority: Priority,
 }
 
 struct Piece {
@@ -90,6 +98,10 @@ impl Piece {
 
     fn is_whole(&self) -> bool {
         self.room.is_used_up()
+    }
+
+    fn column(&self, index: usize) -> Vec<ArrayRef> {
+        self.batches.iter().map(|batch| batch.column(index).clone()).collect()
     }
 
     /// Takes as many rows of `offered` from `first` on as it has room for, and gives their count.
@@ -119,7 +131,7 @@ fn storable(kind: &DataType) -> DataType {
 }
 
 impl ParquetSink {
-    pub fn new(bytes: Bytes, schema: &Schema, compression: Compression) -> io::Result<Self> {
+    pub fn new(bytes: Bytes, schema: &Schema, compression: Compression, priority: Priority) -> io::Result<Self> {
         let fields: Fields = schema
             .fields()
             .iter()
@@ -144,16 +156,20 @@ impl ParquetSink {
         let mut leaves = vec![0; schema.fields().len()];
         let stored = file.schema_descr();
         (0..stored.num_columns()).for_each(|leaf| leaves[stored.get_column_root_idx(leaf)] += 1);
-        Ok(Self { schema, file, factory, leaves, pieces: vec![] })
+        Ok(Self { schema, file, factory, leaves, pieces: vec![], priority })
     }
 
     /// Whether enough whole groups wait to give every thread a few columns.
     fn has_enough(&self) -> bool {
         let bytes = || self.pieces.iter().flat_map(|piece| &piece.batches).map(batch_bytes).sum::<usize>();
+        let most_bytes = match self.priority {
+            Priority::Speed => MOST_WAITING,
+            Priority::Memory => MOST_WAITING.min(FEW_WAITING * rayon::current_num_threads()),
+        };
         self.pieces.len().is_multiple_of(GROUP_PIECES)
             && self.pieces.last().is_some_and(Piece::is_whole)
             && (self.pieces.len() / GROUP_PIECES * self.leaves.len() >= 2 * rayon::current_num_threads()
-                || bytes() >= MOST_WAITING)
+                || bytes() >= most_bytes)
     }
 
     fn encode_waiting(&mut self) -> Result<(), ParquetError> {
@@ -162,11 +178,17 @@ impl ParquetSink {
         for (number, group) in (self.file.flushed_row_groups().len()..).zip(pieces.chunks(GROUP_PIECES)) {
             let mut writers = self.factory.create_column_writers(number)?.into_iter();
             for (column, &leaves) in self.leaves.iter().enumerate() {
-                tasks.push((group, column, writers.by_ref().take(leaves).collect()));
+                tasks.push((
+                    group.iter().map(|piece| piece.column(column)).collect(),
+                    column,
+                    writers.by_ref().take(leaves).collect(),
+                ));
             }
         }
+        // Each task frees its values as it goes.
+        drop(pieces);
         let schema = &self.schema;
-        let encode = |(group, column, writers)| encode_column(group, column, schema.field(column), writers);
+        let encode = |(pieces, column, writers)| encode_column(pieces, schema.field(column), writers);
         let mut columns = tasks.into_par_iter().with_max_len(1).map(encode).collect::<Result<Vec<_>, _>>()?.into_iter();
         while columns.len() > 0 {
             let mut group = self.file.next_row_group()?;
@@ -182,13 +204,13 @@ impl ParquetSink {
 }
 
 fn encode_column(
-    group: &[Piece],
-    column: usize,
+    pieces: Vec<Vec<ArrayRef>>,
     field: &Field,
     mut writers: Vec<ArrowColumnWriter>,
 ) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
-    for piece in group {
-        let values = concat(&piece.batches.iter().map(|batch| &**batch.column(column)).collect::<Vec<_>>())?;
+    for piece in pieces {
+        let values = concat(&piece.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        drop(piece);
         let leaves = compute_leaves(field, &strict_cast(&values, field.data_type())?)?;
         writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
     }

@@ -6,6 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use parquet::basic::Compression;
 
+use crate::priority::Priority;
+
 pub(crate) type Bytes = Box<dyn Write + Send>;
 
 /// Where batches go: the seam that a new output format goes behind.
@@ -31,6 +33,7 @@ pub(crate) struct Style {
     pub is_terminal: bool,
     /// Whether rows must go out as they come.
     pub is_live: bool,
+    pub priority: Priority,
 }
 
 /// Hands batches to a function. It gets one without rows if there are none, for the schema.

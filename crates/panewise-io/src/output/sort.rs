@@ -6,17 +6,16 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::SchemaRef;
-use panewise::readers::Saved;
+use panewise::readers::{Saved, batch_bytes};
 use rayon::prelude::*;
 
 use super::sink::{Sink, io_error};
 use crate::Result;
 use crate::error::as_io;
+use crate::input::bytes_for;
 use crate::merge::{GROUP, Merging, Sequence, converter, read_back, save};
 
 const BATCH_ROWS: usize = 1 << 14;
-/// This many batches are put together at once, each on a thread.
-const BATCHES_AT_ONCE: usize = 32;
 
 /// Sorted rows in a temporary file.
 struct Run {
@@ -85,10 +84,13 @@ impl Sorter {
         // Ties fall back on the place, which keeps a window's provisional reports before its final row.
         rows.par_sort_unstable();
         let order: Vec<_> = rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect();
-        let starts = (0..order.len()).step_by(BATCHES_AT_ONCE * BATCH_ROWS);
+        let row_bytes = batches.iter().map(batch_bytes).sum::<usize>() / order.len().max(1);
+        let batch_rows = (bytes_for(self.schema.fields().len()) / row_bytes.max(1)).clamp(1, BATCH_ROWS);
+        let at_once = 2 * rayon::current_num_threads();
+        let starts = (0..order.len()).step_by(at_once * batch_rows);
         Ok(Box::new(starts.flat_map(move |start| {
             let sources: Vec<_> = batches.iter().collect();
-            let pieces = order[start..].par_chunks(BATCH_ROWS).take(BATCHES_AT_ONCE);
+            let pieces = order[start..].par_chunks(batch_rows).take(at_once);
             pieces.map(|rows| Ok(interleave_record_batch(&sources, rows)?)).collect::<Vec<_>>()
         })))
     }

@@ -157,6 +157,7 @@ impl Inputs<'_> {
             skip: read.to_vec(),
             pruning: Pruning::new(job, engine).map(Arc::new),
             screen,
+            priority: settings.priority(),
             ..Selection::all(dataset, schema, settings.batch_size.min(most_rows)).with_keys_of(job)
         };
         let stretches = match dataset.has_probes() {
@@ -169,7 +170,7 @@ impl Inputs<'_> {
             skips_bad_lines: settings.skips_bad_lines(),
             keeps_rows_before_fault: dataset.is_live && !dataset.has_probes() && dataset.merge_by.is_none(),
         };
-        Scan::start_weighed(stretches, pool, move |batch| intake.weighed(batch))
+        Scan::start_weighed(stretches, selection.priority, pool, move |batch| intake.weighed(batch))
     }
 }
 

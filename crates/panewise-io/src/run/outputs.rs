@@ -155,6 +155,7 @@ impl Opener<'_> {
             guards_formulas: !settings.raw_text,
             is_terminal: path.is_none() && settings.prints_to_terminal(),
             is_live: self.is_live,
+            priority: settings.priority(),
         };
         let (destination, sink): (_, Box<dyn Sink>) = match (handler, path, &self.folders[stream as usize]) {
             (Some(call), ..) => {

@@ -14,6 +14,7 @@ use super::summary::Progress;
 use crate::error::refuse;
 use crate::input::{BATCH_SIZE, IS_PROBE};
 use crate::output::{self, Folder, Format, is_folder, is_replaced};
+use crate::priority::Priority;
 use crate::{Result, Source};
 
 /// The kinds of rows that a run gives. Their numbers are stored.
@@ -190,6 +191,10 @@ impl Settings {
     /// Whether the job has this option.
     pub fn states(&self, option: &str) -> bool {
         !self.job.get(option).is_empty()
+    }
+
+    pub fn priority(&self) -> Priority {
+        if self.memory_limit.is_some() { Priority::Memory } else { Priority::Speed }
     }
 
     pub fn skips_bad_lines(&self) -> bool {

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use panewise::readers::batch_bytes;
+use panewise::readers::{Room, batch_bytes};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, LiveStats, Save, Tally};
@@ -21,7 +21,7 @@ use crate::threads::helping;
 use crate::{Error, Result};
 
 const ENOUGH_ROWS: usize = 1 << 15;
-const ENOUGH_BYTES: usize = 4 << 20;
+const ENOUGH_BYTES: usize = 2 << 20;
 const ENOUGH_BATCHES: usize = 256;
 
 /// The size of some windows that go to the writer together.
@@ -100,9 +100,16 @@ impl Writer {
     }
 
     pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
-        batches.iter().for_each(|batch| self.load.add(batch));
-        self.held.extend(batches);
-        if self.is_awaited || self.load.is_full() { self.catch_up() } else { Ok(()) }
+        // The queue counts messages, so a large batch must take several.
+        for batch in batches.into_iter().flat_map(|batch| Room { rows: usize::MAX, bytes: ENOUGH_BYTES }.slices(batch))
+        {
+            self.load.add(&batch);
+            self.held.push(batch);
+            if self.load.is_full() {
+                self.catch_up()?;
+            }
+        }
+        if self.is_awaited { self.catch_up() } else { Ok(()) }
     }
 
     /// Sends the windows that are held back.

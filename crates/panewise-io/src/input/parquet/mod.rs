@@ -4,11 +4,11 @@ mod chunks;
 mod flat;
 mod footer;
 mod hybrid;
-mod lengths;
 mod pages;
 mod snappy;
 #[cfg(test)]
 mod tests;
+mod width;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,6 +29,7 @@ use rayon::prelude::*;
 use super::{Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
 use crate::input::text::ReadOptions;
+use crate::input::width::rows_for;
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -173,14 +174,17 @@ impl ParquetTable {
             })
         };
         let mut batch_size = request.batch_size;
+        let all_rows = groups.clone().map(|group| self.group_rows(group) as usize).sum();
         for group in groups.clone() {
-            for (column, leaf) in
-                request.columns.iter().flat_map(|&column| self.leaves(column).map(move |leaf| (column, leaf)))
-            {
+            let rows = self.group_rows(group) as usize;
+            // The first of several small groups stands for all, so that not every dictionary is read twice.
+            let rows_at_once = if group == groups.start { all_rows } else { rows };
+            let leaves = request.columns.iter().flat_map(|&column| self.leaves(column).map(move |leaf| (column, leaf)));
+            let width = |(column, leaf)| {
                 let chunk = metadata.metadata().row_group(group).column(leaf);
-                let rows = self.group_rows(group) as usize;
-                batch_size = batch_size.min(lengths::rows_within_bytes(|| file(&[column]), chunk, rows)?);
-            }
+                width::of_chunk(|| file(&[column]), chunk, rows, rows_at_once)
+            };
+            batch_size = batch_size.min(rows_for(&leaves.map(width).collect::<Result<Vec<_>, _>>()?));
         }
         let mut parts = vec![];
         let mut others = vec![];
