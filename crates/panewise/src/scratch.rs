@@ -16,7 +16,10 @@ use crate::size::compacted_batch;
 use crate::{Error, Result};
 
 /// Dozens of these files are written or merged at once, and each has one batch in memory.
-const BATCH: Room = Room { rows: 4096, bytes: 512 << 10 };
+const BATCH: Room = Room { rows: 4096, bytes: 256 << 10 };
+/// Each column of a batch costs time however short it is, so a batch of many may be up to this large.
+const LARGEST_BATCH: usize = 1 << 20;
+const COLUMN_BYTES: usize = 2 << 10;
 
 /// A few large writes cost the system far less than one for each column.
 const WRITE_BYTES: usize = 256 << 10;
@@ -88,7 +91,8 @@ struct Open {
 
 impl Open {
     fn new(first: &RecordBatch) -> Result<Self> {
-        Ok(Self { file: BatchFile::new()?, waiting: Batcher::new(first.schema(), BATCH) })
+        let bytes = (first.num_columns() * COLUMN_BYTES).clamp(BATCH.bytes, LARGEST_BATCH);
+        Ok(Self { file: BatchFile::new()?, waiting: Batcher::new(first.schema(), Room { bytes, ..BATCH }) })
     }
 
     fn write_whole_batches(&mut self) -> Result<()> {

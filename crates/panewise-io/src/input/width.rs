@@ -8,9 +8,9 @@ use panewise::readers::Room;
 
 /// Large enough to make handing over cheap, small enough to stay in the cache.
 pub(crate) const BATCH_SIZE: usize = 1 << 15;
-const BATCH_BYTES: usize = 2 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 /// Each column of a batch costs time however short it is, so a batch of many has this much room for each.
-const COLUMN_BYTES: usize = 8 << 10;
+const COLUMN_BYTES: usize = 16 << 10;
 /// A column of a batch stays within this even if every row has the longest value of its dictionary.
 pub(super) const MOST_COLUMN_BYTES: usize = 64 << 20;
 

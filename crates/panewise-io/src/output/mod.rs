@@ -8,6 +8,7 @@ mod parquet;
 mod partition;
 mod parts;
 mod preview;
+mod row_group;
 mod sink;
 mod sort;
 mod table;

@@ -33,6 +33,8 @@ struct Column {
     codec: Codec,
     /// Whether it gets its form in `finish`.
     is_deferred: bool,
+    /// The earlier column that `start` gives the very same array, if there is one.
+    twin: Option<usize>,
 }
 
 fn position_or_push<T>(list: &mut Vec<T>, new: T, same: impl Fn(&T, &T) -> bool) -> usize {
@@ -58,7 +60,9 @@ impl Inputs {
         };
         let expression =
             position_or_push(&mut self.expressions, (value, place.into()), |a, b| a.0.logical == b.0.logical);
-        let column = Column { expression, form, codec: codec.clone(), is_deferred };
+        let twin =
+            self.columns.iter().position(|other| is_deferred && other.is_deferred && other.expression == expression);
+        let column = Column { expression, form, codec: codec.clone(), is_deferred, twin };
         Ok((
             position_or_push(&mut self.columns, column, |a, b| (a.expression, &a.form) == (b.expression, &b.form)),
             codec,
@@ -91,27 +95,18 @@ impl Inputs {
         self.columns.iter().enumerate().map(start).collect()
     }
 
-    /// The first column that [`start`](Self::start) gives the very same array as the one at `index`.
-    fn first_twin(&self, index: usize) -> usize {
-        let own = &self.columns[index];
-        let is_twin = |other: &Column| own.is_deferred && other.is_deferred && own.expression == other.expression;
-        self.columns.iter().position(is_twin).unwrap_or(index)
-    }
-
     /// What [`start`](Self::start) gave, with each array once.
     pub fn without_twins(&self, started: &[ArrayRef]) -> Vec<ArrayRef> {
-        (0..started.len())
-            .filter(|&index| self.first_twin(index) == index)
-            .map(|index| started[index].clone())
-            .collect()
+        let own = self.columns.iter().zip(started).filter(|(column, _)| column.twin.is_none());
+        own.map(|(_, values)| values.clone()).collect()
     }
 
     /// Undoes [`without_twins`](Self::without_twins).
     pub fn with_twins(&self, distinct: &[ArrayRef]) -> Vec<ArrayRef> {
         let mut distinct = distinct.iter().cloned();
         let mut started: Vec<ArrayRef> = vec![];
-        for index in 0..self.columns.len() {
-            let twin = started.get(self.first_twin(index)).cloned();
+        for column in &self.columns {
+            let twin = column.twin.map(|twin| started[twin].clone());
             started.extend(twin.or_else(|| distinct.next()));
         }
         started
@@ -119,6 +114,11 @@ impl Inputs {
 
     pub fn feed<'a>(&'a self, started: &'a [ArrayRef], slots: &'a [Slot], times: &'a [i64]) -> Feed<'a> {
         Feed { inputs: self, started, slots, times }
+    }
+
+    /// How many distinct arrays [`start`](Self::start) gives.
+    pub fn distinct(&self) -> usize {
+        self.columns.iter().filter(|column| column.twin.is_none()).count()
     }
 
     /// How many columns [`start`](Self::start) computes, as opposed to passing on.

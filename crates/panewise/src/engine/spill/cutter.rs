@@ -129,6 +129,7 @@ fn is_nearly_in_order(layer: &[Rows], size: usize, cuts: &Cuts) -> bool {
 /// For each bucket, its rows of each batch.
 fn by_bucket(layer: Vec<Rows>, cuts: &Cuts, threads: Threads) -> Result<Vec<Vec<Rows>>> {
     let mut buckets = vec![vec![]; cuts.buckets()];
+    let layer: Vec<_> = Rows::joined_for(cuts.buckets(), layer.into_iter().map(Ok)).collect::<Result<_>>()?;
     for pieces in threads.try_map(layer, |rows| rows.divide_by_time(cuts))? {
         buckets.iter_mut().zip(pieces).for_each(|(bucket, piece)| bucket.push(piece));
     }

@@ -43,6 +43,11 @@ impl Pile {
         self.rows_in(&self.whole()) / self.extents.len() as u64
     }
 
+    /// The rows of `span`, a segment at a time.
+    pub fn read_all(&self, span: &Span) -> impl Iterator<Item = Result<Rows>> {
+        span.segments.iter().map(|&segment| self.read(span, segment))
+    }
+
     /// The rows that one of the segments of `span` has for it.
     pub fn read(&self, span: &Span, segment: usize) -> Result<Rows> {
         let rows = Rows(self.file.read(segment)?);

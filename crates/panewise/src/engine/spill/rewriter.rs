@@ -31,7 +31,9 @@ impl Rewriter<'_> {
     pub fn divide_by_key(&self, pile: Pile, seed: u64) -> Result<Vec<Pile>> {
         // Seeds that differ in a few bits would give hashes that differ little.
         let seed = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        self.write(&pile, &pile.whole(), self.writer(), &|rows| rows.divide_by_key(FAN_OUT, seed))
+        let span = pile.whole();
+        let divided = Rows::joined_for(FAN_OUT, pile.read_all(&span)).map(|rows| rows?.divide_by_key(FAN_OUT, seed));
+        self.write(self.writer(), divided)
     }
 
     /// Gives `solo` a pile of one key, in spans that fit.
@@ -52,8 +54,8 @@ impl Rewriter<'_> {
         self.shorten(pile, &pile.whole(), &Edges::Panes, &mut |pile, span| {
             // A span that could not be shortened has any number of rows, but few instants.
             let mut counts = vec![];
-            for &segment in &span.segments {
-                let mut instants = pile.read(span, segment)?.instants().to_vec();
+            for rows in pile.read_all(span) {
+                let mut instants = rows?.instants().to_vec();
                 instants.sort_unstable();
                 counts.extend(instants.chunk_by(i64::eq).map(|equal| (equal[0], equal.len())));
             }
@@ -82,7 +84,7 @@ impl Rewriter<'_> {
         let has_first_row = span.times.contains(&Extent::FIRST_ROW.start);
         let edges = if edges.need_first_row() && !has_first_row { &Edges::Panes } else { edges };
         let writer = self.writer().cutting(edges.clone(), self.segment_rows());
-        for own in self.write(pile, span, writer, &|rows| Ok(vec![rows]))? {
+        for own in self.write(writer, pile.read_all(span).map(|rows| Ok(vec![rows?])))? {
             match &own.spans()[..] {
                 // Nearly all of its rows lie between two edges.
                 [only] => visit(&own, only)?,
@@ -100,17 +102,11 @@ impl Rewriter<'_> {
         Writer::new(self.plan, self.whole.first_time, self.limit)
     }
 
-    /// `divide` gives the rows of each of the writer's piles.
-    fn write(
-        &self,
-        pile: &Pile,
-        span: &Span,
-        mut writer: Writer,
-        divide: &dyn Fn(Rows) -> Result<Vec<Rows>>,
-    ) -> Result<Vec<Pile>> {
-        for &segment in &span.segments {
+    /// Each item of `divided` has rows for each of the writer's piles.
+    fn write(&self, mut writer: Writer, divided: impl Iterator<Item = Result<Vec<Rows>>>) -> Result<Vec<Pile>> {
+        for rows in divided {
             self.whole.check_not_stopped()?;
-            writer.push(divide(pile.read(span, segment)?)?, self.threads)?;
+            writer.push(rows?, self.threads)?;
         }
         writer.finish(self.threads)
     }

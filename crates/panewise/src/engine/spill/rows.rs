@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{BatchCoalescer, filter_record_batch, take_record_batch};
+use arrow::compute::{BatchCoalescer, concat_batches, filter_record_batch, take_record_batch};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, Scalar, UInt32Array, UInt64Array};
@@ -17,6 +17,9 @@ use crate::engine::prepare::{Part, Slice, Timeline};
 use crate::key::Keys;
 use crate::plan::Plan;
 use crate::size::batch_bytes;
+
+/// An array costs about as much time to make and free as this many bytes do to copy.
+const SHORT_ARRAY: usize = 512;
 
 /// Each row's number in the whole input, its instant, its encoded key, and then its distinct arguments.
 /// Numbers only order the windows of different keys, so a job without keys saves neither.
@@ -67,6 +70,26 @@ impl Rows {
 
     pub fn all_have(&self, key: &Scalar<ArrayRef>) -> Result<bool> {
         Ok(distinct(self.0.column(2), key)?.true_count() == 0)
+    }
+
+    /// The same rows, with neighbours joined where dividing them into `pieces` would leave only short arrays.
+    pub fn joined_for(
+        pieces: usize,
+        mut all: impl Iterator<Item = Result<Self>>,
+    ) -> impl Iterator<Item = Result<Self>> {
+        let mut next = move || {
+            let Some(first) = all.next().transpose()? else { return Ok(None) };
+            let mut bytes = first.bytes();
+            let mut batches = vec![first.0];
+            while bytes < pieces * batches[0].num_columns() * SHORT_ARRAY
+                && let Some(rows) = all.next().transpose()?
+            {
+                bytes += rows.bytes();
+                batches.push(rows.0);
+            }
+            Ok(Some(Self(concat_batches(batches[0].schema_ref(), &batches)?)))
+        };
+        std::iter::from_fn(move || next().transpose())
     }
 
     /// The rows of each of `count` ranges of a hash of their keys, which is another for each `seed`.

@@ -20,7 +20,9 @@ pub(in crate::engine) const FAN_OUT: usize = 32;
 
 /// How many segments the room holds. Rows in no order can be read in at most as many spans.
 const SEGMENTS: usize = 64;
-const LARGEST_SEGMENT: usize = 128 << 10;
+const SEGMENT_BYTES: usize = 128 << 10;
+/// Each column of a segment costs time however short it is, so a segment of many has this much room for each.
+const COLUMN_BYTES: usize = 2 << 10;
 
 pub(super) struct Writer {
     plan: Arc<Plan>,
@@ -35,7 +37,8 @@ pub(super) struct Writer {
 impl Writer {
     /// For a shard whose state may take `limit`.
     pub fn new(plan: &Arc<Plan>, first_time: i64, limit: usize) -> Self {
-        let size = Size { bytes: round_bytes(limit).min(LARGEST_SEGMENT), rows: usize::MAX };
+        let bytes = SEGMENT_BYTES.max(plan.metrics.states.inputs.distinct() * COLUMN_BYTES);
+        let size = Size { bytes: bytes.min(round_bytes(limit)), rows: usize::MAX };
         Self { plan: plan.clone(), first_time, edges: Edges::of(plan), size, piles: vec![] }
     }
 
