@@ -11,7 +11,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 use panewise::readers::{Saved, Scratch, batch_bytes};
 
 use crate::Result;
-use crate::input::bytes_for;
+use crate::input::BatchSize;
 
 pub(crate) type Sequence = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -40,8 +40,7 @@ pub(crate) struct Merging<'a> {
     pub schema: &'a Schema,
     /// The columns that order the rows.
     pub by: Range<usize>,
-    /// The most rows in a batch. Wide ones get fewer.
-    pub rows: usize,
+    pub size: BatchSize,
     /// Whether a sequence may take long to give more, so that what is ready must go first.
     pub is_live: bool,
 }
@@ -58,8 +57,8 @@ impl Merging<'_> {
             by: self.by,
             heads: BinaryHeap::new(),
             batches: vec![],
-            rows: self.rows,
-            bytes: bytes_for(self.schema.fields().len()),
+            rows: self.size.rows,
+            bytes: self.size.priority.batch_bytes(self.schema.fields().len()),
             is_live: self.is_live,
         };
         Ok(Box::new(std::iter::from_fn(move || merge.next_batch().transpose())))

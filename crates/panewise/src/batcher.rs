@@ -52,6 +52,9 @@ pub struct Batcher {
 impl Batcher {
     /// For rows of `schema`. `room` must not be used up.
     pub fn new(schema: SchemaRef, room: Room) -> Self {
+        // The coalescer reserves for all of its rows, so it is told no more than the bytes allow.
+        let least_row: usize = schema.fields().iter().filter_map(|field| field.data_type().primitive_width()).sum();
+        let room = Room { rows: room.rows.min(room.bytes.div_ceil(least_row.max(1))), ..room };
         Self { coalescer: BatchCoalescer::new(schema, room.rows), whole: room, left: room }
     }
 

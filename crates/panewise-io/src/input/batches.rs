@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use panewise::Job;
 use rayon::ThreadPool;
 
-use super::{BATCH_SIZE, BadCount, BadLines, Dataset, Scan, Selection, Source};
+use super::{BadCount, BadLines, Dataset, Scan, Selection, Source};
 use crate::Result;
 use crate::input::text::Wanted;
 use crate::threads::thread_pool;
@@ -41,12 +41,8 @@ impl Source {
         let dataset = Arc::new(Dataset::open(self, Wanted { job: Some(job.clone()), ..Wanted::default() }, &pool)?);
         dataset.settle_types(&pool, |name| job.mentions(name))?;
         let schema = dataset.needed(job, &dataset.schema()?)?;
-        let mut scan = Scan::start(
-            &dataset,
-            &Selection::all(&dataset, schema.clone(), BATCH_SIZE).with_keys_of(job),
-            &pool,
-            |batch| batch,
-        )?;
+        let mut scan =
+            Scan::start(&dataset, &Selection::all(&dataset, schema.clone()).with_keys_of(job), &pool, |batch| batch)?;
         while let Some(batch) = scan.next_rows()? {
             each(BadLines::take_out(batch)?.0);
         }
@@ -65,7 +61,7 @@ impl Batches {
         let unpack =
             move |batch| BadLines::take_out(batch).and_then(|(good, bad)| Ok((super::unpacked(&good, &plain)?, bad)));
         Ok(Self {
-            scan: Some(Scan::start(dataset, &Selection::all(dataset, schema.clone(), BATCH_SIZE), pool, unpack)?),
+            scan: Some(Scan::start(dataset, &Selection::all(dataset, schema.clone()), pool, unpack)?),
             schema,
             dataset: dataset.clone(),
             bad: BadCount::default(),

@@ -15,7 +15,7 @@ use arrow::ipc::reader::{read_dictionary, read_footer_length, read_record_batch}
 use arrow::ipc::{self, convert::try_fb_to_schema};
 
 use super::location::Blob;
-use super::width::{in_slices, rows_unpacked};
+use super::width::BatchSize;
 use super::{Decoded, Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
 use crate::{Error, Result};
@@ -146,15 +146,15 @@ impl ArrowTable {
 }
 
 /// A batch that is at hand as several pieces, so that they are prepared in parallel.
-fn pieces_of(batch: Result<RecordBatch>, batch_size: usize) -> Vec<Result<Piece>> {
+fn pieces_of(batch: Result<RecordBatch>, size: BatchSize) -> Vec<Result<Piece>> {
     let batch = match batch {
         Ok(batch) => batch,
         Err(error) => return vec![Err(error)],
     };
-    let rows = rows_unpacked(&batch, batch_size.max(4096));
+    let rows = BatchSize { rows: size.rows.max(4096), ..size }.for_dictionaries(&batch).rows;
     let piece = |first: usize| {
         let own = batch.slice(first, rows.min(batch.num_rows() - first));
-        Ok(Piece::Rows(Box::new(in_slices(own, batch_size).map(Ok))))
+        Ok(Piece::Rows(Box::new(size.slices(own).map(Ok))))
     };
     (0..batch.num_rows()).step_by(rows).map(piece).collect()
 }
@@ -219,7 +219,7 @@ impl Decoder {
                 read_record_batch(&message.body, batch, schema, &dictionaries, Some(&columns), &parsed.version())
             })
         };
-        if rows as u64 / 8 > batch_size.max(4096) as u64 {
+        if rows as u64 / 8 > batch_size.rows.max(4096) as u64 {
             return pieces_of(decode(), batch_size);
         }
         vec![Ok(Piece::later(|| Ok(Decoded { batch: decode()?, fault: None }), batch_size))]

@@ -10,6 +10,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
+use super::BatchSize;
 use super::dataset::Dataset;
 use super::stretch::{Origin, Selection, Stretch, Stretches, stretches_of};
 use crate::merge::{GROUP, Merging, Sequence, read_back, save};
@@ -43,12 +44,13 @@ fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stret
     let fields =
         selection.schema.fields().iter().cloned().chain([Arc::new(Field::new("input", DataType::UInt32, false))]);
     let tagged = Arc::new(Schema::new(fields.collect::<Fields>()));
-    let rows = selection.batch_size;
+    let size = selection.batch_size;
+    let batch_size = BatchSize { rows: size.rows.min(ROWS), ..size };
     // Pruning is off: a row that is skipped still holds back the rows behind it.
-    let selection = Selection { keys: vec![], batch_size: rows.min(ROWS), pruning: None, ..selection.clone() };
+    let selection = Selection { keys: vec![], batch_size, pruning: None, ..selection.clone() };
     let plan = Plan { dataset: dataset.clone(), selection, tagged, column };
     let batches = std::iter::once_with(move || {
-        plan.merge(0..plan.dataset.inputs.len(), rows).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        plan.merge(0..plan.dataset.inputs.len(), size).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
     });
     Box::new(batches.flatten().map(|batch| {
         let mut batch = batch?;
@@ -78,13 +80,13 @@ impl Plan {
         }))
     }
 
-    fn merge(&self, inputs: Range<usize>, rows: usize) -> Result<Tagged> {
+    fn merge(&self, inputs: Range<usize>, size: BatchSize) -> Result<Tagged> {
         let each = inputs.len().div_ceil(GROUP).max(1);
         let sources = inputs.clone().step_by(each).map(|start| match start..inputs.end.min(start + each) {
             group if group.len() == 1 => Ok(self.input(start)),
-            group => save(self.merge(group, ROWS)?).map(read_back),
+            group => save(self.merge(group, BatchSize { rows: ROWS, ..size })?).map(read_back),
         });
         let by = self.column..self.column + 1;
-        Merging { schema: &self.tagged, by, rows, is_live: self.dataset.is_live }.of(sources.collect::<Result<_>>()?)
+        Merging { schema: &self.tagged, by, size, is_live: self.dataset.is_live }.of(sources.collect::<Result<_>>()?)
     }
 }

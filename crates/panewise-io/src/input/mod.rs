@@ -43,4 +43,4 @@ pub use source::Source;
 pub(crate) use stretch::{Origin, Screen, Selection};
 pub(crate) use table::{Decoded, Format, Piece, Pieces, Request, Table};
 pub(crate) use types::{holds, plain, same_name, strict_cast, unpacked};
-pub(crate) use width::{BATCH_SIZE, bytes_for};
+pub(crate) use width::{BATCH_SIZE, BatchSize};

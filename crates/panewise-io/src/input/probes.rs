@@ -110,7 +110,7 @@ pub(crate) fn merged_with_probes(
     };
     let mut events = side(false)?;
     let mut probes = side(true)?;
-    let most_rows = selection.batch_size;
+    let most_rows = selection.batch_size.rows;
     let mut next = move || -> Result<Option<Stretch>> {
         if let Some(pruned) = events.fill()?.map_or_else(|| probes.fill(), |pruned| Ok(Some(pruned)))? {
             return Ok(Some(pruned));

@@ -19,9 +19,6 @@ use crate::{Error, Result};
 /// group's columns. Many need whole groups decoded ahead, and share `MOST_AHEAD`.
 const FEW_AHEAD: usize = 8 << 20;
 const MOST_AHEAD: usize = 384 << 20;
-/// A decoder may hold much of its stretch: a Parquet page can be a whole column, and an Arrow batch is one
-/// message. Where memory comes first, the open stretches have this many bytes between them for each thread.
-const OPEN_BYTES: usize = 64 << 20;
 /// Every batch counts as at least this much, so that tiny ones cannot pile up.
 const LEAST_BYTES: usize = 32 << 10;
 
@@ -86,10 +83,7 @@ impl<T> Shared<T> {
     fn most_open(&self, threads: usize) -> usize {
         let stretches_in = |bytes: usize| bytes.checked_div(self.stretch_bytes.load(Ordering::Relaxed)).unwrap_or(0);
         let usual = 2 + stretches_in(threads * self.ahead / 2).clamp(threads, 4 * threads);
-        match self.priority {
-            Priority::Speed => usual,
-            Priority::Memory => stretches_in(threads * OPEN_BYTES).clamp(1, usual),
-        }
+        self.priority.open_bytes(threads).map_or(usual, |bytes| stretches_in(bytes).clamp(1, usual))
     }
 
     fn finish(&self, batch: RecordBatch) -> Weighed<T> {
@@ -187,7 +181,7 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_weighed(in_order(dataset, selection)?, selection.priority, pool, move |batch| Weighed {
+        Self::start_weighed(in_order(dataset, selection)?, selection.batch_size.priority, pool, move |batch| Weighed {
             value: then(batch),
             bytes: 0,
         })

@@ -15,9 +15,8 @@ use super::columns::Places;
 use super::dataset::Dataset;
 use super::opened::Input;
 use super::types::{convert, plain};
-use super::{Piece, Pruning, Request, same_name};
+use super::{BATCH_SIZE, BatchSize, Piece, Pruning, Request, same_name};
 use crate::input::text::{ReadOptions, read_as_stated};
-use crate::priority::Priority;
 use crate::{Error, Result};
 
 /// Which input the rows of a batch are from.
@@ -89,27 +88,25 @@ pub(crate) struct Selection {
     pub schema: SchemaRef,
     /// The columns that may stay dictionaries.
     pub keys: Vec<usize>,
-    pub batch_size: usize,
+    pub batch_size: BatchSize,
     /// For each input, the rows that have been read before; `None` if all have.
     pub skip: Vec<Option<u64>>,
     pub pruning: Option<Arc<Pruning>>,
     /// It comes before any merge, so that a bad row holds no others back.
     pub screen: Option<Screen>,
-    pub priority: Priority,
 }
 
 impl Selection {
     /// Everything of the columns in `schema`. Its batches must go through `BadLines::take_out`.
-    pub fn all(dataset: &Dataset, schema: SchemaRef, batch_size: usize) -> Self {
+    pub fn all(dataset: &Dataset, schema: SchemaRef) -> Self {
         let schema = if dataset.options.skips_bad_lines() { with_marks(&schema) } else { schema };
         Self {
             schema,
             keys: vec![],
-            batch_size,
+            batch_size: BatchSize::of_rows(BATCH_SIZE),
             skip: vec![Some(0); dataset.inputs.len()],
             pruning: None,
             screen: None,
-            priority: Priority::Speed,
         }
     }
 

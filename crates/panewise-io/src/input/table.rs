@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::prune::Pruning;
-use super::width::{in_slices, rows_unpacked};
+use super::width::BatchSize;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +40,7 @@ pub(crate) struct Request {
     pub kinds: Vec<DataType>,
     /// Those that are best left as dictionaries.
     pub keys: Vec<usize>,
-    pub batch_size: usize,
+    pub batch_size: BatchSize,
     /// Leading rows that are not wanted. A reader may pass over them as [`Piece::Passed`].
     pub skip: u64,
     pub pruning: Option<Arc<Pruning>>,
@@ -54,13 +54,12 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
-    /// What `decode` gives once a thread takes it up, in slices of at most `rows`.
-    pub fn later(decode: impl FnOnce() -> Result<Decoded> + Send + 'static, rows: usize) -> Self {
+    /// What `decode` gives once a thread takes it up, in slices.
+    pub fn later(decode: impl FnOnce() -> Result<Decoded> + Send + 'static, size: BatchSize) -> Self {
         let slices = move || -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send> {
             match decode() {
                 Ok(Decoded { batch, fault }) => {
-                    let rows = rows_unpacked(&batch, rows);
-                    Box::new(in_slices(batch, rows).map(Ok).chain(fault.map(Err)))
+                    Box::new(size.for_dictionaries(&batch).slices(batch).map(Ok).chain(fault.map(Err)))
                 }
                 Err(error) => Box::new(std::iter::once(Err(error))),
             }

@@ -1,4 +1,4 @@
-//! How many rows make a batch. Wide rows get fewer, so that they take the memory and the cache of narrow ones.
+//! How many rows make a batch. Wide rows get fewer, so that the batches in flight stay small.
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::kernels::length::length;
@@ -6,18 +6,12 @@ use arrow::compute::{cast, max, sum};
 use arrow::datatypes::{DataType, Int64Type};
 use panewise::readers::Room;
 
+use crate::priority::Priority;
+
 /// Large enough to make handing over cheap, small enough to stay in the cache.
 pub(crate) const BATCH_SIZE: usize = 1 << 15;
-const BATCH_BYTES: usize = 4 << 20;
-/// Each column of a batch costs time however short it is, so a batch of many has this much room for each.
-const COLUMN_BYTES: usize = 16 << 10;
 /// A column of a batch stays within this even if every row has the longest value of its dictionary.
 pub(super) const MOST_COLUMN_BYTES: usize = 64 << 20;
-
-/// The bytes that a batch of so many columns is meant to take.
-pub(crate) fn bytes_for(columns: usize) -> usize {
-    BATCH_BYTES.max(columns * COLUMN_BYTES)
-}
 
 /// The bytes that a value of one column takes, once it is decoded and out of its dictionary.
 #[derive(Clone, Copy, Default)]
@@ -40,19 +34,34 @@ impl Width {
     }
 }
 
-/// The most rows in a batch whose columns have `widths`. It is at least one.
-pub(super) fn rows_for(widths: &[Width]) -> usize {
-    let usual = widths.iter().fold(0, |row, column| column.usual.saturating_add(row));
-    let longest = widths.iter().map(|column| column.longest).max().unwrap_or(0);
-    (bytes_for(widths.len()) / usual.max(1)).min(MOST_COLUMN_BYTES / longest.max(1)).max(1)
+/// How large the batches of a scan may be.
+#[derive(Clone, Copy)]
+pub(crate) struct BatchSize {
+    pub rows: usize,
+    /// It decides their bytes.
+    pub priority: Priority,
 }
 
-/// How many of the `rows` that are asked for fit a batch, once the dictionaries of `batch` are unpacked.
-pub(super) fn rows_unpacked(batch: &RecordBatch, rows: usize) -> usize {
-    rows.min(rows_for(&batch.columns().iter().map(|column| Width::unpacked(column)).collect::<Vec<_>>()))
-}
+impl BatchSize {
+    pub fn of_rows(rows: usize) -> Self {
+        Self { rows, priority: Priority::Speed }
+    }
 
-/// `batch` in slices of at most `rows`, or of a batch's bytes.
-pub(super) fn in_slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> + Send {
-    Room { rows, bytes: bytes_for(batch.num_columns()) }.slices(batch)
+    /// The rows in a batch whose columns have `widths`. It is at least one.
+    pub(super) fn rows_for(self, widths: &[Width]) -> usize {
+        let usual = widths.iter().fold(0, |row, column| column.usual.saturating_add(row));
+        let longest = widths.iter().map(|column| column.longest).max().unwrap_or(0);
+        let usual_rows = self.priority.batch_bytes(widths.len()) / usual.max(1);
+        self.rows.min(usual_rows).min(MOST_COLUMN_BYTES / longest.max(1)).max(1)
+    }
+
+    /// With no more rows than fit once the dictionaries of `batch` are unpacked.
+    pub(super) fn for_dictionaries(self, batch: &RecordBatch) -> Self {
+        let widths: Vec<_> = batch.columns().iter().map(|column| Width::unpacked(column)).collect();
+        Self { rows: self.rows_for(&widths), ..self }
+    }
+
+    pub(super) fn slices(self, batch: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+        Room { rows: self.rows, bytes: self.priority.batch_bytes(batch.num_columns()) }.slices(batch)
+    }
 }

@@ -25,10 +25,6 @@ use crate::{Error, Result};
 
 /// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
 const LARGEST_DICTIONARY: usize = 256 << 10;
-/// Up to this many bytes of pieces wait for one another, to be encoded together.
-const MOST_WAITING: usize = 256 << 20;
-/// Where memory comes first, this many for each thread.
-const FEW_WAITING: usize = 4 << 20;
 
 pub(crate) fn compression(name: &str) -> Result<Compression> {
     Ok(match name.to_lowercase().as_str() {
@@ -116,7 +112,7 @@ impl ParquetSink {
         let mut leaves = vec![0; fields.len()];
         let stored = file.schema_descr();
         (0..stored.num_columns()).for_each(|leaf| leaves[stored.get_column_root_idx(leaf)] += 1);
-        let piece = Piece::default();
+        let piece = Piece::new(leaves.iter().sum());
         Ok(Self { fields, file, factory, leaves, priority, whole: vec![], begun: None, piece, waiting_bytes: 0 })
     }
 
@@ -127,7 +123,7 @@ impl ParquetSink {
             None => RowGroup::new(&self.fields, &self.leaves, self.factory.create_column_writers(number)?),
         };
         self.waiting_bytes += self.piece.bytes();
-        group.add(std::mem::take(&mut self.piece));
+        group.add(self.piece.end());
         if group.is_whole() {
             self.whole.push(group)
         } else {
@@ -139,11 +135,8 @@ impl ParquetSink {
     /// Whether enough groups wait to give every thread a few columns, or no more may wait.
     fn has_enough(&self) -> bool {
         let threads = rayon::current_num_threads();
-        let most_bytes = match self.priority {
-            Priority::Speed => MOST_WAITING,
-            Priority::Memory => MOST_WAITING.min(threads * FEW_WAITING),
-        };
-        self.whole.len() * self.fields.len() >= 2 * threads || self.waiting_bytes >= most_bytes
+        self.whole.len() * self.fields.len() >= 2 * threads
+            || self.waiting_bytes >= self.priority.waiting_bytes(threads)
     }
 
     fn encode_waiting(&mut self) -> Result<(), ParquetError> {

@@ -12,40 +12,48 @@ use rayon::prelude::*;
 use crate::input::strict_cast;
 
 const GROUP_PIECES: usize = 4;
-const PIECE: Room = Room { rows: 1 << 15, bytes: 8 << 20 };
+const PIECE: Room = Room { rows: 1 << 15, bytes: 4 << 20 };
+/// Pieces of many columns have this much room for each, or the chunks would be tiny and the footer huge.
+const COLUMN_BYTES: usize = 32 << 10;
 
 /// Rows that are encoded at once. Pieces have one size, so that a file's bytes do not depend on how the rows came.
 pub(super) struct Piece {
     batches: Vec<RecordBatch>,
-    room: Room,
-}
-
-impl Default for Piece {
-    fn default() -> Self {
-        Self { batches: vec![], room: PIECE }
-    }
+    whole: Room,
+    left: Room,
 }
 
 impl Piece {
     /// A live run's batches can be single rows, each of which takes a thousand bytes.
     const SMALL: usize = 64;
 
+    pub fn new(leaves: usize) -> Self {
+        let whole = Room { bytes: PIECE.bytes.max(leaves * COLUMN_BYTES), ..PIECE };
+        Self { batches: vec![], whole, left: whole }
+    }
+
+    /// Takes its rows, and begins anew.
+    pub fn end(&mut self) -> Vec<RecordBatch> {
+        self.left = self.whole;
+        std::mem::take(&mut self.batches)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.batches.is_empty()
     }
 
     pub fn is_whole(&self) -> bool {
-        self.room.is_used_up()
+        self.left.is_used_up()
     }
 
     /// Those of its room that it has used.
     pub fn bytes(&self) -> usize {
-        PIECE.bytes - self.room.bytes
+        self.whole.bytes - self.left.bytes
     }
 
     /// Takes as many rows of `offered` from `first` on as it has room for, and gives their count.
     pub fn take(&mut self, offered: &RecordBatch, first: usize) -> Result<usize, ArrowError> {
-        let batch = self.room.take(offered, first);
+        let batch = self.left.take(offered, first);
         let taken = batch.num_rows();
         self.batches.push(batch);
         if let Some(last) = self.batches.last_chunk::<{ Self::SMALL }>()
@@ -105,10 +113,10 @@ impl RowGroup {
         self.pieces == GROUP_PIECES
     }
 
-    pub fn add(&mut self, piece: Piece) {
+    pub fn add(&mut self, piece: Vec<RecordBatch>) {
         self.pieces += 1;
         for (index, column) in self.columns.iter_mut().enumerate() {
-            column.waiting.push(piece.batches.iter().map(|batch| batch.column(index).clone()).collect());
+            column.waiting.push(piece.iter().map(|batch| batch.column(index).clone()).collect());
         }
     }
 

@@ -12,10 +12,12 @@ use rayon::prelude::*;
 use super::sink::{Sink, io_error};
 use crate::Result;
 use crate::error::as_io;
-use crate::input::bytes_for;
+use crate::input::BatchSize;
 use crate::merge::{GROUP, Merging, Sequence, converter, read_back, save};
+use crate::priority::Priority;
 
-const BATCH_ROWS: usize = 1 << 14;
+/// Larger batches would be no faster to write.
+const BATCH: BatchSize = BatchSize { rows: 1 << 14, priority: Priority::Memory };
 
 /// Sorted rows in a temporary file.
 struct Run {
@@ -67,7 +69,7 @@ impl Sorter {
 
     fn merge(&self, runs: Vec<Run>, last: Option<Sequence>) -> Result<Sequence> {
         let sources = runs.into_iter().map(|run| read_back(run.file)).chain(last).collect();
-        Merging { schema: &self.schema, by: self.by.clone(), rows: BATCH_ROWS, is_live: false }.of(sources)
+        Merging { schema: &self.schema, by: self.by.clone(), size: BATCH, is_live: false }.of(sources)
     }
 
     fn sort_held(&mut self) -> Result<Sequence> {
@@ -85,7 +87,8 @@ impl Sorter {
         rows.par_sort_unstable();
         let order: Vec<_> = rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect();
         let row_bytes = batches.iter().map(batch_bytes).sum::<usize>() / order.len().max(1);
-        let batch_rows = (bytes_for(self.schema.fields().len()) / row_bytes.max(1)).clamp(1, BATCH_ROWS);
+        let batch_rows =
+            (BATCH.priority.batch_bytes(self.schema.fields().len()) / row_bytes.max(1)).clamp(1, BATCH.rows);
         let at_once = 2 * rayon::current_num_threads();
         let starts = (0..order.len()).step_by(at_once * batch_rows);
         Ok(Box::new(starts.flat_map(move |start| {

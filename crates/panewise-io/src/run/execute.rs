@@ -20,7 +20,9 @@ use super::summary::{Progress, Summary};
 use super::writer::{Charge, Message, Writer};
 use crate::error::refuse;
 use crate::input::text::{ReadOptions, Wanted};
-use crate::input::{Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks};
+use crate::input::{
+    BatchSize, Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks,
+};
 use crate::output::write_file;
 use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
@@ -157,8 +159,8 @@ impl Inputs<'_> {
             skip: read.to_vec(),
             pruning: Pruning::new(job, engine).map(Arc::new),
             screen,
-            priority: settings.priority(),
-            ..Selection::all(dataset, schema, settings.batch_size.min(most_rows)).with_keys_of(job)
+            batch_size: BatchSize { rows: settings.batch_size.min(most_rows), priority: settings.priority() },
+            ..Selection::all(dataset, schema).with_keys_of(job)
         };
         let stretches = match dataset.has_probes() {
             true => merged_with_probes(dataset, &selection, &preparer, pool)?,
@@ -170,7 +172,7 @@ impl Inputs<'_> {
             skips_bad_lines: settings.skips_bad_lines(),
             keeps_rows_before_fault: dataset.is_live && !dataset.has_probes() && dataset.merge_by.is_none(),
         };
-        Scan::start_weighed(stretches, selection.priority, pool, move |batch| intake.weighed(batch))
+        Scan::start_weighed(stretches, settings.priority(), pool, move |batch| intake.weighed(batch))
     }
 }
 
@@ -299,7 +301,7 @@ impl Attempt<'_> {
             is_sorted: sorting != Sorting::Nobody,
             faults: settings.faults.clone(),
         };
-        Writer::start(charge, pool)
+        Writer::start(charge, settings.priority(), pool)
     }
 
     fn has_rows(&self, job: &Job, engine: &Engine, read: &[Option<u64>]) -> Result<bool> {

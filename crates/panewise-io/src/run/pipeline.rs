@@ -362,9 +362,10 @@ impl<'a> Pipeline<'a> {
         let (batches, arrivals) = self.step.take();
         let Some(first) = arrivals.first().map(|first| &first.lines.origin) else { return Ok(()) };
         self.is_consistent = false;
+        let load = Load::new(self.stage.settings.priority());
         let pushed = self.on_engine(|engine| {
             let mut output = engine.push_all(batches)?;
-            Ok((std::iter::from_fn(|| output.take_late()).collect::<Vec<_>>(), some_windows(output)?))
+            Ok((std::iter::from_fn(|| output.take_late()).collect::<Vec<_>>(), some_windows(output, load)?))
         });
         let (late, (windows, has_more)) = pushed.map_err(|error| self.located(error, first))?;
         let mut late = late.into_iter().peekable();
@@ -427,7 +428,8 @@ impl<'a> Pipeline<'a> {
 
     fn drain(&mut self) -> Result<()> {
         loop {
-            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output()))?;
+            let load = Load::new(self.stage.settings.priority());
+            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output(), load))?;
             self.writer.send_windows(windows)?;
             self.check_stop()?;
             if !has_more {
@@ -447,10 +449,9 @@ fn since(mut stats: Stats, earlier: &Stats) -> Stats {
     stats
 }
 
-/// A bounded part of the output, and whether there may be more.
-fn some_windows(output: panewise::Output<'_>) -> panewise::Result<(Vec<RecordBatch>, bool)> {
+/// As much of the output as fills `load`, and whether there may be more.
+fn some_windows(output: panewise::Output<'_>, mut load: Load) -> panewise::Result<(Vec<RecordBatch>, bool)> {
     let mut batches = vec![];
-    let mut load = Load::default();
     for batch in output {
         let batch = batch?;
         load.add(&batch);

@@ -17,22 +17,26 @@ use super::settings::{Faults, Stream};
 use super::summary::Summary;
 use crate::input::unpacked;
 use crate::output::{Sink, is_replaced, write_whole};
+use crate::priority::Priority;
 use crate::threads::helping;
 use crate::{Error, Result};
 
 const ENOUGH_ROWS: usize = 1 << 15;
-const ENOUGH_BYTES: usize = 2 << 20;
 const ENOUGH_BATCHES: usize = 256;
 
 /// The size of some windows that go to the writer together.
-#[derive(Default)]
 pub(super) struct Load {
     rows: usize,
     bytes: usize,
     batches: usize,
+    enough_bytes: usize,
 }
 
 impl Load {
+    pub fn new(priority: Priority) -> Self {
+        Self { rows: 0, bytes: 0, batches: 0, enough_bytes: priority.message_bytes() }
+    }
+
     pub fn add(&mut self, batch: &RecordBatch) {
         self.rows += batch.num_rows();
         self.bytes += batch_bytes(batch);
@@ -41,7 +45,7 @@ impl Load {
 
     /// Less is not worth waking the thread for, unless someone waits for it. More would only take memory.
     pub fn is_full(&self) -> bool {
-        self.rows >= ENOUGH_ROWS || self.bytes >= ENOUGH_BYTES || self.batches >= ENOUGH_BATCHES
+        self.rows >= ENOUGH_ROWS || self.bytes >= self.enough_bytes || self.batches >= ENOUGH_BATCHES
     }
 }
 
@@ -80,17 +84,18 @@ pub(super) struct Writer {
     /// Windows that wait for more.
     held: Vec<RecordBatch>,
     load: Load,
+    priority: Priority,
     is_awaited: bool,
 }
 
 impl Writer {
-    pub fn start(charge: Charge, pool: &Arc<ThreadPool>) -> Result<Self> {
+    pub fn start(charge: Charge, priority: Priority, pool: &Arc<ThreadPool>) -> Result<Self> {
         let is_awaited = charge.is_live || charge.outputs[Stream::Windows as usize].iter().any(Output::may_block);
         let task = Task::new(charge, pool);
         let (messages, queue) = sync_channel(8);
         let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
         let thread = thread.map_err(panewise::Error::from)?;
-        Ok(Self { messages, thread, held: vec![], load: Load::default(), is_awaited })
+        Ok(Self { messages, thread, held: vec![], load: Load::new(priority), priority, is_awaited })
     }
 
     /// Fails only if the writer has; `join` then gives the reason.
@@ -100,9 +105,9 @@ impl Writer {
     }
 
     pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
+        let room = Room { rows: usize::MAX, bytes: self.priority.message_bytes() };
         // The queue counts messages, so a large batch must take several.
-        for batch in batches.into_iter().flat_map(|batch| Room { rows: usize::MAX, bytes: ENOUGH_BYTES }.slices(batch))
-        {
+        for batch in batches.into_iter().flat_map(|batch| room.slices(batch)) {
             self.load.add(&batch);
             self.held.push(batch);
             if self.load.is_full() {
@@ -115,7 +120,7 @@ impl Writer {
     /// Sends the windows that are held back.
     pub fn catch_up(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
-        self.load = Load::default();
+        self.load = Load::new(self.priority);
         match held.is_empty() {
             true if self.thread.is_finished() => Err(Error::Interrupted),
             true => Ok(()),

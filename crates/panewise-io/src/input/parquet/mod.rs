@@ -29,7 +29,6 @@ use rayon::prelude::*;
 use super::{Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
 use crate::input::text::ReadOptions;
-use crate::input::width::rows_for;
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -173,7 +172,7 @@ impl ParquetTable {
                 limit: ranges.map(|(start, length)| start + length).max().unwrap_or(0),
             })
         };
-        let mut batch_size = request.batch_size;
+        let mut batch_size = request.batch_size.rows;
         let all_rows = groups.clone().map(|group| self.group_rows(group) as usize).sum();
         for group in groups.clone() {
             let rows = self.group_rows(group) as usize;
@@ -184,7 +183,8 @@ impl ParquetTable {
                 let chunk = metadata.metadata().row_group(group).column(leaf);
                 width::of_chunk(|| file(&[column]), chunk, rows, rows_at_once)
             };
-            batch_size = batch_size.min(rows_for(&leaves.map(width).collect::<Result<Vec<_>, _>>()?));
+            batch_size =
+                batch_size.min(request.batch_size.rows_for(&leaves.map(width).collect::<Result<Vec<_>, _>>()?));
         }
         let mut parts = vec![];
         let mut others = vec![];

@@ -15,7 +15,7 @@ use parquet::file::properties::{WriterProperties, WriterVersion};
 use super::{ParquetTable, Part};
 use crate::Result;
 use crate::input::text::{ReadOptions, Wanted};
-use crate::input::{Location, Piece, Request, Source, Table, unpacked};
+use crate::input::{BatchSize, Location, Piece, Request, Source, Table, unpacked};
 
 fn random_file(random: &mut Rng) -> Vec<u8> {
     use DataType::{Boolean, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};
@@ -65,7 +65,14 @@ fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
     let schema = table.schema();
     let mut batches = vec![];
     let columns: Vec<_> = (0..schema.fields().len()).collect();
-    let request = Request { kinds: vec![], keys: columns.clone(), columns, batch_size, skip: 0, pruning: None };
+    let request = Request {
+        kinds: vec![],
+        keys: columns.clone(),
+        columns,
+        batch_size: BatchSize::of_rows(batch_size),
+        skip: 0,
+        pruning: None,
+    };
     for piece in table.pieces(&request)? {
         let Piece::Rows(rows) = piece? else { continue };
         for batch in rows {
@@ -118,8 +125,14 @@ fn row_groups_that_a_checkpoint_has_passed_are_not_decoded() {
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(5000)).build();
     let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(properties)).expect("a plain type");
     let bytes = writer.write(&batch).and_then(|()| writer.into_inner()).expect("it writes to memory");
-    let request =
-        Request { columns: vec![0], kinds: vec![], keys: vec![], batch_size: 100, skip: 10_001, pruning: None };
+    let request = Request {
+        columns: vec![0],
+        kinds: vec![],
+        keys: vec![],
+        batch_size: BatchSize::of_rows(100),
+        skip: 10_001,
+        pruning: None,
+    };
     let pieces = open(&bytes).and_then(|table| table.pieces(&request)).expect("a whole file");
     assert!(pieces.map(|piece| matches!(piece, Ok(Piece::Passed(5000)))).eq([true, true, false]));
 }

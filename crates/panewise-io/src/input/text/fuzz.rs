@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{ReadOptions, TextTable, Wanted, settle_doubts};
-use crate::input::{Location, Piece, Request, Table};
+use crate::input::{BatchSize, Location, Piece, Request, Table};
 use crate::{Result, Source};
 
 const SEEDS: [&str; 7] = [
@@ -44,7 +44,7 @@ fn read(location: Location, source: &Source) -> Result<()> {
         columns: (0..table.schema().fields().len()).collect(),
         kinds: table.schema().fields().iter().map(|field| field.data_type().clone()).collect(),
         keys: vec![],
-        batch_size: 7,
+        batch_size: BatchSize::of_rows(7),
         skip: 0,
         pruning: None,
     };
