@@ -33,6 +33,11 @@ SPILLS = {
     "no-key-bars": ("unordered", f"--size 20ms {BARS}"),
     "no-key-rolling": ("unordered", "--rolling 1m --metric 'avg(price)'"),
     "no-key-sessions": ("unordered", "--gap 3ms --metric 'sum(price)'"),
+    "wide-text": ("messages", "--key device --size 2s --metric 'last(body)'"),
+    "wide-text-no-key": ("messages", "--size 2s --metric 'last(body)'"),
+    "wide-keys": ("messages", "--key body --size 2s --metric 'count(*)'"),
+    "many-columns": ("readings", "--key device --size 2s --metric \"avg(columns('c.*'))\""),
+    "many-columns-no-key": ("readings", "--size 2s --metric \"avg(columns('c.*'))\""),
 }
 
 

@@ -57,8 +57,12 @@ impl BatchFile {
         Ok(())
     }
 
-    /// How many bytes a batch takes.
-    pub fn size_of(&self, index: usize) -> usize {
+    /// How many bytes all batches take.
+    pub fn size(&self) -> u64 {
+        self.places.last().map_or(0, |last| last.end)
+    }
+
+    fn size_of(&self, index: usize) -> usize {
         (self.places[index].end - self.places[index].start) as usize
     }
 

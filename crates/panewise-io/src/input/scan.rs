@@ -79,11 +79,15 @@ struct Backlog<T> {
 }
 
 impl<T> Shared<T> {
-    /// How many stretches may be open: the current one, the next, and one more for each thread, or more short ones.
+    /// How many stretches may be open at once.
     fn most_open(&self, threads: usize) -> usize {
         let stretches_in = |bytes: usize| bytes.checked_div(self.stretch_bytes.load(Ordering::Relaxed)).unwrap_or(0);
-        let usual = 2 + stretches_in(threads * self.ahead / 2).clamp(threads, 4 * threads);
-        self.priority.open_bytes(threads).map_or(usual, |bytes| stretches_in(bytes).clamp(1, usual))
+        let decoding = stretches_in(threads * self.ahead / 2).clamp(threads, 4 * threads);
+        match self.priority.open_bytes(threads) {
+            Some(bytes) => stretches_in(bytes).clamp(1, decoding),
+            // Besides, one is being taken and the next is ready.
+            None => decoding + 2,
+        }
     }
 
     fn finish(&self, batch: RecordBatch) -> Weighed<T> {

@@ -30,11 +30,12 @@ pub(super) struct Closed {
     closings: Vec<Closing>,
     /// Panes that no later window holds.
     dropped: Vec<Pane>,
+    most_rows: usize,
 }
 
 impl Closed {
-    /// `rows` is how many are expected.
-    pub fn new(sizes: usize, rows: usize) -> Self {
+    pub fn new(sizes: usize, expected_rows: usize, most_rows: usize) -> Self {
+        let rows = expected_rows.min(most_rows);
         Self {
             keys: Vec::with_capacity(rows),
             starts: Vec::with_capacity(rows),
@@ -42,6 +43,7 @@ impl Closed {
             kinds: Vec::with_capacity(rows),
             closings: (0..sizes).map(|_| Closing::with_capacity(rows)).collect(),
             dropped: vec![],
+            most_rows,
         }
     }
 
@@ -51,7 +53,7 @@ impl Closed {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.len() >= CHUNK || self.closings.iter().any(|closing| closing.size() >= MOST_LISTED)
+        self.len() >= self.most_rows || self.closings.iter().any(|closing| closing.size() >= MOST_LISTED)
     }
 
     /// Adds a row. Unless it is filled, each closing must be given its window.

@@ -83,6 +83,8 @@ pub(super) struct Round {
     pub rule: Rule,
     /// Whether a row can cause output for its own key, so that the causes of all output must be known.
     pub has_row_events: bool,
+    /// The most windows that are output at once, where wide rows call for fewer than usual. It is at least one.
+    pub most_windows: usize,
 }
 
 impl Round {
@@ -96,6 +98,7 @@ impl Round {
             started: plan.job.elapsed.then(Instant::now),
             rule: plan.rule,
             has_row_events: plan.has_row_events(),
+            most_windows: usize::MAX,
         }
     }
 

@@ -137,9 +137,10 @@ impl Outlet {
         windower: &mut Windower,
     ) -> Result<Closed> {
         let Self { whole, advances, ties, idle, .. } = self;
-        let mut closed = Closed::new(self.sizes, (whole.len() + 2 * advances.len()).min(CHUNK));
+        let most_rows = CHUNK.min(round.most_windows);
+        let mut closed = Closed::new(self.sizes, whole.len() + 2 * advances.len(), most_rows);
         let Some(series) = &mut self.series else {
-            output_whole(whole, whole.len().min(CHUNK), &mut closed, slots);
+            output_whole(whole, whole.len().min(most_rows), &mut closed, slots);
             return Ok(closed);
         };
         while !closed.is_full() {

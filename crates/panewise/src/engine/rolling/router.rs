@@ -250,14 +250,15 @@ impl Route for Router {
     }
 
     fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
-        while self.probes.answered() < MOST_ALONE && self.close_next(round) {}
+        let most_rows = MOST_ALONE.min(round.most_windows);
+        while self.probes.answered() < most_rows && self.close_next(round) {}
         let rows = self.probes.answered();
         if rows > 0 {
             let answered = self.probes.take_answered();
             self.send_answers(answered, send);
         }
         let freed = match &mut self.ending {
-            _ if rows == MOST_ALONE => return Ok((rows, true)),
+            _ if rows == most_rows => return Ok((rows, true)),
             Ending::None => self.free_overtaken(),
             Ending::All => vec![],
             Ending::Purged { keys, .. } => {

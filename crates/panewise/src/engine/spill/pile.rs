@@ -34,8 +34,12 @@ impl Pile {
 
     /// How many of its segments take about `bytes`. It is at least one.
     pub fn segments_in(&self, bytes: usize) -> usize {
-        let all: usize = (0..self.extents.len()).map(|index| self.file.size_of(index)).sum();
-        (bytes / (all / self.extents.len())).max(1)
+        (bytes / (self.file.size() / self.extents.len() as u64) as usize).max(1)
+    }
+
+    /// How many of its rows take about `bytes`. It is at least one.
+    pub fn rows_within(&self, bytes: usize) -> usize {
+        (bytes / self.file.size().div_ceil(self.rows_in(&self.whole())) as usize).max(1)
     }
 
     /// On average. It is at least one.

@@ -23,6 +23,9 @@ const LIMIT_OVER_ROUND: usize = 32;
 /// The rows of a larger round would leave the cache before they are added up.
 const LARGEST_ROUND: usize = 1 << 20;
 
+/// A chunk of output is not state, so it is bounded apart. A window is taken to be as wide as a row.
+const CHUNK_BYTES: usize = 4 << 20;
+
 /// How many bytes of rows a shard takes at once, under `limit`.
 pub(super) fn round_bytes(limit: usize) -> usize {
     (limit / LIMIT_OVER_ROUND).clamp(1, LARGEST_ROUND)
@@ -65,6 +68,7 @@ pub(super) struct Solo<'a> {
     shard: Shard,
     pace: Pace,
     round_bytes: usize,
+    most_windows: usize,
     watermark: Watermark,
     watch: Watch,
     run: Scratch,
@@ -83,6 +87,7 @@ impl<'a> Solo<'a> {
             shard,
             pace: Pace { threads, most_waiting: CHUNK },
             round_bytes: round_bytes(limit),
+            most_windows: usize::MAX,
             watermark: Watermark::of_rule(plan.rule),
             watch: Watch::new(plan, Some(limit)),
             run: Scratch::default(),
@@ -105,6 +110,7 @@ impl<'a> Solo<'a> {
     /// Takes the next spans, each while it reads on. No later one may have a row before their starts.
     pub fn take_in(&mut self, pile: &Pile, spans: &[Span]) -> Result<()> {
         let at_once = pile.segments_in(self.round_bytes);
+        self.most_windows = self.most_windows.min(pile.rows_within(CHUNK_BYTES));
         // A key is filled only up to its last row, so it must have one after every window that closes.
         let may_close = self.plan.fill.is_none() || pile.has_one_key;
         let mut steps = spans.iter().flat_map(|span| {
@@ -154,7 +160,7 @@ impl<'a> Solo<'a> {
     }
 
     fn round(&mut self, slices: Vec<Stamped>, command: &Command<'_>) -> Result<()> {
-        let round = Round::new(&self.plan, slices, 0, &self.watermark, 0);
+        let round = Round { most_windows: self.most_windows, ..Round::new(&self.plan, slices, 0, &self.watermark, 0) };
         self.shard.start(&round, command, self.pace)?;
         loop {
             self.whole.check_not_stopped()?;
