@@ -46,13 +46,17 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
 
 /// The fewest rows from the start of `batch` that take `bytes` or more, or else all. It has at least one.
 pub(crate) fn leading_rows(batch: &RecordBatch, bytes: usize) -> RecordBatch {
-    if batch_bytes(batch) < bytes {
+    let all = batch_bytes(batch);
+    if all < bytes {
         return batch.clone();
     }
+    // Each look slices every column. Rows of one width need only these two.
+    let even = (batch.num_rows() as u128 * bytes as u128).div_ceil(all.max(1) as u128) as usize;
+    let mut guesses = [even, even.saturating_sub(1)].into_iter();
     let mut too_few = 0;
     let mut enough = batch.num_rows();
     while too_few + 1 < enough {
-        let middle = too_few.midpoint(enough);
+        let middle = guesses.find(|&guess| too_few < guess && guess < enough).unwrap_or(too_few.midpoint(enough));
         if batch_bytes(&batch.slice(0, middle)) < bytes { too_few = middle } else { enough = middle }
     }
     batch.slice(0, enough)
@@ -102,6 +106,21 @@ mod tests {
     use arrow_array::{BooleanArray, StringArray, StructArray};
 
     use super::*;
+
+    #[test]
+    fn leading_rows_are_the_fewest_that_take_the_bytes() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for spread in [0, 3, 500] {
+            let lengths: Vec<_> = (0..40).map(|_| 6 + rng.usize(..=spread)).collect();
+            let texts = StringArray::from_iter_values(lengths.iter().map(|&length| "x".repeat(length)));
+            let batch = RecordBatch::try_from_iter([("texts", Arc::new(texts) as ArrayRef)]).unwrap();
+            let taken = |rows: usize| lengths[..rows].iter().map(|length| 4 + length).sum::<usize>();
+            for bytes in 1..taken(40) + 2 {
+                let fewest = (1..40).find(|&rows| taken(rows) >= bytes).unwrap_or(40);
+                assert_eq!(leading_rows(&batch, bytes).num_rows(), fewest);
+            }
+        }
+    }
 
     #[test]
     fn the_bytes_of_slices_add_up_and_compacting_keeps_the_values() {

@@ -276,3 +276,39 @@ impl<T: Send + 'static> Scan<T> {
         self.shared.busy.each_ref().map(|busy| Duration::from_nanos(busy.load(Ordering::Relaxed)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::NullArray;
+
+    use super::*;
+    use crate::threads::thread_pool;
+
+    #[test]
+    fn under_a_memory_limit_a_large_stretch_is_opened_only_after_the_last() -> Result<()> {
+        let batch = RecordBatch::try_from_iter([("nothing", Arc::new(NullArray::new(1)) as ArrayRef)])?;
+        let taken = Arc::new(AtomicUsize::new(0));
+        let seen = taken.clone();
+        // Each says how many batches had been taken when it was opened.
+        let stretch = move |_| {
+            let rows = (batch.clone(), Origin::Input(seen.load(Ordering::SeqCst)));
+            Ok(Stretch::Rows(Box::new([Ok(rows.clone()), Ok(rows)].into_iter())))
+        };
+        let weighed = |_| Weighed { value: (), bytes: 50 << 20 };
+        let pool = thread_pool(Some(2))?;
+        let mut scan = Scan::start_weighed(Box::new((0..4).map(stretch)), Priority::Memory, &pool, weighed)?;
+        let mut opened_at = vec![];
+        loop {
+            match scan.poll(Duration::MAX)? {
+                Polled::Ready(Scanned::Rows(_, origin)) => {
+                    opened_at.push(origin.of_row(0).0);
+                    taken.fetch_add(1, Ordering::SeqCst);
+                }
+                Polled::Done => break,
+                _ => {}
+            }
+        }
+        assert_eq!(opened_at, [0, 0, 2, 2, 4, 4, 6, 6]);
+        Ok(())
+    }
+}

@@ -65,3 +65,30 @@ impl BatchSize {
         Room { rows: self.rows, bytes: self.priority.batch_bytes(batch.num_columns()) }.slices(batch)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, DictionaryArray, Int32Array, StringArray};
+
+    use super::*;
+
+    fn rows_of_slices(column: ArrayRef) -> Vec<usize> {
+        let batch = RecordBatch::try_from_iter([("text", column)]).expect("one column");
+        let size = BatchSize { rows: 1500, priority: Priority::Memory };
+        size.for_dictionaries(&batch).slices(batch).map(|slice| slice.num_rows()).collect()
+    }
+
+    #[test]
+    fn a_batch_at_hand_is_sliced_by_the_bytes_that_it_stands_for() {
+        let texts = |widths: Vec<usize>| Arc::new(StringArray::from_iter_values(widths.iter().map(|&n| "x".repeat(n))));
+        let dictionary = |widths| Arc::new(DictionaryArray::new(Int32Array::from_value(0, 2000), texts(widths)));
+        assert_eq!(rows_of_slices(texts(vec![10; 2000])), [1500, 500]);
+        // With its offset, each takes a 1,024th of 2 MiB.
+        assert_eq!(rows_of_slices(texts(vec![2044; 2000])), [1024, 976]);
+        assert_eq!(rows_of_slices(dictionary(vec![10])), [1500, 500]);
+        assert_eq!(rows_of_slices(dictionary(vec![4096])), [512, 512, 512, 464]);
+        assert_eq!(rows_of_slices(dictionary([vec![1 << 16], vec![1; 999]].concat())), [1024, 976]);
+    }
+}

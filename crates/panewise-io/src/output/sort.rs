@@ -19,6 +19,9 @@ use crate::priority::Priority;
 /// Larger batches would be no faster to write.
 const BATCH: BatchSize = BatchSize { rows: 1 << 14, priority: Priority::Memory };
 
+/// What an array takes besides its values. It counts where a live run's batches are single rows.
+const ARRAY_BYTES: usize = 256;
+
 /// Sorted rows in a temporary file.
 struct Run {
     file: Saved,
@@ -43,7 +46,7 @@ impl Sorter {
     }
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        self.held_bytes += batch.get_array_memory_size();
+        self.held_bytes += batch_bytes(&batch) + batch.num_columns() * ARRAY_BYTES;
         self.held.push(batch);
         if self.held_bytes <= self.most_bytes {
             return Ok(());
@@ -121,5 +124,33 @@ impl Sink for Sorted {
             sorter.take().map_err(as_io)?.try_for_each(|batch| self.write(&batch.map_err(as_io)?))?;
         }
         self.sink.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+
+    #[test]
+    fn wide_rows_come_in_order_and_in_small_batches() -> Result<()> {
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values((0..1000).map(|row| row * 7 % 1000)));
+        let texts = Arc::new(StringArray::from_iter_values(std::iter::repeat_n("x".repeat(10_000), 1000)));
+        let all = RecordBatch::try_from_iter([("number", numbers), ("text", texts)])?;
+        // A slice counts for its own rows, so ten of 1 MB make three runs.
+        for (most_bytes, runs) in [(usize::MAX, 0), (3_000_000, 3)] {
+            let mut sorter = Sorter::new(all.schema(), 0..1, most_bytes);
+            (0..10).try_for_each(|slice| sorter.push(all.slice(100 * slice, 100)))?;
+            assert_eq!(sorter.runs.len(), runs);
+            let batches = sorter.take()?.collect::<Result<Vec<_>>>()?;
+            assert!(batches.iter().all(|batch| batch_bytes(batch) < 2_200_000));
+            let numbers = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values());
+            assert!(numbers.copied().eq(0..1000));
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Output whose rows take kilobytes each.
+//! Runs whose rows take kilobytes each.
 
 use std::fs::{self, File};
 use std::sync::Arc;
@@ -37,11 +37,11 @@ fn batches_and_row_groups_end_by_bytes_wherever_the_engines_batches_end() {
         };
         assert!(written(run(&source, "last(s)")) == written(run(&source, "last(s)").memory_limit(4 << 20)), "{name}");
     }
-    // 280 rows are the fewest that take 8 MiB.
+    // 280 rows are the fewest that take 8 MiB, and a row group has four pieces of half that.
     let batches = StreamReader::try_new(File::open(folder.path("out.arrows")).unwrap(), None).unwrap();
     assert_eq!(batches.map(|batch| batch.unwrap().num_rows()).collect::<Vec<_>>(), [280, 280, 280, 280, 80]);
     let file = ParquetMetaDataReader::new().parse_and_finish(&File::open(folder.path("out.parquet")).unwrap()).unwrap();
-    assert_eq!(file.row_groups().iter().map(|group| group.num_rows()).collect::<Vec<_>>(), [1120, 80]);
+    assert_eq!(file.row_groups().iter().map(|group| group.num_rows()).collect::<Vec<_>>(), [560, 560, 80]);
 }
 
 #[test]
@@ -55,4 +55,19 @@ fn views_in_lists_are_written_once() {
         StreamReader::try_new(&bytes[..], None).unwrap().map(Result::unwrap).collect::<Vec<_>>()
     };
     assert_eq!(written(run(&source, "array_agg(s)")), written(run(&source, "array_agg(s)").memory_limit(200_000)));
+}
+
+#[test]
+fn every_kind_of_window_spills_wide_rows_to_the_same_bytes() {
+    let folder = Folder::new();
+    let source = input(&folder, 600, 30_000);
+    for windows in ["size=1s", "size=4s; step=2s", "key=k; size=1s; fill=ffill", "key=k; gap=1s", "rolling=3s"] {
+        let job = job(&format!("time=t; time_unit=s; lateness=unbounded; metric=last(s); {windows}"));
+        let written = |run: Run| {
+            run.output(folder.path("out.arrows")).execute().unwrap();
+            fs::read(folder.path("out.arrows")).unwrap()
+        };
+        let run = || Run::new(&job, source.clone());
+        assert!(written(run()) == written(run().memory_limit(16 << 20)), "{windows}");
+    }
 }

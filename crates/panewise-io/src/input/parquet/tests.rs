@@ -1,21 +1,23 @@
-//! The flat decoder against the `parquet` crate's own reader.
+//! The flat decoder against the `parquet` crate's own reader, and the pieces and batches that a file is read in.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StringArray};
 use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Float32Type, TimeUnit};
 use bytes::Bytes;
 use fastrand::Rng;
+use panewise::readers::batch_bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
-use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 
 use super::{ParquetTable, Part};
 use crate::Result;
 use crate::input::text::{ReadOptions, Wanted};
 use crate::input::{BatchSize, Location, Piece, Request, Source, Table, unpacked};
+use crate::priority::Priority;
 
 fn random_file(random: &mut Rng) -> Vec<u8> {
     use DataType::{Boolean, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};
@@ -135,4 +137,43 @@ fn row_groups_that_a_checkpoint_has_passed_are_not_decoded() {
     };
     let pieces = open(&bytes).and_then(|table| table.pieces(&request)).expect("a whole file");
     assert!(pieces.map(|piece| matches!(piece, Ok(Piece::Passed(5000)))).eq([true, true, false]));
+}
+
+#[test]
+fn wide_rows_are_read_in_batches_of_about_the_bytes_that_are_meant() -> Result<()> {
+    const ROWS: usize = 6000;
+    let texts = |distinct: usize, width: usize| -> ArrayRef {
+        Arc::new(StringArray::from_iter_values((0..ROWS).map(|row| format!("{:width$}", row % distinct))))
+    };
+    let lists = ListArray::from_iter_primitive::<Float32Type, _, _>((0..ROWS).map(|_| Some([Some(0.5); 250])));
+    let numbers: ArrayRef = Arc::new(Int64Array::from_value(7, ROWS));
+    let batch_size = BatchSize { rows: 1 << 15, priority: Priority::Memory };
+    for (name, columns, group_rows, statistics) in [
+        ("text", vec![texts(ROWS, 1000)], ROWS, EnabledStatistics::Chunk),
+        ("small groups", vec![texts(ROWS, 1000)], 500, EnabledStatistics::None),
+        ("a dictionary", vec![texts(20, 1000)], ROWS, EnabledStatistics::Chunk),
+        ("a dictionary without sizes", vec![texts(20, 1000)], 1000, EnabledStatistics::None),
+        ("several texts", vec![texts(ROWS, 200); 5], ROWS, EnabledStatistics::Chunk),
+        ("lists", vec![Arc::new(lists)], ROWS, EnabledStatistics::Chunk),
+        ("many numbers", vec![numbers; 125], ROWS, EnabledStatistics::Chunk),
+    ] {
+        let written = RecordBatch::try_from_iter((0..).map(|index| format!("c{index}")).zip(columns))?;
+        let properties = WriterProperties::builder()
+            .set_max_row_group_row_count(Some(group_rows))
+            .set_statistics_enabled(statistics);
+        let mut writer = ArrowWriter::try_new(vec![], written.schema(), Some(properties.build())).expect("plain types");
+        let bytes = writer.write(&written).and_then(|()| writer.into_inner()).expect("it writes to memory");
+        let columns = (0..written.num_columns()).collect();
+        let request = Request { columns, kinds: vec![], keys: vec![], batch_size, skip: 0, pruning: None };
+        let mut batches = vec![];
+        for piece in open(&bytes)?.pieces(&request)? {
+            if let Piece::Rows(rows) = piece? {
+                batches.extend(rows.collect::<Result<Vec<_>>>()?);
+            }
+        }
+        let largest = batches.iter().map(batch_bytes).max().unwrap_or(0);
+        assert!((1_900_000..2_200_000).contains(&largest), "{name}: {largest}");
+        assert!(concat_batches(written.schema_ref(), &batches)?.columns() == written.columns(), "{name}");
+    }
+    Ok(())
 }

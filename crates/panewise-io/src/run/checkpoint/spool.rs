@@ -8,6 +8,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use panewise::readers::compacted_batch;
 
 use crate::output::io_error;
 use crate::run::settings::Stream;
@@ -73,7 +74,10 @@ impl Spool {
         self.record.clear();
         self.record.resize(HEADER, stream as u8);
         let mut writer = StreamWriter::try_new(&mut self.record, batch.schema_ref()).map_err(io_error)?;
-        writer.write(batch).and_then(|()| writer.finish()).map_err(io_error)?;
+        compacted_batch(batch)
+            .and_then(|batch| writer.write(&batch))
+            .and_then(|()| writer.finish())
+            .map_err(io_error)?;
         let (header, body) = self.record.split_at_mut(HEADER);
         header[1..9].copy_from_slice(&(body.len() as u64).to_le_bytes());
         header[9..].copy_from_slice(&checksum_of(stream as u8, body));
@@ -91,4 +95,26 @@ fn checksum_of(stream: u8, body: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new_with_initial(stream.into());
     hasher.update(body);
     hasher.finalize().to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, StringViewArray};
+
+    use super::*;
+
+    #[test]
+    fn a_slice_of_views_takes_only_its_own_bytes() -> io::Result<()> {
+        let texts = StringViewArray::from_iter_values((0..100).map(|row| format!("{row:1000}")));
+        let all = RecordBatch::try_from_iter([("text", Arc::new(texts) as ArrayRef)]).map_err(io_error)?;
+        let file = tempfile::NamedTempFile::new()?;
+        let mut spool = Spool::open(file.path(), 0)?;
+        spool.append(Stream::Windows, &all.slice(50, 2))?;
+        assert!(spool.length() < 4000, "{}", spool.length());
+        let records: Vec<_> = Spool::open(file.path(), spool.length())?.records().collect::<io::Result<_>>()?;
+        assert!(records == [(Stream::Windows, all.slice(50, 2))]);
+        Ok(())
+    }
 }

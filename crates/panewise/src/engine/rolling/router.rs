@@ -258,7 +258,7 @@ impl Route for Router {
             self.send_answers(answered, send);
         }
         let freed = match &mut self.ending {
-            _ if rows == most_rows => return Ok((rows, true)),
+            _ if rows >= most_rows => return Ok((rows, true)),
             Ending::None => self.free_overtaken(),
             Ending::All => vec![],
             Ending::Purged { keys, .. } => {
