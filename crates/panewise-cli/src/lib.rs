@@ -1,5 +1,6 @@
 //! The `panewise` command, as a function, so that the Python package can offer it too.
 
+mod allocator;
 mod arguments;
 mod bench;
 mod functions;

@@ -10,7 +10,7 @@ use panewise_io::{Progress, Result, Run, Source};
 
 use crate::arguments::RunArguments;
 use crate::progress::Display;
-use crate::signals;
+use crate::{allocator, signals};
 
 pub fn configure(arguments: &RunArguments) -> Result<Run> {
     let source = arguments.probes.iter().fold(arguments.input.source(), Source::probes);
@@ -41,6 +41,9 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
 
 pub fn run(arguments: &RunArguments) -> Result<()> {
     let run = configure(arguments)?;
+    if let Some(limit) = arguments.memory_limit {
+        allocator::fit_arenas(limit, arguments.threads);
+    }
     let is_running = Arc::new(AtomicBool::new(false));
     let stop = signals::stop_flag(&is_running).map_err(panewise::Error::from)?;
 

@@ -7,15 +7,28 @@ const MIB: usize = 1 << 20;
 pub(crate) enum Priority {
     Speed,
     /// Under a memory limit. Rows of a few columns are hardly affected, since they reach other bounds first.
-    Memory,
+    Memory {
+        limit: usize,
+    },
 }
 
 impl Priority {
+    /// The smallest sizes that any limit gives.
+    pub const LEAST_MEMORY: Self = Self::Memory { limit: 0 };
+
+    /// How many of the pool's `threads` get rows in flight to keep them busy. Those must not dwarf a limit.
+    pub fn fed_threads(self, threads: usize) -> usize {
+        match self {
+            Self::Speed => threads,
+            Self::Memory { limit } => threads.min(2 + limit / (256 * MIB)),
+        }
+    }
+
     /// What a batch is meant to take. Each column costs time however short it is, so many get more room.
     pub fn batch_bytes(self, columns: usize) -> usize {
         match self {
             Self::Speed => (16 * MIB).max(columns * 256 * KIB),
-            Self::Memory => (2 * MIB).max(columns * 16 * KIB),
+            Self::Memory { .. } => (2 * MIB).max(columns * 16 * KIB),
         }
     }
 
@@ -24,7 +37,7 @@ impl Priority {
     pub fn open_bytes(self, threads: usize) -> Option<usize> {
         match self {
             Self::Speed => None,
-            Self::Memory => Some(threads * 64 * MIB),
+            Self::Memory { .. } => Some(self.fed_threads(threads) * 64 * MIB),
         }
     }
 
@@ -32,7 +45,7 @@ impl Priority {
     pub fn message_bytes(self) -> usize {
         match self {
             Self::Speed => 4 * MIB,
-            Self::Memory => MIB,
+            Self::Memory { .. } => MIB,
         }
     }
 
@@ -40,7 +53,7 @@ impl Priority {
     pub fn waiting_bytes(self, threads: usize) -> usize {
         match self {
             Self::Speed => 256 * MIB,
-            Self::Memory => (threads * 2 * MIB).min(256 * MIB),
+            Self::Memory { .. } => (self.fed_threads(threads) * 2 * MIB).min(256 * MIB),
         }
     }
 }

@@ -198,7 +198,7 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> Weighed<T> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let threads = pool.current_num_threads().min(32);
+        let threads = priority.fed_threads(pool.current_num_threads()).min(32);
         let ahead = if threads <= 4 { FEW_AHEAD } else { (MOST_AHEAD / threads).min(4 * FEW_AHEAD) };
         let shared = Arc::new(Shared {
             then: Box::new(then),
@@ -295,8 +295,8 @@ mod tests {
             Ok(Stretch::Rows(Box::new([Ok(rows.clone()), Ok(rows)].into_iter())))
         };
         let weighed = |_| Weighed { value: (), bytes: 50 << 20 };
-        let pool = thread_pool(Some(2))?;
-        let mut scan = Scan::start_weighed(Box::new((0..4).map(stretch)), Priority::Memory, &pool, weighed)?;
+        let pool = thread_pool(Some(8))?;
+        let mut scan = Scan::start_weighed(Box::new((0..4).map(stretch)), Priority::LEAST_MEMORY, &pool, weighed)?;
         let mut opened_at = vec![];
         loop {
             match scan.poll(Duration::MAX)? {

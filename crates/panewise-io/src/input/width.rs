@@ -76,7 +76,7 @@ mod tests {
 
     fn rows_of_slices(column: ArrayRef) -> Vec<usize> {
         let batch = RecordBatch::try_from_iter([("text", column)]).expect("one column");
-        let size = BatchSize { rows: 1500, priority: Priority::Memory };
+        let size = BatchSize { rows: 1500, priority: Priority::LEAST_MEMORY };
         size.for_dictionaries(&batch).slices(batch).map(|slice| slice.num_rows()).collect()
     }
 

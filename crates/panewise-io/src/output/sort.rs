@@ -17,7 +17,7 @@ use crate::merge::{GROUP, Merging, Sequence, converter, read_back, save};
 use crate::priority::Priority;
 
 /// Larger batches would be no faster to write.
-const BATCH: BatchSize = BatchSize { rows: 1 << 14, priority: Priority::Memory };
+const BATCH: BatchSize = BatchSize { rows: 1 << 14, priority: Priority::LEAST_MEMORY };
 
 /// What an array takes besides its values. It counts where a live run's batches are single rows.
 const ARRAY_BYTES: usize = 256;
@@ -90,9 +90,10 @@ impl Sorter {
         rows.par_sort_unstable();
         let order: Vec<_> = rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect();
         let row_bytes = batches.iter().map(batch_bytes).sum::<usize>() / order.len().max(1);
-        let batch_rows =
-            (BATCH.priority.batch_bytes(self.schema.fields().len()) / row_bytes.max(1)).clamp(1, BATCH.rows);
-        let at_once = 2 * rayon::current_num_threads();
+        let bytes = BATCH.priority.batch_bytes(self.schema.fields().len());
+        let batch_rows = (bytes / row_bytes.max(1)).clamp(1, BATCH.rows);
+        // The batches that are put together side by side take a small part of what may be held.
+        let at_once = (self.most_bytes / 2 / bytes).clamp(2, 2 * rayon::current_num_threads());
         let starts = (0..order.len()).step_by(at_once * batch_rows);
         Ok(Box::new(starts.flat_map(move |start| {
             let sources: Vec<_> = batches.iter().collect();

@@ -120,7 +120,7 @@ impl<'a> Pipeline<'a> {
         let has_timer = dataset.is_live || !settings.states("time");
         // Under a memory limit, the state is looked at after every batch.
         let is_watched = settings.memory_limit.is_some() && self.state == State::InMemory;
-        let threads = pool.current_num_threads();
+        let threads = settings.priority().fed_threads(pool.current_num_threads());
         let step_bytes =
             if threads > 1 && !has_timer && !is_watched { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 };
         let saves = settings.checkpoint.is_some() && self.state == State::InMemory;

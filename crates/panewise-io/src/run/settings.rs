@@ -194,7 +194,7 @@ impl Settings {
     }
 
     pub fn priority(&self) -> Priority {
-        if self.memory_limit.is_some() { Priority::Memory } else { Priority::Speed }
+        self.memory_limit.map_or(Priority::Speed, |limit| Priority::Memory { limit })
     }
 
     pub fn skips_bad_lines(&self) -> bool {

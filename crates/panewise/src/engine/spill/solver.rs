@@ -17,6 +17,9 @@ use crate::{Error, Result};
 /// Two keys that this many hashes have not parted will hardly be parted by more.
 const DEEPEST: u64 = 8;
 
+/// A shard holds rows and output besides its state. Beyond two at once, each needs this much of the limit.
+const SHARD_BYTES: usize = 32 << 20;
+
 /// What was known of a pile when its state passed the limit.
 struct TooLarge {
     error: Error,
@@ -60,7 +63,7 @@ impl Solver<'_> {
                 }
             }
             // Piles are of about one size, so the last ones tell how many fit side by side.
-            let threads = self.pool.map_or(1, ThreadPool::current_num_threads);
+            let threads = self.pool.map_or(1, ThreadPool::current_num_threads).min(2 + self.limit / SHARD_BYTES);
             at_once = (self.limit / (most_bytes + most_bytes / 8)).clamp(1, threads);
         }
         Ok(solved)
