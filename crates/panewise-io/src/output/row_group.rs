@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{FieldRef, Fields};
 use arrow::error::ArrowError;
-use panewise::readers::Room;
+use panewise::readers::{Room, batch_bytes};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::errors::Result;
 use rayon::prelude::*;
@@ -46,9 +46,8 @@ impl Piece {
         self.left.is_used_up()
     }
 
-    /// Those of its room that it has used.
     pub fn bytes(&self) -> usize {
-        self.whole.bytes - self.left.bytes
+        self.batches.iter().map(batch_bytes).sum()
     }
 
     /// Takes as many rows of `offered` from `first` on as it has room for, and gives their count.
