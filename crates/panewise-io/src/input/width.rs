@@ -47,12 +47,16 @@ impl BatchSize {
         Self { rows, priority: Priority::Speed }
     }
 
+    /// The rows in a batch of so many `columns`, where a row takes `row_bytes`. It is at least one.
+    pub fn rows_of_width(self, columns: usize, row_bytes: usize) -> usize {
+        self.rows.min(self.priority.batch_bytes(columns) / row_bytes.max(1)).max(1)
+    }
+
     /// The rows in a batch whose columns have `widths`. It is at least one.
     pub(super) fn rows_for(self, widths: &[Width]) -> usize {
         let usual = widths.iter().fold(0, |row, column| column.usual.saturating_add(row));
         let longest = widths.iter().map(|column| column.longest).max().unwrap_or(0);
-        let usual_rows = self.priority.batch_bytes(widths.len()) / usual.max(1);
-        self.rows.min(usual_rows).min(MOST_COLUMN_BYTES / longest.max(1)).max(1)
+        self.rows_of_width(widths.len(), usual).min(MOST_COLUMN_BYTES / longest.max(1)).max(1)
     }
 
     /// With no more rows than fit once the dictionaries of `batch` are unpacked.

@@ -90,8 +90,9 @@ impl Sorter {
         rows.par_sort_unstable();
         let order: Vec<_> = rows.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect();
         let row_bytes = batches.iter().map(batch_bytes).sum::<usize>() / order.len().max(1);
-        let bytes = BATCH.priority.batch_bytes(self.schema.fields().len());
-        let batch_rows = (bytes / row_bytes.max(1)).clamp(1, BATCH.rows);
+        let columns = self.schema.fields().len();
+        let batch_rows = BATCH.rows_of_width(columns, row_bytes);
+        let bytes = BATCH.priority.batch_bytes(columns);
         // The batches that are put together side by side take a small part of what may be held.
         let at_once = (self.most_bytes / 2 / bytes).clamp(2, 2 * rayon::current_num_threads());
         let starts = (0..order.len()).step_by(at_once * batch_rows);
