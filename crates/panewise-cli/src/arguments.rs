@@ -21,7 +21,7 @@ Examples:
   Visits, from a live pipe:
     tail -f clicks.jsonl | panewise run - --time ts --key user --gap 15m --clock stream --metric 'count(*) as n'
 
-Exit status: 0; 2 for a bad job; 1 for bad data or I/O; 130 when interrupted.";
+Exit status: 0; 2 for a bad job; 1 for bad data or I/O. After Ctrl-C it dies of that signal, which a shell shows as 130.";
 
 /// Metrics for each key and time window, the same to the bit live and in replay.
 #[derive(Parser)]
@@ -103,6 +103,9 @@ pub struct InputArguments {
     /// How times are written, such as '%d/%m/%Y %H:%M:%S'
     #[arg(long, value_name = "FORMAT")]
     time_format: Option<String>,
+    /// Read a column that a file lacks as null, even if the file has another that may be the same one renamed
+    #[arg(long)]
+    union_by_name: bool,
     /// Interleave the inputs by this column instead of reading one after another
     #[arg(long, value_name = "COL")]
     merge_by: Option<String>,
@@ -133,6 +136,7 @@ impl InputArguments {
         let source = source
             .no_header(self.no_header)
             .pad_rows(self.pad_rows)
+            .union_by_name(self.union_by_name)
             .columns(self.columns.iter().map(|name| name.trim()));
         let source = self.skip_lines.into_iter().fold(source, Source::skip_lines);
         single.into_iter().fold(source, |source, (set, value)| value.iter().cloned().fold(source, set))
@@ -221,6 +225,9 @@ pub struct InspectArguments {
     /// What a numeric time column counts since 1970 UTC, or excel for serial dates
     #[arg(long, value_name = "min|s|ms|us|ns|excel")]
     pub time_unit: Option<String>,
+    /// Which instant a local time means that the clocks showed twice, or skipped
+    #[arg(long, value_name = "earlier|later")]
+    pub ambiguous: Option<String>,
     /// A column to group by; give it again for more
     #[arg(long, value_name = "COL")]
     pub key: Vec<String>,
@@ -251,30 +258,30 @@ pub struct BenchArguments {
     pub input: InputArguments,
 }
 
-/// A warning for each flag that takes one value and was given several, of which the last counts.
-pub fn overridden(arguments: &[OsString]) -> Vec<String> {
+/// Refuses a flag that takes one value and was given different ones. The same value twice has one meaning.
+pub fn check_repeats(arguments: &[OsString]) -> panewise_io::Result<()> {
     let takes_one = |flag: &Arg| matches!(flag.get_action(), ArgAction::Set);
     let keep_all = |flag: Arg| if takes_one(&flag) { flag.action(ArgAction::Append) } else { flag };
     let command = Cli::command();
     let lenient = Cli::command().mut_subcommands(|each| each.mut_args(keep_all));
     let matches = lenient.try_get_matches_from(arguments).ok();
-    let Some((name, matches)) = matches.as_ref().and_then(|matches| matches.subcommand()) else { return vec![] };
-    let warning = |flag: &Arg| {
-        let values: Vec<_> = matches.get_raw(flag.get_id().as_str())?.collect();
-        let long = flag.get_long()?;
-        let last = values.last()?;
-        values
-            .iter()
-            .any(|value| value != last)
-            .then(|| format!("--{long} is given more than once, and only the last, {last:?}, counts"))
-    };
-    command
-        .find_subcommand(name)
-        .into_iter()
-        .flat_map(|each| each.get_arguments())
-        .filter(|flag| takes_one(flag))
-        .filter_map(warning)
-        .collect()
+    let Some((name, matches)) = matches.as_ref().and_then(|matches| matches.subcommand()) else { return Ok(()) };
+    let flags = command.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
+    for flag in flags.filter(|flag| takes_one(flag)) {
+        let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
+        let (Some(long), Some(first)) = (flag.get_long(), values.next()) else { continue };
+        if let Some(other) = values.find(|value| *value != first) {
+            let cure = if flag.get_id() == "where" || flag.get_id() == "having" {
+                "join them with and"
+            } else {
+                "leave one out"
+            };
+            return Err(panewise_io::Error::Options(format!(
+                "--{long} is given twice, as {first:?} and as {other:?}; {cure}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -80,7 +80,12 @@ pub fn bench(arguments: &BenchArguments) -> Result<()> {
     let whole = |subject: &Subject, threads: usize| {
         reset_peak_memory();
         let output = scratch.path().join("output.parquet");
-        let run = || Run::new(&subject.job, subject.source.clone()).threads(threads).output(&output).execute();
+        let run = || {
+            let mut run = Run::new(&subject.job, subject.source.clone()).threads(threads).output(&output);
+            run = arguments.job.file().into_iter().fold(run, Run::also_reads);
+            run = arguments.json.iter().filter(|path| path.as_os_str() != "-").fold(run, Run::also_writes);
+            run.execute()
+        };
         let (seconds, summary) = median(arguments.runs, run)?;
         Ok(Whole { threads, seconds, summary, peak_memory_bytes: peak_memory() })
     };

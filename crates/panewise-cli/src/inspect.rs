@@ -21,6 +21,7 @@ pub fn inspect(arguments: &InspectArguments) -> Result<String> {
     let options = crate::job::builder()
         .set_all("time", &arguments.time)?
         .set_all("time_unit", &arguments.time_unit)?
+        .set_all("ambiguous", &arguments.ambiguous)?
         .set_all("key", &arguments.key)?;
     let found = panewise_io::inspect(&arguments.input.source(), options)?;
     found.warnings.iter().for_each(|warning| crate::tell("warning", warning));

@@ -63,6 +63,10 @@ impl FromArgMatches for JobArguments {
 }
 
 impl JobArguments {
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
     pub fn build(&self) -> Result<Job> {
         let builder = self.file.as_deref().map_or(Ok(builder()), read_file)?;
         Ok(self.flags.iter().try_fold(builder, |builder, (name, values)| builder.set_all(name, values))?.build()?)
@@ -92,7 +96,7 @@ fn read_file(path: &Path) -> Result<JobBuilder> {
         };
         let values = if let Value::Array(values) = value { values } else { vec![value] };
         builder
-            .set_all(&name, values.into_iter().map(text).collect::<Result<Vec<_>>>()?)
+            .set_once(&name, values.into_iter().map(text).collect::<Result<Vec<_>>>()?)
             .map_err(|error| refused(error.to_string()))
     })
 }

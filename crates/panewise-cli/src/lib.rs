@@ -22,7 +22,8 @@ use panewise_io::{Error, Result, printable};
 pub use std::alloc::System as Allocator;
 
 /// Runs the command with these arguments, the first being its name, and gives its exit status:
-/// 0, 2 for a bad job, 1 for bad data or I/O, or 130 when interrupted.
+/// 0, 2 for a bad job, 1 for bad data or I/O, or 130 when SIGTERM stopped it. After Ctrl-C it does not return: once
+/// the run has ended, the process dies of that signal.
 ///
 /// ```
 /// assert_eq!(panewise_cli::main(["panewise", "run", "--size"]), 2);
@@ -37,12 +38,12 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
             return error.exit_code() as u8;
         }
     };
-    arguments::overridden(&arguments).iter().for_each(|warning| tell("warning", warning));
     // Decoders and users' functions may panic. That is caught and reported as an error, with its place.
     if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| execute(cli.command))) {
+    let work = || arguments::check_repeats(&arguments).and_then(|()| execute(cli.command));
+    let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) if error.is_closed_pipe() => 0,
         Ok(Err(error)) => {
@@ -59,7 +60,9 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
             );
             1
         }
-    }
+    };
+    signals::die_after_ctrl_c();
+    status
 }
 
 /// Each flag of `run` with its help, so that the Python package can document its keywords in the same words.

@@ -23,6 +23,7 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
         .accept_rewritten(arguments.accept_rewritten)
         .skip_rewritten(arguments.skip_rewritten)
         .no_flush(arguments.no_flush);
+    run = arguments.job.file().into_iter().fold(run, Run::also_reads);
     run = arguments.output.iter().fold(run, Run::output);
     run = arguments.format.iter().fold(run, Run::format);
     run = arguments.late_output.iter().fold(run, Run::late_output);
@@ -66,6 +67,12 @@ pub fn run(arguments: &RunArguments) -> Result<()> {
     let outcome = run.stop_flag(stop).on_progress(show).on_warning(warn.clone()).execute();
     is_running.store(true, Ordering::Relaxed);
     bar.finish_and_clear();
-    outcome?.warnings.iter().for_each(|warning| warn(warning));
+    let summary = outcome?;
+    for note in &summary.notes {
+        crate::tell("note", note);
+    }
+    for warning in &summary.warnings {
+        warn(warning);
+    }
     Ok(())
 }

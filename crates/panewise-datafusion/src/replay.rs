@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
-use panewise::{Engine, Prepared};
+use panewise::{Engine, Output, Prepared};
 use rayon::prelude::*;
 
 use crate::arrival::Arrival;
@@ -15,6 +15,16 @@ use crate::sort::{RANGE_ROWS, RowRange};
 const STEP_ROWS: usize = 2 * RANGE_ROWS;
 /// Rows that need no sorting make a step sooner if they take this many bytes for each thread.
 const STEP_BYTES: usize = 8 << 20;
+
+/// Fails at a late row that the job has not agreed to drop. The windows stay in the engine.
+pub(crate) fn check_late_rows(mut output: Output<'_>) -> panewise::Result<()> {
+    while let Some(late) = output.take_late() {
+        if let Some((_, refusal)) = late.refusal() {
+            return Err(refusal);
+        }
+    }
+    Ok(())
+}
 
 pub(crate) struct Replay {
     arrival: Arrival,
@@ -91,7 +101,7 @@ impl Replay {
         let prepare_range = |range: &RowRange| range.batches().map_or_else(|error| vec![Err(error)], prepare);
         let earlier = std::mem::take(&mut self.prepared);
         let (pushed, prepared) = rayon::join(
-            || engine.push_all(earlier).map(drop),
+            || engine.push_all(earlier).and_then(check_late_rows),
             || {
                 if ranges.is_empty() {
                     prepare(batches)

@@ -15,7 +15,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::arrival::Arrival;
 use crate::failure;
-use crate::replay::Replay;
+use crate::replay::{Replay, check_late_rows};
 
 /// How the input is taken in.
 pub(crate) enum Pace {
@@ -119,7 +119,7 @@ impl Running {
         let engine = &mut self.engine;
         self.is_flushed |= matches!(step, Step::Flush);
         match (step, &mut self.pace) {
-            (Step::Push(batch), _) => drop(engine.push(&batch).map_err(failure)?),
+            (Step::Push(batch), _) => engine.push(&batch).and_then(check_late_rows).map_err(failure)?,
             (Step::Advance, Pace::Replay(replay)) => self.pool.install(|| replay.advance(engine))?,
             (Step::Tick, _) => drop(engine.tick().map_err(failure)?),
             (Step::Flush, _) => drop(engine.flush_sorted_by(&self.sorted_by).map_err(failure)?),

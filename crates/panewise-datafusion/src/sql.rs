@@ -140,7 +140,7 @@ impl Relation {
                 }
             };
             if name != "order_by" {
-                job = job.set_all(&name, value).map_err(failure)?;
+                job = job.set_once(&name, value).map_err(failure)?;
                 continue;
             }
             for text in value {

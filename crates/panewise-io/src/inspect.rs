@@ -7,9 +7,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
+use panewise::readers::Need;
 use panewise::{Engine, Job, JobBuilder};
 
-use crate::input::text::Wanted;
+use crate::input::Wanted;
 use crate::input::{Batches, Dataset};
 use crate::threads::thread_pool;
 use crate::{Result, Source};
@@ -26,7 +27,7 @@ pub struct Inspection {
     pub rows: u64,
     /// `None` if there is no time column.
     pub time: Option<TimeProfile>,
-    /// Guesses that were made, and lines that were skipped.
+    /// What the user should be told of the lines that [`Source::on_error`] skipped.
     pub warnings: Vec<String>,
 }
 
@@ -103,7 +104,9 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
     let options = options.size("1d").metric("count(*)");
     let stated = options.clone().build().ok();
     let keys_only = options.clone().time("").build()?;
-    let wanted = Wanted { job: Some(stated.clone().unwrap_or(keys_only)), others: true, known: vec![] };
+    // Windows of a second do not depend on a zone, and nor does what is shown.
+    let job = stated.as_ref().unwrap_or(&keys_only).to_builder().size("1s").build()?;
+    let wanted = Wanted { job: Some(job), others: Some(Need::Value), ..Wanted::default() };
     let dataset = Arc::new(Dataset::open(source, wanted, &pool)?);
     dataset.settle_types(&pool, |name| dataset.options.mentions(name))?;
     let schema = dataset.schema()?;

@@ -68,21 +68,26 @@ impl Engine {
         fields.map(|field| field.name().clone()).collect()
     }
 
-    /// Gives the late rows. The windows wait for `output`, so that an interrupt loses none.
-    fn push(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> PyResult<Table> {
+    /// Gives the late rows, and why the first is refused if the job has not agreed to drop them. The windows wait
+    /// for `output`, so that an interrupt or a refusal loses none.
+    fn push(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> PyResult<(Table, Option<String>)> {
         let data = Frame::of(data)?;
-        let mut late = Table { schema: data.schema(), batches: vec![] };
+        let mut dropped = Table { schema: data.schema(), batches: vec![] };
+        let mut refusal = None;
         each_slice(py, data, |batch| {
-            let rows = self.engine.try_with(py, |engine| {
-                let late = engine.push(&conform(batch, &self.schema, &self.read)?)?.take_late();
-                let rows =
-                    late.map(|late| UInt64Array::from_iter_values(late.positions().iter().map(|&row| row as u64)));
-                Ok(rows.map(|rows| take_record_batch(batch, &rows)).transpose()?)
-            })?;
-            late.batches.extend(rows);
-            Ok(())
+            self.engine.try_with(py, |engine| {
+                let Some(late) = engine.push(&conform(batch, &self.schema, &self.read)?)?.take_late() else {
+                    return Ok(());
+                };
+                if refusal.is_none() {
+                    refusal = late.refusal().map(|(_, error)| error.to_string());
+                }
+                let rows = UInt64Array::from_iter_values(late.positions().iter().map(|&row| row as u64));
+                dropped.batches.push(take_record_batch(batch, &rows)?);
+                Ok(())
+            })
         })?;
-        Ok(late)
+        Ok((dropped, refusal))
     }
 
     fn output(&self, py: Python<'_>) -> PyResult<Table> {
@@ -138,10 +143,6 @@ impl Engine {
     fn snapshot(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         let mut bytes = vec![];
         self.engine.try_with(py, |engine| engine.snapshot(&mut bytes)).map(|()| bytes)
-    }
-
-    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        self.engine.try_with(py, |engine| Ok(engine.warnings()))
     }
 
     fn stats(&self, py: Python<'_>) -> PyResult<HashMap<&'static str, u64>> {

@@ -9,7 +9,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
 use panewise::Engine;
-use panewise_io::{Batches, Result, Source};
+use panewise_io::{Result, Source};
 use pyo3::prelude::*;
 
 use crate::frame::Data;
@@ -29,21 +29,11 @@ pub struct Probes {
     rows: usize,
 }
 
-/// A job over the same times and keys that binds to the probes alone, and reads these of their columns.
-fn reading(job: &panewise::Job, columns: impl Iterator<Item = String>) -> panewise::Result<panewise::Job> {
+/// A job over the same times and keys that binds to the probes alone.
+fn reading(job: &panewise::Job) -> panewise::Result<panewise::Job> {
     let copy = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, job.get(option));
-    let builder = ["time", "time_unit", "key"].iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?;
-    let counts = columns.map(|name| format!("count(\"{}\")", name.replace('"', "\"\"")));
-    builder.set_all("metric", counts)?.metric("count(*)").build()
-}
-
-fn read(source: &Source, job: &panewise::Job, is_alone: bool) -> Result<Batches> {
-    if is_alone {
-        return source.read(Some(job), None);
-    }
-    let schema = source.read(None, None)?.schema();
-    let names = schema.fields().iter().map(|field| field.name().clone()).filter(|name| job.mentions(name));
-    source.read(Some(&reading(job, names)?), None)
+    let options = ["time", "time_unit", "tz", "ambiguous", "key"];
+    options.iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?.metric("count(*)").build()
 }
 
 fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
@@ -72,7 +62,7 @@ impl Probes {
     }
 
     fn of_files(source: &Source, job: &panewise::Job, is_alone: bool) -> Result<Self> {
-        let mut batches = read(source, job, is_alone)?;
+        let mut batches = if is_alone { source.read(Some(job), None) } else { source.read_side(job) }?;
         let mut probes = Self::of(&batches.schema());
         batches.try_for_each(|batch| probes.add(&batch?))?;
         Ok(probes)
@@ -109,7 +99,7 @@ impl Probes {
         for (batch, numbers) in answers.iter().enumerate() {
             numbers.iter().enumerate().for_each(|(row, &number)| places[number as usize] = (batch, row));
         }
-        let preparer = Engine::new(&reading(job, std::iter::empty())?, self.schema.clone())?.preparer();
+        let preparer = Engine::new(&reading(job)?, self.schema.clone())?.preparer();
         let time = schema.field(0);
         let own_time = self.schema.column_with_name(time.name()).filter(|(_, own)| own.data_type() == time.data_type());
         let own_time = own_time.filter(|_| job.get("time") == [time.name().clone()]).map(|(index, _)| index);
@@ -161,7 +151,7 @@ impl Probes {
     /// Whether no row's time is null, or before that of an earlier row.
     fn are_in_order(&self, py: Python<'_>, job: &Job) -> bool {
         let check = || -> panewise::Result<bool> {
-            let preparer = Engine::new(&reading(job.job(), std::iter::empty())?, self.schema.clone())?.preparer();
+            let preparer = Engine::new(&reading(job.job())?, self.schema.clone())?.preparer();
             let mut last = i64::MIN;
             for batch in &self.batches {
                 let times = preparer.event_times(batch)?;

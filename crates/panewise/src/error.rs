@@ -115,6 +115,7 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DataFusionError>) -> R
             }
             other => Error::Data(other.to_string()),
         },
+        DataFusionError::External(inner) => Error::Data(inner.to_string()),
         other => Error::Data(other.message().into_owned()),
     })
 }

@@ -4,11 +4,10 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, Schema, SchemaRef};
 
 use crate::Result;
-use crate::expr::{Compiled, Functions, Scope, resolve};
+use crate::expr::{Compiled, Functions, Rules, Scope, resolve};
 use crate::job::key::StatedKey;
 use crate::job::metric::Formula;
 use crate::plan::on_planning_stack;
-use crate::warnings::Warnings;
 
 /// `EXPR [as NAME]`, bound to a schema.
 pub struct RowFormula {
@@ -20,7 +19,7 @@ pub struct RowFormula {
 
 impl RowFormula {
     /// `flag` is the option that `text` is the value of.
-    pub fn new(flag: &str, text: &str, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(flag: &str, text: &str, schema: &SchemaRef, rules: &Rules) -> Result<Self> {
         let bind = || {
             let (formula, name) = match StatedKey::parse(text, schema) {
                 Ok(StatedKey::Expression { formula, name }) => (formula, name),
@@ -28,7 +27,7 @@ impl RowFormula {
             };
             let (written, division) = resolve(&Formula::Sql(formula.into()), schema, &Functions::default())?;
             let column = written.try_as_col().and_then(|column| schema.index_of(&column.name).ok());
-            let value = Scope::new(Schema::clone(schema), &Warnings::default())?.compile(written, division)?;
+            let value = Scope::new(Schema::clone(schema), rules)?.compile(written, division)?;
             Ok(Self { schema: schema.clone(), value, name, column })
         };
         on_planning_stack(bind).map_err(|error| error.within(flag))

@@ -59,10 +59,10 @@ pub mod readers;
 mod scratch;
 mod size;
 mod spelling;
+mod text_order;
 mod time;
 mod timer;
 mod value;
-mod warnings;
 mod watermark;
 pub mod window;
 

@@ -30,7 +30,11 @@ impl Engine {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     pub fn read<R: RecordBatchReader>(self, input: R) -> WindowReader<R> {
-        WindowReader { engine: self, input: Some(input), on_late: Box::new(|_| Ok(())) }
+        WindowReader {
+            engine: self,
+            input: Some(input),
+            on_late: Box::new(|late| late.refusal().map_or(Ok(()), |(_, error)| Err(error))),
+        }
     }
 }
 

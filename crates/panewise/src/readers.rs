@@ -10,17 +10,16 @@ use arrow_schema::Schema;
 pub use crate::batcher::{Batcher, Room};
 pub use crate::engine::Furthest;
 use crate::error::refuse;
+pub use crate::expr::Rules;
 pub use crate::expr::glossary::{Described, FunctionKind, functions};
 pub use crate::formula::RowFormula;
-use crate::job::duration::{Length, Span};
-use crate::job::{Origin, Shape};
+use crate::job::duration::Span;
 pub use crate::nesting::{reshape, unite as unite_nested};
-pub use crate::plan::Usage;
+pub use crate::plan::{Need, Usage, Use};
 pub use crate::scratch::{Saved, SavedBatches, Scratch};
 pub use crate::size::{batch_bytes, compacted_batch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
-pub use crate::time::{Zone, nanos_in};
-pub use crate::warnings::Warnings;
+pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in};
 use crate::{Engine, EngineBuilder, Job, Result};
 
 /// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
@@ -38,9 +37,9 @@ pub fn parse_duration(flag: &str, text: &str) -> Result<Duration> {
     }
 }
 
-/// What the job's expressions do with the columns of `schema`.
-pub fn usage(job: &Job, schema: &Schema) -> Result<Usage> {
-    crate::plan::on_planning_stack(|| Ok(Usage::of(job, schema)))
+/// What the job does with the columns of `schema`. `afterwards` are expressions over its output.
+pub fn usage(job: &Job, schema: &Schema, afterwards: &[String]) -> Result<Usage> {
+    crate::plan::on_planning_stack(|| Ok(Usage::of(job, schema, afterwards)))
 }
 
 /// The parts of `--time` as typed, each without the zone that it is said to be in.
@@ -54,17 +53,7 @@ pub fn key_texts(job: &Job) -> impl Iterator<Item = &str> {
     job.keys.iter().flat_map(|key| [key, crate::job::key::formula_of(key)])
 }
 
-/// Whether the job's windows or range depend on the zone of its times, which it leaves to their column.
-pub fn follows_local_time(job: &Job) -> bool {
-    let is_local =
-        |text: &String| parse_time(text.trim().as_bytes(), DateOrder::Unknown).is_some_and(|at| at.offset.is_none());
-    let has_local_grid = match &job.shape {
-        Shape::Grid(grid) => {
-            !grid.hours.is_empty()
-                || !matches!((grid.size.length, grid.step.length), (Length::Elapsed(_), Length::Elapsed(_)))
-                || matches!(&grid.origin, Origin::At(origin) if is_local(origin))
-        }
-        _ => false,
-    };
-    job.tz.is_none() && (has_local_grid || job.from.iter().chain(&job.until).any(is_local))
+/// `job`, with these columns ordered by letter because they were stated to be text.
+pub fn with_stated_text(job: &Job, columns: Vec<String>) -> Result<Job> {
+    job.to_builder().with_stated_text(columns).build()
 }

@@ -16,6 +16,7 @@ use arrow_array::{
 use arrow_schema::DataType;
 use smallvec::SmallVec;
 
+use crate::text_order::{Ranks, TextOrder, texts_of};
 use crate::time::{from_stored_integers, is_text, stored_integers, strict_cast};
 use crate::{Error, Result};
 
@@ -167,6 +168,7 @@ enum Form {
     OrderedFloat,
     FloatBits,
     Text,
+    RankedText(Arc<TextOrder>),
     Rows(Arc<RowConverter>),
 }
 
@@ -196,6 +198,11 @@ impl Codec {
         Ok(Self { kind, form })
     }
 
+    /// For text that is ordered by its value.
+    pub fn ranked(kind: &DataType, order: Arc<TextOrder>) -> Self {
+        Self { kind: plain_type(kind).clone(), form: Form::RankedText(order) }
+    }
+
     /// For values that are only carried: they come back bit for bit.
     pub fn exact(kind: &DataType) -> Result<Self> {
         let codec = Self::ordered(kind)?;
@@ -203,12 +210,19 @@ impl Codec {
     }
 
     pub fn is_word(&self) -> bool {
-        !matches!(self.form, Form::Text | Form::Rows(_))
+        !matches!(self.form, Form::Text | Form::RankedText(_) | Form::Rows(_))
     }
 
     /// Two codecs of one type give the same encoding when this is equal.
     pub fn keeps_bits(&self) -> bool {
         matches!(self.form, Form::FloatBits)
+    }
+
+    /// [`encode`](Self::encode), which also refuses text that has no order. A snapshot's is taken as it is.
+    pub fn encode_input(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        let Form::RankedText(order) = &self.form else { return self.encode(array) };
+        let (ranks, verdict) = order.ranks(array, Ranks::Reversible)?;
+        verdict.map(|()| ranks)
     }
 
     pub fn encode(&self, array: &ArrayRef) -> Result<ArrayRef> {
@@ -231,6 +245,7 @@ impl Codec {
                 cast(&cast(array, &DataType::LargeUtf8)?, &DataType::LargeBinary)?
             }
             Form::Text => cast(array, &DataType::LargeBinary)?,
+            Form::RankedText(order) => order.ranks(array, Ranks::Reversible)?.0,
             Form::Rows(converter) => {
                 let rows = converter.convert_columns(std::slice::from_ref(array))?;
                 let (offsets, bytes, _) = LargeBinaryArray::from_iter_values(rows.iter()).into_parts();
@@ -254,6 +269,7 @@ impl Codec {
             }
             Form::Text if is_text(&self.kind) => strict_cast(&strict_cast(encoded, &DataType::LargeUtf8)?, &self.kind)?,
             Form::Text => strict_cast(encoded, &self.kind)?,
+            Form::RankedText(_) => texts_of(encoded, &self.kind)?,
             Form::Rows(converter) => {
                 let parser = converter.parser();
                 let encoded = encoded.as_binary::<i64>();

@@ -6,6 +6,7 @@ mod misreads;
 mod service;
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -95,7 +96,7 @@ fn a_live_pipe_gets_windows_as_they_close_and_ctrl_c_flushes_the_rest() {
         assert_eq!(lines.nth(1).unwrap(), "1970-01-01T00:00:10Z,1");
         assert_eq!(shell(&format!("kill -INT {}", child.id())).0, 0);
         assert_eq!(lines.collect::<Vec<_>>(), ["1970-01-01T00:00:20Z,1"]);
-        assert!(child.wait().unwrap().success());
+        assert_eq!(child.wait().unwrap().signal(), Some(2), "a shell's loop stops only if it dies of SIGINT");
     }
 }
 

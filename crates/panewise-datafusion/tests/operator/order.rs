@@ -63,7 +63,7 @@ async fn plan(context: &SessionContext, sql: &str) -> String {
 }
 
 fn job(more: &str) -> String {
-    format!("select * from panewise(rows, time => 't', time_unit => 's', key => 'k', {more})")
+    format!("select * from panewise(rows, time => 't', time_unit => 's', key => 'k', where => 't is not null', {more})")
 }
 
 const ORDERED: &str = "size => '50s', metrics => ['sum(x)', 'first(n)', 'last(y)']";
@@ -152,7 +152,7 @@ async fn a_following_sort_goes_only_where_the_output_is_in_its_order() {
 #[tokio::test]
 async fn text_times_are_ordered_as_times() {
     let times = "values ('2024-01-01T00:30:00Z'), ('2024-01-01T09:40:00+09:00'), ('2024-01-01T05:00:00Z')";
-    let options = "time => 'column1', size => '1h', lateness => 0, metric => 'count(*) as n'";
+    let options = "time => 'column1', tz => 'UTC', size => '1h', lateness => 0, metric => 'count(*) as n'";
     let counts = rows_of(&context(2), &format!("select n from panewise((select * from ({times})), {options})")).await;
     assert_eq!(*counts["n"], Int64Array::from(vec![2, 1]));
 }
@@ -164,4 +164,20 @@ async fn a_random_filter_samples_the_windows() {
     let changed = format!("select count(*) from ({sampled} except select * from panewise(trades, {BARS}))");
     assert_eq!(**rows_of(&context, &changed).await.column(0), Int64Array::from(vec![0]));
     assert!(plan(&context, &sampled).await.contains("FilterExec: random()"));
+}
+
+#[tokio::test]
+async fn what_the_command_refuses_fails_the_query() {
+    let context = context(2);
+    let rows = "(select * from (values (1, '850 W'), (null, '95 W')))";
+    for (options, words) in [
+        ("metric => 'count(*)'", "null time"),
+        ("metric => 'max(column2)', lateness => 0", "850 W"),
+        ("metric => 'count(*)', size => '1h'", "given twice"),
+    ] {
+        let sql =
+            format!("select * from panewise({rows}, time => 'column1', time_unit => 's', size => '1m', {options})");
+        let message = query(&context, &sql).await.unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
 }

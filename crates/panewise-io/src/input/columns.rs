@@ -2,10 +2,12 @@
 
 use arrow::datatypes::{DataType, Field, Schema};
 use hashbrown::HashMap;
+use panewise::readers::{Zone, is_text};
 
 use super::find::constant_type;
 use super::opened::Input;
-use super::text::{ReadOptions, formatted_type};
+use super::options::ReadOptions;
+use super::text::formatted_type;
 use super::types::{is_uuid, plain, same_name, unite, unite_or_text};
 use crate::error::refuse;
 use crate::{Error, Result};
@@ -13,7 +15,7 @@ use crate::{Error, Result};
 /// The column that tells probes from events, where `--probes` gives them.
 pub(crate) const IS_PROBE: &str = "_is_probe";
 
-/// A column that has types in two inputs which no type unites.
+/// A column that has types in two inputs which no type unites, or different zones.
 struct Clash<'a> {
     column: String,
     input: &'a str,
@@ -21,6 +23,18 @@ struct Clash<'a> {
     /// Where it was first seen.
     other: &'a str,
     earlier: DataType,
+}
+
+fn differing_zones<'a>(a: &'a DataType, b: &'a DataType) -> Option<(&'a str, &'a str)> {
+    match (a, b) {
+        (DataType::Timestamp(_, Some(a)), DataType::Timestamp(_, Some(b))) if a != b => Some((a, b)),
+        _ => None,
+    }
+}
+
+/// Whether windows of `period` nanoseconds lie alike on the clocks of two zones.
+fn have_same_bounds(a: &Zone, b: &Zone, period: i64) -> bool {
+    a.is_like(b) || a.common_remainder(period).is_some_and(|own| b.common_remainder(period) == Some(own))
 }
 
 /// Finds columns by name, without regard to case.
@@ -62,11 +76,24 @@ impl Columns<'_> {
         let own = plain(field.data_type());
         let is_uuid = is_uuid(field) && !input.is_in_memory && self.options.known(name) != Some(own);
         let kind = self.options.stated(name).cloned().or_else(|| formatted_type(name, own, self.options));
-        kind.unwrap_or(if is_uuid { DataType::Utf8 } else { own.clone() })
+        let kind = kind.unwrap_or(if is_uuid { DataType::Utf8 } else { own.clone() });
+        // The kinds of text differ only in how they lie in memory.
+        self.options.known(name).filter(|known| is_text(known) && is_text(&kind)).cloned().unwrap_or(kind)
     }
 
     /// All columns. Those of an earlier run keep their types where those suffice.
     pub fn united(&self) -> Result<Schema> {
+        let (schema, clashes) = self.gather()?;
+        self.check_clashes(&clashes, &schema)?;
+        Ok(schema)
+    }
+
+    /// The same before the types of text are decided, when only the names count.
+    pub fn names(&self) -> Result<Schema> {
+        Ok(self.gather()?.0)
+    }
+
+    fn gather(&self) -> Result<(Schema, Vec<Clash<'_>>)> {
         let mut fields = self.options.known_fields().to_vec();
         let known = fields.len();
         let mut places = Places::of(fields.iter().map(Field::name));
@@ -90,7 +117,8 @@ impl Columns<'_> {
                 let earlier = fields[index].data_type().clone();
                 // Unread, a clash does no harm. Read for the late rows, it fails when a value does not convert.
                 fields[index].set_data_type(unite_or_text(&earlier, &kind));
-                if unite(&earlier, &kind).is_none() && self.options.mentions(name) {
+                let is_clash = unite(&earlier, &kind).is_none() || differing_zones(&earlier, &kind).is_some();
+                if is_clash && self.options.mentions(name) {
                     let column = fields[index].name().clone();
                     let input = &input.name;
                     let other = first_seen[index];
@@ -118,15 +146,26 @@ impl Columns<'_> {
             Some(_) => refuse!("--probes adds the column {IS_PROBE}, which the input has already; use --at instead"),
             None => fields.push(Field::new(IS_PROBE, DataType::Boolean, true)),
         }
-        let schema = Schema::new(fields);
-        self.check_clashes(&clashes, &schema).map(|()| schema)
+        Ok((Schema::new(fields), clashes))
     }
 
     /// Of a struct, only the fields that the job reads need agree.
     fn check_clashes(&self, clashes: &[Clash<'_>], schema: &Schema) -> Result<()> {
-        let job = self.options.job().filter(|_| !clashes.is_empty());
-        let usage = job.map(|job| panewise::readers::usage(job, schema)).transpose()?.unwrap_or_default();
+        if clashes.is_empty() {
+            return Ok(());
+        }
+        let usage = self.options.usage_in(schema)?;
         for Clash { column, input, kind, other, earlier } in clashes {
+            let period = usage.of_column(column).and_then(|own| own.period);
+            if let Some(((here, there), period)) = differing_zones(kind, earlier).zip(period)
+                && !have_same_bounds(&Zone::named(here)?, &Zone::named(there)?, period)
+            {
+                let detail = format!(
+                    "the column {column} is in the zone {here} here and in {there} in {other}, and the job depends on \
+                     local days or hours; choose one with --tz"
+                );
+                return Err(Error::input(input, detail));
+            }
             let [kind, earlier] = [kind, earlier].map(|kind| usage.read_part(column, kind));
             if unite(&earlier, &kind).is_none() {
                 let cure = format!("choose one with --type {column}=TYPE");

@@ -2,20 +2,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatchReader;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::{AsArray, RecordBatchReader};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use panewise::readers::{DateOrder, is_text, parse_time};
 use panewise::{Job, find_column};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::columns::Columns;
+use super::differences::{check_renames, check_times};
 use super::find::{Entry, Listing, Search};
 use super::opened::{Input, of_reader, open};
+use super::options::{ReadOptions, Wanted, switch};
 use super::parquet::LastSchema;
 use super::source::Source;
-use super::table::Table;
-use super::text::{self, ReadOptions, TextTable, Wanted};
-use super::types::same_name;
+use super::table::{Piece, Request, Table};
+use super::text::{self, TextTable};
+use super::types::{plain, same_name};
+use super::width::BatchSize;
 use crate::error::refuse;
 use crate::{Error, Result};
 
@@ -31,6 +36,7 @@ pub(crate) struct Dataset {
     pub merge_by: Option<String>,
     pub options: Arc<ReadOptions>,
     source_column: Option<String>,
+    unites_by_name: bool,
 }
 
 impl Dataset {
@@ -63,7 +69,6 @@ impl Dataset {
             opened.into_iter().chain(in_memory).collect::<Result<Vec<_>>>()
         };
         let declared = listing.declared();
-        listing.warning.into_iter().for_each(|warning| options.warnings().note("file of a table", || warning));
         let (probes, events) = listing.entries.into_iter().partition(|entry| entry.is_probe);
         let [reader, probe_reader] = source.take_readers();
         let mut inputs = open_all(events, reader, "the input")?;
@@ -78,12 +83,49 @@ impl Dataset {
             merge_by: source.merge_by.clone(),
             options,
             source_column: source.source_column.clone(),
+            unites_by_name: switch("--union-by-name", &source.union_by_name)?,
         };
         if !dataset.is_partial {
             dataset.check_text_options(source)?;
         }
-        text::settle_doubts(&dataset.texts().collect::<Vec<_>>(), || dataset.united().ok())?;
+        dataset.decide_types(pool)?;
         Ok(dataset)
+    }
+
+    /// Decides how text is read, which depends on what the job does with it.
+    fn decide_types(&self, pool: &ThreadPool) -> Result<()> {
+        self.options.set_usage(self.options.usage_in(&self.columns().names()?)?);
+        let first = self.first_time_as_text()?.and_then(|text| parse_time(text.trim().as_bytes(), DateOrder::Unknown));
+        if first.is_some_and(|moment| moment.offset.is_some()) {
+            self.options.note_offsets_as_text();
+        }
+        pool.install(|| text::decide_types(&self.texts().collect::<Vec<_>>(), &self.options))
+    }
+
+    /// The first event time, if a file that has types holds it as text.
+    fn first_time_as_text(&self) -> Result<Option<String>> {
+        let Some([time]) = self.options.job().map(|job| job.get("time")) else { return Ok(None) };
+        for input in self.inputs.iter().filter(|input| input.location.is_some() && input.text.is_none()) {
+            let schema = input.table.schema();
+            let Ok(column) = find_column(&schema, time) else { continue };
+            let field = schema.field(column);
+            if !is_text(plain(field.data_type())) || self.options.stated(field.name()).is_some() {
+                return Ok(None);
+            }
+            let kinds = vec![DataType::Utf8];
+            let batch_size = BatchSize::of_rows(1024);
+            let request = Request { columns: vec![column], kinds, keys: vec![], batch_size, skip: 0, pruning: None };
+            for piece in input.table.pieces(&request)? {
+                let Piece::Rows(batches) = piece? else { continue };
+                for batch in batches {
+                    let texts = cast(batch?.column(0), &DataType::Utf8)?;
+                    if let Some(first) = texts.as_string::<i32>().iter().flatten().find(|text| !text.is_empty()) {
+                        return Ok(Some(first.into()));
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     pub fn can_be_read_again(&self) -> bool {
@@ -111,40 +153,54 @@ impl Dataset {
         if let Some(option) = lines.first().filter(|_| !has_text).or(cells.first().filter(|_| !has_cells)) {
             refuse!("{option} is for CSV and the like, and no input is that; leave it out, or give --input-format csv");
         }
-        // Jobs that state these for any input have always run.
-        let others = [
-            ("--delimiter", &source.delimiter, has_cells),
-            ("--decimal", &source.decimal, has_text),
-            ("--encoding", &source.encoding, has_text),
-        ];
-        for (flag, ..) in others.into_iter().filter(|(_, value, applies)| value.is_some() && !applies) {
-            self.options.warnings().note(flag, || format!("{flag} was not used, because no input is CSV or the like"));
-        }
         Ok(())
     }
 
-    fn united(&self) -> Result<Schema> {
+    fn columns(&self) -> Columns<'_> {
         let Self { inputs, options, declared, source_column, .. } = self;
         Columns { inputs, options, declared, source_column: source_column.as_deref(), has_probes: self.has_probes() }
-            .united()
     }
 
-    /// The columns of `schema` that `job` and the merge read.
-    pub fn needed(&self, job: &Job, schema: &SchemaRef) -> Result<SchemaRef> {
-        let mut columns = job.columns(schema).map_err(|error| match error {
-            panewise::Error::Job(detail) if detail.contains("there is no column") => {
-                panewise::Error::Job(detail + &self.header_advice())
-            }
-            other => other,
-        })?;
+    /// The columns that `job` and the merge read.
+    pub fn needed(&self, job: &Job, pool: &ThreadPool) -> Result<SchemaRef> {
+        let first = self.needed_as_known(job);
+        let json: Vec<_> = self.texts().filter(|text| text.is_stored() && !text.is_delimited()).collect();
+        if first.is_ok() || json.is_empty() {
+            return first;
+        }
+        // A column that is missed may yet turn up further down a JSON file.
+        settle(&json, pool, |name| self.options.reads(name))?;
+        self.decide_types(pool)?;
+        self.needed_as_known(job)
+    }
+
+    fn needed_as_known(&self, job: &Job) -> Result<SchemaRef> {
+        let schema = self.schema()?;
+        let mut columns = job.columns(&schema).map_err(|error| self.with_advice(error))?;
         if let Some(name) = &self.merge_by {
-            columns.push(
-                panewise::find_column(schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?,
-            );
+            columns.push(find_column(&schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?);
         }
         columns.sort_unstable();
         columns.dedup();
-        Ok(Arc::new(schema.project(&columns)?))
+        let needed = schema.project(&columns)?;
+        self.check_differences(&needed)?;
+        Ok(Arc::new(needed))
+    }
+
+    /// Refuses an input that lacks one of the columns `read`, unless nulls are surely what is meant.
+    pub(super) fn check_differences(&self, read: &Schema) -> Result<()> {
+        check_times(self, read)?;
+        if self.unites_by_name { Ok(()) } else { check_renames(self, read) }
+    }
+
+    /// An error in planning a job, with what the text files can tell of its cause.
+    fn with_advice(&self, error: panewise::Error) -> panewise::Error {
+        let panewise::Error::Job(detail) = error else { return error };
+        let advice = match detail.contains("there is no column") {
+            true => self.header_advice(),
+            false => self.texts().find_map(TextTable::type_advice),
+        };
+        panewise::Error::Job(advised(detail, advice))
     }
 
     /// Reads the text files through, so that no column's type can change later.
@@ -152,53 +208,48 @@ impl Dataset {
         let needed =
             |name: &str| needed(name) || self.merge_by.as_ref().is_some_and(|merge_by| same_name(merge_by, name));
         let unsettled: Vec<_> = self.texts().filter(|text| text.may_retype()).collect();
-        // Collected first, so that the error reported does not depend on which thread was quicker.
-        pool.install(|| unsettled.par_iter().map(|text| text.settle(&needed)).collect::<Vec<_>>()).into_iter().collect()
+        settle(&unsettled, pool, needed)
     }
 
     /// All columns, of which there must be some, and among them those that `--type` names.
     pub fn schema(&self) -> Result<SchemaRef> {
-        let schema = self.united()?;
+        let schema = self.columns().united()?;
         if schema.fields().is_empty() {
             return Err(Error::input(
                 self.inputs.first().map_or("the input", |input| &input.name),
-                "it is empty, without even a header; check the path, or the program that wrote it",
+                "it is empty, without even a header or a whole JSON object; check the path, or the program that wrote it",
             ));
         }
         for (name, _) in self.options.types().iter().filter(|_| !self.is_partial) {
             find_column(&schema, name)
-                .map_err(|error| Error::Options(format!("--type: {error}{}", self.header_advice())))?;
+                .map_err(|error| Error::Options(advised(format!("--type: {error}"), self.header_advice())))?;
         }
         Ok(Arc::new(schema))
     }
 
-    /// A sentence to add to a message about a missing column, if no header has the time column either.
-    pub fn header_advice(&self) -> String {
-        let advice: Option<Vec<_>> =
-            self.texts().filter(|text| text.is_delimited()).map(TextTable::header_advice).collect();
-        advice.and_then(|advice| advice.into_iter().next()).map(|advice| format!(". {advice}")).unwrap_or_default()
-    }
-
-    /// Says so if an input lacks a part of the event time, which makes each of its rows late or skipped.
-    pub fn lack_of_time(&self, schema: &Schema) -> Option<String> {
-        schema.fields().iter().map(|field| field.name()).filter(|name| self.options.is_time(name)).find_map(|time| {
-            let lacks = |input: &&Input| {
-                let own = input.table.schema();
-                let mut names =
-                    own.fields().iter().map(|field| field.name()).chain(input.constants.iter().map(|(name, _)| name));
-                !own.fields().is_empty() && input.table.rows() != Some(0) && !names.any(|name| same_name(name, time))
-            };
-            let input = self.inputs.iter().find(lacks)?;
-            Some(format!("{} has no column {time}, so its rows have no time; check its header", input.name))
-        })
-    }
-
-    /// What the user should be told of the rows read so far.
-    pub fn warnings(&self) -> Vec<String> {
-        self.options.warnings().messages()
+    /// A sentence to add to a message about a missing column, if a name is garbled or no header has the time either.
+    fn header_advice(&self) -> Option<String> {
+        let of_headers = || {
+            let delimited = self.texts().filter(|text| text.is_delimited());
+            delimited.map(TextTable::header_advice).collect::<Option<Vec<_>>>()?.into_iter().next()
+        };
+        self.texts().find_map(TextTable::encoding_advice).or_else(of_headers)
     }
 
     pub fn rows(&self) -> Option<u64> {
         self.inputs.iter().try_fold(0_u64, |rows, input| rows.checked_add(input.table.rows()?))
     }
+}
+
+fn settle(texts: &[&TextTable], pool: &ThreadPool, needed: impl Fn(&str) -> bool + Sync) -> Result<()> {
+    // Collected first, so that the error reported does not depend on which thread was quicker.
+    let outcomes: Vec<_> = pool.install(|| texts.par_iter().map(|text| text.settle(&needed)).collect());
+    outcomes.into_iter().collect()
+}
+
+/// `message`, and then `advice` as a sentence of its own.
+pub(super) fn advised(message: String, advice: Option<String>) -> String {
+    let Some(advice) = advice else { return message };
+    let stop = if message.ends_with(['.', '?']) { "" } else { "." };
+    format!("{message}{stop} {advice}")
 }

@@ -107,6 +107,13 @@ pub(crate) struct Stream {
     pending: Bytes,
 }
 
+/// The bytes of a pipe that have come and have not been read.
+pub(crate) struct Peeked<'a> {
+    pub bytes: &'a [u8],
+    /// Whether the pipe ends with them.
+    pub is_all: bool,
+}
+
 impl Stream {
     pub fn spawn(mut pipe: impl Read + Send + 'static) -> io::Result<Self> {
         let (sender, chunks) = sync_channel(16);
@@ -129,7 +136,8 @@ impl Stream {
 
     /// What has arrived, without consuming it. It waits for `least` bytes, and then for up to
     /// `most` unless the pipe falls silent.
-    pub fn peek(&mut self, least: usize, most: usize) -> io::Result<&[u8]> {
+    pub fn peek(&mut self, least: usize, most: usize) -> io::Result<Peeked<'_>> {
+        let mut is_all = false;
         let mut bytes = self.pending.to_vec();
         let deadline = std::time::Instant::now() + Duration::from_millis(250);
         while bytes.len() < most {
@@ -140,11 +148,14 @@ impl Stream {
             };
             match self.chunks.recv_timeout(wait) {
                 Ok(chunk) => bytes.extend_from_slice(&chunk?),
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+                Err(error) => {
+                    is_all = error == RecvTimeoutError::Disconnected;
+                    break;
+                }
             }
         }
         self.pending = bytes.into();
-        Ok(&self.pending)
+        Ok(Peeked { bytes: &self.pending, is_all })
     }
 }
 

@@ -1,9 +1,10 @@
 //! Reading: from paths to one sequence of batches with one schema.
 //!
 //! ```text
+//! options    what the user and the job say about the columns
 //! find/      the files, unopened
 //! opened     each as a `table` of its format: `parquet/`, `ipc` or `text/`
-//! dataset    all of them, with the `columns` that they have between them
+//! dataset    all of them, with the `columns` that they have between them, unless their `differences` are refused
 //! stretch    pieces that can be decoded apart, in turn or by `merge` and `probes`
 //! scan       decoded ahead on the pool
 //! ```
@@ -12,12 +13,14 @@ mod bad;
 mod batches;
 mod columns;
 mod dataset;
+mod differences;
 mod find;
 mod ipc;
 mod local;
 mod location;
 mod merge;
 mod opened;
+mod options;
 mod parquet;
 mod probes;
 mod prune;
@@ -25,7 +28,7 @@ mod scan;
 mod source;
 mod stretch;
 mod table;
-pub(crate) mod text;
+mod text;
 mod types;
 mod width;
 
@@ -34,13 +37,14 @@ pub use batches::Batches;
 pub(crate) use columns::IS_PROBE;
 pub(crate) use dataset::Dataset;
 pub(crate) use find::{DeltaTable, Entry, Found, Listing, Search, Standing};
-pub(crate) use location::{Location, Stream};
+pub(crate) use location::{Location, Peeked, Stream};
 pub(crate) use merge::in_order;
+pub(crate) use options::{ReadOptions, Wanted};
 pub(crate) use probes::merged_with_probes;
 pub(crate) use prune::Pruning;
 pub(crate) use scan::{Polled, Scan, Scanned, Weighed};
 pub use source::Source;
 pub(crate) use stretch::{Origin, Screen, Selection};
 pub(crate) use table::{Decoded, Format, Piece, Pieces, Request, Table};
-pub(crate) use types::{holds, plain, same_name, strict_cast, unpacked};
+pub(crate) use types::{holds, plain, same_name, strict_cast, unpacked, with_leaves};
 pub(crate) use width::{BATCH_SIZE, BatchSize};

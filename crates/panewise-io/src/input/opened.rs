@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
 
-use super::find::{Entry, Found, Standing};
+use super::find::{DeltaTable, Entry, Found, Standing};
 use super::ipc::{self, ArrowTable};
 use super::location::Location;
+use super::options::ReadOptions;
 use super::parquet::{self, LastSchema, ParquetTable};
 use super::source::Source;
 use super::table::{Format, Table};
-use super::text::{ReadOptions, TextTable};
+use super::text::TextTable;
 use crate::error::refuse;
 use crate::layout::Constant;
 use crate::{Error, Result};
@@ -29,6 +30,10 @@ pub(crate) struct Input {
     pub is_appended: bool,
     /// Whether it is a caller's own batches, whose types are the caller's choice.
     pub(super) is_in_memory: bool,
+    /// The label that was stated for it.
+    pub(super) label: Option<String>,
+    /// Whether it is a file of a table, whose log says which columns there are.
+    pub(super) is_of_table: bool,
 }
 
 pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -> Input {
@@ -41,6 +46,8 @@ pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -
         text: None,
         is_appended: false,
         is_in_memory: true,
+        label: None,
+        is_of_table: false,
     }
 }
 
@@ -54,13 +61,13 @@ pub(super) fn open(
     let by_extension = Format::from_name(extension);
     let stem = if entry.name == "standard input" { "stdin" } else { stem };
     let label = entry.label.clone().unwrap_or_else(|| stem.into());
-    let Entry { name, partitions: mut constants, mut found, standing, .. } = entry;
+    let Entry { name, partitions: mut constants, mut found, standing, identity, label: stated_label, .. } = entry;
     let failed = |error: std::io::Error| Error::input(&name, error);
     let head = match &mut found {
         Found::Stored(location) => {
             location.open().and_then(|blob| blob.read(0, blob.size.min(8) as usize, 8)).map_err(failed)?.to_vec()
         }
-        Found::Pipe(stream) => stream.peek(6, 6).map_err(failed)?.to_vec(),
+        Found::Pipe(stream) => stream.peek(6, 6).map_err(failed)?.bytes.to_vec(),
     };
     let stated = source.input_format.as_ref().map(|format| match Format::from_name(format) {
         Some(format) => Ok(format),
@@ -104,5 +111,7 @@ pub(super) fn open(
         text,
         is_appended: standing == Standing::Appended,
         is_in_memory: false,
+        label: stated_label,
+        is_of_table: identity.is_some_and(|identity| identity.starts_with(DeltaTable::SCHEME)),
     })
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
+use panewise::readers::Ambiguous;
 use panewise::{Engine, Job, Preparer};
 
 use super::types::convert;
@@ -62,7 +63,7 @@ impl Pruning {
             // Text that is cast to a time is ordered as text, not as time.
             (from.is_temporal() == to.is_temporal() && from.is_integer() == to.is_integer()).then_some(())?;
             let batch =
-                RecordBatch::try_from_iter([(self.field.name(), convert(values, to, &Default::default()).ok()?)])
+                RecordBatch::try_from_iter([(self.field.name(), convert(values, to, Ambiguous::Refused).ok()?)])
                     .ok()?;
             self.times.event_times(&batch).ok()
         };

@@ -39,6 +39,7 @@ pub struct Source {
     pub(crate) escape: Option<String>,
     pub(crate) pad_rows: Option<String>,
     pub(crate) on_error: Option<String>,
+    pub(crate) union_by_name: Option<String>,
 }
 
 fn stated(options: &[(&str, &Option<String>)]) -> Vec<String> {
@@ -137,6 +138,12 @@ impl Source {
         self
     }
 
+    /// Reads a column that a file lacks as null, even if the file has another that may be the same one renamed.
+    pub fn union_by_name(mut self, union_by_name: bool) -> Self {
+        self.union_by_name = Some(union_by_name.to_string());
+        self
+    }
+
     text_options! {
         /// `parquet`, `arrow`, `csv`, `tsv` or `jsonl`. By default it is told by content and extension.
         input_format
@@ -186,6 +193,7 @@ impl Source {
             "no_header" => Self { no_header: Some(value.into()), ..self },
             "skip_lines" => Self { skip_lines: Some(value.into()), ..self },
             "pad_rows" => Self { pad_rows: Some(value.into()), ..self },
+            "union_by_name" => Self { union_by_name: Some(value.into()), ..self },
             _ => return None,
         })
     }
@@ -247,6 +255,19 @@ impl Source {
                 "--type {text:?} is not COL=TYPE; types: text, int, float, bool, date, time, timestamp[UNIT, ZONE], decimal(P, S), or an Arrow name"
             ),
         };
-        self.types.iter().map(parse).collect()
+        let stated: Vec<(String, DataType)> = self.types.iter().map(parse).collect::<Result<_>>()?;
+        let mut seen = std::collections::HashMap::new();
+        for (name, kind) in &stated {
+            if seen.insert(name, kind).is_some_and(|earlier| earlier != kind) {
+                refuse!("--type is given twice for {name}, with different types; leave one out");
+            }
+        }
+        Ok(stated)
+    }
+
+    /// The columns that are stated to be text, and so are ordered by letter.
+    pub(crate) fn stated_text(&self) -> Result<Vec<String>> {
+        let texts = self.stated_types()?.into_iter().filter(|(_, kind)| kind == &DataType::Utf8);
+        Ok(texts.map(|(name, _)| name.trim_matches('"').into()).collect())
     }
 }

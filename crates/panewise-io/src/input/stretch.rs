@@ -14,9 +14,10 @@ use super::bad::{MARKS, with_marks};
 use super::columns::Places;
 use super::dataset::Dataset;
 use super::opened::Input;
+use super::options::ReadOptions;
+use super::text::read_as_stated;
 use super::types::{convert, plain};
 use super::{BATCH_SIZE, BatchSize, Piece, Pruning, Request, same_name};
-use crate::input::text::{ReadOptions, read_as_stated};
 use crate::{Error, Result};
 
 /// Which input the rows of a batch are from.
@@ -211,7 +212,7 @@ fn conform(
             Feed::Column(at) => {
                 let column = read_as_stated(name, batch.column(*at), &dataset.options)
                     .map_err(|detail| Error::input(&dataset.inputs[input].name, detail))?;
-                let convert = |column: &ArrayRef, kind| convert(column, kind, dataset.options.warnings());
+                let convert = |column: &ArrayRef, kind| convert(column, kind, dataset.options.ambiguous());
                 match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
                     Some(dictionary) if plain(column.data_type()) != kind => {
                         convert(dictionary.values(), kind).map(|values| Arc::new(dictionary.with_values(values)) as _)
@@ -263,7 +264,7 @@ fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(
         };
         let value = read_as_stated(name, &(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), options);
         let value = value.and_then(|value| {
-            convert(&value, field.data_type(), options.warnings()).map_err(|error| error.to_string())
+            convert(&value, field.data_type(), options.ambiguous()).map_err(|error| error.to_string())
         });
         value.map(Feed::Constant).map_err(|error| {
             Error::input(&input.name, format_args!("the folder {name}={text}: {error}; give --type {name}=text"))

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::{CastOptions, cast, cast_with_options, max};
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::{Field, SchemaRef, TimeUnit};
+use arrow::datatypes::{Date32Type, Field, FieldRef, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise::readers::{Warnings, Zone, reshape, unite_nested};
+use panewise::readers::{Ambiguous, Zone, check_days, reshape, unite_nested};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const UUID: &str = "arrow.uuid";
@@ -52,6 +52,19 @@ pub(super) fn parse(text: &str) -> Option<DataType> {
 
 pub(crate) fn plain(kind: &DataType) -> &DataType {
     if let Dictionary(_, values) = kind { values } else { kind }
+}
+
+/// `kind`, with each type in it that is not nested replaced as `retype` says.
+pub(crate) fn with_leaves(kind: &DataType, retype: &dyn Fn(&DataType) -> DataType) -> DataType {
+    let field = |own: &FieldRef| Arc::new(Field::clone(own).with_data_type(with_leaves(own.data_type(), retype)));
+    match kind {
+        List(item) => List(field(item)),
+        LargeList(item) => LargeList(field(item)),
+        FixedSizeList(item, length) => FixedSizeList(field(item), *length),
+        Map(entries, is_sorted) => Map(field(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(field).collect()),
+        leaf => retype(leaf),
+    }
 }
 
 /// The digits before and after the point that an exact type has room for.
@@ -130,14 +143,14 @@ fn uuid_text(bytes: &[u8]) -> String {
 }
 
 /// Casts, failing if a number or a time would change.
-pub(super) fn convert(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result<ArrayRef, ArrowError> {
+pub(super) fn convert(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Result<ArrayRef, ArrowError> {
     if plain(column.data_type()) == to {
         return Ok(column.clone());
     }
-    reshape(column, to, &|leaf, to| convert_leaf(leaf, to, warnings))
+    reshape(column, to, &|leaf, to| convert_leaf(leaf, to, ambiguous))
 }
 
-fn convert_leaf(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result<ArrayRef, ArrowError> {
+fn convert_leaf(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Result<ArrayRef, ArrowError> {
     let from = column.data_type();
     let converted = match (from, to) {
         (FixedSizeBinary(16), Utf8 | LargeUtf8) => {
@@ -151,7 +164,12 @@ fn convert_leaf(column: &ArrayRef, to: &DataType, warnings: &Warnings) -> Result
         }
         // Arrow's cast has older rules, and takes a time that comes twice without a word.
         (Timestamp(_, None) | Date32 | Date64, Timestamp(unit, Some(zone))) => {
-            Zone::named(zone)?.convert(&strict_cast(column, &Timestamp(*unit, None))?, warnings)?
+            Zone::named(zone)?.convert(&strict_cast(column, &Timestamp(*unit, None))?, ambiguous)?
+        }
+        (_, Date32) if from.is_integer() => {
+            let days = strict_cast(column, to)?;
+            check_days(max(days.as_primitive::<Date32Type>()))?;
+            days
         }
         _ => strict_cast(column, to)?,
     };

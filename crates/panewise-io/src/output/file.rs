@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::NamedTempFile;
+use walkdir::WalkDir;
 
 use super::sink::Bytes;
 use crate::remote::{self, Address, Bucket};
@@ -42,17 +43,22 @@ pub(crate) fn is_replaced(path: &Path) -> bool {
     path.metadata().ok().is_none_or(|found| found.is_file()) && descriptor(path).is_none()
 }
 
-/// A network disk may report that it is full only when a file is closed, and dropping one ignores that.
-pub(super) fn check_closing(file: &File) -> io::Result<()> {
-    #[cfg(unix)]
-    return Ok(nix::unistd::close(file.try_clone()?)?);
-    #[cfg(not(unix))]
-    file.sync_data()
-}
-
 /// Makes a rename within `folder` survive a power cut, where the system has a way to.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Windows, some network disks, and a folder that may be written to and not read have none.
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// The same for a folder, all folders in it, and its own name.
+pub(super) fn sync_tree(root: &Path) -> io::Result<()> {
+    for folder in WalkDir::new(root).into_iter().filter_entry(|entry| entry.file_type().is_dir()) {
+        sync_folder(folder?.path())?;
+    }
+    sync_folder(folder_of(root))
 }
 
 /// An output file, written under another name until it is published. Dropped before that, it leaves nothing.
@@ -112,27 +118,25 @@ impl Target {
         if let Self::Local { temporary, .. } = self { temporary.as_file().sync_data() } else { Ok(()) }
     }
 
-    pub fn publish(self, durably: bool) -> io::Result<()> {
+    /// The file reaches the disk before it replaces anything, so that a power cut leaves the old one or the new.
+    pub fn publish(self) -> io::Result<()> {
         let (path, temporary) = match self {
             Self::Direct => return Ok(()),
             Self::Remote { bucket, key, temporary } => return bucket.upload(&key, &temporary),
             Self::Local { path, temporary } => (path, temporary),
         };
-        if durably {
-            temporary.as_file().sync_all()?;
-        }
-        check_closing(temporary.as_file())?;
+        temporary.as_file().sync_all()?;
         temporary.persist(&path).map_err(|failure| failure.error)?;
-        if durably { sync_folder(folder_of(&path)) } else { Ok(()) }
+        sync_folder(folder_of(&path))
     }
 }
 
-/// Writes a file so that it appears whole or not at all, and `durably` so that it survives a power cut.
-pub(crate) fn write_whole(path: &Path, mut content: impl Read, durably: bool) -> io::Result<()> {
-    let (target, mut bytes) = Target::create(path, durably)?;
+/// Writes a file so that it appears whole or not at all. See [`Target::create`] for `resumable`.
+pub(crate) fn write_whole(path: &Path, mut content: impl Read, resumable: bool) -> io::Result<()> {
+    let (target, mut bytes) = Target::create(path, resumable)?;
     io::copy(&mut content, &mut bytes)?;
     bytes.flush()?;
-    target.publish(durably)
+    target.publish()
 }
 
 /// Writes a small file so that it appears whole or not at all.

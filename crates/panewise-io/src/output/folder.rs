@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::file::{folder_of, resolved, sync_folder, write_whole};
+use super::file::{folder_of, resolved, sync_folder, sync_tree, write_whole};
 use super::parts::STAGED;
 use crate::error::refuse;
 use crate::layout::{TableFormat, is_hidden, is_visible};
@@ -158,20 +158,16 @@ impl Folder {
 
     /// Moves the parts in `staging` here. Each appears whole, and a second call finishes what a crash cut short.
     /// `before_each` is called before each move.
-    pub fn publish(
-        &self,
-        staging: &Path,
-        durably: bool,
-        before_each: &(dyn Fn() -> io::Result<()> + Sync),
-    ) -> Result<()> {
+    pub fn publish(&self, staging: &Path, before_each: &(dyn Fn() -> io::Result<()> + Sync)) -> Result<()> {
         let publish = || match &self.place {
             Place::Local(path) if !staging.exists() => fs::create_dir_all(path),
             Place::Remote { .. } if !staging.exists() => Ok(()),
             Place::Local(path) => {
                 unstage(staging)?;
+                sync_tree(staging)?;
                 fs::create_dir_all(folder_of(path))?;
-                move_into(staging, path, durably, before_each)?;
-                if durably { sync_folder(folder_of(path)) } else { Ok(()) }
+                move_into(staging, path, before_each)?;
+                sync_folder(folder_of(path))
             }
             Place::Remote { bucket, prefix } => unstage(staging)?.par_iter().try_for_each(|part| {
                 let names = part.strip_prefix(staging).unwrap_or(part).iter().map(|name| name.to_string_lossy());
@@ -197,7 +193,7 @@ fn unstage(staging: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Moves a file or a folder. A folder that is not there yet appears at once with all that is in it.
-fn move_into(from: &Path, to: &Path, durably: bool, before_each: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
+fn move_into(from: &Path, to: &Path, before_each: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
     before_each()?;
     if !to.is_dir() {
         match fs::rename(from, to) {
@@ -206,11 +202,11 @@ fn move_into(from: &Path, to: &Path, durably: bool, before_each: &dyn Fn() -> io
         }
     }
     if from.is_file() {
-        return write_whole(to, File::open(from)?, durably).and_then(|()| fs::remove_file(from));
+        return write_whole(to, File::open(from)?, true).and_then(|()| fs::remove_file(from));
     }
     fs::create_dir_all(to)?;
     for name in from.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()? {
-        move_into(&from.join(&name), &to.join(&name), durably, before_each)?;
+        move_into(&from.join(&name), &to.join(&name), before_each)?;
     }
-    if durably { sync_folder(to) } else { Ok(()) }
+    sync_folder(to)
 }

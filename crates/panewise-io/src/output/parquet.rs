@@ -19,6 +19,7 @@ use super::file::buffered;
 use super::row_group::{Piece, RowGroup};
 use super::sink::{Bytes, Sink, io_error};
 use crate::error::refuse;
+use crate::input::with_leaves;
 use crate::priority::Priority;
 use crate::threads::thread_pool;
 use crate::{Error, Result};
@@ -91,7 +92,7 @@ impl ParquetSink {
         let fields: Fields = schema
             .fields()
             .iter()
-            .map(|field| Field::clone(field).with_data_type(storable(field.data_type())))
+            .map(|field| Field::clone(field).with_data_type(with_leaves(field.data_type(), &storable)))
             .collect();
         let mut properties = WriterProperties::builder()
             .set_dictionary_page_size_limit(LARGEST_DICTIONARY)

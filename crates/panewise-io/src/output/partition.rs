@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
-use panewise::readers::RowFormula;
+use panewise::readers::{RowFormula, Rules};
 
 use super::times::printable_times;
 use crate::error::refuse;
@@ -28,11 +28,11 @@ pub(crate) struct Partitioning {
 }
 
 impl Partitioning {
-    pub fn new(texts: &[String], schema: &SchemaRef) -> Result<Self> {
+    pub fn new(texts: &[String], schema: &SchemaRef, rules: &Rules) -> Result<Self> {
         let mut formulas: Vec<RowFormula> = vec![];
         let mut kept: Vec<_> = (0..schema.fields().len()).collect();
         for text in texts {
-            let formula = RowFormula::new("--partition-by", text, schema)?;
+            let formula = RowFormula::new("--partition-by", text, schema, rules)?;
             let field = formula.field();
             let name = field.name();
             let kind = field.data_type();

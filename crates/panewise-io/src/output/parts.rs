@@ -5,14 +5,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, UInt32Type};
-use walkdir::WalkDir;
 
-use super::file::{buffered, check_closing, folder_of, sync_folder};
+use super::file::{buffered, folder_of, sync_tree};
 use super::format::{Format, sink};
 use super::partition::{Partitioning, Partitions};
 use super::sink::{Sink, Style};
@@ -43,7 +42,7 @@ struct Part {
 /// Writes one part after another.
 struct Files {
     staging: PathBuf,
-    /// Under a checkpoint, which also needs them to survive a power cut.
+    /// `None` without a checkpoint.
     names: Option<PartNames>,
     format: Format,
     style: Style,
@@ -69,7 +68,7 @@ impl Files {
     fn close(&mut self) -> io::Result<()> {
         let Some(Part { file, mut sink, .. }) = self.open.take() else { return Ok(()) };
         sink.finish()?;
-        if self.names.is_some() { file.sync_all() } else { check_closing(&file) }
+        file.sync_all()
     }
 
     fn write(&mut self, partition: &str, batch: &RecordBatch) -> io::Result<()> {
@@ -144,14 +143,6 @@ impl Sink for Parts {
             None => {}
         }
         self.files.close()?;
-        if self.files.names.is_some() && self.files.count > 0 { sync_tree(&self.files.staging) } else { Ok(()) }
+        if self.files.count > 0 { sync_tree(&self.files.staging) } else { Ok(()) }
     }
-}
-
-/// Makes the names in a folder, and that of the folder itself, survive a power cut.
-fn sync_tree(root: &Path) -> io::Result<()> {
-    for folder in WalkDir::new(root).into_iter().filter_entry(|entry| entry.file_type().is_dir()) {
-        sync_folder(folder?.path())?;
-    }
-    sync_folder(folder_of(root))
 }

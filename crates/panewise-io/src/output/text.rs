@@ -1,11 +1,10 @@
 //! CSV, TSV and JSON Lines output.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::json::writer::LineDelimited;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -22,13 +21,16 @@ pub(super) struct TextSink {
     style: Style,
 }
 
-/// Puts `'` before text that a spreadsheet would run as a formula. A plain number is safe as it is.
-fn defused(text: &str) -> Cow<'_, str> {
-    let is_number =
-        || text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte)) && text.parse::<f64>().is_ok();
-    let is_formula =
-        text.starts_with(['\t', '\r']) || (text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number());
-    if is_formula { format!("'{text}").into() } else { text.into() }
+/// Whether a spreadsheet would compute `text`. It shows a signed number, or a name such as `@alice`, as it is.
+fn is_formula(text: &str) -> bool {
+    const OPERATORS: &[u8] = b"+-*/^&=<>()[]{}|!";
+    match text.as_bytes() {
+        [b'=' | b'\t' | b'\r', ..] => true,
+        [b'+' | b'-' | b'@', rest @ ..] => {
+            rest.iter().any(|byte| OPERATORS.contains(byte)) && text.parse::<f64>().is_err()
+        }
+        _ => false,
+    }
 }
 
 impl TextSink {
@@ -45,53 +47,72 @@ impl TextSink {
     }
 }
 
-/// Any column that can hold a user's text, as text that is safe where it is going.
-fn as_safe_text(column: &ArrayRef, style: Style) -> Result<ArrayRef, ArrowError> {
-    if column.data_type().is_primitive() || matches!(column.data_type(), DataType::Boolean | DataType::Null) {
-        return Ok(column.clone());
+/// Adds a cell that can hold a user's text, so that it is safe where it is going.
+fn push_text(lines: &mut String, text: &str, delimiter: u8, style: Style) {
+    let guard = if style.guards_formulas && is_formula(text) { "'" } else { "" };
+    let text = if style.is_terminal { printable(text) } else { text.into() };
+    // Without its quotes, empty text would be a null.
+    if text.is_empty() || text.contains([char::from(delimiter), '"', '\n', '\r']) {
+        lines.extend(["\"", guard, &text.replace('"', "\"\""), "\""]);
+    } else {
+        lines.extend([guard, &text]);
     }
-    let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
-    let mut text = String::new();
-    let cell = |row: usize| {
-        text.clear();
-        formatter.value(row).write(&mut text)?;
-        let safe = if style.guards_formulas { defused(&text) } else { text.as_str().into() };
-        Ok(column
-            .is_valid(row)
-            .then(|| if style.is_terminal { printable(&safe).into_owned() } else { safe.into_owned() }))
-    };
-    Ok(Arc::new((0..column.len()).map(cell).collect::<Result<StringArray, ArrowError>>()?))
 }
 
-fn with_columns(
-    batch: &RecordBatch,
-    each: impl Fn(&ArrayRef) -> Result<ArrayRef, ArrowError>,
-) -> Result<RecordBatch, ArrowError> {
+/// Arrow's own writer cannot tell empty text from null.
+fn delimited(batch: &RecordBatch, delimiter: u8, style: Style) -> Result<String, ArrowError> {
+    let options = FormatOptions::default();
+    let columns = batch.columns().iter().map(printable_times).collect::<Result<Vec<_>, _>>()?;
+    let formatters = columns.iter().map(|column| ArrayFormatter::try_new(column, &options));
+    let formatters = formatters.collect::<Result<Vec<_>, _>>()?;
+    let nulls: Vec<_> = columns.iter().map(|column| column.logical_nulls()).collect();
+    let mut lines = String::new();
+    let mut text = String::new();
+    for row in 0..batch.num_rows() {
+        let start = lines.len();
+        for (index, formatter) in formatters.iter().enumerate() {
+            if index > 0 {
+                lines.push(delimiter.into());
+            }
+            if nulls[index].as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                continue;
+            }
+            if batch.column(index).data_type().is_primitive() {
+                formatter.value(row).write(&mut lines)?;
+            } else {
+                text.clear();
+                formatter.value(row).write(&mut text)?;
+                push_text(&mut lines, &text, delimiter, style);
+            }
+        }
+        // A blank line would be no row.
+        lines.push_str(if lines.len() == start { "\"\"\n" } else { "\n" });
+    }
+    Ok(lines)
+}
+
+fn json_lines(batch: &RecordBatch, style: Style) -> Result<Vec<u8>, ArrowError> {
     let names = batch.schema_ref().fields().iter().map(|field| field.name());
-    RecordBatch::try_from_iter(names.zip(batch.columns().iter().map(each).collect::<Result<Vec<_>, _>>()?))
+    let columns = batch.columns().iter().map(printable_times).collect::<Result<Vec<_>, _>>()?;
+    let mut bytes = vec![];
+    arrow::json::WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .build::<_, LineDelimited>(&mut bytes)
+        .write(&RecordBatch::try_from_iter(names.zip(columns))?)?;
+    if !style.is_terminal {
+        return Ok(bytes);
+    }
+    Ok(String::from_utf8_lossy(&bytes)
+        .lines()
+        .flat_map(|line| (printable(line) + "\n").into_owned().into_bytes())
+        .collect())
 }
 
 fn encode(batch: &RecordBatch, delimiter: Option<u8>, style: Style) -> Result<Vec<u8>, ArrowError> {
-    let mut bytes = vec![];
-    let Some(delimiter) = delimiter else {
-        arrow::json::WriterBuilder::new()
-            .with_explicit_nulls(true)
-            .build::<_, LineDelimited>(&mut bytes)
-            .write(&with_columns(batch, printable_times)?)?;
-        if style.is_terminal {
-            return Ok(String::from_utf8_lossy(&bytes)
-                .lines()
-                .flat_map(|line| (printable(line) + "\n").into_owned().into_bytes())
-                .collect());
-        }
-        return Ok(bytes);
-    };
-    arrow::csv::WriterBuilder::new()
-        .with_header(false)
-        .with_delimiter(delimiter)
-        .build(&mut bytes)
-        .write(&with_columns(batch, |column| printable_times(&as_safe_text(column, style)?))?)?;
-    Ok(bytes)
+    match delimiter {
+        Some(delimiter) => delimited(batch, delimiter, style).map(String::into_bytes),
+        None => json_lines(batch, style),
+    }
 }
 
 impl Sink for TextSink {

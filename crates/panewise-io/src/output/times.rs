@@ -7,7 +7,9 @@ use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise::readers::{Zone, nanos_in};
+use panewise::readers::{Zone, nanos_in, reshape};
+
+use crate::input::with_leaves;
 
 const DAY: i64 = 86_400_000_000_000;
 
@@ -38,7 +40,9 @@ pub(super) fn printable_times(column: &ArrayRef) -> Result<ArrayRef, ArrowError>
     if !kind.is_temporal() || matches!(kind, DataType::Interval(_)) {
         let children = if kind.is_nested() { column.to_data().child_data().to_vec() } else { vec![] };
         children.into_iter().try_for_each(|child| printable_times(&make_array(child)).map(drop))?;
-        return Ok(column.clone());
+        let has_zone = |leaf: &DataType| matches!(leaf, DataType::Timestamp(_, Some(name)) if &**name != "UTC");
+        let shown = with_leaves(kind, &|leaf| if has_zone(leaf) { DataType::Utf8 } else { leaf.clone() });
+        return reshape(column, &shown, &|leaf, _| printable_times(leaf));
     }
     let ticks = cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
     // Arrow's rules for a named zone are older than the grid's.

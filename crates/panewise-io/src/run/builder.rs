@@ -125,6 +125,12 @@ impl Run {
         self
     }
 
+    /// Names a file that the caller has read, such as a job file, so that no output may replace it.
+    pub fn also_reads(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.also_reads.push(path.into());
+        self
+    }
+
     #[cfg(test)]
     pub(super) fn faults(mut self, faults: super::settings::Faults) -> Self {
         self.settings.faults = faults;

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
+use panewise::readers::Need;
 use panewise::{Engine, EngineBuilder, Job};
 use rayon::ThreadPool;
 
@@ -19,10 +20,10 @@ use super::settings::{Folders, Handlers, Settings};
 use super::summary::{Progress, Summary};
 use super::writer::{Charge, Message, Writer};
 use crate::error::refuse;
-use crate::input::text::{ReadOptions, Wanted};
 use crate::input::{
     BatchSize, Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks,
 };
+use crate::input::{ReadOptions, Wanted};
 use crate::output::write_file;
 use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
@@ -31,16 +32,20 @@ use crate::{Error, Result};
 const ARGUMENT_BYTES: usize = 8 << 20;
 
 fn wanted(settings: &Settings) -> Result<Wanted> {
-    Ok(Wanted { job: Some(settings.bound_job()?), others: settings.reads_all_columns(), known: vec![] })
+    Ok(Wanted {
+        job: Some(settings.bound_job()?),
+        afterwards: settings.partition_by.clone(),
+        others: settings.reads_all_columns().then_some(Need::AsWritten),
+        known: vec![],
+        is_continued: settings.checkpoint.is_some() && !settings.flush,
+    })
 }
 
 pub(super) fn explain(settings: &Settings) -> Result<String> {
     let pool = thread_pool(settings.threads)?;
     let dataset = Arc::new(Dataset::open(&settings.source, wanted(settings)?, &pool)?);
     let inputs = Inputs { settings, dataset, pool, can_start_over: false };
-    let engine = Engine::new(&settings.bound_job()?, inputs.schema()?)?;
-    let warnings = inputs.dataset.warnings().into_iter().chain(engine.warnings());
-    Ok(warnings.fold(engine.explain(), |text, warning| format!("{}\nWarning: {warning}\n", text.trim_end())))
+    Ok(Engine::new(&settings.bound_job()?, inputs.schema()?)?.explain())
 }
 
 pub(super) fn execute(
@@ -54,8 +59,8 @@ pub(super) fn execute(
     settings.check()?;
     let pool = joinable_pool(settings.threads, threads)?;
     let folders = settings.folders()?;
-    let mut warnings = vec![];
-    let open = |folder: &_| Checkpoints::open(folder, settings, &folders, &mut warnings);
+    let mut notes = vec![];
+    let open = |folder: &_| Checkpoints::open(folder, settings, &folders, &mut notes);
     let mut checkpoints = settings.checkpoint.as_deref().map(open).transpose()?;
     let (dataset, missing) = open_inputs(settings, &written, checkpoints.as_mut(), handlers, &pool)?;
     settings.check_for(dataset.is_live)?;
@@ -68,7 +73,7 @@ pub(super) fn execute(
     let mut attempts = 0;
     loop {
         attempts += 1;
-        let attempt = Attempt { inputs: &inputs, folders: &folders, started, warnings: warnings.clone() };
+        let attempt = Attempt { inputs: &inputs, folders: &folders, started, notes: notes.clone() };
         match attempt.run(resumed.take(), handlers) {
             // The first column to widen is likely the only one. After another, all are settled in one reading.
             Err(Error::Retyped(_)) if can_start_over && attempts == 1 => {}
@@ -132,19 +137,13 @@ impl Inputs<'_> {
 
     /// The columns to read.
     fn schema(&self) -> Result<SchemaRef> {
-        let plan = || {
-            let schema = self.dataset.schema()?;
-            let needed = self.dataset.needed(&self.settings.bound_job()?, &schema)?;
-            Ok(if self.settings.reads_all_columns() { schema } else { needed })
-        };
-        let first = plan();
-        // A column that the job misses may yet turn up further down a JSON file.
-        let has_json = self.dataset.texts().any(|text| !text.is_delimited());
-        if (first.is_ok() && !self.can_start_over) || (first.is_err() && has_json) {
+        let job = self.settings.bound_job()?;
+        let mut needed = self.dataset.needed(&job, &self.pool)?;
+        if !self.can_start_over {
             self.settle_types()?;
-            return plan();
+            needed = self.dataset.needed(&job, &self.pool)?;
         }
-        first
+        if self.settings.reads_all_columns() { self.dataset.schema() } else { Ok(needed) }
     }
 
     /// Starts to decode and prepare for `engine`, after the rows that have been `read` of each input.
@@ -185,14 +184,14 @@ struct Attempt<'a> {
     inputs: &'a Inputs<'a>,
     folders: &'a Folders,
     started: Instant,
-    warnings: Vec<String>,
+    notes: Vec<String>,
 }
 
 impl Attempt<'_> {
     fn run(mut self, resumed: Option<Resumed>, handlers: &mut Handlers) -> Result<Summary> {
         let Inputs { settings, dataset, pool, .. } = self.inputs;
         let (mut checkpoints, missing) = resumed.map(|resumed| (resumed.checkpoints, resumed.missing)).unzip();
-        let missing = missing.unwrap_or_default();
+        let mut missing = missing.unwrap_or_default();
         let unread = vec![Some(0); dataset.inputs.len()];
         let read = checkpoints.as_ref().filter(|_| !dataset.is_live).map_or(unread.clone(), Checkpoints::places);
         let finished = dataset.inputs.iter().zip(&read).filter(|(_, read)| read.is_none());
@@ -218,8 +217,7 @@ impl Attempt<'_> {
                 first.restore(&snapshot).map_err(|error| Error::Options(format!("--checkpoint: {error}")))?
             }
         };
-        let begin =
-            |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut self.warnings);
+        let begin = |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut missing);
         match checkpoints.as_mut().map(begin).transpose()? {
             Some(Beginning::Ended) if self.has_rows(&job, &engine, &read)? => return Err(Checkpoints::ended()),
             Some(Beginning::Ended | Beginning::NothingNew) => return self.do_nothing(&engine),
@@ -240,7 +238,7 @@ impl Attempt<'_> {
             tells_idle: handlers.idle.is_some(),
             baseline: checkpoints.as_ref().map(Checkpoints::baseline).unwrap_or_default(),
             started: self.started,
-            warnings: std::mem::take(&mut self.warnings),
+            notes: std::mem::take(&mut self.notes),
         };
         let drive = || {
             let mut writer = self.start_writer(&engine, sorting, checkpoints, handlers)?;
@@ -268,16 +266,8 @@ impl Attempt<'_> {
     }
 
     fn builder(&self, job: &Job) -> Result<EngineBuilder> {
-        let Inputs { settings, dataset, pool, .. } = self.inputs;
+        let Inputs { settings, pool, .. } = self.inputs;
         let schema = self.inputs.schema()?;
-        match dataset.lack_of_time(&schema) {
-            // Its first row would be lost as a header, and all others as late.
-            Some(lack) if dataset.is_live && settings.checkpoint.is_some() => {
-                refuse!("{lack}, which must be sent again after a restart unless --columns names the columns")
-            }
-            Some(lack) => dataset.options.warnings().note("no time column", || lack),
-            None => {}
-        }
         let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(settings.clock.clone());
         Ok(settings.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit))
     }
@@ -310,12 +300,12 @@ impl Attempt<'_> {
 
     /// The stats of the run that did the work stay as they are.
     fn do_nothing(mut self, engine: &Engine) -> Result<Summary> {
-        self.warnings.push("the checkpoint has read all of these inputs already, so nothing was changed".into());
+        self.notes.push("the checkpoint has read all of these inputs already, so nothing was changed".into());
         let mut summary = Summary {
             watermark: engine.watermark().map(|time| engine.format_time(time)),
             state_bytes: engine.memory().total(),
             elapsed: self.started.elapsed(),
-            warnings: self.warnings,
+            notes: self.notes,
             ..Summary::default()
         };
         summary.stats.keys_held = engine.stats().keys_held;
@@ -325,8 +315,7 @@ impl Attempt<'_> {
     }
 }
 
-/// Whether a sorted flush is all the sorting that the output needs. A time of day wraps, so its order differs.
+/// Whether a sorted flush is all the sorting that the output needs.
 fn flush_sorts(engine: &Engine) -> bool {
-    engine.waits_for_flush()
-        && !matches!(engine.output_schema().field(0).data_type(), DataType::Time32(_) | DataType::Time64(_))
+    engine.waits_for_flush() && !engine.ascending_columns().is_empty()
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use panewise::Engine;
+use panewise::readers::Rules;
 use tempfile::TempDir;
 
 use super::checkpoint::Checkpoints;
@@ -94,14 +95,14 @@ impl Output {
     }
 
     /// Its sink must have finished.
-    pub fn publish(self, durably: bool) -> Result<()> {
+    pub fn publish(self) -> Result<()> {
         match self.destination {
             Destination::Caller | Destination::Committed(_) => Ok(()),
-            Destination::File(target) => target.publish(durably).map_err(|error| Error::output(self.name, error)),
+            Destination::File(target) => target.publish().map_err(|error| Error::output(self.name, error)),
             Destination::Folder { folder, staging, overwrites } => {
                 // Another run may have filled it meanwhile.
                 if overwrites { folder.clear(None) } else { folder.check(None, false) }?;
-                folder.publish(&parts_in(&staging), durably, &|| Ok(()))
+                folder.publish(&parts_in(&staging), &|| Ok(()))
             }
         }
     }
@@ -171,8 +172,9 @@ impl Opener<'_> {
             }
             (None, Some(_), Some(folder)) => {
                 let is_partitioned = stream == Stream::Windows && !settings.partition_by.is_empty();
+                let rules = Rules::of(&settings.bound_job()?)?;
                 let partitioning =
-                    is_partitioned.then(|| Partitioning::new(&settings.partition_by, &schema).map(Arc::new));
+                    is_partitioned.then(|| Partitioning::new(&settings.partition_by, &schema, &rules).map(Arc::new));
                 let plan = PartsPlan { format, style, schema: schema.clone(), partitioning: partitioning.transpose()? };
                 self.open_folder(stream, folder, plan)?
             }

@@ -59,6 +59,11 @@ impl<'a> Written<'a> {
         if let Some(twice) = all.iter().enumerate().find_map(|(at, path)| all[..at].contains(path).then_some(path)) {
             refuse!("{} is given for two outputs; give each its own file", shown(twice));
         }
+        for read in settings.also_reads.iter().map(|path| resolved(path)) {
+            if self.files.contains(&read) || self.folders.iter().any(|folder| is_seen_in(&read, folder)) {
+                refuse!("{} is read by the run, and an output would replace it; write to another place", shown(&read));
+            }
+        }
         let checkpoint = settings.checkpoint.as_deref().map(resolved);
         let here = settings.overwrite.then(|| resolved(Path::new(".")));
         for folder in &self.folders {

@@ -45,8 +45,8 @@ pub(super) struct Stage<'a> {
     /// The engine's counts when the run began.
     pub baseline: Stats,
     pub started: Instant,
-    /// Those that came before the first row.
-    pub warnings: Vec<String>,
+    /// See [`Summary::notes`].
+    pub notes: Vec<String>,
 }
 
 /// How the engine keeps its state.
@@ -181,9 +181,6 @@ impl<'a> Pipeline<'a> {
         self.on_engine(|engine| engine.tick().map(drop))?;
         self.drain()?;
         self.is_consistent = true;
-        for warning in self.warnings() {
-            self.warn(&warning, &warning);
-        }
         Ok(())
     }
 
@@ -192,10 +189,6 @@ impl<'a> Pipeline<'a> {
         if self.stage.dataset.is_live && self.told.insert(topic.into()) {
             (self.handlers.warning)(&self.stage.settings.job.spelling().apply(warning));
         }
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        [self.stage.warnings.clone(), self.stage.dataset.warnings(), self.engine.warnings()].concat()
     }
 
     fn tell_progress(&mut self, total_rows: Option<u64>, is_read: bool) {
@@ -235,16 +228,14 @@ impl<'a> Pipeline<'a> {
     /// The counts so far. `with_state` measures the state, which walks all of it.
     fn summary(&self, with_state: bool) -> Summary {
         let stats = since(self.engine.stats(), &self.stage.baseline);
-        let mut warnings = self.warnings();
-        warnings.extend(self.stage.dataset.options.format_warning().filter(|_| stats.rows > 0));
-        warnings.extend(self.late_warning(&stats));
         Summary {
+            warnings: self.late_warning(&stats).into_iter().collect(),
+            notes: self.stage.notes.clone(),
             stats,
             watermark: self.engine.watermark().map(|time| self.engine.format_time(time)),
             state_bytes: if with_state { self.engine.memory().total() } else { 0 },
             elapsed: self.stage.started.elapsed(),
             stages: self.stages,
-            warnings,
             bad_rows: 0,
         }
     }
@@ -387,11 +378,13 @@ impl<'a> Pipeline<'a> {
     fn settle(&mut self, Arrival { lines, bad, pushed }: &Arrival, late: Option<LateRows>) -> Result<()> {
         let position = &self.position;
         let place = |row: usize| position.place(&lines.origin, lines.of_row(row));
-        if let Some(late) = late.as_ref().filter(|_| !self.stage.settings.states("lateness")) {
-            let may_overlap = matches!(lines.origin, Origin::Input(1..)) && !self.stage.dataset.has_probes();
+        if let Some((row, refusal)) = late.as_ref().and_then(LateRows::refusal) {
+            let has_time = late.as_ref().is_some_and(|late| late.furthest().is_some());
+            let may_overlap =
+                has_time && matches!(lines.origin, Origin::Input(1..)) && !self.stage.dataset.has_probes();
             let merge =
                 if may_overlap { ". If the files cover the same times, --merge-by interleaves them" } else { "" };
-            return Err(Error::input(place(late.positions()[0]), late.explain_first() + merge));
+            return Err(Error::input(place(row), format_args!("{refusal}{merge}")));
         }
         let has_new_cause = self.clock_watch.see(pushed, late.as_ref(), place);
         let bad = bad.as_ref().map(|bad| bad.placed(|line| position.place(&lines.origin, line).row)).transpose()?;

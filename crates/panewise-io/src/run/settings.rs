@@ -77,6 +77,7 @@ pub(super) struct Settings {
     pub bad_output: Option<PathBuf>,
     pub stats: Option<PathBuf>,
     pub also_writes: Vec<PathBuf>,
+    pub also_reads: Vec<PathBuf>,
     /// Whether a function takes the windows, and whether one takes the late rows.
     pub hands_over_windows: bool,
     pub hands_over_late: bool,
@@ -112,6 +113,7 @@ impl Settings {
             bad_output: None,
             stats: None,
             also_writes: vec![],
+            also_reads: vec![],
             hands_over_windows: false,
             hands_over_late: false,
             format: None,
@@ -201,10 +203,11 @@ impl Settings {
         self.source.on_error.as_ref().is_some_and(|rule| rule.eq_ignore_ascii_case("skip"))
     }
 
-    /// The job as the engine gets it: with `--probes`, it is told which rows those are.
+    /// The job as the engine gets it: it is told which columns are stated to be text, and which rows are probes.
     pub fn bound_job(&self) -> Result<Job> {
+        let job = panewise::readers::with_stated_text(&self.job, self.source.stated_text()?)?;
         match () {
-            () if !self.source.has_probes() => Ok(self.job.clone()),
+            () if !self.source.has_probes() => Ok(job),
             () if !self.states("rolling") => {
                 refuse!(
                     "--probes are the rows that get a rolling window; add --rolling, which is unbounded for an as-of join"
@@ -214,7 +217,7 @@ impl Settings {
             () if !self.states("time") => {
                 refuse!("--probes are merged by event time, which --system-time lacks; use --at")
             }
-            () => Ok(self.job.to_builder().at(IS_PROBE).build()?),
+            () => Ok(job.to_builder().at(IS_PROBE).build()?),
         }
     }
 

@@ -135,10 +135,7 @@ fn simulate(seed: u64, folder: &Path) -> usize {
         }))));
         match attempt.execute() {
             Ok(summary) => {
-                assert!(
-                    summary.stats == expected || summary.warnings[0].contains("nothing was changed"),
-                    "seed {seed}"
-                );
+                assert!(summary.stats == expected || summary.notes[0].contains("nothing was changed"), "seed {seed}");
                 break;
             }
             Err(error) => assert!(

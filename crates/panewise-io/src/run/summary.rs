@@ -52,8 +52,10 @@ pub struct Summary {
     pub elapsed: Duration,
     /// Where the time went.
     pub stages: StageTimes,
-    /// What the user should be told: guesses, dropped rows, or a checkpoint that was passed over.
+    /// What the user should be told of the rows that were dropped as late or bad, as the options asked.
     pub warnings: Vec<String>,
+    /// What the run did that changes no result: it had nothing new to read, or passed over a damaged checkpoint.
+    pub notes: Vec<String>,
 }
 
 impl Summary {

@@ -280,9 +280,9 @@ impl Task {
     /// Saves the checkpoint, if there is one, and writes the stats if `stats` has their path.
     fn commit(&mut self, summary: &Summary, save: Option<Save>, stats: Option<PathBuf>) -> Result<()> {
         let Charge { checkpoints, is_live, .. } = &mut self.charge;
-        let is_durable = checkpoints.is_some();
-        let write = || stats.iter().try_for_each(|path| write_whole(path, summary.to_json().as_bytes(), is_durable));
-        let awaited = stats.as_deref().filter(|path| *is_live && is_durable && is_replaced(path));
+        let is_resumable = checkpoints.is_some();
+        let write = || stats.iter().try_for_each(|path| write_whole(path, summary.to_json().as_bytes(), is_resumable));
+        let awaited = stats.as_deref().filter(|path| *is_live && is_resumable && is_replaced(path));
         if let (None, Some(path)) = (awaited, &stats) {
             write().map_err(|error| Error::output(path.display(), error))?;
         }
@@ -314,7 +314,7 @@ impl Task {
         // The windows go last, so that their being there means that everything is.
         for output in std::mem::take(&mut self.charge.outputs).into_iter().flatten().rev() {
             self.charge.faults.step(|| Ok(())).map_err(|error| Error::output(&output.name, error))?;
-            output.publish(self.charge.checkpoints.is_some())?;
+            output.publish()?;
         }
         let summary = self.completed(summary);
         self.commit(&summary, save, self.charge.stats.clone()).map(|()| summary)

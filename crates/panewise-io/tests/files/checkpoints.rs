@@ -85,7 +85,7 @@ fn what_would_lose_or_repeat_rows_is_refused() {
     night(&folder, JOB, "0.csv").execute().unwrap();
     let first = rows_of(&folder.path("0.csv"));
     for output in ["0.csv", "1.csv"] {
-        assert!(night(&folder, JOB, output).execute().unwrap().warnings[0].contains("nothing was changed"));
+        assert!(night(&folder, JOB, output).execute().unwrap().notes[0].contains("nothing was changed"));
     }
     add_day(&folder, 1);
     assert_fails(night(&folder, JOB, "0.csv").execute(), &["output of a finished run"]);
@@ -109,7 +109,7 @@ fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     let newest = paths.filter(|path| path.to_string_lossy().contains("checkpoint-")).max().unwrap();
     fs::write(&newest, &fs::read(&newest).unwrap()[..99]).unwrap();
     add_day(&folder, 1);
-    assert!(night(&folder, JOB, "1.csv").no_flush(false).execute().unwrap().warnings[0].contains("damaged"));
+    assert!(night(&folder, JOB, "1.csv").no_flush(false).execute().unwrap().notes[0].contains("damaged"));
     let both = [rows_of(&folder.path("0.csv")), rows_of(&folder.path("1.csv"))].join("|");
     assert_eq!(both, folder.run(JOB, Source::paths([folder.path("in")])).unwrap());
 }

@@ -71,11 +71,13 @@ fn row_groups_outside_the_range_are_counted_but_never_decoded() {
     let mut bytes = parquet(&numbers(&[("t", "Int64", &Vec::from_iter(0..3000))]), 3);
     bytes[4..30].fill(0xFF);
     let source = Source::paths([folder.write("in.parquet", bytes)]);
-    let ranged = job(&format!("{SUM}; from=100; until=2000; metric=count(*)"));
+    let ranged = job(&format!(
+        "{SUM}; size=100s; from=100; until=2000; having=window_end < '1970-01-01T00:05:00Z'; metric=count(*)"
+    ));
     let stats = Run::new(&ranged, source.clone()).output(folder.path("out.csv")).execute().unwrap().stats;
     assert_eq!((stats.rows, stats.skipped_rows), (3000, 1100));
     assert_fails(folder.run(&format!("{SUM}; metric=count(*)"), source), &["in.parquet, row group"]);
-    assert_eq!(crate::rows_of(&folder.path("out.csv")), "1970-01-01T01:00:00Z,1900");
+    assert_eq!(crate::rows_of(&folder.path("out.csv")), "1970-01-01T00:03:20Z,100");
     assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 2);
 }
 
@@ -172,11 +174,11 @@ fn tables_that_cannot_be_read_exactly_are_refused_by_name() {
         folder.write(file, "t\n1\n");
     }
     let run = |input: &str| folder.run(COUNT, Source::paths([folder.path(input)]));
-    ["ice", "ice/data", "ice/data/p=1", "ice/data/*/*.csv", "ice/[ad]*"]
+    ["ice", "ice/data", "ice/data/p=1", "ice/data/*/*.csv", "ice/[ad]*", "ice/data/p=1/1.csv"]
         .into_iter()
         .for_each(|input| assert_fails(run(input), &["Iceberg"]));
     ["lake", "lake/hudi/p=1", "lake/*"].into_iter().for_each(|input| assert_fails(run(input), &["Hudi"]));
-    assert_eq!(run("ice/a").unwrap(), run("ice/data/p=1/1.csv").unwrap());
+    assert_eq!(run("ice/a").unwrap().split('|').count(), 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use panewise_io::{Run, Source};
 
 use crate::{Folder, assert_fails, job};
 
-const JOB: &str = "time=t; time_unit=s; key=k; size=20s; step=10s; lateness=unbounded; metric=sum(v); metric=med(v)";
+const JOB: &str = "time=t; time_unit=s; key=k; where=t is not null; size=20s; step=10s; lateness=unbounded; metric=sum(v); metric=med(v)";
 
 #[test]
 fn it_starts_over_and_writes_nothing_twice() {
@@ -30,7 +30,7 @@ fn it_starts_over_and_writes_nothing_twice() {
     };
     for sorts in [false, true] {
         let expected = outcome(run("whole", sorts));
-        assert_eq!((expected.0.late_rows, expected.1), (30, 30));
+        assert_eq!((expected.0.skipped_rows, expected.1), (30, 30));
         let (limited, files) = run("limited", sorts);
         let limited = if sorts { limited } else { limited.checkpoint(folder.path("state")).checkpoint_rows(1500) };
         assert!(outcome((limited.memory_limit(600_000), files)) == expected, "sorts: {sorts}");

@@ -34,8 +34,7 @@ fn every_way_of_saving_gives_the_same_rows() {
         CLEAN.replace(',', "\t").trim_end_matches('\n').into(),
         CLEAN.replace(',', ", ").into(),
         format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        encoding_rs::WINDOWS_1252.encode(CLEAN).0.into(),
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
         [&gzip[..], &[0; 700]].concat(),
         gzip,
         long_zstd.finish().unwrap(),
@@ -56,6 +55,44 @@ fn every_way_of_saving_gives_the_same_rows() {
         read("ts,k,v\n2024-01-02T10:30:00+01:00,a,1\n2024-01-02T09:40:00Z,a,1\n", &[]).unwrap(),
         "2024-01-02T10:00:00Z,a,2"
     );
+}
+
+#[test]
+fn another_encoding_is_stated_and_matters_only_in_the_cells_that_are_read() {
+    let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let legacy = encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned();
+    for (bytes, name) in [(utf16, "utf-16be"), (legacy, "windows-1252")] {
+        assert_fails(read(&bytes, &[]), &["--encoding"]);
+        assert_eq!(read(&bytes, &[("encoding", name)]).unwrap(), EXPECTED);
+    }
+    assert_eq!(read(format!("\u{feff}{CLEAN}"), &[("encoding", "windows-1252")]).unwrap(), EXPECTED);
+    let one_row = "2024-01-02T10:00:00,\u{fffd},1";
+    assert_eq!(read(b"ts,k,v,note\n2024-01-02 09:30,\xEF\xBF\xBD,1,caf\xE9\n", &[]).unwrap(), one_row);
+    let json = |key: &[u8]| [br#"{"ts": "2024-01-02 09:30", "v": 1, "k": "a", ""#, key, b"\": \"caf\xE9\"}"].concat();
+    assert_eq!(read(json(b"note"), &[]).unwrap(), "2024-01-02T10:00:00,a,1");
+    assert_fails(read(b"{\"ts\": \"2024-01-02 09:30\", \"v\": 1, \"k\": \"caf\xE9\"}", &[]), &["line 1", "--encoding"]);
+}
+
+#[test]
+fn a_code_far_down_makes_the_column_text() {
+    let folder = Folder::new();
+    let path = folder.write("late.csv", format!("ts,zip\n{}9,02134\n", "1,10001\n".repeat(30_000)));
+    let run = |metric: &str| {
+        folder.run(&format!("time=ts; time_unit=s; size=1h; label=end; metric={metric}"), Source::paths([&path]))
+    };
+    assert_eq!(run("last(zip)").unwrap(), "1970-01-01T01:00:00Z,02134");
+    assert_eq!(run("last(zip) + 0").unwrap(), "1970-01-01T01:00:00Z,2134");
+}
+
+#[test]
+fn each_row_that_a_quote_swallowed_is_read_or_counted() {
+    let folder = Folder::new();
+    let text = "ts,v,note\n1,1,rain\n2,2,\"\n3,4,dry\n4,8,\"\n5,16,dry\n";
+    let source = Source::paths([folder.write("ditto.csv", text)]).on_error("skip");
+    let run = Run::new(&job("time=ts; time_unit=s; size=1h; label=end; metric=sum(v)"), source);
+    let summary = run.output(folder.path("out.csv")).execute().unwrap();
+    assert_eq!((summary.stats.rows, summary.bad_rows), (5, 2));
+    assert_eq!(rows_of(&folder.path("out.csv")), "1970-01-01T01:00:00Z,21");
 }
 
 #[test]
@@ -89,7 +126,7 @@ fn what_is_ambiguous_or_wrong_names_its_line_and_the_flag_that_settles_it() {
     );
     assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00,a\n"), &[]), &["line 5", "2 cells"]);
     assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00,\"a,1\n"), &[]), &["line 5", "never closes"]);
-    assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00Z,a,1\n"), &[]), &["line 5", "not a time like the others"]);
+    assert_fails(read(format!("{CLEAN}2024-01-14T00:00:00Z,a,1\n"), &[]), &["line 5", "some have an offset"]);
     assert_fails(read("{\"ts\":\"2024-01-01T10:00:00\",\"k\":1,\"v\":1}\n{\"ts\":", &[]), &["line 2", "JSON object"]);
     assert!(
         read(CLEAN, &[("type", "ts=timestamp[ms,Europe/Berlin]")]).unwrap().starts_with("2024-01-02T10:00:00+01:00")
@@ -145,4 +182,15 @@ fn keys_cannot_run_as_formulas() {
     let source = Source::paths([folder.write("keys.csv", "ts,k,v\n2024-01-01 00:00,=1+1,-1\n2024-01-01 00:00,-5,1\n")]);
     assert_eq!(folder.run(JOB, source.clone()).unwrap(), "2024-01-01T01:00:00,'=1+1,-1|2024-01-01T01:00:00,-5,1");
     assert!(folder.finish(Run::new(&job(JOB), source).raw_text(true)).unwrap().contains(",=1+1,"));
+}
+
+#[test]
+fn other_text_is_written_as_it_is() {
+    let folder = Folder::new();
+    let keys = ["@alice", "-", "+49 30 123", "-1e-5", "", "a,\\\"b", "-2+3", "@SUM(A1)", "+cmd|x", "\\tx"];
+    let lines = keys.map(|key| format!("{{\"ts\": 1, \"k\": \"{key}\"}}\n")).concat();
+    let source = Source::paths([folder.write("keys.jsonl", lines + "{\"ts\": 1}")]);
+    let rows = folder.run("time=ts; time_unit=s; rolling=1rows; metric=k", source).unwrap();
+    let written = r#"@alice|-|+49 30 123|-1e-5|""|"a,""b"|'-2+3|'@SUM(A1)|'+cmd|x|'\tx|"#.replace("\\t", "\t");
+    assert_eq!(rows.replace("1970-01-01T00:00:01Z,", ""), written);
 }

@@ -95,7 +95,7 @@ def aggregate(
 
     Warns:
         LateRowsWarning: Rows were dropped as late.
-        DoubtWarning: The result rests on a guess, or lines were skipped.
+        DoubtWarning: Lines were skipped under ``on_error="skip"``.
     """
     stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
     with typed(stated):

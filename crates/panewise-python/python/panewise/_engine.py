@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from . import _frames, _options, _panewise
 from ._frames import Columns, Frame
 from ._keywords import Duration, JobOptions, Metrics, Names, documented, typed
-from ._options import DoubtWarning, Functions, LateRowsWarning
-from ._panewise import Table
+from ._options import Functions, LateRowsWarning
+from ._panewise import DataError, Table
 from ._results import with_categories
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Engine:
         functions: Functions | None = None,
         **options: "Unpack[JobOptions]",
     ) -> None:
-        """The options are those of :func:`aggregate`, but an unstated ``lateness`` is 0.
+        """The options are those of :func:`aggregate`, but without a ``lateness`` the rows must come in order.
 
         ``schema`` is an Arrow schema, such as ``table.schema`` of pyarrow or Polars, or a frame like those that will
         be pushed. Of a frame, only the columns that the job reads are kept.
@@ -48,7 +48,6 @@ class Engine:
             self._settings = job, schema, threads
             self._engine = _panewise.Engine(*self._settings, None)
         self.late: Table | None = None
-        self._warned: set[str] = set()
         self._names = set(self._engine.column_names())
         self._pushed = Columns(None)
 
@@ -56,20 +55,21 @@ class Engine:
         return with_categories(table, self._settings[0].get("key"), self._pushed)
 
     def push(self, data: Frame) -> Table:
-        """Take in rows and return the windows that they close. Late rows raise a warning, and are in ``late``.
+        """Take in rows and return the windows that they close. The late ones are in ``late``.
+
+        Under a stated ``lateness`` they give a warning. Otherwise they raise ``DataError``, after the other rows have
+        been taken in; the engine stays usable, and the next call returns the windows.
 
         Columns are matched by name, and cast where nothing is lost. Those that the job does not read may be missing.
         If it is interrupted, ``stats()["rows"]`` tells how far it got, and the next call returns the windows.
         """
         columns = _frames.columns(data, self._names.__contains__)
         self._pushed = Columns(None, categories=columns.categories)
-        self.late = self._engine.push(columns.alone())
+        self.late, refusal = self._engine.push(columns.alone())
+        if refusal is not None:
+            raise DataError(refusal)
         if len(self.late):
             warnings.warn("rows were late and dropped; see Engine.late, or raise lateness", LateRowsWarning, 2)
-        for message in self._engine.warnings():
-            if message not in self._warned:
-                self._warned.add(message)
-                warnings.warn(message, DoubtWarning, 2)
         return self._result(self._engine.output())
 
     def flush(self) -> Table:

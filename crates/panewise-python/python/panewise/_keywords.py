@@ -44,6 +44,7 @@ class JobOptions(TypedDict, total=False):
     sub_window: str | tuple[Duration, Duration] | None
     cumulative: bool | None
     tz: str | tzinfo | None
+    ambiguous: str | None
     hours: Names | None
     days: Names | None
     holiday: str | date | Sequence[str | date] | Mapping[Any, str] | None
@@ -80,6 +81,7 @@ class ReadOptions(TypedDict, total=False):
     decimal: str | None
     encoding: str | None
     time_format: str | None
+    union_by_name: bool | None
     merge_by: str | None
     source_column: str | None
     no_header: bool | None

@@ -16,7 +16,7 @@ class LateRowsWarning(UserWarning):
 
 
 class DoubtWarning(UserWarning):
-    """The result rests on a guess, or lines were skipped. The message names the option that settles it."""
+    """Lines could not be read, and were skipped as ``on_error="skip"`` asked."""
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,12 @@ def rolling(
             # No row can be late, so none need wait for the end.
             numbering |= {"lateness": 0, "clock": "stream"}
         job = _options.job(numbering, functions, unordered=True)
-        # Files that are the only input have been read already.
-        reading = [] if probes is None and not isinstance(source, Columns) else request.reading
+        reading = request.reading
+        if probes is None and not isinstance(source, Columns):
+            # Files that are the only input have been read already. A type still says how text is ordered.
+            read = {name.lower() for name in numbered.table().column_names}
+            types = [text for option, text in reading if option in ("type", "types")]
+            reading = [("type", text) for text in types if text.split("=")[0].strip().lower() in read]
         asked = None if probes is None else numbered.table()
         with running(_panewise.Run(job, events, asked, reading, False, True, threads)) as run:
             output = run.collect()

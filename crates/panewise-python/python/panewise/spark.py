@@ -21,7 +21,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from . import _options, _panewise
 from ._keywords import Duration, JobOptions, Metrics, Names, documented, typed
 from ._options import Functions
-from ._panewise import JobError
+from ._panewise import DataError, JobError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -91,9 +91,10 @@ class _Task:
     columns: pa.Schema
     first_time: int | None = None
     last_clock: int | None = None
+    is_in_order: bool = False
 
     def job(self) -> _panewise.Job:
-        return _options.job(self.options, self.functions, unordered=True)
+        return _options.job(self.options, self.functions, unordered=not self.is_in_order)
 
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Spark labels timestamps with its session's zone, which must not change the result."""
@@ -124,7 +125,9 @@ class _Task:
         if self.first_time is not None:
             engine.set_first_time(self.first_time)
         for batch in batches:
-            dropped = engine.push(self.rows(batch))
+            dropped, refusal = engine.push(self.rows(batch))
+            if refusal is not None and not late:
+                raise DataError(refusal)
             if late:
                 yield from pa.table(dropped).select(output.names).cast(output).to_batches()
             yield from windows()
@@ -268,7 +271,7 @@ def _run(
         options["clock_column"], task.columns = _CLOCK, task.columns.append(pa.field(_CLOCK, pa.int64()))
     if not stated and not any(options.get(name) is not None for name in ("lateness", "emit_early", "update", "weight")):
         # In event-time order no row is late, so windows can close as they end.
-        options["lateness"] = 0
+        task.is_in_order = True
 
     count = partitions or int(df.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
     shuffled = rows.repartition(count, *map(_column, keys)) if keys else rows.repartition(1)

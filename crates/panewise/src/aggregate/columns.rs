@@ -35,10 +35,10 @@ pub(crate) fn integers_of(column: &ArrayRef) -> &[i64] {
     column.as_primitive::<Int64Type>().values()
 }
 
-pub(super) fn floats(values: impl Iterator<Item = Option<f64>>) -> ArrayRef {
+pub(crate) fn floats(values: impl Iterator<Item = Option<f64>>) -> ArrayRef {
     primitives::<Float64Type>(values)
 }
 
-pub(super) fn floats_of(column: &ArrayRef) -> &[f64] {
+pub(crate) fn floats_of(column: &ArrayRef) -> &[f64] {
     column.as_primitive::<Float64Type>().values()
 }

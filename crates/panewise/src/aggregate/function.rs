@@ -63,6 +63,11 @@ impl Function {
         Self { stands_in_for: Some(types), ..self }
     }
 
+    /// Whether its result follows from the order of its first argument's values.
+    pub fn ranks(&self) -> bool {
+        matches!(self.name, "min" | "max" | "imin" | "imax" | "atimin" | "atimax" | "searchk")
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
         std::iter::once(self.name).chain(self.aliases.iter().copied())
     }
@@ -249,8 +254,9 @@ pub(crate) enum Stat {
     Quantile(Quantile),
     Kth(usize),
     Mode,
-    /// For each second of the window.
-    Rate,
+    Increase(Dip),
+    /// The increase for each second of the window.
+    Rate(Dip),
     /// An average that moves this share of the way to each next value.
     Smoothed {
         step: f64,
@@ -260,12 +266,29 @@ pub(crate) enum Stat {
     },
 }
 
+impl Stat {
+    /// How a counter's falls are read, if it is of one. Only those that agree on that can share a state.
+    pub fn dip(self) -> Option<Dip> {
+        if let Self::Increase(dip) | Self::Rate(dip) = self { Some(dip) } else { None }
+    }
+}
+
+/// A fall is a reset if it leaves at most `kept / whole` of a counter. Both are whole numbers, so that the
+/// test is exact where the dip has no float, as 0.1 has not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Dip {
+    pub kept: f64,
+    pub whole: f64,
+}
+
 /// The form in which a family wants an argument.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Form {
     Cast(DataType),
     /// Cast to the type, then encoded for comparing.
     Ordered(DataType),
+    /// Text that is encoded for ordering by its value.
+    Ranked,
     /// Encoded for carrying.
     Exact,
 }

@@ -192,6 +192,11 @@ impl<const ORDER: usize> Moments<ORDER> {
             Stat::Sem => floats(windows.map(|state| Some((variance(state, 1)? / state.total.n as f64).sqrt()))),
             Stat::Skew => floats(windows.map(|state| shape(state, 3))),
             Stat::Kurtosis => floats(windows.map(|state| shape(state, 4))),
+            // The sum of equal values may be rounded, and a z-score would then be an infinity.
+            Stat::Avg => floats(windows.map(|state| {
+                let n = state.total.n as f64;
+                Some(if variance(state, 0)? == 0.0 { state.shift + state.powers[0] / n } else { state.total.sum / n })
+            })),
             _ => Total::finish(stat, windows.map(|state| state.total)),
         }
     }

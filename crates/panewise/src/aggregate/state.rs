@@ -64,7 +64,17 @@ pub(crate) enum RowKind {
 pub(crate) struct Framed {
     pub key: KeyId,
     pub kind: RowKind,
+    /// The end of the whole window, as the grid has it.
+    pub end: i64,
     pub frame: Frame,
+}
+
+/// A row that lies in no window. It still sets its key's held value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Between {
+    pub key: KeyId,
+    /// The end of the first window that sees it: the first after it that had not closed when it came.
+    pub first_end: i64,
 }
 
 /// A key's window as two runs of panes, oldest first.
@@ -196,8 +206,11 @@ pub(crate) trait Aggregate: Send {
 
     // The rest is for states that hold a value for each key.
 
-    /// Follows a `freeze`, with the key's panes that come before those of `target`, oldest first.
-    fn look_back(&mut self, _target: Slot, _key: KeyId, _earlier: &[Slot]) {}
+    /// Takes rows that lie in no window. A row's slot is its place in `between`, counted from `FIRST_SLOT`.
+    fn hold(&mut self, _rows: &Rows<'_>, _between: &[Between]) {}
+
+    /// Follows a `freeze` of the window that ends at `end`, with the key's panes that come before it, oldest first.
+    fn look_back(&mut self, _target: Slot, _key: KeyId, _end: i64, _earlier: &[Slot]) {}
 
     /// Is told that the ids of `keys` will be other keys'.
     fn forget(&mut self, _keys: &[KeyId]) {}

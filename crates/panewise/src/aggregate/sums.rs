@@ -47,6 +47,13 @@ fn total(call: &Call<'_>, stat: Stat) -> Result<Request> {
     Ok(Request { family, stat, forms: vec![Form::Cast(sum)], result })
 }
 
+/// The mean of whole numbers. That of equal ones is their own float, even where their sum has none.
+#[inline]
+fn quotient(sum: i128, n: i64) -> f64 {
+    let is_exact = sum.unsigned_abs() < 1 << f64::MANTISSA_DIGITS;
+    if is_exact || sum % i128::from(n) != 0 { sum as f64 / n as f64 } else { (sum / i128::from(n)) as f64 }
+}
+
 static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup)).commutative();
 static EXACT: Family = Family::new("exact_sum", 1, exact).commutative();
 static POWERS: Family = Family::new("power_sum", 1, powers).unshared();
@@ -185,7 +192,7 @@ impl<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>> Fold for Integer
         let sum = |state: &Wide| T::Native::try_from(state.sum()).ok();
         Ok(match stat {
             Stat::Count => integers(windows.iter().map(|state| state.n)),
-            Stat::Avg => floats(windows.iter().map(|state| (state.n > 0).then(|| state.sum() as f64 / state.n as f64))),
+            Stat::Avg => floats(windows.iter().map(|state| (state.n > 0).then(|| quotient(state.sum(), state.n)))),
             _ if windows.iter().any(|state| sum(state).is_none()) => return Err(too_large(&T::DATA_TYPE)),
             _ => primitives::<T>(windows.iter().map(|state| sum(state).filter(|_| state.n > 0))),
         })
@@ -235,8 +242,13 @@ impl<T: DecimalType> Fold for DecimalSum<T> {
         let kind = T::TYPE_CONSTRUCTOR(T::MAX_PRECISION, self.scale);
         let mean = |state: &Wider| {
             let (low, high) = state.sum.to_parts();
-            let sum = state.sum.to_i128().map_or(high as f64 * 2_f64.powi(128) + low as f64, |sum| sum as f64);
-            (sum + state.wraps as f64 * 2_f64.powi(256)) / 10_f64.powi(self.scale.into()) / state.n as f64
+            let unscaled = match state.sum.to_i128().filter(|_| state.wraps == 0) {
+                Some(sum) => quotient(sum, state.n),
+                None => {
+                    (high as f64 * 2_f64.powi(128) + low as f64 + state.wraps as f64 * 2_f64.powi(256)) / state.n as f64
+                }
+            };
+            unscaled / 10_f64.powi(self.scale.into())
         };
         let sum = |state: &Wider| {
             let fits = |sum: &T::Native| state.wraps == 0 && T::is_valid_decimal_precision(*sum, T::MAX_PRECISION);

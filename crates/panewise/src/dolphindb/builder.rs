@@ -195,7 +195,7 @@ impl TimeSeriesEngineBuilder {
     fn job(&self) -> Result<Job> {
         let given = &self.optional;
         let system_time = given.use_system_time.unwrap_or(false);
-        let mut job = self.job.clone().system_time(system_time);
+        let mut job = self.job.clone().in_dolphindb_dialect().system_time(system_time);
         let probe = job.clone().origin("epoch").size("1d").metric("count(*)").build()?;
         let tick = Engine::new(&probe, self.table_schema.clone())?.tick_nanos();
         let span = |ticks: u64| format!("{}ns", i128::from(ticks) * i128::from(tick));

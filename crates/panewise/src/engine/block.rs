@@ -51,6 +51,11 @@ impl<'a> Block<'a> {
         self.offset + index
     }
 
+    /// How many rows the shard has in the slice.
+    pub fn rows_in_slice(&self) -> usize {
+        self.part.timeline.instants.len()
+    }
+
     pub fn column(&self, inputs: &Inputs, index: usize) -> Result<ArrayRef> {
         inputs.finish(&self.part.columns, index, self.offset..self.offset + self.len())
     }
@@ -89,12 +94,17 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// A key's watermark before a row of it.
+    #[inline]
+    pub fn mark_before(&self, index: usize, key_clock: i64) -> i64 {
+        self.round.rule.key_mark(key_clock).max(self.stream_mark(index))
+    }
+
     /// Judges a row by the watermark as it stood before it. Its first window ends at `first_end`.
     #[inline]
     pub fn is_late(&self, index: usize, key_clock: i64, first_end: i64) -> bool {
-        let rule = self.round.rule;
         !self.is_punctual()
-            && rule.is_late(self.instants[index], first_end, rule.key_mark(key_clock).max(self.stream_mark(index)))
+            && self.round.rule.is_late(self.instants[index], first_end, self.mark_before(index, key_clock))
     }
 
     pub fn late(&self, index: usize, key_clock: i64, first_end: i64) -> Late {

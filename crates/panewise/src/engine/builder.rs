@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use arrow_schema::SchemaRef;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::backlog::Backlog;
 use super::crew::Crew;
 use super::facade::Engine;
 use super::memory::Watch;
@@ -140,13 +141,18 @@ impl EngineBuilder {
         let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));
         let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, sorting())).collect();
         let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
-        Ok(Engine::assemble(Preparer::new(plan.clone(), count, self.clock), Crew::new(plan, shards, pool, watch)))
+        let backlog = plan.sorts_rows().then(|| Backlog::new(&plan)).transpose()?;
+        let crew = Crew::new(plan.clone(), shards, pool, watch).with_backlog(backlog);
+        Ok(Engine::assemble(Preparer::new(plan, count, self.clock), crew))
     }
 
     /// Builds the engine with the state of a [snapshot](Engine::snapshot), taken under any number
     /// of threads. One that is damaged, or of another job or schema, is refused with the reason.
     pub fn restore(self, snapshot: &[u8]) -> Result<Engine> {
-        let mut engine = self.build()?;
+        let mut engine = self.clone().build()?;
+        if engine.is_off_the_grid_of(snapshot) {
+            engine = Self { job: self.job.keeping_elapsed_hours(), ..self }.build()?;
+        }
         engine.load(snapshot)?;
         Ok(engine)
     }

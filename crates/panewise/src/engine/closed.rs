@@ -99,7 +99,7 @@ impl Closed {
                 // The states know their rows by instants, so the edges are shifted as those are.
                 let frame =
                     Frame { start: Some(reach.start(window, windower) - plan.shift()), end: window.end - plan.shift() };
-                Framed { key: self.keys[row], kind: self.kinds[row], frame }
+                Framed { key: self.keys[row], kind: self.kinds[row], end: window.end, frame }
             };
             closing.set_framed((0..self.keys.len()).map(framed).collect());
         }

@@ -9,11 +9,13 @@ use arrow_schema::SortOptions;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
+use super::backlog::Backlog;
 use super::closed::CHUNK;
 use super::halves::Command;
 use super::late::Late;
 use super::memory::{Memory, Watch};
 use super::merge::merge;
+use super::prepare::Slice;
 use super::relay::{Threads, on_pool};
 use super::round::Round;
 use super::shard::{Pace, Shard};
@@ -42,6 +44,8 @@ pub(super) struct Crew {
     shards: Vec<Shard>,
     /// If there is one, there are no shards.
     spill: Option<Spill>,
+    /// If there is one, rows go there instead of to the shards.
+    backlog: Option<Backlog>,
     pool: Option<Arc<ThreadPool>>,
     /// The round whose windows are being handed out.
     round: Option<Round>,
@@ -56,12 +60,38 @@ impl Crew {
     pub fn new(plan: Arc<Plan>, shards: Vec<Shard>, pool: Option<Arc<ThreadPool>>, watch: Option<Watch>) -> Self {
         let status = Status::Running;
         let stats = Stats::default();
-        Self { plan, shards, spill: None, pool, round: None, ready: VecDeque::new(), status, stats, watch }
+        Self {
+            plan,
+            shards,
+            spill: None,
+            backlog: None,
+            pool,
+            round: None,
+            ready: VecDeque::new(),
+            status,
+            stats,
+            watch,
+        }
     }
 
     /// A crew that only takes in rows and is flushed.
     pub fn spilling(plan: Arc<Plan>, pool: Option<Arc<ThreadPool>>, spill: Spill) -> Self {
         Self { spill: Some(spill), ..Self::new(plan, vec![], pool, None) }
+    }
+
+    pub fn with_backlog(self, backlog: Option<Backlog>) -> Self {
+        Self { backlog, ..self }
+    }
+
+    pub fn backlog_mut(&mut self) -> Option<&mut Backlog> {
+        self.backlog.as_mut()
+    }
+
+    /// Has rows go to the shards from now on. Those of the backlog are counted again as they do.
+    pub fn take_backlog(&mut self) -> Option<Backlog> {
+        let backlog = self.backlog.take()?;
+        self.stats.uncount_rows(backlog.rows() as u64);
+        Some(backlog)
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -135,22 +165,54 @@ impl Crew {
 
         let mut late = vec![];
         for stamped in &round.slices {
-            let slice = &stamped.slice;
-            late.extend(
-                slice.null_times.iter().map(|&row| Late { row: stamped.first_row + u64::from(row), behind: None }),
-            );
-            self.stats.count_rows(slice.rows as u64);
-            self.stats.count_skipped((slice.rows - slice.timeline.instants.len() - slice.null_times.len()) as u64);
-            self.watch.iter_mut().for_each(|watch| watch.note_rows(slice.rows, slice.bytes()));
+            self.count(&stamped.slice, &mut late);
         }
         for shard in &mut self.shards {
             let (own, skipped) = shard.ledger_mut().take_discarded();
             late.extend(own);
             self.stats.count_skipped(skipped);
         }
-        late.sort_by_key(|late| late.row);
-        late.iter().for_each(|late| self.stats.count_late(late, &self.plan));
         self.round = Some(round);
+        self.settle(late)
+    }
+
+    /// Puts a batch in the backlog, within a [`step`](Self::step), and gives its late rows in order.
+    pub fn set_aside(&mut self, batch: &RecordBatch, slices: &[Slice]) -> Result<Vec<Late>> {
+        let mut late = vec![];
+        let mut start = 0;
+        for slice in slices {
+            if let Some(backlog) = &mut self.backlog {
+                backlog.add(&batch.slice(start, slice.rows), slice)?;
+            }
+            start += slice.rows;
+            self.count(slice, &mut late);
+        }
+        self.settle(late)
+    }
+
+    /// Counts the next rows, and adds those that have no time to `late`.
+    fn count(&mut self, slice: &Slice, late: &mut Vec<Late>) {
+        let first_row = self.stats.rows;
+        late.extend(slice.null_times.iter().map(|&row| Late { row: first_row + u64::from(row), behind: None }));
+        self.stats.count_rows(slice.rows as u64);
+        self.stats.count_skipped((slice.rows - slice.timeline.instants.len() - slice.null_times.len()) as u64);
+        if let Some(watch) = &mut self.watch {
+            watch.note_rows(slice.rows, slice.bytes());
+        }
+    }
+
+    /// Counts the late rows and puts them in order, once their batches have been taken in.
+    fn settle(&mut self, mut late: Vec<Late>) -> Result<Vec<Late>> {
+        // A run over all times would drop these too, but this one was not asked for them.
+        if let Some(from) = self.plan.range.0.filter(|_| self.plan.job.timing.is_lateness_stated) {
+            let is_history =
+                |late: &mut Late| late.behind.is_some_and(|behind| behind.instant + self.plan.shift() < from);
+            self.stats.count_skipped(late.extract_if(.., is_history).count() as u64);
+        }
+        late.sort_by_key(|late| late.row);
+        for late in &late {
+            self.stats.count_late(late, &self.plan);
+        }
         self.watch_memory()?;
         Ok(late)
     }
@@ -228,7 +290,11 @@ impl Crew {
     }
 
     pub fn memory(&self) -> Memory {
-        Memory::of(&self.shards, &self.plan)
+        let mut memory = Memory::of(&self.shards, &self.plan);
+        memory
+            .metrics
+            .extend(self.backlog.iter().map(|backlog| ("the list of rows that wait".into(), backlog.bytes())));
+        memory
     }
 
     pub fn tracked_memory(&self) -> usize {

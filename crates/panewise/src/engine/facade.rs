@@ -102,21 +102,8 @@ impl Engine {
         (mark != NEVER).then(|| mark.saturating_add(self.plan().shift()))
     }
 
-    /// What its user should be told so far, about a result that may not be the one meant. Each topic has
-    /// one message. Late rows are not among them: see [`Stats::late_warning`].
-    ///
-    /// ```
-    /// # use panewise::arrow::datatypes::{DataType, Field, Schema};
-    /// let schema = Schema::new(vec![Field::new("t", DataType::Date32, true), Field::new("n", DataType::Int64, true)]);
-    /// let job = panewise::Job::builder().time("t").size("1d").metric("sum(n ^ 2)").build()?;
-    /// assert!(panewise::Engine::new(&job, schema.into())?.warnings()[0].contains("pow(x, 2)"));
-    /// # Ok::<(), panewise::Error>(())
-    /// ```
-    pub fn warnings(&self) -> Vec<String> {
-        self.plan().warnings.messages().iter().map(|text| self.plan().job.spelling().apply(text)).collect()
-    }
-
-    /// Takes in a batch, and gives the windows that it closed and its late rows.
+    /// Takes in a batch, and gives the windows that it closed and its late rows. Unless the job states a lateness,
+    /// late rows that are not [taken](Output::take_late) are an error of the output.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
         self.crew.check_running()?;
         self.push_prepared(self.preparer.prepare_on(batch, self.crew.pool())?)
@@ -124,7 +111,7 @@ impl Engine {
 
     /// The windows that earlier calls closed and that have not been taken.
     pub fn output(&mut self) -> Output<'_> {
-        Output { crew: &mut self.crew, late: VecDeque::new() }
+        Output { crew: &mut self.crew, late: VecDeque::new(), has_begun: false }
     }
 
     /// A round without rows, after `before` has had its say on the stream.
@@ -139,10 +126,22 @@ impl Engine {
 
     /// Ends the input: every open window closes, and the engine takes no more rows.
     pub fn flush(&mut self) -> Result<Output<'_>> {
-        if self.crew.is_flushed() { Ok(self.output()) } else { self.command(&Command::Flush, |_| {}) }
+        if self.crew.is_flushed() {
+            return Ok(self.output());
+        }
+        self.release_backlog()?;
+        self.command(&Command::Flush, |_| {})
     }
 
-    /// [`flush`](Self::flush), with its windows in order of end and then key, nulls first.
+    fn release_backlog(&mut self) -> Result<()> {
+        let Some(backlog) = self.crew.step(|crew| Ok(crew.take_backlog()))? else { return Ok(()) };
+        let released = backlog.release(&self.preparer(), |rows| self.push(rows).map(drop));
+        // Half of the rows cannot be put back.
+        released.or_else(|error| self.crew.step(|_| Err(error)))
+    }
+
+    /// [`flush`](Self::flush), with its windows in order of end and then key, nulls first. Under a linear fill, one
+    /// that waits for a value comes later.
     pub fn flush_sorted(&mut self) -> Result<Output<'_>> {
         let keys: Vec<_> = (0..self.plan().key_plans.len()).map(|key| (key, SortOptions::default())).collect();
         self.flush_sorted_by(&keys)
@@ -178,10 +177,14 @@ impl Engine {
     /// frees those keys. One that comes again starts afresh, so its windows may be output again.
     pub fn purge_keys(&mut self, filter: &str) -> Result<Output<'_>> {
         let plan = self.plan().clone();
+        if plan.sorts_rows() {
+            let cause = "bars by event time are made only at the flush, so no key can end sooner; give --lateness 0";
+            return Err(plan.spelled(Error::Job(cause.into())));
+        }
         let schema = Arc::new(Schema::new(plan.keys.fields.clone()));
         let condition = on_planning_stack(|| {
             let (expr, division) = resolve(&Formula::Sql(filter.into()), &schema, plan.job.functions())?;
-            Scope::new(Schema::clone(&schema), &plan.warnings)?.condition(expr, division)
+            Scope::new(Schema::clone(&schema), &plan.rules)?.condition(expr, division)
         });
         let condition = condition.map_err(|error| error.within("the purge filter"))?;
         let choose = |keys: &ArrayRef| {
@@ -219,6 +222,11 @@ impl Engine {
             ));
         }
         snapshot::save(&mut self.crew, &self.stream, sink)
+    }
+
+    /// Whether `snapshot` has windows of elapsed hours, where this engine's lie on a local clock.
+    pub(super) fn is_off_the_grid_of(&self, snapshot: &[u8]) -> bool {
+        snapshot::has_elapsed_hours(self.plan(), snapshot)
     }
 
     pub(super) fn load(&mut self, snapshot: &[u8]) -> Result<()> {
@@ -294,7 +302,11 @@ impl Engine {
             let mut next_row = first_row;
             let mut stamped = vec![];
             let mut sources = vec![];
-            for (batch, slices) in batches.into_iter().map(Prepared::into_parts) {
+            let mut late = vec![];
+            for (batch, mut slices) in batches.into_iter().map(Prepared::into_parts) {
+                if crew.backlog_mut().is_some() {
+                    late.extend(crew.set_aside(&batch, &std::mem::take(&mut slices))?);
+                }
                 sources.push(batch);
                 for slice in slices {
                     let rows = slice.rows as u64;
@@ -302,13 +314,13 @@ impl Engine {
                     next_row += rows;
                 }
             }
-            let late = start_round(crew, stream, preparer, stamped, &Command::None)?;
+            late.extend(start_round(crew, stream, preparer, stamped, &Command::None)?);
             late_rows(crew.plan(), &sources, first_row, &late)
         })?;
-        Ok(Output { crew, late })
+        Ok(Output { crew, late, has_begun: false })
     }
 
-    /// Counts rows that a reader left out because `from` or `until` would have skipped them.
+    /// Counts rows that a reader left out because they lie outside the [range](Preparer::time_range).
     pub fn count_skipped(&mut self, rows: u64) {
         self.crew.count_skipped(rows);
     }
@@ -373,6 +385,7 @@ impl Engine {
             refuse!("cannot sort by key {key}, because the job has {count}; they are numbered from 0");
         }
         if !self.crew.is_flushed() {
+            self.release_backlog()?;
             self.crew.step(|crew| crew.rank_keys(keys))?;
         }
         self.flush()
@@ -417,10 +430,14 @@ fn late_rows(
 ///
 /// They are computed as they are taken, so a huge flush needs little memory. Windows that are not
 /// taken are not lost: they come first in the next `Output`.
+///
+/// If it has late rows that the job [has not agreed to drop](LateRows::refusal), and they have not been taken, its
+/// first item is that error. The batch's other rows have been taken in, and the engine can go on.
 #[must_use = "the closed windows stay in the engine until they are taken"]
 pub struct Output<'a> {
     crew: &'a mut Crew,
     late: VecDeque<LateRows>,
+    has_begun: bool,
 }
 
 impl Output<'_> {
@@ -442,6 +459,11 @@ impl Iterator for Output<'_> {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if !std::mem::replace(&mut self.has_begun, true)
+            && let Some((_, refusal)) = self.late.iter().find_map(LateRows::refusal)
+        {
+            return Some(Err(refusal));
+        }
         self.crew.next_batch().transpose()
     }
 }

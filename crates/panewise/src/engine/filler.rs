@@ -1,54 +1,56 @@
 //! The metrics of a job that fills: computed for the rows that have any, and by rule for the others.
 
-use std::sync::Arc;
-
 use arrow::compute::{cast, filter, interleave, not, take};
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int64Type};
-use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, UInt32Array, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, UInt32Array, new_null_array};
 use arrow_schema::DataType;
 
-use super::carried::{Carried, Neighbours};
+use super::carried::Carried;
 use super::closed::Closed;
 use crate::Result;
-use crate::aggregate::columns::{integers, integers_of};
 use crate::aggregate::{Closing, FIRST_SLOT, RowKind};
-use crate::plan::{CallPlan, FillPlan, Filler, Metrics, with_one_nan};
+use crate::plan::{CallPlan, FillPlan, Filler, Metrics};
+
+/// The columns of some rows, whether they are filled or not.
+pub(super) struct Filled {
+    /// What [`Metrics::evaluate`] gives.
+    pub metrics: Vec<ArrayRef>,
+    /// The result of each call, if [`FillPlan::recomputes`].
+    pub calls: Vec<ArrayRef>,
+}
 
 /// Some rows of output, and all that their metrics are computed from.
 pub(super) struct Filling<'a> {
     pub metrics: &'a Metrics,
     pub fill: &'a FillPlan,
     pub closed: &'a Closed,
-    /// In ticks.
-    pub ends: &'a [i64],
     pub leading: &'a [ArrayRef],
     /// The result of each call. Only those that hold values have rows for filled windows.
     pub calls: &'a [ArrayRef],
 }
 
 impl Filling<'_> {
-    /// What [`Metrics::evaluate`] gives, for all the rows.
-    pub fn evaluate(&self, carried: &mut Carried) -> Result<Vec<ArrayRef>> {
+    pub fn evaluate(&self, carried: &mut Carried) -> Result<Filled> {
         let are_filled: BooleanArray = self.closed.kinds().iter().map(|kind| *kind == RowKind::Filled).collect();
         let are_computed = not(&are_filled)?;
-        let ends = integers(self.ends.iter().copied());
 
         let own = |(call, column): (&CallPlan, &ArrayRef)| match self.holds(call) {
             true => Ok(filter(column, &are_computed)?),
             false => Ok(column.clone()),
         };
-        let calls = self.metrics.calls.iter().zip(self.calls).map(own).collect::<Result<Vec<_>>>()?;
+        let mut calls = self.metrics.calls.iter().zip(self.calls).map(own).collect::<Result<Vec<_>>>()?;
         let computed = self.evaluate_some(&are_computed, &calls, &[])?;
 
-        let mut sources: Vec<_> = self.fill.carried.iter().map(|&index| computed[index].clone()).collect();
-        sources.extend(self.fill.is_linear.then(|| filter(&ends, &are_computed)).transpose()?);
-        let neighbours = carried.pass(self.fill, self.closed, sources)?;
-        if are_filled.true_count() == 0 {
-            return Ok(computed);
+        let sources = self.fill.carried.iter().map(|&index| computed[index].clone()).collect();
+        let earlier = carried.pass(self.fill, self.closed, sources)?;
+        if !self.fill.recomputes {
+            calls.clear();
         }
-        let given = self.by_rule(&neighbours, integers_of(&filter(&ends, &are_filled)?))?;
-        let filled = self.evaluate_some(&are_filled, &self.calls_without_rows(&are_filled, &given)?, &given)?;
+        if are_filled.true_count() == 0 {
+            return Ok(Filled { metrics: computed, calls });
+        }
+        let given = self.by_rule(&earlier, are_filled.true_count())?;
+        let filled_calls = self.calls_without_rows(&are_filled, &given)?;
+        let filled = self.evaluate_some(&are_filled, &filled_calls, &given)?;
 
         let mut counts = [0; 2];
         let place = |is_filled: bool| {
@@ -57,7 +59,14 @@ impl Filling<'_> {
             (side, counts[side] - 1)
         };
         let places: Vec<_> = are_filled.values().iter().map(place).collect();
-        computed.iter().zip(&filled).map(|(computed, filled)| Ok(interleave(&[computed, filled], &places)?)).collect()
+        let woven = |computed: &[ArrayRef], filled: &[ArrayRef]| {
+            computed
+                .iter()
+                .zip(filled)
+                .map(|(computed, filled)| interleave(&[computed, filled], &places))
+                .collect::<Result<_, _>>()
+        };
+        Ok(Filled { metrics: woven(&computed, &filled)?, calls: woven(&calls, &filled_calls)? })
     }
 
     fn holds(&self, call: &CallPlan) -> bool {
@@ -74,14 +83,14 @@ impl Filling<'_> {
         self.metrics.evaluate(leading, calls, given)
     }
 
-    /// The columns that a rule gives, for filled windows with these `ends`.
-    fn by_rule(&self, neighbours: &Neighbours, ends: &[i64]) -> Result<Vec<Option<ArrayRef>>> {
+    /// The columns that a rule gives, for so many filled windows. `earlier` are their carried columns.
+    fn by_rule(&self, earlier: &[ArrayRef], rows: usize) -> Result<Vec<Option<ArrayRef>>> {
         let column = |(filler, kind): (&Filler, &DataType)| {
             Ok(match filler {
                 Filler::Computed => None,
-                Filler::Constant(value) => Some(repeated(value, ends.len())?),
-                Filler::Forward(index) => Some(cast(&neighbours.earlier[*index], kind)?),
-                Filler::Linear(index) => Some(cast(&on_the_line(neighbours, *index, ends)?, kind)?),
+                Filler::Constant(value) => Some(repeated(value, rows)?),
+                Filler::Forward(index) => Some(cast(&earlier[*index], kind)?),
+                Filler::Linear => Some(new_null_array(kind, rows)),
             })
         };
         self.fill
@@ -114,21 +123,4 @@ impl Filling<'_> {
 
 fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef> {
     Ok(take(value, &UInt32Array::from_value(0, rows), None)?)
-}
-
-/// The carried column at `index`, at each of `ends`. The last carried column has the neighbours' own ends.
-fn on_the_line(Neighbours { earlier, later }: &Neighbours, index: usize, ends: &[i64]) -> Result<ArrayRef> {
-    let floats = |side: &[ArrayRef]| cast(&side[index], &DataType::Float64);
-    let from = floats(earlier)?;
-    let to = floats(later)?;
-    let [from_ends, to_ends] = [earlier, later].map(|side| side[side.len() - 1].as_primitive::<Int64Type>().values());
-    let value = |(row, (from, to)): (usize, (Option<f64>, Option<f64>))| {
-        let distance = |end: i64| end.abs_diff(from_ends[row]) as f64;
-        let from = from?;
-        let to = to?;
-        // Between equal values there is no arithmetic, which would make NaN of two infinities.
-        Some(if from == to { from } else { from + (to - from) * distance(ends[row]) / distance(to_ends[row]) })
-    };
-    let pairs = from.as_primitive::<Float64Type>().iter().zip(to.as_primitive::<Float64Type>());
-    Ok(with_one_nan(Arc::new(pairs.enumerate().map(value).collect::<Float64Array>())))
 }

@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 use crate::key::KeyId;
 use crate::plan::{Plan, Windows};
 use crate::watermark::{NEVER, Rule};
+use crate::window::GridPlan;
 
 /// When a key with nothing open and nothing to fill is freed.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,23 +42,26 @@ impl Forgetting {
     pub fn new(plan: &Plan) -> Self {
         let clock_matters = plan.update.is_some() && plan.grid().is_some_and(|grid| grid.has_gaps);
         let policy = match plan.windows {
-            Windows::Bars { .. } => Policy::AtOnce,
+            Windows::Bars { .. } if plan.job.timing.is_lateness_stated => Policy::AtOnce,
+            // A key's clock tells when a row of it is out of order.
+            Windows::Bars { .. } => Policy::Never,
             _ if plan.hold == Some(i64::MAX) => Policy::Never,
-            _ if clock_matters || plan.first_filled().is_some() => Policy::Never,
+            _ if clock_matters || plan.first_filled().is_some() || plan.fills_on_a_line() => Policy::Never,
             _ => Policy::WhenOvertaken,
         };
-        // A window on a calendar is less than twice as long as it is at the least.
-        let longest = plan.grid().map_or(0, |grid| grid.size.saturating_mul(2));
+        let longest = plan.grid().map_or(0, GridPlan::longest);
         let linger = plan.hold.map(|hold| hold.saturating_add(longest));
         Self { policy, rule: plan.rule, ahead: BinaryHeap::new(), linger, lingering: vec![] }
     }
 
     /// Those of `candidates`, and of the earlier ones, that can be freed at the stream's watermark
-    /// `mark`. `idle_clock` gives a key's clock, unless the key still holds something.
+    /// `mark`. No idle key holds a value from after `newest_held`, unless by its own clock. `idle_clock` gives a
+    /// key's clock, unless the key still holds something.
     pub fn select(
         &mut self,
         mut candidates: Vec<KeyId>,
         mark: i64,
+        newest_held: i64,
         mut idle_clock: impl FnMut(KeyId) -> Option<i64>,
     ) -> Vec<KeyId> {
         if self.policy == Policy::Never || (self.policy == Policy::WhenOvertaken && mark == NEVER) {
@@ -66,8 +70,8 @@ impl Forgetting {
         if let Some(linger) = self.linger {
             for &key in &candidates {
                 self.lingering.resize(self.lingering.len().max(key as usize + 1), Lingering::default());
-                // An idle key's values are all in windows that its own clock or the stream has closed.
-                self.lingering[key as usize].until = idle_clock(key).unwrap_or(NEVER).max(mark).saturating_add(linger);
+                self.lingering[key as usize].until =
+                    idle_clock(key).unwrap_or(NEVER).max(newest_held).saturating_add(linger);
             }
         }
         while let Some(&Reverse((_, key))) = self.ahead.peek().filter(|Reverse((own_mark, _))| *own_mark <= mark) {

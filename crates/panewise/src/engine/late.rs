@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::compute::take;
 use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
 
-use crate::plan::Plan;
+use crate::plan::{Plan, Windows};
 use crate::watermark::NEVER;
-use crate::{Result, format_duration};
+use crate::{Error, Result, format_duration};
 
 #[derive(Clone, Copy)]
 pub(super) struct Late {
@@ -111,15 +111,31 @@ impl LateRows {
         self.behind.iter().enumerate().filter_map(judged).max_by_key(|late| late.clock.saturating_sub(late.time))
     }
 
+    /// The first of them that the job has not agreed to drop: where it was in the pushed batch, and why it is late.
+    /// Without a stated lateness that is any, and under an unbounded one a row that has no time.
+    pub fn refusal(&self) -> Option<(usize, Error)> {
+        let timing = &self.plan.job.timing;
+        let is_refused =
+            |behind: &Option<Behind>| !timing.is_lateness_stated || (behind.is_none() && timing.lateness.is_none());
+        let index = self.behind.iter().position(is_refused)?;
+        Some((self.positions[index], self.plan.spelled(Error::Data(self.explain(index)))))
+    }
+
     /// Why the first of them is late, with its key, both times and the ways out.
     pub fn explain_first(&self) -> String {
+        self.explain(0)
+    }
+
+    fn explain(&self, index: usize) -> String {
         let plan = &self.plan;
-        let keys = plan.show_keys(&self.batch.slice(0, 1));
+        let keys = plan.show_keys(&self.batch.slice(index, 1));
         let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
-        let Some(behind) = self.behind[0] else {
-            let time = plan.time.last().map(|time| time.logical.to_string()).unwrap_or_default();
+        let Some(behind) = self.behind[index] else {
+            let known: Vec<_> =
+                plan.job.time_parts(&plan.input).iter().map(|part| format!("{} is not null", part.trim())).collect();
             return format!(
-                "{row} has a null time. Skip such rows with --where '{time} is not null', or state a --lateness to drop and count them"
+                "{row} has a null time. Skip such rows with --where {:?}, or give --lateness a duration to drop and count them",
+                known.join(" and ")
             );
         };
         let (clock, judge) = behind.judged_by(plan);
@@ -130,6 +146,12 @@ impl LateRows {
             Judge::Host => "the watermark",
         };
         let [time, clock] = [behind.instant, clock].map(|instant| plan.axis.show(instant.saturating_add(plan.shift())));
+        if matches!(plan.windows, Windows::Bars { .. }) {
+            return format!(
+                "{row} is out of order: its time is {time}, and {whose} had already reached {clock}. Use --lateness unbounded \
+                 for bars by event time, or --lateness 0 for bars in order of arrival"
+            );
+        }
         let wait = behind
             .lateness_needed(plan)
             .map_or("D".into(), |ticks| format_duration(i128::from(ticks) * i128::from(plan.axis.tick)));

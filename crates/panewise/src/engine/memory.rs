@@ -78,6 +78,9 @@ impl Watch {
         let Some(limit) = self.limit.filter(|limit| self.bytes > *limit) else { return Ok(()) };
         let (holder, bytes) = memory.metrics.iter().max_by_key(|(_, bytes)| *bytes).cloned().unwrap_or_default();
         let cure = match plan.windows {
+            _ if plan.sorts_rows() => {
+                "bars by event time keep every row; for rows that are in order, give --lateness 0"
+            }
             Windows::Bars { .. } => "a lower --threshold ends bars sooner",
             _ if plan.rule.key_lag.or(plan.rule.stream_lag).is_none() => {
                 "under --lateness unbounded no window closes; give --lateness a duration"

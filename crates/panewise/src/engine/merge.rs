@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter_record_batch, interleave_record_batch};
+use arrow::compute::{cast, filter_record_batch, interleave_record_batch};
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -36,10 +36,16 @@ impl Chunk {
     /// The rows that `are_shown` picks, or all without it. `None` if that leaves none.
     pub fn of(
         schema: &SchemaRef,
-        columns: Vec<ArrayRef>,
+        mut columns: Vec<ArrayRef>,
         mut orders: Vec<Order>,
         are_shown: Option<BooleanBuffer>,
     ) -> Result<Option<Self>> {
+        for (column, field) in columns.iter_mut().zip(schema.fields()) {
+            // A zoned time is kept in its column's zone, and shown in the job's.
+            if matches!(field.data_type(), DataType::Timestamp(..)) && column.data_type() != field.data_type() {
+                *column = cast(column, field.data_type())?;
+            }
+        }
         let options = RecordBatchOptions::new().with_match_field_names(false);
         let mut batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
         if let Some(are_shown) = are_shown {

@@ -8,11 +8,14 @@
 //!     outlet/      complete ones in closing order; overlap and fill
 //!   calculator   the aggregates' states, and the output's columns
 //!   rolling/     the same two halves for a job with a window for each row
+//!   backlog      before the shards, for threshold bars that go by event time
 //!   spill/       in place of the shards, for state that does not fit in memory
 //! merge        the shards' output as one sequence
 //! ```
 
 mod agenda;
+mod backlog;
+mod between;
 mod block;
 mod builder;
 mod calculator;
@@ -25,6 +28,7 @@ mod filler;
 mod forget;
 mod halves;
 mod late;
+mod lines;
 mod memory;
 mod merge;
 mod open;

@@ -211,13 +211,14 @@ impl Preparer {
         self.latest.fetch_max(now, Ordering::Relaxed).max(now)
     }
 
-    /// `from` and `until` in ticks, for a reader that can skip what lies outside them.
+    /// The ticks from which, and until which, rows can change the output, for a reader that can skip the others.
+    /// The first is `from`, or earlier if the job remembers rows from before its windows.
     pub fn time_range(&self) -> (Option<i64>, Option<i64>) {
-        self.plan.range
+        (self.plan.earliest_needed(), self.plan.range.1)
     }
 
     /// The event time of each row, in ticks; see [`Engine::tick_nanos`](super::Engine::tick_nanos).
-    /// It is null where the row has none, or is skipped by `where`, `from` or `until`.
+    /// It is null where the row has none, is skipped by `where`, or lies outside the [range](Self::time_range).
     pub fn event_times(&self, batch: &RecordBatch) -> Result<Int64Array> {
         self.check(batch)?;
         let (timeline, ..) = self.select(batch, self.stamp()).map_err(|error| self.plan.spelled(error))?;
@@ -329,16 +330,14 @@ impl Preparer {
             Ok(())
         };
         if let Some(condition) = &plan.filter {
-            plan.doubts.see_rows(&rows);
             let keep = condition.mask(&rows).map_err(|error| error.within("--where"))?;
             narrow(&mut rows, &mut kept, &BooleanArray::new(keep, None))?;
         }
-        plan.doubts.see_rows(&rows);
         let mut times = self.times(&rows, stamp).map_err(|error| error.within("--time"))?;
         let mut null_times = vec![];
-        let (from, until) = plan.range;
+        let (from, until) = self.time_range();
         if times.null_count() > 0 || from.or(until).is_some() {
-            if from.or(until).is_none() {
+            if times.null_count() > 0 {
                 let absent = (0..times.len()).filter(|&at| times.is_null(at));
                 null_times = absent.map(|at| kept.as_ref().map_or(at as u32, |kept| kept[at])).collect();
             }
@@ -350,7 +349,6 @@ impl Preparer {
             narrow(&mut rows, &mut kept, &keep)?;
             times = filter(&times, &keep)?.as_primitive().clone();
         }
-        times.values().first().into_iter().for_each(|&first| plan.doubts.see_time(first));
         if plan.job.closed_right {
             times = times.unary(|time| time.saturating_sub(1));
         }
@@ -366,7 +364,7 @@ impl Preparer {
             return Ok(Int64Array::from_value(stamp, rows.num_rows()));
         }
         let columns = self.plan.time.iter().map(|part| part.evaluate(rows)).collect::<Result<Vec<_>>>()?;
-        self.plan.axis.read(&columns, &self.plan.warnings)
+        self.plan.axis.read(&columns)
     }
 
     fn slice(&self, batch: &RecordBatch, stamp: Option<i64>) -> Result<Slice> {

@@ -14,6 +14,9 @@ impl Cause {
     /// For output that no row need be named for, because its order by end is its order by row.
     const ANY: Self = Self(0);
 
+    /// For windows that waited for a value which never came.
+    pub const LAST: Self = Self(u64::MAX);
+
     pub fn closing(row: u64) -> Self {
         Self(2 * row)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 
+use super::between::RowsBetween;
 use super::block::Block;
 use super::closed::Closed;
 use super::forget::Forgetting;
@@ -23,11 +24,13 @@ use crate::window::Window;
 
 pub(super) enum Work<'a> {
     /// Add each row of `part` to its slot, and make the edits between them.
-    Rows { part: Option<&'a Part>, slots: Vec<Slot>, edits: Vec<Edit>, slot_limit: usize },
+    Rows { part: Option<&'a Part>, slots: Vec<Slot>, between: RowsBetween, edits: Vec<Edit>, slot_limit: usize },
     /// Compute these rows of output. `keys` are their encoded keys.
     Windows { closed: Closed, keys: ArrayRef },
     /// These ids will be other keys'.
     Forget(Vec<KeyId>),
+    /// No window will follow.
+    End,
 }
 
 /// Which keys are being closed whatever the watermark says.
@@ -56,6 +59,8 @@ pub(super) struct Router {
     mark: i64,
     /// The keys of the current slice.
     ids: Vec<KeyId>,
+    /// Where the first window that `--from` chooses starts, once the grid has been placed.
+    first_chosen: Option<i64>,
 }
 
 impl Router {
@@ -69,11 +74,25 @@ impl Router {
             ending: Ending::None,
             mark: NEVER,
             ids: vec![],
+            first_chosen: None,
         }
     }
 
     fn rows_work<'a>(&mut self, part: Option<&'a Part>, slots: Vec<Slot>) -> Work<'a> {
-        Work::Rows { part, slots, edits: self.context.slots.take_edits(), slot_limit: self.context.slots.limit() }
+        Work::Rows {
+            part,
+            slots,
+            between: self.context.take_between(),
+            edits: self.context.slots.take_edits(),
+            slot_limit: self.context.slots.limit(),
+        }
+    }
+
+    /// Counts the rows that are before every window that is output. Those in the trash have been counted.
+    fn count_history(&mut self, instants: &[i64], slots: &[Slot]) {
+        let Some(first) = self.first_chosen else { return };
+        let is_history = |&(&instant, &slot): &(&i64, &Slot)| instant < first && slot != TRASH;
+        self.context.count_skipped(instants.iter().zip(slots).filter(is_history).count());
     }
 
     fn purge(&mut self, keys: Vec<KeyId>, round: &Round) {
@@ -99,7 +118,10 @@ impl Router {
         if matches!(self.ending, Ending::All) { i64::MAX } else { self.mark }
     }
 
-    fn keys_to_free(&mut self, has_more: bool) -> Vec<KeyId> {
+    fn keys_to_free(&mut self, round: &Round, has_more: bool) -> Vec<KeyId> {
+        // An idle key's values are in windows that have closed, or else between windows.
+        let newest_held =
+            if self.plan.grid().is_some_and(|grid| grid.has_gaps) { round.clock.max(self.mark) } else { self.mark };
         let Context { outlet, windower, .. } = &mut self.context;
         let frees_at_once = self.store.closes_keys_together() && !outlet.has_series();
         match &mut self.ending {
@@ -113,7 +135,7 @@ impl Router {
             Ending::None if !outlet.is_empty() => vec![],
             // Most of a table is cheaper to free at once. Other keys are, while they are in the cache.
             Ending::None if has_more && frees_at_once && outlet.idle_count() <= self.table.id_limit() => vec![],
-            Ending::None => self.forgetting.select(outlet.take_idle(), self.mark, |key| {
+            Ending::None => self.forgetting.select(outlet.take_idle(), self.mark, newest_held, |key| {
                 (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
             }),
             // These keys all go anyway.
@@ -189,9 +211,10 @@ impl Route for Router {
         for (start, slots) in (0..).step_by(BLOCK).zip(slots.chunks_mut(BLOCK)) {
             let rows = start..start + slots.len();
             let block = Block::new(round, stamped, part, rows.clone(), &self.ids[rows], self.table.id_limit());
-            self.context.outlet.see(&block, &mut self.context.windower);
+            self.context.outlet.see(&block);
             self.store.place(&block, slots, &mut self.context)?;
         }
+        self.count_history(&part.timeline.instants, &slots);
         self.follow(round, stamped.mark);
         send(self.rows_work(Some(part), slots));
         Ok(())
@@ -235,12 +258,15 @@ impl Route for Router {
         if rows > 0 {
             send(Work::Windows { keys: self.table.values(closed.keys()), closed });
         }
-        let freed = self.keys_to_free(has_more);
+        let freed = self.keys_to_free(round, has_more);
         if !freed.is_empty() {
             self.store.forget(&freed);
             self.context.outlet.forget(&freed);
             self.table.remove(&freed);
             send(Work::Forget(freed));
+        }
+        if matches!(self.ending, Ending::All) && !has_more {
+            send(Work::End);
         }
         Ok((rows, has_more))
     }
@@ -248,7 +274,12 @@ impl Route for Router {
 
 impl Ledger for Router {
     fn place_grid(&mut self, first_time: i64) {
-        self.context.windower.place(first_time);
+        let Context { windower, outlet, .. } = &mut self.context;
+        windower.place(first_time);
+        outlet.place_grid(windower);
+        if self.first_chosen.is_none() {
+            self.first_chosen = self.plan.range.0.map(|from| windower.first_from(from).start);
+        }
     }
 
     fn take_discarded(&mut self) -> (Vec<Late>, u64) {

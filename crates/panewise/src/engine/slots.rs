@@ -27,6 +27,7 @@ pub(super) enum Change {
 /// One key's window, as its panes.
 pub(super) struct Freeze {
     pub key: KeyId,
+    pub end: i64,
     /// Oldest first. Some may come before the window.
     pub panes: SmallVec<[Slot; 4]>,
     /// For each size of metric, the first of `panes` that it covers.
@@ -42,6 +43,7 @@ impl Freeze {
         };
         Self {
             key,
+            end: window.end,
             firsts: reaches.iter().map(first_of).collect(),
             panes: panes.iter().map(|(_, cell)| cell.slot).collect(),
         }

@@ -16,7 +16,7 @@ pub struct Stats {
     pub rows: u64,
     /// Rows that came after their window had closed, or had no time.
     pub late_rows: u64,
-    /// Rows that `where`, `from` or `until` left out, or that lie in no window.
+    /// Rows that `where` or `until` left out, that are before `from`, or that lie in no window.
     pub skipped_rows: u64,
     /// Rows output, filled and provisional ones included.
     pub windows: u64,
@@ -31,6 +31,11 @@ pub struct Stats {
 impl Stats {
     pub(super) fn count_rows(&mut self, rows: u64) {
         self.rows += rows;
+    }
+
+    /// For rows that are about to be counted again.
+    pub(super) fn uncount_rows(&mut self, rows: u64) {
+        self.rows = self.rows.saturating_sub(rows);
     }
 
     pub(super) fn count_skipped(&mut self, rows: u64) {

@@ -39,10 +39,33 @@ impl Stream {
     /// Moves the clock past `slice`, whose first row has the number `first_row`.
     pub fn stamp(&mut self, slice: Slice, first_row: u64, plan: &Plan) -> Result<Stamped> {
         if let Some(spread) = slice.spread {
+            self.check_unit(&slice.timeline.instants, spread, plan)?;
             self.begin(slice.timeline.instants[0].saturating_add(plan.shift()));
             self.check_range(spread, plan)?;
         }
         Ok(Stamped::new(slice, first_row, &mut self.watermark))
+    }
+
+    /// Refuses numbers that are surely in a longer unit than the one stated: the first of all, and those that follow
+    /// times of this century. A counter that began at 0 passes through such numbers, and is left alone.
+    fn check_unit(&self, instants: &[i64], spread: Spread, plan: &Plan) -> Result<()> {
+        let Some(century) = plan.axis.start_of_century().filter(|century| spread.least < *century) else {
+            return Ok(());
+        };
+        if self.first_time.is_none() {
+            plan.axis.check_unit(instants[0])?;
+        }
+        let mut clock = self.watermark.clock();
+        if clock.max(spread.greatest) < century {
+            return Ok(());
+        }
+        for &instant in instants {
+            if clock >= century {
+                plan.axis.check_unit(instant)?;
+            }
+            clock = clock.max(instant);
+        }
+        Ok(())
     }
 
     /// Refuses times whose windows do not fit 64 bits, so that nothing after this has to check.

@@ -1,6 +1,17 @@
-//! What was probably meant by an expression that cannot be planned.
+//! What was probably meant by an expression that cannot be planned, or that reads two ways.
+
+use std::sync::LazyLock;
 
 use panewise_sql::ast::{self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments};
+use regex::Regex;
+
+use super::functions::Dialect;
+use crate::time::grammar::{self, DateOrder};
+
+/// Quoted text, or else three numbers of which the first or the last could be a year.
+const QUOTE_OR_DATE: &str = r#"(?x)
+    '[^']*' | "[^"]*" | `[^`]*`
+    | \b (?<date> (?:19|20)[0-9]{2} [-/] [0-9]{1,2} [-/] [0-9]{1,2} | [0-9]{1,2} [-/] [0-9]{1,2} [-/] (?:19|20)[0-9]{2} ) \b"#;
 
 /// Other tools' names for what has another here.
 const FUNCTIONS: &[(&[&str], &str)] = &[
@@ -38,8 +49,30 @@ pub(super) fn for_syntax(text: &str) -> &'static str {
     }
 }
 
-/// What is wrong with a form that parses and is not supported.
-pub(super) fn for_form(expr: &ast::Expr) -> Option<&'static str> {
+/// The first date in `text` that has no quotes, and would be a subtraction or a division.
+pub(super) fn unquoted_date(text: &str) -> Option<&str> {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(QUOTE_OR_DATE).ok());
+    // Most expressions are spared the making of the pattern.
+    if !text.contains("19") && !text.contains("20") {
+        return None;
+    }
+    let is_date = |date: &&str| {
+        [DateOrder::DayFirst, DateOrder::MonthFirst]
+            .iter()
+            .any(|&order| grammar::parse(date.as_bytes(), order).is_some())
+    };
+    PATTERN.as_ref()?.captures_iter(text).filter_map(|found| Some(found.name("date")?.as_str())).find(is_date)
+}
+
+/// A whole number that no integer type holds, and that would be rounded to a float.
+fn is_long_id(expr: &ast::Expr) -> bool {
+    let ast::Expr::Value(literal) = expr else { return false };
+    let ast::Value::Number(digits, _) = &literal.value else { return false };
+    digits.bytes().all(|digit| digit.is_ascii_digit()) && digits.parse::<u64>().is_err()
+}
+
+/// What is wrong with a form that parses, and is not supported or reads two ways.
+pub(super) fn for_form(expr: &ast::Expr, dialect: Dialect) -> Option<&'static str> {
     let has_star = |function: &ast::Function| match &function.args {
         FunctionArguments::List(list) => {
             list.args.iter().any(|arg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Wildcard)))
@@ -54,6 +87,14 @@ pub(super) fn for_form(expr: &ast::Expr) -> Option<&'static str> {
         }
         ast::Expr::Array(_) => "a list cannot be written here; for several quantiles, give each its own --metric",
         ast::Expr::BinaryOp { op: BinaryOperator::PGExp, .. } => "for a power, write pow(x, 2)",
+        ast::Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } if dialect == Dialect::Own => {
+            "^ is a power in some tools and the exclusive or in others; write pow(x, 2), or (x xor y)"
+        }
+        ast::Expr::BinaryOp { op: BinaryOperator::Eq | BinaryOperator::NotEq, left, right }
+            if is_long_id(left) || is_long_id(right) =>
+        {
+            "a number this long would be rounded; if it is an id, put it in single quotes"
+        }
         _ => return None,
     })
 }

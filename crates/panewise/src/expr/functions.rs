@@ -18,11 +18,22 @@ use crate::aggregate::catalog;
 use crate::aggregate::function::{self, Argument};
 use crate::{Result, names};
 
+/// Whose meanings SQL text has.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Dialect {
+    /// What tools disagree on is refused.
+    #[default]
+    Own,
+    /// `log` is the natural logarithm, and `^` the exclusive or.
+    DolphinDb,
+}
+
 /// The functions that a user added to a job.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Functions {
     pub scalars: Vec<Arc<ScalarUDF>>,
     pub aggregates: Vec<Arc<AggregateUDF>>,
+    pub dialect: Dialect,
 }
 
 impl Functions {
@@ -91,6 +102,11 @@ pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
         Function::Scalar(function) => function.call(args),
         Function::Aggregate(function) => function.call(args),
     })
+}
+
+/// Whether `function` is one of DataFusion's or of the built-in ones, and not a user's of the same name.
+pub(crate) fn is_standard(function: &ScalarUDF) -> bool {
+    matches!(STANDARD.get(function.name()), Some(Function::Scalar(standard)) if **standard == *function)
 }
 
 /// The built-in aggregate that `function` stands for. A user's own of the same name is not one.

@@ -1,13 +1,16 @@
 //! Expressions: from SQL text or an `Expr` to something that runs on a batch.
 
 mod advice;
+mod clocks;
 mod functions;
 pub(crate) mod glossary;
 mod lazy;
 mod nested;
 mod numeric;
 mod opaque;
+pub(crate) mod ordering;
 mod parse;
+mod rules;
 pub(crate) mod sequence;
 mod user;
 mod zones;
@@ -28,14 +31,15 @@ use datafusion_expr::{Expr, ExprSchemable, Volatility};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 pub use functions::call;
-pub(crate) use functions::{Functions, built_in_aggregate};
-pub(crate) use numeric::Division;
+pub(crate) use functions::{Dialect, Functions, built_in_aggregate, is_standard};
+pub(crate) use numeric::{Division, is_arithmetic, is_bitwise};
 pub(crate) use parse::resolve;
+pub use rules::Rules;
 pub use user::{BoxedError, aggregate_fn};
 
 use crate::error::{guarded, refuse};
+use crate::time::is_text;
 use crate::value::{plain, plain_type};
-use crate::warnings::Warnings;
 use crate::{Error, Result};
 
 /// Typing an expression takes time in the cube of its depth, so a deeper one is planned in stages.
@@ -51,23 +55,48 @@ pub(crate) fn refused(error: DataFusionError) -> Error {
     }
 }
 
+/// One of our errors, on its way through DataFusion.
+pub(crate) fn external(error: Error) -> DataFusionError {
+    DataFusionError::External(error.into())
+}
+
+/// The parts of `expr`, one level down.
+pub(crate) fn children(expr: &Expr) -> Vec<&Expr> {
+    let mut children = vec![];
+    // The closure cannot fail.
+    drop(expr.apply_children(|child| {
+        children.push(child);
+        Ok(TreeNodeRecursion::Continue)
+    }));
+    children
+}
+
+/// The text of a literal.
+pub(crate) fn literal_text(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str().flatten()
+}
+
 /// The columns that expressions may name.
 pub(crate) struct Scope {
     schema: Arc<DFSchema>,
     simplifier: ExprSimplifier,
-    warnings: Warnings,
+    rules: Rules,
 }
 
 impl Scope {
-    pub fn new(schema: Schema, warnings: &Warnings) -> Result<Self> {
+    pub fn new(schema: Schema, rules: &Rules) -> Result<Self> {
         let schema = Arc::new(DFSchema::try_from(schema).map_err(refused)?);
         let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-        Ok(Self { schema, simplifier, warnings: warnings.clone() })
+        Ok(Self { schema, simplifier, rules: rules.clone() })
     }
 
     /// Other columns, in the same job.
     pub fn of(&self, schema: Schema) -> Result<Self> {
-        Self::new(schema, &self.warnings)
+        Self::new(schema, &self.rules)
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
     }
 
     pub fn schema(&self) -> &Schema {
@@ -82,6 +111,23 @@ impl Scope {
         expr.get_type(&self.schema)
     }
 
+    /// The type that `expr` will have once it is coerced.
+    fn coerced_type(&self, expr: &Expr) -> Result<DataType, DataFusionError> {
+        match expr {
+            Expr::Column(_) | Expr::Literal(..) => self.type_of(expr),
+            _ => self.type_of(&self.coerce(expr.clone())?),
+        }
+    }
+
+    /// Builds a value that rows are sorted by.
+    pub fn sort_key(&self, expr: Expr, division: Division) -> Result<Compiled> {
+        let compiled = self.compile(expr.clone(), division)?;
+        if !is_text(&compiled.kind) || self.rules.orders_by_letter(&expr) {
+            return Ok(compiled);
+        }
+        self.build(ordering::ranked(compiled.logical, &ordering::order_of(&[&expr])))
+    }
+
     /// Gives a scalar expression its types and the numeric rules, and folds its constants.
     pub fn settle(&self, expr: Expr, division: Division) -> Result<Expr> {
         check_scalar(&expr)?;
@@ -91,8 +137,10 @@ impl Scope {
 
     fn settle_shallow(&self, expr: Expr, division: Division) -> Result<Expr> {
         let settle = || {
-            let typed = self.coerce(numeric::widen(expr, self, division)?)?;
-            let guarded = numeric::guard(zones::use_current_rules(typed, self)?, self)?;
+            let widened = numeric::widen(expr, self, division)?;
+            zones::check_unmixed(&widened, self)?;
+            let typed = self.coerce(ordering::order_text_by_value(widened, self)?)?;
+            let guarded = numeric::guard(zones::localise(typed, self)?, self)?;
             self.simplifier.simplify(lazy::shield(guarded)?)
         };
         settle().map_err(refused)
@@ -102,8 +150,7 @@ impl Scope {
     fn stage(&self, expr: Expr, division: Division) -> Result<(Expr, usize)> {
         let mut depth = 1;
         let staged = panewise_sql::rewrite_children(expr, &mut |child| {
-            let (child, below) =
-                self.stage(child, division).map_err(|error| DataFusionError::External(error.into()))?;
+            let (child, below) = self.stage(child, division).map_err(external)?;
             depth = depth.max(below + 1);
             Ok(Transformed::yes(child))
         });

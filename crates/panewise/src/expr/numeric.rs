@@ -29,7 +29,7 @@ pub(crate) enum Division {
     AsTyped,
 }
 
-fn is_arithmetic(op: Operator) -> bool {
+pub(crate) fn is_arithmetic(op: Operator) -> bool {
     matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide | Operator::Modulo)
 }
 
@@ -38,7 +38,7 @@ fn is_comparison(op: Operator) -> bool {
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
-fn is_bitwise(op: Operator) -> bool {
+pub(crate) fn is_bitwise(op: Operator) -> bool {
     use Operator::{BitwiseAnd, BitwiseOr, BitwiseShiftLeft, BitwiseShiftRight, BitwiseXor};
     matches!(op, BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight)
 }
@@ -99,12 +99,12 @@ fn arithmetic(left: Expr, op: Operator, right: Expr, scope: &Scope, division: Di
     Ok(binary_expr(left, op, right))
 }
 
-/// DataFusion would cast a float to an integer, so that `x ^ 2` gave a wrong number and no error.
+/// DataFusion would cast a float to an integer, so that `x xor 2` gave a wrong number and no error.
 fn bitwise(binary: BinaryExpr, scope: &Scope) -> Result<Expr> {
     for side in [&binary.left, &binary.right] {
         let (_, kind) = widened(Expr::clone(side), scope)?;
         if kind.is_floating() || kind.is_decimal() {
-            let symbol = if binary.op == Operator::BitwiseXor { "^".into() } else { binary.op.to_string() };
+            let symbol = if binary.op == Operator::BitwiseXor { "xor".into() } else { binary.op.to_string() };
             return plan_err!("{symbol} works on the bits of integers, not on {kind}; for a power, write pow(x, 2)");
         }
     }

@@ -9,7 +9,7 @@ use datafusion_expr::Expr;
 use panewise_sql::ast::{self, Ident, ObjectNamePart};
 use panewise_sql::{Planner, rewrite_up};
 
-use super::functions::Functions;
+use super::functions::{Dialect, Functions};
 use super::sequence::Sequence;
 use super::{Division, advice, refused};
 use crate::error::refuse;
@@ -75,6 +75,11 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     if text.len() > LONGEST {
         refuse!("the expression is longer than {LONGEST} bytes; shorten it");
     }
+    if let Some(date) = advice::unquoted_date(text) {
+        refuse!(
+            "{date} without quotes is arithmetic; for a date write '{date}', and otherwise put spaces around the signs"
+        );
+    }
     let syntax = |error| Error::Job(format!("{error}; {}", advice::for_syntax(text)));
     let mut tree = panewise_sql::parse(text, DEEPEST).map_err(syntax)?;
     let planner = functions.planner();
@@ -83,7 +88,7 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     panewise_sql::visit_parts(&mut tree, &mut |expr| {
         parts += usize::from(!matches!(expr, ast::Expr::Value(_)));
         checked = match parts {
-            ..=MOST_PARTS => name_exactly(expr, schema, &planner),
+            ..=MOST_PARTS => name_exactly(expr, schema, &planner, functions),
             _ => Err(Error::Job(format!("the expression has more than {MOST_PARTS} parts; simplify it"))),
         };
         if checked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -92,9 +97,9 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     planner.plan(tree, schema).map_err(refused)
 }
 
-fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner) -> Result<()> {
+fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner, functions: &Functions) -> Result<()> {
     let exact = |name: &str| find_column(schema, name).map(|index| Ident::with_quote('"', schema.field(index).name()));
-    if let Some(advice) = advice::for_form(expr) {
+    if let Some(advice) = advice::for_form(expr, functions.dialect) {
         refuse!("{advice}");
     }
     match expr {
@@ -118,6 +123,9 @@ fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner) -> Res
                     *expr = ast::Expr::Identifier(column);
                     return Ok(());
                 }
+                if name.value.eq_ignore_ascii_case("log") && !functions.has("log") {
+                    name.value = logarithm(&function.args, functions.dialect)?.into();
+                }
                 let known = planner.names();
                 *name = match (names::find("function", &known, &name.value), advice::for_function(&name.value)) {
                     (Err(_), Some(instead)) => refuse!("there is no function {:?}; write {instead}", name.value),
@@ -128,4 +136,19 @@ fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner) -> Res
         _ => {}
     }
     Ok(())
+}
+
+/// The function that `log` means with these arguments.
+fn logarithm(args: &ast::FunctionArguments, dialect: Dialect) -> Result<&'static str> {
+    let has_base = matches!(args, ast::FunctionArguments::List(list) if list.args.len() > 1);
+    match (dialect, has_base) {
+        (Dialect::Own, true) => Ok("log"),
+        (Dialect::Own, false) => {
+            refuse!("log(x) is natural in some tools and to base 10 in others; write ln(x), log10(x) or log(base, x)")
+        }
+        (Dialect::DolphinDb, false) => Ok("ln"),
+        (Dialect::DolphinDb, true) => {
+            refuse!("DolphinDB and SQL take log's base in opposite places; write ln(x) / ln(base)")
+        }
+    }
 }

@@ -8,7 +8,7 @@ use datafusion_expr::{AggregateUDF, Expr, ScalarUDF};
 
 use super::{Job, Metric};
 use crate::error::refuse;
-use crate::expr::Functions;
+use crate::expr::{Dialect, Functions};
 use crate::spelling::Spelling;
 use crate::{Result, names};
 
@@ -70,6 +70,8 @@ pub struct JobBuilder {
     pub(super) filter: Option<Arc<Expr>>,
     pub(super) functions: Functions,
     pub(super) spelling: Spelling,
+    /// The columns that a reader was told are text.
+    pub(super) stated_text: Vec<String>,
 }
 
 /// What Polars and pandas call the options.
@@ -111,7 +113,7 @@ options! {
     key "key" Repeated "COL|EXPR [as NAME]" "A column or an expression to group by; give it again for more"
     r#where "where" Single "EXPR" "Skip the rows for which this is not true"
     having "having" Single "EXPR" "Output only the rows for which this is true; it sees the metrics by name"
-    from "from" Single "TIME" "Skip rows before this time"
+    from "from" Single "TIME" "Output the windows from this time on"
     until "until" Single "TIME" "Skip rows at or after this time"
     size "size" Single "DURATION" "The length of a window"
     step "step" Single "DURATION" "How often a window starts; the size by default"
@@ -124,7 +126,8 @@ options! {
     round_time "round_time" Single "true|false" "Whether a first-row origin also aligns to long steps; true by default"
     sub_window "sub_window" Single "A..B" "Use only the part from start + A to start + B of each tumbling window"
     cumulative "cumulative" Switch "true|false" "Windows grow by one step up to the size, then start over"
-    tz "tz" Single "ZONE" "The time zone of days, trading hours and output bounds; the column's by default"
+    tz "tz" Single "ZONE" "The time zone of windows, expressions and output; the column's by default"
+    ambiguous "ambiguous" Single "earlier|later" "Which instant a local time is that the clocks showed twice or skipped; refused by default"
     hours "hours" Single "HH:MM-HH:MM,..." "Trading hours: the grid restarts at each opening and is cut at each close"
     days "days" Single "mon-fri" "The weekdays on which hours, or windows counted in days, open"
     holiday "holiday" Repeated "DATE[=HOURS]" "A day that is closed, or has other hours; give it again for more"
@@ -178,6 +181,18 @@ impl JobBuilder {
         self
     }
 
+    /// Reads SQL text as DolphinDB does, where that differs.
+    pub(crate) fn in_dolphindb_dialect(mut self) -> Self {
+        self.functions.dialect = Dialect::DolphinDb;
+        self
+    }
+
+    /// Orders these text columns by letter, whatever they hold.
+    pub(crate) fn with_stated_text(mut self, columns: Vec<String>) -> Self {
+        self.stated_text = columns;
+        self
+    }
+
     /// For a front end: how messages about this job write its options. By default they are methods.
     pub fn spelling(mut self, spelling: Spelling) -> Self {
         self.spelling = spelling;
@@ -211,6 +226,24 @@ impl JobBuilder {
             self.metrics.clear();
         }
         values.into_iter().try_fold(self, |builder, value| builder.set(name, value))
+    }
+
+    /// [`set_all`](Self::set_all), but it refuses to replace other values, for a front end that can repeat a name.
+    ///
+    /// ```
+    /// let builder = panewise::Job::builder().set_once("key", ["sym"])?;
+    /// assert!(builder.set_once("keys", ["venue"]).is_err());
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn set_once(self, name: &str, values: impl IntoIterator<Item = impl OptionValue>) -> Result<Self> {
+        let option = Self::option(name)?.name;
+        let earlier = self.values.get(option).cloned();
+        let had_metrics = option == "metric" && !self.metrics.is_empty();
+        let builder = self.set_all(name, values)?;
+        if had_metrics || (earlier.is_some() && earlier.as_ref() != builder.values.get(option)) {
+            refuse!("{option} is given twice; give it once, with a list if it takes several");
+        }
+        Ok(builder)
     }
 
     fn option(name: &str) -> Result<&'static JobOption> {

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use arrow_schema::Schema;
 pub use builder::{JobBuilder, JobOption, OptionKind, OptionValue};
 use days::{Days, Ranges};
-use duration::Span;
+use duration::{DAY, Length, Span};
 use fill::StatedFill;
 pub use metric::Metric;
 use metric::{Formula, StatedMetric, split_top_level};
@@ -26,7 +26,8 @@ use rolling::RollingShape;
 use crate::Result;
 use crate::expr::Functions;
 use crate::spelling::Spelling;
-use crate::time::Unit;
+use crate::time::grammar::is_wall_time;
+use crate::time::{Ambiguous, Unit};
 
 /// A checked description of what to compute. An [`Engine`](crate::Engine) binds it to a schema.
 ///
@@ -63,6 +64,7 @@ pub struct Job {
     pub(crate) shape: Shape,
     pub(crate) closed_right: bool,
     pub(crate) tz: Option<String>,
+    pub(crate) ambiguous: Ambiguous,
     pub(crate) timing: Timing,
     pub(crate) fill: Vec<StatedFill>,
     pub(crate) fill_limit: Option<u64>,
@@ -90,6 +92,27 @@ pub(crate) struct GridShape {
     /// Empty if the grid does not restart.
     pub hours: Ranges,
     pub days: Days,
+    /// Whether steps of hours are elapsed time in any zone, as they are in a snapshot that was begun so.
+    pub keeps_elapsed_hours: bool,
+}
+
+impl GridShape {
+    /// The nanoseconds after which its bounds repeat, if it steps by hours and those have a place on a local clock.
+    /// Steps such as 7m have none, and an origin with an offset asks for elapsed time.
+    pub fn clock_period(&self) -> Option<i64> {
+        let is_local = match &self.origin {
+            Origin::Epoch => true,
+            Origin::FirstRow { .. } => false,
+            Origin::At(text) => is_wall_time(text),
+        };
+        let period = match (self.size.length, self.step.length) {
+            (Length::Elapsed(size), Length::Elapsed(_)) if self.cumulative => size,
+            (_, Length::Elapsed(step)) => step,
+            _ => return None,
+        };
+        let period = i64::try_from(period).ok()?;
+        (is_local && (DAY % period == 0 || period % DAY == 0)).then_some(period)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,6 +127,8 @@ pub(crate) struct Timing {
     pub stream_clock: bool,
     /// `None` when unbounded.
     pub lateness: Option<Span>,
+    /// Unless it is, no row may be dropped as late.
+    pub is_lateness_stated: bool,
     pub row_rule: bool,
     pub force_trigger: Option<Span>,
     pub emit_early: Option<Span>,
@@ -140,7 +165,7 @@ impl Job {
 
     /// This job with an unstated lateness taken as unbounded, for tables that have no order of their own.
     pub fn for_unordered_input(&self) -> Result<Self> {
-        if self.get("lateness").is_empty() && self.time.is_some() && !matches!(self.shape, Shape::Bars { .. }) {
+        if !self.timing.is_lateness_stated && self.time.is_some() {
             return self.to_builder().lateness("unbounded").build();
         }
         Ok(self.clone())
@@ -176,6 +201,18 @@ impl Job {
 
     pub(crate) fn functions(&self) -> &Functions {
         &self.stated.functions
+    }
+
+    pub(crate) fn stated_text(&self) -> &[String] {
+        &self.stated.stated_text
+    }
+
+    /// This job on the grid that it had in snapshots before version 3.
+    pub(crate) fn keeping_elapsed_hours(mut self) -> Self {
+        if let Shape::Grid(grid) = &mut self.shape {
+            grid.keeps_elapsed_hours = true;
+        }
+        self
     }
 
     pub(crate) fn identity(&self) -> &BTreeMap<String, Vec<String>> {

@@ -10,7 +10,7 @@ use super::rolling::{Ends, Extent, RollingShape};
 use super::{GridShape, Job, JobBuilder, Label, Origin, Shape, Timing};
 use crate::Result;
 use crate::error::refuse;
-use crate::time::Unit;
+use crate::time::{Ambiguous, Unit};
 
 const GRID_ONLY: &[&str] = &[
     "size",
@@ -200,7 +200,9 @@ impl Options<'_> {
         }
         let offset = self.span("offset", Span::signed)?;
         let cumulative = self.switch("cumulative")?;
-        Ok(Shape::Grid(Box::new(GridShape { size, step, origin, offset, sub_window, cumulative, hours, days })))
+        let grid =
+            GridShape { size, step, origin, offset, sub_window, cumulative, hours, days, keeps_elapsed_hours: false };
+        Ok(Shape::Grid(Box::new(grid)))
     }
 
     fn calendar(&mut self, size: &Span, step: &Span) -> Result<(Ranges, Days)> {
@@ -217,7 +219,13 @@ impl Options<'_> {
             _ if days.are_all() => Ok((vec![], days)),
             (Length::Days(1), Length::Days(1)) if has_other_hours => Ok((vec![WHOLE_DAY], days)),
             (Length::Days(_), _) if !has_other_hours => Ok((vec![], days)),
-            _ => refuse!("--days and --holiday need hours for {size}; add them, as in --hours 00:00-24:00"),
+            (Length::Elapsed(_) | Length::Days(1), _) => {
+                refuse!("--days and --holiday need hours for {size}; add them, as in --hours 00:00-24:00")
+            }
+            _ => refuse!(
+                "--days and --holiday choose the days on which windows open, and {size} spans many; use --size 1d, or leave \
+                 those days' rows out with --where, as in \"extract(isodow from ts) < 6\""
+            ),
         }
     }
 
@@ -233,11 +241,20 @@ impl Options<'_> {
         Ok(Timing {
             stream_clock: self.choice("clock", &[("key", false), ("stream", true)])? || system_time,
             lateness,
+            is_lateness_stated: self.last("lateness").is_some(),
             row_rule: self.choice("late_rule", &[("window", false), ("row", true)])?,
             force_trigger: self.span("force_trigger", Span::parse)?,
             emit_early: self.span("emit_early", Span::parse)?,
             update: self.span("update", Span::parse)?,
         })
+    }
+
+    /// It is no part of the job's identity, so that a checkpoint that has met such a time can go on with it.
+    fn ambiguous(&mut self) -> Result<Ambiguous> {
+        let choices = [("", Ambiguous::Refused), ("earlier", Ambiguous::Earlier), ("later", Ambiguous::Later)];
+        let choice = self.choice("ambiguous", &choices);
+        self.identity.remove("ambiguous");
+        choice
     }
 
     fn metrics(&mut self) -> Result<Vec<StatedMetric>> {
@@ -274,7 +291,7 @@ impl Job {
             ("ns", Some(Unit::Nanos(1))),
             ("excel", Some(Unit::Excel)),
         ];
-        let fill = options.list("fill").iter().map(|text| StatedFill::parse(text)).collect::<Result<Vec<_>>>()?;
+        let fill = StatedFill::parse_all(&options.list("fill"))?;
         let fill_limit = match options.text("fill_limit") {
             None => None,
             Some(_) if fill.is_empty() => refuse!("--fill-limit has nothing to limit; add --fill, as in --fill null"),
@@ -310,6 +327,7 @@ impl Job {
             metrics: options.metrics()?,
             closed_right: options.closed_right()?,
             tz: options.text("tz"),
+            ambiguous: options.ambiguous()?,
             timing: options.timing(system_time)?,
             fill,
             fill_limit,

@@ -17,8 +17,10 @@ use crate::Result;
 use crate::aggregate::catalog;
 use crate::aggregate::function::{Argument, Form, Function, Hold, Setup};
 use crate::error::refuse;
+use crate::expr::ordering::{order_of, ranked, unranked};
 use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, Division, Scope, built_in_aggregate, refused};
+use crate::time::is_text;
 use crate::value::Codec;
 
 pub(super) fn column(name: &str) -> Expr {
@@ -162,18 +164,25 @@ impl States {
         site: &Site<'_>,
     ) -> Result<Planned> {
         let Site { scope, division, place, reach, .. } = *site;
-        let compile = |arg: Expr| {
+        let may_rank = function.ranks() && args.first().is_some_and(|first| !scope.rules().orders_by_letter(first));
+        let is_ranked = |index: usize, arg: &Compiled| may_rank && index == 0 && is_text(&arg.kind);
+        let compile = |(index, arg): (usize, Expr)| {
             let compiled = scope.compile(arg.clone(), division)?;
-            match (&compiled.logical, &filter) {
+            let may_fail =
+                is_ranked(index, &compiled) || !matches!(compiled.logical, Expr::Column(_) | Expr::Literal(..));
+            match &filter {
                 // A row that the filter drops must not be able to fail the argument.
-                (Expr::Column(_) | Expr::Literal(..), _) | (_, None) => Ok(compiled),
-                (_, Some(filter)) => scope.compile(when(filter.clone(), arg).end().map_err(refused)?, division),
+                Some(filter) if may_fail => scope.compile(when(filter.clone(), arg).end().map_err(refused)?, division),
+                _ => Ok(compiled),
             }
         };
-        let args = args.into_iter().map(compile).collect::<Result<Vec<_>>>()?;
+        let args = args.into_iter().enumerate().map(compile).collect::<Result<Vec<_>>>()?;
         let described =
             args.iter().map(|arg| Argument { kind: arg.kind.clone(), constant: arg.logical.as_literal().cloned() });
-        let request = function.request(&described.collect::<Vec<_>>())?;
+        let mut request = function.request(&described.collect::<Vec<_>>())?;
+        if args.first().is_some_and(|first| is_ranked(0, first)) {
+            request.forms[0] = Form::Ranked;
+        }
         let columns = args.into_iter().zip(request.forms).map(|(arg, form)| self.inputs.add(arg, form, place));
         let (args, codecs): (Vec<_>, Vec<_>) = columns.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let filter = filter
@@ -191,7 +200,7 @@ impl States {
         {
             let Source::BuiltIn(other, setup) = &mut plan.source else { continue };
             match setup.stats.iter().position(|known| *known == stat) {
-                _ if other.name != family.name => {}
+                _ if other.name != family.name || setup.stats[0].dip() != stat.dip() => {}
                 Some(output) => return Ok(Planned { state, output, kind }),
                 None if family.shared => {
                     setup.stats.push(stat);
@@ -227,7 +236,15 @@ fn extract_sequences(
     let mut extract = |expr: Expr| -> Result<Transformed<Expr>> {
         let Some((sequence, args)) = Sequence::of(&expr) else { return Ok(Transformed::no(expr)) };
         let [argument] = args else { refuse!("{expr} must have one argument") };
-        let compiled = site.scope.of(Schema::new(fields.clone()))?.compile(argument.clone(), site.division)?;
+        let scope = site.scope.of(Schema::new(fields.clone()))?;
+        let mut compiled = scope.compile(argument.clone(), site.division)?;
+        let kind = compiled.kind.clone();
+        let is_ranked = matches!(sequence, Sequence::CumMax | Sequence::CumMin)
+            && is_text(&kind)
+            && !scope.rules().orders_by_letter(argument);
+        if is_ranked {
+            compiled = scope.build(ranked(compiled.logical, &order_of(&[argument])))?;
+        }
         if sequence == Sequence::CumSum && !compiled.kind.is_numeric() && compiled.kind != DataType::Boolean {
             refuse!("cumsum(x) needs numbers, not {}", compiled.kind);
         }
@@ -240,6 +257,7 @@ fn extract_sequences(
             Sequence::Deltas => argument.clone() - column(&name),
             Sequence::Ratios if is_integer => cast(argument.clone(), DataType::Float64) / column(&name),
             Sequence::Ratios => argument.clone() / column(&name),
+            _ if is_ranked => unranked(column(&name), kind),
             _ => column(&name),
         }))
     };
@@ -262,7 +280,7 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
     let order = params
         .order_by
         .iter()
-        .map(|sort| Ok((scope.compile(sort.expr.clone(), division)?, SortOptions::new(!sort.asc, sort.nulls_first))));
+        .map(|sort| Ok((scope.sort_key(sort.expr.clone(), division)?, SortOptions::new(!sort.asc, sort.nulls_first))));
     let order = order.collect::<Result<Vec<_>>>()?;
     let distinct = params
         .args
@@ -280,7 +298,9 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
                     "{function} sees values before its window, so it takes no DISTINCT, ORDER BY, prev, deltas or cumsum; leave that out"
                 );
             }
-            (Reducer::BuiltIn(states.inputs, states.plans.swap_remove(planned.state)), planned.kind)
+            let mut state = states.plans.swap_remove(planned.state);
+            state.keep_deviation();
+            (Reducer::BuiltIn(states.inputs, state), planned.kind)
         }
         None => foreign(call, &order, scope, division)?,
     };

@@ -7,7 +7,6 @@ use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, Fields};
 
 use super::metrics::Total;
-use super::reads::BOUNDS;
 use crate::error::refuse;
 use crate::job::fill::FillRule;
 use crate::time::strict_cast;
@@ -20,7 +19,8 @@ pub(crate) enum Filler {
     Constant(ArrayRef),
     /// This one of the carried columns.
     Forward(usize),
-    Linear(usize),
+    /// It is null until [`FillPlan::lines`] are drawn.
+    Linear,
     /// From the held values, and otherwise as for a window without rows.
     Computed,
 }
@@ -31,15 +31,30 @@ pub(crate) struct FillPlan {
     pub fillers: Vec<Filler>,
     /// The metric columns whose last values each key carries.
     pub carried: Vec<usize>,
-    /// Those columns, and then the window's end if any is filled on a line.
     pub carried_fields: Fields,
-    pub is_linear: bool,
     /// Encodes those values as one struct; `None` if there are none.
     pub codec: Option<Codec>,
+    /// The metric columns that are filled on a line.
+    pub lines: Vec<usize>,
+    /// Whether anything is computed after those are drawn: `--having`, or a metric that no rule gives.
+    pub recomputes: bool,
     pub limit: Option<u64>,
 }
 
+/// Whether the metric called `name` is filled on a line if it is a number, and so must be a float.
+pub(super) fn is_on_a_line(job: &Job, name: &str, total: Total) -> bool {
+    let is_own = |metric: &String| !names::matches(&[name], metric).is_empty();
+    let own = job.fill.iter().rfind(|fill| fill.metric.as_ref().is_some_and(is_own));
+    let default = job.fill.iter().rfind(|fill| fill.metric.is_none() && matches!(total, Total::Sum | Total::Neither));
+    own.or(default).is_some_and(|fill| fill.rule == FillRule::Linear)
+}
+
 impl FillPlan {
+    /// Whether a filled window takes a value from an earlier one.
+    pub fn looks_back(&self) -> bool {
+        !self.carried.is_empty() || !self.lines.is_empty()
+    }
+
     pub fn new(job: &Job, fields: &[(Field, Total)]) -> Result<Option<Self>> {
         if job.fill.is_empty() {
             return Ok(None);
@@ -79,9 +94,9 @@ impl FillPlan {
                 continue;
             };
             fillers.push(match rule {
-                FillRule::Linear if kind.is_floating() => Filler::Linear(carry(index)),
+                FillRule::Linear if kind.is_floating() => Filler::Linear,
                 FillRule::Linear => {
-                    refuse!("--fill {name}=linear needs floats, and {name} is {kind}; cast the metric to double")
+                    refuse!("--fill {name}=linear needs numbers, and {name} is {kind}; give it another rule")
                 }
                 FillRule::Null => Filler::Constant(new_null_array(kind, 1)),
                 FillRule::Constant(text) => match constant(text, kind) {
@@ -100,12 +115,13 @@ impl FillPlan {
                 }
             });
         }
-        let is_linear = fillers.iter().any(|filler| matches!(filler, Filler::Linear(_)));
-        let end = is_linear.then(|| Field::new(BOUNDS[1], DataType::Int64, true));
-        let carried_fields: Fields = carried.iter().map(|&index| fields[index].0.clone()).chain(end).collect();
+        let lines: Vec<_> = (0..fillers.len()).filter(|&index| matches!(fillers[index], Filler::Linear)).collect();
+        let has_computed = fillers.iter().any(|filler| matches!(filler, Filler::Computed));
+        let recomputes = !lines.is_empty() && (has_computed || job.having.is_some());
+        let carried_fields: Fields = carried.iter().map(|&index| fields[index].0.clone()).collect();
         let codec =
             (!carried.is_empty()).then(|| Codec::exact(&DataType::Struct(carried_fields.clone()))).transpose()?;
-        Ok(Some(Self { fillers, carried, carried_fields, is_linear, codec, limit: job.fill_limit }))
+        Ok(Some(Self { fillers, carried, carried_fields, codec, lines, recomputes, limit: job.fill_limit }))
     }
 }
 

@@ -12,8 +12,9 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::aggregate::full::{Evaluator, Full};
-use crate::aggregate::function::{Family, Form, Setup};
+use crate::aggregate::function::{Family, Form, Setup, Stat};
 use crate::aggregate::{Aggregate, BLOCK, Rows, Slot, TRASH};
+use crate::expr::ordering::order_of;
 use crate::expr::{Compiled, true_rows};
 use crate::time::strict_cast;
 use crate::value::Codec;
@@ -49,6 +50,7 @@ impl Inputs {
     pub fn add(&mut self, value: Compiled, form: Form, place: &str) -> Result<(usize, Codec)> {
         let codec = match &form {
             Form::Cast(kind) | Form::Ordered(kind) => Codec::ordered(kind)?,
+            Form::Ranked => Codec::ranked(&value.kind, order_of(&[&value.logical])),
             Form::Exact => Codec::exact(&value.kind)?,
         };
         let form = if form == Form::Exact && !codec.keeps_bits() { Form::Ordered(value.kind.clone()) } else { form };
@@ -56,17 +58,22 @@ impl Inputs {
             Form::Cast(to) | Form::Ordered(to) => {
                 (value.kind.is_integer() || value.kind.is_floating()) && [&DataType::Float64, &value.kind].contains(&to)
             }
-            Form::Exact => false,
+            Form::Ranked | Form::Exact => false,
         };
         let expression =
             position_or_push(&mut self.expressions, (value, place.into()), |a, b| a.0.logical == b.0.logical);
         let twin =
             self.columns.iter().position(|other| is_deferred && other.is_deferred && other.expression == expression);
-        let column = Column { expression, form, codec: codec.clone(), is_deferred, twin };
-        Ok((
-            position_or_push(&mut self.columns, column, |a, b| (a.expression, &a.form) == (b.expression, &b.form)),
-            codec,
-        ))
+        let column = Column { expression, form, codec, is_deferred, twin };
+        let index =
+            position_or_push(&mut self.columns, column, |a, b| (a.expression, &a.form) == (b.expression, &b.form));
+        Ok((index, self.columns[index].codec.clone()))
+    }
+
+    /// What the column at `index` is made from, and its form where all text is ordered by letter.
+    pub fn unranked(&self, index: usize) -> (usize, Form) {
+        let Column { expression, form, codec, .. } = &self.columns[index];
+        (*expression, if *form == Form::Ranked { Form::Ordered(codec.kind.clone()) } else { form.clone() })
     }
 
     /// The columns, except that those whose form cannot fail are left for [`finish`](Self::finish).
@@ -134,7 +141,7 @@ impl Inputs {
             _ if column.is_deferred != deferred => return Ok(value),
             Form::Cast(kind) => cast(kind),
             Form::Ordered(kind) => cast(kind).and_then(|value| column.codec.encode(&value)),
-            Form::Exact => column.codec.encode(&value),
+            Form::Ranked | Form::Exact => column.codec.encode_input(&value),
         };
         converted.map_err(|error| error.within(&self.expressions[column.expression].1))
     }
@@ -201,6 +208,16 @@ impl StatePlan {
         match self.source {
             Source::BuiltIn(family, _) => family.name,
             Source::Full(_) => "rows",
+        }
+    }
+
+    /// Has a mean that shares no state keep a deviation too, which makes it exact where all values are equal.
+    pub fn keep_deviation(&mut self) {
+        if let Source::BuiltIn(family, setup) = &mut self.source
+            && family.name == "moments"
+            && setup.stats == [Stat::Avg]
+        {
+            setup.stats.push(Stat::Variance { lost: 0 });
         }
     }
 

@@ -124,6 +124,19 @@ impl Metrics {
         Ok(RecordBatch::try_new_with_options(self.closed.clone(), columns, &options)?)
     }
 
+    /// The types of the leading columns that [`evaluate`](Self::evaluate) is given.
+    pub fn leading_types(&self) -> impl Iterator<Item = &DataType> {
+        let fields = self.closed.fields();
+        fields[..fields.len() - self.operands.len()].iter().map(|field| field.data_type())
+    }
+
+    /// The type of each call's result.
+    pub fn call_types(&self) -> impl Iterator<Item = &DataType> {
+        let fields = self.closed.fields();
+        let operands = self.operands.iter().zip(&fields[fields.len() - self.operands.len()..]);
+        operands.filter(|(operand, _)| matches!(operand, Operand::Call(_))).map(|(_, field)| field.data_type())
+    }
+
     /// Whether any state holds values past the end of a window.
     pub fn holds(&self) -> bool {
         self.reaches.iter().any(|reach| reach.holds)

@@ -1,13 +1,14 @@
 //! A job bound to a schema: everything that is decided before the first row.
 
 mod calls;
-mod doubts;
 mod fill;
 mod full;
 mod inputs;
 mod keys;
 mod metrics;
+mod needs;
 pub(crate) mod order;
+mod paths;
 mod reach;
 mod reads;
 mod rolling;
@@ -22,11 +23,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_array::{NullArray, RecordBatch, RecordBatchOptions, StringArray};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
-use doubts::Doubts;
 pub(crate) use fill::{FillPlan, Filler};
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
 pub(crate) use keys::KeyPlan;
 pub(crate) use metrics::{CallPlan, Metrics, with_one_nan};
+pub use needs::{Need, Use};
 pub(crate) use reach::{Cover, Reach};
 use reads::{BOUNDS, Reads};
 pub(crate) use rolling::RollingPlan;
@@ -35,7 +36,7 @@ pub use usage::Usage;
 
 use crate::aggregate::function::{Form, Hold, exact_sum_type};
 use crate::error::{catching, refuse};
-use crate::expr::{Compiled, Scope, resolve};
+use crate::expr::{Compiled, Rules, Scope, resolve};
 use crate::job::duration::Span;
 use crate::job::metric::{Formula, unquote};
 use crate::job::{Label, Shape};
@@ -43,9 +44,8 @@ use crate::key::KeyCodec;
 use crate::names::find_column;
 use crate::time::{TimeAxis, strict_cast};
 use crate::value::{self, plain_type};
-use crate::warnings::Warnings;
 use crate::watermark::Rule;
-use crate::window::{GridPlan, Windower};
+use crate::window::{GridPlan, Window, Windower};
 use crate::{Error, Job, Result};
 
 #[derive(Debug)]
@@ -95,8 +95,7 @@ pub(crate) struct Plan {
     pub metrics: Metrics,
     pub fill: Option<FillPlan>,
     pub output: SchemaRef,
-    pub doubts: Doubts,
-    pub warnings: Warnings,
+    pub rules: Rules,
 }
 
 /// Runs `work` on a stack deep enough for the deepest expression allowed.
@@ -131,9 +130,9 @@ impl Plan {
         if let Some(twice) = input.fields().iter().find(|field| !names.insert(field.name())) {
             refuse!("the input has two columns named {:?}; rename one", twice.name());
         }
-        let warnings = Warnings::default();
+        let rules = Rules::of(job)?;
         let scope =
-            Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()), &warnings)?;
+            Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()), &rules)?;
         let mut reads = Reads::new(input);
         let mut compile = |flag: &str, formula: &Formula, is_condition: bool| {
             let compiled = resolve(formula, scope.schema(), job.functions()).and_then(|(expr, division)| {
@@ -205,10 +204,8 @@ impl Plan {
         let read = |(index, field): (usize, &Arc<Field>)| {
             if reads.columns.contains(&index) { plain(field) } else { Field::new(field.name(), DataType::Null, true) }
         };
-        let metric_fields = metrics.fields.iter().map(|(field, _)| field.clone()).collect();
         Ok(Self {
-            doubts: Doubts::new(job, scope.schema(), &axis, &metric_fields, &warnings),
-            warnings,
+            rules,
             job: job.clone(),
             input: input.clone(),
             rows: Arc::new(Schema::new(input.fields().iter().enumerate().map(read).collect::<Fields>())),
@@ -268,14 +265,42 @@ impl Plan {
         !is_driven && !matches!(self.windows, Windows::Bars { .. })
     }
 
+    /// Whether it makes threshold bars by event time, so that all rows wait for the flush.
+    pub fn sorts_rows(&self) -> bool {
+        matches!(self.windows, Windows::Bars { .. }) && self.job.timing.lateness.is_none() && !self.time.is_empty()
+    }
+
+    /// The earliest time that can change a window from `--from` on. `None` if any can.
+    pub fn earliest_needed(&self) -> Option<i64> {
+        let from = self.range.0?;
+        let earliest = match &self.windows {
+            Windows::Grid(_) if self.fill.as_ref().is_some_and(FillPlan::looks_back) => return None,
+            Windows::Grid(_) | Windows::Bars { .. } => from,
+            Windows::Sessions { .. } => return None,
+            Windows::Rolling(rolling) => from.saturating_add(rolling.start?.min(0)),
+        };
+        match self.hold {
+            Some(i64::MAX) => None,
+            hold => Some(earliest.saturating_sub(hold.unwrap_or(0))),
+        }
+    }
+
+    /// Whether `--from` lets a window be output. A session that was under way then is output whole.
+    pub fn is_chosen(&self, window: Window) -> bool {
+        self.range.0.is_none_or(|from| match self.windows {
+            Windows::Sessions { gap } => window.end - gap >= from,
+            _ => window.start >= from,
+        })
+    }
+
     /// Whether a pane is in several windows.
     pub fn overlaps(&self) -> bool {
         self.grid().is_some_and(|grid| !grid.tumbling)
     }
 
-    /// The instant that every key is filled from.
+    /// The time that every key is filled from.
     pub fn first_filled(&self) -> Option<i64> {
-        self.fill.as_ref().and(self.range.0).map(|from| from.saturating_sub(self.shift()))
+        self.fill.as_ref().and(self.range.0)
     }
 
     pub fn windower(&self) -> Windower {
@@ -297,7 +322,7 @@ impl Plan {
     }
 
     pub fn fills_on_a_line(&self) -> bool {
-        self.fill.as_ref().is_some_and(|fill| fill.is_linear)
+        self.fill.as_ref().is_some_and(|fill| !fill.lines.is_empty())
     }
 
     pub fn rolling(&self) -> Option<&RollingPlan> {
@@ -397,12 +422,22 @@ fn time_names<'a>(job: &Job, input: &'a Schema) -> Vec<&'a str> {
     }
 }
 
+/// Under `--tz`, a metric that is a zoned time is output in that zone.
+fn in_job_zone(field: &Field, job: &Job) -> Field {
+    match (field.data_type(), &job.tz) {
+        (DataType::Timestamp(unit, Some(_)), Some(tz)) => {
+            field.clone().with_data_type(DataType::Timestamp(*unit, Some(tz.as_str().into())))
+        }
+        _ => field.clone(),
+    }
+}
+
 fn output_schema(job: &Job, input: &Schema, axis: &TimeAxis, keys: &Fields, metrics: &Metrics) -> Result<SchemaRef> {
     let times = time_names(job, input).into_iter().map(|name| Field::new(name, axis.bounds.clone(), false));
     let fields: Fields = times
         .chain(keys.iter().map(|key| Field::clone(key)))
         .chain(job.elapsed.then(|| Field::new("elapsed_us", DataType::Int64, false)))
-        .chain(metrics.fields.iter().map(|(field, _)| field.clone()))
+        .chain(metrics.fields.iter().map(|(field, _)| in_job_zone(field, job)))
         .chain(job.timing.update.as_ref().map(|_| Field::new("is_final", DataType::Boolean, false)))
         .collect();
     check_names(fields.iter().map(|field| field.name().as_str()))?;

@@ -33,7 +33,8 @@ pub(crate) fn ascending_columns(plan: &Plan) -> Vec<usize> {
         && plan.rolling().is_none();
     // A time of day wraps at midnight.
     let wraps = matches!(plan.axis.bounds, DataType::Time32(_) | DataType::Time64(_));
-    if wraps || !(plan.waits_for_flush() || closes_together) {
+    // A window that lacks a value waits for the next that has one.
+    if wraps || plan.fills_on_a_line() || !(plan.waits_for_flush() || closes_together) {
         return vec![];
     }
     if plan.rolling().is_some() {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
-use datafusion_common::DataFusionError;
 use datafusion_common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion_expr::Expr;
+use datafusion_expr::{Expr, cast};
 
 use super::calls::{Planned, Site, States, column};
+use super::fill::is_on_a_line;
 use super::inputs::Source;
 use super::keys::KeyPlan;
 use super::metrics::{CallPlan, Metrics, Operand, ResultPlan, Total};
@@ -16,7 +16,7 @@ use super::reads::{BOUNDS, Reads};
 use super::rolling::RollingPlan;
 use crate::aggregate::function::{Hold, Stat};
 use crate::error::refuse;
-use crate::expr::{Division, Scope, refused, resolve};
+use crate::expr::{Division, Scope, external, refused, resolve};
 use crate::job::metric::{Formula, StatedMetric};
 use crate::job::rolling::Size;
 use crate::names::{self, find_column};
@@ -66,6 +66,8 @@ struct Splitter<'a> {
     metrics: Metrics,
     /// The columns of `metrics.closed` so far.
     closed: Vec<FieldRef>,
+    /// Those of them that are ordered by letter, because what they come from is.
+    stated_text: Vec<String>,
     /// What the result that is being planned has turned out to be.
     is_having: bool,
     is_full: bool,
@@ -99,7 +101,7 @@ pub(super) fn split(setting: &Setting<'_>, reads: &mut Reads) -> Result<Metrics>
 }
 
 fn rewrite(expr: Expr, mut step: impl FnMut(Expr) -> Result<Transformed<Expr>>) -> Result<Expr> {
-    let mut step = |expr| step(expr).map_err(|error| DataFusionError::External(error.into()));
+    let mut step = |expr| step(expr).map_err(external);
     panewise_sql::rewrite_down(expr, &mut step).map_err(refused)
 }
 
@@ -125,13 +127,26 @@ impl<'a> Splitter<'a> {
             selected: vec![],
         };
         let closed = bounds.into_iter().chain(keys).chain(extra).map(Arc::new).collect();
-        Self { setting, reads, metrics, closed, is_having: false, is_full: false, is_held: false }
+        Self { setting, reads, metrics, closed, stated_text: vec![], is_having: false, is_full: false, is_held: false }
     }
 
     fn add_metric(&mut self, metric: &StatedMetric) -> Result<()> {
         let (expr, division) = self.resolve(&metric.formula)?;
+        let is_stated_text = self.setting.rows.rules().orders_by_letter(&expr);
         let call = if let Expr::AggregateFunction(call) = &expr { call.func.name().to_owned() } else { String::new() };
-        let kind = self.add_result(expr, division, metric.size.as_ref(), &metric.place(), metric.names.len())?;
+        let mut kind = self.add_result(expr, division, metric.size.as_ref(), &metric.place(), metric.names.len())?;
+        let total = match &*call {
+            "count" => Total::Count,
+            "sum" => Total::Sum,
+            _ if self.is_held => Total::Held,
+            _ => Total::Neither,
+        };
+        if (kind.is_integer() || kind.is_decimal()) && is_on_a_line(self.setting.job, &metric.names[0], total) {
+            kind = self.make_last_result_a_float()?;
+        }
+        if is_stated_text {
+            self.stated_text.push(format!("#metric{}", self.metrics.fields.len()));
+        }
         let kinds: Vec<_> = match (kind, metric.names.len()) {
             (kind, 1) => vec![kind],
             (DataType::Struct(fields), names) if fields.len() == names => {
@@ -139,15 +154,23 @@ impl<'a> Splitter<'a> {
             }
             (kind, names) => refuse!("{names} names need a struct of {names} fields, and the result is {kind}"),
         };
-        let total = match &*call {
-            "count" => Total::Count,
-            "sum" => Total::Sum,
-            _ if self.is_held => Total::Held,
-            _ => Total::Neither,
-        };
         let fields = metric.names.iter().zip(kinds).map(|(name, kind)| (Field::new(name, kind, true), total));
         self.metrics.fields.extend(fields);
         Ok(())
+    }
+
+    fn make_last_result_a_float(&mut self) -> Result<DataType> {
+        let scope = self.scope_of_results()?;
+        if let Some(result) = self.metrics.results.last_mut() {
+            result.value = scope.build(cast(result.value.logical.clone(), DataType::Float64))?;
+        }
+        Ok(DataType::Float64)
+    }
+
+    /// The columns that a result is computed from.
+    fn scope_of_results(&self) -> Result<Scope> {
+        let rules = self.setting.rows.rules().clone().with_stated_text(&self.stated_text);
+        Scope::new(Schema::new(self.closed.clone()), &rules)
     }
 
     fn add_having(&mut self, formula: &Formula) -> Result<()> {
@@ -208,7 +231,7 @@ impl<'a> Splitter<'a> {
             Expr::Column(bare) => self.bare_column(&bare.name, &site).map(finished),
             other => Ok(Transformed::no(other)),
         })?;
-        let value = rows.of(Schema::new(self.closed.clone()))?.compile(over, division)?;
+        let value = self.scope_of_results()?.compile(over, division)?;
         let kind = value.kind.clone();
         let first = self.metrics.fields.len();
         let result = ResultPlan { value, place: place.into(), columns: first..first + columns, is_full: self.is_full };
@@ -230,6 +253,7 @@ impl<'a> Splitter<'a> {
             other => Ok(Transformed::no(other)),
         })?;
         self.reads.note(&call);
+        self.pass_on_stated_text(&call);
         let Expr::AggregateFunction(call) = call else { refuse!("{call} is not an aggregate") };
         let name = call.func.name().to_owned();
         let planned = self.metrics.states.add(call, site)?;
@@ -241,13 +265,22 @@ impl<'a> Splitter<'a> {
                 (Sizing::None, _) => refuse!(
                     "{name}() holds a value across a window's edge, which sessions and bars do not share; use --size or --rolling"
                 ),
-                (Sizing::Rolling(_), Cover::Whole | Cover::Rows(_)) if setup.stats[planned.output] == Stat::Rate => {
+                (Sizing::Rolling(_), Cover::Whole | Cover::Rows(_))
+                    if matches!(setup.stats[planned.output], Stat::Rate(_)) =>
+                {
                     refuse!("rate() needs a window with a length in time; give it one, as in '5m: rate(x)'")
                 }
                 _ => {}
             }
         }
         Ok(self.result_of(planned))
+    }
+
+    /// Has the result of the next call ordered by letter, if its `source` is.
+    fn pass_on_stated_text(&mut self, source: &Expr) {
+        if self.setting.rows.rules().orders_by_letter(source) {
+            self.stated_text.push(format!("#aggregate{}", self.metrics.calls.len()));
+        }
     }
 
     /// What a name means inside an aggregate.
@@ -282,6 +315,7 @@ impl<'a> Splitter<'a> {
             _ if let Some(index) = metric => Ok(self.earlier_metric(index)),
             _ if is_own => {
                 self.reads.note(&column(name));
+                self.pass_on_stated_text(&column(name));
                 let site = Site { reach: self.reach(Cover::Probe), ..*site };
                 let planned = self.metrics.states.add_own(name, &site)?;
                 Ok(self.result_of(planned))

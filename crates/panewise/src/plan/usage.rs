@@ -1,224 +1,87 @@
-//! What a job's expressions do with each column, which tells when a column's type or zone is in doubt.
+//! What a job does with each column. That tells a reader whether `007` is a number, and whether an offset matters.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow_schema::{DataType, Field, Schema};
-use datafusion_common::DFSchema;
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion_expr::Expr;
 
+use super::fill::is_on_a_line;
+use super::metrics::Total;
+use super::needs::{Need, Use, parts_of};
+use super::paths::{narrowed, path_of, paths_below};
 use super::reads::BOUNDS;
-use crate::expr::{Division, built_in_aggregate, resolve};
+use crate::Job;
+use crate::expr::resolve;
+use crate::job::duration::{DAY, Length};
 use crate::job::key::{StatedKey, formula_of};
 use crate::job::metric::Formula;
-use crate::time::grammar::{self, DateOrder};
-use crate::time::is_text;
-use crate::{Job, find_column};
+use crate::job::{Origin, Shape};
+use crate::time::grammar::is_wall_time;
 
-/// The aggregates whose first argument is put in order.
-const ORDERING: &[&str] = &["min", "max", "imin", "imax", "atimin", "atimax", "searchk"];
-/// The aggregates that tell values apart, and those that do nothing with them.
-const DISTINGUISHING: &[&str] = &["nunique", "approx_distinct"];
-const PASSING_ON: &[&str] = &["count", "first", "last", "firstnot", "lastnot", "mode", "before"];
-/// The functions that read what a timestamp's clocks show.
-const CLOCK_READING: &[&str] = &["date_part", "date_trunc", "to_char", "to_date", "to_time", "to_local_time"];
-
-/// Sets of column names.
+/// What a job does with the columns of its input.
 #[derive(Debug, Default)]
 pub struct Usage {
-    /// Text that is compared with less and greater.
-    pub(crate) ordered_text: BTreeSet<String>,
-    /// Times whose date or hour is taken, or that are compared with a time that has no offset.
-    pub(crate) clocks_read: BTreeSet<String>,
-    /// Whether SQL text has a `^`.
-    pub(crate) has_caret: bool,
-    spelled: BTreeSet<String>,
-    computed_with: BTreeSet<String>,
+    /// By name in lower case.
+    columns: BTreeMap<String, Use>,
     /// Each is a column, and the fields that lead down to a value that is read. `None` if some may be missing.
     paths: Option<Vec<Vec<String>>>,
 }
 
-fn is_text_literal(expr: &Expr) -> bool {
-    expr.as_literal().is_some_and(|value| is_text(&value.data_type()))
-}
-
-fn is_wall_time_literal(expr: &Expr) -> bool {
-    let literal = if let Expr::Cast(cast) = expr { &cast.expr } else { expr };
-    let text = literal.as_literal().and_then(|value| value.try_as_str().flatten());
-    text.and_then(|text| grammar::parse(text.as_bytes(), DateOrder::Unknown)).is_some_and(|time| time.offset.is_none())
-}
-
-fn aggregate_name(expr: &Expr) -> &'static str {
-    let Expr::AggregateFunction(call) = expr else { return "" };
-    built_in_aggregate(&call.func).map_or("", |function| function.name)
-}
-
-fn children(expr: &Expr) -> Vec<&Expr> {
-    let mut children = vec![];
-    drop(expr.apply_children(|child| {
-        children.push(child);
-        Ok(TreeNodeRecursion::Continue)
-    }));
-    children
-}
-
-/// The parts of `expr` that it puts in order.
-fn ordered_parts(expr: &Expr) -> Vec<&Expr> {
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq, .. })
-        | Expr::Between(_) => children(expr),
-        Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least" | "cummin" | "cummax") => {
-            children(expr)
-        }
-        Expr::AggregateFunction(call) => {
-            let first = call.params.args.first().filter(|_| ORDERING.contains(&aggregate_name(expr)));
-            first.into_iter().chain(call.params.order_by.iter().map(|sort| &sort.expr)).collect()
-        }
-        _ => vec![],
-    }
-}
-
-/// Whether `expr` depends on how its operands are spelled.
-fn reads_spelling(expr: &Expr) -> bool {
-    use datafusion_functions::{regex, string, unicode};
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::NotEq, right }) => {
-            is_text_literal(left) || is_text_literal(right)
-        }
-        Expr::InList(list) => list.list.iter().all(is_text_literal),
-        Expr::Like(_) | Expr::SimilarTo(_) => true,
-        Expr::Cast(cast) => is_text(cast.field.data_type()),
-        Expr::ScalarFunction(call) => {
-            matches!(call.args[..], [Expr::Column(_), ..])
-                && call.args[1..].iter().all(|arg| arg.as_literal().is_some())
-                && !matches!(call.name(), "chr" | "to_hex")
-                && [string::functions, unicode::functions, regex::functions]
-                    .iter()
-                    .any(|all| all().contains(&call.func))
-        }
-        Expr::AggregateFunction(call) => {
-            DISTINGUISHING.contains(&aggregate_name(expr)) || (call.params.distinct && aggregate_name(expr) == "count")
-        }
-        _ => false,
-    }
-}
-
-fn reads_clock(expr: &Expr) -> bool {
-    match expr {
-        Expr::ScalarFunction(call) => CLOCK_READING.contains(&call.name()),
-        Expr::Cast(cast) => {
-            matches!(cast.field.data_type(), DataType::Date32 | DataType::Time32(_) | DataType::Time64(_))
-        }
-        Expr::BinaryExpr(_) | Expr::Between(_) => children(expr).into_iter().any(is_wall_time_literal),
-        _ => false,
-    }
-}
-
-/// The column and fields that `expr` reads, if it does nothing else. A list's element is not a step.
-fn path_of(expr: &Expr) -> Option<Vec<String>> {
-    let Expr::ScalarFunction(call) = expr else { return Some(vec![expr.try_as_col()?.name.clone()]) };
-    let (base, steps) = call.args.split_first().filter(|_| matches!(call.name(), "get_field" | "element"))?;
-    let mut path = path_of(base)?;
-    for step in steps {
-        path.extend(step.as_literal()?.try_as_str().flatten().map(String::from));
-    }
-    Some(path)
-}
-
-/// `kind` with only the fields of structs that lie on one of `paths`.
-fn narrowed(kind: &DataType, paths: &[&[String]]) -> DataType {
-    let retyped = |field: &Field, paths: &[&[String]]| field.clone().with_data_type(narrowed(field.data_type(), paths));
-    match kind {
-        _ if paths.iter().any(|path| path.is_empty()) => kind.clone(),
-        DataType::List(item) | DataType::LargeList(item) => DataType::List(retyped(item, paths).into()),
-        DataType::Struct(fields) => {
-            let read = fields.iter().filter_map(|field| {
-                let below = paths_below(paths.iter().copied(), field.name());
-                (!below.is_empty()).then(|| retyped(field, &below))
-            });
-            DataType::Struct(read.collect())
-        }
-        _ => kind.clone(),
-    }
-}
-
-/// The rest of the paths that begin with `name`.
-fn paths_below<'a>(paths: impl Iterator<Item = &'a [String]>, name: &str) -> Vec<&'a [String]> {
-    let steps = paths.filter_map(<[String]>::split_first);
-    steps.filter(|(first, _)| first.to_lowercase() == name.to_lowercase()).map(|(_, rest)| rest).collect()
-}
-
 impl Usage {
-    /// An expression that does not fit `schema` is passed over. It must run on the planning stack.
-    pub(crate) fn of(job: &Job, schema: &Schema) -> Self {
-        let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.for_each_column(schema)).flatten().collect();
-        let mut keys = vec![];
+    /// `afterwards` are expressions over the job's output. One that does not fit `input` is passed over.
+    /// It must run on the planning stack.
+    pub(crate) fn of(job: &Job, input: &Schema, afterwards: &[String]) -> Self {
+        let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.for_each_column(input)).flatten().collect();
+        let keys: Vec<_> = job.keys.iter().filter_map(|key| Some((key, StatedKey::parse(key, input).ok()?))).collect();
+        let key_name =
+            |key: &StatedKey<'_>| if let StatedKey::Expression { name, .. } = key { name.clone() } else { None };
         let mut outputs: Vec<String> = BOUNDS.iter().chain(&["is_final"]).map(|name| (*name).into()).collect();
-        for key in &job.keys {
-            if let Ok(StatedKey::Expression { formula, name }) = StatedKey::parse(key, schema) {
-                keys.extend(find_column(schema, formula).is_err().then_some(formula));
-                outputs.extend(name);
-            }
+        outputs.extend(keys.iter().filter_map(|(_, key)| key_name(key)));
+        outputs.extend(
+            metrics.iter().flat_map(|metric| &metric.names).filter(|name| crate::names::is_word(name)).cloned(),
+        );
+        let mut walk = Walk::new(job, input, outputs);
+
+        // Later expressions name earlier ones, so they go first and tell what is done with those.
+        let sql = |text: &str| Formula::Sql(text.into());
+        for text in afterwards {
+            walk.formula(&sql(formula_of(text)), Use::of(Need::AsWritten), Level::Output);
         }
-        let is_word = |name: &&String| crate::names::is_word(name);
-        outputs.extend(metrics.iter().flat_map(|metric| &metric.names).filter(is_word).cloned());
-        // The output's columns can be named too, and say nothing of the input's.
-        let mut taken: BTreeSet<_> = schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
-        outputs.retain(|name| taken.insert(name.to_lowercase()));
-        let outputs = outputs.into_iter().map(|name| Field::new(name, DataType::Null, true).into());
-        let schema = Schema::new(schema.fields().iter().cloned().chain(outputs).collect::<Vec<_>>());
-        let mut usage = Self::default();
-        let Ok(typed) = DFSchema::try_from(schema.clone()) else {
-            return Self::default();
-        };
-        let texts = job
-            .time_parts(&schema)
-            .into_iter()
-            .chain(job.get("weight").iter().chain(job.get("at")).chain(&job.having).map(String::as_str))
-            .chain(keys);
-        let texts: Vec<_> = texts.map(|text| Formula::Sql(text.into())).collect();
-        let whole_keys = job.keys.iter().filter_map(|key| find_column(&schema, formula_of(key)).ok());
-        usage.paths = Some(whole_keys.map(|column| vec![schema.field(column).name().clone()]).collect());
-        for formula in texts.iter().chain(&job.filter).chain(metrics.iter().map(|metric| &metric.formula)) {
-            let Ok((expr, division)) = resolve(formula, &schema, job.functions()) else {
-                usage.paths = None;
-                continue;
-            };
-            drop(expr.apply(|expr| {
-                let Some(path) = path_of(expr) else { return Ok(TreeNodeRecursion::Continue) };
-                usage.paths.iter_mut().for_each(|paths| paths.push(path.clone()));
-                Ok(TreeNodeRecursion::Jump)
-            }));
-            usage.computed_with.extend(expr.try_as_col().map(|column| column.name.clone()));
-            drop(expr.apply(|expr| {
-                usage.note(expr, division, &typed);
-                Ok(TreeNodeRecursion::Continue)
-            }));
+        if let Some(text) = &job.having {
+            walk.formula(&sql(text), Use::of(Need::Value), Level::Output);
         }
-        usage
+        for metric in metrics.iter().rev() {
+            let is_filled = metric.names.iter().any(|name| is_on_a_line(job, name, Total::Neither));
+            let own = Use::of(if is_filled { Need::Number } else { Need::AsWritten });
+            let whole = metric.names.iter().fold(own, |whole, name| whole.and(walk.take_output(name)));
+            walk.formula(&metric.formula, whole, Level::Output);
+        }
+        for (text, key) in &keys {
+            let named = key_name(key).map(|name| walk.take_output(&name)).unwrap_or_default();
+            let formula =
+                if let StatedKey::Column(index) = key { input.field(*index).name() } else { formula_of(text) };
+            walk.formula(&sql(formula), named.and(Use::of(Need::AsWritten)), Level::Input);
+        }
+        let mut time = Use::of(Need::Value).with_period(local_period(job));
+        for bound in BOUNDS {
+            time = time.with_period(walk.take_output(bound).period);
+        }
+        for text in job.time_parts(input) {
+            walk.formula(&sql(text), time, Level::Input);
+        }
+        for text in job.get("weight") {
+            walk.formula(&sql(text), Use::of(Need::Number), Level::Input);
+        }
+        for condition in job.get("at").iter().chain(&job.clock_column).map(|text| sql(text)).chain(job.filter.clone()) {
+            walk.formula(&condition, Use::of(Need::Value), Level::Input);
+        }
+        walk.finish()
     }
 
-    fn note(&mut self, expr: &Expr, division: Division, schema: &DFSchema) {
-        let columns = || children(expr).into_iter().filter_map(Expr::try_as_col).map(|column| column.name.clone());
-        if reads_spelling(expr) {
-            self.spelled.extend(columns());
-        } else if !matches!(expr, Expr::IsNull(_) | Expr::IsNotNull(_)) && !PASSING_ON.contains(&aggregate_name(expr)) {
-            self.computed_with.extend(columns());
-        }
-        if reads_clock(expr) {
-            self.clocks_read.extend(columns());
-        }
-        self.has_caret |= division == Division::Exact
-            && matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::BitwiseXor, .. }));
-
-        let has_text = |expr: &Expr| expr.get_type(schema).is_ok_and(|kind| is_text(crate::value::plain_type(&kind)));
-        let parts = ordered_parts(expr);
-        let columns = parts.iter().flat_map(|part| part.column_refs());
-        let text: Vec<_> = columns.filter(|column| has_text(&Expr::Column((*column).clone()))).collect();
-        // Compared with a number or a time, text is cast to that.
-        if !text.is_empty() && parts.iter().all(|part| has_text(part)) {
-            self.ordered_text.extend(text.into_iter().map(|column| column.name.clone()));
-        }
+    /// What the job does with a column. `None` if it is known not to read it.
+    pub fn of_column(&self, name: &str) -> Option<Use> {
+        let own = self.columns.get(&name.to_lowercase()).copied();
+        own.or(self.paths.is_none().then_some(Use::of(Need::Value)))
     }
 
     /// The part that the job reads of a column of type `kind`.
@@ -226,19 +89,85 @@ impl Usage {
         let Some(paths) = &self.paths else { return kind.clone() };
         narrowed(kind, &paths_below(paths.iter().map(Vec::as_slice), column))
     }
+}
 
-    /// Whether the job tells the column's values apart by their spelling, and does not compute with them.
-    pub fn is_label(&self, column: &str) -> bool {
-        self.spelled.contains(column) && !self.computed_with.contains(column)
+/// The [period](Use::period) of the job's windows and range.
+fn local_period(job: &Job) -> Option<i64> {
+    if job.from.iter().chain(&job.until).any(|time| is_wall_time(time)) {
+        return Some(DAY);
+    }
+    let Shape::Grid(grid) = &job.shape else { return None };
+    match (grid.size.length, grid.step.length) {
+        (Length::Elapsed(_), Length::Elapsed(_)) if grid.hours.is_empty() => {
+            let has_local_origin = matches!(&grid.origin, Origin::At(origin) if is_wall_time(origin));
+            grid.clock_period().map(|period| period.min(DAY)).or(has_local_origin.then_some(DAY))
+        }
+        _ => Some(DAY),
+    }
+}
+
+/// Whose columns a name is looked for among first.
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    Input,
+    Output,
+}
+
+struct Walk<'a> {
+    job: &'a Job,
+    /// The input's columns, and then the output's.
+    names: Schema,
+    usage: Usage,
+    /// The uses of names outside any aggregate, in lower case. Those that no output takes are the input's.
+    outputs: BTreeMap<String, Use>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(job: &'a Job, input: &Schema, mut outputs: Vec<String>) -> Self {
+        let mut taken: BTreeSet<_> = input.fields().iter().map(|field| field.name().to_lowercase()).collect();
+        outputs.retain(|name| taken.insert(name.to_lowercase()));
+        let outputs = outputs.into_iter().map(|name| Field::new(name, DataType::Null, true).into());
+        let names = Schema::new(input.fields().iter().cloned().chain(outputs).collect::<Vec<_>>());
+        Self { job, names, usage: Usage { paths: Some(vec![]), ..Usage::default() }, outputs: BTreeMap::new() }
     }
 
-    /// Whether any expression depends on how the column's values are spelled.
-    pub fn reads_spelling_of(&self, column: &str) -> bool {
-        self.spelled.contains(column)
+    fn take_output(&mut self, name: &str) -> Use {
+        self.outputs.remove(&name.to_lowercase()).unwrap_or_default()
     }
 
-    /// Whether an expression takes the column's date or hour.
-    pub fn reads_clock_of(&self, column: &str) -> bool {
-        self.clocks_read.contains(column)
+    fn formula(&mut self, formula: &Formula, whole: Use, level: Level) {
+        match resolve(formula, &self.names, self.job.functions()) {
+            Ok((expr, _)) => self.expr(&expr, whole, level),
+            Err(_) => self.usage.paths = None,
+        }
+    }
+
+    fn expr(&mut self, expr: &Expr, whole: Use, level: Level) {
+        let Some(path) = path_of(expr) else {
+            let level = if matches!(expr, Expr::AggregateFunction(_)) { Level::Input } else { level };
+            for (part, own) in parts_of(expr, whole) {
+                self.expr(part, own, level);
+            }
+            return;
+        };
+        let uses = if level == Level::Input { &mut self.usage.columns } else { &mut self.outputs };
+        let known = uses.entry(path[0].to_lowercase()).or_default();
+        *known = known.and(whole);
+        if let Some(paths) = &mut self.usage.paths {
+            paths.push(path);
+        }
+    }
+
+    fn finish(mut self) -> Usage {
+        for (name, own) in self.outputs {
+            let known = self.usage.columns.entry(name).or_default();
+            *known = known.and(own);
+        }
+        if self.job.tz.is_some() {
+            for own in self.usage.columns.values_mut() {
+                own.period = None;
+            }
+        }
+        self.usage
     }
 }

@@ -1,7 +1,7 @@
 //! The time axis: from any kind of time column to integer ticks, and back to the output's bounds.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::compute::{cast, max, min};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -11,12 +11,11 @@ use arrow_array::{Array, ArrayRef, Int64Array};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::casts::{from_stored_integers, is_text, nanos_in, stored_integers, strict_cast};
-use super::grammar::{self, DateOrder, Moment};
+use super::grammar::{self, Moment, certain};
 use super::unit::Unit;
-use super::zone::Zone;
+use super::zone::{Ambiguous, Zone};
 use crate::error::refuse;
 use crate::job::duration::{DAY, SECOND};
-use crate::warnings::Warnings;
 use crate::{Error, Job, Result};
 
 const MILLISECOND: i64 = 1_000_000;
@@ -27,14 +26,12 @@ const RECENT: Range<i64> = 946_684_800..4_102_444_800;
 /// Excel's number for 1970-01-01.
 const EXCEL_EPOCH: f64 = 25_569.0;
 
+const MIXED: &str =
+    "is not like the others, of which some have a zone and some are wall-clock time; give all an offset";
+
 fn unit_of(nanos: i64) -> TimeUnit {
     let units = [TimeUnit::Nanosecond, TimeUnit::Microsecond, TimeUnit::Millisecond];
     units.into_iter().find(|&unit| nanos_in(unit) == nanos).unwrap_or(TimeUnit::Second)
-}
-
-/// A time that can be read only one way, without the rest of its column to go by.
-fn certain(text: &str) -> Option<Moment> {
-    grammar::parse(text.as_bytes(), DateOrder::Unknown).filter(|moment| !moment.may_begin_with_year)
 }
 
 /// Reads each text that is neither null nor blank.
@@ -72,6 +69,9 @@ pub(crate) struct TimeAxis {
     unit: Option<Unit>,
     /// The zone of the clocks that a date and a time of day, or Excel's days, were read from.
     recorded_in: Option<Zone>,
+    ambiguous: Ambiguous,
+    /// For text: whether the times so far had offsets, once there has been one.
+    text_has_offsets: Option<Arc<OnceLock<bool>>>,
 }
 
 impl TimeAxis {
@@ -112,7 +112,7 @@ impl TimeAxis {
             ([date, time], _) if is_date(date) && is_text(time) => (1, Timestamp(TimeUnit::Nanosecond, None)),
             _ => refuse!(
                 "--time {name} has type {kinds:?}; it must be a timestamp, a date, a time of day, text, a number, \
-                 or a date and a time of day"
+                 or a date and a time of day. For digits like 20240130 and 1610, give --time-format '%Y%m%d %H%M'"
             ),
         };
         let recorded_in = job.recorded_in.as_deref().map(Zone::named).transpose()?;
@@ -131,7 +131,8 @@ impl TimeAxis {
             Timestamp(_, Some(zone)) => Some(Zone::named(zone).map_err(|error| error.within("--tz"))?),
             _ => None,
         };
-        Ok(Self { tick, bounds, zone, unit, recorded_in })
+        let text_has_offsets = matches!(kinds, [kind] if is_text(kind) || kind.is_null()).then(Arc::default);
+        Ok(Self { tick, bounds, zone, unit, recorded_in, ambiguous: job.ambiguous, text_has_offsets })
     }
 
     pub fn is_time_of_day(&self) -> bool {
@@ -139,15 +140,18 @@ impl TimeAxis {
     }
 
     /// The ticks of a time column, or of a date column and a time-of-day column.
-    pub fn read(&self, columns: &[ArrayRef], warnings: &Warnings) -> Result<Int64Array> {
+    pub fn read(&self, columns: &[ArrayRef]) -> Result<Int64Array> {
         let ticks = match columns {
             [date, time] => self.read_pair(date, time)?,
-            _ => self.read_one(&columns[0], warnings)?,
+            _ => self.read_one(&columns[0])?,
         };
         if self.unit.is_some() {
-            self.check_years(&ticks, warnings)?;
+            self.check_years(&ticks)?;
         }
-        self.recorded_in.as_ref().map_or(Ok(ticks.clone()), |zone| zone.instants(&ticks, self.tick, warnings))
+        match &self.recorded_in {
+            Some(zone) => ticks.try_unary(|wall| zone.instant(wall, self.tick, self.ambiguous)),
+            None => Ok(ticks),
+        }
     }
 
     fn read_pair(&self, date: &ArrayRef, time: &ArrayRef) -> Result<Int64Array> {
@@ -169,31 +173,53 @@ impl TimeAxis {
         stored_integers(&arrow::compute::kernels::numeric::add(&midnights, &times)?)
     }
 
-    /// Numbers that are in another unit than the one stated give absurd years.
-    fn check_years(&self, ticks: &Int64Array, warnings: &Warnings) -> Result<()> {
-        let Some((least, greatest)) = min(ticks).zip(max(ticks)) else { return Ok(()) };
-        let lies_in = |years: Range<i64>, ticks: i64, tick: i128| {
-            (i128::from(years.start)..years.end.into()).contains(&(i128::from(ticks) * tick).div_euclid(SECOND.into()))
-        };
-        if [least, greatest].iter().any(|&ticks| !lies_in(PLAUSIBLE, ticks, self.tick.into())) {
+    fn lies_in(&self, years: Range<i64>, ticks: i128) -> bool {
+        let second = ticks.saturating_mul(self.tick.into()).div_euclid(SECOND.into());
+        (i128::from(years.start)..years.end.into()).contains(&second)
+    }
+
+    /// Numbers that are in a shorter unit than the one stated give absurd years.
+    fn check_years(&self, ticks: &Int64Array) -> Result<()> {
+        if [min(ticks), max(ticks)].into_iter().flatten().any(|ticks| !self.lies_in(PLAUSIBLE, ticks.into())) {
             return Err(Error::overflow("a time lies outside the years 1 to 9999; check --time-unit, for every input"));
         }
+        Ok(())
+    }
+
+    /// The tick at which this century begins, if times are numbers that could be in a longer unit.
+    pub fn start_of_century(&self) -> Option<i64> {
+        matches!(self.unit, Some(Unit::Nanos(..SECOND))).then(|| RECENT.start * (SECOND / self.tick))
+    }
+
+    /// Refuses a time early in 1970 that would be of this century in a longer unit.
+    pub fn check_unit(&self, time: i64) -> Result<()> {
         let Some(Unit::Nanos(unit)) = self.unit else { return Ok(()) };
         for (name, longer) in [("s", SECOND), ("ms", MILLISECOND), ("us", 1_000)] {
-            let tick = i128::from(self.tick) * i128::from(longer / unit);
-            if longer > unit && lies_in(RECENT, least, tick) && lies_in(RECENT, greatest, tick) {
-                warnings.note("time unit", || {
-                    format!("some times lie early in 1970; under --time-unit {name} they would be of this century")
+            if longer > unit && self.lies_in(RECENT, i128::from(time) * i128::from(longer / unit)) {
+                let own = if unit == MILLISECOND {
+                    "millis"
+                } else if unit == 1_000 {
+                    "micros"
+                } else {
+                    "nanos"
+                };
+                return Err(Error::Evaluation {
+                    place: "--time".into(),
+                    detail: format!(
+                        "a time is {}, and would be of this century under --time-unit {name}; give that for such an input. \
+                         If 1970 is meant, write to_timestamp_{own}(…) in --time, with no unit",
+                        self.show(time)
+                    ),
                 });
             }
         }
         Ok(())
     }
 
-    fn read_one(&self, column: &ArrayRef, warnings: &Warnings) -> Result<Int64Array> {
+    fn read_one(&self, column: &ArrayRef) -> Result<Int64Array> {
         let per_unit = if let Some(Unit::Nanos(unit)) = self.unit { unit / self.tick } else { 1 };
         match column.data_type() {
-            kind if is_text(kind) => self.read_text(column, warnings),
+            kind if is_text(kind) => self.read_text(column),
             _ if self.unit == Some(Unit::Excel) => {
                 cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().try_unary(excel_millis)
             }
@@ -217,29 +243,40 @@ impl TimeAxis {
         }
     }
 
-    fn read_text(&self, column: &ArrayRef, warnings: &Warnings) -> Result<Int64Array> {
-        let mut has_offsets = false;
+    fn read_text(&self, column: &ArrayRef) -> Result<Int64Array> {
+        let known = self.text_has_offsets.as_deref();
+        let mut has_offsets = known.and_then(OnceLock::get).copied();
         let ticks = each_text(column, |text| {
+            let refused = |cause: &str| Error::Data(format!("{text:?} {cause}"));
             let moment =
                 certain(text).filter(|moment| moment.day.is_some()).ok_or_else(|| unreadable(text, "a time"))?;
-            if moment.offset.is_none() && self.zone.is_some() {
-                return Err(Error::Data(format!(
-                    "{text:?} has no offset, so --tz is ambiguous; give it a zone, as in --time \"t::timestamp at time zone 'UTC'\""
-                )));
-            }
-            has_offsets |= moment.offset.is_some_and(|offset| offset != 0);
+            let moment = moment.settled(self.ambiguous).ok_or_else(|| refused(Ambiguous::REFUSAL))?;
+            self.check_offset(moment, &mut has_offsets).map_err(refused)?;
             moment.count(1).ok_or_else(|| {
                 Error::overflow(format!(
                     "{text:?} is outside the years 1678 to 2261; use to_timestamp_micros(…) in --time"
                 ))
             })
         })?;
-        if has_offsets && self.zone.is_none() {
-            warnings.note("text offsets", || {
-                "the times have offsets, so the windows are in UTC, though their bounds do not say so; give --tz".into()
-            });
+        // Another thread may have read the other kind meanwhile.
+        match known.zip(has_offsets) {
+            Some((known, own)) if *known.get_or_init(|| own) != own => Err(Error::Data(format!("a time {MIXED}"))),
+            _ => Ok(ticks),
         }
-        Ok(ticks)
+    }
+
+    /// The bounds' type is fixed before any text is read, so without `--tz` they cannot show an offset.
+    fn check_offset(&self, moment: Moment, has_offsets: &mut Option<bool>) -> Result<(), &'static str> {
+        match (moment.offset, &self.zone) {
+            (None, Some(_)) => Err(
+                "has no offset, so --tz is ambiguous; give it a zone, as in --time \"t::timestamp at time zone 'UTC'\"",
+            ),
+            (Some(offset), None) if offset != 0 => {
+                Err("has an offset but no zone; give --tz for the zone of the windows, as in --tz UTC")
+            }
+            (offset, _) if *has_offsets.get_or_insert(offset.is_some()) != offset.is_some() => Err(MIXED),
+            _ => Ok(()),
+        }
     }
 
     /// The first instant at which the axis's clocks show `wall` or later: the earlier one when a time
@@ -259,8 +296,9 @@ impl TimeAxis {
         let text = text.trim();
         let parsed = match (self.unit, certain(text)) {
             (_, Some(moment)) if moment.day.is_none() != self.is_time_of_day() => None,
-            (_, Some(moment)) if moment.offset.is_some() => Some(moment.total_nanos()),
-            (_, Some(moment)) => self.first_instant(moment.total_nanos()),
+            (_, Some(moment)) => {
+                self.instant_of(moment).map_err(|cause| Error::Job(format!("{flag} {text:?} {cause}")))?
+            }
             (Some(Unit::Nanos(unit)), None) => {
                 text.parse::<i64>().ok().map(|count| i128::from(unit) * i128::from(count))
             }
@@ -272,6 +310,24 @@ impl TimeAxis {
         };
         let example = if self.is_time_of_day() { "09:30:00" } else { "2024-03-04 or 2024-03-04T09:30:00" };
         parsed.ok_or_else(|| Error::Job(format!("{flag} {text:?} is not a time; write one like {example}")))
+    }
+
+    /// Nanoseconds since 1970 of a time that an option gives. `None` beyond the calendar's years.
+    fn instant_of(&self, moment: Moment) -> Result<Option<i128>, &'static str> {
+        let moment = moment.settled(self.ambiguous).ok_or(Ambiguous::REFUSAL)?;
+        let nanos = moment.total_nanos();
+        match (moment.offset, &self.zone) {
+            (Some(_), None) if self.text_has_offsets.is_none() => Err(
+                "has a zone, and the job's times are wall-clock time; leave its offset out, or give them a zone with at time zone in --time",
+            ),
+            (Some(_), _) => Ok(Some(nanos)),
+            (None, Some(zone)) if moment.nanos.is_some() => {
+                let offset = zone.offset_showing(nanos.div_euclid(SECOND.into()) as i64, self.ambiguous);
+                Ok(Some(nanos - i128::from(offset.map_err(|_| Ambiguous::REFUSAL)? * SECOND)))
+            }
+            // A date begins at its first real instant.
+            (None, _) => Ok(self.first_instant(nanos)),
+        }
     }
 
     /// The first tick at or after `nanos`, held within range.

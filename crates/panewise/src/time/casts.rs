@@ -6,8 +6,8 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, Int64Array};
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::Result;
 use crate::job::duration::SECOND;
+use crate::{Error, Result};
 
 /// A cast that fails rather than give null.
 pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
@@ -31,7 +31,20 @@ pub(crate) fn from_stored_integers(values: &dyn Array, to: &DataType) -> Result<
     }
 }
 
-pub(crate) fn is_text(kind: &DataType) -> bool {
+/// Refuses integers that are taken as days since 1970, if the `greatest` lies beyond the year 9999.
+pub fn check_days(greatest: Option<i32>) -> Result<()> {
+    const LAST_DAY: i32 = 2_932_896;
+    match greatest.filter(|days| *days > LAST_DAY) {
+        Some(days) => Err(Error::Data(format!(
+            "{days} days since 1970 is beyond the year 9999; for digits like 20240130, give --time-format %Y%m%d, or write \
+             to_date(cast(x as text), '%Y%m%d')"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Whether it is one of the types of text, which all mean the same.
+pub fn is_text(kind: &DataType) -> bool {
     matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
 }
 

@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, NaiveDate};
 
-use super::zone::Zone;
+use super::zone::{Ambiguous, Zone};
 use crate::job::duration::{DAY, SECOND};
 
 /// Days from year 1 to 1970.
@@ -28,10 +28,10 @@ pub struct Moment {
     pub nanos: Option<i64>,
     /// Seconds ahead of UTC.
     pub offset: Option<i32>,
+    /// If it names a zone whose clocks showed it twice or skipped it, the offset of the later instant.
+    pub later_offset: Option<i32>,
     /// Its year was taken to be its last two digits, though the first two could be, as in `24/08/05`.
     pub may_begin_with_year: bool,
-    /// It is written like `01.02.2024`, which by custom has its day first.
-    pub is_dotted: bool,
 }
 
 /// Days since 1970.
@@ -44,6 +44,19 @@ fn day_of(year: u32, month: u32, day: u32) -> Option<i32> {
 }
 
 impl Moment {
+    /// The one instant that `ambiguous` makes of it. `None` if that refuses it.
+    #[inline]
+    pub fn settled(self, ambiguous: Ambiguous) -> Option<Self> {
+        let Some((earlier, later)) = self.offset.zip(self.later_offset) else { return Some(self) };
+        Some(Self { offset: Some(ambiguous.choose(earlier, later)?), later_offset: None, ..self })
+    }
+
+    /// Whether windows of `period` nanoseconds lie otherwise on its own clock than on that of UTC.
+    #[inline]
+    pub fn is_off_utc(self, period: i64) -> bool {
+        self.offset.is_some_and(|offset| i64::from(offset) * SECOND % period != 0)
+    }
+
     /// Since 1970, or for a time of day since midnight.
     pub(crate) fn total_nanos(self) -> i128 {
         let nanos = self.nanos.unwrap_or(0) - i64::from(self.offset.unwrap_or(0)) * SECOND;
@@ -141,11 +154,10 @@ impl Scanner<'_> {
         if named.is_some() {
             return day_of(year, second, first);
         }
-        moment.is_dotted = separator == b'.';
         moment.may_begin_with_year = is_short && digits == 2 && day_of(2000 + first, second, year % 100).is_some();
         match (order, day_of(year, second, first), day_of(year, first, second)) {
             // `1.2.10` is a version.
-            _ if moment.is_dotted && is_short && digits < 2 => None,
+            _ if separator == b'.' && is_short && digits < 2 => None,
             (DateOrder::DayFirst, day, _) | (DateOrder::MonthFirst, _, day) => day,
             (DateOrder::Unknown, Some(one), Some(other)) => (one == other).then_some(one),
             (DateOrder::Unknown, one, other) => one.or(other),
@@ -204,11 +216,12 @@ impl Scanner<'_> {
     }
 }
 
-/// The offset of the zone called `name` when its clocks show `wall`.
+/// `wall` in the zone called `name`.
 #[cold]
-fn named_offset(name: &[u8], wall: Moment) -> Option<i32> {
+fn in_named_zone(wall: Moment, name: &[u8]) -> Option<Moment> {
     let zone = Zone::named(std::str::from_utf8(name).ok()?).ok()?;
-    zone.only_offset_showing(wall.total_nanos().div_euclid(SECOND.into()) as i64)
+    let (earlier, later) = zone.possible_offsets(wall.total_nanos().div_euclid(SECOND.into()) as i64);
+    Some(Moment { offset: Some(earlier), later_offset: (later != earlier).then_some(later), ..wall })
 }
 
 /// Reads a date, a time of day, or both, the last with an offset or a zone's name if it has one.
@@ -227,9 +240,20 @@ pub fn parse(cell: &[u8], order: DateOrder) -> Option<Moment> {
     moment.nanos = Some(scanner.time()?);
     if let rest @ [_, ..] = scanner.0 {
         moment.day?;
-        moment.offset = Some(scanner.offset().or_else(|| named_offset(rest, moment))?);
+        let Some(offset) = scanner.offset() else { return in_named_zone(moment, rest) };
+        moment.offset = Some(offset);
     }
     Some(moment)
+}
+
+/// A time that can be read only one way, without the rest of its column to go by.
+pub(crate) fn certain(text: &str) -> Option<Moment> {
+    parse(text.as_bytes(), DateOrder::Unknown).filter(|moment| !moment.may_begin_with_year)
+}
+
+/// Whether `text` is a date or a time that has no offset.
+pub(crate) fn is_wall_time(text: &str) -> bool {
+    certain(text.trim()).is_some_and(|moment| moment.offset.is_none())
 }
 
 /// The day of `20240130`, which is a date only where nothing else can be meant.

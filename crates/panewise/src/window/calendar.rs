@@ -1,4 +1,4 @@
-//! Windows counted in local days, weeks, months and years.
+//! Windows counted in local days, weeks, months and years, or in hours on a local clock.
 
 use chrono::{DateTime, Datelike, Months, NaiveDateTime};
 
@@ -12,7 +12,7 @@ fn civil(wall: i128) -> Option<NaiveDateTime> {
 }
 
 /// The wall-clock time `count` times `length` after `wall`. A day that a month lacks becomes its last.
-pub(super) fn add(wall: i128, length: Length, count: i128) -> Option<i128> {
+pub(crate) fn add(wall: i128, length: Length, count: i128) -> Option<i128> {
     let Length::Months(months) = length else { return wall.checked_add(length.nanos()?.checked_mul(count)?) };
     let from = civil(wall)?;
     let months = count.checked_mul(months.into())?;
@@ -53,6 +53,8 @@ pub(super) struct Calendar {
     pub anchor: Anchor,
     pub size: Length,
     pub step: Length,
+    /// Whether a step of hours is wall-clock time, as days are.
+    pub is_on_the_clock: bool,
     pub cumulative: bool,
     /// Wall-clock nanoseconds from the start of a window.
     pub sub_window: Option<(i128, i128)>,
@@ -89,7 +91,7 @@ impl Calendar {
         let wall = self.anchor.at(self.step, n)?;
         let start = self.clock.instant(wall)?;
         let end = match (self.size, self.step) {
-            (Length::Elapsed(nanos), _) => start + nanos / self.tick,
+            (Length::Elapsed(nanos), _) if !self.is_on_the_clock => start + nanos / self.tick,
             // From the anchor, or a window from 28 February would end on 28 March under an origin on a 31st.
             (Length::Months(size), Length::Months(step)) => self
                 .clock
@@ -114,32 +116,34 @@ impl Calendar {
         Some((self.clock.instant(start)?, self.clock.instant(add(start, self.step, step)?.min(limit))?))
     }
 
-    /// Steps of elapsed time restart with each date, and the last of a date is cut short.
+    /// Steps of hours restart with each date, and the last of a date is cut short.
     fn by_hours(&mut self, n: i128, step: i128) -> Option<(i128, i128)> {
         let day = i128::from(DAY);
         let steps = steps_in_a_date(step);
         let midnight = self.anchor.at(Length::Days(1), n.div_euclid(steps))?;
-        let opening = self.clock.instant(midnight)?;
-        let close = self.clock.instant(midnight + day)?;
         let step = step / self.tick;
-        let into = n.rem_euclid(steps).min((close - opening - 1).max(0) / step) * step;
+        let length = self.clock.ticks_between(midnight, midnight + day, self.is_on_the_clock)?;
+        let into = n.rem_euclid(steps).min((length - 1).max(0) / step) * step;
         if self.cumulative {
             let cycle = self.anchor.at(self.size, self.anchor.count(self.size, midnight)?)?;
-            return Some((self.clock.instant(cycle)?, close.min(opening + into + step)));
+            let end = self.clock.after(midnight, length.min(into + step), self.is_on_the_clock)?;
+            return Some((self.clock.instant(cycle)?, end));
         }
         let last = add(midnight, self.size, 1)?;
         // The days that a short month lacks all end with it, which keeps the ends in order.
         let lacking = add(last, self.size, -1)? != midnight;
         let limit = self.clock.instant(last + day)?;
-        Some((opening + into, if lacking { limit } else { limit.min(self.clock.instant(last)? + into) }))
+        let end = if lacking { limit } else { limit.min(self.clock.after(last, into, self.is_on_the_clock)?) };
+        Some((self.clock.after(midnight, into, self.is_on_the_clock)?, end))
     }
 }
 
 impl Numbering for Calendar {
     fn window(&mut self, n: i128) -> Option<(i128, i128)> {
         let n = if self.days.are_all() { n } else { self.last_open(n)? };
-        match self.step {
-            Length::Elapsed(step) => self.by_hours(n, step),
+        match (self.size, self.step) {
+            (Length::Elapsed(_), _) => self.by_dates(n),
+            (_, Length::Elapsed(step)) => self.by_hours(n, step),
             _ => self.by_dates(n),
         }
     }

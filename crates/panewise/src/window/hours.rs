@@ -9,6 +9,8 @@ use crate::job::duration::{DAY, SECOND};
 #[derive(Clone, Debug)]
 pub(super) struct Hours {
     pub clock: LocalClock,
+    /// Whether steps are wall-clock time, which shows in a range during which the clocks change.
+    pub is_on_the_clock: bool,
     /// Those of a usual day.
     pub ranges: Ranges,
     pub days: Days,
@@ -32,13 +34,14 @@ impl Numbering for Hours {
         let own = self.days.hours(day, &self.ranges).get(range.rem_euclid(ranges) as usize).copied();
         let (_, last_close) = self.days.span(day, &self.ranges);
         let (opening, close) = own.unwrap_or((last_close, last_close));
-        let opening = self.clock.instant(midnight + i128::from(opening * SECOND))?;
-        let close = self.clock.instant(midnight + i128::from(close * SECOND))?;
+        let opening = midnight + i128::from(opening * SECOND);
+        let length = self.clock.ticks_between(opening, midnight + i128::from(close * SECOND), self.is_on_the_clock)?;
         let into = n.rem_euclid(self.steps) * self.step;
         let (low, high) = self.part;
-        let into = into.min((close - opening - 1).max(0) / self.step * self.step);
+        let into = into.min((length - 1).max(0) / self.step * self.step);
         let (start, end) =
             if self.cumulative { (into / high * high, into + self.step) } else { (into + low, into + high) };
-        Some((close.min(opening + start), close.min(opening + end)))
+        let mut bound = |ticks: i128| self.clock.after(opening, ticks.min(length), self.is_on_the_clock);
+        Some((bound(start)?, bound(end)?))
     }
 }

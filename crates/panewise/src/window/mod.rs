@@ -3,7 +3,7 @@
 //! Times here are *ticks*: integers in the unit of the time column.
 
 mod align;
-mod calendar;
+pub(crate) mod calendar;
 mod fixed;
 mod hours;
 mod numbered;

@@ -29,10 +29,34 @@ enum Kind {
     Hours(Hours),
 }
 
+/// How steps of hours lie on the clock of the job's zone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Steps {
+    /// They are elapsed time, counted from this many nanoseconds before midnight UTC. Where the zone's offsets
+    /// differ by whole steps, that keeps them on its clock, and an hour that comes twice is two windows.
+    Elapsed { early: i64 },
+    /// Each bound is the first instant at which the clock shows it, so a step in which the clocks change is
+    /// longer or shorter.
+    OnTheClock,
+}
+
+impl Steps {
+    const UTC: Self = Self::Elapsed { early: 0 };
+
+    fn of(shape: &GridShape, axis: &TimeAxis) -> Self {
+        let Some((zone, period)) = axis.zone.as_ref().zip(shape.clock_period()).filter(|_| !shape.keeps_elapsed_hours)
+        else {
+            return Self::UTC;
+        };
+        zone.common_remainder(period).map_or(Self::OnTheClock, |early| Self::Elapsed { early })
+    }
+}
+
 /// A checked grid, of which each shard builds its own copy.
 #[derive(Clone, Debug)]
 pub(crate) struct GridPlan {
     kind: Kind,
+    steps: Steps,
     tick: i64,
     step_span: Span,
     size_span: Span,
@@ -78,17 +102,21 @@ impl GridPlan {
         let in_utc = matches!(&axis.bounds, arrow_schema::DataType::Timestamp(_, Some(zone)) if ["UTC", "+00:00", "Etc/UTC"].contains(&&**zone));
         let restarts = !is_elapsed(size) && is_elapsed(step) && (DAY / axis.tick) % step_ticks != 0;
         let days_vary = axis.zone.is_some() && !in_utc;
+        let steps = Steps::of(shape, axis);
+        let is_on_the_clock = steps == Steps::OnTheClock;
         let kind = if !shape.hours.is_empty() {
-            Kind::Hours(hours(shape, axis, part)?)
+            Kind::Hours(hours(shape, axis, part, is_on_the_clock)?)
         } else if in_months
+            || is_on_the_clock
             || restarts
             || !shape.days.are_all()
             || (days_vary && !(is_elapsed(size) && is_elapsed(step)))
         {
-            Kind::Calendar(calendar(shape, axis, part)?)
+            Kind::Calendar(calendar(shape, axis, part, is_on_the_clock)?)
         } else {
+            let early = if let Steps::Elapsed { early } = steps { early } else { 0 };
             let (origin, align) = match &shape.origin {
-                Origin::Epoch => (epoch(shape) / i128::from(axis.tick), None),
+                Origin::Epoch => ((epoch(shape) - i128::from(early)) / i128::from(axis.tick), None),
                 Origin::FirstRow { round_time } => (0, Some(align::alignment(axis.tick, step_ticks, *round_time))),
                 Origin::At(text) => (origin(text, axis)? / i128::from(axis.tick), None),
             };
@@ -98,6 +126,7 @@ impl GridPlan {
         let same = size.length == step.length;
         let regular = !matches!(kind, Kind::Calendar(_));
         Ok(Self {
+            steps,
             tick: axis.tick,
             step_span: step.clone(),
             size_span: size.clone(),
@@ -117,9 +146,20 @@ impl GridPlan {
         matches!(self.kind, Kind::Elapsed { align: Some(_), .. })
     }
 
+    /// Whether its steps of hours lie otherwise than those of UTC do.
+    pub fn has_local_hours(&self) -> bool {
+        self.steps != Steps::UTC
+    }
+
+    /// More ticks than any window has. Months and clock changes make some longer than their size.
+    pub fn longest(&self) -> i64 {
+        let clock_change = if self.steps == Steps::OnTheClock { DAY / self.tick } else { 0 };
+        self.size.saturating_mul(2).saturating_add(clock_change)
+    }
+
     /// `first_time` is the first time to move a clock.
     pub fn build(&self, first_time: i64) -> Box<dyn Grid> {
-        let fixed_step = is_elapsed(&self.step_span).then_some(self.step);
+        let fixed_step = (is_elapsed(&self.step_span) && self.steps != Steps::OnTheClock).then_some(self.step);
         match &self.kind {
             Kind::Elapsed { origin, align, part } => {
                 let origin =
@@ -172,6 +212,7 @@ impl GridPlan {
             Kind::Calendar(calendar) if !calendar.days.are_all() && !is_elapsed(step) && own_steps < all_steps => {
                 refuse!("{own} counts steps, and --days and --holiday leave some out; give it a job of its own")
             }
+            Kind::Calendar(_) if self.steps == Steps::OnTheClock => false,
             Kind::Calendar(_) => is_elapsed(step) && (3600 * SECOND / self.tick) % self.step != 0,
             Kind::Elapsed { .. } => false,
         };
@@ -232,17 +273,17 @@ fn origin(text: &str, axis: &TimeAxis) -> Result<i128> {
     Ok(nanos)
 }
 
-fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar> {
+fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window, is_on_the_clock: bool) -> Result<Calendar> {
     let GridShape { size, step, .. } = shape;
     if axis.is_time_of_day() {
         refuse!("{size} needs dates, and the time column is a time of day; join a date with --time DATE,TIME");
     }
-    if is_elapsed(size) && (is_elapsed(step) || shape.cumulative) {
+    if is_elapsed(size) && (is_elapsed(step) || shape.cumulative) && !is_on_the_clock {
         refuse!(
             "{size} is elapsed time, so it takes no calendar offset or cumulative calendar step; use a size in days or months"
         );
     }
-    if is_elapsed(step) && step.length.least_nanos() > DAY.into() {
+    if is_elapsed(step) && !is_elapsed(size) && step.length.least_nanos() > DAY.into() {
         refuse!("{step} restarts at each midnight within {size}, so it must be at most 24h; give it in days");
     }
     let out_of_range = || Error::Job("--origin or --offset is beyond the calendar's years".into());
@@ -265,7 +306,17 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar
     let clock = LocalClock::new(axis);
     let days = shape.days.clone();
     let cumulative = shape.cumulative;
-    let calendar = Calendar { clock, tick, anchor, size: size.length, step: step.length, cumulative, sub_window, days };
+    let calendar = Calendar {
+        clock,
+        tick,
+        anchor,
+        size: size.length,
+        step: step.length,
+        is_on_the_clock,
+        cumulative,
+        sub_window,
+        days,
+    };
     if !shape.days.are_all() {
         if step.length.nanos().is_none() || (cumulative && size.length != Length::Days(1)) {
             refuse!(
@@ -279,7 +330,7 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Calendar
     Ok(calendar)
 }
 
-fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
+fn hours(shape: &GridShape, axis: &TimeAxis, part: Window, is_on_the_clock: bool) -> Result<Hours> {
     let all = || shape.days.other_hours().chain([&shape.hours]);
     if axis.is_time_of_day() && !shape.days.are_all() {
         refuse!(
@@ -313,6 +364,7 @@ fn hours(shape: &GridShape, axis: &TimeAxis, part: Window) -> Result<Hours> {
     let clock = LocalClock::new(axis);
     Ok(Hours {
         clock,
+        is_on_the_clock,
         ranges: shape.hours.clone(),
         days: shape.days.clone(),
         most_ranges: all().map(Vec::len).max().unwrap_or(1),

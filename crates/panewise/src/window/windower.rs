@@ -109,6 +109,15 @@ impl Windower {
         self.grid.next(window)
     }
 
+    /// The first window that starts at or after `time`.
+    pub(crate) fn first_from(&mut self, time: i64) -> Window {
+        let mut window = self.pane(time).first;
+        while window.start < time && window.end < i64::MAX {
+            window = self.next(window);
+        }
+        window
+    }
+
     /// Where the last `steps` steps of `window` begin.
     #[inline]
     pub(crate) fn tail(&mut self, window: Window, steps: i64) -> i64 {

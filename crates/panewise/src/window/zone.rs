@@ -26,4 +26,22 @@ impl LocalClock {
         *place = Some((wall, instant));
         Some(instant)
     }
+
+    /// The instant that is `ticks` after `wall`, in elapsed time or by the clock.
+    pub fn after(&mut self, wall: i128, ticks: i128, is_on_the_clock: bool) -> Option<i128> {
+        if is_on_the_clock {
+            self.instant(wall + ticks * i128::from(self.axis.tick))
+        } else {
+            Some(self.instant(wall)? + ticks)
+        }
+    }
+
+    /// How long it is from one wall-clock time to another, in elapsed time or by the clock.
+    pub fn ticks_between(&mut self, from: i128, to: i128, is_on_the_clock: bool) -> Option<i128> {
+        Some(if is_on_the_clock {
+            (to - from) / i128::from(self.axis.tick)
+        } else {
+            self.instant(to)? - self.instant(from)?
+        })
+    }
 }

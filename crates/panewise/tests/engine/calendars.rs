@@ -59,7 +59,12 @@ fn cut(from: i64, to: i64, step: i64, size: i64) -> Vec<(i64, i64)> {
     (from..to).step_by(step as usize).map(|start| (start, to.min(start + size))).collect()
 }
 
-const GRIDS: [(&str, Windows); 8] = [
+/// The same for steps that lie on the local clock.
+fn cut_on_the_clock(from: i64, to: i64, step: i64, size: i64, at: &dyn Fn(i64) -> i64) -> Vec<(i64, i64)> {
+    cut(from, to, step, size).into_iter().map(|(start, end)| (at(start), at(end))).collect()
+}
+
+const GRIDS: [(&str, Windows); 10] = [
     ("size=1d", |day, at| vec![(at(day * DAY), at(day * DAY + DAY))]),
     ("size=1d; closed=right; offset=150m", |day, at| vec![(at(day * DAY + 9000), at(day * DAY + DAY + 9000))]),
     ("size=2d; step=1d; offset=-1h", |day, at| vec![(at(day * DAY - HOUR), at(day * DAY + 2 * DAY - HOUR))]),
@@ -70,9 +75,13 @@ const GRIDS: [(&str, Windows); 8] = [
     ("size=1d; step=5h; cumulative=true", |day, at| {
         cut(at(day * DAY), at(day * DAY + DAY), 5 * HOUR, 5 * HOUR).iter().map(|step| (at(day * DAY), step.1)).collect()
     }),
-    ("size=6h; hours=00:00-24:00", |day, at| cut(at(day * DAY), at(day * DAY + DAY), 6 * HOUR, 6 * HOUR)),
-    ("size=4h; step=2h; hours=22:00-05:30", |day, at| {
-        cut(at(day * DAY + 22 * HOUR), at(day * DAY + DAY + 11 * HOUR / 2), 2 * HOUR, 4 * HOUR)
+    ("size=8h", |day, at| cut_on_the_clock(day * DAY, day * DAY + DAY, 8 * HOUR, 8 * HOUR, at)),
+    ("size=12h; step=6h; offset=1h", |day, at| {
+        (0..4).map(|step| day * DAY + HOUR + step * 6 * HOUR).map(|start| (at(start), at(start + 12 * HOUR))).collect()
+    }),
+    ("size=6h; hours=00:00-24:00", |day, at| cut_on_the_clock(day * DAY, day * DAY + DAY, 6 * HOUR, 6 * HOUR, at)),
+    ("size=8h; step=4h; hours=22:00-05:30", |day, at| {
+        cut_on_the_clock(day * DAY + 22 * HOUR, day * DAY + DAY + 11 * HOUR / 2, 4 * HOUR, 8 * HOUR, at)
     }),
 ];
 

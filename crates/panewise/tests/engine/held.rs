@@ -39,12 +39,13 @@ impl Seen<'_> {
         points(self.before, read).pop().filter(|(t, _)| self.start - t <= self.hold).map(|(_, value)| value)
     }
 
-    fn increase(&self, read: Read) -> Option<f64> {
+    /// A fall is a reset if it leaves at most `kept` tenths.
+    fn increase(&self, kept: f64, read: Read) -> Option<f64> {
         let inside = points(self.inside, read);
         let (mut last, mut total) = (points(self.before, read).pop(), 0.0);
         for &(t, value) in &inside {
             if let Some((_, old)) = last.replace((t, value)).filter(|(then, _)| t - then <= self.hold) {
-                total += if value < old { value } else { value - old };
+                total += if value < old && value >= 0.0 && value * 10.0 <= old * kept { value } else { value - old };
             }
         }
         (!inside.is_empty() || self.last_before(read).is_some()).then_some(total)
@@ -57,10 +58,12 @@ pub const HELD: &[(&str, Held)] = &[
     ("duration(s = 'q')", |seen| Some(seen.each_second(|row| Some(f64::from(row.s? == b'q')))?.iter().sum())),
     ("before(x)", |seen| seen.last_before(|row| row.x)),
     ("ascii(before(s))", |seen| seen.last_before(|row| row.s.map(f64::from))),
-    ("increase(x)", |seen| seen.increase(|row| row.x)),
-    ("increase(cast(n as decimal(9, 2)))", |seen| seen.increase(|row| Some(row.n? as f64))),
-    ("increase(n) + count(*)", |seen| Some(seen.increase(|row| Some(row.n? as f64))? + seen.inside.len() as f64)),
-    ("rate(n)", |seen| Some(seen.increase(|row| Some(row.n? as f64))? / (seen.end - seen.start) as f64)),
+    ("increase(x)", |seen| seen.increase(9.0, |row| row.x)),
+    ("increase(cast(n as decimal(9, 2)))", |seen| seen.increase(9.0, |row| Some(row.n? as f64))),
+    ("increase(n) + count(*)", |seen| Some(seen.increase(9.0, |row| Some(row.n? as f64))? + seen.inside.len() as f64)),
+    ("increase(n, 0.5)", |seen| seen.increase(5.0, |row| Some(row.n? as f64))),
+    ("increase(cast(n as bigint unsigned), 0.6)", |seen| seen.increase(4.0, |row| Some(row.n? as f64))),
+    ("rate(n)", |seen| Some(seen.increase(9.0, |row| Some(row.n? as f64))? / (seen.end - seen.start) as f64)),
 ];
 
 #[test]
@@ -69,12 +72,12 @@ fn neighbouring_windows_add_up_to_the_one_that_spans_them() {
         let rng = &mut Rng::with_seed(seed);
         let rows: Vec<_> = random_rows(rng).into_iter().map(|row| Row { t: row.t.rem_euclid(120), ..row }).collect();
         let (closed, hold) = (pick(rng, &["left", "right"]), pick(rng, &[2, 15, FAR]));
-        // The range is the instants of two whole minutes, whichever edge is closed.
-        let (from, until) = if closed == "left" { ("00:00:00", "00:02:00") } else { ("00:00:01", "00:02:01") };
+        // The range has two whole minutes, whichever edge is closed.
+        let until = if closed == "left" { "00:02:00" } else { "00:02:01" };
         let totals = |size: i64| {
             let text = format!(
                 "key=k; size={size}s; closed={closed}; hold={hold}s; lateness=unbounded; fill=null; \
-                 from=1970-01-01T{from}; until=1970-01-01T{until}; metric=integral(x); metric=increase(x)"
+                 from=1970-01-01T00:00:00; until=1970-01-01T{until}; metric=integral(x); metric=increase(x)"
             );
             let windows = try_run(&job(&text), &to_batch(&rows)).unwrap();
             let mut totals = std::collections::BTreeMap::<_, [f64; 2]>::new();
@@ -163,7 +166,8 @@ fn held_values_are_refused_where_they_have_no_meaning() {
         ("size=1m; metric=increase(k)", "needs numbers"),
         ("size=1m; metric=increase(v)", "overflow"),
         ("size=1m; hold=1h; metric=sum(v)", "--hold has nothing to limit"),
-        ("size=1m; metric=max(v) as m; fill=m=linear", "needs floats"),
+        ("size=1m; metric=max(k) as m; fill=m=linear", "needs numbers"),
+        ("size=1m; metric=increase(v, 2)", "from 0 to 1"),
     ] {
         assert_fails(options(text).build().and_then(|job| try_run(&job, &input)), words);
     }

@@ -205,5 +205,5 @@ fn keys_and_times_of_every_kind() {
     assert_eq!(end("23:59:30", "Time32(s)", "size=1m"), ["00:00:00 1"]);
     assert_eq!(end("61", "Int32", "size=1h; time_unit=min"), ["7200 1"]);
     assert_eq!(end("1.25", "Float64", "size=250ms; time_unit=s"), ["1500000 1"]);
-    assert_eq!(end("1970-01-01T01:00:01+01:00", "Utf8", "size=2s"), ["2000000000 1"]);
+    assert_eq!(end("1970-01-01T01:00:01+01:00", "Utf8", "size=2s; tz=UTC"), ["2000000000 1"]);
 }

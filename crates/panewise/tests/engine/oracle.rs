@@ -112,7 +112,11 @@ impl Rules {
                 let ends = (at + 1..=at + size).filter(|end| (end - phase) % step == 0);
                 let windows: Vec<_> =
                     ends.map(|end| self.window_ending(end)).filter(|(_, start)| *start <= at).collect();
-                let Some(first) = windows.first() else { return false };
+                let Some(first) = windows.first() else {
+                    // It is in no window, but its values are held.
+                    key.rows.push(row);
+                    return false;
+                };
                 if is_behind || first.0 <= self.instant(mark) {
                     return true;
                 }
@@ -173,15 +177,18 @@ impl Rules {
             .collect()
     }
 
-    /// Puts each filled window on its line, and makes it wait for the next full one, or for the row `last`.
+    /// Puts each final window that lacks the last metric on its line. It waits for the next that has one, or for
+    /// the row `last`, and so do the final ones behind it.
     fn draw_lines(&self, outs: &mut [Out], last: usize) {
         let (metric, as_closed) = (self.metrics.len() - 1, outs.to_vec());
+        let has_value = |out: &&Out| !out.is_filled && !out.order.1 && out.values[metric].is_some();
         let is_full = |out: &&Out| !out.is_filled && !out.order.1;
-        for (index, out) in outs.iter_mut().enumerate().filter(|(_, out)| out.is_filled) {
-            let (from, to) =
-                (as_closed[..index].iter().rfind(is_full).unwrap(), as_closed[index..].iter().find(is_full));
-            out.order.0 = to.map_or(last, |to| to.order.0);
-            out.values[metric] = to.and_then(|to| {
+        for (index, out) in outs.iter_mut().enumerate().filter(|(_, out)| !out.order.1 && !has_value(&&**out)) {
+            let from = as_closed[..index].iter().rfind(has_value);
+            let to = as_closed[index..].iter().find(has_value);
+            let awaited = if from.is_some() { to } else { as_closed[index..].iter().find(is_full) };
+            out.order.0 = awaited.map_or(last, |awaited| awaited.order.0);
+            out.values[metric] = from.zip(to).and_then(|(from, to)| {
                 let share = (out.order.2 - from.order.2) as f64 / (to.order.2 - from.order.2) as f64;
                 Some(from.values[metric]? * (1.0 - share) + to.values[metric]? * share)
             });
@@ -192,6 +199,10 @@ impl Rules {
     /// Each key's output, and the numbers of the late rows.
     pub fn run(&self, rows: &[Row]) -> (BTreeMap<Option<u8>, Vec<Out>>, Vec<usize>) {
         let (mut keys, mut late, mut stream) = (BTreeMap::<_, Key>::new(), vec![], -FAR);
+        let mut rows = rows.to_vec();
+        if matches!(self.shape, Shape::Bars(_)) && self.lateness == FAR {
+            rows.sort_by_key(|row| row.t);
+        }
         for (number, &row) in rows.iter().enumerate() {
             let (key, mut reports) = (keys.entry(row.k).or_default(), vec![]);
             if let (Some(every @ 1..), Some(clock), Shape::Grid { offset, .. }) = (self.update, key.clock, self.shape)

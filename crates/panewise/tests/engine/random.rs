@@ -63,7 +63,10 @@ pub fn job(rng: &mut Rng) -> (Rules, Job) {
         hold: FAR,
     };
     let (mut job, span) = (options("key=k"), |seconds: i64| format!("{seconds}s"));
-    if !matches!(shape, Shape::Bars(_)) {
+    if matches!(shape, Shape::Bars(_)) {
+        rules.lateness = pick(rng, &[0, FAR]);
+        job = job.lateness(if rules.lateness == FAR { "unbounded" } else { "0" });
+    } else {
         (rules.stream_clock, rules.lateness, rules.by_row) = (rng.bool(), pick(rng, &[0, 0, 3, 12, FAR]), rng.bool());
         rules.force_trigger = pick(rng, &[None, None, None, Some(0), Some(9)]);
         job = job.clock(if rules.stream_clock { "stream" } else { "key" }).late_rule(if rules.by_row {
@@ -202,6 +205,10 @@ fn check(seed: u64) {
         orders.push(wanted.order);
     }
     assert!(expected.values().all(Vec::is_empty), "seed {seed}: rows are missing");
+    // A window that waited for a value comes out with the one that brings it, or at the very end.
+    if rules.linear {
+        orders = orders.into_iter().map(|(row, ..)| (row, false, 0)).collect();
+    }
     assert!(orders.is_sorted(), "seed {seed}: rows are not in the order of closing");
 }
 

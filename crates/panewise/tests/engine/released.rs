@@ -53,7 +53,7 @@ const CASES: &[Case] = &[
     case("update", 20, 8, "key=k; size=4m; step=2m; update=30s; lateness=5s", VALUES),
     case("sessions", 5000, 200, "key=k; gap=3m; clock=stream; lateness=3m", FLOATS),
     case("bridged", 100, 600, "key=k; gap=20s; lateness=5m", VALUES),
-    case("bars", 200, 8, "key=k; weight=n; threshold=2000", FLOATS),
+    case("bars", 200, 8, "key=k; weight=n; threshold=2000; lateness=0", FLOATS),
     case("mergeable", 3, 8, "key=k; size=1h; step=20m; lateness=5s", MERGEABLE),
 ];
 

@@ -25,6 +25,13 @@ const LATER_KINDS: [(&str, &str); 5] = [
     ("rolling-rows", "rolling=3rows"),
 ];
 
+/// And these with version 3.
+const LATEST_KINDS: [(&str, &str); 3] = [
+    ("bars-by-time", "weight=n; threshold=9; lateness=unbounded"),
+    ("held-between", "size=3s; step=10s; metric=twavg(x); metric=before(s); metric=increase(n, 0.5)"),
+    ("lines", "size=2s; fill=linear; having=count(*) < 9"),
+];
+
 /// The committed snapshots hold the first eight of these rows, so they must never change.
 fn input() -> RecordBatch {
     let cycle = |values: &[&'static str]| values.iter().copied().cycle().take(12).collect::<Vec<_>>();
@@ -76,12 +83,23 @@ fn resume(job: &Job, snapshot: &[u8]) -> panewise::Result<Vec<String>> {
 #[test]
 fn the_snapshots_of_every_format_still_open() {
     let kinds = KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[..]));
-    for ((name, shape), versions) in kinds.chain(LATER_KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[1..]))) {
+    let later = LATER_KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[1..]));
+    let latest = LATEST_KINDS.iter().map(|kind| (kind, &SNAPSHOT_VERSIONS[2..]));
+    for ((name, shape), versions) in kinds.chain(later).chain(latest) {
         let job = fixture_job(shape);
-        for version in versions {
+        let whole = text(&try_run(&job, &input()).unwrap());
+        for &version in versions {
             let saved = std::fs::read(fixture(&format!("v{version}-{name}.snapshot"))).unwrap();
-            let resumed = [snapshot_of(&job).0, resume(&job, &saved).unwrap()].concat();
-            assert_eq!(resumed, text(&try_run(&job, &input()).unwrap()), "{name}, version {version}");
+            let resumed = resume(&job, &saved).unwrap();
+            if version < 3 && shape.contains("fill=linear") {
+                // A full window with a null did not wait for the next value then, so it had been output.
+                let closed = snapshot_of(&fixture_job(&shape.replace("linear", "null"))).0;
+                let is_closed =
+                    |row: &&String| closed.iter().any(|other| other.split(' ').take(3).eq(row.split(' ').take(3)));
+                assert_eq!(resumed, whole.iter().filter(|row| !is_closed(row)).cloned().collect::<Vec<_>>());
+            } else {
+                assert_eq!([snapshot_of(&job).0, resumed].concat(), whole, "{name}, version {version}");
+            }
         }
     }
 }
@@ -114,7 +132,7 @@ fn another_job_or_schema_is_refused_with_the_reason() {
 /// Mutates snapshots and mends their checksums, so that the reader behind the checksum is reached.
 #[test]
 fn fuzz_the_reader() {
-    let jobs = KINDS.iter().chain(&LATER_KINDS).map(|(_, shape)| fixture_job(shape));
+    let jobs = KINDS.iter().chain(&LATER_KINDS).chain(&LATEST_KINDS).map(|(_, shape)| fixture_job(shape));
     let seeds: Vec<_> = jobs.map(|job| (job.clone(), snapshot_of(&job).1)).collect();
     fuzz(100, |rng| {
         let (job, bytes) = &seeds[rng.usize(..seeds.len())];
@@ -212,7 +230,7 @@ fn fuzz(cases: u64, case: impl Fn(&mut fastrand::Rng)) {
 fn write_fixtures() {
     let version = SNAPSHOT_VERSIONS[SNAPSHOT_VERSIONS.len() - 1];
     let is_missing = |(name, _): &(&str, _)| !fixture(&format!("v{version}-{name}.snapshot")).exists();
-    for (name, shape) in KINDS.into_iter().chain(LATER_KINDS).filter(is_missing) {
+    for (name, shape) in KINDS.into_iter().chain(LATER_KINDS).chain(LATEST_KINDS).filter(is_missing) {
         write_snapshot_fixture(name, &snapshot_of(&fixture_job(shape)).1);
     }
 }

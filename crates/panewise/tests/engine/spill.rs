@@ -69,7 +69,7 @@ fn random_jobs_spill_to_the_same_output() {
         let unset = |job: panewise::JobBuilder, name| job.set_all(name, [""; 0]).unwrap();
         let unbounded = ["force_trigger", "update"].into_iter().fold(job.to_builder().lateness("unbounded"), unset);
         let unbounded = if rng.u8(..4) == 0 { unset(unbounded, "key") } else { unbounded };
-        let unbounded = if rng.u8(..4) == 0 { unbounded.from("1969-12-31T23:00:00Z") } else { unbounded };
+        let unbounded = if rng.u8(..4) == 0 { unbounded.from("1969-12-31T23:00:00") } else { unbounded };
         let Some(job) = unbounded.build().ok().filter(|job| job.get("threshold").is_empty()) else { continue };
         let keys = pick(rng, &[1, 1, 3, 40]);
         let order =
@@ -89,7 +89,7 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
     for (options, keys, share, order) in [
         ("key=k; gap=3s", 250, 60, Order::None),
         (
-            "key=k; size=5m; step=1m; fill=ffill; clock=stream; from=1969-12-31T19:00:00Z; origin=first-row",
+            "key=k; size=5m; step=1m; fill=ffill; clock=stream; from=1969-12-31T19:00:00; origin=first-row",
             250,
             15,
             Order::None,
@@ -104,11 +104,11 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
         // The first spans are too long, and are written again.
         ("size=1s", 1, 100, Order::None),
         ("size=1s", 1, 10, Order::Lumpy),
-        ("size=1s; fill=0; from=1969-12-31T22:00:00Z", 1, 150, Order::Sources),
-        ("size=2s; fill=linear; from=1969-12-31T19:00:00Z; until=1970-01-01T11:00:00Z", 1, 10, Order::None),
+        ("size=1s; fill=0; from=1969-12-31T22:00:00", 1, 150, Order::Sources),
+        ("size=2s; fill=linear; from=1969-12-31T19:00:00; until=1970-01-01T11:00:00", 1, 10, Order::None),
         ("key=k; size=2s; fill=ffill; fill_limit=2", 3, 20, Order::None),
-        ("key=k; size=2s; fill=0; from=1969-12-31T23:00:00Z", 2, 10, Order::Exact),
-        ("key=k; size=2s; fill=0; from=1969-12-31T19:00:00Z", 3, 20, Order::None),
+        ("key=k; size=2s; fill=0; from=1969-12-31T23:00:00", 2, 10, Order::Exact),
+        ("key=k; size=2s; fill=0; from=1969-12-31T19:00:00", 3, 20, Order::None),
     ] {
         let job = crate::support::job(&format!("{options}; lateness=unbounded; metric=sum(x); metric=med(x)"));
         compare(&job, &rows(rng, 20_000, keys, 15_000, order), share, 2)

@@ -62,6 +62,9 @@ pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> 
     let mut single = if may_be_object { bucket.find(key).map_err(failed)? } else { None };
     // Some tools mark a folder with an empty object of its name.
     if let Some(object) = single.take_if(|object| object.size() > 0) {
+        if let Some((format, root)) = table_around(&*bucket, key) {
+            return Err(tables::inside(format, &url(root), &shown));
+        }
         finds.add_file(url(key), Found::Stored(Location::Remote(object)));
         return Ok(finds);
     }

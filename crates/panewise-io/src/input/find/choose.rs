@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
-use panewise::readers::{RowFormula, Warnings};
+use panewise::readers::{RowFormula, Rules};
 
 use super::entry::Entry;
 use crate::error::refuse;
@@ -25,9 +25,10 @@ pub(in crate::input) fn constant_type<'a>(values: impl Iterator<Item = &'a str> 
 }
 
 /// For each entry, whether `condition` is true of its partitions. `typed` has the columns whose type is known.
-pub(super) fn chosen(condition: &str, entries: &[&Entry], typed: &[Field]) -> Result<Vec<bool>> {
+pub(super) fn chosen(condition: &str, entries: &[&Entry], typed: &[Field], rules: &Rules) -> Result<Vec<bool>> {
     let mut fields: Vec<Field> = vec![];
     let mut columns = vec![];
+    let mut advice = String::new();
     for (name, _) in entries.iter().flat_map(|entry| &entry.partitions) {
         if fields.iter().any(|field| same_name(field.name(), name)) {
             continue;
@@ -36,14 +37,18 @@ pub(super) fn chosen(condition: &str, entries: &[&Entry], typed: &[Field]) -> Re
         let texts: StringArray = entries.iter().map(value).collect();
         let known = typed.iter().find(|field| same_name(field.name(), name)).map(|field| field.data_type().clone());
         let kind = known.unwrap_or_else(|| constant_type(texts.iter().flatten().collect::<Vec<_>>().into_iter()));
-        let column = convert(&(Arc::new(texts) as ArrayRef), &kind, &Warnings::default());
+        if kind == DataType::Utf8 && texts.iter().flatten().all(|text| text.parse::<i64>().is_ok()) {
+            advice += &format!(". The folders of {name} are text; to compute with them, give --type {name}=int");
+        }
+        let column = convert(&(Arc::new(texts) as ArrayRef), &kind, rules.ambiguous());
         let misfit =
             |error| Error::Options(format!("--partitions: the folders of {name}: {error}; give --type {name}=text"));
         columns.push(column.map_err(misfit)?);
         fields.push(Field::new(name, kind, true));
     }
     let schema = Arc::new(Schema::new(fields));
-    let formula = RowFormula::new("--partitions", condition, &schema)?;
+    let formula = RowFormula::new("--partitions", condition, &schema, rules)
+        .map_err(|error| Error::Options(format!("{error}{advice}")))?;
     if formula.field().data_type() != &DataType::Boolean {
         refuse!("--partitions must be true or false, as in \"day >= '2024-03-01'\"");
     }

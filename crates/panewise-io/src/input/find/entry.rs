@@ -91,7 +91,6 @@ pub(super) struct Finds {
     /// Each is read as a whole, in the natural order of their names: a file, or the files of a table.
     pub groups: Vec<(String, Vec<Entry>)>,
     pub tables: Vec<DeltaTable>,
-    pub warning: Option<String>,
 }
 
 impl Finds {

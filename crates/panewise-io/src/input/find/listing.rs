@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use arrow::datatypes::Field;
+use panewise::readers::Rules;
 
 use super::choose::chosen;
 use super::entry::{DeltaTable, Entry, Finds, Found, Search};
@@ -20,7 +21,6 @@ pub(crate) struct Listing {
     /// Those of probes come last.
     pub entries: Vec<Entry>,
     pub tables: Vec<DeltaTable>,
-    pub warning: Option<String>,
     /// Whether files that a checkpoint has read were taken out.
     pub is_partial: bool,
 }
@@ -35,7 +35,7 @@ impl Listing {
         let mut has_choice = vec![];
         let events = source.paths.iter().map(|path| (path, false));
         for (argument, is_probe) in events.chain(source.probes.iter().map(|path| (path, true))) {
-            let (label, Finds { mut groups, tables, warning }) = find_labelled(argument, search)?;
+            let (label, Finds { mut groups, tables }) = find_labelled(argument, search)?;
             groups.sort_by(|(a, _), (b, _)| natural_order(a, b));
             groups.dedup_by(|(a, _), (b, _)| a == b);
             let entries = groups.into_iter().flat_map(|(_, entries)| entries);
@@ -43,7 +43,6 @@ impl Listing {
             let is_partitioned = listing.entries[has_choice.len()..].iter().any(|entry| !entry.partitions.is_empty());
             has_choice.resize(listing.entries.len(), is_partitioned);
             listing.tables.extend(tables);
-            listing.warning = listing.warning.or(warning);
         }
         source.partitions.iter().try_for_each(|condition| listing.choose(condition, source, &has_choice))?;
         Ok(listing)
@@ -65,7 +64,9 @@ impl Listing {
             refuse!("--partitions chooses among name=value folders, and the input has none; use --where for rows");
         }
         let stated = source.stated_types()?.into_iter().rev().map(|(name, kind)| Field::new(name, kind, true));
-        let answers = chosen(condition, &candidates, &stated.chain(self.declared()).collect::<Vec<_>>())?;
+        let typed: Vec<_> = stated.chain(self.declared()).collect();
+        let answers =
+            chosen(condition, &candidates, &typed, &Rules::default().with_stated_text(&source.stated_text()?))?;
         if !answers.contains(&true) {
             let detail = format!("it chooses no folder, of which the first has {}; check it", candidates[0].name);
             return Err(Error::input("--partitions", detail));

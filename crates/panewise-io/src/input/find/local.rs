@@ -19,7 +19,10 @@ pub(super) fn find(path: &Path, search: &Search<'_>) -> Result<Finds> {
     let roots = match path.metadata() {
         Ok(found) if found.is_dir() => vec![path.into()],
         Ok(found) if found.is_file() => {
-            finds.warning = TableFormat::around(path).map(|(format, root)| tables::warning(format, &root, &text));
+            // A shell's glob gives the files one by one, and among them those that the table has removed.
+            if let Some((format, table)) = TableFormat::around(path) {
+                return Err(tables::inside(format, &table, &text));
+            }
             finds.add_file(text.into(), Found::Stored(Location::file(path.into())));
             return Ok(finds);
         }

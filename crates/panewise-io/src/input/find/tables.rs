@@ -24,16 +24,11 @@ pub(super) fn read(format: TableFormat, root: &str, search: &Search<'_>, finds: 
     }
 }
 
-/// For a folder or a glob within the table at `root`.
+/// For a file, a folder or a glob within the table at `root`.
 pub(super) fn inside(format: TableFormat, root: &str, place: &str) -> Error {
     if format != TableFormat::Delta {
         return refused(place, format!("it is inside the Apache {format:?} table {root}"));
     }
     let cure = "give that folder, and choose among its partitions with --partitions";
     Error::input(place, format_args!("it is inside the Delta table {root}, whose log says which files count; {cure}"))
-}
-
-/// For a file that is named by itself, which is read as it is.
-pub(super) fn warning(format: TableFormat, root: &str, file: &str) -> String {
-    format!("{file} was read as a plain file, though its rows may have been deleted from the {format:?} table {root}")
 }

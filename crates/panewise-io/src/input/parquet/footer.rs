@@ -10,7 +10,7 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{self, SchemaDescriptor};
 
 use super::chunks::Chunks;
-use crate::input::text::ReadOptions;
+use crate::input::ReadOptions;
 use crate::input::types::as_uuid;
 
 /// The last schema that was read. Files with the same one share it, which matters when they are wide.

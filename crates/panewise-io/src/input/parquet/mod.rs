@@ -13,7 +13,7 @@ mod width;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use chunks::Chunks;
 pub(super) use footer::LastSchema;
@@ -28,7 +28,7 @@ use rayon::prelude::*;
 
 use super::{Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
-use crate::input::text::ReadOptions;
+use crate::input::ReadOptions;
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -46,18 +46,23 @@ pub(super) struct ParquetTable {
 
 /// The Gregorian calendar began on 1582-10-15, this many seconds from 1970.
 const GREGORIAN: i64 = -12_219_292_800;
+/// 1900-01-01. For earlier times Spark's legacy mode also has other offsets of zones.
+const STANDARD_TIME: i64 = -2_208_988_800;
 
-/// Whether a column has a date or a time that the Julian calendar counts differently.
-fn is_before_gregorian(column: &dyn Array) -> bool {
-    let nanos = match column.data_type() {
-        DataType::Date32 => 86_400_000_000_000,
-        DataType::Timestamp(unit, _) => panewise::readers::nanos_in(*unit),
+/// Whether a column has a date or a time that Spark's legacy mode counts differently.
+fn is_rebased(column: &dyn Array) -> bool {
+    let (nanos, first_alike) = match column.data_type() {
+        DataType::Date32 => (86_400_000_000_000, GREGORIAN),
+        DataType::Timestamp(unit, _) => (panewise::readers::nanos_in(*unit), STANDARD_TIME),
+        kind if kind.is_nested() => {
+            return column.to_data().child_data().iter().any(|child| is_rebased(&make_array(child.clone())));
+        }
         _ => return false,
     };
     let least = arrow::compute::cast(column, &DataType::Int64)
         .ok()
         .and_then(|ticks| arrow::compute::min(ticks.as_primitive::<Int64Type>()));
-    least.is_some_and(|least| i128::from(least) * i128::from(nanos) < i128::from(GREGORIAN) * 1_000_000_000)
+    least.is_some_and(|least| i128::from(least) * i128::from(nanos) < i128::from(first_alike) * 1_000_000_000)
 }
 
 impl ParquetTable {
@@ -90,13 +95,16 @@ impl ParquetTable {
 
     fn check_calendar(&self, batch: &RecordBatch) -> Result<()> {
         let mut columns = batch.schema_ref().fields().iter().zip(batch.columns());
-        let Some((field, _)) = columns.find(|(_, column)| self.footer.is_julian && is_before_gregorian(column)) else {
+        let Some((field, _)) = columns.find(|(_, column)| self.footer.is_julian && is_rebased(column)) else {
             return Ok(());
         };
         let cure = "rewrite the file in Spark with its rebase modes for writing set to CORRECTED";
         Err(Error::input(
             &self.name,
-            format_args!("the column {} has dates before 1582 in Spark's legacy calendar; {cure}", field.name()),
+            format_args!(
+                "the column {} has dates before 1582, or times before 1900, in Spark's legacy calendar; {cure}",
+                field.name()
+            ),
         ))
     }
 
@@ -118,13 +126,13 @@ impl ParquetTable {
             groups.iter().filter_map(|group| group.column(index).statistics()).any(|each| each.is_min_max_deprecated());
         let is_misordered = is_old && leaf.sort_order() != SortOrder::SIGNED;
         let least = statistics.row_group_mins(groups).ok()?;
-        if leaf.physical_type() == Type::INT96
-            || is_misordered
-            || (self.footer.is_julian && is_before_gregorian(&least))
-        {
+        if leaf.physical_type() == Type::INT96 || is_misordered || (self.footer.is_julian && is_rebased(&least)) {
             return None;
         }
-        pruning.may_hold_wanted(&least, &statistics.row_group_maxes(groups).ok()?)
+        let in_range = pruning.may_hold_wanted(&least, &statistics.row_group_maxes(groups).ok()?)?;
+        // A row without a time is not outside the range, and the job may refuse it.
+        let nulls = statistics.row_group_null_counts(groups).ok()?;
+        Some(in_range.into_iter().zip(&nulls).map(|(is_wanted, nulls)| is_wanted || nulls > Some(0)).collect())
     }
 
     /// The leaves of one top-level column.

@@ -15,8 +15,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersi
 
 use super::{ParquetTable, Part};
 use crate::Result;
-use crate::input::text::{ReadOptions, Wanted};
 use crate::input::{BatchSize, Location, Piece, Request, Source, Table, unpacked};
+use crate::input::{ReadOptions, Wanted};
 use crate::priority::Priority;
 
 fn random_file(random: &mut Rng) -> Vec<u8> {

@@ -18,13 +18,20 @@ pub(super) struct Chunk {
     pub line: u64,
 }
 
+/// How text comes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Flow {
+    Stored,
+    /// Its records are passed on as they come. If it ends `Open`, a later run gets the line that was cut.
+    Live(Ending),
+}
+
 pub(super) struct Chunks {
     name: Arc<str>,
     /// `None` once it has ended.
     text: Option<Bytes>,
     syntax: Syntax,
-    /// A live stream's records are passed on as they come.
-    is_live: bool,
+    flow: Flow,
     rest: Chunk,
     /// The last byte that was passed on, and the last of those that is not white space.
     last: u8,
@@ -33,8 +40,8 @@ pub(super) struct Chunks {
 
 impl Chunks {
     /// `text` starts on the line numbered `line`.
-    pub fn new(name: Arc<str>, text: Bytes, line: u64, syntax: Syntax, is_live: bool) -> Self {
-        Self { name, text: Some(text), syntax, is_live, rest: Chunk { bytes: vec![], line }, last: 0, last_visible: 0 }
+    pub fn new(name: Arc<str>, text: Bytes, line: u64, syntax: Syntax, flow: Flow) -> Self {
+        Self { name, text: Some(text), syntax, flow, rest: Chunk { bytes: vec![], line }, last: 0, last_visible: 0 }
     }
 
     fn failed(&self, at: usize, detail: impl std::fmt::Display) -> Error {
@@ -49,7 +56,7 @@ impl Chunks {
         let Some(text) = &mut self.text else { return Ok(false) };
         let held = self.rest.bytes.len();
         let bytes = &mut self.rest.bytes;
-        let read = if self.is_live {
+        let read = if self.flow != Flow::Stored {
             bytes.resize(held + (1 << 16).max(held), 0);
             text.read(&mut bytes[held..]).inspect(|read| bytes.truncate(held + read))
         } else {
@@ -80,7 +87,7 @@ impl Chunks {
                 self.text = None;
             }
             let end = match self.syntax.last_boundary(&self.rest.bytes) {
-                _ if self.text.is_none() => self.rest.bytes.len(),
+                _ if self.text.is_none() && self.flow != Flow::Live(Ending::Open) => self.rest.bytes.len(),
                 0 if self.rest.bytes.len() > LONGEST_RECORD => self.end_of_stray()?,
                 end => end,
             };

@@ -8,36 +8,11 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use panewise::readers::nanos_in;
 
-use super::infer::{Reading, is_absent};
 use super::number;
+use super::reading::{Misfit, Reading, is_absent};
 use crate::input::strict_cast;
 
 const DAY: i64 = 86_400_000_000_000;
-
-/// Why a cell may not mean what it was read as.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Doubt {
-    /// A number does not keep its leading zeros, its last digits or its spelling.
-    Changed,
-    Nan,
-    Thousands,
-    Offset,
-}
-
-impl Doubt {
-    /// The rest of a sentence that begins with the cell.
-    pub fn explain(self, name: &str) -> String {
-        match self {
-            Self::Changed => format!("was read as a number, which does not keep it as it is written; if it is a code, give --type {name}=text"),
-            Self::Nan => "was read as a number, which is counted and spoils sums; if it means no value, give --null NaN".into(),
-            Self::Thousands => "was read as having a thousands separator; to say so, or if not, give --decimal".into(),
-            Self::Offset => "has a local offset, but the job's days and hours are those of UTC; give --tz, as in --tz America/New_York".into(),
-        }
-    }
-}
-
-/// A cell that cannot be read as its column's type.
-pub(super) struct Misfit;
 
 enum Values {
     Nothing(usize),
@@ -83,74 +58,64 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// Nothing is added for a misfit.
+    /// Nothing is added for a misfit. See [`Reading::number`] for `is_literal`.
     #[inline]
-    pub fn push(&mut self, cell: &[u8]) -> Result<Option<Doubt>, Misfit> {
+    pub fn push(&mut self, cell: &[u8], is_literal: bool) -> Result<(), Misfit> {
         let trimmed = cell.trim_ascii();
-        let Reading { kind, mark, guesses, .. } = self.reading;
-        if self.nulls.iter().any(|null| null.as_bytes() == trimmed) {
-            self.push_null();
-            return Ok(None);
-        }
-        let mut doubt = None;
-        let mut doubt_if = |is_doubtful: bool, new: Doubt| doubt = if is_doubtful { Some(new) } else { doubt };
-        let pushed = match &mut self.values {
-            Values::Text(values) => {
-                values.append_value(cell);
-                Some(())
+        if !self.nulls.iter().any(|null| null.as_bytes() == trimmed) {
+            match self.push_value(cell, trimmed, is_literal) {
+                Err(_) if is_absent(trimmed) => {}
+                outcome => return outcome,
             }
+        }
+        self.push_null();
+        Ok(())
+    }
+
+    #[inline]
+    fn push_value(&mut self, cell: &[u8], trimmed: &[u8], is_literal: bool) -> Result<(), Misfit> {
+        let reading = self.reading;
+        match &mut self.values {
+            Values::Text(values) if reading.has_null_words && is_absent(trimmed) => values.append_null(),
+            Values::Text(values) => values.append_value(cell),
             Values::Integers(values) => {
-                let plain = number::plain_integer(trimmed);
-                doubt_if(plain.is_none() && guesses.mark && trimmed.contains(&b','), Doubt::Thousands);
-                doubt_if(guesses.numbers && number::is_zero_padded(trimmed), Doubt::Changed);
-                doubt_if(guesses.spelling && trimmed.starts_with(b"+"), Doubt::Changed);
-                plain.or_else(|| number::integer(trimmed, *mark)).map(|value| values.append_value(value))
+                let value = match number::plain_integer(trimmed) {
+                    Some(plain) => plain,
+                    None => reading.number(is_literal, |mark| number::integer(trimmed, mark))?,
+                };
+                reading.check_loss(trimmed, None)?;
+                values.append_value(value);
             }
             Values::Floats(values) => {
-                let plain = number::plain_float(trimmed, *mark);
-                doubt_if(plain.is_none() && guesses.mark && trimmed.contains(&b','), Doubt::Thousands);
-                plain.or_else(|| number::float(trimmed, *mark)).map(|value| {
-                    let is_changed = || number::is_zero_padded(trimmed) || number::is_rounded(trimmed, value);
-                    doubt_if(guesses.numbers && is_changed(), Doubt::Changed);
-                    doubt_if(guesses.spelling && !number::is_shortest(trimmed), Doubt::Changed);
-                    doubt_if(guesses.nan && value.is_nan(), Doubt::Nan);
-                    values.append_value(value);
-                })
+                // As bits, one NaN equals another.
+                let bits = reading.number(is_literal, |mark| number::float(trimmed, mark).map(f64::to_bits))?;
+                let value = f64::from_bits(bits);
+                reading.check_loss(trimmed, Some(value))?;
+                values.append_option((reading.keeps_nan || !value.is_nan()).then_some(value));
             }
-            Values::Booleans(values) => number::boolean(trimmed).map(|value| values.append_value(value)),
+            Values::Booleans(values) => values.append_value(number::boolean(trimmed).ok_or(Misfit::Type)?),
             Values::Times(values, unit) => {
-                let has_date = !matches!(kind, DataType::Time64(_));
-                let has_zone = matches!(kind, DataType::Timestamp(_, Some(_)));
-                let moment = self
-                    .reading
-                    .moment(trimmed)
-                    .filter(|moment| (moment.day.is_some(), moment.offset.is_some()) == (has_date, has_zone));
-                doubt_if(
-                    guesses.utc && moment.and_then(|moment| moment.offset).is_some_and(|offset| offset != 0),
-                    Doubt::Offset,
-                );
-                moment.and_then(|moment| moment.count(*unit)).map(|count| values.append_value(count))
+                let has_date = !matches!(reading.kind, DataType::Time64(_));
+                let has_zone = matches!(reading.kind, DataType::Timestamp(_, Some(_)));
+                let moment = reading.moment(trimmed)?;
+                if moment.day.is_some() != has_date || moment.offset.is_some() != has_zone {
+                    return Err(Misfit::Type);
+                }
+                values.append_value(moment.count(*unit).ok_or(Misfit::Type)?);
             }
             Values::Decimals(values) => {
-                let scale =
-                    if let DataType::Decimal128(_, scale) = kind { usize::try_from(*scale).unwrap_or(0) } else { 0 };
-                let is_exact = |digits: &[u8]| {
-                    digits.iter().skip_while(|digit| **digit != b'.').skip(1 + scale).all(|digit| *digit == b'0')
-                };
-                let digits = number::normalise(trimmed, *mark)
-                    .filter(|digits| number::float(trimmed, *mark).is_some() && is_exact(digits));
-                digits.map(|digits| values.append_value(digits))
+                let scale = if let DataType::Decimal128(_, scale) = reading.kind { scale.max(0) as usize } else { 0 };
+                let digits_under = |mark| number::float(trimmed, mark).and_then(|_| number::normalise(trimmed, mark));
+                let digits = reading.number(is_literal, digits_under)?;
+                let mut beyond_scale = digits.iter().skip_while(|digit| **digit != b'.').skip(1 + scale);
+                if is_absent(trimmed) || beyond_scale.any(|digit| *digit != b'0') {
+                    return Err(Misfit::Type);
+                }
+                values.append_value(digits);
             }
-            Values::Nothing(_) => None,
-        };
-        match pushed {
-            Some(()) => Ok(doubt),
-            None if is_absent(trimmed) => {
-                self.push_null();
-                Ok(None)
-            }
-            None => Err(Misfit),
+            Values::Nothing(_) => return Err(Misfit::Type),
         }
+        Ok(())
     }
 
     pub fn finish(self) -> Result<ArrayRef, ArrowError> {

@@ -1,23 +1,25 @@
 //! From the evidence of cells to how each column is read, or to a message about what is ambiguous.
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use hashbrown::{HashMap, HashSet};
-use panewise::readers::{self, DateOrder};
+use panewise::readers::{DateOrder, Need, Use, is_text};
 
-use super::dialect::Delimiter;
-use super::infer::{Class, Evidence, Example, Guesses, MARKS, ORDERS, Reading, Rivals};
+use super::infer::{Class, Evidence, Example, ORDERS, Rivals};
 use super::layout::{Layout, TextColumn};
-use super::number::Mark;
-use super::options::ReadOptions;
+use super::number::{MARKS, Mark};
+use super::reading::{DAY_OR_MONTH, Loss, MARK_OR_THOUSANDS, Reading, SHORT_YEAR};
+use crate::input::ReadOptions;
 use crate::{Error, Result};
 
-/// The readings that won in some file.
+/// Which of two readings have won somewhere.
 #[derive(Clone, Copy, Default)]
 struct Votes([bool; 2]);
 
 impl Votes {
     fn add(&mut self, rivals: &Rivals) {
-        rivals.winner().into_iter().for_each(|winner| self.0[winner] = true);
+        if let Some(winner) = rivals.winner() {
+            self.0[winner] = true;
+        }
     }
 
     fn unanimous(self) -> Option<usize> {
@@ -25,164 +27,216 @@ impl Votes {
     }
 }
 
-/// What the other files and the job say of the columns, by lower-case name. The file of 13 January
-/// tells how to read that of the 2nd.
-#[derive(Clone, Default)]
-pub(super) struct Precedents {
-    marks: HashMap<String, Votes>,
+/// What the files with one delimiter and header have shown, in the columns that the job reads. They come
+/// from one program, so the file of 13 January tells how to read that of the 2nd.
+#[derive(Default)]
+struct Family {
+    marks: Votes,
+    /// By column.
     orders: HashMap<String, Votes>,
-    /// See [`readers::Usage`].
-    labels: HashSet<String>,
-    spelled: HashSet<String>,
-    clocks_read: HashSet<String>,
+    have_year_last: HashSet<String>,
+}
+
+/// What all files hold in one column. It must have one type in all of them.
+#[derive(Clone, Copy, Default)]
+struct Contents {
+    has_values: bool,
+    has_words: bool,
+    /// Whether any value is not a JSON string.
+    has_bare_values: bool,
+    loss: Loss,
+}
+
+impl Contents {
+    fn add(&mut self, evidence: &Evidence) {
+        self.has_values |= evidence.first.is_some();
+        self.has_words |= evidence.class(true) == Class::Text;
+        self.has_bare_values |= !evidence.is_all_json_strings();
+        self.loss = self.loss.max(evidence.numbers.loss());
+    }
+}
+
+/// What the files of a run tell about one another. Columns go by their names in lower case.
+#[derive(Default)]
+pub(super) struct Precedents {
+    columns: HashMap<String, Contents>,
+    families: HashMap<String, Family>,
 }
 
 impl Precedents {
-    pub fn add_file(&mut self, layout: &Layout) {
-        for (name, evidence) in
-            layout.columns().iter().filter_map(|column| Some((&column.name, column.evidence.as_ref()?)))
-        {
-            self.marks.entry(name.to_lowercase()).or_default().add(&evidence.numbers().marks);
-            self.orders.entry(name.to_lowercase()).or_default().add(&evidence.times().orders);
+    pub fn of(layouts: &[&Layout], options: &ReadOptions) -> Self {
+        let mut known = Self::default();
+        for column in layouts.iter().flat_map(|layout| layout.columns()) {
+            let Some(evidence) = &column.evidence else { continue };
+            known.columns.entry(column.name.to_lowercase()).or_default().add(evidence);
         }
-    }
-
-    /// Notes what the job does with the columns of `schema`.
-    pub fn add_job(&mut self, job: &panewise::Job, schema: &Schema) -> Result<()> {
-        let usage = readers::usage(job, schema)?;
-        let those = |test: fn(&readers::Usage, &str) -> bool| {
-            schema
-                .fields()
-                .iter()
-                .filter(|field| test(&usage, field.name()))
-                .map(|field| field.name().to_lowercase())
-                .collect()
-        };
-        self.labels = those(readers::Usage::is_label);
-        self.spelled = those(readers::Usage::reads_spelling_of);
-        self.clocks_read = those(readers::Usage::reads_clock_of);
-        Ok(())
-    }
-}
-
-/// The class that the options give a column, or else its cells.
-fn class(column: &TextColumn, evidence: &Evidence, options: &ReadOptions) -> Class {
-    let name = &column.name;
-    let times = evidence.times();
-    match options.stated(name) {
-        Some(kind) if kind.is_numeric() => Class::Number,
-        Some(kind) if kind.is_temporal() => Class::Time,
-        Some(DataType::Boolean) => Class::Boolean,
-        Some(_) => Class::Text,
-        None if options.is_key(name) => Class::Text,
-        None => match evidence.class(column.matters) {
-            // The engine reads text times too, so a job that has them as text can go on with them.
-            Class::Time if options.known(name) == Some(&DataType::Utf8) => Class::Text,
-            _ if options.is_time(name) && (times.formatted > 0 || (times.any() && options.skips_bad_lines())) => {
-                Class::Time
+        let mut families: HashMap<String, Family> = HashMap::new();
+        for layout in layouts {
+            let family = families.entry(layout.family()).or_default();
+            for case in known.cases(layout, options).flatten().filter(|case| case.is_used) {
+                let times = &case.evidence.times;
+                match case.class() {
+                    Class::Number => family.marks.add(&case.evidence.numbers.marks),
+                    Class::Time if times.has_order => {
+                        family.orders.entry(case.lower_name.clone()).or_default().add(&times.orders);
+                        if !times.may_begin_with_year() {
+                            family.have_year_last.insert(case.lower_name);
+                        }
+                    }
+                    _ => {}
+                }
             }
-            class => class,
-        },
-    }
-}
-
-fn delimiter(layout: &Layout) -> Delimiter {
-    layout.header().map_or(Delimiter::Byte(b','), |header| header.dialect.delimiter)
-}
-
-/// The decimal mark that the file's numbers agree on.
-fn mark_of_file(layout: &Layout, options: &ReadOptions) -> Option<Mark> {
-    let mut votes = Votes::default();
-    for (column, evidence) in layout.columns().iter().filter_map(|column| Some((column, column.evidence.as_ref()?))) {
-        // Between commas, `10.100.200.123` is an address and no sign of a decimal comma.
-        let is_telling = evidence.numbers().has_comma
-            || delimiter(layout) != Delimiter::Byte(b',')
-            || evidence.numbers().marks.winner() == Some(0);
-        if is_telling && class(column, evidence, options) == Class::Number {
-            votes.add(&evidence.numbers().marks);
         }
+        Self { families, ..known }
     }
-    votes.unanimous().map(|winner| MARKS[winner])
-}
 
-/// The decimal mark that goes with the delimiter.
-fn mark_by_custom(layout: &Layout, evidence: &Evidence) -> Option<Mark> {
-    let has_point = evidence.numbers().marks.doubt().is_none_or(|example| example.cell.contains('.'));
-    let delimiter = delimiter(layout);
-    (delimiter == Delimiter::Byte(b',') || (delimiter != Delimiter::Byte(b';') && has_point)).then_some(Mark::Point)
-}
-
-/// Whether the cells of the other columns might tell the decimal mark of one that is read.
-pub(super) fn lacks_mark(layout: &Layout, is_whole: bool, options: &ReadOptions) -> bool {
-    let is_open = |column: &TextColumn| {
-        column.evidence.as_ref().is_some_and(|evidence| {
-            let marks = &evidence.numbers().marks;
-            let may_matter = marks.doubt().is_some() || (!is_whole && marks.winner().is_none());
-            may_matter && matches!(class(column, evidence, options), Class::Number | Class::Empty)
+    /// One for each column; `None` where it is not read.
+    fn cases<'a>(&'a self, layout: &'a Layout, options: &'a ReadOptions) -> impl Iterator<Item = Option<Case<'a>>> {
+        let family = self.families.get(&layout.family());
+        layout.columns().iter().map(move |TextColumn { name, evidence, .. }| {
+            let evidence = evidence.as_ref()?;
+            let own = options.use_of(name);
+            let usage = own.or(options.use_of_others())?;
+            let lower_name = name.to_lowercase();
+            let mut contents = self.columns.get(&lower_name).copied().unwrap_or_default();
+            // This file may have shown more since.
+            contents.add(evidence);
+            Some(Case { layout, name, lower_name, evidence, usage, is_used: own.is_some(), contents, family, options })
         })
-    };
-    options.mark().is_none() && layout.columns().iter().any(is_open)
+    }
+
+    /// How each of the columns is to be read. One that is not read is text.
+    pub fn readings(&self, layout: &Layout, options: &ReadOptions) -> Result<Vec<Reading>> {
+        let reading = |case: Option<Case<'_>>| match case {
+            Some(case) if case.is_used => case.reading(),
+            Some(case) if case.class() != Class::Empty => case.reading().or(Ok(Reading::of(DataType::Utf8))),
+            _ => Ok(Reading::of(DataType::Utf8)),
+        };
+        self.cases(layout, options).map(reading).collect()
+    }
+
+    /// The first cell that makes text of a column that the job computes with.
+    pub fn word_among_numbers(&self, layout: &Layout, options: &ReadOptions) -> Option<Error> {
+        let mut cases = self.cases(layout, options).flatten();
+        let case = cases.find(|case| case.usage.need == Need::Number && case.shown() == Class::Text)?;
+        Some(case.failed(case.evidence.first_word.as_ref()?, "is not a number, so the column is text"))
+    }
 }
 
-/// The columns that matter, and that more rows might decide.
+/// The columns of which more rows should be looked at, because one that the job reads is not decided yet.
 pub(super) fn undecided(layout: &Layout, options: &ReadOptions) -> Vec<usize> {
-    let known_mark = options.mark().or(mark_of_file(layout, options));
-    let is_open = |column: &TextColumn, evidence: &Evidence| match class(column, evidence, options) {
+    let precedents = Precedents::of(&[layout], options);
+    let cases = precedents.cases(layout, options).enumerate();
+    let cases: Vec<_> = cases.filter_map(|(index, case)| Some((index, case.filter(|case| case.is_used)?))).collect();
+    let lacks_mark = cases.iter().any(|(_, case)| case.class() == Class::Number && case.mark().is_err());
+    let is_open = |case: &Case<'_>| match case.class() {
         Class::Empty => true,
-        Class::Number => {
-            known_mark.or(mark_by_custom(layout, evidence)).is_none() && evidence.numbers().marks.doubt().is_some()
-        }
-        Class::Time => evidence.times().has_order && evidence.times().orders.winner().is_none(),
+        // Any column of numbers may tell the mark.
+        Class::Number => lacks_mark,
+        Class::Time => case.evidence.times.has_order && !case.order().is_ok_and(|order| ORDERS.contains(&order)),
         Class::Boolean | Class::Text => false,
     };
-    let columns = layout.columns().iter().enumerate().filter(|(_, column)| column.matters);
-    columns
-        .filter(|(_, column)| column.evidence.as_ref().is_some_and(|evidence| is_open(column, evidence)))
-        .map(|(index, _)| index)
-        .collect()
+    cases.iter().filter(|(_, case)| is_open(case)).map(|(index, _)| *index).collect()
 }
 
 /// One column that is being decided.
 struct Case<'a> {
     layout: &'a Layout,
-    column: &'a TextColumn,
-    evidence: &'a Evidence,
+    name: &'a str,
     lower_name: String,
-    precedents: &'a Precedents,
+    evidence: &'a Evidence,
+    usage: Use,
+    /// Whether the job's result depends on it. If not, it is read only to be shown or saved.
+    is_used: bool,
+    contents: Contents,
+    family: Option<&'a Family>,
     options: &'a ReadOptions,
 }
 
 impl Case<'_> {
     fn failed(&self, Example { line, cell }: &Example, detail: &str) -> Error {
-        Error::input(self.layout.place(*line), format_args!("{cell:?} in the column {} {detail}", self.column.name))
+        Error::input(self.layout.place(*line), format_args!("{cell:?} in the column {} {detail}", self.name))
     }
 
-    fn warn(&self, example: &Example, detail: &str) {
-        if self.column.matters {
-            self.options
-                .warnings()
-                .note(&format!("dates of {}", self.lower_name), || self.failed(example, detail).to_string());
-        }
+    /// The class that the cells alone give it.
+    fn shown(&self) -> Class {
+        self.evidence.class(self.is_used)
     }
 
     fn class(&self) -> Class {
-        let name = &self.column.name;
-        let class = class(self.column, self.evidence, self.options);
-        let is_free =
-            self.options.stated(name).is_none() && !self.options.known(name).is_some_and(DataType::is_numeric);
-        let is_code = self.evidence.is_all_json_strings() || self.evidence.numbers().is_rounded;
-        if class == Class::Number && is_free && is_code && self.precedents.labels.contains(&self.lower_name) {
-            Class::Text
+        let Self { name, options, .. } = *self;
+        let times = &self.evidence.times;
+        let known = options.known(name).filter(|kind| !kind.is_null());
+        let has_times = times.formatted > 0 || (times.any() && options.skips_bad_lines());
+        match options.stated(name) {
+            Some(kind) if kind.is_numeric() => Class::Number,
+            Some(kind) if kind.is_temporal() => Class::Time,
+            Some(DataType::Boolean) => Class::Boolean,
+            Some(_) => Class::Text,
+            None if options.is_key(name) || known.is_some_and(is_text) => Class::Text,
+            None if options.is_time(name) && has_times => Class::Time,
+            None if known.is_none() && self.stays_text() => Class::Text,
+            None => self.shown(),
+        }
+    }
+
+    /// Whether it is text for this job, though its cells could be read as something else.
+    fn stays_text(&self) -> bool {
+        match self.shown() {
+            Class::Empty if self.contents.has_words => self.usage.need < Need::Number,
+            Class::Empty => self.null_word_as_text().is_some() && self.layout.is_whole(),
+            _ if self.usage.need < Need::Value && !self.contents.has_bare_values => true,
+            Class::Number => self.contents.loss > self.bearable(),
+            _ => false,
+        }
+    }
+
+    /// A word such as `NA`, if the job takes the column as it is written and no file has anything else in it.
+    fn null_word_as_text(&self) -> Option<&Example> {
+        let Use { need, is_spelled, .. } = self.usage;
+        let is_as_written = need == Need::AsWritten || (is_spelled && need < Need::Number);
+        self.evidence.first_null_word.as_ref().filter(|_| is_as_written && !self.contents.has_values)
+    }
+
+    fn bearable(&self) -> Loss {
+        let Use { need, is_spelled, is_told_apart, .. } = self.usage;
+        let is_number = !self.options.is_inferred(self.name) || self.options.is_time(self.name);
+        if is_number || matches!(need, Need::Presence | Need::Number) {
+            Loss::Digits
+        } else if is_spelled || (is_told_apart && need < Need::Value) {
+            Loss::Nothing
         } else {
-            class
+            Loss::Spelling
+        }
+    }
+
+    fn mark(&self) -> Result<Option<Mark>> {
+        let marks = &self.evidence.numbers.marks;
+        let winner = marks.winner().or_else(|| self.family?.marks.unanimous());
+        match (self.options.text().mark.or(winner.map(|winner| MARKS[winner])), marks.doubt()) {
+            (None, Some(example)) => Err(self.failed(example, MARK_OR_THOUSANDS)),
+            (mark, _) => Ok(mark),
+        }
+    }
+
+    fn order(&self) -> Result<DateOrder> {
+        let times = &self.evidence.times;
+        let has_year_last = self.family.is_some_and(|family| family.have_year_last.contains(&self.lower_name));
+        if let Some(first) = self.evidence.first.as_ref().filter(|_| times.may_begin_with_year() && !has_year_last) {
+            return Err(self.failed(first, SHORT_YEAR));
+        }
+        let winner = times.orders.winner().or_else(|| self.family?.orders.get(&self.lower_name)?.unanimous());
+        match (winner, times.orders.doubt()) {
+            (Some(winner), _) => Ok(ORDERS[winner]),
+            (None, Some(example)) => Err(self.failed(example, DAY_OR_MONTH)),
+            (None, None) => Ok(DateOrder::Unknown),
         }
     }
 
     /// A format that fits nothing in the event time is wrong, unless it is for other times and these need none.
     fn check_format(&self) -> Result<()> {
-        let name = &self.column.name;
-        let times = self.evidence.times();
-        let Some((format, first)) = self.options.required_format(name).zip(self.evidence.first()) else {
+        let times = &self.evidence.times;
+        let Some((format, first)) = self.options.required_format(self.name).zip(self.evidence.first.as_ref()) else {
             return Ok(());
         };
         let is_excused = format.has_fitted() && self.evidence.class(true) == Class::Time && !times.has_order;
@@ -193,78 +247,40 @@ impl Case<'_> {
         }
     }
 
-    fn numbers(&self, mark_of_file: Option<Mark>) -> Result<Reading> {
-        let name = &self.column.name;
-        let marks = &self.evidence.numbers().marks;
-        let winner = marks.winner().or_else(|| self.precedents.marks.get(&self.lower_name)?.unanimous());
-        let known = self.options.mark().or(winner.map(|winner| MARKS[winner])).or(mark_of_file);
-        if let (None, Some(example)) = (known.or(mark_by_custom(self.layout, self.evidence)), marks.doubt()) {
-            let detail =
-                "may have a decimal mark or a thousands separator; say which with --decimal point or --decimal comma";
-            return Err(self.failed(example, detail));
-        }
-        let is_inferred = self.options.stated(name).is_none();
-        let guesses = Guesses {
-            numbers: is_inferred && !self.options.is_time(name),
-            spelling: is_inferred && self.precedents.spelled.contains(&self.lower_name),
-            mark: known.is_none(),
-            nan: is_inferred && !self.options.nulls().iter().any(|null| null.eq_ignore_ascii_case("nan")),
-            utc: false,
-        };
-        Ok(Reading {
-            guesses,
-            ..self.evidence.reading(Class::Number, known.unwrap_or(Mark::Point), DateOrder::Unknown)
-        })
-    }
-
-    fn times(&self) -> Result<Reading> {
-        let name = &self.column.name;
-        let times = self.evidence.times();
-        let winner = times.orders.winner().or_else(|| self.precedents.orders.get(&self.lower_name)?.unanimous());
-        let order = match (winner, times.orders.doubt()) {
-            (Some(winner), _) => ORDERS[winner],
-            (None, Some(example)) if times.is_dotted => {
-                self.warn(
-                    example,
-                    "was read with its day first; to say so, or if not, give --time-format, as in '%d.%m.%Y %H:%M'",
-                );
-                DateOrder::DayFirst
+    fn inferred(&self) -> Result<Reading> {
+        let Self { name, evidence, options, .. } = *self;
+        Ok(match self.class() {
+            Class::Empty => {
+                // Only a pipe has rows that cannot be looked at.
+                if let Some(word) = self.null_word_as_text().filter(|_| options.known(name).is_none()) {
+                    return Err(self.failed(word, &format!("may be text or null; say which with --type {name}=TYPE")));
+                }
+                let is_float = evidence.has_nan && !self.contents.has_values && options.known(name).is_none();
+                Reading::of(if is_float { DataType::Float64 } else { DataType::Null })
             }
-            (None, Some(example)) => return Err(self.failed(example, DAY_OR_MONTH)),
-            (None, None) if times.is_dotted => DateOrder::DayFirst,
-            (None, None) => DateOrder::Unknown,
-        };
-        if let Some(first) = self.evidence.first().filter(|_| times.may_begin_with_year()) {
-            self.warn(
-                first,
-                "was read with its year last; to say so, or if not, give --time-format, as in '%y/%m/%d %H:%M'",
-            );
-        }
-        let is_local = self.options.is_time(name) && self.options.job().is_some_and(readers::follows_local_time);
-        let has_tz = self.options.job().is_some_and(|job| !job.get("tz").is_empty());
-        let utc = self.options.stated(name).is_none()
-            && (is_local || (!has_tz && self.precedents.clocks_read.contains(&self.lower_name)));
-        Ok(Reading {
-            guesses: Guesses { utc, ..Guesses::default() },
-            ..self.evidence.reading(Class::Time, Mark::Point, order)
+            Class::Boolean => Reading::of(DataType::Boolean),
+            Class::Number => {
+                let mark = self.mark()?;
+                let keeps_nan = !options.is_inferred(name);
+                Reading { mark, keeps_nan, bearable: self.bearable(), ..Reading::of(evidence.number_kind(mark)) }
+            }
+            Class::Time => Reading {
+                order: self.order()?,
+                format: evidence.fitting_format(),
+                ..Reading::of_times(name, evidence.times.kind(), options)
+            },
+            Class::Text => {
+                let is_open = options.is_inferred(name) && !options.is_key(name);
+                let has_null_words = is_open && self.contents.has_values && !self.contents.has_words;
+                Reading { has_null_words, ..Reading::of(DataType::Utf8) }
+            }
         })
     }
 
-    fn reading(&self, mark_of_file: Option<Mark>) -> Result<Reading> {
+    fn reading(&self) -> Result<Reading> {
         self.check_format()?;
-        let inferred = match self.class() {
-            Class::Number => self.numbers(mark_of_file),
-            Class::Time => self.times(),
-            Class::Empty if !self.column.matters => Ok(Reading::of(DataType::Utf8)),
-            class => Ok(self.evidence.reading(class, Mark::Point, DateOrder::Unknown)),
-        };
-        let inferred = match inferred {
-            Ok(inferred) if self.column.matters => inferred,
-            Ok(inferred) => Reading { guesses: Guesses::default(), ..inferred },
-            Err(error) if self.column.matters => return Err(error),
-            Err(_) => return Ok(Reading::of(DataType::Utf8)),
-        };
-        let kind = match (self.options.stated(&self.column.name), &inferred.kind) {
+        let inferred = self.inferred()?;
+        let kind = match (self.options.stated(self.name), &inferred.kind) {
             (None, _) => return Ok(inferred),
             (Some(kind), _) if kind.is_floating() => DataType::Float64,
             (Some(kind), _) if kind.is_integer() && kind != &DataType::UInt64 => DataType::Int64,
@@ -273,40 +289,9 @@ impl Case<'_> {
                 DataType::Timestamp(*unit, zone.clone())
             }
             (Some(DataType::Timestamp(unit, _)), _) => DataType::Timestamp(*unit, None),
-            (Some(DataType::Binary), _) => DataType::Utf8,
+            (Some(_), DataType::Utf8) => DataType::Utf8,
             (Some(kind), _) => kind.clone(),
         };
         Ok(Reading { kind, ..inferred })
     }
-}
-
-pub(super) const DAY_OR_MONTH: &str =
-    "may have its day or its month first; say which with --time-format, as in '%d/%m/%Y %H:%M:%S'";
-
-/// How each of the columns is to be read. One that has not been looked at is text.
-pub(super) fn readings(layout: &Layout, precedents: &Precedents, options: &ReadOptions) -> Result<Vec<Reading>> {
-    let mark = mark_of_file(layout, options);
-    let reading = |column: &TextColumn| {
-        let Some(evidence) = &column.evidence else { return Ok(Reading::of(DataType::Utf8)) };
-        Case { layout, column, evidence, lower_name: column.name.to_lowercase(), precedents, options }.reading(mark)
-    };
-    layout.columns().iter().map(reading).collect()
-}
-
-/// Whether a column that was read as `old` may be read as `new` instead. No chain of such changes is
-/// longer than a few, so a run that starts over for them ends.
-pub(super) fn widens(old: &Reading, new: &Reading) -> bool {
-    use DataType::{Date32, Float64, Int64, Null, Time64, Timestamp};
-    let is_wider = match (&old.kind, &new.kind) {
-        (Null, new) => return *new != Null,
-        (Int64, Float64) | (Date32, Timestamp(..)) => true,
-        (Timestamp(old, _), Timestamp(new, _)) | (Time64(old), Time64(new)) if old != new => old < new,
-        (old, new) if old == new => false,
-        _ => return false,
-    };
-    let learnt_mark = old.guesses.mark && !new.guesses.mark && old.mark != new.mark;
-    let learnt_order = old.order == DateOrder::Unknown && new.order != old.order;
-    (is_wider || learnt_mark || learnt_order)
-        && (learnt_mark || old.mark == new.mark)
-        && (learnt_order || old.order == new.order)
 }

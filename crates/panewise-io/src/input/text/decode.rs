@@ -2,17 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::GzDecoder;
-use panewise::readers::Warnings;
 
-use super::options::ReadOptions;
+use crate::input::ReadOptions;
 
 pub(super) type Bytes = Box<dyn BufRead + Send>;
-
-/// How much of a line is looked at to tell its encoding.
-const LONGEST_LOOK: usize = 64 << 10;
 
 fn buffered(bytes: impl Read + Send + 'static) -> Bytes {
     Box::new(BufReader::with_capacity(64 << 10, bytes))
@@ -25,12 +20,14 @@ fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 
-fn transcoded(bytes: Bytes, encoding: &'static Encoding) -> Bytes {
-    buffered(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(bytes))
+/// An input's text, without the lines that `--skip-lines` leaves out.
+pub(super) struct Decoded {
+    pub text: Bytes,
+    /// Whether it was not UTF-8. Bytes that did not fit have then become U+FFFD, and otherwise they are as they were.
+    pub is_transcoded: bool,
 }
 
-/// The text of the input called `name`, without the lines that `--skip-lines` leaves out.
-pub(super) fn decoded(name: &str, bytes: impl Read + Send + 'static, options: &ReadOptions) -> io::Result<Bytes> {
+pub(super) fn decoded(bytes: impl Read + Send + 'static, options: &ReadOptions) -> io::Result<Decoded> {
     let (head, bytes) = peek(buffered(bytes))?;
     let bytes = match head[..] {
         [0x1F, 0x8B, ..] => buffered(Gzip(Some(GzDecoder::new(bytes)))),
@@ -45,30 +42,18 @@ pub(super) fn decoded(name: &str, bytes: impl Read + Send + 'static, options: &R
         }
         _ => bytes,
     };
-    let (head, mut bytes) = peek(bytes)?;
-    let own = match head[..] {
-        [0xFF, 0xFE, 0, 0] | [0, 0, 0xFE, 0xFF] => return Err(io::Error::other("it is UTF-32; save it as UTF-8")),
-        [0xEF, 0xBB, 0xBF, ..] => bytes.read_exact(&mut [0; 3]).map(|()| Some(UTF_8))?,
-        [0xFF, 0xFE, ..] | [1..=255, 0, 1..=255, 0] => Some(UTF_16LE),
-        [0xFE, 0xFF, ..] | [0, 1..=255, 0, 1..=255] => Some(UTF_16BE),
-        _ => None,
-    };
-    if let Some((own, _)) = own.zip(options.encoding()).filter(|(own, stated)| own != stated) {
-        let message =
-            || format!("{name} begins as only {} does, so it was read as that in spite of --encoding", own.name());
-        options.warnings().note("encoding overruled", message);
-    }
-    let mut text = match own.or(options.encoding()) {
-        Some(encoding) if encoding == UTF_8 => bytes,
-        Some(encoding) => transcoded(bytes, encoding),
-        None => buffered(Unlabelled { bytes, undecided: Some((name.into(), options.warnings().clone())) }),
-    };
-    for _ in 0..options.skip_lines().unwrap_or(0) {
+    let (head, bytes) = peek(bytes)?;
+    let stated = options.text().encoding;
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(stated).bom_override(true).strip_bom(true).utf8_passthru(stated.is_none());
+    let mut text = buffered(decoder.build(bytes));
+    for _ in 0..options.text().skip_lines.unwrap_or(0) {
         if !skip_line(&mut text)? {
             break;
         }
     }
-    Ok(text)
+    let is_utf16 = matches!(head[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
+    Ok(Decoded { text, is_transcoded: stated.is_some() || is_utf16 })
 }
 
 /// Passes over the bytes for which `test` holds, and gives the next one, if there is any.
@@ -108,38 +93,5 @@ impl Read for Gzip {
             }
         }
         Ok(0)
-    }
-}
-
-/// Text of no stated encoding. Its first line that is not ASCII decides, so timing plays no part: if
-/// that is UTF-8, all is, and otherwise all is Windows-1252.
-struct Unlabelled {
-    bytes: Bytes,
-    /// The input's name and where to warn, until that line has come.
-    undecided: Option<(String, Warnings)>,
-}
-
-impl Read for Unlabelled {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some((name, warnings)) = &self.undecided else { return self.bytes.read(buffer) };
-        let waiting = self.bytes.fill_buf()?;
-        let ascii = Encoding::ascii_valid_up_to(waiting);
-        if ascii > 0 || waiting.is_empty() {
-            return self.bytes.by_ref().take(ascii as u64).read(buffer);
-        }
-        let mut line = vec![];
-        self.bytes.by_ref().take(LONGEST_LOOK as u64).read_until(b'\n', &mut line)?;
-        let is_utf8 = std::str::from_utf8(&line)
-            .err()
-            .is_none_or(|fault| fault.error_len().is_none() && line.len() == LONGEST_LOOK);
-        let rest = Box::new(Cursor::new(line).chain(std::mem::replace(&mut self.bytes, Box::new(io::empty()))));
-        if !is_utf8 {
-            let message =
-                || format!("{name} is not UTF-8, so it was read as Windows-1252; if it is not that, give --encoding");
-            warnings.note("encoding assumed", message);
-        }
-        self.bytes = if is_utf8 { rest } else { transcoded(rest, WINDOWS_1252) };
-        self.undecided = None;
-        self.bytes.read(buffer)
     }
 }

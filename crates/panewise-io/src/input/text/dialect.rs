@@ -41,7 +41,9 @@ pub(super) struct Cells {
     spans: Vec<Range<usize>>,
     unquoted: Vec<u8>,
     is_plain: bool,
-    /// The cells in which text follows the closing quote.
+    /// Whether each began with a quote, unless the record is plain.
+    are_quoted: Vec<bool>,
+    /// The cells in which text follows the closing quote. They keep their quotes.
     sloppy: Vec<usize>,
 }
 
@@ -63,6 +65,11 @@ impl Cells {
         (0..self.len())
             .rfind(|&index| !matches!(self.get(record, index).trim_ascii(), [] | [0x1A]))
             .map_or(0, |last| last + 1)
+    }
+
+    #[inline]
+    pub fn is_quoted(&self, index: usize) -> bool {
+        !self.is_plain && self.are_quoted.get(index) == Some(&true)
     }
 
     pub fn sloppy(&self) -> &[usize] {
@@ -145,10 +152,12 @@ impl Dialect {
     fn unquote(self, record: &[u8], cells: &mut Cells) {
         cells.is_plain = false;
         cells.unquoted.clear();
+        cells.are_quoted.clear();
         let is_blanks = self.delimiter == Delimiter::Blanks;
         let mut rest = if is_blanks { record.trim_ascii() } else { record };
         loop {
             let start = cells.unquoted.len();
+            let written = rest;
             let opening = self.quote.filter(|quote| rest.first() == Some(quote));
             let closing = opening.and_then(|quote| self.closing_quote(rest, 1, quote));
             if let Some(closing) = closing {
@@ -159,7 +168,10 @@ impl Dialect {
             rest = self.copy_bare(rest, &mut cells.unquoted);
             if closing.is_some() && !cells.unquoted[bare..].trim_ascii().is_empty() {
                 cells.sloppy.push(cells.spans.len());
+                cells.unquoted.truncate(start);
+                cells.unquoted.extend_from_slice(&written[..written.len() - rest.len()]);
             }
+            cells.are_quoted.push(closing.is_some());
             cells.spans.push(start..cells.unquoted.len());
             let Some((_, next)) = rest.split_first() else { return };
             rest = if is_blanks { next.trim_ascii_start() } else { next };

@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{ReadOptions, TextTable, Wanted, settle_doubts};
-use crate::input::{BatchSize, Location, Piece, Request, Table};
+use super::{TextTable, decide_types};
+use crate::input::{BatchSize, Location, Piece, ReadOptions, Request, Table, Wanted};
 use crate::{Result, Source};
 
 const SEEDS: [&str; 7] = [
@@ -37,8 +37,9 @@ const OPTIONS: [(&str, &str); 15] = [
 ];
 
 fn read(location: Location, source: &Source) -> Result<()> {
-    let table = TextTable::stored("fuzz", location, None, &Arc::new(ReadOptions::new(source, Wanted::default())?))?;
-    settle_doubts(&[&table], || None)?;
+    let options = Arc::new(ReadOptions::new(source, Wanted::default())?);
+    let table = TextTable::stored("fuzz", location, None, &options)?;
+    decide_types(&[&table], &options)?;
     table.settle(&|_| true)?;
     let request = Request {
         columns: (0..table.schema().fields().len()).collect(),

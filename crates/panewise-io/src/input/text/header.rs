@@ -6,11 +6,12 @@ use std::cmp::Reverse;
 use panewise::readers::{DateOrder, parse_time};
 
 use super::dialect::{Cells, Delimiter, Dialect};
-use super::infer::is_absent;
-use super::number::{self, Mark};
-use super::options::{Names, ReadOptions};
+use super::number::{self, MARKS};
+use super::options::Names;
+use super::reading::is_absent;
 use super::record::{Ending, Kind, count_lines};
 use super::syntax::{Form, Syntax};
+use crate::input::ReadOptions;
 
 /// How many records are looked at, and how many of them may be the header.
 const SAMPLED: usize = 200;
@@ -22,6 +23,8 @@ pub(super) struct Header {
     pub names: Vec<String>,
     /// The file's own header, where other names were stated.
     pub replaced: Option<Vec<String>>,
+    /// The most cells in a row. It is more than the names where every line ends with a delimiter.
+    pub most_cells: usize,
     /// Where the data starts.
     pub end: usize,
     /// The delimiter is followed by a space, which is no part of the cell.
@@ -57,9 +60,7 @@ impl Class {
         match () {
             () if cell.is_empty() => Self::Empty,
             () if is_absent(cell) => Self::Absent,
-            () if has_digit && [Mark::Point, Mark::Comma].iter().any(|&mark| number::float(cell, mark).is_some()) => {
-                Self::Number
-            }
+            () if has_digit && MARKS.iter().any(|&mark| number::float(cell, mark).is_some()) => Self::Number,
             () if has_digit && is_time() => Self::Time,
             () => Self::Name,
         }
@@ -97,9 +98,27 @@ pub(super) fn has_value(text: &[u8], options: &ReadOptions) -> bool {
     text.split(|byte| b",;|\t \r\n\"".contains(byte)).any(|cell| Class::of(cell, options).is_value())
 }
 
+impl Header {
+    /// Whether two lines would each be a row if quotes were plain text: they have all cells, and a time in the same.
+    pub fn are_rows(&self, lines: [&[u8]; 2], options: &ReadOptions) -> bool {
+        let [first, second] = lines.map(|line| {
+            let mut cells = Cells::default();
+            Dialect { quote: None, ..self.dialect }.split(line, Kind::Plain, &mut cells);
+            (0..cells.len()).map(|index| Class::of(cells.get(line, index), options)).collect::<Vec<_>>()
+        });
+        let is_time = |(index, name): (usize, &String)| {
+            let class = first[index];
+            class == second[index] && (class == Class::Time || (class == Class::Number && options.is_time(name)))
+        };
+        let has_all_cells = |classes: &[Class]| (self.names.len()..=self.most_cells).contains(&classes.len());
+        has_all_cells(&first) && has_all_cells(&second) && self.names.iter().enumerate().any(is_time)
+    }
+}
+
 impl<'a> Sample<'a> {
     fn new(text: &'a [u8], dialect: Dialect, options: &'a ReadOptions) -> Self {
-        let syntax = Syntax { form: Form::Delimited(dialect), comment: options.comment() };
+        let syntax =
+            Syntax { form: Form::Delimited(dialect), comment: options.text().comment.clone(), is_transcoded: false };
         let mut cells = Cells::default();
         let lines = syntax.records(text, Ending::Final).filter(|(_, record)| record.kind != Kind::Blank).map(
             |(start, record)| {
@@ -140,7 +159,7 @@ impl<'a> Sample<'a> {
         let width = self.lines[at].width;
         self.lines[at + 1..]
             .iter()
-            .filter(|line| line.width <= width && (width <= line.len || self.options.pads_rows()))
+            .filter(|line| line.width <= width && (width <= line.len || self.options.text().pads_rows))
             .count()
     }
 
@@ -173,14 +192,14 @@ impl<'a> Sample<'a> {
 
     /// The line that gives the number of columns: the header, or else the first row.
     fn top(&self) -> usize {
-        let is_stated = *self.options.names() != Names::Header || self.options.skip_lines().is_some();
+        let is_stated = self.options.text().names != Names::Header || self.options.text().skip_lines.is_some();
         if is_stated { 0 } else { self.likeliest_header() }
     }
 
     /// How well the text fits the delimiter.
     fn score(&self, top: usize) -> (bool, usize, usize) {
         let share = (100 * self.fitting(top)).checked_div(self.lines.len() - top - 1).unwrap_or(100);
-        let is_row = *self.options.names() != Names::Header && self.values(top) > 0;
+        let is_row = self.options.text().names != Names::Header && self.values(top) > 0;
         (self.lines[top].width > 1, share / 25, if is_row { self.values(top) } else { self.names(top) })
     }
 
@@ -254,8 +273,8 @@ impl<'a> Sample<'a> {
     fn stated_header(&self) -> Header {
         let first = self.texts(0);
         let widest =
-            self.lines.iter().take(if self.options.pads_rows() { SAMPLED } else { 1 }).map(|line| line.len).max();
-        let names = match self.options.names() {
+            self.lines.iter().take(if self.options.text().pads_rows { SAMPLED } else { 1 }).map(|line| line.len).max();
+        let names = match &self.options.text().names {
             Names::Stated(names) => names.clone(),
             _ => vec![String::new(); widest.unwrap_or(0)],
         };
@@ -269,8 +288,10 @@ impl<'a> Sample<'a> {
             self.map_cells(at, |cell| cell.first().is_none_or(|first| *first == b' ')).iter().skip(1).all(|is| *is)
         };
         let above = first.checked_sub(1).map(|at| &self.lines[at]);
+        let lengths = self.lines[first..].iter().map(|line| line.len).filter(|len| *len >= names.len());
         Header {
             dialect: self.dialect,
+            most_cells: lengths.min().max(above.map(|line| line.len)).unwrap_or(0).max(names.len()),
             spaced: names.len() > 1 && (first.saturating_sub(1)..self.lines.len()).all(is_spaced),
             names,
             replaced: None,
@@ -281,7 +302,7 @@ impl<'a> Sample<'a> {
 
     fn advice(&self, header: usize, text: &[u8]) -> String {
         let lines_before =
-            |at: usize| self.options.skip_lines().unwrap_or(0) + count_lines(&text[..self.lines[at].start]);
+            |at: usize| self.options.text().skip_lines.unwrap_or(0) + count_lines(&text[..self.lines[at].start]);
         let line = &self.lines[header];
         let mut cures = vec![];
         if let Some(mark) = ["#", "%", "//", ";"].iter().find(|mark| line.text.starts_with(mark.as_bytes())) {
@@ -314,20 +335,20 @@ pub(super) fn find(text: &[u8], prefers_tabs: bool, options: &ReadOptions) -> Re
     // Those that the text lacks all give the same single column, so one of them is enough to try.
     let absent = usual.into_iter().find(|byte| memchr::memchr(*byte, text).is_none());
     let usual = usual.into_iter().filter(|byte| Some(*byte) == absent || memchr::memchr(*byte, text).is_some());
-    let stated = options.delimiter().or(announced.map(Delimiter::Byte));
+    let stated = options.text().delimiter.or(announced.map(Delimiter::Byte));
     let mut best: Option<(Sample<'_>, usize)> = None;
     for delimiter in stated.map_or_else(|| usual.map(Delimiter::Byte).collect(), |stated| vec![stated]) {
         let score = best.as_ref().map(|(sample, top)| sample.score(*top));
         if absent.map(Delimiter::Byte) == Some(delimiter) && score.is_some_and(|(has_columns, ..)| has_columns) {
             continue;
         }
-        let sample = Sample::new(text, options.dialect(delimiter), options);
+        let sample = Sample::new(text, Dialect { delimiter, ..options.text().quoting }, options);
         let Some(top) = (!sample.lines.is_empty()).then(|| sample.top()) else { continue };
         if score.is_none_or(|score| sample.score(top) > score) {
             best = Some((sample, top));
         }
     }
-    let header = |(sample, top): (Sample<'_>, usize)| match options.names() {
+    let header = |(sample, top): (Sample<'_>, usize)| match options.text().names {
         Names::Header => sample.header_at(top, text),
         _ => Ok(sample.stated_header()),
     };

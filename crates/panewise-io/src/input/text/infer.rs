@@ -5,52 +5,19 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, TimeUnit};
 use panewise::readers::{DateOrder, Moment, parse_time};
 
-use super::number::{self, Mark};
+use super::number::{self, MARKS, Mark};
+use super::reading::{Loss, is_absent};
 use super::time_format::TimeFormat;
 
-pub(super) const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
 pub(super) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
 
-/// Which guesses were made for a column, so that a cell that puts one in doubt gets a warning.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Guesses {
-    /// That it holds numbers, and not codes that are made of digits.
-    pub numbers: bool,
-    /// The same, where the job tells its values apart by their spelling.
-    pub spelling: bool,
-    pub mark: bool,
-    /// That `NaN` is a number and not a null.
-    pub nan: bool,
-    /// That days and hours are meant in UTC.
-    pub utc: bool,
-}
-
-/// How a column's cells are read.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Reading {
-    pub kind: DataType,
-    pub mark: Mark,
-    pub order: DateOrder,
-    pub format: Option<Arc<TimeFormat>>,
-    pub guesses: Guesses,
-}
-
-impl Reading {
-    pub fn of(kind: DataType) -> Self {
-        Self { kind, mark: Mark::Point, order: DateOrder::Unknown, format: None, guesses: Guesses::default() }
-    }
-
-    #[inline]
-    pub fn moment(&self, cell: &[u8]) -> Option<Moment> {
-        self.format.as_ref().map_or_else(|| parse_time(cell, self.order), |format| format.parse(cell).ok())
-    }
-}
-
-/// Cells that mean null in any column but one of text.
-pub(super) fn is_absent(cell: &[u8]) -> bool {
-    ["", "NA", "N/A", "null", "#N/A", "\\N", "None", "NaT", "<NA>"]
-        .iter()
-        .any(|word| cell.eq_ignore_ascii_case(word.as_bytes()))
+/// How a cell is set in its file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Setting {
+    /// A point in it can only be a decimal mark: it is a JSON number, or stands without quotes between commas.
+    Literal,
+    JsonString,
+    Other,
 }
 
 /// A cell that a message can point to.
@@ -61,7 +28,7 @@ pub(super) struct Example {
 }
 
 impl Example {
-    fn new(cell: &[u8], line: u64) -> Self {
+    pub fn new(cell: &[u8], line: u64) -> Self {
         Self { line, cell: String::from_utf8_lossy(cell).chars().take(80).collect() }
     }
 }
@@ -114,24 +81,38 @@ pub(super) enum Class {
 pub(super) struct Numbers {
     /// A point against a comma as the decimal mark.
     pub marks: Rivals,
-    pub has_comma: bool,
-    /// Whether a whole number has more digits than a float keeps.
-    pub is_rounded: bool,
+    /// Under each mark.
     is_fractional: [bool; 2],
-    is_zero_padded: bool,
+    /// Whether a whole number has more digits than a float keeps.
+    is_rounded: bool,
+    loss: Loss,
 }
 
 impl Numbers {
-    fn observe(&mut self, cell: &[u8], line: u64) {
-        let numbers = MARKS.map(|mark| number::float(cell, mark));
-        self.marks.note(&numbers.map(|number| number.map(f64::to_bits)), line, cell);
-        for ((is_fractional, mark), number) in self.is_fractional.iter_mut().zip(MARKS).zip(numbers) {
+    /// False if the cell is no number.
+    fn observe(&mut self, cell: &[u8], line: u64, setting: Setting) -> bool {
+        let marks = if setting == Setting::Literal { [Mark::Point; 2] } else { MARKS };
+        let mut numbers = marks.map(|mark| number::float(cell, mark));
+        let Some(value) = numbers[0].or(numbers[1]) else { return false };
+        for ((is_fractional, mark), number) in self.is_fractional.iter_mut().zip(marks).zip(numbers) {
             *is_fractional = *is_fractional || (number.is_some() && number::integer(cell, mark).is_none());
         }
-        self.has_comma |= cell.contains(&b',');
-        self.is_rounded |=
-            number::plain_integer(cell).is_none() && numbers[0].is_some_and(|value| number::is_rounded(cell, value));
-        self.is_zero_padded |= number::is_zero_padded(cell);
+        if setting == Setting::Literal && cell.contains(&b'.') {
+            numbers[1] = None;
+        }
+        self.marks.note(&numbers.map(|number| number.map(f64::to_bits)), line, cell);
+        self.is_rounded = self.is_rounded || number::is_rounded(cell, value);
+        if number::is_code(cell) {
+            self.loss = Loss::Digits;
+        } else if !number::is_shortest(cell) {
+            self.loss = self.loss.max(Loss::Spelling);
+        }
+        true
+    }
+
+    /// The most that any of them loses as a number.
+    pub fn loss(&self) -> Loss {
+        if self.is_rounded && self.is_fractional.contains(&true) { Loss::Digits } else { self.loss }
     }
 }
 
@@ -142,7 +123,6 @@ pub(super) struct Times {
     pub orders: Rivals,
     /// Whether any is written with its day and month as numbers before its year.
     pub has_order: bool,
-    pub is_dotted: bool,
     /// How many `--time-format` reads, and how many could begin with a short year.
     pub formatted: u64,
     year_first: u64,
@@ -163,7 +143,6 @@ impl Times {
         let Some(moment) = moments[0].or(moments[1]) else { return false };
         self.orders.note(&moments, line, cell);
         self.has_order |= has_order;
-        self.is_dotted |= moment.is_dotted;
         self.formatted += u64::from(formatted.is_some());
         self.year_first += u64::from(moment.may_begin_with_year);
         self.has_date |= moment.day.is_some();
@@ -182,7 +161,7 @@ impl Times {
         self.any() && self.year_first >= self.orders.best()
     }
 
-    fn kind(&self) -> DataType {
+    pub fn kind(&self) -> DataType {
         let unit = if self.needs_nanos { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
         match (self.has_date, self.has_time) {
             (_, false) => DataType::Date32,
@@ -198,12 +177,16 @@ pub(super) struct Evidence {
     format: Option<Arc<TimeFormat>>,
     /// A bare number is read by the format only in the time column.
     formats_numbers: bool,
-    first: Option<Example>,
+    pub first: Option<Example>,
+    /// The first that is neither a number nor a time, and the first that is a word for null.
+    pub first_word: Option<Example>,
+    pub first_null_word: Option<Example>,
+    pub has_nan: bool,
     values: u64,
     booleans: u64,
     json_strings: u64,
-    numbers: Numbers,
-    times: Times,
+    pub numbers: Numbers,
+    pub times: Times,
 }
 
 impl Evidence {
@@ -211,31 +194,27 @@ impl Evidence {
         Self { format: format.cloned(), formats_numbers: is_time, ..Self::default() }
     }
 
-    pub fn observe(&mut self, cell: &[u8], line: u64, is_json_string: bool) {
+    pub fn observe(&mut self, cell: &[u8], line: u64, setting: Setting) {
         let cell = cell.trim_ascii();
+        if cell.eq_ignore_ascii_case(b"nan") {
+            self.has_nan = true;
+            return;
+        }
         if is_absent(cell) {
+            if self.first_null_word.is_none() && !cell.is_empty() {
+                self.first_null_word = Some(Example::new(cell, line));
+            }
             return;
         }
         self.first.get_or_insert_with(|| Example::new(cell, line));
         self.values += 1;
-        self.json_strings += u64::from(is_json_string);
+        self.json_strings += u64::from(setting == Setting::JsonString);
         self.booleans += u64::from(number::boolean(cell).is_some());
         let format = self.format.as_ref().filter(|_| self.formats_numbers || !cell.iter().all(u8::is_ascii_digit));
-        if !self.times.observe(cell, line, format.and_then(|format| format.parse(cell).ok())) {
-            self.numbers.observe(cell, line);
+        let formatted = format.and_then(|format| format.parse(cell).ok());
+        if !self.times.observe(cell, line, formatted) && !self.numbers.observe(cell, line, setting) {
+            self.first_word.get_or_insert_with(|| Example::new(cell, line));
         }
-    }
-
-    pub fn first(&self) -> Option<&Example> {
-        self.first.as_ref()
-    }
-
-    pub fn numbers(&self) -> &Numbers {
-        &self.numbers
-    }
-
-    pub fn times(&self) -> &Times {
-        &self.times
     }
 
     pub fn is_all_json_strings(&self) -> bool {
@@ -248,21 +227,20 @@ impl Evidence {
         match () {
             () if self.values == 0 => Class::Empty,
             () if is(self.times.orders.best()) => Class::Time,
-            () if is(self.numbers.marks.best()) && !self.numbers.is_zero_padded => Class::Number,
+            () if is(self.numbers.marks.best()) => Class::Number,
             () if self.booleans == self.values => Class::Boolean,
             () => Class::Text,
         }
     }
 
-    pub fn reading(&self, class: Class, mark: Mark, order: DateOrder) -> Reading {
-        let kind = match class {
-            Class::Empty => DataType::Null,
-            Class::Boolean => DataType::Boolean,
-            Class::Number if self.numbers.is_fractional[usize::from(mark == Mark::Comma)] => DataType::Float64,
-            Class::Number => DataType::Int64,
-            Class::Time => self.times.kind(),
-            Class::Text => DataType::Utf8,
-        };
-        Reading { mark, order, format: self.format.clone().filter(|_| self.times.formatted > 0), ..Reading::of(kind) }
+    /// The type of its numbers under `mark`. `NaN` is null, but it is written only among floats.
+    pub fn number_kind(&self, mark: Option<Mark>) -> DataType {
+        let is_fractional = self.numbers.is_fractional[usize::from(mark == Some(Mark::Comma))];
+        if is_fractional || self.has_nan { DataType::Float64 } else { DataType::Int64 }
+    }
+
+    /// The format, if it has read any of the cells.
+    pub fn fitting_format(&self) -> Option<Arc<TimeFormat>> {
+        self.format.clone().filter(|_| self.times.formatted > 0)
     }
 }

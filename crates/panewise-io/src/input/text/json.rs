@@ -58,13 +58,16 @@ fn flatten<'a>(object: &'a str, prefix: &str, members: &mut Vec<Member<'a>>) -> 
     Ok(())
 }
 
-/// The members of `object`, or what is wrong with it.
-pub(super) fn members<'a>(object: &'a str, members: &mut Vec<Member<'a>>) -> Result<(), String> {
+/// The members of `object`, or what is wrong with it. Bytes that are not UTF-8 become U+FFFD.
+pub(super) fn members<'a>(object: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<(), String> {
     members.clear();
-    let Err(error) = flatten(object, "", members) else { return Ok(()) };
-    let quoted = with_words_quoted(object);
+    let outcome = std::str::from_utf8(object).map(|object| flatten(object, "", members));
+    if matches!(outcome, Ok(Ok(()))) {
+        return Ok(());
+    }
+    let mended = with_words_quoted(&String::from_utf8_lossy(object));
     let mut borrowed = vec![];
-    if flatten(&quoted, "", &mut borrowed).is_err() {
+    if let Err(error) = flatten(&mended, "", &mut borrowed) {
         let cause = error.to_string();
         return Err(format!("{} at column {}", cause.split(" at line").next().unwrap_or_default(), error.column()));
     }

@@ -1,16 +1,19 @@
 //! A text file's syntax and columns, and gathering evidence about them.
 
 use std::fmt::Display;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 
-use super::chunks::Chunk;
+use super::chunks::{Chunk, Chunks, Flow};
+use super::decode::Bytes;
 use super::header::Header;
-use super::infer::{Evidence, Reading};
-use super::options::ReadOptions;
+use super::infer::Evidence;
+use super::reading::Reading;
 use super::rows::Rows;
 use super::syntax::Syntax;
+use crate::input::ReadOptions;
 use crate::{Error, Result};
 
 const MOST_COLUMNS: usize = 20_000;
@@ -18,8 +21,6 @@ const MOST_COLUMNS: usize = 20_000;
 #[derive(Clone)]
 pub(super) struct TextColumn {
     pub name: String,
-    /// Whether the job's result may depend on it.
-    pub matters: bool,
     /// `None` until it has been looked at, which most columns of a wide file never are.
     pub evidence: Option<Box<Evidence>>,
     pub reading: Reading,
@@ -31,25 +32,30 @@ pub(super) struct Layout {
     syntax: Arc<Syntax>,
     /// `None` for JSON, and for a file with nothing in it.
     header: Option<Arc<Header>>,
+    /// The line on which the header ends, or else the first.
+    line: u64,
     columns: Vec<TextColumn>,
+    /// Whether a column that has shown no value has none in the whole input.
+    is_whole: bool,
 }
 
 impl Layout {
-    /// `line` is the header's.
     pub fn new(name: &str, syntax: Syntax, header: Option<Header>, line: u64, options: &ReadOptions) -> Result<Self> {
         let header = header.map(Arc::new);
-        let mut layout = Self { name: name.into(), syntax: Arc::new(syntax), header: header.clone(), columns: vec![] };
+        let syntax = Arc::new(syntax);
+        let mut layout =
+            Self { name: name.into(), syntax, header: header.clone(), line, columns: vec![], is_whole: false };
         let mut seen = hashbrown::HashSet::new();
         for (name, number) in header.iter().flat_map(|header| &header.names).zip(1..) {
             match !name.is_empty() && seen.insert(name) {
-                true => layout.add_column(name, options)?,
+                true => layout.add_column(name)?,
                 false if !name.is_empty() && options.mentions(name) => {
                     return Err(Error::input(
                         layout.place(line),
                         format_args!("the header has {name:?} twice; rename one"),
                     ));
                 }
-                false => layout.add_column(&format!("column_{number}"), options)?,
+                false => layout.add_column(&format!("column_{number}"))?,
             }
         }
         Ok(layout)
@@ -57,10 +63,6 @@ impl Layout {
 
     pub fn name(&self) -> &Arc<str> {
         &self.name
-    }
-
-    pub fn syntax(&self) -> &Syntax {
-        &self.syntax
     }
 
     pub fn header(&self) -> Option<&Header> {
@@ -71,11 +73,32 @@ impl Layout {
         &self.columns
     }
 
+    /// What files that come from one program have in common: their delimiter and their header.
+    pub fn family(&self) -> String {
+        let describe = |header: &Header| format!("{:?} {:?}", header.dialect.delimiter, header.names).to_lowercase();
+        self.header().map(describe).unwrap_or_default()
+    }
+
+    /// The records of `text`, which is the whole input.
+    pub fn chunks(&self, mut text: Bytes, flow: Flow) -> io::Result<Chunks> {
+        let data_start = self.header().map_or(0, |header| header.end);
+        io::copy(&mut text.by_ref().take(data_start as u64), &mut io::sink())?;
+        Ok(Chunks::new(self.name.clone(), text, self.line, Syntax::clone(&self.syntax), flow))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub fn take_as_whole(&mut self) {
+        self.is_whole = true;
+    }
+
     pub fn place(&self, line: u64) -> impl Display + '_ {
         std::fmt::from_fn(move |f| write!(f, "{}, line {line}", self.name))
     }
 
-    pub fn add_column(&mut self, name: &str, options: &ReadOptions) -> Result<()> {
+    pub fn add_column(&mut self, name: &str) -> Result<()> {
         if self.columns.len() >= MOST_COLUMNS {
             return Err(Error::input(
                 &self.name,
@@ -83,7 +106,7 @@ impl Layout {
             ));
         }
         let reading = Reading::of(DataType::Null);
-        self.columns.push(TextColumn { name: name.into(), matters: options.mentions(name), evidence: None, reading });
+        self.columns.push(TextColumn { name: name.into(), evidence: None, reading });
         Ok(())
     }
 
@@ -111,7 +134,7 @@ impl Layout {
         }
         while let Some(outcome) = rows.advance() {
             for name in rows.members_from(self.columns.len()) {
-                self.add_column(name, options)?;
+                self.add_column(name)?;
                 is_wanted.push(options.reads(name));
                 self.columns[is_wanted.len() - 1].evidence = options.reads(name).then(|| evidence_for(name));
             }
@@ -119,9 +142,9 @@ impl Layout {
             let columns = if header.is_some() { wanted } else { rows.present() };
             for &column in columns.iter().filter(|column| outcome.is_ok() && is_wanted[**column]) {
                 let is_null = |cell: &&[u8]| options.nulls().iter().any(|null| null.as_bytes() == cell.trim_ascii());
-                let cell = rows.cell(column).filter(|cell| !is_null(cell));
+                let cell = rows.cell(column).filter(|cell| !is_null(cell) && !rows.is_garbled(column));
                 if let Some((evidence, cell)) = self.columns[column].evidence.as_mut().zip(cell) {
-                    evidence.observe(cell, line, rows.is_json_string(column));
+                    evidence.observe(cell, line, rows.setting(column));
                 }
             }
         }

@@ -6,7 +6,7 @@
 //! chunks    runs of whole records, which are parsed in parallel
 //! sniff     the layout, from the first bytes; `header` finds the header among titles
 //! rows      a chunk's records as cells, or as lines that cannot be read
-//! infer     what a column's cells have shown; `decide` turns that into a way of reading them
+//! infer     what a column's cells have shown; `decide` turns that into a `reading` of them
 //! parse     a chunk to a batch; `column` reads the cells
 //! table     all of it, behind the seam for formats
 //! ```
@@ -28,6 +28,7 @@ mod layout;
 mod number;
 mod options;
 mod parse;
+mod reading;
 mod record;
 mod rows;
 mod sniff;
@@ -36,6 +37,7 @@ mod table;
 mod time_format;
 mod typed;
 
-pub(crate) use options::{ReadOptions, Wanted};
-pub(crate) use table::{TextTable, settle_doubts};
+pub(crate) use options::TextOptions;
+pub(crate) use table::{TextTable, decide_types};
+pub(crate) use time_format::TimeFormat;
 pub(crate) use typed::{formatted_type, read_as_stated};

@@ -9,6 +9,8 @@ pub(super) enum Mark {
     Comma,
 }
 
+pub(super) const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
+
 /// `cell` with its thousands joined and a point for its mark, if its grouping is regular.
 pub(super) fn normalise(cell: &[u8], mark: Mark) -> Option<Cow<'_, [u8]>> {
     let (decimal, grouping) = if mark == Mark::Point { ('.', ',') } else { (',', '.') };
@@ -61,12 +63,6 @@ pub(super) fn integer(cell: &[u8], mark: Mark) -> Option<i64> {
     plain_integer(cell).or_else(|| plain_integer(&normalise(cell, mark)?))
 }
 
-/// A number with no thousands separator, and a point for its mark.
-#[inline]
-pub(super) fn plain_float(cell: &[u8], mark: Mark) -> Option<f64> {
-    if mark == Mark::Point { fast_float2::parse(cell).ok() } else { None }
-}
-
 /// Whether `cell` is a whole number that a float changes, as it does a long serial number.
 #[inline]
 pub(super) fn is_rounded(cell: &[u8], value: f64) -> bool {
@@ -80,14 +76,21 @@ pub(super) fn is_shortest(cell: &[u8]) -> bool {
     !ends_in_zero && !cell.iter().any(|byte| b"+eE".contains(byte))
 }
 
+/// Whether its digits are a name, as those of `007` and of the address `10.100.200.123` are.
 #[inline]
-pub(super) fn is_zero_padded(cell: &[u8]) -> bool {
-    matches!(cell, [b'0', b'0'..=b'9', ..]) && cell.iter().all(u8::is_ascii_digit)
+pub(super) fn is_code(cell: &[u8]) -> bool {
+    let is_zero_padded = matches!(cell, [b'0', b'0'..=b'9', ..]) && cell.iter().all(u8::is_ascii_digit);
+    is_zero_padded || (cell.len() > 12 && cell.split(|byte| *byte == b'.').count() == 4 && !cell.contains(&b','))
 }
 
 #[inline]
 pub(super) fn float(cell: &[u8], mark: Mark) -> Option<f64> {
-    plain_float(cell, mark).or_else(|| fast_float2::parse(normalise(cell, mark)?).ok())
+    if mark == Mark::Point
+        && let Ok(plain) = fast_float2::parse(cell)
+    {
+        return Some(plain);
+    }
+    fast_float2::parse(normalise(cell, mark)?).ok()
 }
 
 pub(super) fn boolean(cell: &[u8]) -> Option<bool> {

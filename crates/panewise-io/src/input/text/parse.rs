@@ -1,4 +1,4 @@
-//! Turning a chunk into a batch, with what could not be read and what was read in doubt.
+//! Turning a chunk into a batch, with the lines that could not be read.
 
 use std::sync::Arc;
 
@@ -7,16 +7,16 @@ use arrow::datatypes::DataType;
 use panewise::readers::{DateOrder, parse_time};
 
 use super::chunks::Chunk;
-use super::column::{Column, Doubt};
-use super::decide::DAY_OR_MONTH;
-use super::infer::MARKS;
+use super::column::Column;
+use super::infer::{Example, Setting};
 use super::layout::{Layout, TextColumn};
-use super::number;
-use super::options::ReadOptions;
+use super::number::{self, MARKS};
+use super::reading::Misfit;
 use super::record::count_lines;
 use super::rows::Rows;
-use super::time_format::Misfit;
+use super::time_format::Mismatch;
 use crate::input::BadLine;
+use crate::input::ReadOptions;
 use crate::{Error, Result};
 
 /// A line that could not be read. Its row of the batch holds nothing of use.
@@ -37,32 +37,35 @@ pub(super) struct Parsed {
 }
 
 /// What to say of a cell that does not fit, and whether it may be sound.
-fn misfit(TextColumn { name, reading, .. }: &TextColumn, cell: &[u8], options: &ReadOptions) -> (String, bool) {
+fn explain(misfit: Misfit, column: &TextColumn, cell: &[u8], options: &ReadOptions) -> (String, bool) {
+    let TextColumn { name, reading, .. } = column;
     let cell = cell.trim_ascii();
-    let is_inferred = options.is_inferred(name);
-    let shown = String::from_utf8_lossy(cell).chars().take(80).collect::<String>();
+    let shown = Example::new(cell, 0).cell;
     let null = format!("or --null {shown:?} if it means no value");
-    let (detail, may_be_sound) = match (&reading.kind, &reading.format) {
-        (DataType::Null, _) => (format!("is its first value; give its type with --type {name}=TYPE"), true),
-        (DataType::Int64, _) => (
-            format!("is not an integer; give --type {name}=float or --type {name}=text, {null}"),
-            is_inferred && number::float(cell, reading.mark).is_some(),
-        ),
-        (kind, _) if kind.is_numeric() => {
+    let (detail, may_be_sound) = match (misfit, &reading.kind, &reading.format) {
+        (Misfit::Doubt(doubt), ..) => (doubt.into(), true),
+        (Misfit::Loss, ..) => {
+            (format!("would change as a number; give --type {name}=text to keep it, or --type {name}=float"), true)
+        }
+        (_, DataType::Null, _) => (format!("is its first value; give its type with --type {name}=TYPE"), true),
+        (_, DataType::Int64, _) => {
+            let mut marks = MARKS.into_iter().filter(|mark| reading.mark.is_none_or(|own| own == *mark));
+            let is_fraction = options.is_inferred(name) && marks.any(|mark| number::float(cell, mark).is_some());
+            (format!("is not an integer; give --type {name}=float or --type {name}=text, {null}"), is_fraction)
+        }
+        (_, kind, _) if kind.is_numeric() => {
             (format!("is not a number like the others; give --decimal or --type {name}=text, {null}"), false)
         }
-        (DataType::Boolean, _) => (format!("is not true or false; give --type {name}=text, {null}"), false),
-        (_, Some(format)) if format.parse(cell).is_err() => {
-            (format.explain(cell), format.parse(cell) == Err(Misfit::OtherZone))
+        (_, DataType::Boolean, _) => (format!("is not true or false; give --type {name}=text, {null}"), false),
+        (_, _, Some(format)) if format.parse(cell).is_err() => {
+            (format.explain(cell), format.parse(cell) == Err(Mismatch::OtherZone))
         }
-        (_, None)
-            if reading.moment(cell).is_none()
-                && reading.order == DateOrder::Unknown
-                && parse_time(cell, DateOrder::DayFirst).is_some() =>
-        {
-            (DAY_OR_MONTH.into(), true)
-        }
-        _ => (format!("is not a time like the others; give --time-format or --type {name}=TYPE, {null}"), false),
+        (_, kind, _) => match (reading.moment(cell).map(|moment| moment.offset), kind) {
+            (Ok(None), DataType::Timestamp(_, Some(_))) | (Ok(Some(_)), DataType::Timestamp(_, None)) => {
+                ("is not like the others, of which some have an offset and some have none; give all one".into(), false)
+            }
+            _ => (format!("is not a time like the others; give --time-format or --type {name}=TYPE, {null}"), false),
+        },
     };
     (format!("{shown:?} in the column {name} {detail}"), may_be_sound)
 }
@@ -73,7 +76,10 @@ fn may_widen(column: &TextColumn, cell: &[u8]) -> bool {
     match &column.reading.kind {
         DataType::Null => true,
         kind if kind.is_numeric() => MARKS.iter().any(|&mark| number::float(cell, mark).is_some()),
-        _ => column.reading.moment(cell).or(parse_time(cell, DateOrder::DayFirst)).is_some(),
+        _ => {
+            let is_time = |order| parse_time(cell, order).is_some();
+            column.reading.moment(cell).is_ok() || is_time(DateOrder::DayFirst) || is_time(DateOrder::MonthFirst)
+        }
     }
 }
 
@@ -83,8 +89,6 @@ struct Parser<'a> {
     rows: Rows<'a>,
     wanted: &'a [usize],
     columns: Vec<Column<'a>>,
-    /// What has been warned of in this chunk.
-    doubted: Vec<(usize, Doubt)>,
     too_narrow: Vec<usize>,
     /// How many of the JSON members have been looked at.
     members: usize,
@@ -92,23 +96,6 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    #[cold]
-    fn warn(&mut self, topic: &str, detail: impl FnOnce() -> String) {
-        let line = self.rows.line();
-        self.options.warnings().note_at(topic, line as i64, || format!("{}: {}", self.layout.place(line), detail()));
-    }
-
-    #[cold]
-    fn doubt(&mut self, column: usize, doubt: Doubt) {
-        let name = &self.layout.columns()[column].name;
-        let cell =
-            String::from_utf8_lossy(self.rows.cell(column).unwrap_or_default()).chars().take(80).collect::<String>();
-        self.doubted.push((column, doubt));
-        self.warn(&format!("{doubt:?} in {}", name.to_lowercase()), || {
-            format!("{cell:?} in the column {name} {}", doubt.explain(name))
-        });
-    }
-
     /// What is wrong with a row before any of its cells is read, and whether it may be sound.
     #[inline]
     fn check_row(&mut self) -> Result<(), (String, bool)> {
@@ -125,21 +112,30 @@ impl Parser<'_> {
         if let Some(twice) = self.rows.repeated().iter().find(|column| self.wanted.contains(column)) {
             return Err((format!("it has the member {:?} twice; remove one", name(twice)), false));
         }
-        if !self.rows.is_clean()
-            && self.wanted.iter().any(|&column| self.rows.cell(column).is_some_and(|cell| cell.contains(&0)))
-        {
-            self.rows.nul_fault().map_or(Ok(()), |detail| Err((detail, false)))?;
+        if !self.rows.is_clean() {
+            self.check_bytes().map_err(|detail| (detail, false))?;
         }
-        if let Some(name) = self.rows.sloppy().iter().find(|column| self.wanted.contains(column)).map(name) {
-            if self.rows.has_escaped_quote() {
-                return Err((format!("the column {name} has a quote after a backslash; give --escape '\\'"), true));
+        let sloppy = self.rows.sloppy().iter().find(|column| self.wanted.contains(column));
+        if let Some(name) = sloppy.filter(|_| self.rows.has_escaped_quote()).map(name) {
+            return Err((format!("the column {name} has a quote after a backslash; give --escape '\\'"), true));
+        }
+        Ok(())
+    }
+
+    fn check_bytes(&self) -> Result<(), String> {
+        for &column in self.wanted {
+            let cell = self.rows.cell(column).unwrap_or_default();
+            if let Some(fault) = self.rows.nul_fault().filter(|_| cell.contains(&0)) {
+                return Err(fault);
             }
-            self.warn("sloppy quote", || format!("text follows a closing quote in the column {name}, and the quotes were dropped; to keep them, give --quote none"));
-        }
-        if self.rows.may_have_swallowed_rows() {
-            self.warn("swallowed rows", || {
-                "a quoted cell runs over lines that could be rows; if they are, give --quote none".into()
-            });
+            if self.rows.is_garbled(column) {
+                return Err(format!(
+                    "{:?} in the column {} has bytes that are not {}; give the file's --encoding, such as windows-1252",
+                    Example::new(cell, 0).cell,
+                    self.layout.columns()[column].name,
+                    self.options.text().encoding.map_or("UTF-8", |stated| stated.name())
+                ));
+            }
         }
         Ok(())
     }
@@ -153,22 +149,18 @@ impl Parser<'_> {
                 self.columns[at].push_null();
                 continue;
             };
-            match self.columns[at].push(cell) {
-                Ok(None) => {}
-                Ok(Some(doubt)) if self.doubted.contains(&(index, doubt)) => {}
-                Ok(Some(doubt)) => self.doubt(index, doubt),
-                Err(_) => {
-                    let column = &self.layout.columns()[index];
-                    self.columns[at].push_null();
-                    if may_widen(column, cell) && !self.too_narrow.contains(&index) {
-                        self.too_narrow.push(index);
-                    }
-                    // One cell that is surely bad makes the line bad, whatever the others are.
-                    let (detail, may_be_sound) = misfit(column, cell, self.options);
-                    if outcome.as_ref().err().is_none_or(|(_, was_sound)| *was_sound && !may_be_sound) {
-                        outcome = Err((detail, may_be_sound));
-                    }
-                }
+            let Err(misfit) = self.columns[at].push(cell, self.rows.setting(index) == Setting::Literal) else {
+                continue;
+            };
+            let column = &self.layout.columns()[index];
+            self.columns[at].push_null();
+            if may_widen(column, cell) && !self.too_narrow.contains(&index) {
+                self.too_narrow.push(index);
+            }
+            // One cell that is surely bad makes the line bad, whatever the others are.
+            let (detail, may_be_sound) = explain(misfit, column, cell, self.options);
+            if outcome.as_ref().err().is_none_or(|(_, was_sound)| *was_sound && !may_be_sound) {
+                outcome = Err((detail, may_be_sound));
             }
         }
         outcome
@@ -199,7 +191,6 @@ pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &
         rows: layout.rows(chunk, options),
         wanted,
         columns: wanted.iter().map(column).collect(),
-        doubted: vec![],
         too_narrow: vec![],
         members: layout.columns().len(),
         lacks_column: false,
@@ -216,14 +207,6 @@ pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &
         if !faults.is_empty() && !options.skips_bad_lines() {
             break;
         }
-    }
-    if options.encoding().is_some_and(|stated| stated != encoding_rs::UTF_8)
-        && memchr::memmem::find(&chunk.bytes, "\u{fffd}".as_bytes()).is_some()
-    {
-        let message = || {
-            format!("{} has bytes that mean nothing in its --encoding, and each was read as \u{fffd}", layout.name())
-        };
-        options.warnings().note("encoding misfit", message);
     }
     let finish = |(column, &index): (Column<'_>, &usize)| {
         let name = &layout.columns()[index].name;

@@ -1,15 +1,18 @@
 //! A chunk's records, one at a time: as cells by column, or as a line that cannot be read.
 
 use hashbrown::HashMap;
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr2, memmem, memrchr2};
 
 use super::chunks::Chunk;
 use super::dialect::{Cells, Delimiter};
 use super::header::Header;
+use super::infer::Setting;
 use super::json::{self, Member, Value};
-use super::options::ReadOptions;
 use super::record::{Ending, Kind, count_lines};
 use super::syntax::{Form, Syntax};
+use crate::input::ReadOptions;
+
+const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 
 /// The members of the current JSON object, by column.
 #[derive(Default)]
@@ -41,7 +44,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn read(&mut self, text: &'a str) -> Result<(), String> {
+    fn read(&mut self, text: &'a [u8]) -> Result<(), String> {
         self.present.drain(..).for_each(|column| self.values[column] = None);
         self.repeated.clear();
         let mut members = std::mem::take(&mut self.members);
@@ -65,14 +68,21 @@ impl<'a> Object<'a> {
     }
 }
 
+/// Whether `text` has bytes that did not fit its encoding. `were_replaced` says that those have become U+FFFD.
+fn is_garbled(text: &[u8], were_replaced: bool) -> bool {
+    std::str::from_utf8(text).is_err() || (were_replaced && memmem::find(text, REPLACEMENT).is_some())
+}
+
 pub(super) struct Rows<'a> {
     syntax: &'a Syntax,
     /// `None` for JSON.
     header: Option<&'a Header>,
     options: &'a ReadOptions,
     text: &'a [u8],
-    /// Whether all of `text` is UTF-8 without a NUL, so that no record need be checked.
+    /// Whether all of `text` fits its encoding and has no NUL, so that no record need be checked.
     is_clean: bool,
+    /// Whether a cell without quotes is a [literal](Setting::Literal).
+    has_literals: bool,
     /// The current record, and where it starts.
     record: &'a [u8],
     kind: Kind,
@@ -103,7 +113,9 @@ impl<'a> Rows<'a> {
             header,
             options,
             text,
-            is_clean: std::str::from_utf8(text).is_ok() && memchr(0, text).is_none(),
+            is_clean: !is_garbled(text, syntax.is_transcoded) && memchr(0, text).is_none(),
+            has_literals: options.text().mark.is_none()
+                && header.is_some_and(|header| header.dialect.delimiter == Delimiter::Byte(b',')),
             record: &[],
             kind: Kind::Blank,
             start: 0,
@@ -136,9 +148,10 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn as_str(&self) -> Result<&'a str, String> {
-        let fault = "these bytes are not UTF-8, though other text in the file is; repair them, or give --encoding";
-        std::str::from_utf8(self.record).map_err(|_| fault.into())
+    /// Whether a cell has bytes that do not fit the encoding.
+    pub fn is_garbled(&self, column: usize) -> bool {
+        let were_replaced = || self.syntax.is_transcoded || (self.header.is_none() && is_garbled(self.record, false));
+        !self.is_clean && self.cell(column).is_some_and(|cell| is_garbled(cell, were_replaced()))
     }
 
     /// What to say of a line that cannot be read, if it has a NUL.
@@ -148,24 +161,29 @@ impl<'a> Rows<'a> {
     }
 
     fn read_object(&mut self) -> Result<bool, String> {
-        let text = self.as_str()?;
-        if text.trim_matches(|c: char| c.is_whitespace() || c == '\x1a').is_empty() {
+        if self.record.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0x1A) {
             return Ok(false);
         }
         let each = if matches!(self.syntax.form, Form::JsonLines) { "line" } else { "element" };
-        self.object.read(text).map(|()| true).map_err(|cause| format!("{cause}; each {each} must be one JSON object"))
+        self.object
+            .read(self.record)
+            .map(|()| true)
+            .map_err(|cause| format!("{cause}; each {each} must be one JSON object"))
     }
 
     #[inline]
     fn read_cells(&mut self, header: &Header) -> Result<bool, String> {
-        if !self.is_clean {
-            self.as_str()?;
-        }
         if self.kind == Kind::Unclosed {
             let cure = "close it, or give --quote none if quotes are plain text here, or --escape if they are escaped";
             return Err(format!("a quote opens here and never closes at the end of a cell; {cure}"));
         }
         header.dialect.split(self.record, self.kind, &mut self.cells);
+        if let Some(line) = self.line_that_swallows_rows(header) {
+            // The lines after it are read anew, so that each is a row or is counted as bad.
+            self.record = line;
+            let cure = "give --quote none if quotes are plain text here, or --quote '\"' if the cell is meant so";
+            return Err(format!("a quote opens here and runs over lines that look like rows; {cure}"));
+        }
         let count = self.cells.len();
         let width = self.cells.width(self.record);
         let expected = header.names.len();
@@ -174,11 +192,14 @@ impl<'a> Rows<'a> {
         {
             return Ok(false);
         }
+        let is_short = count < expected && !self.options.text().pads_rows;
+        if width <= expected && count <= header.most_cells && !is_short {
+            return Ok(true);
+        }
         let cure = match () {
-            () if width <= expected && (count >= expected || self.options.pads_rows()) => return Ok(true),
             () if self.has_escaped_quote() => "--escape '\\'",
-            () if count < expected => "--pad-rows if its last cells are empty",
-            () => "--delimiter",
+            () if is_short => "--pad-rows if its last cells are empty",
+            () => "--delimiter, or --columns if the header lacks a name",
         };
         Err(format!("it has {count} cells where the header has {expected}; mend the line, or give {cure}"))
     }
@@ -199,9 +220,7 @@ impl<'a> Rows<'a> {
 
     /// Whether the current line, which cannot be read, is a header with other columns or another order.
     pub fn is_other_header(&self) -> bool {
-        let Some(header) = self.header.filter(|_| self.kind != Kind::Unclosed && self.as_str().is_ok()) else {
-            return false;
-        };
+        let Some(header) = self.header.filter(|_| self.kind != Kind::Unclosed) else { return false };
         let names: hashbrown::HashSet<_> =
             header.names.iter().map(|name| name.to_ascii_lowercase().into_bytes()).collect();
         let cells = (0..self.cells.len()).map(|index| self.cells.get(self.record, index).trim_ascii());
@@ -209,20 +228,15 @@ impl<'a> Rows<'a> {
         shared >= 2 && 2 * shared >= header.names.len().min(self.cells.len())
     }
 
-    /// Whether the current record has several lines, each of which would be a row without quoting.
+    /// The first line of the current record, if a quote that opens there has run on to the end of a later row.
     #[inline]
-    pub fn may_have_swallowed_rows(&self) -> bool {
-        let Some(header) = self.header.filter(|_| self.kind == Kind::Quoted && memchr(b'\n', self.record).is_some())
-        else {
-            return false;
-        };
-        let is_row = |line: &[u8]| match header.dialect.delimiter {
-            Delimiter::Byte(delimiter) => memchr_iter(delimiter, line).count() + 1 == header.names.len(),
-            Delimiter::Blanks => false,
-        };
-        !self.options.is_quote_stated()
-            && header.names.len() > 1
-            && self.record.split(|byte| *byte == b'\n').all(is_row)
+    fn line_that_swallows_rows(&self, header: &Header) -> Option<&'a [u8]> {
+        if self.kind != Kind::Quoted || self.options.text().is_quote_stated {
+            return None;
+        }
+        let first = &self.record[..memchr2(b'\n', b'\r', self.record)?];
+        let last = &self.record[memrchr2(b'\n', b'\r', self.record)? + 1..];
+        header.are_rows([first, last], self.options).then_some(first)
     }
 
     /// `None` for a null.
@@ -238,8 +252,14 @@ impl<'a> Rows<'a> {
         self.object.values.get(column)?.as_ref()?.as_ref()
     }
 
-    pub fn is_json_string(&self, column: usize) -> bool {
-        self.value(column).is_some_and(|value| value.is_string)
+    #[inline]
+    pub fn setting(&self, column: usize) -> Setting {
+        match self.header {
+            Some(_) if self.has_literals && !self.cells.is_quoted(column) => Setting::Literal,
+            Some(_) => Setting::Other,
+            None if self.value(column).is_some_and(|value| value.is_string) => Setting::JsonString,
+            None => Setting::Literal,
+        }
     }
 
     /// The columns that the current JSON object has, and those that it has twice.

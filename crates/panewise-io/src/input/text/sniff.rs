@@ -1,33 +1,27 @@
 //! A text file's layout, from its first bytes.
 
 use super::chunks::Chunk;
-use super::decide;
 use super::header::{self, Refusal};
 use super::layout::Layout;
-use super::options::{Names, ReadOptions};
+use super::options::Names;
 use super::record::{Ending, Kind, count_lines};
 use super::syntax::{Form, Syntax};
 use crate::input::Format;
+use crate::input::ReadOptions;
 use crate::{Error, Result};
 
 /// The first bytes of an input.
 pub(super) struct Head<'a> {
     pub bytes: &'a [u8],
     pub ending: Ending,
+    pub is_transcoded: bool,
     pub format: Option<Format>,
     pub options: &'a ReadOptions,
 }
 
-/// Where the data starts.
-#[derive(Clone, Copy)]
-pub(super) struct Start {
-    pub offset: usize,
-    pub line: u64,
-}
-
 impl Head<'_> {
     fn syntax(&self, form: Form) -> Syntax {
-        Syntax { form, comment: self.options.comment() }
+        Syntax { form, comment: self.options.text().comment.clone(), is_transcoded: self.is_transcoded }
     }
 
     /// How many whole records of `form` it has, that are not blank.
@@ -56,7 +50,8 @@ impl Head<'_> {
 
     /// Whether it has a whole row, which is all that a live source can be asked for.
     pub fn has_row(&self) -> bool {
-        let starts_with_row = || *self.options.names() != Names::Header && header::has_value(self.bytes, self.options);
+        let starts_with_row =
+            || self.options.text().names != Names::Header && header::has_value(self.bytes, self.options);
         match self.json_form() {
             Some(form) => self.count(form) > 0,
             None => self.count(Form::JsonLines) > usize::from(!starts_with_row()),
@@ -75,7 +70,7 @@ impl Head<'_> {
     }
 
     /// The layout of the input called `name`, with the evidence of these rows.
-    pub fn layout(&self, name: &str) -> Result<(Layout, Start)> {
+    pub fn layout(&self, name: &str) -> Result<Layout> {
         let Self { bytes, options, .. } = *self;
         let looked_at = &bytes[..bytes.len().min(4096)];
         let looked_at = if self.format.is_some() {
@@ -84,10 +79,11 @@ impl Head<'_> {
             looked_at
         };
         if looked_at.iter().filter(|byte| **byte == 0).count() > 1 {
-            let detail = "it has NUL bytes, so it is not Parquet, Arrow, CSV or JSON; leave it out, or give --input-format or --encoding";
+            let detail = "it has NUL bytes, so it is not Parquet, Arrow, or text in UTF-8; leave it out, save it as UTF-8, \
+                          or give --input-format or --encoding";
             return Err(Error::input(name, detail));
         }
-        let line_at = |offset: usize| 1 + options.skip_lines().unwrap_or(0) + count_lines(&bytes[..offset]);
+        let line_at = |offset: usize| 1 + options.text().skip_lines.unwrap_or(0) + count_lines(&bytes[..offset]);
         let json = self.json_form();
         let lines = self.records(0, &self.syntax(Form::JsonLines));
         let header = json.map_or_else(|| header::find(lines, self.format == Some(Format::Tsv), options), |_| Ok(None));
@@ -95,20 +91,15 @@ impl Head<'_> {
             .map_err(|Refusal { at, detail }| Error::input(format_args!("{name}, line {}", line_at(at)), detail))?;
         let offset = header.as_ref().map_or(0, |header| header.end);
         let form = header.as_ref().map(|header| Form::Delimited(header.dialect)).or(json).unwrap_or(Form::JsonLines);
-        let start = Start { offset, line: line_at(offset) };
         let syntax = self.syntax(form);
-        let sample = Chunk { bytes: self.records(offset, &syntax).to_vec(), line: start.line };
-        let mut layout = Layout::new(name, syntax, header, start.line, options)?;
-
-        let columns = |layout: &Layout, are_read: bool| -> Vec<usize> {
-            (0..layout.columns().len())
-                .filter(|&index| options.reads(&layout.columns()[index].name) == are_read)
-                .collect()
-        };
-        layout.observe(&sample, &columns(&layout, true), options)?;
-        if decide::lacks_mark(&layout, self.ending == Ending::Final, options) {
-            layout.observe(&sample, &columns(&layout, false), options)?;
+        let sample = Chunk { bytes: self.records(offset, &syntax).to_vec(), line: line_at(offset) };
+        let mut layout = Layout::new(name, syntax, header, sample.line, options)?;
+        let is_read = |index: &usize| options.reads(&layout.columns()[*index].name);
+        let read: Vec<_> = (0..layout.columns().len()).filter(is_read).collect();
+        layout.observe(&sample, &read, options)?;
+        if self.ending == Ending::Final {
+            layout.take_as_whole();
         }
-        Ok((layout, start))
+        Ok(layout)
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Syntax {
     pub form: Form,
     /// What a line that is a comment begins with.
     pub comment: Option<Vec<u8>>,
+    /// Whether U+FFFD stands for bytes that did not fit the encoding.
+    pub is_transcoded: bool,
 }
 
 impl Syntax {

@@ -3,25 +3,29 @@
 use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
+use panewise::readers::is_text;
 use rayon::prelude::*;
 
-use super::chunks::{Chunk, Chunks, LONGEST_RECORD};
+use super::chunks::{Chunk, Chunks, Flow, LONGEST_RECORD};
 use super::decide::{self, Precedents};
-use super::decode::{Bytes, decoded};
+use super::decode::{self, Bytes, decoded};
 use super::layout::Layout;
-use super::options::ReadOptions;
 use super::parse::{Fault, Parsed, parse};
 use super::record::Ending;
-use super::sniff::{Head, Start};
+use super::sniff::Head;
+use crate::input::ReadOptions;
 use crate::input::{
-    Decoded, Format, Location, Piece, Pieces, Request, Stream, Table, holds, mark_bad_lines, same_name,
+    Decoded, Format, Location, Peeked, Piece, Pieces, Request, Stream, Table, holds, mark_bad_lines, same_name,
 };
 use crate::{Error, Result};
 
 /// The bytes that types are inferred from.
 const SAMPLE: usize = 64 << 10;
+/// How long a pipe is given to bring the rows that decide how to read it.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct TextTable(Arc<Shared>);
@@ -33,7 +37,6 @@ struct Shared {
     location: Option<Location>,
     /// A pipe's text, until it is read.
     pipe: Mutex<Option<Bytes>>,
-    start: Start,
     /// All of it has been seen, or it is a pipe, whose types cannot change.
     is_settled: AtomicBool,
 }
@@ -42,61 +45,73 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Whether more may follow the last byte of a pipe.
+fn pipe_ending(options: &ReadOptions) -> Ending {
+    if options.is_continued() { Ending::Open } else { Ending::Final }
+}
+
 fn too_long(name: &str) -> Error {
     Error::input(name, "its first lines are longer than 16 MiB; if it is not text, give --input-format")
 }
 
-/// Decides how every file's columns are read. `schema` gives the columns of all inputs, as read so far.
-pub(crate) fn settle_doubts(tables: &[&TextTable], schema: impl FnOnce() -> Option<Schema>) -> Result<()> {
-    let mut precedents = Precedents::default();
-    tables.iter().for_each(|table| precedents.add_file(&table.layout()));
-    let decide = |precedents: Arc<Precedents>| tables.iter().try_for_each(|table| table.decide(&precedents));
-    decide(Arc::new(precedents.clone()))?;
-    // What the job does with a column can be told only once the columns have types.
-    let Some((job, schema)) = tables.first().and_then(|table| Some((table.0.options.job()?, schema()?))) else {
-        return Ok(());
+/// Decides how the columns of all these files are read, once their options know what the job does with them.
+pub(crate) fn decide_types(tables: &[&TextTable], options: &ReadOptions) -> Result<()> {
+    let look_further = |table: &&TextTable| {
+        let mut layout = Layout::clone(&table.layout());
+        table.read_until_decided(&mut layout).map(|()| layout)
     };
-    precedents.add_job(job, &schema)?;
-    decide(Arc::new(precedents))
+    // Collected first, so that the error reported does not depend on which thread was quicker.
+    let layouts: Vec<_> = tables.par_iter().map(look_further).collect();
+    let layouts = layouts.into_iter().collect::<Result<Vec<_>>>()?;
+    let precedents = Arc::new(Precedents::of(&layouts.iter().collect::<Vec<_>>(), options));
+    for (table, mut layout) in tables.iter().zip(layouts) {
+        layout.set_readings(precedents.readings(&layout, options)?);
+        *lock(&table.0.layout) = Arc::new(layout);
+        *lock(&table.0.precedents) = precedents.clone();
+    }
+    Ok(())
 }
 
 impl TextTable {
     pub fn stored(name: &str, location: Location, format: Option<Format>, options: &Arc<ReadOptions>) -> Result<Self> {
         let failed = |error| Error::input(name, error);
-        let mut text = location.reader().and_then(|bytes| decoded(name, bytes, options)).map_err(failed)?;
+        let decode::Decoded { mut text, is_transcoded } =
+            location.reader().and_then(|bytes| decoded(bytes, options)).map_err(failed)?;
         let mut bytes = vec![];
         let head = loop {
             let more = SAMPLE.max(bytes.len());
             bytes.reserve(more);
             let is_all = text.by_ref().take(more as u64).read_to_end(&mut bytes).map_err(failed)? < more;
-            let head =
-                Head { bytes: &bytes, ending: if is_all { Ending::Final } else { Ending::Open }, format, options };
+            let ending = if is_all { Ending::Final } else { Ending::Open };
+            let head = Head { bytes: &bytes, ending, is_transcoded, format, options };
             match bytes.len() > LONGEST_RECORD {
                 true if !head.has_row() => return Err(too_long(name)),
                 is_long if is_long || is_all || head.is_enough() => break head,
                 _ => {}
             }
         };
-        let (layout, start) = head.layout(name)?;
-        let table = Self::new(layout, start, options, Some(location), head.ending == Ending::Final);
-        if table.may_retype() {
-            table.read_until_decided()?;
-        }
-        Ok(table)
+        Ok(Self::new(head.layout(name)?, options, Some(location)))
     }
 
     pub fn piped(name: &str, stream: Stream, format: Option<Format>, options: &Arc<ReadOptions>) -> Result<Self> {
         let failed = |error| Error::input(name, error);
-        let mut text = decoded(name, stream, options).and_then(Stream::spawn).map_err(failed)?;
+        let decode::Decoded { text, is_transcoded } = decoded(stream, options).map_err(failed)?;
+        let mut text = Stream::spawn(text).map_err(failed)?;
         let mut length = 0;
-        // A live source may be slow, so the sample is what has come once there is a row.
-        let (mut layout, start) = loop {
-            let bytes = text.peek(length + 1, SAMPLE.max(2 * length)).map_err(failed)?;
-            let ending = if bytes.len() == length { Ending::Final } else { Ending::Open };
-            let head = Head { bytes, ending, format, options };
+        let mut first_row_came: Option<Instant> = None;
+        // A live source may be slow, so the sample is what has come once there is a row, if that decides all.
+        let mut layout = loop {
+            let least = if first_row_came.is_some() { 0 } else { length + 1 };
+            let Peeked { bytes, is_all } = text.peek(least, SAMPLE.max(2 * length)).map_err(failed)?;
+            let ending = if is_all { pipe_ending(options) } else { Ending::Open };
+            let head = Head { bytes, ending, is_transcoded, format, options };
             length = bytes.len();
-            if ending == Ending::Final || head.has_row() {
-                break head.layout(name)?;
+            if is_all || head.has_row() {
+                let layout = head.layout(name)?;
+                let may_wait = first_row_came.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
+                if is_all || length > LONGEST_RECORD || !may_wait || decide::undecided(&layout, options).is_empty() {
+                    break layout;
+                }
             } else if length > LONGEST_RECORD {
                 return Err(too_long(name));
             }
@@ -104,30 +119,23 @@ impl TextTable {
         // A pipe cannot be read again, so a member that may come later must have its column now.
         for (name, _) in options.types() {
             if layout.header().is_none() && !layout.columns().iter().any(|column| same_name(&column.name, name)) {
-                layout.add_column(name, options)?;
+                layout.add_column(name)?;
                 layout.observe(&Chunk { bytes: vec![], line: 0 }, &[layout.columns().len() - 1], options)?;
             }
         }
-        let table = Self::new(layout, start, options, None, true);
+        let table = Self::new(layout, options, None);
         *lock(&table.0.pipe) = Some(Box::new(std::io::BufReader::new(text)));
         Ok(table)
     }
 
-    fn new(
-        layout: Layout,
-        start: Start,
-        options: &Arc<ReadOptions>,
-        location: Option<Location>,
-        is_settled: bool,
-    ) -> Self {
+    fn new(layout: Layout, options: &Arc<ReadOptions>, location: Option<Location>) -> Self {
         Self(Arc::new(Shared {
+            is_settled: AtomicBool::new(layout.is_whole() || location.is_none()),
             layout: Mutex::new(Arc::new(layout)),
             precedents: Mutex::default(),
             options: options.clone(),
             location,
             pipe: Mutex::default(),
-            start,
-            is_settled: is_settled.into(),
         }))
     }
 
@@ -135,40 +143,38 @@ impl TextTable {
         lock(&self.0.layout).clone()
     }
 
-    fn chunks(&self) -> Result<Chunks> {
-        let layout = self.layout();
-        let Start { offset, line } = self.0.start;
-        let name = layout.name();
-        let text = match &self.0.location {
-            Some(location) => location.reader().and_then(|bytes| decoded(name, bytes, &self.0.options)),
-            None => lock(&self.0.pipe).take().ok_or_else(|| std::io::Error::other("it can be read only once")),
+    fn chunks(&self, layout: &Layout) -> Result<Chunks> {
+        let options = &self.0.options;
+        let chunks = match (&self.0.location, lock(&self.0.pipe).take()) {
+            (Some(file), _) => {
+                file.reader().and_then(|bytes| layout.chunks(decoded(bytes, options)?.text, Flow::Stored))
+            }
+            (None, Some(text)) => layout.chunks(text, Flow::Live(pipe_ending(options))),
+            (None, None) => Err(std::io::Error::other("it can be read only once")),
         };
-        let at_data =
-            |mut text: Bytes| std::io::copy(&mut text.by_ref().take(offset as u64), &mut std::io::sink()).map(|_| text);
-        let text = text.and_then(at_data).map_err(|error| Error::input(name, error))?;
-        Ok(Chunks::new(name.clone(), text, line, layout.syntax().clone(), self.0.location.is_none()))
+        chunks.map_err(|error| Error::input(layout.name(), error))
     }
 
     /// Reads on while a column that matters has shown no value, or only values that read two ways.
-    fn read_until_decided(&self) -> Result<()> {
-        let mut layout = Layout::clone(&self.layout());
-        let mut chunks = None;
-        while let open = decide::undecided(&layout, &self.0.options)
-            && !open.is_empty()
-            && let Some(chunk) = chunks.get_or_insert_with(|| self.chunks()).as_mut().ok().and_then(Iterator::next)
-        {
-            layout.observe(&chunk?, &open, &self.0.options)?;
+    fn read_until_decided(&self, layout: &mut Layout) -> Result<()> {
+        let options = &self.0.options;
+        let mut open = if self.may_retype() { decide::undecided(layout, options) } else { vec![] };
+        if open.is_empty() {
+            return Ok(());
         }
-        *lock(&self.0.layout) = Arc::new(layout);
-        chunks.transpose().map(drop)
+        for chunk in self.chunks(layout)? {
+            layout.observe(&chunk?, &open, options)?;
+            open = decide::undecided(layout, options);
+            if open.is_empty() {
+                return Ok(());
+            }
+        }
+        layout.take_as_whole();
+        Ok(())
     }
 
-    fn decide(&self, precedents: &Arc<Precedents>) -> Result<()> {
-        *lock(&self.0.precedents) = precedents.clone();
-        let mut layout = lock(&self.0.layout);
-        let readings = decide::readings(&layout, precedents, &self.0.options)?;
-        Arc::make_mut(&mut layout).set_readings(readings);
-        Ok(())
+    pub fn is_stored(&self) -> bool {
+        self.0.location.is_some()
     }
 
     pub fn is_delimited(&self) -> bool {
@@ -179,6 +185,20 @@ impl TextTable {
     pub fn header_advice(&self) -> Option<String> {
         let layout = self.layout();
         layout.header()?.advice.as_ref().map(|advice| format!("The header of {} {advice}", layout.name()))
+    }
+
+    /// What to say of a column that is not found, if a name in this file could not be decoded.
+    pub fn encoding_advice(&self) -> Option<String> {
+        let layout = self.layout();
+        let garbled = layout.columns().iter().find(|column| column.name.contains('\u{fffd}'))?;
+        Some(format!("The name {:?} in {} does not fit the encoding; give --encoding", garbled.name, layout.name()))
+    }
+
+    /// What to say of a job that cannot be planned, if it computes with a column that is text here.
+    pub fn type_advice(&self) -> Option<String> {
+        let layout = self.layout();
+        let word = lock(&self.0.precedents).word_among_numbers(&layout, &self.0.options)?;
+        Some(format!("In {word}"))
     }
 
     pub fn may_retype(&self) -> bool {
@@ -193,9 +213,11 @@ impl TextTable {
     /// Reads it through, so that no column that is `needed` can change its type later.
     pub fn settle(&self, needed: &(impl Fn(&str) -> bool + Sync)) -> Result<()> {
         let wanted = |layout: &Layout| -> Vec<_> {
-            (0..layout.columns().len()).filter(|&at| needed(&layout.columns()[at].name)).collect()
+            let options = &self.0.options;
+            let is_read = |name: &str| needed(name) && options.use_of(name).or(options.use_of_others()).is_some();
+            (0..layout.columns().len()).filter(|&at| is_read(&layout.columns()[at].name)).collect()
         };
-        let mut chunks = self.chunks()?.peekable();
+        let mut chunks = self.chunks(&self.layout())?.peekable();
         while chunks.peek().is_some() {
             let chunks = chunks.by_ref().take(2 * rayon::current_num_threads()).collect::<Vec<_>>();
             let layout = self.layout();
@@ -216,7 +238,7 @@ impl TextTable {
 
     /// A layout that reads more of `chunk` than `layout` does, if there is one. It becomes the file's.
     fn widen(&self, layout: &Arc<Layout>, chunk: &Chunk, parsed: &Parsed) -> Result<Option<Arc<Layout>>> {
-        if self.0.location.is_none() || (parsed.too_narrow.is_empty() && !parsed.lacks_column) {
+        if parsed.too_narrow.is_empty() && !(parsed.lacks_column && self.is_stored()) {
             return Ok(None);
         }
         let mut current = lock(&self.0.layout);
@@ -224,20 +246,33 @@ impl TextTable {
             return Ok(Some(current.clone()));
         }
         let mut wider = Layout::clone(layout);
-        wider.observe(chunk, &parsed.too_narrow, &self.0.options)?;
-        let mut readings = decide::readings(&wider, &lock(&self.0.precedents), &self.0.options)?;
+        let options = &self.0.options;
+        let precedents = lock(&self.0.precedents).clone();
+        wider.observe(chunk, &parsed.too_narrow, options)?;
+        if precedents.readings(&wider, options).is_err() {
+            self.read_until_decided(&mut wider)?;
+        }
+        // A doubt that remains is reported with the line that has it.
+        let Ok(mut readings) = precedents.readings(&wider, options) else { return Ok(None) };
+        if !self.is_stored() {
+            // A pipe's columns and their types are fixed, but it can still learn a mark or an order.
+            wider = Layout::clone(layout);
+            readings.truncate(layout.columns().len());
+        }
         let mut has_changed = readings.len() > layout.columns().len();
         for (new, old) in readings.iter_mut().zip(layout.columns()) {
-            match decide::widens(&old.reading, new) {
-                true => has_changed = true,
-                false => *new = old.reading.clone(),
+            if old.reading.widens_to(new) && (self.is_stored() || old.reading.kind == new.kind) {
+                has_changed = true;
+            } else {
+                *new = old.reading.clone();
             }
         }
+        if !has_changed {
+            return Ok(None);
+        }
         wider.set_readings(readings);
-        Ok(has_changed.then(|| {
-            *current = Arc::new(wider);
-            current.clone()
-        }))
+        *current = Arc::new(wider);
+        Ok(Some(current.clone()))
     }
 
     /// Reads the `wanted` columns of a chunk, widening them as need be, if `allow` lets the layout change so.
@@ -261,7 +296,7 @@ impl TextTable {
             let skip = if *is_fatal { "" } else { ". To pass over such lines, give --on-error skip" };
             let error =
                 Error::input(layout.place(bad.line.unwrap_or(chunk.line)), format_args!("{}{skip}", bad.reason));
-            if self.0.location.is_some() {
+            if self.is_stored() {
                 return Err(error);
             }
             // A pipe cannot be read again, so the rows before the fault still count.
@@ -280,7 +315,8 @@ fn suits(request: &Request, old: &Layout, wider: &Layout, options: &ReadOptions)
     let keeps_values = |(&index, kind): (&usize, _)| {
         let old = &old.columns()[index].reading;
         let new = &wider.columns()[index].reading;
-        old == new || (old.mark == new.mark && holds(kind, &new.kind))
+        // Numbers that have become text were not kept as they are written.
+        old.kind == new.kind || (holds(kind, &new.kind) && (old.kind.is_null() || !is_text(&new.kind)))
     };
     request.columns.iter().zip(&request.kinds).all(keeps_values)
         && !wider.columns()[old.columns().len()..].iter().any(|column| options.reads(&column.name))
@@ -296,7 +332,7 @@ impl Table for TextTable {
         let table = self.clone();
         let layout = self.layout();
         let request = Arc::new(request.clone());
-        Ok(Box::new(self.chunks()?.map(move |chunk| {
+        Ok(Box::new(self.chunks(&layout)?.map(move |chunk| {
             let chunk = chunk?;
             let table = table.clone();
             let layout = layout.clone();

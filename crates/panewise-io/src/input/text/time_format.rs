@@ -32,7 +32,7 @@ enum Piece {
 
 /// Why a cell is not read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Misfit {
+pub(super) enum Mismatch {
     Shape,
     ShortYear,
     /// Its `%Z` differs from an earlier one.
@@ -47,7 +47,7 @@ struct Seen {
 }
 
 #[derive(Debug)]
-pub(super) struct TimeFormat {
+pub(crate) struct TimeFormat {
     text: String,
     pieces: Vec<Piece>,
     /// Another format to try.
@@ -93,10 +93,10 @@ fn pieces(text: &str) -> Option<Vec<Piece>> {
 }
 
 /// Takes up to `most` digits off `text`, and gives their value and how many they are.
-fn digits(text: &mut &str, most: usize) -> Result<(i64, usize), Misfit> {
+fn digits(text: &mut &str, most: usize) -> Result<(i64, usize), Mismatch> {
     let (digits, rest) = text.split_at(text.bytes().take(most).take_while(u8::is_ascii_digit).count());
     *text = rest;
-    Ok((digits.parse().map_err(|_| Misfit::Shape)?, digits.len()))
+    Ok((digits.parse().map_err(|_| Mismatch::Shape)?, digits.len()))
 }
 
 /// The date, if the format has any part of one. A month or a day that it lacks is the first.
@@ -185,13 +185,13 @@ impl TimeFormat {
         if written.is_ok() && !self.has("sf") { text.len() } else { 0 }
     }
 
-    pub fn parse(&self, cell: &[u8]) -> Result<Moment, Misfit> {
+    pub(super) fn parse(&self, cell: &[u8]) -> Result<Moment, Mismatch> {
         self.parse_alone(cell)
             .or_else(|misfit| self.otherwise.as_ref().and_then(|other| other.parse(cell).ok()).ok_or(misfit))
     }
 
-    fn parse_alone(&self, cell: &[u8]) -> Result<Moment, Misfit> {
-        let mut rest = std::str::from_utf8(cell).map_err(|_| Misfit::Shape)?;
+    fn parse_alone(&self, cell: &[u8]) -> Result<Moment, Mismatch> {
+        let mut rest = std::str::from_utf8(cell).map_err(|_| Mismatch::Shape)?;
         let mut parsed = Parsed::new();
         let mut is_day_end = false;
         let mut zone_word = None;
@@ -200,7 +200,7 @@ impl TimeFormat {
                 Piece::Chrono(items) => parse_and_remainder(&mut parsed, rest, items.iter()).map(|left| rest = left),
                 Piece::Year => match digits(&mut rest, 4)? {
                     (year, 4) => parsed.set_year(year),
-                    _ => return Err(Misfit::ShortYear),
+                    _ => return Err(Mismatch::ShortYear),
                 },
                 Piece::Hour => {
                     rest = rest.trim_start();
@@ -219,15 +219,15 @@ impl TimeFormat {
                     Ok(())
                 }
             };
-            outcome.map_err(|_| Misfit::Shape)?;
+            outcome.map_err(|_| Mismatch::Shape)?;
         }
-        let moment = moment_of(parsed, is_day_end).filter(|_| rest.is_empty()).ok_or(Misfit::Shape)?;
+        let moment = moment_of(parsed, is_day_end).filter(|_| rest.is_empty()).ok_or(Mismatch::Shape)?;
         // The word gives no offset. While all times have the same, they are of one clock, and that will do.
         if zone_word
             .filter(|_| moment.offset.is_none())
             .is_some_and(|word| self.seen.zone_word.get_or_init(|| word.into()) != word)
         {
-            return Err(Misfit::OtherZone);
+            return Err(Mismatch::OtherZone);
         }
         if !self.has_fitted() {
             self.seen.any_fit.store(true, Ordering::Relaxed);
@@ -240,16 +240,11 @@ impl TimeFormat {
         self.seen.any_fit.load(Ordering::Relaxed)
     }
 
-    /// What stood for `%Z`, if it was passed over and is not UTC.
-    pub fn dropped_zone(&self) -> Option<&str> {
-        self.seen.zone_word.get().map(String::as_str).filter(|word| !["UTC", "GMT", "Z"].contains(word))
-    }
-
     /// The rest of a sentence that begins with a cell that it does not read.
     pub fn explain(&self, cell: &[u8]) -> String {
         let cure = match self.parse(cell) {
-            Err(Misfit::ShortYear) => "%Y is a year of four digits, and %y one of two",
-            Err(Misfit::OtherZone) => {
+            Err(Mismatch::ShortYear) => "%Y is a year of four digits, and %y one of two",
+            Err(Mismatch::OtherZone) => {
                 "%Z cannot tell one zone's offset from another's, so save the times with offsets, for %z"
             }
             _ if self.has_date() && !self.has("YyGgDxFvcs+") => "a date needs a year",

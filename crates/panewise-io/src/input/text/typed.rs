@@ -5,25 +5,26 @@ use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use arrow::error::ArrowError;
+use panewise::readers::is_text;
 
 use super::column::Column;
-use super::infer::Reading;
 use super::number::{self, Mark};
-use super::options::ReadOptions;
+use super::reading::{Misfit, Reading};
+use crate::input::ReadOptions;
 use crate::input::plain;
 
-fn is_text(kind: &DataType) -> bool {
-    matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
-}
-
-/// How `--time-format` reads a part of the event time that is text or whole numbers.
+/// How a part of the event time is read that is text or, under `--time-format`, whole numbers.
 fn formatted(name: &str, kind: &DataType, options: &ReadOptions) -> Option<Reading> {
     let kind = plain(kind);
     let is_whole = kind.is_integer() || matches!(kind, DataType::Decimal128(_, 0));
-    let format = options.required_format(name).filter(|_| is_text(kind) || is_whole)?;
-    if options.known(name).is_some_and(is_text) {
+    if !(is_text(kind) || is_whole) || options.known(name).is_some_and(is_text) {
         return None;
     }
+    let Some(format) = options.required_format(name) else {
+        let kind = DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()));
+        let has_offsets = options.has_offsets_as_text() && !is_whole && options.is_time(name);
+        return has_offsets.then(|| Reading::of_times(name, kind, options));
+    };
     let inferred = match (format.has_date(), format.has_time()) {
         (false, _) => DataType::Time64(TimeUnit::Microsecond),
         (true, false) if is_whole => DataType::Date32,
@@ -35,25 +36,29 @@ fn formatted(name: &str, kind: &DataType, options: &ReadOptions) -> Option<Readi
         (Some(stated), _) if stated.is_temporal() => stated.clone(),
         _ => inferred,
     };
-    Some(Reading { format: Some(format.clone()), ..Reading::of(kind) })
+    Some(Reading { format: Some(format.clone()), ..Reading::of_times(name, kind, options) })
 }
 
-/// The type of a column that `--time-format` applies to.
+/// The type of a column that is read as times.
 pub(crate) fn formatted_type(name: &str, kind: &DataType, options: &ReadOptions) -> Option<DataType> {
     formatted(name, kind, options).map(|reading| reading.kind)
 }
 
 fn parse_times(name: &str, column: &ArrayRef, reading: &Reading) -> Result<ArrayRef, String> {
-    let Some(format) = &reading.format else { return Ok(column.clone()) };
-    let width = if plain(column.data_type()).is_numeric() { format.width() } else { 0 };
+    let format = reading.format.as_ref();
+    let width = format.filter(|_| plain(column.data_type()).is_numeric()).map_or(0, |format| format.width());
     let texts = cast(column, &DataType::LargeUtf8).map_err(|error| error.to_string())?;
     let mut times = Column::new(reading, &[], column.len());
     for text in texts.as_string::<i64>() {
         let padded = text.filter(|text| text.len() < width).map(|text| format!("{text:0>width$}"));
         let text = padded.as_deref().or(text).unwrap_or_default();
-        times
-            .push(text.as_bytes())
-            .map_err(|_| format!("{text:?} in the column {name} {}", format.explain(text.as_bytes())))?;
+        let detail = match (times.push(text.as_bytes(), false), format) {
+            (Ok(()), _) => continue,
+            (Err(Misfit::Doubt(doubt)), _) => doubt.into(),
+            (Err(_), Some(format)) => format.explain(text.as_bytes()),
+            (Err(_), None) => "is not a time with an offset, as the first is; give all one".into(),
+        };
+        return Err(format!("{text:?} in the column {name} {detail}"));
     }
     times.finish().map_err(|error| error.to_string())
 }
@@ -80,7 +85,7 @@ fn without_nulls(column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, A
     }
     let mut column = cast(column, kind)?;
     for null in options.nulls() {
-        let value = [options.mark().unwrap_or(Mark::Point), Mark::Point]
+        let value = [options.text().mark.unwrap_or(Mark::Point), Mark::Point]
             .into_iter()
             .find_map(|mark| as_value(null, kind, mark));
         let Some(value) = value else { continue };
@@ -96,7 +101,7 @@ fn without_nulls(column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, A
     Ok(column)
 }
 
-/// `column`, with null for each value of `--null`, and as times if `--time-format` applies to it.
+/// `column`, with null for each value of `--null`, and as times if it is read as those.
 pub(crate) fn read_as_stated(name: &str, column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, String> {
     let column = without_nulls(column, options).map_err(|error| format!("--null on the column {name}: {error}"))?;
     formatted(name, column.data_type(), options)

@@ -67,7 +67,7 @@ impl Files {
     }
 
     /// The newest manifest and snapshot that are whole and committed.
-    pub fn load(&mut self, warnings: &mut Vec<String>) -> Result<Option<(Manifest, Vec<u8>)>> {
+    pub fn load(&mut self, notes: &mut Vec<String>) -> Result<Option<(Manifest, Vec<u8>)>> {
         let files = self.numbered(CHECKPOINT).map_err(|error| self.failed(error))?;
         self.newest = files.last().map_or(0, |(number, _)| *number);
         let mut is_any_damaged = false;
@@ -80,7 +80,7 @@ impl Files {
                 }
                 None => {
                     is_any_damaged = true;
-                    warnings.push(format!(
+                    notes.push(format!(
                         "{} is damaged, so the run went on from the checkpoint before it",
                         path.display()
                     ));

@@ -13,7 +13,7 @@ use arrow::datatypes::Field;
 use panewise::{Engine, Stats};
 
 use super::files::Files;
-use super::known::{self, Missing, Tracked};
+use super::known::{self, Missing, Tracked, Whereabouts};
 use super::manifest::{AwaitedStats, Ending, Manifest, Tally, Times};
 use super::spool::Spool;
 use crate::error::refuse;
@@ -79,9 +79,9 @@ fn exists(name: &str) -> bool {
 
 impl Checkpoints {
     /// Locks the folder, and publishes the parts that its last run committed and did not get to.
-    pub fn open(folder: &Path, settings: &Settings, folders: &Folders, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn open(folder: &Path, settings: &Settings, folders: &Folders, notes: &mut Vec<String>) -> Result<Self> {
         let mut files = Files::lock(folder, &settings.faults)?;
-        let (manifest, snapshot) = files.load(warnings)?.unzip();
+        let (manifest, snapshot) = files.load(notes)?.unzip();
         let mut manifest = manifest.unwrap_or_default();
         if snapshot.is_some() && manifest.reader_options != settings.source.identity() {
             refuse!(
@@ -166,13 +166,13 @@ impl Checkpoints {
         self.snapshot.take()
     }
 
-    /// Starts or resumes the run.
+    /// Starts or resumes the run. It may find more files to be `missing`.
     pub fn begin(
         &mut self,
         settings: &Settings,
         engine: &Engine,
         is_live: bool,
-        warnings: &mut Vec<String>,
+        missing: &mut Vec<Missing>,
     ) -> Result<Beginning> {
         let outputs: Vec<_> = settings.output.iter().chain(&settings.late_output).map(|path| name_of(path)).collect();
         let manifest = &mut self.manifest;
@@ -214,7 +214,7 @@ impl Checkpoints {
         manifest.columns =
             columns.fields().iter().map(|field| (field.name().clone(), field.data_type().to_string())).collect();
         if manifest.version == 1 {
-            warnings.extend(self.guess_times(engine));
+            missing.extend(self.assume_times(engine));
         }
         self.check_folders()?;
         if !is_live || !self.output_files.is_empty() || self.manifest.spooled_bytes > 0 {
@@ -230,20 +230,18 @@ impl Checkpoints {
         Error::Options(format!("the checkpoint's last run closed all windows, so it takes no more input; {advice}"))
     }
 
-    /// Version 1 did not note the times of files. Those that are still there may cover any up to the clock. For
-    /// those that have gone there is only a warning, since jobs that delete what they have read have always run.
-    fn guess_times(&mut self, engine: &Engine) -> Option<String> {
-        let times = engine.stream_clock().map(|greatest| Times { least: i64::MIN, greatest });
-        let mut gone = None;
+    /// Version 1 did not note the times of files, so each may cover any up to the clock. It gives those that have gone.
+    fn assume_times(&mut self, engine: &Engine) -> Vec<Missing> {
+        let Some(greatest) = engine.stream_clock() else { return vec![] };
+        let times = Times { least: i64::MIN, greatest };
+        let mut gone = vec![];
         for (key, place) in &mut self.manifest.inputs {
-            match key.starts_with(DeltaTable::SCHEME) || exists(key) {
-                true => place.times = times,
-                false => gone = Some(key),
+            place.times = Some(times);
+            if !key.starts_with(DeltaTable::SCHEME) && !exists(key) {
+                gone.push(Missing { key: key.clone(), times, whereabouts: Whereabouts::Gone });
             }
         }
-        gone.map(|key| {
-            format!("{key} was read and has gone; if it was compacted into a new file, its rows count twice")
-        })
+        gone
     }
 
     fn check_folders(&self) -> Result<()> {
@@ -390,7 +388,7 @@ impl Checkpoints {
                     if self.manifest.overwritten.iter().any(|name| name == folder.name()) {
                         folder.clear(Some(&self.manifest.id))?;
                     }
-                    folder.publish(&parts, true, &|| self.faults.step(|| Ok(())))?;
+                    folder.publish(&parts, &|| self.faults.step(|| Ok(())))?;
                 }
                 None if parts.exists() => {
                     refuse!("the checkpoint has parts that wait for their folder; give the same outputs")

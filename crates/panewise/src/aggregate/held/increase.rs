@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use arrow::datatypes::i256;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Decimal256Type, Float64Type, Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, PrimitiveArray};
@@ -11,18 +12,99 @@ use arrow_schema::DataType;
 use super::panes::held;
 use super::trace::{Measure, Point, Total, Trace};
 use crate::aggregate::columns::floats;
-use crate::aggregate::function::{Call, Family, Form, Hold, Request, Setup, Stat, exact_sum_type};
+use crate::aggregate::function::{Call, Dip, Family, Form, Hold, Request, Setup, Stat, exact_sum_type};
 use crate::aggregate::state::Aggregate;
+use crate::error::refuse;
 use crate::time::strict_cast;
 use crate::{Error, Result};
 
 static INCREASE: Family = Family::new("held_increase", 1, build).holding();
 
-pub(super) fn plan(call: &Call<'_>, stat: Stat) -> Result<Request> {
+/// The share by which a counter may fall without having been reset, unless the call says.
+const USUAL_DIP: f64 = 0.1;
+/// A dip is read to this many decimal places.
+const DIP_PLACES: i32 = 9;
+
+pub(super) fn plan(call: &Call<'_>, stat: fn(Dip) -> Stat) -> Result<Request> {
     call.check_numbers(1)?;
+    let Some(dip) =
+        call.constant(1).map_or(Some(USUAL_DIP), |text| text.parse().ok().filter(|dip| (0.0..=1.0).contains(dip)))
+    else {
+        refuse!("the dip of a counter must be a constant from 0 to 1, as in increase(x, 0.1)");
+    };
+    let stat = stat(fraction(dip));
     let sum = exact_sum_type(call.kind()).unwrap_or(DataType::Float64);
-    let result = if stat == Stat::Rate { DataType::Float64 } else { sum.clone() };
+    let result = match (stat, &sum) {
+        (Stat::Rate(_), _) => DataType::Float64,
+        // A dip can make the total negative.
+        (_, DataType::UInt64) => DataType::Int64,
+        _ => sum.clone(),
+    };
     Ok(Request { family: &INCREASE, stat, forms: vec![Form::Cast(sum)], result })
+}
+
+/// What is left after `dip`, over the least power of ten that makes it whole.
+fn fraction(dip: f64) -> Dip {
+    let mut whole = 10_f64.powi(DIP_PLACES);
+    let mut kept = whole - (dip * whole).round();
+    while whole > 1.0 && kept % 10.0 == 0.0 {
+        kept /= 10.0;
+        whole /= 10.0;
+    }
+    Dip { kept, whole }
+}
+
+/// A counter's reading, or a sum of its steps.
+trait Reading: ArrowNativeTypeOp {
+    fn as_float(self) -> f64;
+
+    fn minus(self, other: Self) -> Option<Self> {
+        self.sub_checked(other).ok()
+    }
+
+    fn plus(self, other: Self) -> Option<Self> {
+        self.add_checked(other).ok()
+    }
+}
+
+impl Reading for f64 {
+    fn as_float(self) -> f64 {
+        self
+    }
+}
+
+impl Reading for i64 {
+    fn as_float(self) -> f64 {
+        self as f64
+    }
+}
+
+impl Reading for i128 {
+    fn as_float(self) -> f64 {
+        self as f64
+    }
+}
+
+impl Reading for i256 {
+    fn as_float(self) -> f64 {
+        let (low, high) = self.to_parts();
+        self.to_i128().map_or(high as f64 * 2_f64.powi(128) + low as f64, |value| value as f64)
+    }
+}
+
+/// Its steps and their sums have a sign, so they are the bits of an `i64`.
+impl Reading for u64 {
+    fn as_float(self) -> f64 {
+        self as f64
+    }
+
+    fn minus(self, other: Self) -> Option<Self> {
+        self.checked_signed_diff(other).map(i64::cast_unsigned)
+    }
+
+    fn plus(self, other: Self) -> Option<Self> {
+        self.cast_signed().checked_add(other.cast_signed()).map(i64::cast_unsigned)
+    }
 }
 
 fn build(setup: &Setup) -> Box<dyn Aggregate> {
@@ -38,6 +120,7 @@ fn build(setup: &Setup) -> Box<dyn Aggregate> {
 struct Increase<T> {
     kind: DataType,
     hold: Hold,
+    dip: Dip,
     values: PhantomData<fn(T)>,
 }
 
@@ -47,9 +130,18 @@ impl<T> Clone for Increase<T> {
     }
 }
 
-impl<T: ArrowPrimitiveType> Increase<T> {
+impl<T: ArrowPrimitiveType<Native: Reading>> Increase<T> {
     fn build(setup: &Setup) -> Box<dyn Aggregate> {
-        held(Self { kind: setup.args[0].kind.clone(), hold: setup.hold, values: PhantomData }, setup)
+        let dip = setup.stats[0].dip().unwrap_or(fraction(USUAL_DIP));
+        held(Self { kind: setup.args[0].kind.clone(), hold: setup.hold, dip, values: PhantomData }, setup)
+    }
+
+    /// Whether the counter has started again from zero. It has after a NaN, so that one spoils no later window.
+    #[inline(always)]
+    fn is_reset(&self, from: T::Native, to: T::Native) -> bool {
+        let is_rise = to >= from;
+        let is_dip = (to < T::Native::ZERO) | (to.as_float() * self.dip.whole > from.as_float() * self.dip.kept);
+        !(is_rise | is_dip)
     }
 
     #[inline(always)]
@@ -71,7 +163,7 @@ impl<T: ArrowPrimitiveType> Increase<T> {
     }
 }
 
-impl<T: ArrowPrimitiveType> Measure for Increase<T> {
+impl<T: ArrowPrimitiveType<Native: Reading>> Measure for Increase<T> {
     type Value = T::Native;
     const HAS_TOTAL: bool = true;
 
@@ -90,15 +182,14 @@ impl<T: ArrowPrimitiveType> Measure for Increase<T> {
 
     #[inline(always)]
     fn between(&self, from: &Point<T::Native>, to: &Point<T::Native>) -> Total<T::Native> {
-        // After a fall, the counter has started again from zero.
-        let base = std::hint::select_unpredictable(to.value >= from.value, from.value, T::Native::ZERO);
+        let base = std::hint::select_unpredictable(self.is_reset(from.value, to.value), T::Native::ZERO, from.value);
         let is_held = to.time.saturating_sub(from.time) <= self.hold.limit;
-        Self::total(if is_held { to.value.sub_checked(base).ok() } else { Some(T::Native::ZERO) })
+        Self::total(if is_held { to.value.minus(base) } else { Some(T::Native::ZERO) })
     }
 
     #[inline(always)]
     fn plus(&self, earlier: &Total<T::Native>, later: &Total<T::Native>) -> Total<T::Native> {
-        let sum = earlier.amount.add_checked(later.amount).ok();
+        let sum = earlier.amount.plus(later.amount);
         Self::total(sum.filter(|_| !earlier.has_overflowed && !later.has_overflowed))
     }
 
@@ -117,7 +208,11 @@ impl<T: ArrowPrimitiveType> Measure for Increase<T> {
                 "a window's increase does not fit {kind}; cast the argument to double"
             )));
         }
-        if stat != Stat::Rate {
+        let sums = match sums.as_primitive_opt::<UInt64Type>() {
+            Some(bits) => Arc::new(bits.unary::<_, Int64Type>(u64::cast_signed)),
+            None => sums,
+        };
+        if !matches!(stat, Stat::Rate(_)) {
             return Ok(sums);
         }
         let sums = strict_cast(&sums, &DataType::Float64)?;

@@ -4,12 +4,14 @@
 //! trace     the small state of a run of values, which joins with its neighbours
 //! panes     on a grid: an open pane's values, and what each key carries from one pane to the next
 //! log       where those values wait while they come in order
+//! between   on a grid: the values of rows that lie in no window
 //! events    the same in a rolling job
 //! area, increase, before    what is measured
 //! ```
 
 mod area;
 mod before;
+mod between;
 mod events;
 mod increase;
 mod log;
@@ -30,10 +32,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("duration", "condition", "The seconds for which the condition held", area::plan_duration).ordered(),
     Function::new("before", "x", "The last value before the window", |call| call.carried(&before::BEFORE, Stat::Only))
         .ordered(),
-    Function::new("increase", "x", "How much a counter rose, allowing for resets", |call| {
-        increase::plan(call, Stat::Sum)
+    Function::new("increase", "x[, dip]", "How much a counter rose, allowing for resets", |call| {
+        increase::plan(call, Stat::Increase)
     })
     .ordered(),
-    Function::new("rate", "x", "The increase for each second of the window", |call| increase::plan(call, Stat::Rate))
-        .ordered(),
+    Function::new("rate", "x[, dip]", "The increase for each second of the window", |call| {
+        increase::plan(call, Stat::Rate)
+    })
+    .ordered(),
 ];

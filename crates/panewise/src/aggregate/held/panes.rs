@@ -10,15 +10,18 @@ use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use smallvec::SmallVec;
 
+use super::between::ValuesBetween;
 use super::events::HeldEvents;
 use super::log::Log;
 use super::trace::{Measure, Point, Trace, Tracing};
 use crate::Result;
-use crate::aggregate::columns::lists;
+use crate::aggregate::columns::{integers, integers_of, lists};
 use crate::aggregate::fold::{Fold, Folded};
 use crate::aggregate::function::Setup;
 use crate::aggregate::moves::Manner;
-use crate::aggregate::state::{Aggregate, Closing, Framed, Pane, Roller, RowKind, Rows, Saved, Slot, Step, TRASH};
+use crate::aggregate::state::{
+    Aggregate, Between, Closing, FIRST_SLOT, Framed, Pane, Roller, RowKind, Rows, Saved, Slot, Step, TRASH,
+};
 use crate::key::KeyId;
 
 /// Fewer values than this are not worth settling.
@@ -78,6 +81,7 @@ struct HeldPanes<M: Measure> {
     log: Option<Log<M::Value>>,
     /// By key: the last value of the panes that have closed.
     latest: Vec<Point<M::Value>>,
+    between: ValuesBetween<M::Value>,
     disorder: Option<i64>,
 }
 
@@ -87,7 +91,7 @@ pub(super) fn held<M: Measure>(measure: M, setup: &Setup) -> Box<dyn Aggregate> 
     let disorder = setup.hold.disorder;
     // Where the disorder is bounded, the lists stay short.
     let log = (M::HAS_TOTAL && disorder.is_none()).then(Log::default);
-    Box::new(HeldPanes { tracing, traces, open: vec![], log, latest: vec![], disorder })
+    Box::new(HeldPanes { tracing, traces, open: vec![], log, latest: vec![], between: ValuesBetween::new(), disorder })
 }
 
 impl<M: Measure> HeldPanes<M> {
@@ -222,7 +226,15 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         self.traces.freeze(target, panes);
     }
 
-    fn look_back(&mut self, target: Slot, key: KeyId, earlier: &[Slot]) {
+    fn hold(&mut self, rows: &Rows<'_>, between: &[Between]) {
+        for ((&slot, &time), value) in rows.slots.iter().zip(rows.times).zip(M::read(&rows.args[0])) {
+            if slot != TRASH {
+                self.between.add(between[(slot - FIRST_SLOT) as usize], Point { time, value });
+            }
+        }
+    }
+
+    fn look_back(&mut self, target: Slot, key: KeyId, end: i64, earlier: &[Slot]) {
         let open = earlier.iter().rev().find_map(|&pane| Some(self.trace(pane).last.clone()).filter(Point::exists));
         let last = open.unwrap_or_else(|| self.latest(key));
         let frozen = self.traces.state_mut(target);
@@ -230,6 +242,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         if frozen.is_empty() || last.time < frozen.first.time {
             frozen.prior = last;
         }
+        frozen.follow(self.between.last_before(key, end));
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
@@ -238,6 +251,10 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
             let mut merged = take(windows).into_iter();
             windows.extend(closing.framed().iter().zip(&latest).map(|(row, latest)| {
                 let mut window = (row.kind != RowKind::Filled).then(|| merged.next()).flatten().unwrap_or_default();
+                // A frozen window has seen those that had come when it was frozen.
+                if matches!(row.kind, RowKind::Full | RowKind::Filled) {
+                    window.follow(self.between.close(row.key, row.end));
+                }
                 self.tracing.complete(&mut window, latest, row.frame);
                 window
             }));
@@ -249,7 +266,10 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     }
 
     fn forget(&mut self, keys: &[KeyId]) {
-        keys.iter().for_each(|&key| *self.latest_mut(key) = Point::default());
+        for &key in keys {
+            *self.latest_mut(key) = Point::default();
+            self.between.forget(key);
+        }
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
@@ -280,12 +300,29 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     fn save_keys(&self, keys: &[KeyId]) -> Result<Saved> {
         let latest: Vec<_> = keys.iter().map(|&key| self.latest(key)).collect();
         let [times, values] = self.tracing.save_points(latest.iter().collect())?;
-        Ok(vec![("latest_time", times), ("latest", values)])
+        let between = || keys.iter().map(|&key| self.between.up_to(key, i64::MAX));
+        let by_key = |column| lists(between().map(Iterator::count), column);
+        let [between_times, between_values] =
+            self.tracing.save_points(between().flatten().map(|(_, point)| point).collect())?;
+        Ok(vec![
+            ("latest_time", times),
+            ("latest", values),
+            ("between_ends", by_key(integers(between().flatten().map(|(end, _)| end)))?),
+            ("between_times", by_key(between_times)?),
+            ("between", by_key(between_values)?),
+        ])
     }
 
     fn load_keys(&mut self, keys: &[KeyId], columns: &[ArrayRef]) -> Result<()> {
         let latest = self.tracing.load_points(&columns[0], &columns[1])?;
         keys.iter().zip(latest).for_each(|(&key, point)| *self.latest_mut(key) = point);
+        let [ends, times, values] = [2, 3, 4].map(|column| columns[column].as_list::<i64>());
+        let owners =
+            keys.iter().zip(ends.offsets().lengths()).flat_map(|(&key, count)| std::iter::repeat_n(key, count));
+        let points = self.tracing.load_points(times.values(), values.values())?;
+        for ((key, &first_end), point) in owners.zip(integers_of(ends.values())).zip(points) {
+            self.between.add(Between { key, first_end }, point);
+        }
         Ok(())
     }
 
@@ -296,7 +333,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         };
         let latest = |point: &Point<M::Value>| size_of_val(point) + M::heap_bytes(&point.value);
         let values = self.open.iter().map(open).sum::<usize>() + self.log.as_ref().map_or(0, Log::bytes);
-        self.traces.bytes() + values + self.latest.iter().map(latest).sum::<usize>()
+        self.traces.bytes() + values + self.between.bytes(M::heap_bytes) + self.latest.iter().map(latest).sum::<usize>()
     }
 
     fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {

@@ -57,6 +57,13 @@ impl<V> Trace<V> {
     pub fn is_empty(&self) -> bool {
         !self.last.exists()
     }
+
+    /// Is told of a value before the run, which counts unless it knows a later one.
+    pub fn follow(&mut self, earlier: Option<Point<V>>) {
+        if let Some(earlier) = earlier.filter(|earlier| earlier.time > self.prior.time) {
+            self.prior = earlier;
+        }
+    }
 }
 
 /// What one family makes of held values.

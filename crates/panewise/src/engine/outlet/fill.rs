@@ -4,7 +4,7 @@ use crate::key::KeyId;
 use crate::plan::Plan;
 use crate::time::TimeAxis;
 use crate::watermark::NEVER;
-use crate::window::Window;
+use crate::window::{Window, Windower};
 use crate::{Error, Result};
 
 /// The longest run of empty windows that is filled without a `--fill-limit`.
@@ -33,8 +33,9 @@ impl KeyFill {
 
 pub(super) struct Fill {
     limit: Option<u64>,
-    /// The instant that every key is filled from.
+    /// The time that every key is filled from, and the first window from then on once it is known.
     from: Option<i64>,
+    first: Option<Window>,
     through: Through,
     step: i64,
     /// The mean time from one window to the next.
@@ -56,6 +57,7 @@ impl Fill {
         Some(Self {
             limit: fill.limit,
             from: plan.first_filled(),
+            first: None,
             through,
             step: grid.step,
             spacing: grid.spacing(),
@@ -68,18 +70,32 @@ impl Fill {
         self.keys.resize(keys, KeyFill::NEW);
     }
 
-    /// Follows the keys' clocks. Under `--from`, `lead_in` gets each key's first row, and that instant.
-    pub fn see(&mut self, keys: &[KeyId], instants: &[i64], mut lead_in: impl FnMut(usize, i64)) {
+    /// Finds the first window from `--from` on, once the grid has been placed.
+    pub fn place(&mut self, windower: &mut Windower) {
+        if self.first.is_none() {
+            self.first = self.from.map(|from| windower.first_from(from));
+        }
+    }
+
+    /// Follows the keys' clocks. Under `--from`, `lead_in` gets each key's first row, and the first window.
+    pub fn see(&mut self, keys: &[KeyId], instants: &[i64], mut lead_in: impl FnMut(usize, Window)) {
         if self.from.is_none() && self.through != Through::KeyClock {
             return;
         }
         for (index, (&key, &instant)) in keys.iter().zip(instants).enumerate() {
             let clock = &mut self.keys[key as usize].clock;
-            if let (NEVER, Some(from)) = (*clock, self.from) {
-                lead_in(index, from);
+            if let (NEVER, Some(first)) = (*clock, self.first) {
+                lead_in(index, first);
             }
             *clock = instant.max(*clock);
         }
+    }
+
+    /// The first empty window from `window` on that is worth making. Those before `--from` are not output, and
+    /// matter only for counting towards a limit.
+    #[inline]
+    pub fn first_wanted(&self, window: Window) -> Window {
+        self.first.filter(|first| window.start < first.start && self.limit.is_none()).unwrap_or(window)
     }
 
     /// The latest that an empty window of the key may start, if it may have another. `ending` is

@@ -48,10 +48,17 @@ impl Outlet {
         }
     }
 
-    /// Is shown every block before the store is.
-    pub fn see(&mut self, block: &Block<'_>, windower: &mut Windower) {
+    /// Is told that it is now certain where the grid lies.
+    pub fn place_grid(&mut self, windower: &mut Windower) {
         if let Some(series) = &mut self.series {
-            series.see(block, windower, |key, mark, row| self.advances.push_back(Advance { row, key, mark }));
+            series.place_grid(windower);
+        }
+    }
+
+    /// Is shown every block before the store is.
+    pub fn see(&mut self, block: &Block<'_>) {
+        if let Some(series) = &mut self.series {
+            series.see(block, |key, mark, row| self.advances.push_back(Advance { row, key, mark }));
         }
     }
 

@@ -88,13 +88,16 @@ impl Keys {
         let oldest = self.shelf.get(progress.panes.oldest());
         let next = |window, tie, empty_through| Some(Next { window, tie: ties.of(key, tie), empty_through });
         if let (Some(window), Some(oldest)) = (progress.following, oldest)
-            && oldest.start < window.end
+            && window.holds(oldest.start)
         {
             return next(window, if progress.shares_end { progress.tie } else { oldest.cell.first_row }, None);
         }
         let full = oldest.map(|oldest| (windower.pane(oldest.start).first, oldest.cell.first_row));
         let ending = self.ending.as_ref().map(|ending| ending.stream_clock);
         if let (Some(window), Some(fill)) = (progress.following, &self.fill)
+            && let window = fill.first_wanted(window)
+            // A key is led in to `--from`, but may turn out to have windows before it.
+            && full.is_none_or(|(full, _)| window.closing_order(full).is_lt())
             && let Some(last_start) = fill.last_start(key, ending).filter(|last_start| window.start <= *last_start)
         {
             return next(window, progress.tie, Some(full.map_or(last_start, |(full, _)| last_start.min(full.start))));
@@ -165,15 +168,21 @@ impl Series {
         }
     }
 
+    pub fn place_grid(&mut self, windower: &mut Windower) {
+        if let Some(fill) = &mut self.keys.fill {
+            fill.place(windower);
+        }
+    }
+
     /// `advance` gets the key, watermark and row number of each row that begins a lead-in.
-    pub fn see(&mut self, block: &Block<'_>, windower: &mut Windower, mut advance: impl FnMut(KeyId, i64, u64)) {
+    pub fn see(&mut self, block: &Block<'_>, mut advance: impl FnMut(KeyId, i64, u64)) {
         self.grow(block.key_limit);
         let Some(fill) = &mut self.keys.fill else { return };
-        fill.see(block.keys, block.instants, |index, from| {
+        fill.see(block.keys, block.instants, |index, first| {
             let key = block.keys[index];
             let row = block.row(index);
             let progress = &mut self.keys.progress[key as usize];
-            progress.following = Some(windower.pane(from).first);
+            progress.following = Some(first);
             progress.tie = row;
             progress.is_leading_in = true;
             advance(key, block.mark_after(index, NEVER), row);

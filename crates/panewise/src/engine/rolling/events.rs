@@ -39,6 +39,8 @@ impl Fresh<'_> {
 
 pub(super) struct Events {
     rolling: RollingPlan,
+    /// Events before this time are no probes.
+    from: i64,
     /// By key: those that have not entered.
     waiting: Vec<Queue>,
     history: History,
@@ -53,6 +55,7 @@ impl Events {
     pub fn new(plan: &Plan, rolling: &RollingPlan) -> Self {
         Self {
             rolling: rolling.clone(),
+            from: plan.range.0.unwrap_or(i64::MIN),
             waiting: vec![],
             history: History::new(plan, rolling),
             slots: Stock::new(plan.metrics.reaches.iter().any(|reach| reach.has_events())),
@@ -96,11 +99,16 @@ impl Events {
     fn advance_key(&mut self, key: KeyId, fresh: &Fresh<'_>, asked: &[i64], horizon: i64, entering: &mut Vec<Slot>) {
         let RollingPlan { ahead, ends_at_row, .. } = self.rolling;
         let until = asked.iter().fold(horizon, |until, time| until.max(time + ahead));
-        // Where a window ends at its own row, every event is a probe, and enters when it is answered.
-        let enters = |count: usize, time: i64| if ends_at_row { count < asked.len() } else { time < until };
+        let from = self.from;
+        // Where a window ends at its own row, every event from `--from` on is a probe, and enters when it is answered.
+        let enters =
+            |probes: usize, time: i64| if ends_at_row && time >= from { probes < asked.len() } else { time < until };
+        let history_in = |times: &[i64]| times.partition_point(|time| *time < from);
         let waiting = &mut self.waiting[key as usize];
         let times = if waiting.is_empty() && fresh.times.is_sorted() {
-            let left = (0..fresh.times.len()).rev().take_while(|&at| !enters(at, fresh.times[at])).count();
+            let history = history_in(fresh.times);
+            let stays = |&at: &usize| !enters(at.saturating_sub(history), fresh.times[at]);
+            let left = (0..fresh.times.len()).rev().take_while(stays).count();
             let count = fresh.times.len() - left;
             fresh.queue_from(count, key, waiting);
             entering.extend_from_slice(&fresh.slots[..count]);
@@ -108,18 +116,20 @@ impl Events {
         } else {
             fresh.queue_from(0, key, waiting);
             self.dequeued.clear();
-            while let Some(event) = waiting.pop_if(|event| enters(self.dequeued.len(), event.time)) {
+            let mut probes = 0;
+            while let Some(event) = waiting.pop_if(|event| enters(probes, event.time)) {
+                probes += usize::from(event.time >= from);
                 self.dequeued.push(event.time);
                 entering.push(event.slot);
             }
             waiting.trim();
             &self.dequeued[..]
         };
-        let own_row = usize::from(self.rolling.includes_own_row());
+        let first_entered = history_in(times) + usize::from(self.rolling.includes_own_row());
         let mut entered = 0;
         self.asks.clear();
         self.asks.extend(asked.iter().enumerate().map(|(number, time)| {
-            entered = if ends_at_row { number + own_row } else { first_from(times, entered, time + ahead) };
+            entered = if ends_at_row { first_entered + number } else { first_from(times, entered, time + ahead) };
             Ask { end: time + ahead, entered }
         }));
         self.history.advance(key, times, &self.asks);

@@ -62,6 +62,8 @@ pub(in crate::engine) struct Router {
     /// When each key can be freed.
     agenda: Agenda,
     late: Vec<Late>,
+    /// The rows before `--from`, which are only events.
+    skipped: u64,
     /// By key. In a sorted flush they order the probes that have the same time.
     ranks: Vec<u64>,
     ending: Ending,
@@ -80,6 +82,7 @@ impl Router {
             events: Events::new(plan, rolling),
             agenda: Agenda::new(),
             late: vec![],
+            skipped: 0,
             ranks: vec![],
             ending: Ending::None,
             mark: NEVER,
@@ -106,6 +109,13 @@ impl Router {
             orders.iter_mut().zip(&keys).for_each(|(order, &key)| order.tie = self.ranks[key as usize]);
         }
         Work::Roll { rolls, answers: Answers { keys: self.table.values(&keys), orders, slots } }
+    }
+
+    /// The probes that get a window, which those before `--from` do not. `None` if all rows do.
+    fn chosen(&self, block: &Block<'_>, are_probes: Option<&BooleanBuffer>) -> Option<BooleanBuffer> {
+        let Some(from) = self.plan.range.0 else { return are_probes.cloned() };
+        let are_in_range = BooleanBuffer::collect_bool(block.len(), |index| block.instants[index] >= from);
+        Some(are_probes.map_or(are_in_range.clone(), |are_probes| are_probes & &are_in_range))
     }
 
     fn send_answers<'a>(&mut self, answered: Answered, send: &mut dyn FnMut(Work<'a>)) {
@@ -200,7 +210,13 @@ impl Route for Router {
         let block = &Block::new(round, stamped, part, 0..ids.len(), &ids, self.table.id_limit());
         let at = self.rolling.at.map(|at| block.column(&self.plan.metrics.states.inputs, at)).transpose()?;
         let are_probes = at.as_ref().map(true_rows);
-        let Judged { probes, late, new_keys } = self.probes.judge(block, are_probes.as_ref());
+        let Judged { probes, late, new_keys } =
+            self.probes.judge(block, self.chosen(block, are_probes.as_ref()).as_ref());
+        if let Some(from) = self.plan.range.0 {
+            let is_history = |index: &usize| block.instants[*index] < from;
+            let late_history = late.iter().map(|(index, _)| *index).filter(is_history).count();
+            self.skipped += ((0..block.len()).filter(is_history).count() - late_history) as u64;
+        }
         new_keys.into_iter().for_each(|key| self.agenda.note(Deadline { end: NEVER + 1, tie: key.into(), key }));
         let rows = &event_rows(ids.len(), are_probes.as_ref(), &late);
         self.late.extend(late.into_iter().map(|(_, late)| late));
@@ -281,7 +297,7 @@ impl Ledger for Router {
     }
 
     fn take_discarded(&mut self) -> (Vec<Late>, u64) {
-        (take(&mut self.late), 0)
+        (take(&mut self.late), take(&mut self.skipped))
     }
 
     fn rank(&mut self, ranks: Vec<u64>) {

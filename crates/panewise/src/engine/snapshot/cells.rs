@@ -93,6 +93,9 @@ fn key_columns(
             ("weight", Arc::new(weights.with_data_type(WEIGHT))),
         ]);
     }
+    if let Some(lines) = calculator.lines() {
+        columns.extend(lines.save(keys)?);
+    }
     let own = key_values(plan, &router.table().values(keys))?.into_iter();
     let held = states::save(plan, calculator.aggregates(), |state| state.save_keys(keys))?;
     Ok(own.chain(columns.into_iter().map(|(name, column)| (name.into(), column))).chain(held).collect())
@@ -129,6 +132,10 @@ pub(super) fn load(
     }
     if let Some(codec) = plan.fill.as_ref().and_then(|fill| fill.codec.as_ref()) {
         calculator.carried_mut().load(codec, &ids, &keys.values("carried", &codec.kind)?)?;
+    }
+    if let Some(lines) = calculator.lines_mut() {
+        let columns = lines.save(&[])?.into_iter().map(|(name, like)| keys.values(name, like.data_type()));
+        lines.load(&ids, &columns.collect::<Result<Vec<_>>>()?)?;
     }
     let slot_limit = router.slot_limit();
     let aggregates = calculator.aggregates_mut();

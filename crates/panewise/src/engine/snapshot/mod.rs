@@ -7,6 +7,8 @@ mod rolling;
 mod states;
 mod table;
 mod version1;
+mod version2;
 mod whole;
 
+pub(super) use version2::has_elapsed_hours;
 pub(super) use whole::{load, save};

@@ -1,7 +1,7 @@
 //! A snapshot's table: named columns, stored as an Arrow IPC stream.
 
 use arrow::buffer::Buffer;
-use arrow::compute::take_record_batch;
+use arrow::compute::{cast, take_record_batch};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
@@ -12,6 +12,7 @@ use crate::aggregate::Saved;
 use crate::aggregate::columns::integers_of;
 use crate::key::Keys;
 use crate::plan::Plan;
+use crate::time::is_text;
 use crate::value::plain_type;
 use crate::{Error, Result, nesting};
 
@@ -37,9 +38,19 @@ pub(super) fn encoded_keys(plan: &Plan, keys: &Table) -> Result<Keys> {
 pub(super) struct Table(RecordBatch);
 
 impl Table {
+    pub fn of(columns: Vec<(String, ArrayRef)>) -> Result<Self> {
+        Ok(Self(RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().map(|(name, column)| (name, column, true)),
+        )?))
+    }
+
+    pub fn columns(&self) -> Vec<(String, ArrayRef)> {
+        let names = self.0.schema_ref().fields().iter().map(|field| field.name().clone());
+        names.zip(self.0.columns().iter().cloned()).collect()
+    }
+
     pub fn encode(columns: Vec<(String, ArrayRef)>) -> Result<Vec<u8>> {
-        let nullable = columns.into_iter().map(|(name, column)| (name, column, true));
-        let table = RecordBatch::try_from_iter_with_nullable(nullable)?;
+        let Self(table) = Self::of(columns)?;
         let bytes = Vec::with_capacity(table.get_array_memory_size() + 4096);
         let mut writer = StreamWriter::try_new(bytes, table.schema_ref())?;
         writer.write(&table)?;
@@ -76,14 +87,16 @@ impl Table {
         Ok(column)
     }
 
-    /// The same for a column of the input's values, whose structs may have gained or moved fields since.
+    /// The same for a column of the input's values, whose structs may have gained or moved fields since, and whose
+    /// text may be stored in another way.
     pub fn values(&self, name: &str, kind: &DataType) -> Result<ArrayRef> {
-        let same = |a: &DataType, b: &DataType| (a == b || b.is_null()).then(|| a.clone());
+        let same =
+            |a: &DataType, b: &DataType| (a == b || b.is_null() || (is_text(a) && is_text(b))).then(|| a.clone());
         let fits = |column: &&ArrayRef| {
             nesting::unite(kind, column.data_type(), &same).is_some_and(|united| united.equals_datatype(kind))
         };
         match self.get(name).filter(fits) {
-            Some(column) => nesting::reshape(column, kind, &|leaf, _| Ok(leaf.clone())).map_err(of_another_schema),
+            Some(column) => nesting::reshape(column, kind, &|leaf, to| cast(leaf, to)).map_err(of_another_schema),
             None => self.column(name, kind).cloned(),
         }
     }

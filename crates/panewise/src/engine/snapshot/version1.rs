@@ -18,7 +18,8 @@ pub(super) fn state_numbers(plan: &Plan) -> Vec<usize> {
             Source::BuiltIn(family, setup) if UNSHARED.contains(&family.name) => (Some(setup.stats[call.output]), None),
             _ => (None, Some(index)),
         };
-        let identity = (state.name(), &state.args, state.filter, state.reach, stat, only_call);
+        let args: Vec<_> = state.args.iter().map(|&arg| plan.metrics.states.inputs.unranked(arg)).collect();
+        let identity = (state.name(), args, state.filter, state.reach, stat, only_call);
         known.iter().position(|other| *other == identity).unwrap_or_else(|| {
             known.push(identity);
             known.len() - 1

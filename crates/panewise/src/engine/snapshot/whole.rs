@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
 use super::container::{self, damaged};
 use super::table::{Table, encoded_keys, of_another_schema};
-use super::{cells, rolling, states, version1};
+use super::{cells, rolling, states, version1, version2};
+use crate::engine::backlog::Backlog;
 use crate::engine::crew::Crew;
 use crate::engine::shard::Halves;
 use crate::engine::stats::Stats;
@@ -34,11 +36,15 @@ struct Header {
     clock: Option<i64>,
     watermark: Option<i64>,
     first_time: Option<i64>,
+    /// How many tables of waiting rows come before those of keys and panes.
+    #[serde(default)]
+    backlog: usize,
 }
 
 pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write) -> Result<()> {
     let plan = crew.plan().clone();
     let known = |instant: i64| (instant != NEVER).then_some(instant);
+    let backlog = crew.backlog_mut().map(Backlog::batches).transpose()?.unwrap_or_default().to_vec();
     let header = Header {
         job: plan.job.identity().clone(),
         states: states::numbers_by_metric(&plan),
@@ -48,9 +54,14 @@ pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write
         clock: known(stream.watermark().clock()),
         watermark: known(stream.watermark().floor()),
         first_time: stream.first_time(),
+        backlog: backlog.len(),
     };
     let mut writer = container::Writer::new(sink)?;
     writer.section(&serde_json::to_vec(&header).map_err(std::io::Error::other)?)?;
+    for rows in backlog {
+        let names = rows.schema_ref().fields().iter().map(|field| format!("row.{}", field.name()));
+        writer.section(&Table::encode(names.zip(rows.columns().iter().cloned()).collect())?)?;
+    }
     for shard in crew.shards_mut() {
         let write = |table: &[u8]| writer.section(table);
         match shard.halves_mut() {
@@ -65,16 +76,16 @@ pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write
 pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[u8], now: i64) -> Result<()> {
     let plan = crew.plan().clone();
     let (version, sections) = container::read(snapshot)?;
-    let (header, tables) = sections
-        .split_first()
-        .filter(|(_, tables)| tables.len() % 2 == 0)
-        .ok_or_else(|| damaged("a section is missing"))?;
+    let missing = || damaged("a section is missing");
+    let (header, tables) = sections.split_first().ok_or_else(missing)?;
     let header: Header = serde_json::from_slice(header).map_err(damaged)?;
+    let (backlog, tables) =
+        tables.split_at_checked(header.backlog).filter(|(_, tables)| tables.len() % 2 == 0).ok_or_else(missing)?;
     let (identity, numbers) = match version {
         1 => (plan.job.displayed_identity(), version1::state_numbers(&plan)),
         _ => (plan.job.identity().clone(), header.states.concat()),
     };
-    check_job(&header.job, &identity)?;
+    check_job(&header.job, &identity, version)?;
     if header.tick != plan.axis.tick {
         return Err(of_another_schema("the time column's unit differs; cast it to the old one"));
     }
@@ -95,16 +106,37 @@ pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[
         stream.begin(time);
         crew.place_grid(time);
     }
-    let load_pair =
-        |pair: &[&[u8]]| load_pair(&plan, crew, &Table::decode(pair[0])?, &Table::decode(pair[1])?, &numbers, now);
+    let load_tables = || {
+        for rows in backlog {
+            load_backlog(crew, &Table::decode(rows)?)?;
+        }
+        for pair in tables.chunks(2) {
+            let mut keys = Table::decode(pair[0])?;
+            if version < 3 && plan.grid().is_some() {
+                keys = version2::upgraded(keys, &plan)?;
+            }
+            load_pair(&plan, crew, &keys, &Table::decode(pair[1])?, &numbers, now)?;
+        }
+        Ok(())
+    };
     // Arrow's decoder may panic on bytes that were made to match the checksum.
-    catching(|| tables.chunks(2).try_for_each(load_pair)).map_err(damaged)?
+    catching(load_tables).map_err(damaged)?
 }
 
-fn check_job(saved: &Identity, own: &Identity) -> Result<()> {
-    let Some(name) = saved.keys().chain(own.keys()).find(|name| saved.get(*name) != own.get(*name)) else {
-        return Ok(());
+fn load_backlog(crew: &mut Crew, rows: &Table) -> Result<()> {
+    let backlog = crew.backlog_mut().ok_or_else(|| damaged("it has waiting rows, and its job keeps none"))?;
+    let schema = backlog.schema();
+    let columns = schema.fields().iter().map(|field| rows.values(&format!("row.{}", field.name()), field.data_type()));
+    backlog.push(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+}
+
+fn check_job(saved: &Identity, own: &Identity, version: u32) -> Result<()> {
+    let values = |identity: &Identity, name: &str| -> Vec<String> {
+        let values = identity.get(name).into_iter().flatten();
+        values.map(|value| if version < 3 { version2::respelled(name, value) } else { value.clone() }).collect()
     };
+    let differs = |name: &&String| saved.get(*name) != own.get(*name) && values(saved, name) != values(own, name);
+    let Some(name) = saved.keys().chain(own.keys()).find(differs) else { return Ok(()) };
     let show = |values: Option<&Vec<String>>| values.map_or("unstated".into(), |values| values.join("; "));
     let was = show(saved.get(name));
     let is = show(own.get(name));

@@ -163,7 +163,7 @@ impl Aligned {
         context: &mut Context,
     ) {
         if !pane.in_a_window() {
-            return rows.for_each(|index| slots[index] = context.skip(block.keys[index], NEVER));
+            return rows.for_each(|index| slots[index] = context.skip(block, index, NEVER));
         }
         let is_last = self.panes.open.back().is_none_or(|(last, _)| last.start <= pane.span.start);
         let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));

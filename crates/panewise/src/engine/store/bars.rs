@@ -24,12 +24,11 @@ pub(super) struct Bars {
     threshold: Threshold,
     /// The weight of each key's open bar: an integer, or the bits of a float.
     totals: Vec<i128>,
-    has_warned: bool,
 }
 
 impl Bars {
     pub fn new(plan: &Arc<Plan>, column: usize, threshold: Threshold) -> Self {
-        Self { plan: plan.clone(), column, threshold, totals: vec![], has_warned: false }
+        Self { plan: plan.clone(), column, threshold, totals: vec![] }
     }
 
     /// Adds a row's weight to the key's bar, and says whether that fills it.
@@ -64,13 +63,16 @@ impl Placer for Bars {
         let weights = block.column(&self.plan.metrics.states.inputs, self.column)?;
         self.totals.resize(block.key_limit, 0);
         for (index, (&key, &instant)) in block.keys.iter().zip(block.instants).enumerate() {
+            if !self.plan.job.timing.is_lateness_stated {
+                let clock = cells.clock(key);
+                cells.advance_clock(key, instant);
+                if instant < clock {
+                    slots[index] = context.reject(block, index, clock, instant);
+                    continue;
+                }
+            }
             let begin = || (Window::new(instant, instant), context.slots.new_cell(block.row(index)));
             let (bar, cell) = cells.take_first(key).unwrap_or_else(begin);
-            if instant < bar.end && !std::mem::replace(&mut self.has_warned, true) {
-                self.plan.warnings.note("bars out of order", || {
-                    "threshold bars take rows in arrival order, and these are not in order of time; sort the input first".into()
-                });
-            }
             let bar = Window::new(bar.start.min(instant), bar.end.max(instant));
             slots[index] = cell.slot;
             if self.weigh(key, &weights, index)? {

@@ -43,7 +43,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, pane: Pane, 
         cells.seal_key(block, index, mark.min(pane.first.end - 1), context);
     }
     let slot = if !pane.in_a_window() {
-        context.skip(key, clock)
+        context.skip(block, index, clock)
     } else if block.is_late(index, clock, pane.first.end) {
         context.reject(block, index, clock, pane.first.end)
     } else {

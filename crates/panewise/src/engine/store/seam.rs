@@ -1,7 +1,8 @@
 //! What a store does, and what it is given to do it with.
 
 use crate::Result;
-use crate::aggregate::{Slot, TRASH};
+use crate::aggregate::{Between, Slot, TRASH};
+use crate::engine::between::RowsBetween;
 use crate::engine::block::Block;
 use crate::engine::late::Late;
 use crate::engine::outlet::Outlet;
@@ -80,11 +81,20 @@ pub(in crate::engine) struct Context {
     pub outlet: Outlet,
     late: Vec<Late>,
     skipped: u64,
+    /// `None` unless the job holds values.
+    between: Option<RowsBetween>,
 }
 
 impl Context {
     pub fn new(plan: &Plan) -> Self {
-        Self { windower: plan.windower(), slots: Slots::new(), outlet: Outlet::new(plan), late: vec![], skipped: 0 }
+        Self {
+            windower: plan.windower(),
+            slots: Slots::new(),
+            outlet: Outlet::new(plan),
+            late: vec![],
+            skipped: 0,
+            between: plan.hold.map(|_| RowsBetween::default()),
+        }
     }
 
     #[inline(always)]
@@ -93,9 +103,25 @@ impl Context {
     }
 
     /// Counts a row that is in no window, and gives the slot for it.
-    pub fn skip(&mut self, key: KeyId, key_clock: i64) -> Slot {
+    pub fn skip(&mut self, block: &Block<'_>, index: usize, key_clock: i64) -> Slot {
+        let key = block.keys[index];
         self.skipped += 1;
-        self.discard(key, key_clock)
+        let Some(between) = &mut self.between else { return self.discard(key, key_clock) };
+        let first_end = self.windower.pane(block.mark_before(index, key_clock).max(block.instants[index])).first.end;
+        between.push(block.position(index), block.rows_in_slice(), Between { key, first_end });
+        // The key must be kept for as long as this value is held.
+        self.outlet.note_idle(key);
+        TRASH
+    }
+
+    /// Counts rows that are only in windows which are not output.
+    pub fn count_skipped(&mut self, rows: usize) {
+        self.skipped += rows as u64;
+    }
+
+    /// The rows that have been skipped since the last call, if the job holds values.
+    pub fn take_between(&mut self) -> RowsBetween {
+        self.between.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// The same for a row that is late.
