@@ -108,7 +108,7 @@ fn functions_are_listed_with_their_signatures() {
     };
     assert!(
         has("wavg(x, w)", "weighted")
-            && has("log(", "base 10")
+            && has("log(", "the base that comes first")
             && has("deltas(x)", "before")
             && has("string_agg(", "Concat")
     );

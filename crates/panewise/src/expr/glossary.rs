@@ -47,7 +47,7 @@ fn documented(kind: FunctionKind, name: &str, aliases: &[String], documentation:
     let sentence = paragraph.split(". ").next().unwrap_or_default().trim_end_matches('.');
     let summary = match name {
         // Most other tools give this name to the natural logarithm.
-        "log" => "The logarithm to base 10, unless a base comes first; the natural one is ln",
+        "log" => "The logarithm to the base that comes first; see also ln and log10",
         _ => sentence,
     };
     let signature = signature.map_or(format!("{name}(…)"), Into::into);

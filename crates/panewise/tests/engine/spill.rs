@@ -107,6 +107,8 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
         ("size=1s; fill=0; from=1969-12-31T22:00:00", 1, 150, Order::Sources),
         ("size=2s; fill=linear; from=1969-12-31T19:00:00; until=1970-01-01T11:00:00", 1, 10, Order::None),
         ("key=k; size=2s; fill=ffill; fill_limit=2", 3, 20, Order::None),
+        // Some keys end with windows that wait for a line, and those come after all others.
+        ("key=k; size=5m; fill=linear; fill_limit=2", 250, 15, Order::None),
         ("key=k; size=2s; fill=0; from=1969-12-31T23:00:00", 2, 10, Order::Exact),
         ("key=k; size=2s; fill=0; from=1969-12-31T19:00:00", 3, 20, Order::None),
     ] {

@@ -1,10 +1,10 @@
-//! A *run* is a pile's output in a temporary file. Each row ends with the two columns that order it.
+//! A *run* is a pile's output in a temporary file. Each row ends with the columns that order it.
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt64Array};
 use rayon::ThreadPool;
 
 use crate::Result;
@@ -13,14 +13,16 @@ use crate::engine::relay::on_pool;
 use crate::engine::round::{Cause, Order};
 use crate::scratch::{Saved, SavedBatches};
 
-const ORDER_COLUMNS: usize = 2;
+const ORDER_COLUMNS: usize = 3;
 
-/// A chunk as a run holds it. Its cause is left out: in memory, the flush is the cause of every row.
+/// A chunk as a run holds it. In memory the flush is the cause of every row, so all that is kept of a cause is
+/// whether the row comes after the others.
 pub(super) fn with_order(chunk: Chunk) -> Result<RecordBatch> {
     let (batch, orders) = chunk.into_parts();
     let order: [ArrayRef; ORDER_COLUMNS] = [
         Arc::new(Int64Array::from_iter_values(orders.iter().map(|order| order.end))),
         Arc::new(UInt64Array::from_iter_values(orders.iter().map(|order| order.tie))),
+        Arc::new(BooleanArray::from_iter(orders.iter().map(|order| order.cause == Cause::LAST))),
     ];
     let columns = batch.columns().iter().cloned().chain(order);
     Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?)
@@ -35,7 +37,9 @@ fn as_chunk(batch: RecordBatch) -> Chunk {
     let order = &batch.columns()[batch.num_columns() - ORDER_COLUMNS..];
     let ends = order[0].as_primitive::<Int64Type>().values();
     let ties = order[1].as_primitive::<UInt64Type>().values();
-    let orders = ends.iter().zip(ties).map(|(&end, &tie)| Order { cause: Cause::closing(0), end, tie }).collect();
+    let is_last = order[2].as_boolean().values();
+    let cause = |row| if is_last.value(row) { Cause::LAST } else { Cause::closing(0) };
+    let orders = (0..batch.num_rows()).map(|row| Order { cause: cause(row), end: ends[row], tie: ties[row] }).collect();
     Chunk::new(batch, orders)
 }
 
