@@ -99,13 +99,24 @@ def test_the_engine_resumes_from_a_snapshot():
     parts = [engine.push(table[:300])]
     engine = panewise.Engine(table.schema, threads=3, **BARS).restore(engine.snapshot())
     parts += [engine.push(table[300:]), engine.advance_watermark(datetime(2024, 3, 4, 9, 40))]
-    with pytest.warns(panewise.LateRowsWarning):
+    with pytest.raises(panewise.DataError, match="lateness="):
         engine.push(table[:2])
     assert (len(engine.late), engine.stats()["rows"], len(engine.flush())) == (2, 602, 0)
     live = pa.concat_tables(map(pa.table, parts)).sort_by([("window_end", "ascending"), ("sym", "ascending")])
     assert live == pa.table(panewise.aggregate(table, **BARS))
     with pytest.raises(panewise.SnapshotError):
         engine.restore(b"junk")
+
+
+def test_late_rows_are_dropped_only_under_a_stated_lateness():
+    table = pq.read_table(TRADES)
+    stated, unstated = panewise.Engine(table.schema, lateness=0, **BARS), panewise.Engine(table.schema, **BARS)
+    assert pa.table(stated.push(table[:300])) == pa.table(unstated.push(table[:300]))
+    with pytest.warns(panewise.LateRowsWarning):
+        stated.push(table[:2])
+    with pytest.raises(panewise.DataError, match="is late"):
+        unstated.push(table[:2])
+    assert pa.table(stated.push(table[300:])) == pa.table(unstated.push(table[300:]))
 
 
 def test_the_dolphindb_engine():
@@ -128,13 +139,13 @@ def test_the_docs_and_the_example_run(tmp_path, monkeypatch, run_page):
     assert (tmp_path / "candles.png").stat().st_size > 0
 
 
-def test_a_stated_dialect_is_read_and_a_guess_is_warned_of(tmp_path):
+def test_a_stated_dialect_is_read_and_a_skipped_line_is_warned_of(tmp_path):
     path = tmp_path / "log.txt"
     path.write_text("# logger\n1  1.5\n2  NaN\n3\n4  2.5  oops\n")
     dialect = {"comment": "#", "delimiter": "spaces", "columns": ["t", "v"], "pad_rows": True, "on_error": "skip"}
     job = {"time": "t", "time_unit": "s", "size": "1h", "metrics": {"rows": "count(*)", "values": "count(v)"}}
     with pytest.warns(panewise.DoubtWarning) as caught:
         result = pl.DataFrame(panewise.aggregate(path, **job, **dialect, bad_output=tmp_path / "bad.csv"))
-    assert result.select("rows", "values").rows() == [(3, 2)]
-    assert ["null=" in str(each.message) for each in caught] == [True, False]
+    assert result.select("rows", "values").rows() == [(3, 1)]
+    assert ["line 5" in str(each.message) for each in caught] == [True]
     assert pl.read_csv(tmp_path / "bad.csv")["line"].to_list() == [5]

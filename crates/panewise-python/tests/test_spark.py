@@ -113,7 +113,7 @@ def test_text_times_are_ordered_as_times(spark):
     for is_large in (True, False):
         spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", is_large)
         df = spark.createDataFrame([(time,) for time in times], "t string")
-        result = panewise.spark.aggregate(df, **COUNTS).selectExpr("n").collect()
+        result = panewise.spark.aggregate(df, **COUNTS, tz="UTC").selectExpr("n").collect()
         assert [row.n for row in result] == [2, 1, 1]
 
 
