@@ -107,7 +107,14 @@ impl Scanner<'_> {
         (length > 0).then_some((value, length))
     }
 
+    /// Nearly every date has none, which its first byte shows.
+    #[inline]
     fn month_name(&mut self) -> Option<u32> {
+        if self.0.first()?.is_ascii_alphabetic() { self.spelled_month() } else { None }
+    }
+
+    #[cold]
+    fn spelled_month(&mut self) -> Option<u32> {
         let months = [
             "january",
             "february",
@@ -122,7 +129,6 @@ impl Scanner<'_> {
             "november",
             "december",
         ];
-        self.0.first().filter(|letter| letter.is_ascii_alphabetic())?;
         Some(months.iter().position(|month| self.word(month) || self.word(&month[..3]))? as u32 + 1)
     }
 
