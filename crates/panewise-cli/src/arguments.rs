@@ -143,6 +143,12 @@ impl InputArguments {
     }
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Replaced {
+    Partitions,
+    All,
+}
+
 #[derive(Args)]
 pub struct RunArguments {
     #[command(flatten)]
@@ -158,9 +164,9 @@ pub struct RunArguments {
     /// Divide an output folder into name=value folders by this; give it again for more levels
     #[arg(long, value_name = "'EXPR as NAME'", help_heading = "Output")]
     pub partition_by: Vec<String>,
-    /// Remove the other data in an output folder
-    #[arg(long, help_heading = "Output")]
-    pub overwrite: bool,
+    /// Replace the data in an output folder: all of it, or with =partitions those that the run writes
+    #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true, help_heading = "Output")]
+    pub overwrite: Option<Option<Replaced>>,
     /// The format, whatever the extension: any of those, or table, which has every row and digit
     #[arg(long, help_heading = "Output")]
     pub format: Option<String>,

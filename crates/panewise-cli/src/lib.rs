@@ -21,9 +21,12 @@ use panewise_io::{Error, Result, printable};
 /// The allocator of the `panewise` command and of the Python package, which is the system's.
 pub use std::alloc::System as Allocator;
 
+/// `EX_TEMPFAIL`, which schedulers know.
+const TRY_AGAIN: u8 = 75;
+
 /// Runs the command with these arguments, the first being its name, and gives its exit status:
-/// 0, 2 for a bad job, 1 for bad data or I/O, or 130 when SIGTERM stopped it. After Ctrl-C it does not return: once
-/// the run has ended, the process dies of that signal.
+/// 0, 2 for a bad job, 1 for bad data or I/O, 75 if another run has the output or the checkpoint, or 130 when
+/// SIGTERM stopped it. After Ctrl-C it does not return: once the run has ended, the process dies of that signal.
 ///
 /// ```
 /// assert_eq!(panewise_cli::main(["panewise", "run", "--size"]), 2);
@@ -49,6 +52,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Ok(Err(error)) => {
             tell("error", &error.to_string());
             match error {
+                Error::Busy(_) => TRY_AGAIN,
                 Error::Interrupted => signals::INTERRUPTED,
                 _ => 1 + u8::from(error.is_usage()),
             }

@@ -6,20 +6,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::ProgressBar;
-use panewise_io::{Progress, Result, Run, Source};
+use panewise_io::{Overwrite, Progress, Result, Run, Source};
 
-use crate::arguments::RunArguments;
+use crate::arguments::{Replaced, RunArguments};
 use crate::progress::Display;
 use crate::{allocator, signals};
 
 pub fn configure(arguments: &RunArguments) -> Result<Run> {
     let source = arguments.probes.iter().fold(arguments.input.source(), Source::probes);
     let mut run = Run::new(&arguments.job.build()?, source);
+    let overwrite = match arguments.overwrite {
+        None => Overwrite::Nothing,
+        Some(None) => Overwrite::Folder,
+        Some(Some(Replaced::Partitions)) => Overwrite::Partitions,
+        Some(Some(Replaced::All)) => Overwrite::All,
+    };
     run = run
         .compression(&arguments.compression)
         .raw_text(arguments.raw_text)
         .sort(arguments.sort)
-        .overwrite(arguments.overwrite)
+        .overwrite(overwrite)
         .accept_rewritten(arguments.accept_rewritten)
         .skip_rewritten(arguments.skip_rewritten)
         .no_flush(arguments.no_flush);

@@ -36,6 +36,9 @@ pub enum Error {
         /// Why not.
         source: std::io::Error,
     },
+    /// Another run has an output or the checkpoint, so the same run may work later.
+    #[error("{0}")]
+    Busy(String),
     /// The run was asked to stop.
     #[error("interrupted")]
     Interrupted,
@@ -70,8 +73,11 @@ impl Error {
         Self::Input { place: place.to_string(), detail: detail.to_string() }
     }
 
-    /// An [`Error::Output`].
+    /// An [`Error::Output`], or [`Error::Busy`] if that is what `source` says.
     pub fn output(place: impl Display, source: std::io::Error) -> Self {
+        if InUse::is(&source) {
+            return Self::Busy(format!("{place} is in use by another run; wait for it, or write to another place"));
+        }
         Self::Output { place: place.to_string(), source }
     }
 }
@@ -79,6 +85,21 @@ impl Error {
 impl From<arrow::error::ArrowError> for Error {
     fn from(error: arrow::error::ArrowError) -> Self {
         Self::Engine(error.into())
+    }
+}
+
+/// The cause of a failure to take, or to keep, what another run has.
+#[derive(Debug, thiserror::Error)]
+#[error("it is in use by another run")]
+pub(crate) struct InUse;
+
+impl InUse {
+    pub fn error() -> std::io::Error {
+        std::io::Error::other(Self)
+    }
+
+    pub fn is(error: &std::io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
     }
 }
 

@@ -12,12 +12,15 @@
 
 mod disk;
 mod error;
+mod faults;
 mod input;
 mod inspect;
 mod layout;
 mod merge;
 mod output;
+mod place;
 mod priority;
+mod publish;
 mod remote;
 mod run;
 mod threads;
@@ -27,5 +30,6 @@ pub use input::{Batches, Source};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
 #[doc(hidden)]
 pub use output::encode_parquet;
-pub use output::{printable, write_file};
+pub use output::printable;
+pub use publish::{Overwrite, write_file};
 pub use run::{Progress, Run, StageTimes, Summary};

@@ -23,7 +23,7 @@ pyo3::create_exception!(panewise, DataError, Error, "The data cannot be read, or
 pyo3::create_exception!(panewise, SnapshotError, Error, "A snapshot is damaged, too new, or of another job.");
 
 fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
-    use panewise_io::Error::{Engine, Interrupted, Output};
+    use panewise_io::Error::{Busy, Engine, Interrupted, Output};
     let error = error.into();
     let message = Spelling::Python.apply(&error.to_string());
     match error {
@@ -31,7 +31,7 @@ fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
         Interrupted => PyKeyboardInterrupt::new_err(message),
         Engine(panewise::Error::Snapshot(_)) => SnapshotError::new_err(message),
         Engine(panewise::Error::Unusable(_)) => Error::new_err(message),
-        Output { .. } | Engine(panewise::Error::Io(_)) => PyOSError::new_err(message),
+        Busy(_) | Output { .. } | Engine(panewise::Error::Io(_)) => PyOSError::new_err(message),
         _ => DataError::new_err(message),
     }
 }

@@ -52,15 +52,32 @@ def store():
 
 
 @pytest.fixture
-def cli(tmp_path, store):
-    """Runs `panewise run` in the test's folder, where S3 is the test's own store."""
+def start(tmp_path, store):
+    """Starts `panewise run` in the test's folder, where S3 is the test's own store."""
+    children = []
 
-    def run(line, fails=False, **settings):
+    def start(line, **settings):
         own = {name: value for name, value in os.environ.items() if not re.match("(?i)AWS_|.*_PROXY", name)}
         words = [sys.executable, "-m", "panewise", "run", *shlex.split(line)]
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         environment = own | store.environment | settings
-        done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
-        assert (done.returncode != 0) == fails, done.stderr
-        return done.stderr if fails else done.stdout
+        children.append(subprocess.Popen(words, cwd=tmp_path, env=environment, text=True, **pipes))
+        return children[-1]
+
+    yield start
+    for child in children:
+        with child:
+            child.kill()
+
+
+@pytest.fixture
+def cli(start):
+    """Runs it to its end. It gives the output or, if it `fails`, the message."""
+
+    def run(line, fails=False, **settings):
+        child = start(line, **settings)
+        output, message = child.communicate()
+        assert (child.returncode != 0) == fails, message
+        return message if fails else output
 
     return run

@@ -1,4 +1,7 @@
-"""A server on loopback that speaks enough of S3, and plain HTTP, for the tests of remote files."""
+"""A server on loopback that speaks enough of S3, and plain HTTP, for the tests of reading.
+
+It can misbehave on request. Writing is tested against moto.
+"""
 
 import hashlib
 import re
@@ -32,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve(self):
         store, url = self.server, urlsplit(self.path)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query = {name: values[0] for name, values in parse_qs(url.query, keep_blank_values=True).items()}
         key = unquote(url.path).removeprefix("/bucket").removeprefix("/")
         store.requests.append((self.command, self.path))
@@ -44,11 +47,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(403, f"<Error><Code>SignatureDoesNotMatch</Code><Request>{request}</Request></Error>")
         if "list-type" in query:
             return self.list(query)
-        if self.command in ("GET", "HEAD"):
-            return self.get(store.objects.get(self.path, store.objects.get(key)))
-        return self.change(key, query, body)
+        return self.get(store.objects.get(self.path, store.objects.get(key)))
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
+    do_GET = do_HEAD = do_PUT = serve
 
     def list(self, query):
         after = query.get("continuation-token") or query.get("start-after", "")
@@ -65,7 +66,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def get(self, data):
         if data is None:
-            return self.answer(404)
+            return self.answer(self.server.status_of_missing)
         if self.headers.get("If-Match", tag(data)) != tag(data):
             return self.answer(412)
         version = {"ETag": tag(data), "Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
@@ -74,26 +75,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(200, data, **version)
         start = int(wanted[1]) if wanted[1] else max(0, len(data) - int(wanted[2]))
         part = data[start : int(wanted[2]) + 1] if wanted[1] and wanted[2] else data[start:]
+        part = part[: self.server.longest_range]
         return self.answer(206, part, Content_Range=f"bytes {start}-{start + len(part) - 1}/{len(data)}", **version)
-
-    def change(self, key, query, body):
-        store = self.server
-        if "delete" in query:
-            keys = re.findall("<Key>(.*?)</Key>", body.decode())
-            [store.objects.pop(key, None) for key in keys]
-            deleted = "".join(f"<Deleted><Key>{key}</Key></Deleted>" for key in keys)
-            return self.answer(200, f"<DeleteResult>{deleted}</DeleteResult>")
-        if "uploads" in query:
-            store.uploads[key] = {}
-            return self.answer(200, "<Result><UploadId>1</UploadId></Result>")
-        if "partNumber" in query:
-            store.uploads[key][int(query["partNumber"])] = body
-        elif "uploadId" in query:
-            store.objects[key] = b"".join(part for _, part in sorted(store.uploads.pop(key).items()))
-            return self.answer(200, "<Result><ETag>1</ETag></Result>")
-        else:
-            store.objects[key] = body
-        return self.answer(200, ETag=tag(body))
 
 
 class Store(ThreadingHTTPServer):
@@ -103,10 +86,11 @@ class Store(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.objects = {}
-        self.uploads = {}
         self.requests = []
         self.busy_until = 0
         self.has_ranges = True
+        self.longest_range = None
+        self.status_of_missing = 404
         self.before = lambda request: None
         self.environment = {
             "AWS_ENDPOINT": self.url,

@@ -1,7 +1,5 @@
 """Delta tables that the `deltalake` package wrote, and partitioned output as DuckDB and Polars read it."""
 
-import json
-import shutil
 from datetime import UTC, date, datetime
 
 import duckdb
@@ -67,27 +65,6 @@ def test_a_table_is_read_as_its_log_says(tmp_path, cli, store, partitions):
     assert_read_as_deltalake_does(path)
 
 
-def test_what_cannot_be_read_exactly_is_refused_by_name(tmp_path, cli):
-    write_deltalake(tmp_path / "plain", rows(0))
-    actions = map(json.loads, (tmp_path / "plain/_delta_log" / f"{0:020}.json").read_text().splitlines())
-    first = {name: value for action in actions for name, value in action.items()}
-    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": 40, "cardinality": 1}
-    schema = json.loads(first["metaData"]["schemaString"])
-    for number, field in enumerate(schema["fields"]):
-        field["metadata"] = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": f"col-{number}"}
-    mapped = {"schemaString": json.dumps(schema), "configuration": {"delta.columnMapping.mode": "name"}}
-    for feature, action, words in [
-        ("deletionVectors", {"add": first["add"] | {"deletionVector": vector}}, "deletion vectors"),
-        ("columnMapping", {"metaData": first["metaData"] | mapped}, "column mapping"),
-        ("timeTravelToTheFuture", {"commitInfo": {}}, "timeTravelToTheFuture"),
-    ]:
-        shutil.copytree(tmp_path / "plain", tmp_path / feature)
-        protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": [feature]}
-        commit = [{"protocol": protocol | {"writerFeatures": [feature]}}, action]
-        (tmp_path / feature / "_delta_log" / f"{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
-        assert words in cli(f"{feature} {NIGHT}", fails=True)
-
-
 def test_a_nightly_job_counts_each_row_once(tmp_path, cli):
     path = tmp_path / "table"
 
@@ -123,6 +100,55 @@ def test_a_night_that_fails_does_not_take_a_compacted_file_as_read(tmp_path, cli
     cli(f"table {NIGHT} --skip-rewritten")
     total = sum(sum(rows(first)["v"].to_pylist()) for first in (0, 10, 20)) + 1
     assert pl.read_csv(tmp_path / "out/*.csv")["s"].to_list() == [total]
+
+
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_a_day_that_is_deleted_and_loaded_again_is_refused_on_any_later_night(tmp_path, cli, is_compacted):
+    path = tmp_path / "table"
+
+    def night(first, **options):
+        write_deltalake(path, rows(first), mode="append", partition_by=["day"])
+        return cli(f"table {NIGHT} --no-flush", **options)
+
+    night(0)
+    night(10)
+    if is_compacted:
+        DeltaTable(path).optimize.compact()
+        night(20)
+    DeltaTable(path).delete("day = '2024-03-01'")
+    night(30)
+    assert "--accept-rewritten" in night(10, fails=True)
+    cli(f"table {NIGHT} --no-flush --accept-rewritten")
+    night(10)
+
+
+def test_a_restore_does_not_count_rows_again(tmp_path, cli):
+    path = tmp_path / "table"
+    for first in (0, 10):
+        write_deltalake(path, rows(first), mode="append")
+    DeltaTable(path).optimize.compact()
+    cli(f"table {NIGHT} --no-flush")
+    DeltaTable(path).delete()
+    DeltaTable(path).restore(1)
+    assert "--skip-rewritten" in cli(f"table {NIGHT}", fails=True)
+    cli(f"table {NIGHT} --skip-rewritten")
+    assert pl.read_csv(tmp_path / "out/*.csv")["s"].to_list() == [150 + 750]
+
+
+def test_rows_that_come_and_go_between_two_nights_do_not_count(tmp_path, cli):
+    path = tmp_path / "table"
+
+    def append(first, day):
+        write_deltalake(path, rows(first).set_column(3, "day", [[day] * 6]), mode="append", partition_by=["day"])
+
+    append(0, 1)
+    cli(f"table {NIGHT} --no-flush")
+    for first, day in [(10, 2), (20, 2), (30, 3), (40, 3)]:
+        append(first, day)
+    DeltaTable(path).optimize.compact()
+    DeltaTable(path).delete("day = 2")
+    cli(f"table {NIGHT}")
+    assert pl.read_csv(tmp_path / "out/*.csv")["s"].to_list() == [150 + 1950 + 2550]
 
 
 def test_a_nightly_job_follows_a_table_on_s3(tmp_path, cli, store):

@@ -1,8 +1,8 @@
-"""Input from URLs and output to S3, against a server that the test starts."""
+"""Input from URLs, against a server that the test starts."""
 
 import io
 import json
-import random
+import threading
 import time
 
 import pyarrow as pa
@@ -113,21 +113,39 @@ def test_a_night_opens_no_object_that_it_knows(cli, store, tmp_path):
     assert "--skip-rewritten" in cli(f"s3://bucket/new {NIGHT}", fails=True)
 
 
-def test_output_to_s3_is_that_to_a_disk(cli, store, tmp_path):
-    rng = random.Random(1)
-    rows = 300_000
-    (tmp_path / "in.parquet").write_bytes(parquet(range(rows), x=[rng.random() for _ in range(rows)]))
-    job = "in.parquet --time t --time-unit s --size 1s --metric 'sum(x)' --metric 'count(*)'"
-    for place in ["", "s3://bucket/"]:
-        cli(f"{job} -o {place}one.arrow")
-        cli(f"{job} -o {place}parts/ --partition-by 'cast(window_start as date) as day'")
-    assert any("partNumber=2" in path for _, path in store.requests)
-    files = [tmp_path / "one.arrow", *(tmp_path / "parts").rglob("*.parquet")]
-    assert store.objects == {str(path.relative_to(tmp_path)): path.read_bytes() for path in files}
+def test_a_server_may_give_less_than_a_range_or_stop_giving_ranges(cli, store):
+    store.objects["a.parquet"] = parquet(range(5000))
+    store.longest_range = 700
+    assert count(cli(f"{store.url}/a.parquet {COUNT}")) == 5000
 
-    nightly = f"{job} --until 9 -o s3://bucket/parts/ --checkpoint state --no-flush"
-    assert "--overwrite" in cli(nightly, fails=True)
-    cli(f"{nightly} --overwrite")
-    cli(nightly.removesuffix("--no-flush"))
-    parts = [data for key, data in sorted(store.objects.items()) if key.startswith("parts/")]
-    assert [pq.read_metadata(io.BytesIO(data)).num_rows for data in parts] == [8, 1]
+    def forget_ranges(_):
+        store.has_ranges = len(store.requests) < 2
+
+    store.requests, store.before = [], forget_ranges
+    assert count(cli(f"{store.url}/a.parquet {COUNT}")) == 5000
+    assert len(store.requests) == 2
+
+
+def test_a_request_that_hangs_is_made_again(start, store):
+    store.objects = {"s3.csv": b"t\n1\n", "http.csv": b"t\n1\n"}
+    stalled, over = set(), threading.Event()
+
+    def stall_once(request):
+        if request.headers.get("Range") == "bytes=0-3" and request.path not in stalled:
+            stalled.add(request.path)
+            over.wait()
+
+    store.before = stall_once
+    children = [start(f"{url} {COUNT}") for url in ["s3://bucket/s3.csv", f"{store.url}/http.csv"]]
+    outputs = [child.communicate()[0] for child in children]
+    over.set()
+    assert (list(map(count, outputs)), len(stalled)) == ([1, 1], 2)
+
+
+def test_odd_keys_and_a_policy_for_one_prefix(cli, store):
+    store.objects = {"d/r[1].csv": b"t\n1\n", "d/r1.csv": b"t\n1\n1\n", "d/_tmp//a.csv": b"t\n1\n", "d/e//": b""}
+    store.status_of_missing = 403
+    assert [count(cli(f"'s3://bucket/{key}' {COUNT}")) for key in ["d", "d/r[1].csv", "d/r[0-9].csv"]] == [3, 1, 2]
+    store.objects["d/e//odd.csv"] = b"t\n1\n"
+    assert count(cli(f"'s3://bucket/d/*.csv' {COUNT}")) == 3
+    assert "d/e//odd.csv: its key has an empty part" in cli(f"s3://bucket/d {COUNT}", fails=True)

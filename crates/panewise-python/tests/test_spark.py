@@ -2,9 +2,12 @@ import os
 import sys
 from decimal import Decimal
 
+import duckdb
 import panewise
 import panewise.spark
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from conftest import ROOT
@@ -135,3 +138,48 @@ def test_a_descending_order_and_columns_that_are_not_read(spark):
         panewise.spark.aggregate(df, **job, key="twice")
     with pytest.raises(panewise.JobError, match="hand over the column 'age'"):
         panewise.spark.aggregate(df, **job, key="age")
+
+
+def test_awkward_partitions_read_back_in_every_reader(spark, cli, tmp_path):
+    keys = [
+        None,
+        "NULL",
+        "null",
+        "a/b",
+        "a=b",
+        "50%",
+        "%41",
+        "a b",
+        " a ",
+        "a+b",
+        "é 漢",
+        "a\\b",
+        "..",
+        "_a",
+        ".a",
+        "a\nb",
+    ]
+    keys += ["a:b*?", "[a]{b}", "'\"#", "a,b;c&d", "<a|b>^", "😀"]
+    pq.write_table(pa.table({"t": range(len(keys)), "k": keys}), tmp_path / "in.parquet")
+    cli("in.parquet --time t --time-unit s --key k --size 1d --metric 'max(t) as n' -o out/ --partition-by k")
+    out = tmp_path / "out"
+    text = ds.partitioning(pa.schema({"k": pa.string()}), flavor="hive")
+    assert pq.read_table(out, partitioning=text).sort_by("n")["k"].to_pylist() == keys
+    assert pl.read_parquet(out, hive_partitioning=True).sort("n")["k"].to_list() == keys
+    assert [key for (key,) in duckdb.sql(f"select k from '{out}/**/*.parquet' order by n").fetchall()] == keys
+    assert [row.k for row in spark.read.parquet(str(out)).orderBy("n").collect()] == keys
+    again = panewise.aggregate(out, time="n", time_unit="s", size="1s", metrics={"k": "first(k)"})
+    assert again.to_arrow()["k"].to_pylist() == keys
+
+
+def test_what_a_spark_stream_wrote_is_read_by_its_log(spark, cli, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    for time in range(12):
+        pq.write_table(pa.table({"t": [time], "k": ["a b%"]}), source / f"{time}.parquet")
+    rows = spark.readStream.schema("t long, k string").option("maxFilesPerTrigger", 1).parquet(str(source))
+    writer = rows.writeStream.partitionBy("k").option("checkpointLocation", str(tmp_path / "state"))
+    writer.trigger(availableNow=True).start(str(tmp_path / "sink"), "parquet").awaitTermination()
+    part = next((tmp_path / "sink").rglob("*.parquet"))
+    part.with_name("failed.parquet").write_bytes(part.read_bytes())
+    job = "--time t --time-unit s --key k --size 1d --lateness unbounded --metric 'count(*)'"
+    assert cli(f"sink {job}").endswith(",a b%,12\n")

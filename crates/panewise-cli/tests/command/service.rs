@@ -41,6 +41,7 @@ fn finish(child: Child) {
 /// The rows of a folder's parts, in order of their names.
 fn rows_of(folder: &Path) -> String {
     let mut parts: Vec<_> = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    parts.retain(|part| !part.ends_with(".panewise"));
     parts.sort();
     parts.iter().map(|part| fs::read_to_string(part).unwrap().split_once('\n').unwrap().1.to_owned()).collect()
 }

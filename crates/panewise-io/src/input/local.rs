@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use crate::disk::read_exactly;
+use crate::disk::{file_id, read_exactly};
 
 /// How many of its last bytes tell a file that has grown from one that has been written anew.
 const TAIL: u64 = 256;
@@ -20,10 +20,7 @@ struct Stamp {
 
 impl Stamp {
     fn of(metadata: &Metadata) -> Self {
-        #[cfg(unix)]
-        let inode = std::os::unix::fs::MetadataExt::ino(metadata);
-        #[cfg(not(unix))]
-        let inode = 0;
+        let inode = file_id(metadata).map_or(0, |(_, inode)| inode);
         Self { inode, size: metadata.len(), modified: metadata.modified().ok() }
     }
 }

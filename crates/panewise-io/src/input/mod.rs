@@ -3,7 +3,7 @@
 //! ```text
 //! options    what the user and the job say about the columns
 //! find/      the files, unopened
-//! opened     each as a `table` of its format: `parquet/`, `ipc` or `text/`
+//! opened     each as a `table` of its format: `parquet/`, `ipc` or `text/`. What is `logged` of it comes first
 //! dataset    all of them, with the `columns` that they have between them, unless their `differences` are refused
 //! stretch    pieces that can be decoded apart, in turn or by `merge` and `probes`
 //! scan       decoded ahead on the pool
@@ -18,6 +18,7 @@ mod find;
 mod ipc;
 mod local;
 mod location;
+mod logged;
 mod merge;
 mod opened;
 mod options;

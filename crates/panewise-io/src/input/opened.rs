@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
 
-use super::find::{DeltaTable, Entry, Found, Standing};
+use super::find::{Entry, Found, Standing};
 use super::ipc::{self, ArrowTable};
 use super::location::Location;
 use super::options::ReadOptions;
@@ -34,6 +34,8 @@ pub(crate) struct Input {
     pub(super) label: Option<String>,
     /// Whether it is a file of a table, whose log says which columns there are.
     pub(super) is_of_table: bool,
+    /// Whether a time without an offset among its constants is in its writer's zone, as Spark's are, and not in UTC.
+    pub(super) has_local_partitions: bool,
 }
 
 pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -> Input {
@@ -48,6 +50,7 @@ pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -
         is_in_memory: true,
         label: None,
         is_of_table: false,
+        has_local_partitions: false,
     }
 }
 
@@ -61,7 +64,8 @@ pub(super) fn open(
     let by_extension = Format::from_name(extension);
     let stem = if entry.name == "standard input" { "stdin" } else { stem };
     let label = entry.label.clone().unwrap_or_else(|| stem.into());
-    let Entry { name, partitions: mut constants, mut found, standing, identity, label: stated_label, .. } = entry;
+    let Entry { name, partitions: mut constants, mut found, standing, logged, label: stated_label, .. } = entry;
+    let is_of_table = logged.is_some();
     let failed = |error: std::io::Error| Error::input(&name, error);
     let head = match &mut found {
         Found::Stored(location) => {
@@ -87,9 +91,12 @@ pub(super) fn open(
     }
     let location = if let Found::Stored(location) = &found { Some(location.clone()) } else { None };
     let mut text = None;
+    let mut is_of_spark = false;
     let table: Box<dyn Table> = match (format.filter(|_| !head.is_empty()), found) {
         (Some(Format::Parquet), Found::Stored(location)) => {
-            Box::new(ParquetTable::open(&name, location, options, last_schema)?)
+            let table = ParquetTable::open(&name, location, logged, options, last_schema)?;
+            is_of_spark = table.is_of_spark();
+            Box::new(table)
         }
         (Some(Format::Arrow), Found::Stored(location)) => {
             Box::new(ArrowTable::stored(&name, location, is_file_format)?)
@@ -112,6 +119,7 @@ pub(super) fn open(
         is_appended: standing == Standing::Appended,
         is_in_memory: false,
         label: stated_label,
-        is_of_table: identity.is_some_and(|identity| identity.starts_with(DeltaTable::SCHEME)),
+        is_of_table,
+        has_local_partitions: is_of_table && is_of_spark,
     })
 }

@@ -8,6 +8,7 @@ use arrow::array::{
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use panewise::readers::{DateOrder, parse_time};
 use panewise::{Job, find_column};
 
 use super::bad::{MARKS, with_marks};
@@ -262,14 +263,31 @@ fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(
         let Some((name, Some(text))) = input.constants.iter().rfind(|(name, _)| same_name(name, field.name())) else {
             return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
         };
-        let value = read_as_stated(name, &(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), options);
-        let value = value.and_then(|value| {
-            convert(&value, field.data_type(), options.ambiguous()).map_err(|error| error.to_string())
-        });
-        value.map(Feed::Constant).map_err(|error| {
-            Error::input(&input.name, format_args!("the folder {name}={text}: {error}; give --type {name}=text"))
-        })
+        constant(input, name, text, field.data_type(), options).map(Feed::Constant)
     };
     let feeds = schema.fields().iter().zip(&found).map(feed).collect::<Result<_>>()?;
     Ok((columns, feeds))
+}
+
+/// The value of a partition or a label, as a column of one row.
+fn constant(input: &Input, name: &str, text: &str, kind: &DataType, options: &ReadOptions) -> Result<ArrayRef> {
+    let refused = |detail: String| Error::input(&input.name, format_args!("the folder {name}={text}: {detail}"));
+    let misfit = |cause: String| refused(format!("{cause}; give --type {name}=text"));
+    let mut value =
+        read_as_stated(name, &(Arc::new(StringArray::from(vec![text])) as ArrayRef), options).map_err(misfit)?;
+    let is_local = parse_time(text.as_bytes(), DateOrder::Unknown).is_some_and(|moment| moment.offset.is_none());
+    if let DataType::Timestamp(unit, Some(_)) = kind
+        && is_local
+    {
+        if input.has_local_partitions && options.stated(name).is_none() {
+            return Err(refused(format!(
+                "Spark wrote that time in the zone of its session, which the table does not record; give it, as in \
+                 --type '{name}=timestamp[us,UTC]'"
+            )));
+        }
+        // From a wall-clock time, the zone is applied by the engine's own rules.
+        let wall = convert(&value, &DataType::Timestamp(*unit, None), options.ambiguous());
+        value = wall.map_err(|error| misfit(error.to_string()))?;
+    }
+    convert(&value, kind, options.ambiguous()).map_err(|error| misfit(error.to_string()))
 }

@@ -15,8 +15,8 @@ use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
 use super::column_orders::FooterPatch;
-use super::file::buffered;
 use super::row_group::{Piece, RowGroup};
+use super::sink::buffered;
 use super::sink::{Bytes, Sink, io_error};
 use crate::error::refuse;
 use crate::input::with_leaves;

@@ -117,7 +117,15 @@ impl Partitions {
         for (formula, column) in self.partitioning.formulas.iter().zip(values) {
             let value = printable_times(&column.slice(row, 1))?;
             let text = (value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?;
-            let name = partition_folder(formula.field().name(), text.as_deref());
+            let field = formula.field();
+            let column = field.name();
+            let Some(name) = partition_folder(column, text.as_deref()) else {
+                let text = text.unwrap_or_default();
+                return Err(refused(format!(
+                    "{column} has the text {text:?}, and no name of a folder gives that back in other readers; keep it in \
+                     the files, as in \"nullif({column}, '{text}') as part\""
+                )));
+            };
             if name.len() > LONGEST_NAME {
                 let start: String = name.chars().take(40).collect();
                 return Err(refused(format!(

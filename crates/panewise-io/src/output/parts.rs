@@ -1,4 +1,4 @@
-//! Rows into part files, in a staging folder that no reader looks at.
+//! Rows into part files, in a folder that no reader looks at.
 //!
 //! Partitioned rows are first sorted by partition. So only one file is ever open, and a partition gets few,
 //! large parts however its rows are spread over the output.
@@ -10,27 +10,22 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, UInt32Type};
+use walkdir::WalkDir;
 
-use super::file::{buffered, folder_of, sync_tree};
 use super::format::{Format, sink};
 use super::partition::{Partitioning, Partitions};
-use super::sink::{Sink, Style};
+use super::sink::{Sink, Style, buffered};
 use super::sort::Sorter;
+use crate::disk::sync_folder;
 use crate::error::as_io;
+use crate::place::folder_of;
+use crate::publish::{Commit, STAGED};
 
 const PART_ROWS: usize = 1 << 23;
+/// S3 copies no object of over 5 GiB, and the rest is room for what an encoder holds back.
+const PART_BYTES: u64 = 3 << 30;
 /// More partitioned rows than this go through temporary files.
 const HELD_BYTES: usize = 16 << 20;
-
-/// A part has this extension after its own until it is published, so that no glob can match it.
-pub(super) const STAGED: &str = "staged";
-
-/// What tells the parts of one commit of a checkpoint from all others.
-#[derive(Clone)]
-pub(crate) struct PartNames {
-    pub commit: u64,
-    pub checkpoint_id: String,
-}
 
 struct Part {
     partition: String,
@@ -39,11 +34,17 @@ struct Part {
     rows: usize,
 }
 
+impl Part {
+    fn has_room(&self) -> bool {
+        self.rows < PART_ROWS && self.file.metadata().is_ok_and(|file| file.len() < PART_BYTES)
+    }
+}
+
 /// Writes one part after another.
 struct Files {
     staging: PathBuf,
     /// `None` without a checkpoint.
-    names: Option<PartNames>,
+    commit: Option<Commit>,
     format: Format,
     style: Style,
     schema: SchemaRef,
@@ -53,8 +54,8 @@ struct Files {
 
 impl Files {
     fn begin(&mut self, partition: &str) -> io::Result<Part> {
-        let stem = match &self.names {
-            Some(PartNames { commit, checkpoint_id }) => format!("part-{commit:08}-{:06}-{checkpoint_id}", self.count),
+        let stem = match &self.commit {
+            Some(commit) => commit.stem_of_part(self.count),
             None => format!("part-{:06}", self.count),
         };
         self.count += 1;
@@ -74,7 +75,7 @@ impl Files {
     fn write(&mut self, partition: &str, batch: &RecordBatch) -> io::Result<()> {
         let mut written = 0;
         while written < batch.num_rows() {
-            let mut part = match self.open.take_if(|part| part.partition == partition && part.rows < PART_ROWS) {
+            let mut part = match self.open.take_if(|part| part.partition == partition && part.has_room()) {
                 Some(part) => part,
                 None => self.close().and_then(|()| self.begin(partition))?,
             };
@@ -96,7 +97,7 @@ pub(crate) struct Parts {
 impl Parts {
     pub fn new(
         staging: PathBuf,
-        names: Option<PartNames>,
+        commit: Option<Commit>,
         (format, style): (Format, Style),
         schema: &SchemaRef,
         partitioning: Option<Arc<Partitioning>>,
@@ -109,7 +110,7 @@ impl Parts {
         // Nobody reads a part before it is whole.
         let style = Style { is_live: false, ..style };
         Ok(Self {
-            files: Files { staging, names, format, style, schema, open: None, count: 0 },
+            files: Files { staging, commit, format, style, schema, open: None, count: 0 },
             partitioned: partitioning.map(Partitions::new).transpose()?.map(with_sorter),
         })
     }
@@ -137,12 +138,19 @@ impl Sink for Parts {
                 }
             }
             // A reader of a result without rows still needs its columns. Under a checkpoint, more will come.
-            None if self.files.count == 0 && self.files.names.is_none() => {
+            None if self.files.count == 0 && self.files.commit.is_none() => {
                 self.files.open = Some(self.files.begin("")?)
             }
             None => {}
         }
         self.files.close()?;
-        if self.files.count > 0 { sync_tree(&self.files.staging) } else { Ok(()) }
+        // A checkpoint counts on finding its parts here after a power cut.
+        if self.files.count > 0 && self.files.commit.is_some() {
+            for folder in WalkDir::new(&self.files.staging).into_iter().filter_entry(|entry| entry.file_type().is_dir())
+            {
+                sync_folder(folder?.path())?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! What every output is behind.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
@@ -9,6 +9,10 @@ use parquet::basic::Compression;
 use crate::priority::Priority;
 
 pub(crate) type Bytes = Box<dyn Write + Send>;
+
+pub(crate) fn buffered(file: impl Write + Send + 'static) -> Bytes {
+    Box::new(BufWriter::with_capacity(1 << 18, file))
+}
 
 /// Where batches go: the seam that a new output format goes behind.
 pub(crate) trait Sink: Send {

@@ -4,22 +4,23 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_RANGE, ETAG, HeaderName, IF_MATCH, LAST_MODIFIED, RANGE};
+use reqwest::header::{
+    ACCEPT_ENCODING, CONTENT_RANGE, ETAG, HeaderMap, HeaderName, HeaderValue, IF_MATCH, LAST_MODIFIED, RANGE,
+};
 use reqwest::{Client, Response, StatusCode};
 use twox_hash::XxHash3_128;
 use url::{Position, Url};
 
-use super::network::{FIRST_PAUSE, LONGEST_PAUSE, Network, PATIENCE, replaced};
+use super::network::{LONGEST_SILENCE, Network, PATIENCE, Pauses, replaced};
 use super::seam::{Object, Page};
 use crate::disk::read_exactly;
 
 /// A server that has never answered is more likely misspelt than busy.
 const FIRST_CONTACT: Duration = Duration::from_secs(1);
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// The parameters with which Azure, CloudFront and older S3 sign a URL. They change each time that it is signed.
 const SIGNING: &str = "sig sv se st sp sr spr sip si ss srt skoid sktid skt ske sks skv \
@@ -66,17 +67,15 @@ fn refusal(status: StatusCode) -> Failure {
 
 /// Repeats `attempt` while its failures may pass. `unreached` is how long a server may stay out of reach.
 fn patiently<T>(unreached: Duration, attempt: impl Fn() -> Result<T, Failure>) -> io::Result<T> {
-    let started = Instant::now();
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = Pauses::default();
     loop {
-        match attempt() {
+        let (error, patience) = match attempt() {
             Ok(value) => return Ok(value),
-            Err(Failure::Unreached(_)) if started.elapsed() < unreached => {}
-            Err(Failure::Passing(_)) if started.elapsed() < PATIENCE => {}
-            Err(Failure::Unreached(error) | Failure::Passing(error) | Failure::Lasting(error)) => return Err(error),
-        }
-        std::thread::sleep(pause);
-        pause = LONGEST_PAUSE.min(2 * pause);
+            Err(Failure::Unreached(error)) => (error, unreached),
+            Err(Failure::Passing(error)) => (error, PATIENCE),
+            Err(Failure::Lasting(error)) => return Err(error),
+        };
+        std::thread::sleep(pauses.next(patience).ok_or(error)?);
     }
 }
 
@@ -88,10 +87,10 @@ fn version(response: &Response) -> String {
     header(response, ETAG).or(header(response, LAST_MODIFIED)).unwrap_or_default().into()
 }
 
-/// Where a partial answer starts, and the size of the whole file.
-fn start_and_size(response: &Response) -> Option<(u64, u64)> {
+/// Where a partial answer starts, and the size of the whole file if the server tells it.
+fn start_and_size(response: &Response) -> Option<(u64, Option<u64>)> {
     let (range, size) = header(response, CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
-    Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()?))
+    Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()))
 }
 
 #[derive(Clone)]
@@ -105,8 +104,9 @@ impl Server {
     async fn open(&self) -> Result<Arc<dyn Object>, Failure> {
         let mut response = self.client.get(self.url.clone()).header(RANGE, "bytes=0-0").send().await?;
         match (response.status(), start_and_size(&response)) {
-            (StatusCode::PARTIAL_CONTENT, Some((_, size))) => {
-                return Ok(Arc::new(Ranged { server: self.clone(), size, version: version(&response) }));
+            (StatusCode::PARTIAL_CONTENT, Some((_, Some(size)))) => {
+                let version = version(&response);
+                return Ok(Arc::new(Ranged { server: self.clone(), size, version, whole: Mutex::default() }));
             }
             // The file is of unknown length, or empty.
             (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
@@ -117,14 +117,7 @@ impl Server {
         if response.status() != StatusCode::OK {
             return Err(refusal(response.status()));
         }
-        let no_room = |error| Failure::Lasting(io::Error::other(format!("it cannot be saved: {error}; set TMPDIR")));
-        let mut copy =
-            Downloaded { file: tempfile::tempfile().map_err(no_room)?, size: 0, version: version(&response) };
-        while let Some(bytes) = response.chunk().await? {
-            copy.file.write_all(&bytes).map_err(no_room)?;
-            copy.size += bytes.len() as u64;
-        }
-        Ok(Arc::new(copy))
+        Ok(Arc::new(Downloaded::of(response).await?))
     }
 }
 
@@ -138,6 +131,8 @@ pub(crate) fn open(text: &str) -> io::Result<Page> {
     };
     let client = Client::builder()
         .user_agent(concat!("panewise/", env!("CARGO_PKG_VERSION")))
+        // Without this a server may compress, and its ranges would be those of other bytes.
+        .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))]))
         .connect_timeout(LONGEST_SILENCE)
         .read_timeout(LONGEST_SILENCE);
     let server = Server { client: client.build().map_err(io::Error::other)?, url, network: Network::shared()? };
@@ -145,15 +140,25 @@ pub(crate) fn open(text: &str) -> io::Result<Page> {
     Ok(Page { name, identity, object })
 }
 
-/// On a server that gives ranges.
+/// On a server that gave a range. It may still answer any request with less than was asked for, or with the whole.
 struct Ranged {
     server: Server,
     size: u64,
     version: String,
+    /// Once the whole has come, no more requests are made.
+    whole: Mutex<Option<Arc<Downloaded>>>,
 }
 
 impl Ranged {
-    async fn get(&self, range: &Range<u64>) -> Result<Bytes, Failure> {
+    fn whole(&self) -> Option<Arc<Downloaded>> {
+        self.whole.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The first bytes of `range`, and at least one.
+    async fn get(&self, range: Range<u64>) -> Result<Bytes, Failure> {
+        if let Some(whole) = self.whole() {
+            return whole.read(range).map_err(Failure::Lasting);
+        }
         let Server { client, url, .. } = &self.server;
         let mut request = client.get(url.clone()).header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
         // A date or a weak tag never matches, so those are only compared with the answer's.
@@ -161,19 +166,39 @@ impl Ranged {
             request = request.header(IF_MATCH, &self.version);
         }
         let response = request.send().await?;
-        let is_whole = response.status() == StatusCode::OK && *range == (0..self.size);
-        if !response.status().is_success() && response.status() != StatusCode::RANGE_NOT_SATISFIABLE {
-            return Err(refusal(response.status()));
+        match response.status() {
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT if version(&response) != self.version => {
+                Err(Failure::Lasting(replaced()))
+            }
+            StatusCode::OK => self.keep_whole(response).await?.read(range).map_err(Failure::Lasting),
+            StatusCode::PARTIAL_CONTENT => self.part_of(response, range).await,
+            StatusCode::RANGE_NOT_SATISFIABLE => Err(Failure::Lasting(replaced())),
+            status => Err(refusal(status)),
         }
-        let is_wanted = is_whole || start_and_size(&response) == Some((range.start, self.size));
-        if !is_wanted || version(&response) != self.version {
+    }
+
+    async fn keep_whole(&self, response: Response) -> Result<Arc<Downloaded>, Failure> {
+        let whole = Arc::new(Downloaded::of(response).await?);
+        if whole.size != self.size {
+            return Err(Failure::Lasting(replaced()));
+        }
+        *self.whole.lock().unwrap_or_else(PoisonError::into_inner) = Some(whole.clone());
+        Ok(whole)
+    }
+
+    async fn part_of(&self, response: Response, range: Range<u64>) -> Result<Bytes, Failure> {
+        let misplaced =
+            || Failure::Passing(io::Error::other("the server answered with other bytes than were asked for"));
+        let (start, size) = start_and_size(&response).ok_or_else(misplaced)?;
+        if size.is_some_and(|size| size != self.size) {
             return Err(Failure::Lasting(replaced()));
         }
         let bytes = response.bytes().await?;
-        match bytes.len() as u64 == range.end - range.start {
-            true => Ok(bytes),
-            false => Err(Failure::Passing(io::Error::other("the server's answer has the wrong length"))),
+        let end = range.end.min(start.saturating_add(bytes.len() as u64));
+        if !(start..end).contains(&range.start) {
+            return Err(misplaced());
         }
+        Ok(bytes.slice((range.start - start) as usize..(end - start) as usize))
     }
 }
 
@@ -187,7 +212,14 @@ impl Object for Ranged {
     }
 
     fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        patiently(PATIENCE, || self.server.network.wait(self.get(&range)))
+        let mut pieces = vec![];
+        let mut start = range.start;
+        while start < range.end {
+            let piece = patiently(PATIENCE, || self.server.network.wait(self.get(start..range.end)))?;
+            start += piece.len() as u64;
+            pieces.push(piece);
+        }
+        Ok(if let [only] = &pieces[..] { only.clone() } else { pieces.concat().into() })
     }
 }
 
@@ -196,6 +228,18 @@ struct Downloaded {
     file: File,
     size: u64,
     version: String,
+}
+
+impl Downloaded {
+    async fn of(mut response: Response) -> Result<Self, Failure> {
+        let no_room = |error| Failure::Lasting(io::Error::other(format!("it cannot be saved: {error}; set TMPDIR")));
+        let mut copy = Self { file: tempfile::tempfile().map_err(no_room)?, size: 0, version: version(&response) };
+        while let Some(bytes) = response.chunk().await? {
+            copy.file.write_all(&bytes).map_err(no_room)?;
+            copy.size += bytes.len() as u64;
+        }
+        Ok(copy)
+    }
 }
 
 impl Object for Downloaded {

@@ -1,4 +1,4 @@
-//! Objects behind `s3://` and `https://`. Only `http`, `network` and `s3` need the feature `remote`.
+//! Objects behind `s3://` and `https://`. Only `http`, `network`, `s3` and `transport` need the feature `remote`.
 
 #[cfg(feature = "remote")]
 mod http;
@@ -7,6 +7,8 @@ pub(crate) mod network;
 #[cfg(feature = "remote")]
 pub(crate) mod s3;
 mod seam;
+#[cfg(feature = "remote")]
+mod transport;
 mod urls;
 
 #[cfg(not(feature = "remote"))]
@@ -15,7 +17,9 @@ pub(crate) use absent::{bucket, open_http};
 pub(crate) use http::open as open_http;
 #[cfg(feature = "remote")]
 pub(crate) use s3::bucket;
-pub(crate) use seam::{Bucket, Object};
+#[cfg(test)]
+pub(crate) use seam::Visit;
+pub(crate) use seam::{Bucket, Object, check_key};
 pub(crate) use urls::{Address, without_secrets};
 
 #[cfg(not(feature = "remote"))]

@@ -6,15 +6,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{
-    BackoffConfig, ClientConfigKey, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
+    BackoffConfig, ClientConfigKey, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    UpdateVersion,
 };
 
 use super::network::{FIRST_PAUSE, LONGEST_PAUSE, Network, PATIENCE, replaced};
-use super::seam::{Bucket, Object, Visit};
+use super::seam::{Bucket, Object, Visit, check_key};
+use super::transport::{Connector, Denied, unmarked_key};
 use super::urls::without_secrets;
 use crate::disk::read_exactly;
 
@@ -32,17 +34,19 @@ pub(crate) fn plain_message(message: &str) -> String {
 
 fn failed(error: Error) -> io::Error {
     let message = plain_message(&error.to_string());
-    match error {
-        Error::Precondition { .. } => replaced(),
-        Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => io::Error::other(format!(
-            "{message}; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or set AWS_SKIP_SIGNATURE=true for a public bucket"
-        )),
-        _ => io::Error::other(message),
+    if matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. }) || Denied::is_cause_of(&error) {
+        let cure = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or set AWS_SKIP_SIGNATURE=true for a public bucket";
+        return io::Error::new(io::ErrorKind::PermissionDenied, format!("{message}; {cure}"));
     }
+    if matches!(error, Error::Precondition { .. }) { replaced() } else { io::Error::other(message) }
 }
 
+/// The empty key is the whole bucket.
 fn path(key: &str) -> io::Result<Path> {
-    Path::parse(key).map_err(|_| io::Error::other("its key has an empty part, a . or .., or a control character"))
+    if !key.is_empty() {
+        check_key(key)?;
+    }
+    Path::parse(key).map_err(io::Error::other)
 }
 
 #[derive(Clone)]
@@ -63,7 +67,7 @@ impl S3 {
         }
         let backoff = BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: LONGEST_PAUSE, ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: 1000, retry_timeout: PATIENCE };
-        let builder = AmazonS3Builder::from_env().with_url(site).with_retry(retry);
+        let builder = AmazonS3Builder::from_env().with_url(site).with_retry(retry).with_http_connector(Connector);
         let setting = |key| builder.get_config_value(&key).unwrap_or_default().to_lowercase();
         let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint].map(setting);
         let allows_http = setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
@@ -94,14 +98,15 @@ impl S3 {
         Arc::new(S3Object { bucket: self.clone(), found })
     }
 
-    fn upload_in_parts(&self, key: &Path, file: &File, size: u64) -> io::Result<()> {
+    fn upload_in_parts(&self, key: &Path, file: &File, may_appear: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
+        let size = file.metadata()?.len();
         let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
         let mut upload = self.network.wait(self.store.put_multipart(key)).map_err(failed)?;
         let send = |start: u64| {
             let bytes = read_exactly(file, start, part_bytes.min(size - start) as usize)?;
             self.network.wait(upload.put_part(bytes.into())).map_err(failed)
         };
-        let sent = (0..size).step_by(part_bytes as usize).try_for_each(send);
+        let sent = (0..size).step_by(part_bytes as usize).try_for_each(send).and_then(|()| may_appear());
         let completed = sent.and_then(|()| self.network.wait(upload.complete()).map(drop).map_err(failed));
         // Parts that are left behind are paid for.
         completed.inspect_err(|_| drop(self.network.wait(upload.abort())))
@@ -110,34 +115,72 @@ impl S3 {
 
 impl Bucket for S3 {
     fn find(&self, key: &str) -> io::Result<Option<Arc<dyn Object>>> {
-        match self.network.wait(self.store.head(&path(key)?)) {
+        match self.network.wait(self.store.head(&path(key.trim_start_matches('/'))?)) {
             Err(Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(self.object(found.map_err(failed)?))),
         }
     }
 
     fn list(&self, folder: &str, visit: Visit<'_>) -> io::Result<()> {
-        let mut objects = self.store.list(Some(&path(folder)?));
+        let mut objects = self.store.list(Some(&path(folder.trim_start_matches('/'))?));
         while let Some(found) = self.network.wait(objects.next()).transpose().map_err(failed)? {
-            let key = found.location.clone();
-            if visit(key.as_ref(), self.object(found)).is_break() {
+            let key = unmarked_key(found.location.as_ref());
+            if visit(&key, self.object(found)).is_break() {
                 break;
             }
         }
         Ok(())
     }
 
-    fn upload(&self, key: &str, file: &File) -> io::Result<()> {
-        let size = file.metadata()?.len();
-        if size > PART_BYTES {
-            return self.upload_in_parts(&path(key)?, file, size);
-        }
-        let bytes = read_exactly(file, 0, size as usize)?;
+    fn get(&self, key: &str) -> io::Result<Option<(Bytes, String)>> {
+        let answer = match self.network.wait(self.store.get(&path(key)?)) {
+            Err(Error::NotFound { .. }) => return Ok(None),
+            answer => answer.map_err(failed)?,
+        };
+        let tag = answer.meta.e_tag.clone().unwrap_or_default();
+        Ok(Some((self.network.wait(answer.bytes()).map_err(failed)?, tag)))
+    }
+
+    fn put(&self, key: &str, bytes: Bytes) -> io::Result<()> {
         self.network.wait(self.store.put(&path(key)?, bytes.into())).map(drop).map_err(failed)
     }
 
-    fn delete(&self, key: &str) -> io::Result<()> {
-        self.network.wait(self.store.delete(&path(key)?)).map_err(failed)
+    fn put_if(&self, key: &str, bytes: Bytes, tag: Option<&str>) -> io::Result<Option<String>> {
+        let mode = match tag {
+            Some(tag) => PutMode::Update(UpdateVersion { e_tag: Some(tag.into()), version: None }),
+            None => PutMode::Create,
+        };
+        let key = path(key)?;
+        let put = |mode: PutMode| self.network.wait(self.store.put_opts(&key, bytes.clone().into(), mode.into()));
+        let answer = match put(mode) {
+            // `AWS_CONDITIONAL_PUT=disabled` says that the store has no conditions.
+            Err(Error::NotImplemented { .. }) => put(PutMode::Overwrite),
+            answer => answer,
+        };
+        match answer {
+            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
+            answer => Ok(Some(answer.map_err(failed)?.e_tag.unwrap_or_default())),
+        }
+    }
+
+    fn upload(&self, key: &str, file: &File, may_appear: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
+        let size = file.metadata()?.len();
+        if size > PART_BYTES {
+            return self.upload_in_parts(&path(key)?, file, may_appear);
+        }
+        let bytes = read_exactly(file, 0, size as usize)?;
+        may_appear()?;
+        self.put(key, bytes.into())
+    }
+
+    fn copy(&self, from: &str, to: &str) -> io::Result<()> {
+        self.network.wait(self.store.copy(&path(from)?, &path(to)?)).map_err(failed)
+    }
+
+    fn delete(&self, keys: &[String]) -> io::Result<()> {
+        let paths = keys.iter().map(|key| path(key)).collect::<io::Result<Vec<_>>>()?;
+        let deleted = self.store.delete_stream(stream::iter(paths).map(Ok).boxed());
+        self.network.wait(deleted.try_for_each(async |_| Ok(()))).map_err(failed)
     }
 }
 
@@ -157,6 +200,7 @@ impl Object for S3Object {
 
     fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
         let S3 { store, network } = &self.bucket;
+        check_key(&unmarked_key(self.found.location.as_ref()))?;
         let options =
             GetOptions { range: Some(range.clone().into()), if_match: self.found.e_tag.clone(), ..Default::default() };
         let answer = network.wait(store.get_opts(&self.found.location, options)).map_err(failed)?;

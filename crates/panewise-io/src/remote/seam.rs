@@ -35,8 +35,29 @@ pub(crate) trait Bucket: Send + Sync {
     /// Visits the objects at any depth under a folder, which is given without its last slash.
     fn list(&self, folder: &str, visit: Visit<'_>) -> io::Result<()>;
 
-    /// Stores all of `file`. The object appears whole or not at all.
-    fn upload(&self, key: &str, file: &File) -> io::Result<()>;
+    /// The whole of a small object, and its ETag.
+    fn get(&self, key: &str) -> io::Result<Option<(Bytes, String)>>;
 
-    fn delete(&self, key: &str) -> io::Result<()>;
+    fn put(&self, key: &str, bytes: Bytes) -> io::Result<()>;
+
+    /// Stores `bytes` if the object has the ETag `tag` or, without one, does not exist. It then gives the new ETag.
+    fn put_if(&self, key: &str, bytes: Bytes, tag: Option<&str>) -> io::Result<Option<String>>;
+
+    /// Stores all of `file`. The object appears whole or not at all, and only if `may_appear` has just allowed it.
+    fn upload(&self, key: &str, file: &File, may_appear: &dyn Fn() -> io::Result<()>) -> io::Result<()>;
+
+    fn copy(&self, from: &str, to: &str) -> io::Result<()>;
+
+    /// Removes those of these objects that are there.
+    fn delete(&self, keys: &[String]) -> io::Result<()>;
+}
+
+/// Refuses a key that S3 allows, and that clients and proxies would change on its way there.
+pub(crate) fn check_key(key: &str) -> io::Result<()> {
+    if key.split('/').any(|name| matches!(name, "" | "." | "..")) || key.contains(|c: char| c.is_ascii_control()) {
+        return Err(io::Error::other(
+            "its key has an empty part, a . or .., or a control character; rename or remove it",
+        ));
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use panewise::live::Clock;
 use super::execute::{execute, explain};
 use super::settings::{Handlers, Settings};
 use super::summary::{Progress, Summary};
-use crate::{Result, Source};
+use crate::{Overwrite, Result, Source};
 
 /// A job, its inputs, and how to run it. See the [crate's example](crate).
 ///
@@ -64,8 +64,8 @@ impl Run {
         compression(name: impl Into<String>) settings.compression = name.into();
         /// Writes CSV text as it is, even what a spreadsheet would run as a formula.
         raw_text(raw: bool) settings.raw_text = raw;
-        /// Removes the other data in an output folder when the first parts are published.
-        overwrite(overwrite: bool) settings.overwrite = overwrite;
+        /// What may be removed from an output folder, once all that replaces it is stored. `true` is [`Overwrite::Folder`].
+        overwrite(overwrite: impl Into<Overwrite>) settings.overwrite = overwrite.into();
         /// Orders the whole output by end and key. It is held in memory, unless there is a memory limit.
         sort(sort: bool) settings.sort = sort;
         /// Leaves the windows open at the end of the input.
@@ -132,7 +132,7 @@ impl Run {
     }
 
     #[cfg(test)]
-    pub(super) fn faults(mut self, faults: super::settings::Faults) -> Self {
+    pub(super) fn faults(mut self, faults: crate::faults::Faults) -> Self {
         self.settings.faults = faults;
         self
     }

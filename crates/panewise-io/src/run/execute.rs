@@ -24,7 +24,7 @@ use crate::input::{
     BatchSize, Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks,
 };
 use crate::input::{ReadOptions, Wanted};
-use crate::output::write_file;
+use crate::publish::write_file;
 use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
 
@@ -58,22 +58,18 @@ pub(super) fn execute(
     written.check()?;
     settings.check()?;
     let pool = joinable_pool(settings.threads, threads)?;
-    let folders = settings.folders()?;
     let mut notes = vec![];
-    let open = |folder: &_| Checkpoints::open(folder, settings, &folders, &mut notes);
+    let open = |folder: &_| Checkpoints::open(folder, settings, &mut notes);
     let mut checkpoints = settings.checkpoint.as_deref().map(open).transpose()?;
     let (dataset, missing) = open_inputs(settings, &written, checkpoints.as_mut(), handlers, &pool)?;
     settings.check_for(dataset.is_live)?;
-    if checkpoints.is_none() {
-        folders.iter().flatten().try_for_each(|folder| folder.check(None, settings.overwrite))?;
-    }
     let can_start_over = settings.is_unseen_until_end() && handlers.idle.is_none() && !dataset.is_live;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over };
     let mut resumed = checkpoints.map(|checkpoints| Resumed { checkpoints, missing });
     let mut attempts = 0;
     loop {
         attempts += 1;
-        let attempt = Attempt { inputs: &inputs, folders: &folders, started, notes: notes.clone() };
+        let attempt = Attempt { inputs: &inputs, started, notes: notes.clone() };
         match attempt.run(resumed.take(), handlers) {
             // The first column to widen is likely the only one. After another, all are settled in one reading.
             Err(Error::Retyped(_)) if can_start_over && attempts == 1 => {}
@@ -182,7 +178,6 @@ struct Resumed {
 
 struct Attempt<'a> {
     inputs: &'a Inputs<'a>,
-    folders: &'a Folders,
     started: Instant,
     notes: Vec<String>,
 }
@@ -281,7 +276,8 @@ impl Attempt<'_> {
     ) -> Result<Writer> {
         let Inputs { settings, dataset, pool, .. } = self.inputs;
         let is_live = dataset.is_live;
-        let opener = Opener { settings, folders: self.folders, checkpoints: checkpoints.as_ref(), is_live };
+        let folders = if checkpoints.is_some() { Folders::default() } else { settings.take_folders()? };
+        let opener = Opener { settings, folders, checkpoints: checkpoints.as_ref(), is_live };
         let charge = Charge {
             outputs: opener.open_all(engine, sorting, handlers)?,
             checkpoints,

@@ -1,4 +1,4 @@
-//! Opening each of a run's outputs, and publishing it.
+//! Each of a run's outputs: what encodes its rows, and where they are published.
 
 use std::io::{self, BufWriter};
 use std::ops::Range;
@@ -9,12 +9,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use panewise::Engine;
 use panewise::readers::Rules;
-use tempfile::TempDir;
 
 use super::checkpoint::Checkpoints;
 use super::settings::{Folders, Handler, Handlers, Settings, Stream};
 use crate::input::BadLines;
-use crate::output::{self, Callback, Folder, Format, Partitioning, Parts, Sink, Sorted, Sorter, Style, Target};
+use crate::output::{self, Callback, Format, Partitioning, Parts, Sink, Sorted, Sorter, Style};
+use crate::publish::{Commit, Destination, Folder, Policy, WholeFolder, is_folder, take_file};
+use crate::remote::{Address, without_secrets};
 use crate::{Error, Result};
 
 /// Under a memory limit, `--sort` holds a quarter of it, but no less than this.
@@ -38,73 +39,55 @@ struct PartsPlan {
 }
 
 impl PartsPlan {
-    fn sink(&self, staging: PathBuf, names: Option<output::PartNames>) -> Result<Box<dyn Sink>> {
-        let parts = Parts::new(staging, names, (self.format, self.style), &self.schema, self.partitioning.clone())?;
+    fn sink(&self, staging: PathBuf, commit: Option<Commit>) -> Result<Box<dyn Sink>> {
+        let parts = Parts::new(staging, commit, (self.format, self.style), &self.schema, self.partitioning.clone())?;
         Ok(Box::new(parts))
     }
 }
 
-enum Destination {
+enum Route {
     /// Standard output, or a function.
     Caller,
-    File(Target),
-    /// A folder that gets its parts when the run ends.
-    Folder {
-        folder: Folder,
-        staging: TempDir,
-        overwrites: bool,
-    },
+    /// A file or a folder that is published when the run ends.
+    AtEnd(Box<dyn Destination>),
     /// A folder that gets its parts from the checkpoint.
-    Committed(PartsPlan),
+    Checkpoint(PartsPlan),
 }
 
 pub(super) struct Output {
+    /// What a failure to write its rows names.
     pub name: String,
     pub schema: SchemaRef,
     pub sink: Box<dyn Sink>,
-    destination: Destination,
-}
-
-/// The folder that is renamed must not be the temporary one itself, which only its owner may read.
-fn parts_in(staging: &TempDir) -> PathBuf {
-    staging.path().join("parts")
+    route: Route,
 }
 
 impl Output {
     /// Whether writing to it may block for long.
     pub fn may_block(&self) -> bool {
-        matches!(self.destination, Destination::Caller)
+        matches!(self.route, Route::Caller)
     }
 
     pub fn is_committed(&self) -> bool {
-        matches!(self.destination, Destination::Committed(_))
+        matches!(self.route, Route::Checkpoint(_))
     }
 
     /// Begins the parts of the next checkpoint, once the sink has finished those of the last.
     pub fn begin_parts(&mut self, stream: Stream, checkpoints: &Checkpoints) -> Result<()> {
-        if let Destination::Committed(plan) = &self.destination {
-            let (staging, names) = checkpoints.next_parts(stream);
-            self.sink = plan.sink(staging, Some(names))?;
+        if let Route::Checkpoint(plan) = &self.route {
+            let (staging, commit) = checkpoints.next_parts(stream);
+            self.sink = plan.sink(staging, Some(commit))?;
         }
         Ok(())
     }
 
-    pub fn sync(&self) -> Result<()> {
-        let Destination::File(target) = &self.destination else { return Ok(()) };
-        target.sync().map_err(|error| Error::output(&self.name, error))
+    pub fn stage(&mut self) -> Result<()> {
+        if let Route::AtEnd(destination) = &mut self.route { destination.stage() } else { Ok(()) }
     }
 
-    /// Its sink must have finished.
-    pub fn publish(self) -> Result<()> {
-        match self.destination {
-            Destination::Caller | Destination::Committed(_) => Ok(()),
-            Destination::File(target) => target.publish().map_err(|error| Error::output(self.name, error)),
-            Destination::Folder { folder, staging, overwrites } => {
-                // Another run may have filled it meanwhile.
-                if overwrites { folder.clear(None) } else { folder.check(None, false) }?;
-                folder.publish(&parts_in(&staging), &|| Ok(()))
-            }
-        }
+    /// Its sink must have finished, and it must have been staged since.
+    pub fn commit(self) -> Result<()> {
+        if let Route::AtEnd(destination) = self.route { destination.commit() } else { Ok(()) }
     }
 }
 
@@ -113,13 +96,14 @@ pub(super) type Outputs = [Option<Output>; Stream::COUNT];
 
 pub(super) struct Opener<'a> {
     pub settings: &'a Settings,
-    pub folders: &'a Folders,
+    /// Those that have been taken. A checkpoint keeps its own.
+    pub folders: Folders,
     pub checkpoints: Option<&'a Checkpoints>,
     pub is_live: bool,
 }
 
 impl Opener<'_> {
-    pub fn open_all(&self, engine: &Engine, sorting: Sorting, handlers: &mut Handlers) -> Result<Outputs> {
+    pub fn open_all(mut self, engine: &Engine, sorting: Sorting, handlers: &mut Handlers) -> Result<Outputs> {
         let settings = self.settings;
         let schema = engine.output_schema();
         // To sort, the engine gives both bounds, whichever `--label` shows.
@@ -145,10 +129,10 @@ impl Opener<'_> {
         end..end + 1 + self.settings.job.get("key").len()
     }
 
-    fn open(&self, stream: Stream, handler: Option<Handler>, schema: SchemaRef) -> Result<Output> {
+    fn open(&mut self, stream: Stream, handler: Option<Handler>, schema: SchemaRef) -> Result<Output> {
         let settings = self.settings;
         let path = settings.path_of(stream);
-        let name = path.map_or("the output".into(), |path| crate::remote::without_secrets(&path.to_string_lossy()));
+        let name = path.map_or("the output".into(), |path| without_secrets(&path.to_string_lossy()));
         let failed = |error| Error::output(&name, error);
         let format = settings.format_of(stream)?;
         let style = Style {
@@ -158,37 +142,50 @@ impl Opener<'_> {
             is_live: self.is_live,
             priority: settings.priority(),
         };
-        let (destination, sink): (_, Box<dyn Sink>) = match (handler, path, &self.folders[stream as usize]) {
-            (Some(call), ..) => {
-                (Destination::Caller, Box::new(Callback { call, empty: Some(RecordBatch::new_empty(schema.clone())) }))
+        let (route, sink): (_, Box<dyn Sink>) = match (handler, path) {
+            (Some(call), _) => {
+                (Route::Caller, Box::new(Callback { call, empty: Some(RecordBatch::new_empty(schema.clone())) }))
             }
-            (None, None, _) => {
+            (None, None) => {
                 let bytes = Box::new(BufWriter::new(io::stdout()));
-                (Destination::Caller, output::sink(format, bytes, &schema, style).map_err(failed)?)
+                (Route::Caller, output::sink(format, bytes, &schema, style).map_err(failed)?)
             }
-            (None, Some(path), None) => {
-                let (target, bytes) = Target::create(path, self.checkpoints.is_some()).map_err(failed)?;
-                (Destination::File(target), output::sink(format, bytes, &schema, style).map_err(failed)?)
-            }
-            (None, Some(_), Some(folder)) => {
+            (None, Some(path)) if is_folder(path) => {
                 let is_partitioned = stream == Stream::Windows && !settings.partition_by.is_empty();
                 let rules = Rules::of(&settings.bound_job()?)?;
                 let partitioning =
                     is_partitioned.then(|| Partitioning::new(&settings.partition_by, &schema, &rules).map(Arc::new));
                 let plan = PartsPlan { format, style, schema: schema.clone(), partitioning: partitioning.transpose()? };
+                let folder = self.folders[stream as usize].take();
                 self.open_folder(stream, folder, plan)?
             }
+            (None, Some(path)) => {
+                let (file, bytes) = take_file(path)?;
+                (Route::AtEnd(file), output::sink(format, bytes, &schema, style).map_err(failed)?)
+            }
         };
-        Ok(Output { name, schema, sink, destination })
+        // The disk that may fill up is the one that the rows go to first.
+        let name = match (&route, &settings.checkpoint) {
+            (Route::Checkpoint(_), Some(folder)) => format!("the checkpoint in {}", folder.display()),
+            _ if Address::of(&name).is_local() => name,
+            _ => format!("the copy of {name} in {} (TMPDIR)", std::env::temp_dir().display()),
+        };
+        Ok(Output { name, schema, sink, route })
     }
 
-    fn open_folder(&self, stream: Stream, folder: &Folder, plan: PartsPlan) -> Result<(Destination, Box<dyn Sink>)> {
-        if let Some((staging, names)) = self.checkpoints.map(|checkpoints| checkpoints.next_parts(stream)) {
-            let sink = plan.sink(staging, Some(names))?;
-            return Ok((Destination::Committed(plan), sink));
+    fn open_folder(&self, stream: Stream, folder: Option<Folder>, plan: PartsPlan) -> Result<(Route, Box<dyn Sink>)> {
+        match (folder, self.checkpoints) {
+            (Some(folder), _) => {
+                let folder = WholeFolder::new(folder, Policy { replacing: self.settings.replacing(), own: None })?;
+                let sink = plan.sink(folder.written().into(), None)?;
+                Ok((Route::AtEnd(Box::new(folder)), sink))
+            }
+            (None, Some(checkpoints)) => {
+                let (staging, commit) = checkpoints.next_parts(stream);
+                let sink = plan.sink(staging, Some(commit))?;
+                Ok((Route::Checkpoint(plan), sink))
+            }
+            (None, None) => Err(Error::output("the output", io::Error::other("its folder was not taken"))),
         }
-        let staging = folder.staging()?;
-        let sink = plan.sink(parts_in(&staging), None)?;
-        Ok((Destination::Folder { folder: folder.clone(), staging, overwrites: self.settings.overwrite }, sink))
     }
 }

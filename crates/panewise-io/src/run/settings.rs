@@ -12,9 +12,12 @@ use panewise::live::{Clock, SystemClock};
 
 use super::summary::Progress;
 use crate::error::refuse;
+use crate::faults::Faults;
 use crate::input::{BATCH_SIZE, IS_PROBE};
-use crate::output::{self, Folder, Format, is_folder, is_replaced};
+use crate::output::{self, Format};
+use crate::place::Place;
 use crate::priority::Priority;
+use crate::publish::{Folder, Overwrite, Replacing, is_folder, is_replaced};
 use crate::{Result, Source};
 
 /// The kinds of rows that a run gives. Their numbers are stored.
@@ -40,16 +43,6 @@ impl Stream {
 
 /// For each [`Stream`], its output if that is a folder.
 pub(super) type Folders = [Option<Folder>; Stream::COUNT];
-
-/// Lets a test fail any step that touches the disk.
-#[derive(Clone, Default)]
-pub(super) struct Faults(pub Option<Arc<dyn Fn() -> io::Result<()> + Send + Sync>>);
-
-impl Faults {
-    pub fn step<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        self.0.as_ref().map_or(Ok(()), |fault| fault()).and_then(|()| work())
-    }
-}
 
 pub(super) type Handler = Box<dyn FnMut(RecordBatch) -> io::Result<()> + Send>;
 
@@ -85,7 +78,7 @@ pub(super) struct Settings {
     pub compression: String,
     pub raw_text: bool,
     pub partition_by: Vec<String>,
-    pub overwrite: bool,
+    pub overwrite: Overwrite,
     pub sort: bool,
     pub flush: bool,
     pub threads: Option<usize>,
@@ -120,7 +113,7 @@ impl Settings {
             compression: "snappy".into(),
             raw_text: false,
             partition_by: vec![],
-            overwrite: false,
+            overwrite: Overwrite::Nothing,
             sort: false,
             flush: true,
             threads: None,
@@ -156,6 +149,12 @@ impl Settings {
             () if !self.partition_by.is_empty() && !self.has_folder(Stream::Windows) => {
                 "--partition-by makes folders; give an --output that ends in /"
             }
+            () if self.overwrite == Overwrite::Partitions && self.partition_by.is_empty() => {
+                "--overwrite=partitions replaces the partitions that the run writes; give --partition-by, or --overwrite=all"
+            }
+            () if self.overwrite == Overwrite::Partitions && self.checkpoint.is_some() && !self.flush => {
+                "--overwrite=partitions replaces whole partitions, and runs under --no-flush write them piece by piece; leave one out"
+            }
             () if self.accept_rewritten && self.skip_rewritten => {
                 "--accept-rewritten and --skip-rewritten disagree; give one"
             }
@@ -182,6 +181,11 @@ impl Settings {
             refuse!(
                 "a live input under --checkpoint adds parts at each checkpoint, so {} must be a folder; end it in /",
                 crate::remote::without_secrets(&file.to_string_lossy())
+            );
+        }
+        if self.overwrite == Overwrite::Partitions {
+            refuse!(
+                "--overwrite=partitions replaces whole partitions, and a live input under --checkpoint has no end; leave it out"
             );
         }
         if self.sort {
@@ -237,10 +241,28 @@ impl Settings {
         self.path_of(stream).is_some_and(|path| is_folder(path))
     }
 
-    pub fn folders(&self) -> Result<Folders> {
-        let open =
-            |stream| self.path_of(stream).filter(|path| is_folder(path)).map(|path| Folder::open(path)).transpose();
-        Ok([open(Stream::Windows)?, open(Stream::Late)?, open(Stream::Bad)?])
+    /// Takes the outputs that are folders.
+    pub fn take_folders(&self) -> Result<Folders> {
+        let paths = Stream::ALL.into_iter().filter_map(|stream| Some((stream, self.path_of(stream)?)));
+        let mut paths: Vec<_> = paths.filter(|(_, path)| is_folder(path)).collect();
+        // One may be hidden in another, which is then there before it is taken.
+        paths.sort_by_key(|(_, path)| std::cmp::Reverse(Place::of(path).to_string().len()));
+        let mut folders = Folders::default();
+        for (stream, path) in paths {
+            folders[stream as usize] = Some(Folder::take(path, &self.faults)?);
+        }
+        Ok(folders)
+    }
+
+    /// What the run may replace in a folder that is new to it.
+    pub fn replacing(&self) -> Replacing {
+        let covers_a_part = self.states("from") || self.states("until") || self.source.partitions.is_some();
+        match self.overwrite {
+            Overwrite::Nothing => Replacing::Nothing,
+            Overwrite::Partitions => Replacing::Partitions,
+            Overwrite::Folder if covers_a_part => Replacing::OnlyPartitions,
+            Overwrite::Folder | Overwrite::All => Replacing::All,
+        }
     }
 
     /// For each stream, the options that all parts of its folder must share.

@@ -18,8 +18,8 @@ use parquet::file::properties::WriterProperties;
 use walkdir::{DirEntry, WalkDir};
 
 use super::Run;
-use super::settings::Faults;
-use crate::{Error, Source};
+use crate::faults::Faults;
+use crate::{Error, Overwrite, Source};
 
 const SHAPES: [&[(&str, &str)]; 8] = [
     &[("size", "10s"), ("fill", "ffill"), ("origin", "first-row")],
@@ -48,7 +48,8 @@ fn contents(output: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         return [(PathBuf::new(), fs::read(output).unwrap())].into();
     }
     let mut found = BTreeMap::<_, Vec<u8>>::new();
-    for part in WalkDir::new(output).sort_by_file_name().into_iter().flatten().map(DirEntry::into_path) {
+    let walk = WalkDir::new(output).sort_by_file_name().into_iter();
+    for part in walk.filter_entry(|entry| entry.file_name() != "stale.csv").flatten().map(DirEntry::into_path) {
         let partition = part.parent().unwrap().strip_prefix(output).unwrap_or(Path::new("")).to_owned();
         let bytes = match part.extension().and_then(|extension| extension.to_str()) {
             None => continue,
@@ -116,7 +117,12 @@ fn simulate(seed: u64, folder: &Path) -> usize {
         let source = Source::paths([&inputs]);
         let source = if has_probes { source.probes(&probes) } else { source };
         let source = if merges { source.merge_by("t") } else { source };
-        let run = Run::new(&job, source).output(output).late_output(late).format(extension).sort(sorts).overwrite(true);
+        let run = Run::new(&job, source)
+            .output(output)
+            .late_output(late)
+            .format(extension)
+            .sort(sorts)
+            .overwrite(Overwrite::All);
         let run = if is_partitioned { run.partition_by("k") } else { run };
         run.threads(rng.usize(1..5)).batch_size(rng.usize(1..40))
     };
@@ -144,6 +150,8 @@ fn simulate(seed: u64, folder: &Path) -> usize {
             ),
         }
         crashes += 1;
+        let is_old_output_gone = has_folder && !folder.join("crashed/stale.csv").exists();
+        assert!(!is_old_output_gone || contents(&outputs("crashed")[0]) == wanted[0], "seed {seed}: it went too early");
         for (path, wanted) in outputs("crashed").iter().zip(&wanted) {
             let is_start = |(partition, rows): (&PathBuf, &Vec<u8>)| wanted[partition].starts_with(rows);
             assert!(contents(path).iter().all(is_start), "seed {seed}: a part is there twice, or too early");

@@ -11,13 +11,15 @@ use arrow::array::RecordBatch;
 use panewise::readers::{Room, batch_bytes};
 use rayon::ThreadPool;
 
-use super::checkpoint::{Checkpoints, LiveStats, Save, Tally};
+use super::checkpoint::{Checkpoints, Save, Tally};
 use super::outputs::{Output, Outputs};
-use super::settings::{Faults, Stream};
+use super::settings::Stream;
 use super::summary::Summary;
+use crate::faults::Faults;
 use crate::input::unpacked;
-use crate::output::{Sink, is_replaced, write_whole};
+use crate::output::Sink;
 use crate::priority::Priority;
+use crate::publish::{is_replaced, stage_file};
 use crate::threads::helping;
 use crate::{Error, Result};
 
@@ -168,8 +170,9 @@ impl Task {
         let checkpoints = charge.checkpoints.as_ref();
         Self {
             // What is in the spool is written again after each crash, so it must not be published before the end.
+            // Nor may old data go before all that replaces it is there.
             publishes_as_it_goes: charge.is_live
-                || !(charge.is_sorted || checkpoints.is_some_and(Checkpoints::has_spooled)),
+                || !(charge.is_sorted || checkpoints.is_some_and(|own| own.has_spooled() || own.replaces_data())),
             tally: checkpoints.and_then(Checkpoints::tally).unwrap_or_default(),
             charge,
             pool: pool.clone(),
@@ -277,46 +280,57 @@ impl Task {
         summary
     }
 
-    /// Saves the checkpoint, if there is one, and writes the stats if `stats` has their path.
-    fn commit(&mut self, summary: &Summary, save: Option<Save>, stats: Option<PathBuf>) -> Result<()> {
-        let Charge { checkpoints, is_live, .. } = &mut self.charge;
-        let is_resumable = checkpoints.is_some();
-        let write = || stats.iter().try_for_each(|path| write_whole(path, summary.to_json().as_bytes(), is_resumable));
-        let awaited = stats.as_deref().filter(|path| *is_live && is_resumable && is_replaced(path));
-        if let (None, Some(path)) = (awaited, &stats) {
-            write().map_err(|error| Error::output(path.display(), error))?;
+    /// Commits `outputs`, the stats if `stats` has their path, and the checkpoint if there is one.
+    ///
+    /// All are staged first, so that a full disk or a refusal leaves each of them as it was.
+    fn commit(&mut self, mut outputs: Vec<Output>, report: Report, stats: Option<PathBuf>) -> Result<Summary> {
+        let mut summary = self.completed(report.summary);
+        let Charge { checkpoints, is_live, faults, .. } = &mut self.charge;
+        outputs.iter_mut().try_for_each(Output::stage)?;
+        let mut staged_stats = stats.as_ref().map(|path| stage_file(path, summary.to_json().as_bytes())).transpose()?;
+        let awaited = stats.as_deref().filter(|path| *is_live && is_replaced(path));
+        let mut checkpoint = None;
+        if let (Some(checkpoints), Some(save)) = (checkpoints, report.save) {
+            let with_parts = self.publishes_as_it_goes || save.ending.is_some();
+            let awaited = awaited.map(|path| (path, summary.stats.rows));
+            checkpoint = Some((checkpoints.stage(save, &self.tally, with_parts, awaited)?, checkpoints));
         }
-        let (Some(checkpoints), Some(save)) = (checkpoints, save) else { return Ok(()) };
-        let with_parts = self.publishes_as_it_goes || save.ending.is_some();
-        let live_stats = awaited.map(|path| LiveStats { path, rows: summary.stats.rows, write: &write });
-        checkpoints.commit(save, &self.tally, with_parts, live_stats)
+        // The windows go last, so that their being there means that everything is.
+        for output in outputs.into_iter().rev() {
+            faults.step(|| Ok(())).map_err(|error| Error::output(&output.name, error))?;
+            output.commit()?;
+        }
+        let awaited_stats = staged_stats.take_if(|_| awaited.is_some() && checkpoint.is_some());
+        // A run that has published has not failed.
+        if let Some(Err(error)) = staged_stats.map(|stats| stats.commit()) {
+            summary.notes.push(format!("the stats are not those of this run: {error}"));
+        }
+        if let Some((staged, checkpoints)) = checkpoint {
+            checkpoints.commit(staged, awaited_stats)?;
+        }
+        Ok(summary)
     }
 
-    fn report(&mut self, Report { summary, save }: Report) -> Result<()> {
+    fn report(&mut self, report: Report) -> Result<()> {
         let published: Vec<_> = Stream::ALL.into_iter().filter(|stream| self.is_published_soon(*stream)).collect();
         published.iter().try_for_each(|stream| self.on(*stream, |sink| sink.finish()))?;
         let stats = self.charge.stats.clone().filter(|path| self.charge.is_live && is_replaced(path));
-        self.commit(&self.completed(summary), save, stats)?;
+        self.commit(vec![], report, stats)?;
         let Some(checkpoints) = &self.charge.checkpoints else { return Ok(()) };
         for (stream, output) in Stream::ALL.into_iter().zip(&mut self.charge.outputs) {
             match output {
                 Some(output) if published.contains(&stream) => output.begin_parts(stream, checkpoints)?,
                 // Synced now, while the engine works, there is less of it to wait for at the end.
-                Some(output) => output.sync()?,
+                Some(output) => output.stage()?,
                 None => {}
             }
         }
         Ok(())
     }
 
-    fn finish(mut self, Report { summary, save }: Report) -> Result<Summary> {
+    fn finish(mut self, report: Report) -> Result<Summary> {
         Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
-        // The windows go last, so that their being there means that everything is.
-        for output in std::mem::take(&mut self.charge.outputs).into_iter().flatten().rev() {
-            self.charge.faults.step(|| Ok(())).map_err(|error| Error::output(&output.name, error))?;
-            output.publish()?;
-        }
-        let summary = self.completed(summary);
-        self.commit(&summary, save, self.charge.stats.clone()).map(|()| summary)
+        let outputs = std::mem::take(&mut self.charge.outputs).into_iter().flatten().collect();
+        self.commit(outputs, report, self.charge.stats.clone())
     }
 }

@@ -182,6 +182,28 @@ fn tables_that_cannot_be_read_exactly_are_refused_by_name() {
 }
 
 #[test]
+fn a_spark_stream_is_read_by_its_log() {
+    let folder = Folder::new();
+    let batch = |names: &[&str]| {
+        let line = |name: &&str| format!("\n{{\"path\":\"file:/moved/since/k=a%20b/{name}.csv\",\"action\":\"add\"}}");
+        "v1".to_owned() + &names.iter().map(line).collect::<String>()
+    };
+    for (name, rows) in [("first", 1), ("second", 2), ("third", 4), ("failed", 8)] {
+        folder.write(&format!("sink/k=a b/{name}.csv"), "t\n".to_owned() + &"1\n".repeat(rows));
+    }
+    folder.write("sink/_spark_metadata/8", batch(&["first"]));
+    folder.write("sink/_spark_metadata/9.compact", batch(&["first", "second"]));
+    folder.write("sink/_spark_metadata/10", batch(&["third"]));
+    let run = |input: &str| folder.run(&format!("{COUNT}; key=k"), Source::paths([folder.path(input)]));
+    assert_eq!(run("sink").unwrap(), "1970-01-01T01:00:00Z,a b,7");
+    assert_fails(run("sink/*/*.csv"), &["whose log says which files count"]);
+    folder.write("sink/_spark_metadata/12", batch(&[]));
+    assert_fails(run("sink"), &["lacks batch 11"]);
+    folder.write("sink/_spark_metadata/11", batch(&["lost"]));
+    assert_fails(run("sink"), &["lost.csv, which is not there"]);
+}
+
+#[test]
 fn only_the_fields_of_a_struct_that_are_read_need_agree() {
     let folder = Folder::new();
     let number = || Arc::new(Int64Array::from(vec![1])) as ArrayRef;

@@ -9,6 +9,7 @@ mod nightly;
 mod parts;
 mod pipeline;
 mod probes;
+mod publishing;
 mod remote;
 mod spill;
 mod text;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use panewise_io::{Run, Source};
+use panewise_io::{Overwrite, Run, Source};
 
 use crate::{Folder, assert_fails, job, rows_of_parts};
 
@@ -15,8 +15,7 @@ fn run(folder: &Folder, output: &str) -> Run {
 #[test]
 fn a_key_is_never_a_path_and_reads_back_as_it_was() {
     let folder = Folder::new();
-    let keys =
-        ["../../up", "/root", "a=b", "50%", "NULL", "__HIVE_DEFAULT_PARTITION__", "", "é ü", "a\\b", ".", "a\nb"];
+    let keys = ["../../up", "/root", "a=b", "50%", "NULL", "é ü", "a\\b", ".", "a\nb"];
     let row = |key: serde_json::Value| serde_json::json!({"t": 1, "k": key, "v": 2}).to_string() + "\n";
     let rows: String = keys.into_iter().map(Into::into).chain([serde_json::Value::Null]).map(row).collect();
     folder.write("in/1.jsonl", rows);
@@ -28,6 +27,18 @@ fn a_key_is_never_a_path_and_reads_back_as_it_was() {
     let read_back = folder.finish(Run::new(&again, Source::paths([folder.path("deep/out")])).sort(true)).unwrap();
     let direct = Run::new(&job(&JOB.replace("1h", "1d")), Source::paths([folder.path("in")]));
     assert_eq!(read_back, folder.finish(direct.sort(true)).unwrap());
+}
+
+#[test]
+fn text_that_no_folder_can_name_is_refused_with_a_way_that_works() {
+    for key in ["", "__HIVE_DEFAULT_PARTITION__"] {
+        let folder = Folder::new();
+        folder.write("in/1.jsonl", serde_json::json!({"t": 1, "k": key, "v": 2}).to_string());
+        let cure = format!("nullif(k, '{key}') as part");
+        assert_fails(run(&folder, "out/").partition_by("k").execute(), &[&cure]);
+        run(&folder, "out/").partition_by(cure).execute().unwrap();
+        assert!(folder.path("out/part=__HIVE_DEFAULT_PARTITION__").is_dir());
+    }
 }
 
 #[test]
@@ -57,6 +68,14 @@ fn what_would_mix_or_lose_data_is_refused() {
         (run(&folder, "in/bars/"), "would read its parts"),
         (run(&folder, "table/").overwrite(true), "Delta table"),
         (run(&folder, "table/p=1/").overwrite(true), "Delta table"),
+        (run(&folder, "table/new/"), "Delta table"),
+        (run(&folder, "table/new.csv"), "Delta table"),
+        (run(&folder, "table/_delta_log/new/"), "Delta table"),
+        (run(&folder, "in/bars.csv"), "would read its parts"),
+        (run(&folder, "none/../in/").overwrite(true), "is an input"),
+        (run(&folder, "out/").checkpoint(folder.path("in/state")), "would read its parts"),
+        (run(&folder, "state/parts-1/").checkpoint(folder.path("state")), "a file of the checkpoint"),
+        (run(&folder, "out/").overwrite(Overwrite::Partitions), "give --partition-by"),
         (run(&folder, "in/1.csv/"), "is a file"),
         (run(&folder, "out/").checkpoint(folder.path("out/state")), "taken for a part"),
         (run(&folder, "out/").checkpoint("s3://bucket/state"), "must be local"),

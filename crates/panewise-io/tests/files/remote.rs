@@ -59,6 +59,9 @@ fn http_and_s3_are_read_by_ranges() {
         ] {
             assert_eq!(Folder::new().run(JOB, Source::paths([url])).unwrap(), EXPECTED, "{url}");
         }
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let from_a_task = runtime.block_on(async { Folder::new().run(JOB, Source::paths(["s3://bucket/days"])) });
+        assert_eq!(from_a_task.unwrap(), EXPECTED);
         return crate::assert_fails(
             Folder::new().run(JOB, Source::paths([format!("{address}/none.csv")])),
             &["none.csv", "404"],

@@ -1,46 +1,29 @@
 //! Objects, prefixes and globs on S3, which give the files that they would on a disk.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::ops::ControlFlow;
+use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
 
 use super::entry::{Finds, Found, Search};
 use super::tables;
 use crate::input::location::Location;
-use crate::layout::{TableFormat, is_visible};
+use crate::layout::{TableFormat, below, folders_of, is_visible};
+use crate::publish::folder_mid_commit;
 use crate::remote::{self, Bucket, without_secrets};
 use crate::{Error, Result};
 
-/// The folders above a key, outermost first, beginning with the bucket's own.
-fn folders_of(key: &str) -> impl Iterator<Item = &str> {
-    std::iter::once("").chain(key.match_indices('/').map(|(at, _)| &key[..at]))
-}
-
-/// What follows `folder` in `key`.
-fn below<'a>(folder: &str, key: &'a str) -> &'a str {
-    key.get(folder.len()..).unwrap_or_default().trim_start_matches('/')
-}
-
-/// The format of the table at `folder`, among `formats`. A folder that may not be listed is taken to be none.
-fn table_at(bucket: &dyn Bucket, folder: &str, mut formats: impl Iterator<Item = TableFormat>) -> Option<TableFormat> {
-    formats.find(|format| {
-        let mut is_proved = false;
-        let marker = format!("{folder}/{}", format.marker());
-        let listed = bucket.list(marker.trim_start_matches('/'), &mut |key, _| {
-            is_proved = TableFormat::marked_by(key) == Some((*format, folder));
-            if is_proved { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
-        listed.is_ok() && is_proved
-    })
-}
-
-fn table_around<'a>(bucket: &dyn Bucket, key: &'a str) -> Option<(TableFormat, &'a str)> {
-    folders_of(key).filter(|_| !key.is_empty()).find_map(|root| {
-        let name = below(root, key).split('/').next()?;
-        let formats = TableFormat::ALL.into_iter().filter(|format| format.may_hold_data(name));
-        Some((table_at(bucket, root, formats)?, root))
-    })
+/// Whether an object or a folder has just this name. As on a disk, it is then no glob.
+fn is_literal(bucket: &dyn Bucket, key: &str) -> bool {
+    let mut is_folder = false;
+    // A store may refuse such a name, or its policy a listing of it.
+    drop(bucket.list(key, &mut |_, _| {
+        is_folder = true;
+        ControlFlow::Break(())
+    }));
+    is_folder || bucket.find(key).is_ok_and(|object| object.is_some())
 }
 
 /// `site` is `s3://bucket`.
@@ -50,7 +33,9 @@ pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> 
     let failed = |error| Error::input(&shown, error);
     let bucket = remote::bucket(site).map_err(failed)?;
     let mut finds = Finds::default();
-    let (folder, pattern) = match key.find(['*', '?', '[']) {
+    let key = key.trim_start_matches('/');
+    let wildcard = key.find(['*', '?', '[']).filter(|_| !is_literal(&*bucket, key.trim_end_matches('/')));
+    let (folder, pattern) = match wildcard {
         None => (key.trim_end_matches('/'), None),
         Some(at) => {
             let pattern = Pattern::new(key.trim_end_matches('/'));
@@ -59,16 +44,20 @@ pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> 
         }
     };
     let may_be_object = pattern.is_none() && !key.is_empty() && folder == key;
-    let mut single = if may_be_object { bucket.find(key).map_err(failed)? } else { None };
+    let (mut single, denied) = match may_be_object.then(|| bucket.find(key)) {
+        // That is how a policy for one prefix says that an object is not there.
+        Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => (None, Some(error)),
+        found => (found.transpose().map_err(failed)?.flatten(), None),
+    };
     // Some tools mark a folder with an empty object of its name.
     if let Some(object) = single.take_if(|object| object.size() > 0) {
-        if let Some((format, root)) = table_around(&*bucket, key) {
+        if let Some((format, root)) = TableFormat::around_key(&*bucket, key).map_err(failed)? {
             return Err(tables::inside(format, &url(root), &shown));
         }
         finds.add_file(url(key), Found::Stored(Location::Remote(object)));
         return Ok(finds);
     }
-    if pattern.is_none() && table_at(&*bucket, folder, [TableFormat::Delta].into_iter()).is_some() {
+    if pattern.is_none() && TableFormat::Delta.is_at(&*bucket, folder).map_err(failed)? {
         return tables::read(TableFormat::Delta, &url(folder), search, &mut finds).map(|()| finds);
     }
 
@@ -84,7 +73,10 @@ pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> 
         ControlFlow::Continue(())
     };
     bucket.list(folder, &mut visit).map_err(failed)?;
-    if let Some((format, root)) = table_around(&*bucket, folder) {
+    if let Some(error) = denied.filter(|_| objects.is_empty()) {
+        return Err(failed(error));
+    }
+    if let Some((format, root)) = TableFormat::around_key(&*bucket, folder).map_err(failed)? {
         return Err(tables::inside(format, &url(root), &shown));
     }
 
@@ -97,6 +89,13 @@ pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> 
     let is_whole = |root: &str| is_chosen(root) && (pattern.is_none() || root != folder);
     for (root, format) in roots.iter().filter(|(root, _)| is_whole(root)) {
         tables::read(*format, &url(root), search, &mut finds)?;
+    }
+    for (key, _) in &objects {
+        if let Some(changing) = folder_mid_commit(&*bucket, key).map_err(failed)?
+            && objects.iter().any(|(other, _)| Path::new(other).starts_with(changing) && is_chosen(other))
+        {
+            return Err(tables::mid_commit(&url(changing)));
+        }
     }
     for (key, object) in objects.into_iter().filter(|(key, object)| object.size() > 0 && is_chosen(key)) {
         match folders_of(&key).find_map(|above| roots.get_key_value(above)) {

@@ -1,65 +1,25 @@
 //! The files of a Delta table, as its log gives them. Our own reader reads them.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
 use object_store::local::LocalFileSystem;
-use panewise_delta::{Failure, ScanFile, Table};
+use panewise_delta::{Action, DataFile, Failure, Table};
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
 use url::Url;
 
 use super::entry::{DeltaTable, Entry, Finds, Found, Search, Standing};
+use super::history::{Files, History};
 use super::order::natural_order;
 use crate::input::location::Location;
+use crate::input::logged::{Logged, LoggedColumns};
 use crate::layout::partitions;
 use crate::remote::Address;
-use crate::remote::network::Network;
+use crate::remote::network::{Network, blocking};
 use crate::remote::s3::{S3, plain_message};
 use crate::{Error, Result};
-
-/// A data file, as the log adds or removes it.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct LoggedFile {
-    /// A URL, usually relative to the table's root.
-    path: String,
-    #[serde(default)]
-    size: Option<u64>,
-    #[serde(default)]
-    modification_time: i64,
-    #[serde(default)]
-    partition_values: Option<HashMap<String, Option<String>>>,
-    /// False if its rows only move between files, as in a compaction.
-    data_change: bool,
-}
-
-impl From<ScanFile> for LoggedFile {
-    fn from(file: ScanFile) -> Self {
-        let partition_values = file.partition_values.into_iter().map(|(name, value)| (name, Some(value)));
-        Self {
-            path: file.path,
-            size: file.size.try_into().ok(),
-            modification_time: file.modification_time,
-            partition_values: Some(partition_values.collect()),
-            data_change: true,
-        }
-    }
-}
-
-/// One line of a commit.
-#[derive(Deserialize)]
-struct Action {
-    add: Option<LoggedFile>,
-    remove: Option<LoggedFile>,
-}
-
-fn decoded(path: &str) -> String {
-    percent_decode_str(path).decode_utf8_lossy().into()
-}
 
 struct Log {
     /// As the user gave it, without a last slash.
@@ -67,17 +27,21 @@ struct Log {
     url: Url,
     bucket: Option<S3>,
     table: Table,
+    columns: Arc<LoggedColumns>,
     /// The table's requests run on it.
     _network: Arc<Network>,
 }
 
+/// Does something with the kernel, which may panic on a damaged log.
+fn asking<T: Send>(work: impl FnOnce() -> Result<T, Failure> + Send) -> Result<T, String> {
+    let outcome = blocking(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
+    outcome.unwrap_or_else(|_| Err("its log is damaged".into())).map_err(|error| plain_message(&error.to_string()))
+}
+
 pub(super) fn read(root: &str, search: &Search<'_>, finds: &mut Finds) -> Result<()> {
-    let read = std::panic::AssertUnwindSafe(|| Log::open(root.trim_end_matches('/'))?.files(search));
-    let outcome = std::panic::catch_unwind(read).unwrap_or_else(|_| Err("its log is damaged".into()));
-    let failed = |error: Failure| {
-        Error::input(root, format_args!("the Delta table cannot be read: {}", plain_message(&error.to_string())))
-    };
-    let (table, entries) = outcome.map_err(failed)?;
+    let read = asking(|| Arc::new(Log::open(root.trim_end_matches('/'))?).files(search));
+    let (table, entries) =
+        read.map_err(|cause| Error::input(root, format_args!("the Delta table cannot be read: {cause}")))?;
     finds.groups.push((root.into(), entries));
     finds.tables.push(table);
     Ok(())
@@ -97,76 +61,86 @@ impl Log {
         let store = bucket.as_ref().map_or(Arc::new(LocalFileSystem::new()) as _, S3::store);
         let network = Network::shared()?;
         let table = Table::open(&url, store, network.handle().clone())?;
-        Ok(Self { root: root.into(), url, bucket, table, _network: network })
+        let (logical, physical) = table.stored_columns()?;
+        let columns = Arc::new(LoggedColumns::new(&logical, physical, table.finds_columns_by_id()));
+        Ok(Self { root: root.into(), url, bucket, table, columns, _network: network })
     }
 
-    /// The files that these commits appended, even if they have been compacted since. `None` if a commit
-    /// rewrote rows, or the log no longer has it.
-    fn appended(&self, versions: RangeInclusive<u64>) -> Option<Vec<LoggedFile>> {
-        let mut appended = HashMap::new();
-        for bytes in self.table.commits(versions).ok()? {
-            let actions: Result<Vec<Action>, _> =
-                serde_json::Deserializer::from_slice(&bytes.ok()?).into_iter().collect();
-            let (added, removed): (Vec<_>, Vec<_>) =
-                actions.ok()?.into_iter().map(|each| (each.add, each.remove)).unzip();
-            let changing = |files: Vec<Option<LoggedFile>>| files.into_iter().flatten().filter(|file| file.data_change);
-            let removed: Vec<_> = changing(removed).collect();
-            for file in changing(added) {
-                removed.is_empty().then(|| appended.insert(decoded(&file.path), file))?;
+    /// `None` if the log no longer has all of these commits.
+    fn history(&self, versions: RangeInclusive<u64>) -> Option<History> {
+        let mut history = History::default();
+        for actions in self.table.commits(versions).ok()? {
+            let mut moving = Files::default();
+            let mut changing = Files::default();
+            for Action { file, is_added, changes_rows } in actions.ok()? {
+                let files = if changes_rows { &mut changing } else { &mut moving };
+                if is_added { files.added.push(file) } else { files.removed.push(file) }
             }
-            removed.iter().for_each(|file| drop(appended.remove(&decoded(&file.path))));
+            history.compact(moving);
+            history.change(changing);
         }
-        Some(appended.into_values().collect())
+        Some(history)
     }
 
-    fn entry(&self, file: LoggedFile, standing: Standing) -> Result<Entry, Failure> {
+    /// A table never changes a file. With other rows deleted from it, it is another one.
+    fn identity(&self, key: &str) -> String {
+        DeltaTable::prefix(self.table.id()) + key
+    }
+
+    fn entry(self: &Arc<Self>, file: &DataFile, standing: Standing) -> Result<Entry, Failure> {
         let url = self.url.join(&file.path)?;
         let location = match &self.bucket {
             Some(bucket) if url.host() == self.url.host() => {
                 let size = file.size.ok_or("its log lacks the size of a file")?;
-                Location::Remote(bucket.immutable(decoded(url.path()).trim_start_matches('/'), size)?)
+                let key = percent_decode_str(url.path()).decode_utf8_lossy();
+                Location::Remote(bucket.immutable(key.trim_start_matches('/'), size)?)
             }
             None if let Ok(path) = url.to_file_path() => Location::file(path),
             _ => return Err("it is a shallow clone with files in another store, which is not supported".into()),
         };
-        let mut values = file.partition_values.unwrap_or_default();
-        // The protocol writes a null as empty text, or leaves it out.
-        let constant = |name: &String| (name.clone(), values.remove(name).flatten().filter(|value| !value.is_empty()));
-        let own = self.table.partition_columns().iter().map(constant);
+        let mut logged = Logged { columns: self.columns.clone(), deleted_rows: None };
+        if let Some(vector) = file.deletion_vector.clone() {
+            let log = self.clone();
+            logged.deleted_rows = Some(Box::new(move || asking(|| log.table.deleted_rows(&vector))));
+        }
         Ok(Entry {
-            identity: Some(self.identity(&file.path)),
-            partitions: partitions(&format!("{}/", self.root)).into_iter().chain(own).collect(),
+            identity: Some(self.identity(&file.key())),
+            partitions: [partitions(&format!("{}/", self.root)), self.table.partition_of(file)].concat(),
             standing,
-            ..Entry::new(format!("{}/{}", self.root, decoded(&file.path)), Found::Stored(location))
+            logged: Some(logged),
+            ..Entry::new(format!("{}/{}", self.root, file.name()), Found::Stored(location))
         })
     }
 
-    /// A table keeps its id when it is moved, and never changes a file.
-    fn identity(&self, path: &str) -> String {
-        format!("{}{}/{}", DeltaTable::SCHEME, self.table.id(), decoded(path))
-    }
-
-    fn files(&self, search: &Search<'_>) -> Result<(DeltaTable, Vec<Entry>), Failure> {
+    fn files(self: Arc<Self>, search: &Search<'_>) -> Result<(DeltaTable, Vec<Entry>), Failure> {
         let current = self.table.files(search.on_file)?;
+        let version = self.table.version();
+        let read = search.versions.get(self.table.id()).filter(|read| **read <= version);
+        let history = read.and_then(|read| self.history(read + 1..=version));
         let table = DeltaTable {
             id: self.table.id().into(),
-            version: self.table.version(),
+            version,
             columns: self.table.schema()?.fields,
-            files: current.iter().map(|file| self.identity(&file.path)).collect(),
+            files: current.iter().map(|file| self.identity(&file.key())).collect(),
+            deleted: history.as_ref().map(|history| history.deleted().map(|key| self.identity(key)).collect()),
         };
-        let read = search.versions.get(&table.id).filter(|read| **read <= table.version);
-        let appended = read.and_then(|read| self.appended(read + 1..=table.version));
-        let others = if appended.is_some() { Standing::Repeated } else { Standing::Unknown };
-        let files = appended.into_iter().flatten().map(|file| (file, Standing::Appended));
+        let mut files = vec![];
+        match history.as_ref().and_then(|history| Some((history, history.appended()?))) {
+            Some((history, appended)) => {
+                files.extend(appended.map(|file| (file, Standing::Appended)));
+                for file in &current {
+                    let sources = history.sources(file).map(|key| self.identity(key)).collect();
+                    files.push((file, Standing::Repeated { sources }));
+                }
+            }
+            None => files.extend(current.iter().map(|file| (file, Standing::Unknown))),
+        }
         let mut seen = HashSet::new();
         let mut entries = vec![];
-        for (file, standing) in files.chain(current.into_iter().map(|file| (file.into(), others))) {
-            if seen.insert(decoded(&file.path)) {
-                let written = file.modification_time;
-                let entry = self.entry(file, standing)?;
-                let values: Vec<_> = entry.partitions.iter().map(|(_, value)| value.as_deref().unwrap_or("")).collect();
-                entries.push((values.join("/"), written, entry));
-            }
+        for (file, standing) in files.into_iter().filter(|(file, _)| seen.insert(file.key())) {
+            let entry = self.entry(file, standing)?;
+            let values: Vec<_> = entry.partitions.iter().map(|(_, value)| value.as_deref().unwrap_or("")).collect();
+            entries.push((values.join("/"), file.modification_time, entry));
         }
         // The names of files are random, so within a partition they go in the order in which they were written.
         entries.sort_by(|a, b| {

@@ -7,6 +7,7 @@ use hashbrown::HashSet;
 
 use crate::input::Format;
 use crate::input::location::{Location, Stream};
+use crate::input::logged::Logged;
 use crate::layout::{Constant, partitions};
 
 pub(crate) struct Search<'a> {
@@ -30,14 +31,15 @@ pub(crate) enum Found {
 }
 
 /// What a table's log says of a file, since the version that a checkpoint has read.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
+#[cfg_attr(not(feature = "delta"), expect(dead_code))]
 pub(crate) enum Standing {
     /// Nothing, or there is no log.
     Unknown,
     /// It was appended, so its rows are in no earlier file.
     Appended,
-    /// Its rows are all in files that have been read, or that were appended.
-    Repeated,
+    /// Its rows are all in the files with these identities, which have been read or were appended.
+    Repeated { sources: Vec<String> },
 }
 
 pub(crate) struct Entry {
@@ -48,6 +50,8 @@ pub(crate) struct Entry {
     pub label: Option<String>,
     pub partitions: Vec<Constant>,
     pub standing: Standing,
+    /// How to read it, if it is a file of a Delta table.
+    pub(in crate::input) logged: Option<Logged>,
     pub is_probe: bool,
     pub found: Found,
 }
@@ -55,7 +59,16 @@ pub(crate) struct Entry {
 impl Entry {
     pub(super) fn new(name: String, found: Found) -> Self {
         let partitions = partitions(&name);
-        Self { name, identity: None, label: None, partitions, standing: Standing::Unknown, is_probe: false, found }
+        Self {
+            name,
+            identity: None,
+            label: None,
+            partitions,
+            standing: Standing::Unknown,
+            logged: None,
+            is_probe: false,
+            found,
+        }
     }
 
     pub fn may_be_text(&self) -> bool {
@@ -78,11 +91,19 @@ pub(crate) struct DeltaTable {
     pub columns: Fields,
     /// The identities of the files of this version.
     pub files: HashSet<String>,
+    /// Those of the version that a checkpoint has read whose rows were since deleted or changed. `None` if the log
+    /// does not tell.
+    pub deleted: Option<HashSet<String>>,
 }
 
 impl DeltaTable {
     /// What the identity of any table's file begins with.
     pub const SCHEME: &str = "delta:";
+
+    /// What the identities of one table's files begin with. A table keeps its id when it is moved.
+    pub fn prefix(id: &str) -> String {
+        format!("{}{id}/", Self::SCHEME)
+    }
 }
 
 /// What one argument, or a part of it, leads to.

@@ -1,6 +1,6 @@
 //! All the files of a source, in the order in which they are read.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use arrow::datatypes::Field;
@@ -21,6 +21,8 @@ pub(crate) struct Listing {
     /// Those of probes come last.
     pub entries: Vec<Entry>,
     pub tables: Vec<DeltaTable>,
+    /// The paths, globs and URLs that were searched, without their labels.
+    pub arguments: Vec<OsString>,
     /// Whether files that a checkpoint has read were taken out.
     pub is_partial: bool,
 }
@@ -35,7 +37,9 @@ impl Listing {
         let mut has_choice = vec![];
         let events = source.paths.iter().map(|path| (path, false));
         for (argument, is_probe) in events.chain(source.probes.iter().map(|path| (path, true))) {
-            let (label, Finds { mut groups, tables }) = find_labelled(argument, search)?;
+            let (label, argument) = split_label(argument);
+            let Finds { mut groups, tables } = find(&argument, search)?;
+            listing.arguments.push(argument);
             groups.sort_by(|(a, _), (b, _)| natural_order(a, b));
             groups.dedup_by(|(a, _), (b, _)| a == b);
             let entries = groups.into_iter().flat_map(|(_, entries)| entries);
@@ -79,13 +83,13 @@ impl Listing {
 }
 
 /// `day=1/part.parquet` is a path if there is such a path, and otherwise a label and a path.
-fn find_labelled(argument: &OsStr, search: &Search<'_>) -> Result<(Option<String>, Finds)> {
+fn split_label(argument: &OsStr) -> (Option<String>, OsString) {
     let text = argument.to_string_lossy();
     let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
     let exists = || Path::new(argument).exists() || glob::glob(&text).is_ok_and(|mut paths| paths.next().is_some());
     match text.split_once('=').filter(|(label, _)| is_label(label) && !exists()) {
-        Some((label, path)) => Ok((Some(label.into()), find(path.as_ref(), search)?)),
-        None => Ok((None, find(argument, search)?)),
+        Some((label, path)) => (Some(label.into()), path.into()),
+        None => (None, argument.into()),
     }
 }
 

@@ -10,6 +10,7 @@ use super::entry::{Finds, Found, Search};
 use super::tables;
 use crate::input::location::{Location, Stream};
 use crate::layout::{TableFormat, is_hidden};
+use crate::publish::is_mid_commit_on_disk;
 use crate::{Error, Result};
 
 pub(super) fn find(path: &Path, search: &Search<'_>) -> Result<Finds> {
@@ -62,6 +63,8 @@ fn walk(root: &Path, search: &Search<'_>, finds: &mut Finds) -> Result<()> {
         } else if let Some(format) = TableFormat::of_folder(file.path()) {
             tables::read(format, &name, search, finds)?;
             walk.skip_current_dir();
+        } else if is_mid_commit_on_disk(file.path()) {
+            return Err(tables::mid_commit(&name));
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 #[cfg(feature = "delta")]
 use super::delta::read as read_delta;
 use super::entry::{Finds, Search};
+use super::spark;
 use crate::layout::TableFormat;
 use crate::{Error, Result};
 
@@ -20,15 +21,24 @@ fn refused(place: &str, what: String) -> Error {
 pub(super) fn read(format: TableFormat, root: &str, search: &Search<'_>, finds: &mut Finds) -> Result<()> {
     match format {
         TableFormat::Delta => read_delta(root, search, finds),
-        other => Err(refused(root, format!("it is an Apache {other:?} table"))),
+        TableFormat::SparkStream => spark::read(root, search, finds),
+        other => Err(refused(root, format!("it is an {other}"))),
     }
 }
 
 /// For a file, a folder or a glob within the table at `root`.
 pub(super) fn inside(format: TableFormat, root: &str, place: &str) -> Error {
-    if format != TableFormat::Delta {
-        return refused(place, format!("it is inside the Apache {format:?} table {root}"));
+    if matches!(format, TableFormat::Hudi | TableFormat::Iceberg) {
+        return refused(place, format!("it is inside the {format} {root}"));
     }
     let cure = "give that folder, and choose among its partitions with --partitions";
-    Error::input(place, format_args!("it is inside the Delta table {root}, whose log says which files count; {cure}"))
+    Error::input(place, format_args!("it is inside the {format} {root}, whose log says which files count; {cure}"))
+}
+
+/// For a folder that a run of Panewise is changing.
+pub(super) fn mid_commit(folder: &str) -> Error {
+    Error::Busy(format!(
+        "{folder} is in the middle of a commit, so it may have old parts and new ones; wait for the run that writes it \
+         or, if that has failed, run it again"
+    ))
 }

@@ -11,19 +11,21 @@ use parquet::schema::types::{self, SchemaDescriptor};
 
 use super::chunks::Chunks;
 use crate::input::ReadOptions;
+use crate::input::logged::LoggedColumns;
 use crate::input::types::as_uuid;
 
 /// The last schema that was read. Files with the same one share it, which matters when they are wide.
 pub(in crate::input) type LastSchema = Mutex<Option<SchemaRef>>;
 
 pub(super) struct Footer {
-    /// Of all the columns.
+    /// Of all the columns. In a table's file, those are the table's, with its names and types.
     pub schema: SchemaRef,
     /// The columns that `metadata` has.
     pub kept: Vec<usize>,
     pub metadata: ArrowReaderMetadata,
     /// Whether Spark wrote its dates before 1582 in the Julian calendar.
     pub is_julian: bool,
+    pub is_of_spark: bool,
 }
 
 /// The same file, with some columns read as other types.
@@ -66,8 +68,29 @@ fn narrowed(metadata: &ArrowReaderMetadata, kept: &[usize]) -> Result<ArrowReade
     ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(file, groups)), options)
 }
 
+/// The places among a file's `own` columns of those that its table has, and those as the table has them.
+fn as_in_table(own: &Fields, table: &LoggedColumns, options: &ReadOptions) -> Result<(Vec<usize>, Fields)> {
+    let mut places = vec![];
+    let mut fields = vec![];
+    for (place, mut field) in table.within(own)? {
+        // A checkpoint's state has the type that the column had on its first night.
+        let kind = own[place].data_type();
+        if options.known(field.name()) == Some(kind) && !kind.is_nested() {
+            field.set_data_type(kind.clone());
+        }
+        places.push(place);
+        fields.push(field);
+    }
+    Ok((places, fields.into()))
+}
+
 impl Footer {
-    pub fn read(file: &Chunks, options: &ReadOptions, last_schema: &LastSchema) -> Result<Self> {
+    pub fn read(
+        file: &Chunks,
+        table: Option<&LoggedColumns>,
+        options: &ReadOptions,
+        last_schema: &LastSchema,
+    ) -> Result<Self> {
         let metadata = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
         let entry =
             |key: &str| metadata.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == key);
@@ -76,6 +99,7 @@ impl Footer {
             .is_some_and(|version| version.starts_with(['1', '2']));
         let is_julian = is_old_spark
             || entry("org.apache.spark.legacyDateTime").or(entry("org.apache.spark.legacyINT96")).is_some();
+        let is_of_spark = entry("org.apache.spark.version").is_some();
         let from_arrow = entry("ARROW:schema").is_some();
         let roots = metadata.parquet_schema().root_schema().get_fields();
         // INT96 is UTC, and reaches years that nanoseconds do not.
@@ -93,12 +117,17 @@ impl Footer {
             Some(LogicalType::Uuid) => Arc::new(as_uuid(field)),
             _ => field.clone(),
         };
-        let fields: Fields = metadata.schema().fields().iter().zip(roots).map(marked).collect();
+        let own: Fields = metadata.schema().fields().iter().zip(roots).map(marked).collect();
+        let (places, fields) = match table {
+            Some(table) => as_in_table(&own, table, options)?,
+            None => ((0..own.len()).collect(), own.clone()),
+        };
         let kept: Vec<_> = (0..fields.len()).filter(|&column| options.reads(fields[column].name())).collect();
-        let metadata = if kept.len() == fields.len() { metadata } else { narrowed(&metadata, &kept)? };
+        let kept_places: Vec<_> = kept.iter().map(|&column| places[column]).collect();
+        let metadata = if kept.len() == own.len() { metadata } else { narrowed(&metadata, &kept_places)? };
         let mut last = last_schema.lock().unwrap_or_else(PoisonError::into_inner);
         let schema =
             last.take().filter(|last| *last.fields() == fields).unwrap_or_else(|| Arc::new(Schema::new(fields)));
-        Ok(Self { schema: last.insert(schema).clone(), kept, metadata, is_julian })
+        Ok(Self { schema: last.insert(schema).clone(), kept, metadata, is_julian, is_of_spark })
     }
 }

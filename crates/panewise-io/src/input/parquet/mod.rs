@@ -13,8 +13,10 @@ mod width;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array};
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, make_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use chunks::Chunks;
 pub(super) use footer::LastSchema;
 use footer::{Footer, retyped};
@@ -29,6 +31,7 @@ use rayon::prelude::*;
 use super::{Location, Piece, Pieces, Request, Table};
 use crate::error::decoding;
 use crate::input::ReadOptions;
+use crate::input::logged::{DeletedRows, Logged, LoggedColumns};
 use crate::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -42,6 +45,10 @@ pub(super) struct ParquetTable {
     name: Arc<str>,
     location: Location,
     footer: Arc<Footer>,
+    /// Those of the table that it is a file of.
+    table_columns: Option<Arc<LoggedColumns>>,
+    /// Which of its rows count, if its table has deleted some.
+    are_live: Option<BooleanBuffer>,
 }
 
 /// The Gregorian calendar began on 1582-10-15, this many seconds from 1970.
@@ -66,11 +73,79 @@ fn is_rebased(column: &dyn Array) -> bool {
 }
 
 impl ParquetTable {
-    pub fn open(name: &str, location: Location, options: &ReadOptions, last_schema: &LastSchema) -> Result<Self> {
+    pub fn open(
+        name: &str,
+        location: Location,
+        logged: Option<Logged>,
+        options: &ReadOptions,
+        last_schema: &LastSchema,
+    ) -> Result<Self> {
+        let (table_columns, deleted_rows) = logged.map(|logged| (logged.columns, logged.deleted_rows)).unzip();
         let footer = decoding(name, || {
-            Footer::read(&Chunks { blob: Arc::new(location.open()?), limit: u64::MAX }, options, last_schema)
+            let file = Chunks { blob: Arc::new(location.open()?), limit: u64::MAX };
+            Footer::read(&file, table_columns.as_deref(), options, last_schema)
         })?;
-        Ok(Self { name: name.into(), location, footer: Arc::new(footer) })
+        let mut table = Self { name: name.into(), location, footer: Arc::new(footer), table_columns, are_live: None };
+        table.are_live = deleted_rows.flatten().map(|deleted| table.all_but(deleted)).transpose()?;
+        Ok(table)
+    }
+
+    fn all_but(&self, deleted: DeletedRows) -> Result<BooleanBuffer> {
+        let refused =
+            |cause: &str| Error::input(&self.name, format_args!("its deletion vector cannot be used: {cause}"));
+        // A damaged footer may count more rows than there is room for.
+        let rows = self.stored_rows().and_then(|rows| u32::try_from(rows).ok());
+        let rows = rows.ok_or_else(|| refused("the file has over 4 billion rows"))? as usize;
+        let mut are_live = BooleanBufferBuilder::new(rows);
+        are_live.append_n(rows, true);
+        for row in deleted().map_err(|cause| refused(&cause))? {
+            if row >= rows as u64 {
+                return Err(refused("it has rows that the file lacks"));
+            }
+            are_live.set_bit(row as usize, false);
+        }
+        Ok(are_live.finish())
+    }
+
+    pub fn is_of_spark(&self) -> bool {
+        self.footer.is_of_spark
+    }
+
+    fn stored_rows(&self) -> Option<u64> {
+        (0..self.metadata().metadata().num_row_groups())
+            .try_fold(0_u64, |rows, group| rows.checked_add(self.group_rows(group)))
+    }
+
+    /// How many of the `rows` stored rows from `first` on count.
+    fn live_rows(&self, first: u64, rows: u64) -> u64 {
+        self.are_live
+            .as_ref()
+            .map_or(rows, |are_live| are_live.slice(first as usize, rows as usize).count_set_bits() as u64)
+    }
+
+    /// The stored rows from `first` on as their table has them. `columns` are theirs, among those that are kept.
+    fn as_logged(&self, mut batch: RecordBatch, first: u64, columns: &[usize]) -> Result<RecordBatch> {
+        let Some(table) = &self.table_columns else { return Ok(batch) };
+        if let Some(are_live) = &self.are_live {
+            batch = filter_record_batch(&batch, &are_live.slice(first as usize, batch.num_rows()).into())?;
+        }
+        let mut fields = vec![];
+        let mut conformed = vec![];
+        for (values, &column) in batch.columns().iter().zip(columns) {
+            let field = self.footer.schema.field(self.footer.kept[column]);
+            let misfit = |error| {
+                let (name, kind) = (field.name(), field.data_type());
+                Error::input(
+                    &self.name,
+                    format_args!("the column {name} is not {kind}, as its table says: {error}; rewrite the file"),
+                )
+            };
+            let values = table.conformed(values, field).map_err(misfit)?;
+            fields.push(Field::new(field.name(), values.data_type().clone(), true));
+            conformed.push(values);
+        }
+        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), conformed, &rows)?)
     }
 
     fn metadata(&self) -> &ArrowReaderMetadata {
@@ -117,7 +192,8 @@ impl ParquetTable {
         let pruning = request.pruning.as_ref()?;
         let groups = self.metadata().metadata().row_groups();
         let schema = self.metadata().schema();
-        let name = schema.field(panewise::find_column(schema, pruning.column()).ok()?).name();
+        let column = panewise::find_column(&self.footer.schema, pruning.column()).ok()?;
+        let name = schema.field(self.footer.kept.binary_search(&column).ok()?).name();
         let statistics = StatisticsConverter::try_new(name, schema, self.metadata().parquet_schema()).ok()?;
         let leaf = self.metadata().parquet_schema().column(statistics.parquet_column_index()?);
         // The statistics of old writers are in signed order, whatever the type.
@@ -217,7 +293,8 @@ impl ParquetTable {
         Ok(Opened { schema: Arc::new(metadata.schema().project(&request.columns)?), parts, batch_size })
     }
 
-    fn decode(self, groups: Range<usize>, request: Request) -> Piece {
+    /// `first_row` is the number of the groups' first among the stored rows.
+    fn decode(self, groups: Range<usize>, mut first_row: u64, request: Request) -> Piece {
         let mut opened = None;
         let mut left = groups.clone().map(|group| self.group_rows(group)).sum::<u64>();
         let is_large = left >= LARGE_GROUP || matches!(self.location, Location::Remote(_));
@@ -245,10 +322,14 @@ impl ParquetTable {
                 let batch = (rows > 0).then(|| RecordBatch::try_new_with_options(schema.clone(), columns, &options));
                 Ok::<_, ParquetError>(batch.transpose()?)
             })?;
-            batch.iter().try_for_each(|batch| self.check_calendar(batch))?;
-            Ok(batch)
+            let Some(batch) = batch else { return Ok(None) };
+            let batch = self.as_logged(batch, first_row, &request.columns)?;
+            first_row += rows as u64;
+            self.check_calendar(&batch)?;
+            Ok(Some(batch))
         };
-        Piece::Rows(Box::new(std::iter::from_fn(move || next().transpose())))
+        let has_rows = |batch: &Result<RecordBatch>| batch.as_ref().map_or(true, |batch| batch.num_rows() > 0);
+        Piece::Rows(Box::new(std::iter::from_fn(move || next().transpose()).filter(has_rows)))
     }
 }
 
@@ -289,8 +370,7 @@ impl Table for ParquetTable {
     }
 
     fn rows(&self) -> Option<u64> {
-        (0..self.metadata().metadata().num_row_groups())
-            .try_fold(0_u64, |rows, group| rows.checked_add(self.group_rows(group)))
+        self.stored_rows().map(|rows| self.live_rows(0, rows))
     }
 
     fn pieces(&self, request: &Request) -> Result<Pieces> {
@@ -300,11 +380,13 @@ impl Table for ParquetTable {
         let count = self.metadata().metadata().num_row_groups();
         let mut next = 0;
         let mut first_row = 0_u64;
+        let mut live_before = 0_u64;
         Ok(Box::new(std::iter::from_fn(move || {
             let is_wanted = |group: usize| wanted.as_ref().is_none_or(|wanted| wanted[group]);
             let start = (next < count).then_some(next)?;
             let mut rows = table.group_rows(start);
-            let is_passed = rows == 0 || !is_wanted(start) || first_row.saturating_add(rows) <= request.skip;
+            let live = table.live_rows(first_row, rows);
+            let is_passed = live == 0 || !is_wanted(start) || live_before.saturating_add(live) <= request.skip;
             next += 1;
             let is_small = |group: usize| table.group_rows(group) < SMALL_GROUP;
             while !is_passed
@@ -317,8 +399,14 @@ impl Table for ParquetTable {
                 rows += table.group_rows(next);
                 next += 1;
             }
+            let piece = if is_passed {
+                Piece::Passed(live)
+            } else {
+                table.clone().decode(start..next, first_row, request.clone())
+            };
+            live_before = live_before.saturating_add(table.live_rows(first_row, rows));
             first_row = first_row.saturating_add(rows);
-            Some(Ok(if is_passed { Piece::Passed(rows) } else { table.clone().decode(start..next, request.clone()) }))
+            Some(Ok(piece))
         })))
     }
 }

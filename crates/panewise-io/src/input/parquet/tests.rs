@@ -56,6 +56,7 @@ fn open(bytes: &[u8]) -> Result<ParquetTable> {
     ParquetTable::open(
         "test",
         Location::Spooled(Arc::new(file)),
+        None,
         &ReadOptions::new(&Source::default(), Wanted::default())?,
         &Default::default(),
     )

@@ -1,16 +1,26 @@
 //! The files of a checkpoint folder, and its lock.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::manifest::{AwaitedStats, Manifest, decode};
-use crate::error::refuse;
-use crate::output::sync_folder;
-use crate::run::settings::Faults;
+use crate::disk::sync_folder;
+use crate::error::InUse;
+use crate::faults::Faults;
+use crate::publish::try_lock;
 use crate::{Error, Result};
 
+const LOCK: &str = "lock";
 const CHECKPOINT: &str = "checkpoint-";
+pub(super) const SPOOL: &str = "output-";
+pub(super) const PARTS: &str = "parts-";
+
+/// Whether a checkpoint would take a file of this name in its folder for its own.
+pub(in crate::run) fn is_checkpoint_file(name: &str) -> bool {
+    let is_numbered = |prefix: &&str| name.strip_prefix(prefix).is_some_and(|number| number.parse::<u64>().is_ok());
+    name == LOCK || [CHECKPOINT, SPOOL, PARTS].iter().any(is_numbered)
+}
 
 pub(super) struct Files {
     folder: PathBuf,
@@ -31,13 +41,16 @@ impl Files {
     pub fn lock(folder: &Path, faults: &Faults) -> Result<Self> {
         let failed = |error| Error::output(folder.display(), error);
         let lock = File::options().write(true).create(true).truncate(false).clone();
-        let lock = fs::create_dir_all(folder).and_then(|()| lock.open(folder.join("lock"))).map_err(failed)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => refuse!(
-                "the checkpoint folder {} is in use by another run; wait for it, or use another folder",
-                folder.display()
-            ),
-            locked => locked.map_err(|error| failed(error.into()))?,
+        let lock = fs::create_dir_all(folder).and_then(|()| lock.open(folder.join(LOCK))).map_err(failed)?;
+        match try_lock(&lock) {
+            Err(error) if InUse::is(&error) => {
+                let cure = "wait for it, or use another folder";
+                return Err(Error::Busy(format!(
+                    "the checkpoint folder {} is in use by another run; {cure}",
+                    folder.display()
+                )));
+            }
+            locked => locked.map_err(failed)?,
         }
         Ok(Self { folder: folder.into(), _lock: lock, newest: 0, good: 0, faults: faults.clone() })
     }
@@ -91,10 +104,11 @@ impl Files {
         if is_any_damaged { Err(Error::input(self.folder.display(), advice)) } else { Ok(None) }
     }
 
-    pub fn write(&mut self, manifest: &Manifest, snapshot: &[u8]) -> io::Result<()> {
-        let Self { folder, faults, .. } = self;
+    /// Writes and syncs a checkpoint that does not count yet. `copy` tells it from others that are staged with it.
+    pub fn stage(&self, copy: usize, manifest: &Manifest, snapshot: &[u8]) -> io::Result<PathBuf> {
+        let faults = &self.faults;
         let head = manifest.encode()?;
-        let partial = folder.join("checkpoint.partial");
+        let partial = self.folder.join(format!("checkpoint.{copy}.partial"));
         let mut file = faults.step(|| File::create(&partial))?;
         let mut checksum = crc32fast::Hasher::new();
         for part in [&head, snapshot] {
@@ -103,8 +117,14 @@ impl Files {
         }
         faults.step(|| file.write_all(&checksum.finalize().to_le_bytes()))?;
         faults.step(|| file.sync_all())?;
+        Ok(partial)
+    }
+
+    /// Makes a staged checkpoint the newest.
+    pub fn commit(&mut self, staged: &Path) -> io::Result<()> {
+        let Self { folder, faults, .. } = self;
         self.newest += 1;
-        faults.step(|| fs::rename(&partial, folder.join(format!("{CHECKPOINT}{:08}", self.newest))))?;
+        faults.step(|| fs::rename(staged, folder.join(format!("{CHECKPOINT}{:08}", self.newest))))?;
         faults.step(|| sync_folder(folder))?;
         // The one before stays, in case this one is ever found damaged.
         let before = std::mem::replace(&mut self.good, self.newest);

@@ -77,6 +77,10 @@ impl Fingerprint {
         })
     }
 
+    pub fn was_opened(&self) -> bool {
+        self.digest.is_some()
+    }
+
     /// Whether the file that is `now` in its place has not been touched.
     pub fn is_untouched(&self, now: &Self) -> bool {
         let has_version = self.size == now.size && self.version == now.version && !self.version.is_empty();

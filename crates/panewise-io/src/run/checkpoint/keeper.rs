@@ -1,30 +1,28 @@
 //! A run's dealings with its checkpoints: whether it may begin, and committing what it has done.
 //!
-//! Parts are staged in the folder, then committed by a checkpoint, and only then published. So a crash leaves
+//! Parts are written in the folder, then committed by a checkpoint, and only then published. So a crash leaves
 //! them either unseen, to be written again, or committed, for the next run to publish.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Field;
 use panewise::{Engine, Stats};
 
-use super::files::Files;
+use super::files::{Files, PARTS, SPOOL};
+use super::folders::OutputFolders;
 use super::known::{self, Missing, Tracked, Whereabouts};
 use super::manifest::{AwaitedStats, Ending, Manifest, Tally, Times};
 use super::spool::Spool;
+use crate::disk::sync_folder;
 use crate::error::refuse;
+use crate::faults::Faults;
 use crate::input::{DeltaTable, Listing};
-use crate::output::{Folder, PartNames, is_folder, resolved, sync_folder};
-use crate::remote::Address;
-use crate::run::settings::{Faults, Folders, Settings, Stream};
+use crate::place::Place;
+use crate::publish::{Commit, Destination, is_folder, random_id};
+use crate::run::settings::{Settings, Stream};
 use crate::{Error, Result};
-
-const SPOOL: &str = "output-";
-const PARTS: &str = "parts-";
 
 /// What a run has done so far.
 pub(in crate::run) struct Save {
@@ -37,6 +35,15 @@ pub(in crate::run) struct Save {
     pub snapshot: Vec<u8>,
     /// `None` if more is to come.
     pub ending: Option<Ending>,
+}
+
+/// A checkpoint that is written, and does not count yet.
+pub(in crate::run) struct Staged {
+    first: PathBuf,
+    /// The same once more, if what follows it cannot be taken back. Falling back on the one before then changes nothing.
+    second: Option<PathBuf>,
+    has_parts: bool,
+    is_over: bool,
 }
 
 #[derive(PartialEq)]
@@ -60,26 +67,28 @@ pub(in crate::run) struct Checkpoints {
     tables: BTreeMap<String, u64>,
     /// The outputs that are files.
     output_files: Vec<String>,
-    folders: Folders,
-    /// The options that lay out each folder.
-    layouts: [String; Stream::COUNT],
-    overwrites: bool,
+    /// They are taken once the run has something to do.
+    folders: OutputFolders,
+    skips_rewritten: bool,
     spool: Option<Spool>,
     faults: Faults,
 }
 
 fn name_of(path: &Path) -> String {
-    resolved(path).display().to_string()
+    Place::of(path).to_string()
 }
 
-/// An object is taken to exist, so that no request is needed.
 fn exists(name: &str) -> bool {
-    !Address::of(name).is_local() || Path::new(name).exists()
+    Place::of(name).may_exist()
+}
+
+fn is_same(name: &str, other: &str) -> bool {
+    Place::of(name).is(&Place::of(other))
 }
 
 impl Checkpoints {
     /// Locks the folder, and publishes the parts that its last run committed and did not get to.
-    pub fn open(folder: &Path, settings: &Settings, folders: &Folders, notes: &mut Vec<String>) -> Result<Self> {
+    pub fn open(folder: &Path, settings: &Settings, notes: &mut Vec<String>) -> Result<Self> {
         let mut files = Files::lock(folder, &settings.faults)?;
         let (manifest, snapshot) = files.load(notes)?.unzip();
         let mut manifest = manifest.unwrap_or_default();
@@ -90,7 +99,7 @@ impl Checkpoints {
             );
         }
         if manifest.id.is_empty() {
-            manifest.id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
+            manifest.id = random_id();
         }
         // Files that other partitions have had for long may never have been read.
         if manifest.partitions != settings.source.partitions {
@@ -105,13 +114,18 @@ impl Checkpoints {
             repeats: vec![],
             tables: BTreeMap::new(),
             output_files: settings.outputs().filter(|path| !is_folder(path)).map(|path| name_of(path)).collect(),
-            folders: folders.clone(),
-            layouts: settings.layouts()?,
-            overwrites: settings.overwrite,
+            folders: OutputFolders::default(),
+            skips_rewritten: settings.skip_rewritten,
             spool: None,
             faults: settings.faults.clone(),
         };
-        checkpoints.publish().map(|()| checkpoints)
+        let written = checkpoints.parts_of(checkpoints.manifest.commits);
+        if written.exists() {
+            OutputFolders::take(settings)?.recover(&checkpoints.manifest, &written)?;
+        }
+        // Any others were not committed.
+        checkpoints.files.remove_numbered(PARTS, &[]).map_err(|error| checkpoints.files.failed(error))?;
+        Ok(checkpoints)
     }
 
     /// The columns that earlier runs read.
@@ -136,6 +150,7 @@ impl Checkpoints {
         }
         let reads_names = settings.source.source_column.is_some();
         let tracked = known::track(&listing.entries, &mut self.manifest, reads_names, settings.states("time"))?;
+        known::mark_deleted(&mut self.manifest, listing);
         let missing = known::missing(&self.manifest, &tracked, listing);
         self.tables = listing.tables.iter().map(|table| (table.id.clone(), table.version)).collect();
 
@@ -149,7 +164,7 @@ impl Checkpoints {
             if is_unread(&each) || self.is_first_run() || (needs_text && entry.may_be_text()) {
                 listing.entries.push(entry);
                 self.inputs.push(each);
-            } else if each.is_repeat {
+            } else if each.sources.is_some() {
                 self.repeats.push(each);
             }
         }
@@ -177,7 +192,8 @@ impl Checkpoints {
         let outputs: Vec<_> = settings.output.iter().chain(&settings.late_output).map(|path| name_of(path)).collect();
         let manifest = &mut self.manifest;
         let has_new = is_live || self.inputs.iter().any(|each| each.place.read.is_some());
-        let replaced = self.output_files.iter().find(|name| manifest.finished_outputs.contains(name) && exists(name));
+        let is_finished = |name: &str| manifest.finished_outputs.iter().any(|earlier| is_same(earlier, name));
+        let replaced = self.output_files.iter().find(|name| exists(name) && is_finished(name));
         match (manifest.ending, replaced) {
             (Some(Ending::Flushed), _) if is_live => return Ok(Beginning::Ended),
             (Some(ending), _) if !has_new && (ending == Ending::Flushed || !settings.flush || replaced.is_some()) => {
@@ -190,7 +206,9 @@ impl Checkpoints {
             (None, _) if manifest.run > 0 => {
                 let is_bound = manifest.outputs.first().is_some_and(|name| exists(name))
                     || manifest.outputs.len() != outputs.len();
-                if is_live || (manifest.outputs != outputs && is_bound) {
+                let are_same = manifest.outputs.len() == outputs.len()
+                    && manifest.outputs.iter().zip(&outputs).all(|(earlier, name)| is_same(earlier, name));
+                if is_live || (!are_same && is_bound) {
                     refuse!(
                         "the checkpoint is of an unfinished run that writes {}; give the same inputs and outputs to finish it",
                         manifest.outputs.join(" and ")
@@ -216,7 +234,8 @@ impl Checkpoints {
         if manifest.version == 1 {
             missing.extend(self.assume_times(engine));
         }
-        self.check_folders()?;
+        self.folders = OutputFolders::take(settings)?;
+        self.folders.check(&self.manifest, settings.replacing())?;
         if !is_live || !self.output_files.is_empty() || self.manifest.spooled_bytes > 0 {
             let path = self.files.path(&format!("{SPOOL}{}", self.manifest.run));
             let spool = self.faults.step(|| Spool::open(&path, self.manifest.spooled_bytes));
@@ -244,18 +263,9 @@ impl Checkpoints {
         gone
     }
 
-    fn check_folders(&self) -> Result<()> {
-        for (folder, layout) in self.folders.iter().zip(&self.layouts) {
-            let Some(folder) = folder else { continue };
-            match self.manifest.folders.get(folder.name()) {
-                None => folder.check(Some(&self.manifest.id), self.overwrites)?,
-                Some(earlier) if earlier == layout => {}
-                Some(earlier) => {
-                    refuse!("{} has parts written with {earlier}; give the same, or another folder", folder.name())
-                }
-            }
-        }
-        Ok(())
+    /// Whether the first parts that it publishes take the place of other data.
+    pub fn replaces_data(&self) -> bool {
+        self.folders.replaces_data()
     }
 
     pub fn baseline(&self) -> Stats {
@@ -286,42 +296,63 @@ impl Checkpoints {
         self.faults.step(|| spool.append(stream, batch)).map_err(|error| self.files.failed(error))
     }
 
-    fn staging(&self, commit: u64) -> PathBuf {
+    fn parts_of(&self, commit: u64) -> PathBuf {
         self.files.path(&format!("{PARTS}{commit}"))
     }
 
     /// Where the parts of the next commit are written, and what they are called.
-    pub fn next_parts(&self, stream: Stream) -> (PathBuf, PartNames) {
-        let commit = self.manifest.commits + 1;
-        (self.staging(commit).join(stream.name()), PartNames { commit, checkpoint_id: self.manifest.id.clone() })
+    pub fn next_parts(&self, stream: Stream) -> (PathBuf, Commit) {
+        let number = self.manifest.commits + 1;
+        (self.parts_of(number).join(stream.name()), Commit { number, checkpoint_id: self.manifest.id.clone() })
     }
 
-    /// Saves a checkpoint. `with_parts` says that the staged parts are whole, and go with it.
-    pub fn commit(&mut self, save: Save, tally: &Tally, with_parts: bool, stats: Option<LiveStats<'_>>) -> Result<()> {
+    /// Writes a checkpoint. `with_parts` says that the parts that have been written are whole, and go with it.
+    ///
+    /// `awaited` is the path and the rows of a live run's stats, which are committed together with it.
+    pub fn stage(
+        &mut self,
+        save: Save,
+        tally: &Tally,
+        with_parts: bool,
+        awaited: Option<(&Path, u64)>,
+    ) -> Result<Staged> {
         self.note(&save, tally);
-        let has_parts =
-            with_parts && self.claim_folders(save.ending.is_some()).map_err(|error| self.files.failed(error))?;
-        if let Some(spool) = self.spool.as_ref().filter(|spool| spool.length() > self.manifest.spooled_bytes) {
-            self.faults.step(|| spool.sync()).map_err(|error| self.files.failed(error))?;
-            self.manifest.spooled_bytes = spool.length();
+        let has_parts = with_parts && self.claim_parts(save.ending.is_some())?;
+        let is_over = self.is_over(&save);
+        let Self { files, manifest, faults, .. } = self;
+        if let Some(spool) = self.spool.as_ref().filter(|spool| spool.length() > manifest.spooled_bytes) {
+            faults.step(|| spool.sync()).map_err(|error| files.failed(error))?;
+            manifest.spooled_bytes = spool.length();
         }
-        self.manifest.awaited_stats =
-            stats.as_ref().map(|stats| AwaitedStats { path: name_of(stats.path), rows: stats.rows });
-        self.write(&save.snapshot)?;
-        if let Some(LiveStats { path, write, .. }) = stats {
-            self.faults.step(write).map_err(|error| Error::output(path.display(), error))?;
-            self.manifest.awaited_stats = None;
+        let stage = |copy, manifest: &Manifest| {
+            files.stage(copy, manifest, &save.snapshot).map_err(|error| files.failed(error))
+        };
+        manifest.awaited_stats = awaited.map(|(path, rows)| AwaitedStats { path: name_of(path), rows });
+        let first = stage(1, manifest)?;
+        manifest.awaited_stats = None;
+        let second = (has_parts || manifest.ending.is_some()).then(|| stage(2, manifest)).transpose()?;
+        Ok(Staged { first, second, has_parts, is_over })
+    }
+
+    /// Makes a staged checkpoint count, and publishes its parts. `stats` are those that it awaits.
+    pub fn commit(&mut self, staged: Staged, stats: Option<Box<dyn Destination>>) -> Result<()> {
+        self.files.commit(&staged.first).map_err(|error| self.files.failed(error))?;
+        if let Some(stats) = stats {
+            self.faults.step(|| Ok(())).map_err(|error| self.files.failed(error))?;
+            stats.commit()?;
         }
-        // What follows cannot be taken back, so falling back on the checkpoint before must give the same.
-        if has_parts || self.manifest.ending.is_some() {
-            self.write(&save.snapshot)?;
+        if let Some(second) = &staged.second {
+            self.files.commit(second).map_err(|error| self.files.failed(error))?;
         }
-        if has_parts {
-            self.publish()?;
+        // All is published by the time that these are removed, and the next run removes what stays.
+        if staged.has_parts {
+            let written = self.parts_of(self.manifest.commits);
+            self.folders.publish(&self.manifest, &written)?;
+            drop(self.files.remove_numbered(PARTS, &[]));
         }
-        if self.is_over(&save) {
+        if staged.is_over {
             self.spool = None;
-            self.files.remove_numbered(SPOOL, &[]).map_err(|error| self.files.failed(error))?;
+            drop(self.files.remove_numbered(SPOOL, &[]));
         }
         Ok(())
     }
@@ -329,10 +360,6 @@ impl Checkpoints {
     /// Whether no later attempt will go on with this run. A live one only pauses, until it is flushed.
     fn is_over(&self, save: &Save) -> bool {
         save.ending.is_some_and(|ending| ending == Ending::Flushed || !self.manifest.is_live)
-    }
-
-    fn write(&mut self, snapshot: &[u8]) -> Result<()> {
-        self.files.write(&self.manifest, snapshot).map_err(|error| self.files.failed(error))
     }
 
     fn note(&mut self, save: &Save, tally: &Tally) {
@@ -349,60 +376,32 @@ impl Checkpoints {
         manifest.ending = save.ending.or(manifest.is_live.then_some(Ending::LeftOpen));
         if is_over {
             manifest.finished_outputs.append(&mut self.output_files);
-            manifest.inputs.extend(self.repeats.drain(..).map(|each| (each.key, each.place)));
+            for Tracked { key, mut place, sources } in self.repeats.drain(..) {
+                let times = sources.iter().flatten().filter_map(|source| manifest.inputs.get(source)?.times);
+                place.times = times.reduce(|all, own| own.with(Some(all)));
+                manifest.inputs.insert(key, place);
+            }
             manifest.tables.append(&mut self.tables);
-            // A table's file may have been split among several, which can be rewritten one at a time.
-            for key in save.accepted.iter().filter(|key| !key.starts_with(DeltaTable::SCHEME)) {
-                manifest.inputs.entry(key.clone()).and_modify(|place| place.times = None);
+            for key in &save.accepted {
+                let Some(place) = manifest.inputs.get_mut(key) else { continue };
+                // A table's file may have been split among several, which can be rewritten one at a time.
+                if !key.starts_with(DeltaTable::SCHEME) {
+                    place.times = None;
+                }
+                place.is_deleted &= self.skips_rewritten;
             }
         }
     }
 
-    /// Makes the staged parts those of the next checkpoint. False if there are none, and no folder to make.
-    fn claim_folders(&mut self, is_last: bool) -> io::Result<bool> {
-        let staging = self.staging(self.manifest.commits + 1);
-        if self.folders.iter().all(Option::is_none) || !(is_last || staging.exists()) {
+    /// Makes the parts that have been written those of the next commit. False if there are none, and no folder to make.
+    fn claim_parts(&mut self, is_last: bool) -> Result<bool> {
+        let written = self.parts_of(self.manifest.commits + 1);
+        if self.folders.are_none() || !(is_last || written.exists()) {
             return Ok(false);
         }
-        self.faults.step(|| std::fs::create_dir_all(&staging))?;
-        sync_folder(&staging)?;
-        self.manifest.commits += 1;
-        self.manifest.overwritten.clear();
-        for (folder, layout) in self.folders.iter().zip(&self.layouts) {
-            let Some(name) = folder.as_ref().map(Folder::name) else { continue };
-            if self.manifest.folders.insert(name.into(), layout.clone()).is_none() && self.overwrites {
-                self.manifest.overwritten.push(name.into());
-            }
-        }
+        let make = || std::fs::create_dir_all(&written).and_then(|()| sync_folder(&written));
+        self.faults.step(make).map_err(|error| self.files.failed(error))?;
+        self.folders.claim(&mut self.manifest, &written)?;
         Ok(true)
     }
-
-    /// Publishes what is left of the last commit's parts, and removes any that were not committed.
-    fn publish(&self) -> Result<()> {
-        let staging = self.staging(self.manifest.commits);
-        // The windows go last, so that their being there means that everything is.
-        for stream in Stream::ALL.into_iter().rev().filter(|_| staging.exists()) {
-            let parts = staging.join(stream.name());
-            match &self.folders[stream as usize] {
-                Some(folder) => {
-                    if self.manifest.overwritten.iter().any(|name| name == folder.name()) {
-                        folder.clear(Some(&self.manifest.id))?;
-                    }
-                    folder.publish(&parts, &|| self.faults.step(|| Ok(())))?;
-                }
-                None if parts.exists() => {
-                    refuse!("the checkpoint has parts that wait for their folder; give the same outputs")
-                }
-                None => {}
-            }
-        }
-        self.files.remove_numbered(PARTS, &[]).map_err(|error| self.files.failed(error))
-    }
-}
-
-/// The stats of a live run, which are committed together with a checkpoint.
-pub(in crate::run) struct LiveStats<'a> {
-    pub path: &'a Path,
-    pub rows: u64,
-    pub write: &'a dyn Fn() -> io::Result<()>,
 }

@@ -11,15 +11,15 @@ use super::manifest::{Manifest, Place, Times};
 use crate::error::refuse;
 use crate::input::{DeltaTable, Entry, Found, Listing, Location, Standing, same_name};
 use crate::layout::partitions;
-use crate::output::resolved;
+use crate::place::resolved;
 use crate::{Error, Result};
 
 /// A file that was found, as the manifest is to have it.
 pub(super) struct Tracked {
     pub key: String,
     pub place: Place,
-    /// Whether it is new, and only repeats the rows of other files. It is not known until those have been read.
-    pub is_repeat: bool,
+    /// If it is new and only repeats the rows of other files, their keys. It is not known until those have been read.
+    pub sources: Option<Vec<String>>,
 }
 
 /// A file that was read, and is not among those found.
@@ -34,12 +34,14 @@ pub(in crate::run) enum Whereabouts {
     /// It may only have been left out of this run.
     Unknown,
     Gone,
+    /// A table's log says that its rows were deleted or changed, so even appended rows may be the same ones.
+    Deleted,
 }
 
 struct Candidate<'a> {
     name: &'a str,
     identity: Option<&'a String>,
-    standing: Standing,
+    standing: &'a Standing,
     location: &'a Location,
     /// Its full path, or its URL.
     path: String,
@@ -55,7 +57,7 @@ impl<'a> Candidate<'a> {
                 entry.name
             ),
         };
-        Ok(Self { name: &entry.name, identity: entry.identity.as_ref(), standing: entry.standing, location, path })
+        Ok(Self { name: &entry.name, identity: entry.identity.as_ref(), standing: &entry.standing, location, path })
     }
 
     fn key(&self) -> &String {
@@ -111,7 +113,7 @@ impl Strays<'_> {
         let signs = |print: &Fingerprint| self.qualified(print.signs(file_name(&candidate.path)), &candidate.path);
         let outside = Fingerprint::from_outside(candidate.location)?;
         let is_known = signs(&outside).iter().any(|sign| self.by_sign.contains_key(sign));
-        let is_opened = !is_known && candidate.standing != Standing::Repeated;
+        let is_opened = !is_known && !matches!(candidate.standing, Standing::Repeated { .. });
         let print = if is_opened { outside.with_content(candidate.location)? } else { outside };
         Ok((print.clone(), signs(&print), is_opened))
     }
@@ -155,7 +157,7 @@ pub(super) fn track(
     let mut moved = HashSet::new();
     let mut tracked = vec![];
     for (candidate, examined) in candidates.iter().zip(examined) {
-        let mut is_repeat = false;
+        let mut sources = None;
         let place = match examined? {
             Examined::Known(place) => place,
             Examined::Unknown { print, signs, is_opened } => {
@@ -168,17 +170,24 @@ pub(super) fn track(
                     Some(former) if is_opened => Place { fingerprint: print, ..known[former].clone() },
                     Some(former) => known[former].clone(),
                     None => {
-                        is_repeat = candidate.standing == Standing::Repeated;
-                        Place { fingerprint: print, read: (!is_repeat).then_some(0), times: None }
+                        if let Standing::Repeated { sources: own } = candidate.standing {
+                            sources = Some(own.clone());
+                        }
+                        Place {
+                            fingerprint: print,
+                            read: sources.is_none().then_some(0),
+                            times: None,
+                            is_deleted: false,
+                        }
                     }
                 }
             }
         };
-        tracked.push(Tracked { key: candidate.key().clone(), place, is_repeat });
+        tracked.push(Tracked { key: candidate.key().clone(), place, sources });
     }
     drop(strays);
     manifest.inputs.retain(|key, _| !moved.contains(key));
-    let begun = tracked.iter().filter(|each| each.place.read != Some(0) && !each.is_repeat);
+    let begun = tracked.iter().filter(|each| each.place.read != Some(0) && each.sources.is_none());
     manifest.inputs.extend(begun.map(|each| (each.key.clone(), each.place.clone())));
     match manifest.inputs.iter().find(|(key, place)| place.read.is_some() && !keys.contains(key)) {
         Some((key, _)) => {
@@ -204,12 +213,33 @@ fn rename_by_identity(candidates: &[Candidate<'_>], known: &mut BTreeMap<String,
     }
 }
 
+/// Notes which of the files that were read a table has deleted or changed since. That is kept for later nights,
+/// on which their times may be loaded again.
+pub(super) fn mark_deleted(manifest: &mut Manifest, listing: &Listing) {
+    for table in &listing.tables {
+        // Version 2 did not note the times of a file that a compaction made, which was never opened.
+        let lacks_times = |key: &String| {
+            manifest.inputs.get(key).is_some_and(|place| place.times.is_none() && !place.fingerprint.was_opened())
+        };
+        let deleted = table.deleted.as_ref().filter(|deleted| !deleted.iter().any(lacks_times));
+        let prefix = DeltaTable::prefix(&table.id);
+        for (key, place) in manifest.inputs.iter_mut().filter(|(key, _)| key.starts_with(&prefix)) {
+            // Where it is not known which were deleted, any that has gone may have been.
+            place.is_deleted |= deleted.map_or(!table.files.contains(key), |deleted| deleted.contains(key));
+        }
+    }
+}
+
 /// The files with times that are not among `tracked`, nor in the latest version of their table.
 pub(super) fn missing(manifest: &Manifest, tracked: &[Tracked], listing: &Listing) -> Vec<Missing> {
     let found: HashSet<_> = tracked.iter().map(|each| &each.key).collect();
     let is_found = |key: &String| found.contains(key) || listing.tables.iter().any(|table| table.files.contains(key));
     let describe = |(key, place): (&String, &Place)| {
-        let whereabouts = if key.starts_with(DeltaTable::SCHEME) { Whereabouts::Gone } else { Whereabouts::Unknown };
+        let whereabouts = match key.starts_with(DeltaTable::SCHEME) {
+            true if place.is_deleted => Whereabouts::Deleted,
+            true => Whereabouts::Gone,
+            false => Whereabouts::Unknown,
+        };
         Some(Missing { key: key.clone(), times: place.times?, whereabouts })
     };
     manifest.inputs.iter().filter(|(key, _)| !is_found(key)).filter_map(describe).collect()

@@ -11,7 +11,7 @@ use crate::error::refuse;
 use crate::input::BadCount;
 
 const MAGIC: &[u8; 8] = b"PANECKPT";
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +48,9 @@ pub(super) struct Place {
     /// Those of the rows read. `None` if there were none, or their rewriting has been accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub times: Option<Times>,
+    /// Whether a table's log has said that its rows were deleted or changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deleted: bool,
 }
 
 /// How many rows a run has given to each of its outputs.
@@ -95,6 +98,8 @@ pub(super) struct Manifest {
     pub folders: BTreeMap<String, String>,
     /// The folders that lose their other data at the last commit.
     pub overwritten: Vec<String>,
+    /// Whether they lose it only in the partitions that the commit writes.
+    pub keeps_other_partitions: bool,
     pub tally: Option<Tally>,
     pub is_live: bool,
     pub awaited_stats: Option<AwaitedStats>,

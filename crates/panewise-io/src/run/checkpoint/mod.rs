@@ -3,11 +3,13 @@
 
 mod files;
 mod fingerprint;
+mod folders;
 mod keeper;
 mod known;
 mod manifest;
 mod spool;
 
-pub(super) use keeper::{Beginning, Checkpoints, LiveStats, Save};
+pub(super) use files::is_checkpoint_file;
+pub(super) use keeper::{Beginning, Checkpoints, Save};
 pub(super) use known::{Missing, Whereabouts};
 pub(super) use manifest::{Ending, Tally, Times};
