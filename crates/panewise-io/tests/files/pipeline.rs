@@ -41,6 +41,38 @@ fn a_sorted_flush_gives_the_order_that_sorting_does() {
 }
 
 #[test]
+fn eight_and_sixteen_threads_give_the_bytes_of_one() {
+    let folder = Folder::new();
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut totals = std::collections::BTreeMap::<_, i64>::new();
+    for file in 0..6 {
+        let times: Vec<_> = (0..5000).map(|row| 50 * file + row / 100 + rng.i64(0..5)).collect();
+        let keys: Vec<_> = times.iter().map(|_| rng.i64(0..300)).collect();
+        let values: Vec<_> = times.iter().map(|_| rng.i64(0..1000)).collect();
+        for ((time, key), value) in times.iter().zip(&keys).zip(&values) {
+            *totals.entry((time / 60, *key)).or_default() += value;
+        }
+        let columns = [("t", times), ("k", keys), ("v", values)];
+        let columns = columns.map(|(name, values)| (name, Arc::new(Int64Array::from(values)) as ArrayRef));
+        folder.write(&format!("in/{file}.parquet"), crate::parquet(&RecordBatch::try_from_iter(columns).unwrap(), 700));
+    }
+    let run = |options: &str, threads| {
+        let job = job(&format!("time=t; time_unit=s; key=k; lateness=5s; {options}"));
+        Run::new(&job, Source::paths([folder.path("in")])).threads(threads).batch_size(300)
+    };
+    for shape in ["size=30s; step=10s", "size=10s; clock=stream; fill=ffill", "gap=2s", "rolling=-9s..2s"] {
+        let rows =
+            |threads| folder.finish(run(&format!("{shape}; metric=std(v / 7); metric=med(v)"), threads)).unwrap();
+        let expected = rows(1);
+        assert!(rows(8) == expected && rows(16) == expected, "{shape}");
+    }
+    let sums = folder.finish(run("size=1m; metric=sum(v)", 16).sort(true)).unwrap();
+    assert!(
+        sums.split('|').map(|row| row.rsplit(',').next().unwrap().parse::<i64>().unwrap()).eq(totals.into_values())
+    );
+}
+
+#[test]
 fn one_thread_gets_past_a_full_queue_of_output() {
     let (job, (sender, rows)) = (job("time=t; time_unit=s; size=1s; metric=count(*)"), channel());
     let slowly = move |batch: RecordBatch| {

@@ -314,3 +314,68 @@ impl<V: Printed> KeyTable for Table<V> {
         values + size_of_val(&self.index[..]) + self.free.bytes() + self.dictionary_ids.capacity() * size_of::<KeyId>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use arrow::compute::{cast, take};
+    use arrow_array::{DictionaryArray, Int32Array, Int64Array, StringArray};
+    use arrow_schema::{DataType, Field};
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::Result;
+    use crate::key::KeyCodec;
+
+    /// Long texts share their first bytes, so that only a comparison of the whole tells them apart.
+    fn column(keys: &[Option<i64>], kind: &DataType) -> Result<ArrayRef> {
+        let text = |key: i64| format!("{key:0width$}", width = key as usize % 3 * 20);
+        Ok(match kind {
+            DataType::Utf8 => Arc::new(keys.iter().map(|key| key.map(text)).collect::<StringArray>()),
+            kind => cast(&Int64Array::from(keys.to_vec()), kind)?,
+        })
+    }
+
+    #[test]
+    fn ids_follow_a_plain_map_as_keys_come_and_go() -> Result<()> {
+        for seed in 0..30 {
+            let rng = &mut Rng::with_seed(seed);
+            let kind = &[DataType::Int32, DataType::Int64, DataType::Utf8][seed as usize % 3];
+            let codec = KeyCodec::new(vec![Field::new("k", kind.clone(), true)].into())?;
+            let mut table = codec.table();
+            let mut oracle: HashMap<Option<i64>, KeyId> = HashMap::new();
+            let distinct = [3, 100, 5000][rng.usize(..3)];
+            let mut most_held = 0;
+            for _ in 0..12 {
+                let count = rng.usize(1..2 * BLOCK);
+                let values: Vec<_> = (0..count).map(|_| Some(rng.i64(0..distinct)).filter(|key| *key > 0)).collect();
+                let places = Int32Array::from_iter_values((0..count).map(|_| rng.i32(0..count as i32)));
+                let plain = take(&column(&values, kind)?, &places, None)?;
+                let dictionary: ArrayRef = Arc::new(DictionaryArray::try_new(places.clone(), column(&values, kind)?)?);
+                let mut ids = vec![];
+                table.ids(
+                    &codec.encode(&[if rng.bool() { dictionary } else { plain.clone() }], count)?,
+                    count,
+                    &mut ids,
+                );
+                for (&place, &id) in places.values().iter().zip(&ids) {
+                    assert_eq!(*oracle.entry(values[place as usize]).or_insert(id), id, "seed {seed}");
+                }
+                assert_eq!(&codec.decode(&table.values(&ids))?[0], &plain, "seed {seed}");
+                let used: HashSet<_> = oracle.values().copied().collect();
+                assert!(used.len() == oracle.len() && used == table.used().into_iter().collect(), "seed {seed}");
+                most_held = most_held.max(oracle.len());
+                assert_eq!(table.len(), oracle.len(), "seed {seed}");
+                assert!(table.id_limit() <= 2 * most_held + Pool::PAGE as usize, "seed {seed}");
+
+                // Few and nearly all are removed in different ways.
+                let share = [0.05, 0.95][rng.usize(..2)];
+                let removed: Vec<_> = table.used().into_iter().filter(|_| rng.f64() < share).collect();
+                table.remove(&removed);
+                oracle.retain(|_, id| removed.binary_search(id).is_err());
+            }
+        }
+        Ok(())
+    }
+}

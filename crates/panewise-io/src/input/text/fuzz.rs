@@ -1,11 +1,15 @@
-//! Mangled text must give rows or an error, never a panic. `PANEWISE_FUZZ_SECONDS` makes it run on.
+//! Mangled text must give rows or an error, never a panic, and the same rows from a pipe as from a file.
+//! `PANEWISE_FUZZ_SECONDS` makes it run on.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::concat_batches;
+
 use super::{TextTable, decide_types};
-use crate::input::{BatchSize, Location, Piece, ReadOptions, Request, Table, Wanted};
+use crate::input::{BatchSize, Location, Piece, ReadOptions, Request, Stream, Table, Wanted};
 use crate::{Result, Source};
 
 const SEEDS: [&str; 7] = [
@@ -36,11 +40,13 @@ const OPTIONS: [(&str, &str); 15] = [
     ("type", "v=decimal(9,2)"),
 ];
 
-fn read(location: Location, source: &Source) -> Result<()> {
+fn read(source: &Source, open: impl FnOnce(&Arc<ReadOptions>) -> Result<TextTable>) -> Result<Option<RecordBatch>> {
     let options = Arc::new(ReadOptions::new(source, Wanted::default())?);
-    let table = TextTable::stored("fuzz", location, None, &options)?;
+    let table = open(&options)?;
     decide_types(&[&table], &options)?;
-    table.settle(&|_| true)?;
+    if table.is_stored() {
+        table.settle(&|_| true)?;
+    }
     let request = Request {
         columns: (0..table.schema().fields().len()).collect(),
         kinds: table.schema().fields().iter().map(|field| field.data_type().clone()).collect(),
@@ -49,10 +55,17 @@ fn read(location: Location, source: &Source) -> Result<()> {
         skip: 0,
         pruning: None,
     };
-    table.pieces(&request)?.try_for_each(|piece| match piece? {
-        Piece::Rows(mut batches) => batches.try_for_each(|batch| batch.map(drop)),
-        Piece::Passed(_) => Ok(()),
-    })
+    let mut batches = vec![];
+    for piece in table.pieces(&request)? {
+        if let Piece::Rows(own) = piece? {
+            batches.extend(own.collect::<Result<Vec<_>>>()?);
+        }
+    }
+    let Some(first) = batches.first() else { return Ok(None) };
+    let all = concat_batches(first.schema_ref(), &batches)?;
+    // A pipe has a column for a JSON member whose type is stated, since that may yet come.
+    let has_values = |&column: &usize| all.column(column).logical_null_count() < all.num_rows();
+    Ok(Some(all.project(&(0..all.num_columns()).filter(has_values).collect::<Vec<_>>())?))
 }
 
 #[test]
@@ -61,6 +74,7 @@ fn fuzz_text_sniffing() {
     let seconds = std::env::var("PANEWISE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
     let file = tempfile::NamedTempFile::new().unwrap();
     let alphabet = b"\",;\t\r\n{}:.-+/ 0199eTZ\0\xFF\xFE\xEF\xC3\x1A\\'#[]|N";
+    let mut with_rows = 0;
     for seed in (0..).take_while(|seed| *seed < 3000 || started.elapsed().as_secs() < seconds) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut bytes = SEEDS[rng.usize(..SEEDS.len())].as_bytes().to_vec();
@@ -75,7 +89,14 @@ fn fuzz_text_sniffing() {
             .unwrap();
         let options: Vec<_> = OPTIONS.into_iter().filter(|_| rng.u8(..7) == 0).collect();
         let source = options.iter().fold(Source::default(), |source, (name, value)| source.set(name, *value).unwrap());
-        let outcome = catch_unwind(AssertUnwindSafe(|| read(Location::file(file.path().into()), &source)));
-        assert!(outcome.is_ok(), "seed {seed}, {options:?}: {}", bytes.escape_ascii());
+        let stored = |options: &_| TextTable::stored("fuzz", Location::file(file.path().into()), None, options);
+        let pipe = Stream::spawn(std::io::Cursor::new(bytes.clone())).unwrap();
+        let piped = |options: &_| TextTable::piped("fuzz", pipe, None, options);
+        let outcomes = catch_unwind(AssertUnwindSafe(|| (read(&source, stored).ok(), read(&source, piped).ok())));
+        let case = format!("seed {seed}, {options:?}: {}", bytes.escape_ascii());
+        let (from_file, from_pipe) = outcomes.expect(&case);
+        assert_eq!(from_file, from_pipe, "{case}");
+        with_rows += usize::from(from_file.flatten().is_some());
     }
+    assert!(with_rows > 500, "{with_rows}");
 }
