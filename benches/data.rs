@@ -6,9 +6,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, TimestampMillisecondArray};
 use panewise::Job;
 
-#[global_allocator]
-static ALLOCATOR: panewise_cli::Allocator = panewise_cli::Allocator;
-
 /// A time `t` in milliseconds and a key `k` for each row, and a price `x` with 1,000 possible values.
 pub fn rows(rows: Range<i64>, time: impl Fn(i64) -> i64, key: impl FnMut(i64) -> i64) -> RecordBatch {
     let mut rng = fastrand::Rng::with_seed(rows.start as u64);

@@ -15,9 +15,6 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-#[global_allocator]
-static ALLOCATOR: panewise_cli::Allocator = panewise_cli::Allocator;
-
 const RUNS: usize = 3;
 
 struct Workload {

@@ -18,8 +18,6 @@ use std::io::Write;
 use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use panewise_io::{Error, Result, printable};
-/// The allocator of the `panewise` command and of the Python package, which is the system's.
-pub use std::alloc::System as Allocator;
 
 /// `EX_TEMPFAIL`, which schedulers know.
 const TRY_AGAIN: u8 = 75;

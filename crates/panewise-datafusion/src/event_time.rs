@@ -18,7 +18,7 @@ pub(crate) fn expressions(
     read: &[usize],
     mut parse: impl FnMut(&str) -> Result<Expr>,
 ) -> Result<Vec<Expr>> {
-    let Some(time) = job.get("time").last() else { return Ok(vec![]) };
+    let Some(time) = job.time() else { return Ok(vec![]) };
     let find = |name: &str| find_column(schema.inner(), name.trim()).map(|index| schema.qualified_field(index).into());
     let columns = find(time).map(|time| vec![time]).or_else(|_| time.split(',').map(find).collect());
     let mut parts = columns.or_else(|_| parse(time).map(|time| vec![time]))?;

@@ -80,19 +80,19 @@ pub(crate) fn plan(
     let output = engine.output_schema();
     let ascending = engine.ascending_columns();
     let is_bound = |field: &&FieldRef| ["window_start", "window_end"].contains(&field.name().as_str());
-    let (times, end) = match job.get("rolling") {
-        [] => (output.fields().iter().take(2).take_while(is_bound).count(), output.index_of("window_end").ok()),
-        _ => (1, Some(0)),
+    let (times, end) = match job.is_rolling() {
+        false => (output.fields().iter().take(2).take_while(is_bound).count(), output.index_of("window_end").ok()),
+        true => (1, Some(0)),
     };
     let task = Task {
         order,
         states_order,
-        states_lateness: stated.get("lateness") == job.get("lateness"),
+        states_lateness: stated.states_lateness() == job.states_lateness(),
         needs_order: engine.needs_order(),
         schema: Arc::new(DFSchema::try_from(output)?),
         end: end.filter(|end| engine.waits_for_flush() && ascending.contains(end)),
         ascending,
-        keys: times..times + job.get("key").len(),
+        keys: times..times + job.keys().len(),
         job,
     };
     Ok(LogicalPlan::Extension(Extension { node: Arc::new(Node { input, task: Arc::new(task), samples: vec![] }) }))

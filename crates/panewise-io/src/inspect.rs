@@ -149,7 +149,7 @@ impl Profiler {
         let keys = engine.preparer().keys(&RecordBatch::new_empty(schema.clone()))?;
         let converter = RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
         let profile = TimeProfile {
-            column: job.get("time").concat(),
+            column: job.time().unwrap_or_default().into(),
             by_key: (!keys.is_empty()).then(Disorder::default),
             ..TimeProfile::default()
         };

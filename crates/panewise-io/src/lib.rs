@@ -30,6 +30,6 @@ pub use input::{Batches, Source};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
 #[doc(hidden)]
 pub use output::encode_parquet;
-pub use output::printable;
+pub use output::{TableText, printable};
 pub use publish::{Overwrite, write_file};
 pub use run::{Progress, Run, StageTimes, Summary};

@@ -70,7 +70,7 @@ impl Probes {
 
     /// The batches without the rows that `at` makes events.
     fn chosen(&self, job: &panewise::Job) -> Result<Vec<RecordBatch>> {
-        let Some(at) = job.get("at").last() else { return Ok(self.batches.clone()) };
+        let Some(at) = job.probe_condition() else { return Ok(self.batches.clone()) };
         let choosing = job.to_builder().system_time(true).r#where(at);
         let unstated = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, [""; 0]);
         let timed = ["time", "time_unit", "from", "until", "tz", "lateness", "force_trigger", "metric"];
@@ -102,7 +102,7 @@ impl Probes {
         let preparer = Engine::new(&reading(job)?, self.schema.clone())?.preparer();
         let time = schema.field(0);
         let own_time = self.schema.column_with_name(time.name()).filter(|(_, own)| own.data_type() == time.data_type());
-        let own_time = own_time.filter(|_| job.get("time") == [time.name().clone()]).map(|(index, _)| index);
+        let own_time = own_time.filter(|_| job.time() == Some(time.name())).map(|(index, _)| index);
         let batch = |(probes, numbers): (&RecordBatch, &ScalarBuffer<u64>)| {
             let places: Vec<_> = numbers.iter().map(|&number| places[number as usize]).collect();
             // Even a probe without an answer has its time and keys.

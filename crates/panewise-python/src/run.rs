@@ -141,7 +141,7 @@ impl Run {
         let mut feeds = vec![];
         let mut reader = |frame: Frame| -> Box<dyn RecordBatchReader + Send> {
             // The wall clock closes these windows while the frame is silent, so the caller must stay free.
-            if !collects && job.get("time").is_empty() {
+            if !collects && job.job().time().is_none() {
                 return Box::new(frame);
             }
             let sender = sender.clone();
@@ -176,7 +176,7 @@ impl Run {
         }
         let thread = std::thread::Builder::new()
             .name("panewise-run".into())
-            .spawn(move || drop(sender.send(Event::End(run.execute_and_join()))))?;
+            .spawn(move || drop(sender.send(Event::End(run.join_threads(true).execute()))))?;
         let waiting =
             Waiting { events: Some(events), feeds, caught_up, asked: None, thread: Some(thread), summary: None };
         Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop })

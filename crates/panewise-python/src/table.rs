@@ -5,8 +5,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use arrow::util::pretty::pretty_format_batches_with_schema;
+use panewise_io::TableText;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyType};
 use pyo3_arrow::PyTable;
@@ -32,9 +31,14 @@ impl Table {
         Self { schema: batch.schema(), batches: vec![batch] }
     }
 
-    fn head(&self) -> Vec<RecordBatch> {
-        let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| batch.slice(row, 1)));
-        rows.take(SHOWN).collect()
+    /// The cells of the rows that are printed.
+    fn head(&self) -> PyResult<Vec<Vec<String>>> {
+        let mut rows = vec![];
+        for batch in &self.batches {
+            let shown = batch.slice(0, batch.num_rows().min(SHOWN - rows.len()));
+            rows.extend(TableText::cells(shown.columns()).map_err(raised)?);
+        }
+        Ok(rows)
     }
 
     fn to_stream(&self) -> Result<Vec<u8>, ArrowError> {
@@ -108,14 +112,7 @@ impl Table {
     }
 
     fn _repr_html_(&self) -> PyResult<String> {
-        let options = FormatOptions::new().with_null("null");
-        let cell = |column| ArrayFormatter::try_new(column, &options)?.value(0).try_to_string();
-        let head = self.head();
-        let mut rows = String::new();
-        for row in &head {
-            let cells: Result<Vec<_>, ArrowError> = row.columns().iter().map(|column| cell(&**column)).collect();
-            rows += &html_row("td", cells.map_err(raised)?);
-        }
+        let rows: String = self.head()?.into_iter().map(|cells| html_row("td", cells)).collect();
         let count = self.__len__();
         let names = html_row("th", self.column_names());
         let shown = if count > SHOWN { format!(", of which the first {SHOWN} are shown") } else { String::new() };
@@ -123,10 +120,9 @@ impl Table {
     }
 
     fn __repr__(&self) -> PyResult<String> {
-        let head = pretty_format_batches_with_schema(self.schema.clone(), &self.head()).map_err(raised)?.to_string();
-        let lines: Vec<_> = head.lines().map(panewise_io::printable).collect();
+        let lines = TableText::new(self.schema.clone()).lines(&self.head()?);
         let more = self.__len__().saturating_sub(SHOWN);
         let tail = if more > 0 { format!("\n… and {more} more") } else { String::new() };
-        Ok(format!("panewise.Table of {} rows\n{}{tail}", self.__len__(), lines.join("\n")))
+        Ok(format!("panewise.Table of {} rows\n{}{tail}", self.__len__(), lines.trim_end()))
     }
 }

@@ -8,10 +8,12 @@
 //! | Give each engine some of a stream's keys | [`Engine::set_first_time`], [`Engine::advance_clock`], [`Preparer::keys`] |
 //! | Leave rows unread | [`Preparer::time_range`], [`Engine::count_skipped`] |
 //! | Count the state in a memory pool | [`Engine::tracked_memory`] |
+//! | Ask what a job is, before it has a schema | [`Job::time`], [`Job::keys`], [`Job::is_rolling`], [`Job::label`] |
 //! | Tick while waiting for input | [`Timer`] |
 //! | Name options as its users do | [`Spelling`] |
 
+pub use crate::job::Label;
 pub use crate::spelling::Spelling;
 pub use crate::timer::Timer;
 #[cfg(doc)]
-use crate::{Engine, Preparer};
+use crate::{Engine, Job, Preparer};

@@ -104,7 +104,7 @@ impl Dataset {
 
     /// The first event time, if a file that has types holds it as text.
     fn first_time_as_text(&self) -> Result<Option<String>> {
-        let Some([time]) = self.options.job().map(|job| job.get("time")) else { return Ok(None) };
+        let Some(time) = self.options.job().and_then(Job::time) else { return Ok(None) };
         for input in self.inputs.iter().filter(|input| input.location.is_some() && input.text.is_none()) {
             let schema = input.table.schema();
             let Ok(column) = find_column(&schema, time) else { continue };

@@ -69,12 +69,12 @@ pub(super) fn switch(flag: &str, text: &Option<String>) -> Result<bool> {
 
 fn time_parts(job: &Job, format: Option<&Arc<TimeFormat>>) -> Vec<(String, Option<Arc<TimeFormat>>)> {
     // A time with a unit is a number, so the format is for another column.
-    let format = format.filter(|_| job.get("time_unit").is_empty());
+    let format = format.filter(|_| !job.has_time_unit());
     let parts = readers::time_parts(job);
     let formats =
         if parts.len() == 2 { format.map(TimeFormat::halves).unwrap_or_default() } else { [format.cloned(), None] };
     // A column's own name may have a comma in it.
-    let whole = job.get("time").iter().map(|whole| (whole.clone(), format.cloned()));
+    let whole = job.time().map(|whole| (whole.to_owned(), format.cloned()));
     parts.into_iter().map(String::from).zip(formats).chain(whole).collect()
 }
 

@@ -25,7 +25,7 @@ impl Pruning {
     pub fn new(job: &Job, engine: &Engine) -> Option<Self> {
         let (from, until) = engine.preparer().time_range();
         let schema = engine.input_schema();
-        let time = job.get("time").last()?;
+        let time = job.time()?;
         from.or(until)?;
         let alone = panewise::find_column(&schema, time).ok();
         let field = schema

@@ -113,7 +113,7 @@ impl Selection {
     }
 
     pub fn with_keys_of(self, job: &Job) -> Self {
-        Self { keys: job.get("key").iter().filter_map(|key| find_column(&self.schema, key).ok()).collect(), ..self }
+        Self { keys: job.keys().iter().filter_map(|key| find_column(&self.schema, key).ok()).collect(), ..self }
     }
 }
 

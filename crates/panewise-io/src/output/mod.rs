@@ -20,4 +20,4 @@ pub(crate) use partition::Partitioning;
 pub(crate) use parts::Parts;
 pub(crate) use sink::{Bytes, Callback, Sink, Style, buffered, io_error};
 pub(crate) use sort::{Sorted, Sorter};
-pub use table::printable;
+pub use table::{TableText, printable};

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Float64Type, SchemaRef};
 
 use super::sink::{Bytes, Sink, io_error};
-use super::table::{TableSink, cells};
+use super::table::{TableSink, TableText};
 
 /// The rows that are shown at each end.
 const END_ROWS: usize = 20;
@@ -25,7 +25,7 @@ fn short_cells(batch: &RecordBatch) -> io::Result<Vec<Vec<String>>> {
         Some(floats) => Arc::new(floats.unary::<_, Float64Type>(shortened)),
         None => column.clone(),
     };
-    cells(&batch.columns().iter().map(shorten).collect::<Vec<_>>()).map_err(io_error)
+    TableText::cells(&batch.columns().iter().map(shorten).collect::<Vec<_>>()).map_err(io_error)
 }
 
 pub(super) struct Preview {

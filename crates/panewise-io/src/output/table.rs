@@ -31,19 +31,62 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         .into()
 }
 
-/// Columns are as wide as the rows so far need, so a live table needs no look ahead.
-pub(super) struct TableSink {
-    bytes: Bytes,
+/// Lays out rows as text, as the command prints them. Columns are as wide as the rows so far need, so a live table
+/// needs no look ahead.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+/// use panewise_io::TableText;
+///
+/// let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![7, 42])) as ArrayRef)])?;
+/// assert_eq!(TableText::new(batch.schema()).lines(&TableText::cells(batch.columns())?), " n\n──\n 7\n42\n");
+/// # Ok::<(), arrow::error::ArrowError>(())
+/// ```
+pub struct TableText {
     schema: SchemaRef,
     widths: Vec<usize>,
 }
 
-impl TableSink {
-    pub fn new(bytes: Bytes, schema: &SchemaRef) -> Self {
-        Self { bytes, schema: schema.clone(), widths: vec![] }
+impl TableText {
+    /// A table that has no lines yet.
+    pub fn new(schema: SchemaRef) -> Self {
+        Self { schema, widths: vec![] }
     }
 
-    fn line(&mut self, cells: &[String]) -> io::Result<()> {
+    /// The cells of each row, fit to print.
+    pub fn cells(columns: &[ArrayRef]) -> Result<Vec<Vec<String>>, ArrowError> {
+        let options = FormatOptions::default().with_null("null");
+        let rows = columns.first().map_or(0, |column| column.len());
+        let columns = columns.iter().map(printable_times).collect::<Result<Vec<_>, _>>()?;
+        let columns =
+            columns.iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>, _>>()?;
+        let row = |row: usize| {
+            columns.iter().map(|column| Ok(printable(&column.value(row).try_to_string()?).into_owned())).collect()
+        };
+        (0..rows).map(row).collect()
+    }
+
+    /// The next lines: those of these rows of cells, under the header if they are the first.
+    pub fn lines(&mut self, rows: &[Vec<String>]) -> String {
+        let names: Vec<_> = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
+        let is_first = self.widths.is_empty();
+        self.widths.resize(names.len(), 0);
+        for cells in rows.iter().chain([&names]) {
+            for (width, cell) in self.widths.iter_mut().zip(cells) {
+                *width = cell.width().min(WIDEST).max(*width);
+            }
+        }
+        let mut text = String::new();
+        if is_first {
+            text += &self.line(&names);
+            text += &self.line(&self.widths.iter().map(|width| "─".repeat(*width)).collect::<Vec<_>>());
+        }
+        text.extend(rows.iter().map(|cells| self.line(cells)));
+        text
+    }
+
+    fn line(&self, cells: &[String]) -> String {
         let mut line = String::new();
         for ((cell, &width), field) in cells.iter().zip(&self.widths).zip(self.schema.fields()) {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
@@ -53,22 +96,22 @@ impl TableSink {
                 format!("{cell}{padding}  ")
             };
         }
-        writeln!(self.bytes, "{}", line.trim_end())
+        format!("{}\n", line.trim_end())
+    }
+}
+
+pub(super) struct TableSink {
+    bytes: Bytes,
+    table: TableText,
+}
+
+impl TableSink {
+    pub fn new(bytes: Bytes, schema: &SchemaRef) -> Self {
+        Self { bytes, table: TableText::new(schema.clone()) }
     }
 
-    /// Writes rows of cells, under the header if they are the first.
     pub fn write_rows(&mut self, rows: &[Vec<String>]) -> io::Result<()> {
-        let names: Vec<_> = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
-        let is_first = self.widths.is_empty();
-        self.widths.resize(names.len(), 0);
-        for cells in rows.iter().chain([&names]) {
-            self.widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.width().min(WIDEST).max(*width));
-        }
-        if is_first {
-            self.line(&names)?;
-            self.line(&self.widths.iter().map(|width| "─".repeat(*width)).collect::<Vec<_>>())?;
-        }
-        rows.iter().try_for_each(|cells| self.line(cells))
+        self.bytes.write_all(self.table.lines(rows).as_bytes())
     }
 
     pub fn write_footer(&mut self, text: &str) -> io::Result<()> {
@@ -76,22 +119,9 @@ impl TableSink {
     }
 }
 
-/// The cells of each row, fit to print.
-pub(super) fn cells(columns: &[ArrayRef]) -> Result<Vec<Vec<String>>, ArrowError> {
-    let options = FormatOptions::default().with_null("null");
-    let rows = columns.first().map_or(0, |column| column.len());
-    let columns = columns.iter().map(printable_times).collect::<Result<Vec<_>, _>>()?;
-    let columns =
-        columns.iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>, _>>()?;
-    let row = |row: usize| {
-        columns.iter().map(|column| Ok(printable(&column.value(row).try_to_string()?).into_owned())).collect()
-    };
-    (0..rows).map(row).collect()
-}
-
 impl Sink for TableSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.write_rows(&cells(batch.columns()).map_err(io_error)?)
+        self.write_rows(&TableText::cells(batch.columns()).map_err(io_error)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -96,6 +95,9 @@ impl Run {
         /// Setting `flag` interrupts a run over files. It ends a live input as if it had closed, except that under a
         /// checkpoint the windows stay open.
         stop_flag(flag: Arc<AtomicBool>) settings.stop = flag;
+        /// Waits for its threads to end before it returns, for a host that may fork or exit next. After a failure,
+        /// that lasts until a pipe or a reader that was being read has answered.
+        join_threads(joins: bool) settings.joins_threads = joins;
         /// Is told of progress as files are found, and after each batch.
         on_progress(handler: impl FnMut(Progress) + Send + 'static) handlers.progress = Box::new(handler);
         /// Is given the warnings of a live run as they arise. The [`Summary`] still has those that hold at the end.
@@ -144,24 +146,18 @@ impl Run {
 
     /// Runs to the end of the input.
     pub fn execute(self) -> Result<Summary> {
-        self.execute_on(&mut vec![])
-    }
-
-    /// Like [`execute`](Self::execute), but it then waits for its threads to end, for a host that may fork or
-    /// exit next. After a failure, that lasts until a pipe or a reader that was being read has answered.
-    pub fn execute_and_join(self) -> Result<Summary> {
-        let mut threads = vec![];
-        let outcome = self.execute_on(&mut threads);
-        threads.into_iter().for_each(|thread| drop(thread.join()));
-        outcome
-    }
-
-    fn execute_on(self, threads: &mut Vec<JoinHandle<()>>) -> Result<Summary> {
         let Self { mut settings, mut handlers } = self;
         settings.hands_over_windows = handlers.windows.is_some();
         settings.hands_over_late = handlers.late.is_some();
         let spelling = settings.job.spelling();
-        let summary = execute(&settings, &mut handlers, threads).map_err(|error| error.spelled(spelling))?;
+        let mut threads = vec![];
+        let outcome = execute(&settings, &mut handlers, &mut threads);
+        if settings.joins_threads {
+            for thread in threads {
+                drop(thread.join());
+            }
+        }
+        let summary = outcome.map_err(|error| error.spelled(spelling))?;
         Ok(Summary { warnings: summary.warnings.iter().map(|text| spelling.apply(text)).collect(), ..summary })
     }
 }

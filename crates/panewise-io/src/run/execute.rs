@@ -163,7 +163,7 @@ impl Inputs<'_> {
         };
         let intake = Intake {
             preparer,
-            is_stamped: !settings.states("time"),
+            is_stamped: settings.job.time().is_none(),
             skips_bad_lines: settings.skips_bad_lines(),
             keeps_rows_before_fault: dataset.is_live && !dataset.has_probes() && dataset.merge_by.is_none(),
         };
@@ -198,7 +198,7 @@ impl Attempt<'_> {
         let builder = self.builder(&job)?;
         let may_spill = settings.memory_limit.is_some()
             && settings.flush
-            && settings.states("time")
+            && settings.job.time().is_some()
             && dataset.can_be_read_again()
             && missing.is_empty()
             && checkpoints.as_ref().is_none_or(Checkpoints::is_first_run)

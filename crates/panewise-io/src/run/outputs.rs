@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use panewise::Engine;
+use panewise::host::Label;
 use panewise::readers::Rules;
 
 use super::checkpoint::Checkpoints;
@@ -107,9 +108,12 @@ impl Opener<'_> {
         let settings = self.settings;
         let schema = engine.output_schema();
         // To sort, the engine gives both bounds, whichever `--label` shows.
-        let label = settings.job.get("label").last().filter(|_| sorting != Sorting::Nobody);
-        let hidden =
-            label.and_then(|label| ["end", "start"].iter().position(|only| label.trim().eq_ignore_ascii_case(only)));
+        let hidden = match settings.job.label() {
+            _ if sorting == Sorting::Nobody => None,
+            Label::Both => None,
+            Label::End => Some(0),
+            Label::Start => Some(1),
+        };
         let shown: Vec<_> = (0..schema.fields().len()).filter(|column| Some(*column) != hidden).collect();
         let mut windows = self.open(Stream::Windows, handlers.windows.take(), Arc::new(schema.project(&shown)?))?;
         if sorting != Sorting::Nobody {
@@ -125,8 +129,8 @@ impl Opener<'_> {
 
     /// The columns of the end, or of a probe's time, and of the keys.
     fn end_and_keys(&self) -> Range<usize> {
-        let end = usize::from(!self.settings.states("rolling"));
-        end..end + 1 + self.settings.job.get("key").len()
+        let end = usize::from(!self.settings.job.is_rolling());
+        end..end + 1 + self.settings.job.keys().len()
     }
 
     fn open(&mut self, stream: Stream, handler: Option<Handler>, schema: SchemaRef) -> Result<Output> {

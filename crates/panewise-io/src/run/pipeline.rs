@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
 use panewise::host::Timer;
 use panewise::{Engine, EngineBuilder, LateRows, Stats};
 use rayon::ThreadPool;
@@ -117,7 +118,7 @@ impl<'a> Pipeline<'a> {
 
     fn read(&mut self, scan: &mut Scan<Result<Taken>>) -> Result<()> {
         let Stage { settings, dataset, pool, .. } = self.stage;
-        let has_timer = dataset.is_live || !settings.states("time");
+        let has_timer = dataset.is_live || settings.job.time().is_none();
         // Under a memory limit, the state is looked at after every batch.
         let is_watched = settings.memory_limit.is_some() && self.state == State::InMemory;
         let threads = settings.priority().fed_threads(pool.current_num_threads());
@@ -278,8 +279,11 @@ impl<'a> Pipeline<'a> {
             return self.finish(Ending::LeftOpen);
         }
         self.is_consistent = false;
-        let is_sorted = *sorting == Sorting::Engine;
-        let flushed = self.on_engine(|engine| if is_sorted { engine.flush_sorted() } else { engine.flush() }.map(drop));
+        let keys: Vec<_> = (0..settings.job.keys().len()).map(|key| (key, SortOptions::default())).collect();
+        let flushed = self.on_engine(|engine| match sorting {
+            Sorting::Engine => engine.flush_sorted_by(&keys).map(drop),
+            Sorting::Nobody | Sorting::Writer => engine.flush().map(drop),
+        });
         // A flush that spills fails when it is stopped.
         self.check_stop()?;
         flushed?;
@@ -342,7 +346,7 @@ impl<'a> Pipeline<'a> {
     fn add_batch(&mut self, mut batch: Batch, bytes: usize) -> Result<()> {
         let skipped = batch.sift(&mut self.rewritten, &self.engine.preparer())?;
         self.engine.count_skipped(skipped);
-        let explains_late_rows = self.stage.settings.states("lateness") && !self.engine.waits_for_flush();
+        let explains_late_rows = self.stage.settings.job.states_lateness() && !self.engine.waits_for_flush();
         let latest = explains_late_rows.then(|| self.clock_watch.latest_in(&batch.rows)).flatten();
         self.step.add(batch, latest, bytes);
         Ok(())

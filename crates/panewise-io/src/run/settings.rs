@@ -82,6 +82,7 @@ pub(super) struct Settings {
     pub sort: bool,
     pub flush: bool,
     pub threads: Option<usize>,
+    pub joins_threads: bool,
     pub batch_size: usize,
     pub checkpoint: Option<PathBuf>,
     pub checkpoint_rows: u64,
@@ -117,6 +118,7 @@ impl Settings {
             sort: false,
             flush: true,
             threads: None,
+            joins_threads: false,
             batch_size: BATCH_SIZE,
             checkpoint: None,
             checkpoint_rows: 50_000_000,
@@ -158,7 +160,7 @@ impl Settings {
             () if self.accept_rewritten && self.skip_rewritten => {
                 "--accept-rewritten and --skip-rewritten disagree; give one"
             }
-            () if self.max_future.is_some() && !self.states("time") => {
+            () if self.max_future.is_some() && self.job.time().is_none() => {
                 "--max-future compares event times with the clock, and --system-time has none; leave it out"
             }
             () if self.max_late.is_some_and(|share| !(0.0..=1.0).contains(&share)) => {
@@ -194,11 +196,6 @@ impl Settings {
         Ok(())
     }
 
-    /// Whether the job has this option.
-    pub fn states(&self, option: &str) -> bool {
-        !self.job.get(option).is_empty()
-    }
-
     pub fn priority(&self) -> Priority {
         self.memory_limit.map_or(Priority::Speed, |limit| Priority::Memory { limit })
     }
@@ -212,13 +209,15 @@ impl Settings {
         let job = panewise::readers::with_stated_text(&self.job, self.source.stated_text()?)?;
         match () {
             () if !self.source.has_probes() => Ok(job),
-            () if !self.states("rolling") => {
+            () if !self.job.is_rolling() => {
                 refuse!(
                     "--probes are the rows that get a rolling window; add --rolling, which is unbounded for an as-of join"
                 )
             }
-            () if self.states("at") => refuse!("--at and --probes both choose the probes; leave one out"),
-            () if !self.states("time") => {
+            () if self.job.probe_condition().is_some() => {
+                refuse!("--at and --probes both choose the probes; leave one out")
+            }
+            () if self.job.time().is_none() => {
                 refuse!("--probes are merged by event time, which --system-time lacks; use --at")
             }
             () => Ok(job.to_builder().at(IS_PROBE).build()?),
@@ -256,7 +255,7 @@ impl Settings {
 
     /// What the run may replace in a folder that is new to it.
     pub fn replacing(&self) -> Replacing {
-        let covers_a_part = self.states("from") || self.states("until") || self.source.partitions.is_some();
+        let covers_a_part = self.job.has_range() || self.source.partitions.is_some();
         match self.overwrite {
             Overwrite::Nothing => Replacing::Nothing,
             Overwrite::Partitions => Replacing::Partitions,

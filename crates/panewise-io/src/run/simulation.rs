@@ -86,7 +86,7 @@ fn simulate(seed: u64, folder: &Path) -> usize {
     let inputs = folder.join("in");
     let mut time = 0;
     let probes = folder.join("probes");
-    let has_probes = !job.get("rolling").is_empty() && rng.bool();
+    let has_probes = job.is_rolling() && rng.bool();
     [&inputs, &probes].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
     for file in 0..if has_probes { 5 } else { 3 } {
         if file == 3 {

@@ -106,7 +106,7 @@ impl Engine {
     /// late rows that are not [taken](Output::take_late) are an error of the output.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
         self.crew.check_running()?;
-        self.push_prepared(self.preparer.prepare_on(batch, self.crew.pool())?)
+        self.push_all([self.preparer.prepare_on(batch, self.crew.pool())?])
     }
 
     /// The windows that earlier calls closed and that have not been taken.
@@ -138,13 +138,6 @@ impl Engine {
         let released = backlog.release(&self.preparer(), |rows| self.push(rows).map(drop));
         // Half of the rows cannot be put back.
         released.or_else(|error| self.crew.step(|_| Err(error)))
-    }
-
-    /// [`flush`](Self::flush), with its windows in order of end and then key, nulls first. Under a linear fill, one
-    /// that waits for a value comes later.
-    pub fn flush_sorted(&mut self) -> Result<Output<'_>> {
-        let keys: Vec<_> = (0..self.plan().key_plans.len()).map(|key| (key, SortOptions::default())).collect();
-        self.flush_sorted_by(&keys)
     }
 
     /// Raises every key's watermark to at least `time`, in ticks, closing the windows that end by then.
@@ -267,13 +260,8 @@ impl Engine {
         self.preparer.clone()
     }
 
-    /// [`push`](Self::push), for a batch from this engine's [`preparer`](Self::preparer).
-    pub fn push_prepared(&mut self, prepared: Prepared) -> Result<Output<'_>> {
-        self.push_all([prepared])
-    }
-
-    /// [`push_prepared`](Self::push_prepared) for several batches in a row, with the same output. The
-    /// engine's threads wait for one another only once, so this is the faster way to replay.
+    /// [`push`](Self::push) for one or more batches from this engine's [`preparer`](Self::preparer), with the same
+    /// output. The engine's threads wait for one another only once, so this is the faster way to replay.
     ///
     /// ```
     /// # use std::sync::Arc;
@@ -378,7 +366,7 @@ impl Engine {
     }
 
     /// [`flush`](Self::flush), with its windows in order of end and then of these keys, each given by its
-    /// place among the job's keys.
+    /// place among the job's keys. Under a linear fill, one that waits for a value comes later.
     pub fn flush_sorted_by(&mut self, keys: &[(usize, SortOptions)]) -> Result<Output<'_>> {
         let count = self.plan().key_plans.len();
         if let Some((key, _)) = keys.iter().find(|(key, _)| *key >= count) {

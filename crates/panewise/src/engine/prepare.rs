@@ -140,7 +140,7 @@ impl Spread {
     }
 }
 
-/// A batch that is ready for [`Engine::push_prepared`](super::Engine::push_prepared).
+/// A batch that is ready for [`Engine::push_all`](super::Engine::push_all).
 pub struct Prepared {
     plan: Arc<Plan>,
     batch: RecordBatch,

@@ -135,10 +135,14 @@ pub(crate) struct Timing {
     pub update: Option<Span>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Label {
+/// Which bounds of a window are output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    /// `window_start` and `window_end`.
     Both,
+    /// `window_start` alone.
     Start,
+    /// `window_end` alone.
     End,
 }
 
@@ -153,9 +157,55 @@ impl Job {
         self.stated.clone()
     }
 
-    /// The values stated for an option other than `metric`; none if it was left out.
+    /// The text stated for an option other than `metric`, to show it or hand it on; none if it was left out.
     pub fn get(&self, option: &str) -> &[String] {
         self.stated.values.get(option).map_or(&[], Vec::as_slice)
+    }
+
+    /// The event time as it was stated, or `None` under system time.
+    ///
+    /// ```
+    /// let job = panewise::Job::builder().time("ts").key("sym").rolling("5m").metric("avg(price)").build()?;
+    /// assert_eq!((job.time(), job.keys().len(), job.is_rolling()), (Some("ts"), 1, true));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn time(&self) -> Option<&str> {
+        self.stated.values.get("time")?.last().map(String::as_str)
+    }
+
+    /// Whether the event time is a number with a unit.
+    pub fn has_time_unit(&self) -> bool {
+        self.time_unit.is_some()
+    }
+
+    /// The keys as they were stated.
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
+    /// Whether each row gets a window of its own.
+    pub fn is_rolling(&self) -> bool {
+        matches!(self.shape, Shape::Rolling(_))
+    }
+
+    /// In a rolling job, the condition that tells the rows which get a window from the others.
+    pub fn probe_condition(&self) -> Option<&str> {
+        if let Shape::Rolling(rolling) = &self.shape { rolling.at.as_deref() } else { None }
+    }
+
+    /// Whether it has `from` or `until`.
+    pub fn has_range(&self) -> bool {
+        self.from.is_some() || self.until.is_some()
+    }
+
+    /// Whether it states a lateness, without which no row may be dropped as late.
+    pub fn states_lateness(&self) -> bool {
+        self.timing.is_lateness_stated
+    }
+
+    /// Which bounds of a window it outputs.
+    pub fn label(&self) -> Label {
+        self.label
     }
 
     /// How messages about it write its options.

@@ -161,7 +161,7 @@ impl Plan {
             Shape::Bars { weight, .. } => Some(compile("--weight", &Formula::Sql(weight.clone()), false)?),
             _ => None,
         };
-        let at = job.get("at").last().map(|at| compile("--at", &Formula::Sql(at.clone()), true)).transpose()?;
+        let at = job.probe_condition().map(|at| compile("--at", &Formula::Sql(at.into()), true)).transpose()?;
         let find = |flag, name: &String| find_column(input, name).map_err(|error| error.within(flag));
         let key = |text: &String| KeyPlan::new(text, job, &scope, &mut reads).map_err(|error| error.within("--key"));
         let key_plans = job.keys.iter().map(key).collect::<Result<Vec<_>>>()?;

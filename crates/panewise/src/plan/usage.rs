@@ -69,10 +69,11 @@ impl Usage {
         for text in job.time_parts(input) {
             walk.formula(&sql(text), time, Level::Input);
         }
-        for text in job.get("weight") {
-            walk.formula(&sql(text), Use::of(Need::Number), Level::Input);
+        if let Shape::Bars { weight, .. } = &job.shape {
+            walk.formula(&sql(weight), Use::of(Need::Number), Level::Input);
         }
-        for condition in job.get("at").iter().chain(&job.clock_column).map(|text| sql(text)).chain(job.filter.clone()) {
+        let conditions = job.probe_condition().into_iter().chain(job.clock_column.as_deref());
+        for condition in conditions.map(sql).chain(job.filter.clone()) {
             walk.formula(&condition, Use::of(Need::Value), Level::Input);
         }
         walk.finish()

@@ -288,7 +288,7 @@ fn a_host_can_close_probes_and_purge_keys() {
     assert_eq!(taken(engine.advance_watermark(5)), ["1 b 1 -9", "1 a 2 -9"]);
     assert_eq!(taken(engine.purge_keys("k = 'b'")), ["5 b 9 -5"]);
     assert!(taken(engine.push(&rows(&[(5, "b", 32)]))).is_empty());
-    assert_eq!(taken(engine.flush_sorted()), ["5 a 18 -5", "5 b 32 -5", "5 c 4 -5"]);
+    assert_eq!(taken(engine.flush_sorted_by(&[(0, Default::default())])), ["5 a 18 -5", "5 b 32 -5", "5 c 4 -5"]);
 }
 
 #[test]

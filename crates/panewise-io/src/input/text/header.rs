@@ -205,7 +205,7 @@ impl<'a> Sample<'a> {
 
     fn time_column(&self, at: usize) -> Option<usize> {
         let is_quoted = |name: &str| {
-            self.options.job().is_some_and(|job| job.get("time").concat().contains(&format!("\"{name}\"")))
+            self.options.job().and_then(panewise::Job::time).is_some_and(|time| time.contains(&format!("\"{name}\"")))
         };
         self.texts(at).iter().position(|name| self.options.is_time(name) || is_quoted(name))
     }

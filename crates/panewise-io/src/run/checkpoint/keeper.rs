@@ -149,7 +149,7 @@ impl Checkpoints {
             return Ok(vec![]);
         }
         let reads_names = settings.source.source_column.is_some();
-        let tracked = known::track(&listing.entries, &mut self.manifest, reads_names, settings.states("time"))?;
+        let tracked = known::track(&listing.entries, &mut self.manifest, reads_names, settings.job.time().is_some())?;
         known::mark_deleted(&mut self.manifest, listing);
         let missing = known::missing(&self.manifest, &tracked, listing);
         self.tables = listing.tables.iter().map(|table| (table.id.clone(), table.version)).collect();
