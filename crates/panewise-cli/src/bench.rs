@@ -159,7 +159,9 @@ fn measure(
     let mut bytes = 0;
     let schema = source.scan(job, None, |batch| {
         bytes += bytes_of(&batch);
-        held.extend((bytes <= MOST_HELD).then_some(batch));
+        if bytes <= MOST_HELD {
+            held.push(batch);
+        }
     })?;
     let held_batches = || Source::reader(RecordBatchIterator::new(held.clone().into_iter().map(Ok), schema.clone()));
     let (sender, windows) = channel();

@@ -24,7 +24,9 @@ pub fn inspect(arguments: &InspectArguments) -> Result<String> {
         .set_all("ambiguous", &arguments.ambiguous)?
         .set_all("key", &arguments.key)?;
     let found = panewise_io::inspect(&arguments.input.source(), options)?;
-    found.warnings.iter().for_each(|warning| crate::tell("warning", warning));
+    for warning in &found.warnings {
+        crate::tell("warning", warning);
+    }
     let width = found.schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0).min(60);
     let mut lines = vec!["Columns".to_owned()];
     lines.extend(

@@ -60,7 +60,9 @@ pub fn run(arguments: &RunArguments) -> Result<()> {
     let has_begun = is_running.clone();
     let show = move |progress: Progress| {
         has_begun.store(progress.files_seen.is_none(), Ordering::Relaxed);
-        display.iter_mut().for_each(|display| display.show(progress));
+        if let Some(display) = &mut display {
+            display.show(progress);
+        }
     };
 
     // A live run gives its warnings as they arise, and again in its summary.

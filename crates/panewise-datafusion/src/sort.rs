@@ -224,7 +224,9 @@ impl RowRange {
             sorted.clear();
             sorted.extend(compared.by_ref().take(tie.len()));
             sorted.par_sort_unstable_by_key(|(row, _)| row.data());
-            tie.iter_mut().zip(&sorted).for_each(|(place, (_, sorted))| *place = *sorted);
+            for (place, (_, sorted)) in tie.iter_mut().zip(&sorted) {
+                *place = *sorted;
+            }
         }
         Ok(())
     }

@@ -123,7 +123,9 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
     let mut rows = 0;
     while let Some(batch) = batches.next_batch()? {
         rows += batch.num_rows() as u64;
-        profiler.iter_mut().try_for_each(|profiler| profiler.add(&batch))?;
+        if let Some(profiler) = &mut profiler {
+            profiler.add(&batch)?;
+        }
     }
     Ok(Inspection {
         schema: dataset.schema()?,

@@ -97,7 +97,9 @@ impl Probes {
         // A probe that has no answer gets the null that comes after the last batch.
         let mut places = vec![(answers.len(), 0); self.rows];
         for (batch, numbers) in answers.iter().enumerate() {
-            numbers.iter().enumerate().for_each(|(row, &number)| places[number as usize] = (batch, row));
+            for (row, &number) in numbers.iter().enumerate() {
+                places[number as usize] = (batch, row);
+            }
         }
         let preparer = Engine::new(&reading(job)?, self.schema.clone())?.preparer();
         let time = schema.field(0);

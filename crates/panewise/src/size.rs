@@ -126,7 +126,9 @@ mod tests {
     fn the_bytes_of_slices_add_up_and_compacting_keeps_the_values() {
         let text = |row: usize| (!row.is_multiple_of(4)).then(|| "x".repeat(row * 3));
         let mut lists = ListBuilder::new(StringViewBuilder::new());
-        (0..20).for_each(|row| lists.append_option((row % 5 > 0).then(|| (row..row + row % 3).map(text))));
+        for row in 0..20 {
+            lists.append_option((row % 5 > 0).then(|| (row..row + row % 3).map(text)));
+        }
         let fields: [(&str, ArrayRef); 3] = [
             ("lists", Arc::new(lists.finish())),
             ("texts", Arc::new(StringArray::from_iter((0..20).map(text)))),
@@ -138,7 +140,9 @@ mod tests {
         for cut in 0..=20 {
             let parts = [column.slice(0, cut), column.slice(cut, 20 - cut)];
             assert_eq!(parts.iter().map(bytes_of).sum::<usize>(), bytes_of(&column));
-            parts.iter().for_each(|part| assert_eq!(&compacted(part).unwrap(), part));
+            for part in parts.iter() {
+                assert_eq!(&compacted(part).unwrap(), part);
+            }
         }
     }
 }

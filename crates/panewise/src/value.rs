@@ -93,7 +93,9 @@ impl Value for Bytes {
 
     fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
         let mut column = LargeBinaryBuilder::with_capacity(values.size_hint().0, values.size_hint().0 * 8);
-        values.for_each(|value| column.append_option(value));
+        for value in values {
+            column.append_option(value);
+        }
         Arc::new(column.finish())
     }
 
@@ -115,7 +117,9 @@ pub(crate) fn primitives<T: ArrowPrimitiveType>(values: impl Iterator<Item = Opt
     let nulls = (!absent.is_empty()).then(|| {
         let mut valid = arrow::array::BooleanBufferBuilder::new(values.len());
         valid.append_n(values.len(), true);
-        absent.iter().for_each(|&row| valid.set_bit(row, false));
+        for &row in &absent {
+            valid.set_bit(row, false);
+        }
         valid.finish().into()
     });
     Arc::new(arrow_array::PrimitiveArray::<T>::new(values.into(), nulls))

@@ -91,7 +91,9 @@ impl Batches {
     pub(crate) fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(mut scan) = self.scan.take() else { return Ok(None) };
         let Some((batch, bad)) = scan.next_rows()?.transpose()? else { return Ok(None) };
-        bad.into_iter().for_each(|bad| self.bad.add(&bad.lines));
+        if let Some(bad) = bad {
+            self.bad.add(&bad.lines);
+        }
         self.scan = Some(scan);
         Ok(Some(batch))
     }

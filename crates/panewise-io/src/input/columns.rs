@@ -44,7 +44,9 @@ pub(super) struct Places(HashMap<String, Vec<(String, usize)>>);
 impl Places {
     pub fn of<'a>(names: impl Iterator<Item = &'a String>) -> Self {
         let mut places = Self::default();
-        names.enumerate().for_each(|(place, name)| places.add(name, place));
+        for (place, name) in names.enumerate() {
+            places.add(name, place);
+        }
         places
     }
 

@@ -112,7 +112,9 @@ impl ParquetSink {
             .map_err(failed)?;
         let mut leaves = vec![0; fields.len()];
         let stored = file.schema_descr();
-        (0..stored.num_columns()).for_each(|leaf| leaves[stored.get_column_root_idx(leaf)] += 1);
+        for leaf in 0..stored.num_columns() {
+            leaves[stored.get_column_root_idx(leaf)] += 1;
+        }
         let piece = Piece::new(leaves.iter().sum());
         Ok(Self { fields, file, factory, leaves, priority, whole: vec![], begun: None, piece, waiting_bytes: 0 })
     }

@@ -190,7 +190,9 @@ impl Attempt<'_> {
         let unread = vec![Some(0); dataset.inputs.len()];
         let read = checkpoints.as_ref().filter(|_| !dataset.is_live).map_or(unread.clone(), Checkpoints::places);
         let finished = dataset.inputs.iter().zip(&read).filter(|(_, read)| read.is_none());
-        finished.filter_map(|(input, _)| input.text.as_ref()).for_each(|text| text.take_as_settled());
+        for text in finished.filter_map(|(input, _)| input.text.as_ref()) {
+            text.take_as_settled();
+        }
 
         let job = settings.bound_job()?;
         // Sorting needs the end, whichever bounds are shown.

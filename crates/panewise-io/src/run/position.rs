@@ -84,7 +84,9 @@ impl<'a> Position<'a> {
             self.read[std::mem::replace(&mut self.current, *input)..*input].fill(None);
         }
         origin.count(*count, &mut |input, rows| {
-            self.read[input].iter_mut().for_each(|read| *read += rows);
+            if let Some(read) = &mut self.read[input] {
+                *read += rows;
+            }
             if let Some(times) = times.filter(|_| rows > 0) {
                 self.times[input] = Some(times.with(self.times[input]));
             }

@@ -87,7 +87,9 @@ impl<'a> Rewritten<'a> {
         let mut done = 0;
         for (file, rows) in gone {
             self.accepted.get_or_insert_with(file.key.as_str(), str::to_owned);
-            suspects[done.clamp(rows.start, rows.end)..rows.end].iter().for_each(|(_, row)| are_kept[*row] = false);
+            for (_, row) in &suspects[done.clamp(rows.start, rows.end)..rows.end] {
+                are_kept[*row] = false;
+            }
             done = done.max(rows.end);
         }
         Ok(())
@@ -132,7 +134,9 @@ fn refusal(new: &str, gone: &[&str]) -> Error {
         in_table.map_or(*key, |(_, path)| path).to_owned()
     };
     let mut names: Vec<_> = gone.iter().take(MOST_NAMED).map(shown).collect();
-    names.extend((gone.len() > MOST_NAMED).then(|| format!("{} more", gone.len() - MOST_NAMED)));
+    if gone.len() > MOST_NAMED {
+        names.push(format!("{} more", gone.len() - MOST_NAMED));
+    }
     Error::input(
         new,
         format_args!(

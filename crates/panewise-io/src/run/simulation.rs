@@ -37,7 +37,9 @@ fn to_parquet(csv: &Path, group_rows: usize) {
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(group_rows)).build();
     let file = fs::File::create(csv.with_extension("parquet")).unwrap();
     let mut writer = ArrowWriter::try_new(file, batches.schema(), Some(properties)).unwrap();
-    batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
+    for batch in batches {
+        writer.write(&batch.unwrap()).unwrap();
+    }
     writer.close().unwrap();
     fs::remove_file(csv).unwrap();
 }
@@ -87,7 +89,9 @@ fn simulate(seed: u64, folder: &Path) -> usize {
     let mut time = 0;
     let probes = folder.join("probes");
     let has_probes = job.is_rolling() && rng.bool();
-    [&inputs, &probes].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    for folder in [&inputs, &probes] {
+        fs::create_dir(folder).unwrap();
+    }
     for file in 0..if has_probes { 5 } else { 3 } {
         if file == 3 {
             time = 0;

@@ -202,7 +202,11 @@ impl Task {
             match message {
                 None => return Ok(None),
                 Some(Message::Rows(stream, batches)) => self.write(stream, batches)?,
-                Some(Message::Idle(rows)) => self.charge.on_idle.iter_mut().for_each(|handler| handler(rows)),
+                Some(Message::Idle(rows)) => {
+                    if let Some(handler) = &mut self.charge.on_idle {
+                        handler(rows);
+                    }
+                }
                 Some(Message::StartOver) => {
                     self.repeats = [self.tally.windows, self.tally.late, self.tally.bad.lines()]
                 }
@@ -246,7 +250,9 @@ impl Task {
             if let Some(checkpoints) = self.charge.checkpoints.as_mut().filter(|_| is_spooled) {
                 checkpoints.append(stream, &batch)?;
             }
-            new.extend((batch.num_rows() > 0).then_some(batch));
+            if batch.num_rows() > 0 {
+                new.push(batch);
+            }
         }
         self.on(stream, |sink| new.iter().try_for_each(|batch| sink.write(batch)))
     }

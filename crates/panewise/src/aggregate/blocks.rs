@@ -79,7 +79,9 @@ impl<S: Clone + Default> Blocks<S> {
     #[inline(always)]
     pub fn prefetch(&self) {
         let per_line = (64 / size_of::<S>()).max(1);
-        (0..3).for_each(|line| prefetch(self.events.get(line * per_line)));
+        for line in 0..3 {
+            prefetch(self.events.get(line * per_line));
+        }
         prefetch(self.events.back());
     }
 

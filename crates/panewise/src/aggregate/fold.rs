@@ -135,7 +135,9 @@ impl<F: Fold> Folded<F> {
     /// Merges a window's suffixes, and gives its prefix.
     fn split(&mut self, Split { suffix, prefix }: Split<'_>) -> F::State {
         let mut later = F::State::default();
-        suffix.iter().rev().take(2 * AHEAD).for_each(|pane| prefetch_state(&self.states, Some(&pane.slot)));
+        for pane in suffix.iter().rev().take(2 * AHEAD) {
+            prefetch_state(&self.states, Some(&pane.slot));
+        }
         for (at, pane) in suffix.iter().enumerate().rev() {
             if let Some(ahead) = suffix.get(at.wrapping_sub(2 * AHEAD)) {
                 prefetch_state(&self.states, Some(&ahead.slot));
@@ -190,7 +192,9 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn clear(&mut self, panes: &[Pane]) {
-        panes.iter().for_each(|pane| self.states[pane.slot as usize] = F::State::default());
+        for pane in panes {
+            self.states[pane.slot as usize] = F::State::default();
+        }
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
@@ -240,7 +244,9 @@ impl<F: Fold> Rolled<F> {
         windows.clear();
         let mut upcoming = moves.by_key().skip(2);
         for (key, steps) in moves.by_key() {
-            upcoming.next().into_iter().for_each(|(ahead, _)| keys[ahead as usize].prefetch());
+            if let Some((ahead, _)) = upcoming.next() {
+                keys[ahead as usize].prefetch();
+            }
             let blocks = &mut keys[key as usize];
             for (slots, step) in steps {
                 blocks.enter(slots.iter().map(|&slot| take(&mut waiting[slot as usize])), manner, merge);
@@ -279,7 +285,9 @@ impl<F: Fold> Roller for Rolled<F> {
     fn forget(&mut self, keys: &[Waiting]) {
         for Waiting { key, slots } in keys {
             self.keys[*key as usize] = Blocks::default();
-            slots.iter().for_each(|&slot| self.waiting[slot as usize] = F::State::default());
+            for &slot in slots {
+                self.waiting[slot as usize] = F::State::default();
+            }
         }
     }
 
@@ -302,7 +310,9 @@ impl<F: Fold> Roller for Rolled<F> {
         let lengths = columns[2].as_list::<i64>().offsets().lengths();
         for ((Waiting { key, slots }, counts), length) in keys.iter().zip(counts).zip(lengths) {
             let mut own = states.by_ref().take(length);
-            slots.iter().zip(own.by_ref()).for_each(|(&slot, state)| self.waiting[slot as usize] = state);
+            for (&slot, state) in slots.iter().zip(own.by_ref()) {
+                self.waiting[slot as usize] = state;
+            }
             self.keys[*key as usize] = Blocks::of(own.collect(), counts);
         }
         Ok(())

@@ -152,7 +152,9 @@ impl Aggregate for Full {
     }
 
     fn clear(&mut self, panes: &[Pane]) {
-        panes.iter().for_each(|pane| self.panes[pane.slot as usize] = vec![]);
+        for pane in panes {
+            self.panes[pane.slot as usize] = vec![];
+        }
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {

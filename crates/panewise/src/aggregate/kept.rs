@@ -74,9 +74,13 @@ impl<R: Reader> Track<R> {
             *covered = wanted.start..wanted.start;
         }
         let new = (wanted.start..covered.start).chain(covered.end..wanted.end);
-        new.for_each(|at| reader.include(summary, &events[at]));
+        for at in new {
+            reader.include(summary, &events[at]);
+        }
         let old = (covered.start..wanted.start).chain(wanted.end..covered.end);
-        old.for_each(|at| reader.exclude(summary, &events[at]));
+        for at in old {
+            reader.exclude(summary, &events[at]);
+        }
         *covered = wanted;
     }
 
@@ -146,7 +150,9 @@ impl<R: Reader> Roller for Kept<R> {
     fn forget(&mut self, keys: &[Waiting]) {
         for Waiting { key, slots } in keys {
             self.tracks[*key as usize] = Track::default();
-            slots.iter().for_each(|&slot| self.waiting[slot as usize] = Event::Filtered);
+            for &slot in slots {
+                self.waiting[slot as usize] = Event::Filtered;
+            }
         }
     }
 
@@ -174,7 +180,9 @@ impl<R: Reader> Roller for Kept<R> {
         let events = unlist(&columns[0], |values| read(values).map(|pairs| pairs.map(event).collect()))?;
         for (Waiting { key, slots }, events) in keys.iter().zip(events) {
             let mut events = events.into_iter();
-            slots.iter().zip(events.by_ref()).for_each(|(&slot, event)| self.waiting[slot as usize] = event);
+            for (&slot, event) in slots.iter().zip(events.by_ref()) {
+                self.waiting[slot as usize] = event;
+            }
             self.tracks[*key as usize].events = events.collect();
         }
         Ok(())

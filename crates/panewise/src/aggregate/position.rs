@@ -157,7 +157,9 @@ impl<V: Value> Fold for Position<V> {
 
     fn settle(&self, pane: &mut Found<V>) {
         let rank = pane.rank();
-        pane.best.iter_mut().for_each(|best| best.rank = rank);
+        if let Some(best) = &mut pane.best {
+            best.rank = rank;
+        }
     }
 
     fn finish(&self, _: Stat, windows: &[Found<V>]) -> Result<ArrayRef> {
@@ -179,7 +181,9 @@ impl<V: Value> Fold for Position<V> {
         let rows = times.into_iter().zip(self.codec.encode_values(&columns[1])?).zip(integers_of(&columns[2]));
         let found = |((times, mut best), &index): ((Vec<i64>, Option<V>), &i64)| {
             let mut found = Found::default();
-            (0..).zip(times).for_each(|(at, time)| found.push(time, best.take_if(|_| at == index)));
+            for (at, time) in (0..).zip(times) {
+                found.push(time, best.take_if(|_| at == index));
+            }
             found
         };
         Ok(rows.map(found).collect())

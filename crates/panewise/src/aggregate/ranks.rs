@@ -20,12 +20,16 @@ pub(super) fn select<V: Value>(mut runs: Vec<&[V]>, mut rank: usize) -> Option<&
         let below = |run: &[V]| run.partition_point(|value| value < pivot);
         let up_to = |run: &[V]| run.partition_point(|value| value <= pivot);
         if rank < runs.iter().map(|run| below(run)).sum() {
-            runs.iter_mut().for_each(|run| *run = &run[..below(run)]);
+            for run in &mut runs {
+                *run = &run[..below(run)];
+            }
             continue;
         }
         let Some(beyond) = rank.checked_sub(runs.iter().map(|run| up_to(run)).sum()) else { return Some(pivot) };
         rank = beyond;
-        runs.iter_mut().for_each(|run| *run = &run[up_to(run)..]);
+        for run in &mut runs {
+            *run = &run[up_to(run)..];
+        }
     }
 }
 

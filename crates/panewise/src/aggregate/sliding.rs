@@ -71,7 +71,9 @@ impl<V: Value> Sliding<V> {
         }
         self.add_run(slot, panes.sorted(slot), stats);
         self.nulls += panes.nulls(slot);
-        self.counts.iter_mut().for_each(|counts| counts.enter(panes.sorted(slot)));
+        if let Some(counts) = &mut self.counts {
+            counts.enter(panes.sorted(slot));
+        }
     }
 
     fn double(&mut self, panes: &impl Panes<V>, stats: &[Stat]) {
@@ -82,7 +84,9 @@ impl<V: Value> Sliding<V> {
         self.oldest = 0;
         self.panes = 0;
         self.values = 0;
-        held.into_iter().for_each(|slot| self.add_run(slot, panes.sorted(slot), stats));
+        for slot in held {
+            self.add_run(slot, panes.sorted(slot), stats);
+        }
     }
 
     fn add_run(&mut self, slot: Slot, values: &[V], stats: &[Stat]) {
@@ -92,14 +96,20 @@ impl<V: Value> Sliding<V> {
         self.values += values.len();
         for (cut, &stat) in self.cuts.iter_mut().zip(stats) {
             let wanted = followed_rank(stat, self.values).map_or(self.values, |rank| rank + 1);
-            cut.iter_mut().for_each(|cut| cut.enter(run, values, wanted));
+            if let Some(cut) = cut {
+                cut.enter(run, values, wanted);
+            }
         }
     }
 
     pub fn leave(&mut self, panes: &impl Panes<V>) {
         let slot = self.ring[self.oldest];
-        self.cuts.iter_mut().flatten().for_each(|cut| cut.leave(self.oldest));
-        self.counts.iter_mut().for_each(|counts| counts.leave(panes.sorted(slot)));
+        for cut in self.cuts.iter_mut().flatten() {
+            cut.leave(self.oldest);
+        }
+        if let Some(counts) = &mut self.counts {
+            counts.leave(panes.sorted(slot));
+        }
         self.oldest = (self.oldest + 1) & (self.ring.len() - 1);
         self.panes -= 1;
         self.values -= panes.sorted(slot).len();

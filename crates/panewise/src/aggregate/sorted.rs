@@ -138,7 +138,9 @@ impl<V: Value> Reported<V> {
     fn catch_up(&mut self, values: &mut [V]) {
         let new = &mut values[self.sorted..];
         new.sort_unstable();
-        self.counts.iter_mut().for_each(|counts| counts.enter(new));
+        if let Some(counts) = &mut self.counts {
+            counts.enter(new);
+        }
         if new.len() > FEW_VALUES {
             // The stable sort finds the two runs, and only merges.
             values.sort();
@@ -270,7 +272,9 @@ impl<V: Value> Aggregate for Sorted<V> {
                     window.enter(slot, &self.bags, &self.stats);
                 }
                 Step::Leave(key) => {
-                    self.windows[key as usize].iter_mut().for_each(|window| window.leave(&self.bags));
+                    if let Some(window) = &mut self.windows[key as usize] {
+                        window.leave(&self.bags);
+                    }
                     self.windows[key as usize].take_if(|window| window.is_empty());
                 }
                 Step::Split(..) => {}
@@ -286,7 +290,9 @@ impl<V: Value> Aggregate for Sorted<V> {
                     Some(frozen) => answers.iter_mut().zip(frozen).for_each(|(answers, answer)| answers.push(answer)),
                     None => {
                         let own = self.take_bag(slot).into_answers(&self.stats);
-                        answers.iter_mut().zip(own).for_each(|(answers, answer)| answers.push(answer));
+                        for (answers, answer) in answers.iter_mut().zip(own) {
+                            answers.push(answer);
+                        }
                     }
                 },
             }
@@ -295,7 +301,9 @@ impl<V: Value> Aggregate for Sorted<V> {
     }
 
     fn clear(&mut self, panes: &[Pane]) {
-        panes.iter().for_each(|pane| drop(self.take_bag(pane.slot)));
+        for pane in panes {
+            drop(self.take_bag(pane.slot));
+        }
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
@@ -355,7 +363,9 @@ impl<V: Value> Reader for Tallying<V> {
 
     #[inline]
     fn exclude(&self, tally: &mut Self::Summary, event: &Event<V>) {
-        tally.iter_mut().for_each(|tally| tally.exclude(event));
+        if let Some(tally) = tally {
+            tally.exclude(event);
+        }
     }
 
     #[inline]
@@ -368,7 +378,9 @@ impl<V: Value> Reader for Tallying<V> {
     fn finish(&mut self) -> Vec<Result<ArrayRef>> {
         let results = self.stats.iter().zip(&self.answers).map(|(&stat, answers)| finish(&self.codec, stat, answers));
         let results = results.collect();
-        self.answers.iter_mut().for_each(Vec::clear);
+        for answers in &mut self.answers {
+            answers.clear();
+        }
         results
     }
 

@@ -70,7 +70,9 @@ impl Fold for Count {
 
     #[inline(always)]
     fn add(&self, states: &mut [Counted], rows: &Rows<'_>) {
-        rows.slots.iter().for_each(|&slot| states[slot as usize].n += 1);
+        for &slot in rows.slots {
+            states[slot as usize].n += 1;
+        }
     }
 
     fn merge(&self, a: &Counted, b: &Counted) -> Counted {

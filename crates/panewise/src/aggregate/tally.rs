@@ -76,9 +76,15 @@ impl<V: Value> Tally<V> {
         self.nulls += usize::from(matches!(event, Event::Null));
         let Some(value) = event.value() else { return };
         self.values += 1;
-        self.counts.iter_mut().for_each(|counts| counts.enter(from_ref(value)));
-        self.sorted.iter_mut().for_each(|sorted| sorted.add(value));
-        self.bookmarks.iter_mut().for_each(|bookmark| bookmark.note(value, 1));
+        if let Some(counts) = &mut self.counts {
+            counts.enter(from_ref(value));
+        }
+        if let Some(sorted) = &mut self.sorted {
+            sorted.add(value);
+        }
+        for bookmark in &mut self.bookmarks {
+            bookmark.note(value, 1);
+        }
     }
 
     #[inline]
@@ -86,9 +92,15 @@ impl<V: Value> Tally<V> {
         self.nulls -= usize::from(matches!(event, Event::Null));
         let Some(value) = event.value() else { return };
         self.values -= 1;
-        self.counts.iter_mut().for_each(|counts| counts.leave(from_ref(value)));
-        self.sorted.iter_mut().for_each(|sorted| sorted.remove(value));
-        self.bookmarks.iter_mut().for_each(|bookmark| bookmark.note(value, -1));
+        if let Some(counts) = &mut self.counts {
+            counts.leave(from_ref(value));
+        }
+        if let Some(sorted) = &mut self.sorted {
+            sorted.remove(value);
+        }
+        for bookmark in &mut self.bookmarks {
+            bookmark.note(value, -1);
+        }
     }
 
     /// The answer for `stat`, which is at `index` among the functions.

@@ -258,7 +258,9 @@ impl TimeSeriesEngineBuilder {
         let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.names.clone()).collect();
         let mut stat =
             Stat { name: self.name, metrics, garbage_size: given.garbage_size.unwrap_or(5000), ..Stat::default() };
-        given.snapshot_dir.iter().try_for_each(std::fs::create_dir_all)?;
+        if let Some(folder) = &given.snapshot_dir {
+            std::fs::create_dir_all(folder)?;
+        }
         let path = given.snapshot_dir.map(|folder| folder.join(format!("{}.snapshot", stat.name)));
         let engine = match path.as_ref().filter(|path| path.exists()) {
             None => builder.build()?,

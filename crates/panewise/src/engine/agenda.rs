@@ -91,7 +91,9 @@ impl Agenda {
                 Some(_) => drop(self.swept.pop()),
                 None => drop(self.added.pop()),
             }
-            now.into_iter().for_each(|now| self.note(now));
+            if let Some(now) = now {
+                self.note(now);
+            }
         }
     }
 

@@ -97,7 +97,9 @@ impl Calculator {
 
     /// Adds the rows that were put aside, because the states are about to be read.
     pub fn catch_up(&mut self, threads: Threads) -> Result<()> {
-        self.sorting.iter_mut().for_each(Sorting::note_reading);
+        if let Some(sorting) = &mut self.sorting {
+            sorting.note_reading();
+        }
         self.add_sorted(threads)
     }
 
@@ -240,7 +242,9 @@ impl Calculate<Router> for Calculator {
             }
             Work::Forget(keys) => {
                 self.carried.forget(&keys);
-                self.aggregates.iter_mut().for_each(|aggregate| aggregate.forget(&keys));
+                for aggregate in &mut self.aggregates {
+                    aggregate.forget(&keys);
+                }
                 return self.end(Some(&keys), round);
             }
             Work::End => return self.end(None, round),

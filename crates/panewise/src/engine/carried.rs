@@ -54,7 +54,9 @@ impl Carried {
     }
 
     pub fn forget(&mut self, keys: &[KeyId]) {
-        keys.iter().for_each(|&key| self.set(key, None));
+        for &key in keys {
+            self.set(key, None);
+        }
     }
 
     pub fn save(&self, fill: Option<&FillPlan>, keys: &[KeyId]) -> Result<ArrayRef> {
@@ -65,7 +67,9 @@ impl Carried {
     }
 
     pub fn load(&mut self, codec: &Codec, keys: &[KeyId], column: &ArrayRef) -> Result<()> {
-        keys.iter().zip(codec.encode_values(column)?).for_each(|(&key, row)| self.set(key, row));
+        for (&key, row) in keys.iter().zip(codec.encode_values(column)?) {
+            self.set(key, row);
+        }
         Ok(())
     }
 

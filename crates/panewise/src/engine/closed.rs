@@ -72,13 +72,17 @@ impl Closed {
         self.starts.extend(rows.clone().map(|row| row.start));
         self.orders.extend(rows.clone().map(|row| row.order));
         self.kinds.extend(rows.clone().map(|row| row.kind));
-        self.closings.iter_mut().for_each(|closing| closing.push_wholes(rows.clone().map(|row| row.slot)));
+        for closing in &mut self.closings {
+            closing.push_wholes(rows.clone().map(|row| row.slot));
+        }
     }
 
     /// Gives each closing a window that is one slot.
     #[inline]
     pub fn push_whole(&mut self, slot: Slot) {
-        self.closings.iter_mut().for_each(|closing| closing.push(Step::Whole(slot)));
+        for closing in &mut self.closings {
+            closing.push(Step::Whole(slot));
+        }
     }
 
     #[inline]

@@ -108,8 +108,12 @@ impl Crew {
 
     /// Gives every shard the first time to move a clock. Later calls change nothing.
     pub fn place_grid(&mut self, first_time: i64) {
-        self.shards.iter_mut().for_each(|shard| shard.ledger_mut().place_grid(first_time));
-        self.spill.iter_mut().for_each(|spill| spill.place_grid(first_time));
+        for shard in &mut self.shards {
+            shard.ledger_mut().place_grid(first_time);
+        }
+        if let Some(spill) = &mut self.spill {
+            spill.place_grid(first_time);
+        }
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -253,7 +257,9 @@ impl Crew {
         let windows = batches.iter().map(RecordBatch::num_rows).sum();
         self.stats.count_windows(windows);
         self.ready.extend(batches);
-        self.watch.iter_mut().for_each(|watch| watch.note_windows(windows));
+        if let Some(watch) = &mut self.watch {
+            watch.note_windows(windows);
+        }
         self.watch_memory()
     }
 
@@ -336,7 +342,9 @@ impl Crew {
             let (shard, id) = owners[row];
             ranks[shard][id] = rank;
         }
-        self.shards.iter_mut().zip(ranks).for_each(|(shard, ranks)| shard.ledger_mut().rank(ranks));
+        for (shard, ranks) in self.shards.iter_mut().zip(ranks) {
+            shard.ledger_mut().rank(ranks);
+        }
         Ok(())
     }
 

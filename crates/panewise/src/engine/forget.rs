@@ -76,7 +76,9 @@ impl Forgetting {
         }
         while let Some(&Reverse((_, key))) = self.ahead.peek().filter(|Reverse((own_mark, _))| *own_mark <= mark) {
             self.ahead.pop();
-            self.lingering.get_mut(key as usize).into_iter().for_each(|own| own.is_listed = false);
+            if let Some(own) = self.lingering.get_mut(key as usize) {
+                own.is_listed = false;
+            }
             candidates.push(key);
         }
         candidates.retain(|&key| {

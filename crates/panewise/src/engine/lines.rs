@@ -181,7 +181,9 @@ impl Lines {
             let values = floats.iter().map(|column| column.is_valid(row).then(|| column.value(row))).collect();
             let mut window = Waiting { source: Source::Passing(row), order, values };
             if kind == RowKind::Provisional {
-                ready.extend(shown.value(row).then_some(window));
+                if shown.value(row) {
+                    ready.push(window);
+                }
                 continue;
             }
             let own = self.of_key(key);

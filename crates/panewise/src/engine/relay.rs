@@ -80,7 +80,10 @@ pub(super) fn relay<T: Send, R>(
             scope.spawn(move |_| {
                 loop {
                     let mut backlog = lock();
-                    let Some(item) = backlog.items.pop_front() else { return backlog.idle = Some(consume) };
+                    let Some(item) = backlog.items.pop_front() else {
+                        backlog.idle = Some(consume);
+                        return;
+                    };
                     drop(backlog);
                     consume(item);
                 }

@@ -105,7 +105,9 @@ impl Router {
     fn follow(&mut self, round: &Round, mark: i64) {
         if self.mark == NEVER && mark != NEVER {
             // No key could be freed until now, so none was looked at.
-            self.table.used().into_iter().for_each(|key| self.context.outlet.note_idle(key));
+            for key in self.table.used() {
+                self.context.outlet.note_idle(key);
+            }
         }
         self.mark = mark;
         if self.context.outlet.needs_everything() {
@@ -155,7 +157,9 @@ impl Router {
         }
         self.store.for_each_cell(&mut |key, span, cell| cells.push(KeyCell { key, span, cell }));
         if self.plan.grid().is_some() {
-            cells.iter_mut().for_each(|cell| cell.span = self.context.windower.pane(cell.span.start).span);
+            for cell in &mut cells {
+                cell.span = self.context.windower.pane(cell.span.start).span;
+            }
         }
         cells.sort_by_key(|cell| (cell.key, cell.span.start));
         cells
@@ -298,7 +302,9 @@ impl Ledger for Router {
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {
         for cells in self.cells().chunk_by(|a, b| a.key == b.key) {
             if self.plan.grid().is_none() {
-                cells.iter().for_each(|cell| visit(cell.span));
+                for cell in cells {
+                    visit(cell.span);
+                }
                 continue;
             }
             let mut following = self.context.outlet.save(cells[0].key).following;

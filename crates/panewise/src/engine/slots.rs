@@ -76,7 +76,9 @@ impl Slots {
     fn add_page(&mut self) -> Slot {
         let first = self.limit;
         self.limit = (first + 1).next_multiple_of(Pool::PAGE);
-        (first + 1..self.limit).for_each(|slot| self.empty.give(slot));
+        for slot in first + 1..self.limit {
+            self.empty.give(slot);
+        }
         first
     }
 

@@ -43,8 +43,12 @@ struct Binned {
 impl Binned {
     fn new(part: &Part, slots: &[Slot]) -> Result<(Self, usize)> {
         let mut starts = [0; BINS + 1];
-        slots.iter().for_each(|&slot| starts[bin_of(slot) + 1] += 1);
-        (0..BINS).for_each(|bin| starts[bin + 1] += starts[bin]);
+        for &slot in slots {
+            starts[bin_of(slot) + 1] += 1;
+        }
+        for bin in 0..BINS {
+            starts[bin + 1] += starts[bin];
+        }
         let mut next = starts;
         let mut order = vec![0; slots.len()];
         for (row, &slot) in (0..).zip(slots) {

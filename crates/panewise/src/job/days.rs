@@ -104,7 +104,9 @@ fn parse_weekdays(text: &str) -> Result<[bool; 7]> {
         let Some((first, last)) = number(first).zip(number(last)) else {
             refuse!("--days {text:?} is not a list of weekdays; write one like mon-fri, sun-thu or mon,wed,fri");
         };
-        (0..=(last + 7 - first) % 7).for_each(|later| listed[(first + later) % 7] = true);
+        for later in 0..=(last + 7 - first) % 7 {
+            listed[(first + later) % 7] = true;
+        }
     }
     Ok(listed)
 }

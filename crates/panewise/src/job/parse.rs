@@ -65,7 +65,9 @@ impl Options<'_> {
 
     fn list(&mut self, name: &str) -> Vec<String> {
         let values = self.stated.values.get(name).cloned().unwrap_or_default();
-        values.iter().for_each(|value| self.note(name, value.clone()));
+        for value in &values {
+            self.note(name, value.clone());
+        }
         values
     }
 
@@ -210,7 +212,9 @@ impl Options<'_> {
         let holidays = self.stated.values.get("holiday").map_or(&[][..], Vec::as_slice);
         let days =
             Days::parse(self.last("days").map(String::as_str), holidays, stated.as_deref().unwrap_or(&[WHOLE_DAY]))?;
-        days.canonical().for_each(|(name, value)| self.note(name, value));
+        for (name, value) in days.canonical() {
+            self.note(name, value);
+        }
         if let Some(hours) = stated {
             return Ok((hours, days));
         }
@@ -267,7 +271,9 @@ impl Options<'_> {
         if metrics.is_empty() {
             refuse!("the job has no metric; add one, as in --metric 'count(*) as n'");
         }
-        metrics.iter().for_each(|metric| self.note("metric", metric.identity()));
+        for metric in &metrics {
+            self.note("metric", metric.identity());
+        }
         Ok(metrics)
     }
 }

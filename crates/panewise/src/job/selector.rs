@@ -52,7 +52,9 @@ impl Selector {
     /// The `text` that it was found in, with `column` in its place.
     pub fn replace(&self, text: &str, column: &str) -> String {
         let mut replaced = text.to_owned();
-        self.places.iter().rev().for_each(|place| replaced.replace_range(place.clone(), column));
+        for place in self.places.iter().rev() {
+            replaced.replace_range(place.clone(), column);
+        }
         replaced
     }
 }

@@ -112,7 +112,9 @@ impl<V: Printed> Table<V> {
     #[inline]
     fn each_entry(&mut self, entries: &[Entry<V::Print>], mut visit: impl FnMut(&mut Self, Entry<V::Print>)) {
         for (at, &entry) in entries.iter().enumerate() {
-            entries.get(at + AHEAD).into_iter().for_each(|ahead| prefetch_home(&self.index, ahead));
+            if let Some(ahead) = entries.get(at + AHEAD) {
+                prefetch_home(&self.index, ahead);
+            }
             visit(self, entry);
         }
     }
@@ -136,7 +138,9 @@ impl<V: Printed> Table<V> {
         let wanted = (2 * (self.len() + more)).next_power_of_two();
         if wanted > self.index.len() {
             let old = std::mem::replace(&mut self.index, vec![Entry::default(); wanted]);
-            old.into_iter().filter(|entry| entry.id != UNKNOWN).for_each(|entry| self.insert(entry));
+            for entry in old.into_iter().filter(|entry| entry.id != UNKNOWN) {
+                self.insert(entry);
+            }
         }
     }
 
@@ -176,7 +180,9 @@ impl<V: Printed> Table<V> {
         let listed = &mut missed[..];
         let mut count = 0;
         for (at, (entry, id)) in sought.iter().zip(ids).enumerate() {
-            sought.get(at + 2 * AHEAD).into_iter().for_each(|ahead| prefetch_home(index, ahead));
+            if let Some(ahead) = sought.get(at + 2 * AHEAD) {
+                prefetch_home(index, ahead);
+            }
             let id_at = |place: usize| {
                 let found = &index[place & mask];
                 select_unpredictable(found.print == entry.print, found.id, UNKNOWN)
@@ -236,8 +242,12 @@ impl<V: Printed> Table<V> {
         }
         let mut found = vec![UNKNOWN; new.len()];
         self.look_up(V::column(values), |at| new[at], &mut found);
-        new.iter().zip(found).for_each(|(&place, id)| self.dictionary_ids[place] = id);
-        ids.iter_mut().zip(places).for_each(|(id, &place)| *id = self.dictionary_ids[place as usize]);
+        for (&place, id) in new.iter().zip(found) {
+            self.dictionary_ids[place] = id;
+        }
+        for (id, &place) in ids.iter_mut().zip(places) {
+            *id = self.dictionary_ids[place as usize];
+        }
     }
 
     /// Closes the hole by moving back the entries that probed past it.
@@ -263,7 +273,10 @@ impl<V: Printed> KeyTable for Table<V> {
     fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>) {
         ids.clear();
         if let Some(places) = keys.places() {
-            return places.chunks(BLOCK).for_each(|places| self.look_up_places(keys.values(), places, ids));
+            for places in places.chunks(BLOCK) {
+                self.look_up_places(keys.values(), places, ids);
+            }
+            return;
         }
         ids.resize(rows, UNKNOWN);
         for (start, ids) in (0..).step_by(BLOCK).zip(ids.chunks_mut(BLOCK)) {
@@ -282,13 +295,20 @@ impl<V: Printed> KeyTable for Table<V> {
         self.dictionary = None;
         // When a window closes, most keys may go at once. Then it is quicker to index the others again.
         if 2 * ids.len() >= self.len() && 16 * ids.len() >= self.index.len() {
-            ids.iter().for_each(|&id| drop(self.free_id(id)));
+            for &id in ids {
+                drop(self.free_id(id));
+            }
             self.index.fill(Entry::default());
             let kept = self.used().into_iter().filter(|&id| Some(id) != self.null).collect::<Vec<_>>();
-            return kept.chunks(BLOCK).for_each(|kept| self.index_again(kept));
+            for kept in kept.chunks(BLOCK) {
+                self.index_again(kept);
+            }
+            return;
         }
         for ids in ids.chunks(BLOCK) {
-            ids.iter().for_each(|&id| prefetch(self.values.get(id as usize)));
+            for &id in ids {
+                prefetch(self.values.get(id as usize));
+            }
             let mut entries = take(&mut self.sought);
             entries.clear();
             entries.extend(ids.iter().filter_map(|&id| self.free_id(id).map(|value| self.entry_of(&value, id))));

@@ -192,7 +192,9 @@ impl<'a> Splitter<'a> {
             }
         };
         let mut fields = input.fields().to_vec();
-        self.closed[..BOUNDS.len() + self.setting.keys.len()].iter().for_each(|field| with(&mut fields, field));
+        for field in &self.closed[..BOUNDS.len() + self.setting.keys.len()] {
+            with(&mut fields, field);
+        }
         let without_metrics = Schema::new(fields.clone());
         let text = formula.to_string().to_lowercase();
         // An unnamed metric is named by its text, and the same text again is no mention of it.
@@ -202,7 +204,9 @@ impl<'a> Splitter<'a> {
             (is_word || name != text) && (text.contains(&name) || name.contains(['"', '`']))
         };
         let earlier = self.metrics.fields.iter().map(|(field, _)| field).chain(self.extra());
-        earlier.filter(|field| may_be_named(field.name())).for_each(|field| with(&mut fields, field));
+        for field in earlier.filter(|field| may_be_named(field.name())) {
+            with(&mut fields, field);
+        }
         // A metric may differ from a column only in case, and must not make that column's name ambiguous.
         resolve(formula, &Schema::new(fields), functions)
             .or_else(|error| resolve(formula, &without_metrics, functions).map_err(|_| error))

@@ -48,7 +48,9 @@ impl Listing {
             has_choice.resize(listing.entries.len(), is_partitioned);
             listing.tables.extend(tables);
         }
-        source.partitions.iter().try_for_each(|condition| listing.choose(condition, source, &has_choice))?;
+        if let Some(condition) = &source.partitions {
+            listing.choose(condition, source, &has_choice)?;
+        }
         Ok(listing)
     }
 

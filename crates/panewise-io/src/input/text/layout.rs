@@ -111,7 +111,9 @@ impl Layout {
     }
 
     pub fn set_readings(&mut self, readings: Vec<Reading>) {
-        self.columns.iter_mut().zip(readings).for_each(|(column, reading)| column.reading = reading);
+        for (column, reading) in self.columns.iter_mut().zip(readings) {
+            column.reading = reading;
+        }
     }
 
     pub fn rows<'a>(&'a self, chunk: &'a Chunk, options: &'a ReadOptions) -> Rows<'a> {
@@ -126,7 +128,9 @@ impl Layout {
         let mut rows =
             Rows::new(chunk, &syntax, header.as_deref(), self.columns.iter().map(|column| &*column.name), options);
         let mut is_wanted = vec![false; self.columns.len()];
-        wanted.iter().for_each(|&column| is_wanted[column] = true);
+        for &column in wanted {
+            is_wanted[column] = true;
+        }
         let evidence_for = |name: &str| Box::new(Evidence::new(options.format_for(name), options.is_time(name)));
         for &column in wanted {
             let TextColumn { name, evidence, .. } = &mut self.columns[column];

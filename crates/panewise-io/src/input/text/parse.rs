@@ -200,7 +200,9 @@ pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &
     while let Some(shape) = parser.rows.advance() {
         let checked = shape.map_err(|detail| (detail, false)).and_then(|()| parser.check_row());
         if checked.is_err() {
-            parser.columns.iter_mut().for_each(Column::push_null);
+            for column in &mut parser.columns {
+                column.push_null();
+            }
         }
         faults.extend(checked.and_then(|()| parser.push_cells()).err().map(|fault| parser.fault(rows, fault)));
         rows += 1;

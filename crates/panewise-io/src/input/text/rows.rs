@@ -45,7 +45,9 @@ impl<'a> Object<'a> {
     }
 
     fn read(&mut self, text: &'a [u8]) -> Result<(), String> {
-        self.present.drain(..).for_each(|column| self.values[column] = None);
+        for column in self.present.drain(..) {
+            self.values[column] = None;
+        }
         self.repeated.clear();
         let mut members = std::mem::take(&mut self.members);
         let mut inexact = vec![];
@@ -106,7 +108,9 @@ impl<'a> Rows<'a> {
         let text = &chunk.bytes[..];
         let mut object = Object::default();
         if header.is_none() {
-            names.for_each(|name| _ = object.add_column(name));
+            for name in names {
+                _ = object.add_column(name);
+            }
         }
         Self {
             syntax,

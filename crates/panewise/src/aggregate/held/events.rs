@@ -40,7 +40,9 @@ impl<M: Measure> HeldEvents<M> {
             let Latest { now, before_each } = &mut self.latest[key as usize];
             for (slots, step) in steps {
                 for &slot in slots {
-                    before_each.extend(self.revisits.then(|| now.clone()));
+                    if self.revisits {
+                        before_each.push_back(now.clone());
+                    }
                     let event = self.traces.waiting_mut(slot);
                     if !event.is_empty() {
                         event.prior = std::mem::replace(now, event.last.clone());
@@ -80,7 +82,9 @@ impl<M: Measure> Roller for HeldEvents<M> {
 
     fn forget(&mut self, keys: &[Waiting]) {
         self.traces.forget(keys);
-        keys.iter().for_each(|each| self.latest[each.key as usize] = Latest::default());
+        for each in keys {
+            self.latest[each.key as usize] = Latest::default();
+        }
     }
 
     fn save(&self, keys: &[Waiting]) -> Result<Saved> {

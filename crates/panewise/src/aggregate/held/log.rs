@@ -131,7 +131,9 @@ mod tests {
         for step in 0..600 {
             let slots: Vec<Slot> = (0..rng.usize(..60)).map(|_| rng.u32(..40)).collect();
             let points = log.append(&slots, (step * 100..).map(|time| Point { time, value: () }));
-            slots.iter().zip(points).for_each(|(&slot, point)| lists[slot as usize].push(point.time));
+            for (&slot, point) in slots.iter().zip(points) {
+                lists[slot as usize].push(point.time);
+            }
             lists[TRASH as usize].clear();
             // The last slots stay open throughout.
             let closed = rng.usize(..37);

@@ -53,7 +53,9 @@ impl<V: Clone + Default> Open<V> {
         }
         // A local trace lives in registers.
         let mut own = take(trace);
-        self.points[self.traced..].iter().for_each(|point| tracing.append(&mut own, point));
+        for point in &self.points[self.traced..] {
+            tracing.append(&mut own, point);
+        }
         *trace = own;
         self.traced = self.points.len();
     }
@@ -66,7 +68,9 @@ impl<V: Clone + Default> Open<V> {
         // Moving many values to be rid of a few would be quadratic.
         if certain >= self.points.len() / 2 {
             let settled = self.settled.get_or_insert_default();
-            self.points.drain(..certain).for_each(|point| tracing.append(settled, &point));
+            for point in self.points.drain(..certain) {
+                tracing.append(settled, &point);
+            }
             self.traced = self.points.len();
         }
     }
@@ -139,7 +143,9 @@ impl<M: Measure> HeldPanes<M> {
     /// The trace of all the pane's values so far.
     fn trace(&mut self, slot: Slot) -> &mut Trace<M::Value> {
         let trace = self.traces.state_mut(slot);
-        self.open.get_mut(slot as usize).into_iter().for_each(|open| open.update(trace, &self.tracing));
+        if let Some(open) = self.open.get_mut(slot as usize) {
+            open.update(trace, &self.tracing);
+        }
         trace
     }
 
@@ -157,8 +163,12 @@ impl<M: Measure> HeldPanes<M> {
     /// Lets go of the values of a pane that gets no more rows among them.
     fn seal(&mut self, slot: Slot) {
         self.trace(slot);
-        self.open.get_mut(slot as usize).into_iter().for_each(|open| *open = Open::default());
-        self.log.iter_mut().for_each(|log| log.release(slot));
+        if let Some(open) = self.open.get_mut(slot as usize) {
+            *open = Open::default();
+        }
+        if let Some(log) = &mut self.log {
+            log.release(slot);
+        }
     }
 
     /// Takes the key's next pane.
@@ -202,7 +212,9 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     fn grow(&mut self, slots: usize) {
         self.traces.grow(slots);
         self.open.resize_with(if M::HAS_TOTAL { slots } else { 0 }, Open::default);
-        self.log.iter_mut().for_each(|log| log.grow(slots));
+        if let Some(log) = &mut self.log {
+            log.grow(slots);
+        }
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
@@ -315,7 +327,9 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
 
     fn load_keys(&mut self, keys: &[KeyId], columns: &[ArrayRef]) -> Result<()> {
         let latest = self.tracing.load_points(&columns[0], &columns[1])?;
-        keys.iter().zip(latest).for_each(|(&key, point)| *self.latest_mut(key) = point);
+        for (&key, point) in keys.iter().zip(latest) {
+            *self.latest_mut(key) = point;
+        }
         let [ends, times, values] = [2, 3, 4].map(|column| columns[column].as_list::<i64>());
         let owners =
             keys.iter().zip(ends.offsets().lengths()).flat_map(|(&key, count)| std::iter::repeat_n(key, count));

@@ -76,7 +76,9 @@ impl Outlet {
     /// Is told which keys will be sealed next: `upcoming` gives the one that is this many ahead.
     #[inline(always)]
     pub fn expect(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
-        self.series.iter().for_each(|series| series.prefetch(|ahead| upcoming(ahead * AHEAD / 2)));
+        if let Some(series) = &self.series {
+            series.prefetch(|ahead| upcoming(ahead * AHEAD / 2));
+        }
     }
 
     #[inline]
@@ -185,11 +187,15 @@ impl Outlet {
 
     /// Begins to output all that is left of `keys`, or of all keys, as at the end of the input.
     pub fn start_ending(&mut self, keys: Option<&[KeyId]>, stream_clock: i64) {
-        self.series.iter_mut().for_each(|series| series.start_ending(keys, stream_clock));
+        if let Some(series) = &mut self.series {
+            series.start_ending(keys, stream_clock);
+        }
     }
 
     pub fn stop_ending(&mut self) {
-        self.series.iter_mut().for_each(Series::stop_ending);
+        if let Some(series) = &mut self.series {
+            series.stop_ending();
+        }
     }
 
     #[inline]
@@ -217,7 +223,11 @@ impl Outlet {
     }
 
     pub fn forget(&mut self, keys: &[KeyId]) {
-        self.series.iter_mut().for_each(|series| keys.iter().for_each(|&key| series.forget(key)));
+        if let Some(series) = &mut self.series {
+            for &key in keys {
+                series.forget(key);
+            }
+        }
     }
 
     pub fn save(&self, key: KeyId) -> SavedSeries {
@@ -225,7 +235,9 @@ impl Outlet {
     }
 
     pub fn load(&mut self, key: KeyId, saved: SavedSeries) {
-        self.series.iter_mut().for_each(|series| series.load(key, saved));
+        if let Some(series) = &mut self.series {
+            series.load(key, saved);
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -240,7 +252,9 @@ fn output_whole(rows: &mut VecDeque<WholeRow>, count: usize, closed: &mut Closed
     let (front, back) = rows.as_slices();
     for run in [&front[..count.min(front.len())], &back[..count.saturating_sub(front.len())]] {
         closed.extend_whole(run.iter().copied());
-        run.iter().for_each(|row| slots.give_back(row.slot));
+        for row in run {
+            slots.give_back(row.slot);
+        }
     }
     rows.drain(..count);
 }

@@ -162,9 +162,15 @@ impl Series {
     fn grow(&mut self, keys: usize) {
         if keys > self.keys.progress.len() {
             self.keys.progress.resize_with(keys, Progress::default);
-            self.keys.fill.iter_mut().for_each(|fill| fill.grow(keys));
-            self.keys.gaps.iter_mut().for_each(|gaps| gaps.grow(keys));
-            self.overlap.iter_mut().for_each(|overlap| overlap.grow(keys));
+            if let Some(fill) = &mut self.keys.fill {
+                fill.grow(keys);
+            }
+            if let Some(gaps) = &mut self.keys.gaps {
+                gaps.grow(keys);
+            }
+            if let Some(overlap) = &mut self.overlap {
+                overlap.grow(keys);
+            }
         }
     }
 
@@ -193,7 +199,9 @@ impl Series {
     pub fn add_pane(&mut self, key: KeyId, start: i64, cell: Cell, ties: &Ties, windower: &mut Windower) {
         let panes = &mut self.keys.progress[key as usize].panes;
         let place = self.keys.shelf.push(panes, start, cell);
-        self.overlap.iter_mut().for_each(|overlap| overlap.add_pane(key, place));
+        if let Some(overlap) = &mut self.overlap {
+            overlap.add_pane(key, place);
+        }
         if panes.oldest() == place {
             self.announce(key, ties, windower);
         }
@@ -237,7 +245,9 @@ impl Series {
         let Some((key, cause)) = first.filter(|(_, cause)| next.is_none_or(|next| *cause <= next)) else {
             return false;
         };
-        self.keys.gaps.iter_mut().for_each(|gaps| gaps.release(key, cause));
+        if let Some(gaps) = &mut self.keys.gaps {
+            gaps.release(key, cause);
+        }
         self.announce(key, ties, windower);
         true
     }
@@ -282,7 +292,9 @@ impl Series {
     pub fn prefetch(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
         if let Some(key) = upcoming(2) {
             prefetch(self.keys.progress.get(key as usize));
-            self.overlap.iter().for_each(|overlap| overlap.prefetch(key));
+            if let Some(overlap) = &self.overlap {
+                overlap.prefetch(key);
+            }
         }
         if let Some(progress) = upcoming(1).and_then(|key| self.keys.progress.get(key as usize)) {
             self.keys.shelf.prefetch(progress.panes);
@@ -308,12 +320,16 @@ impl Series {
         progress.shares_end = following.end == window.end;
         if let (Some(last_start), Some(fill)) = (next.empty_through, &mut self.keys.fill) {
             let panes = (&self.keys.shelf, progress.panes);
-            self.keys.gaps.iter_mut().for_each(|gaps| gaps.begin(key, panes, order, closed, slots, windower));
+            if let Some(gaps) = &mut self.keys.gaps {
+                gaps.begin(key, panes, order, closed, slots, windower);
+            }
             closed.push(key, window.start, order, RowKind::Filled);
             return fill.count_empty(key, window, following, last_start, mark);
         }
         closed.push(key, window.start, order, RowKind::Full);
-        self.keys.fill.iter_mut().for_each(|fill| fill.count_full(key));
+        if let Some(fill) = &mut self.keys.fill {
+            fill.count_full(key);
+        }
         if let Some(overlap) = &mut self.overlap {
             overlap.slide(
                 key,
@@ -340,7 +356,9 @@ impl Series {
     pub fn start_ending(&mut self, keys: Option<&[KeyId]>, stream_clock: i64) {
         let chosen = keys.map(|keys| {
             let mut chosen = vec![false; self.keys.progress.len()];
-            keys.iter().for_each(|&key| chosen[key as usize] = true);
+            for &key in keys {
+                chosen[key as usize] = true;
+            }
             chosen
         });
         self.keys.ending = Some(Ending { chosen, stream_clock });
@@ -376,7 +394,9 @@ impl Series {
     pub fn load(&mut self, key: KeyId, SavedSeries { following, tie, clock, filled }: SavedSeries) {
         self.grow(key as usize + 1);
         self.keys.progress[key as usize] = Progress { following, tie, ..Progress::default() };
-        self.keys.fill.iter_mut().for_each(|fill| fill.set(key, KeyFill { clock, filled }));
+        if let Some(fill) = &mut self.keys.fill {
+            fill.set(key, KeyFill { clock, filled });
+        }
         self.keys.gaps.as_mut().map(|gaps| gaps.end(key));
     }
 

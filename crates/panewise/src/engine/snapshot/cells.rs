@@ -139,7 +139,9 @@ pub(super) fn load(
     }
     let slot_limit = router.slot_limit();
     let aggregates = calculator.aggregates_mut();
-    aggregates.iter_mut().for_each(|aggregate| aggregate.grow(slot_limit));
+    for aggregate in aggregates.iter_mut() {
+        aggregate.grow(slot_limit);
+    }
     states::load(plan, aggregates, &slots, panes, numbers)?;
     states::load_keys(plan, aggregates, &ids, keys, numbers)
 }

@@ -18,14 +18,18 @@ use crate::plan::{Plan, StatePlan};
 /// For each state, the saved states of its calls. `numbers` has that of each call.
 pub(super) fn sources(plan: &Plan, numbers: &[usize]) -> Vec<Vec<usize>> {
     let mut sources = vec![vec![]; plan.metrics.states.plans.len()];
-    plan.metrics.calls.iter().zip(numbers).for_each(|(call, &number)| sources[call.state].push(number));
+    for (call, &number) in plan.metrics.calls.iter().zip(numbers) {
+        sources[call.state].push(number);
+    }
     sources
 }
 
 /// For each metric, the number of the state of each of its calls.
 pub(super) fn numbers_by_metric(plan: &Plan) -> Vec<Vec<usize>> {
     let mut numbers = vec![vec![]; plan.metrics.results.len()];
-    plan.metrics.calls.iter().for_each(|call| numbers[call.metric].push(call.state));
+    for call in &plan.metrics.calls {
+        numbers[call.metric].push(call.state);
+    }
     numbers
 }
 

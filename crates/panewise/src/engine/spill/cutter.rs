@@ -131,7 +131,9 @@ fn by_bucket(layer: Vec<Rows>, cuts: &Cuts, threads: Threads) -> Result<Vec<Vec<
     let mut buckets = vec![vec![]; cuts.buckets()];
     let layer: Vec<_> = Rows::joined_for(cuts.buckets(), layer.into_iter().map(Ok)).collect::<Result<_>>()?;
     for pieces in threads.try_map(layer, |rows| rows.divide_by_time(cuts))? {
-        buckets.iter_mut().zip(pieces).for_each(|(bucket, piece)| bucket.push(piece));
+        for (bucket, piece) in buckets.iter_mut().zip(pieces) {
+            bucket.push(piece);
+        }
     }
     Ok(buckets)
 }

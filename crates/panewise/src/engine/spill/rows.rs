@@ -102,7 +102,9 @@ impl Rows {
     pub fn divide_by_time(&self, cuts: &Cuts) -> Result<Vec<Self>> {
         let buckets: Vec<_> = self.instants().iter().map(|&instant| cuts.bucket_of(instant) as u32).collect();
         let mut counts = vec![0; cuts.buckets()];
-        buckets.iter().for_each(|&bucket| counts[bucket as usize] += 1);
+        for &bucket in &buckets {
+            counts[bucket as usize] += 1;
+        }
         let mut next: Vec<_> = counts.iter().scan(0, |end, count| Some(replace(end, *end + count))).collect();
         let mut order = vec![0; buckets.len()];
         for (row, bucket) in (0..).zip(buckets) {

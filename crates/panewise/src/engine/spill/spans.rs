@@ -77,7 +77,9 @@ pub(super) fn by_time(extents: &[Extent]) -> Vec<Span> {
         }
         shared += rows;
     }
-    spans.iter_mut().for_each(|span| span.segments.sort());
+    for span in &mut spans {
+        span.segments.sort();
+    }
     spans
 }
 

@@ -84,7 +84,9 @@ fn place_in_last(
         pane.push(key, cell);
         newest[key as usize].slot = cell.slot;
     }
-    placed.iter_mut().zip(keys).for_each(|(slot, &key)| *slot = newest[key as usize].slot);
+    for (slot, &key) in placed.iter_mut().zip(keys) {
+        *slot = newest[key as usize].slot;
+    }
 }
 
 /// The open panes, which are found by their start and closed in order.
@@ -163,7 +165,10 @@ impl Aligned {
         context: &mut Context,
     ) {
         if !pane.in_a_window() {
-            return rows.for_each(|index| slots[index] = context.skip(block, index, NEVER));
+            for index in rows {
+                slots[index] = context.skip(block, index, NEVER);
+            }
+            return;
         }
         let is_last = self.panes.open.back().is_none_or(|(last, _)| last.start <= pane.span.start);
         let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));
@@ -278,7 +283,9 @@ impl Store for Aligned {
 
     fn for_each_cell(&self, visit: &mut dyn FnMut(KeyId, Window, Cell)) {
         for pane in &self.panes.all {
-            pane.cells().iter().for_each(|&(key, cell)| visit(key, pane.window(), cell));
+            for &(key, cell) in pane.cells() {
+                visit(key, pane.window(), cell);
+            }
         }
     }
 

@@ -159,7 +159,9 @@ impl KeyCells {
 
     /// Asks for what placing rows of `keys` in the panes that start at `starts` will read.
     pub fn prefetch_panes(&self, keys: &[KeyId], starts: &[i64]) {
-        keys.iter().zip(starts).for_each(|(&key, &start)| self.recent.prefetch(key, start));
+        for (&key, &start) in keys.iter().zip(starts) {
+            self.recent.prefetch(key, start);
+        }
     }
 
     /// Is told that cells were sealed before their time, so rows for their panes may still come.
@@ -187,7 +189,9 @@ impl KeyCells {
             *earlier = Cell { slot: earlier.slot, first_row: earlier.first_row.min(later.first_row) };
             bridged.push((earlier.slot, later.slot));
         });
-        bridged.into_iter().for_each(|(earlier, later)| context.slots.join(position, earlier, later));
+        for (earlier, later) in bridged {
+            context.slots.join(position, earlier, later);
+        }
         key.newest_until = key.open.back().map_or(NEVER, |(newest, _)| newest.end);
         cell.slot
     }
@@ -235,7 +239,9 @@ impl KeyCells {
             };
             let upcoming = |ahead| self.keys.get(self.agenda.upcoming(ahead)? as usize);
             prefetch(upcoming(AHEAD));
-            upcoming(AHEAD / 2).into_iter().for_each(|key| key.open.prefetch_earlier());
+            if let Some(key) = upcoming(AHEAD / 2) {
+                key.open.prefetch_earlier();
+            }
             let open = &mut self.keys[id as usize].open;
             if let Some((window, cell)) = open.pop_front() {
                 let cause = last.filter(|(end, _)| *end == window.end).map(|(_, cause)| cause);

@@ -99,11 +99,15 @@ impl Placer for Keyed {
     }
 
     fn report(&mut self, cells: &KeyCells, since: i64, round: &Round, context: &mut Context) {
-        self.updates.iter_mut().for_each(|updates| updates.report_older(cells, since, round, context));
+        if let Some(updates) = &mut self.updates {
+            updates.report_older(cells, since, round, context);
+        }
     }
 
     fn forget(&mut self, key: KeyId) {
-        self.updates.iter_mut().for_each(|updates| updates.forget(key));
+        if let Some(updates) = &mut self.updates {
+            updates.forget(key);
+        }
     }
 
     fn save(&self, key: KeyId) -> SavedKey {
@@ -113,7 +117,9 @@ impl Placer for Keyed {
 
     fn load(&mut self, key: KeyId, saved: SavedKey, now: i64) {
         if let Some(updates) = &mut self.updates {
-            saved.unreported.into_iter().for_each(|window| updates.note_change(key, window, now));
+            for window in saved.unreported {
+                updates.note_change(key, window, now);
+            }
         }
     }
 

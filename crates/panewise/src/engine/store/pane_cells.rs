@@ -75,7 +75,9 @@ impl PaneCells {
         match &mut self.index {
             Index::Dense(slots) => {
                 slots.resize(key_limit, TRASH);
-                new.for_each(|(key, slot)| slots[key as usize] = slot);
+                for (key, slot) in new {
+                    slots[key as usize] = slot;
+                }
             }
             Index::Sparse(slots) => slots.extend(new),
         }

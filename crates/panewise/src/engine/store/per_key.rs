@@ -88,7 +88,9 @@ impl<P: Placer> Store for PerKey<P> {
 
     fn for_each_cell(&self, visit: &mut dyn FnMut(KeyId, Window, Cell)) {
         for (key, open) in self.cells.iter() {
-            open.iter().for_each(|(window, &cell)| visit(key, window, cell));
+            for (window, &cell) in open.iter() {
+                visit(key, window, cell);
+            }
         }
     }
 
@@ -99,7 +101,9 @@ impl<P: Placer> Store for PerKey<P> {
     fn load(&mut self, key: KeyId, saved: SavedKey, cells: &[(Window, Cell)], now: i64) {
         self.cells.grow(key as usize + 1);
         self.cells.advance_clock(key, saved.clock);
-        cells.iter().for_each(|&(window, cell)| self.cells.put(key, window, cell));
+        for &(window, cell) in cells {
+            self.cells.put(key, window, cell);
+        }
         self.placer.load(key, saved, now);
     }
 

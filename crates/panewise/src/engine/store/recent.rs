@@ -53,7 +53,9 @@ impl RecentPanes {
         if self.buckets.len() * 2 < open_panes {
             let old = std::mem::replace(&mut self.buckets, vec![VACANT; open_panes.div_ceil(2).next_power_of_two()]);
             let entries = old.iter().flat_map(|bucket| bucket.0.iter().rev()).filter(|entry| entry.slot != TRASH);
-            entries.for_each(|entry| self.push(*entry));
+            for entry in entries {
+                self.push(*entry);
+            }
         }
         if self.get(key, pane).is_none() {
             self.push(Entry { pane, key, slot });
