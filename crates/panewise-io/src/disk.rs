@@ -1,8 +1,9 @@
 //! What differs between systems in the handling of files.
 
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 /// The numbers of a file's device and of the file on it, where the system tells them.
 #[cfg(unix)]
@@ -25,6 +26,50 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
         outcome => outcome,
     }
 }
+
+/// A new file that will be synced. Its bytes set out for the disk as they come, so that the sync has few to wait for.
+pub(crate) struct WriteBehind {
+    file: Arc<File>,
+    written: u64,
+    /// How many of those bytes the disk has been asked to take.
+    sent: u64,
+}
+
+impl WriteBehind {
+    /// A multiple of any size of page, so that no page is sent while it is still being filled.
+    const STEP: u64 = 1 << 20;
+
+    pub fn new(file: Arc<File>) -> Self {
+        Self { file, written: 0, sent: 0 }
+    }
+}
+
+impl Write for WriteBehind {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.file.write(bytes)?;
+        self.written += length as u64;
+        let whole_steps = self.written - self.written % Self::STEP;
+        if whole_steps > self.sent {
+            start_writing_back(&self.file, self.sent, whole_steps - self.sent);
+            self.sent = whole_steps;
+        }
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// On this advice Linux starts to write the range's changed pages, and keeps them cached.
+#[cfg(target_os = "linux")]
+fn start_writing_back(file: &File, start: u64, length: u64) {
+    // The sync reports any failure to write.
+    rustix::fs::fadvise(file, start, std::num::NonZero::new(length), rustix::fs::Advice::DontNeed).ok();
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_writing_back(_: &File, _: u64, _: u64) {}
 
 /// `None` if the failure is only that the file is not there.
 pub(crate) fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

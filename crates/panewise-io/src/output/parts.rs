@@ -16,7 +16,7 @@ use super::format::{Format, sink};
 use super::partition::{Partitioning, Partitions};
 use super::sink::{Sink, Style, buffered};
 use super::sort::Sorter;
-use crate::disk::sync_folder;
+use crate::disk::{WriteBehind, sync_folder};
 use crate::error::as_io;
 use crate::place::folder_of;
 use crate::publish::{Commit, STAGED};
@@ -62,7 +62,7 @@ impl Files {
         let path = self.staging.join(partition).join(format!("{stem}.{}.{STAGED}", self.format.extension()));
         fs::create_dir_all(folder_of(&path))?;
         let file = Arc::new(File::create(path)?);
-        let sink = sink(self.format, buffered(file.clone()), &self.schema, self.style)?;
+        let sink = sink(self.format, buffered(WriteBehind::new(file.clone())), &self.schema, self.style)?;
         Ok(Part { partition: partition.into(), file, sink, rows: 0 })
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Destination;
 use super::lease::{Lease, Timing};
 use super::lock::{IfHeld, Lock, hidden_beside};
-use crate::disk::sync_folder;
+use crate::disk::{WriteBehind, sync_folder};
 use crate::output::{Bytes, buffered};
 use crate::place::{Place, folder_of};
 use crate::remote::{self, Bucket, without_secrets};
@@ -100,7 +100,7 @@ impl LocalFile {
         if let Ok(existing) = file.path.metadata() {
             file.lock.file().set_permissions(existing.permissions())?;
         }
-        let bytes = buffered(file.lock.file().clone());
+        let bytes = buffered(WriteBehind::new(file.lock.file().clone()));
         Ok((Box::new(file), bytes))
     }
 
