@@ -291,7 +291,7 @@ pub fn check_repeats(arguments: &[OsString]) -> panewise_io::Result<()> {
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {
-    panewise::readers::parse_duration("the duration", text).map_err(|error| error.to_string())
+    panewise_core::internal::parse_duration("the duration", text).map_err(|error| error.to_string())
 }
 
 /// A bare 1 could mean all rows or one in a hundred, so only fractions go without the sign.

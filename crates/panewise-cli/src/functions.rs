@@ -1,6 +1,6 @@
 //! `panewise functions`.
 
-use panewise::readers::{Described, FunctionKind, functions};
+use panewise_core::internal::{Described, FunctionKind, functions};
 use panewise_io::{Error, Result};
 
 /// A longer signature does not widen its column.

@@ -68,7 +68,6 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
 }
 
 /// Each flag of `run` with its help, so that the Python package can document its keywords in the same words.
-#[doc(hidden)]
 pub fn flags() -> Vec<(String, String)> {
     let command = Cli::command();
     let arguments = command.find_subcommand("run").into_iter().flat_map(clap::Command::get_arguments);

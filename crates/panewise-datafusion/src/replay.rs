@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use panewise::{Engine, Output, Prepared};
+use panewise_core::internal::KeyRange;
 use rayon::prelude::*;
 
 use crate::arrival::Arrival;
 use crate::failure;
-use crate::sort::{RANGE_ROWS, RowRange};
+use crate::sort::RANGE_ROWS;
 
 /// A step has about this many rows for each thread, so that the threads seldom wait for one another.
 const STEP_ROWS: usize = 2 * RANGE_ROWS;
@@ -35,7 +36,7 @@ pub(crate) struct Replay {
     new_bytes: usize,
     /// The rows of a tie that an earlier step had to leave in `held`.
     tied_rows: usize,
-    ranges: VecDeque<RowRange>,
+    ranges: VecDeque<KeyRange<i64>>,
     /// The bytes that `ranges` keep alive.
     sorted_bytes: usize,
     prepared: Vec<Prepared>,
@@ -98,16 +99,15 @@ impl Replay {
         let prepare = |batches: Vec<RecordBatch>| -> Vec<Result<Prepared>> {
             batches.par_iter().map(|batch| preparer.prepare(batch).map_err(failure)).collect()
         };
-        let prepare_range = |range: &RowRange| range.batches().map_or_else(|error| vec![Err(error)], prepare);
         let earlier = std::mem::take(&mut self.prepared);
         let (pushed, prepared) = rayon::join(
             || engine.push_all(earlier).and_then(check_late_rows),
-            || {
-                if ranges.is_empty() {
-                    prepare(batches)
-                } else {
-                    ranges.par_iter().flat_map_iter(prepare_range).collect()
+            || match &self.arrival {
+                Arrival::Tied(order) | Arrival::Sorted(order) => {
+                    let prepare_range = |range| order.batches(range).map_or_else(|error| vec![Err(error)], prepare);
+                    ranges.into_par_iter().flat_map_iter(prepare_range).collect()
                 }
+                _ => prepare(batches),
             },
         );
         pushed.map_err(failure)?;

@@ -42,8 +42,7 @@ pub enum Error {
     /// The run was asked to stop.
     #[error("interrupted")]
     Interrupted,
-    /// A text column needs a wider type than its first rows showed. A run handles this by itself.
-    #[doc(hidden)]
+    /// A text column needs a wider type than its first rows showed. A run that can read its input again does so instead.
     #[error("{0}")]
     Retyped(String),
 }

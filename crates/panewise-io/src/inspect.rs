@@ -7,8 +7,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
-use panewise::readers::Need;
 use panewise::{Engine, Job, JobBuilder};
+use panewise_core::internal::Need;
 
 use crate::input::Wanted;
 use crate::input::{Batches, Dataset};

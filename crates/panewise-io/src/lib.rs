@@ -16,7 +16,6 @@ mod faults;
 mod input;
 mod inspect;
 mod layout;
-mod merge;
 mod output;
 mod place;
 mod priority;
@@ -28,8 +27,6 @@ mod threads;
 pub use error::{Error, Result};
 pub use input::{Batches, Source};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
-#[doc(hidden)]
-pub use output::encode_parquet;
-pub use output::{TableText, printable};
+pub use output::{TableText, encode_parquet, printable};
 pub use publish::{Overwrite, write_file};
 pub use run::{Progress, Run, StageTimes, Summary};

@@ -13,9 +13,6 @@ pub(crate) enum Priority {
 }
 
 impl Priority {
-    /// The smallest sizes that any limit gives.
-    pub const LEAST_MEMORY: Self = Self::Memory { limit: 0 };
-
     /// How many of the pool's `threads` get rows in flight to keep them busy. Those must not dwarf a limit.
     pub fn fed_threads(self, threads: usize) -> usize {
         match self {

@@ -36,42 +36,9 @@
 //! | Use the parts alone | [`window`], [`Watermark`] |
 //! | Build it into a query engine or a cluster | [`host`] |
 
-mod aggregate;
-mod batcher;
-mod clock;
-pub mod dolphindb;
-mod engine;
-mod error;
-mod expr;
-mod formula;
-pub mod host;
-mod job;
-mod key;
-pub mod live;
-mod names;
-mod nesting;
-mod plan;
-mod pool;
-mod prefetch;
-mod reader;
-#[doc(hidden)]
-pub mod readers;
-mod scratch;
-mod size;
-mod spelling;
-mod text_order;
-mod time;
-mod timer;
-mod value;
-mod watermark;
-pub mod window;
-
-pub use engine::{Engine, EngineBuilder, LateRows, Memory, OpenWindow, Output, Prepared, Preparer, Stats};
-pub use error::{Error, Result};
-pub use expr::{BoxedError, aggregate_fn, call};
-pub use job::duration::format_duration;
-pub use job::{Job, JobBuilder, JobOption, Metric, OptionKind, OptionValue};
-pub use names::find_column;
-pub use reader::WindowReader;
-pub use watermark::{Watermark, WatermarkReport};
-pub use {arrow, datafusion_common, datafusion_expr};
+pub use panewise_core::{BoxedError, aggregate_fn, call, find_column, format_duration};
+pub use panewise_core::{Engine, EngineBuilder, LateRows, Memory, OpenWindow, Output, Prepared, Preparer, Stats};
+pub use panewise_core::{Error, Result, Watermark, WatermarkReport, WindowReader};
+pub use panewise_core::{Job, JobBuilder, JobOption, Metric, OptionKind, OptionValue};
+pub use panewise_core::{arrow, datafusion_common, datafusion_expr};
+pub use panewise_core::{dolphindb, host, live, window};

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, Schema};
 use hashbrown::HashMap;
-use panewise::readers::{Zone, is_text};
+use panewise_core::internal::{Zone, is_text};
 
 use super::find::constant_type;
 use super::opened::Input;

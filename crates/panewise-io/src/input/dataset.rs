@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatchReader};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use panewise::readers::{DateOrder, is_text, parse_time};
 use panewise::{Job, find_column};
+use panewise_core::internal::{DateOrder, is_text, parse_time};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 

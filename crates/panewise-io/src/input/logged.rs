@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, m
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use arrow::error::ArrowError;
-use panewise::readers::Ambiguous;
+use panewise_core::internal::Ambiguous;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::types::{convert, plain, same_name, strict_cast};

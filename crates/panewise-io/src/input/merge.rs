@@ -7,22 +7,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::cast;
+use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use panewise_core::internal::{Chunk, FAN_IN, Merge, Room, RowKey, RowKeys, Saved};
 
 use super::BatchSize;
 use super::dataset::Dataset;
 use super::stretch::{Origin, Selection, Stretch, Stretches, stretches_of};
-use crate::merge::{GROUP, Merging, Sequence, read_back, save};
 use crate::{Error, Result};
 
 /// The rows that each input has in memory.
 const ROWS: usize = 4096;
 
 /// The selected columns, then the index of each row's input.
-type Tagged = Sequence;
+type Tagged = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-struct Plan {
+struct Inputs {
     dataset: Arc<Dataset>,
     selection: Selection,
     tagged: SchemaRef,
@@ -48,9 +48,9 @@ fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stret
     let batch_size = BatchSize { rows: size.rows.min(ROWS), ..size };
     // Pruning is off: a row that is skipped still holds back the rows behind it.
     let selection = Selection { keys: vec![], batch_size, pruning: None, ..selection.clone() };
-    let plan = Plan { dataset: dataset.clone(), selection, tagged, column };
+    let inputs = Inputs { dataset: dataset.clone(), selection, tagged, column };
     let batches = std::iter::once_with(move || {
-        plan.merge(0..plan.dataset.inputs.len(), size).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        inputs.merge(0..inputs.dataset.inputs.len(), size).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
     });
     Box::new(batches.flatten().map(|batch| {
         let mut batch = batch?;
@@ -59,7 +59,7 @@ fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stret
     }))
 }
 
-impl Plan {
+impl Inputs {
     fn input(&self, index: usize) -> Tagged {
         let schema = self.tagged.clone();
         let batches = stretches_of(&self.dataset, index, &self.selection).flat_map(|stretch| match stretch {
@@ -81,12 +81,38 @@ impl Plan {
     }
 
     fn merge(&self, inputs: Range<usize>, size: BatchSize) -> Result<Tagged> {
-        let each = inputs.len().div_ceil(GROUP).max(1);
-        let sources = inputs.clone().step_by(each).map(|start| match start..inputs.end.min(start + each) {
-            group if group.len() == 1 => Ok(self.input(start)),
-            group => save(self.merge(group, BatchSize { rows: ROWS, ..size })?).map(read_back),
-        });
-        let by = self.column..self.column + 1;
-        Merging { schema: &self.tagged, by, size, is_live: self.dataset.is_live }.of(sources.collect::<Result<_>>()?)
+        let each = inputs.len().div_ceil(FAN_IN).max(1);
+        let mut sequences = vec![];
+        for start in inputs.clone().step_by(each) {
+            let group = start..inputs.end.min(start + each);
+            let batches = if group.len() == 1 {
+                self.input(start)
+            } else {
+                let saved = Saved::of(self.merge(group, BatchSize { rows: ROWS, ..size })?)?;
+                Box::new(saved.read().map(|batch| Ok(batch?)))
+            };
+            sequences.push(self.chunks(batches)?);
+        }
+        let room = Room { rows: size.rows, bytes: size.priority.batch_bytes(self.tagged.fields().len()) };
+        let merge = Merge::new(sequences, room, None);
+        Ok(Box::new(if self.dataset.is_live { merge.live() } else { merge }))
+    }
+
+    /// A row's key is the greatest value so far, since no row can pass one that is before it in its input.
+    fn chunks(&self, batches: Tagged) -> Result<impl Iterator<Item = Result<Chunk<RowKey>>> + use<>> {
+        let column = self.column;
+        let row_keys = RowKeys::new([(self.tagged.field(column).data_type(), SortOptions::default())])?;
+        let mut greatest: Option<RowKey> = None;
+        Ok(batches.map(move |batch| {
+            let batch = batch?;
+            let mut keys = row_keys.of(&batch.columns()[column..=column])?;
+            for key in &mut keys {
+                match &greatest {
+                    Some(earlier) if *earlier > *key => key.clone_from(earlier),
+                    _ => greatest = Some(key.clone()),
+                }
+            }
+            Ok(Chunk::new(batch, keys))
+        }))
     }
 }

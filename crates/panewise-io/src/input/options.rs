@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use arrow::datatypes::{DataType, Field, Schema};
 use panewise::Job;
-use panewise::readers::{self, Ambiguous, Need, Rules, Usage, Use};
+use panewise_core::internal::{self, Ambiguous, Need, Rules, Usage, Use};
 
 use super::text::{TextOptions, TimeFormat};
 use crate::error::refuse;
@@ -70,7 +70,7 @@ pub(super) fn switch(flag: &str, text: &Option<String>) -> Result<bool> {
 fn time_parts(job: &Job, format: Option<&Arc<TimeFormat>>) -> Vec<(String, Option<Arc<TimeFormat>>)> {
     // A time with a unit is a number, so the format is for another column.
     let format = format.filter(|_| !job.has_time_unit());
-    let parts = readers::time_parts(job);
+    let parts = internal::time_parts(job);
     let formats =
         if parts.len() == 2 { format.map(TimeFormat::halves).unwrap_or_default() } else { [format.cloned(), None] };
     // A column's own name may have a comma in it.
@@ -149,7 +149,7 @@ impl ReadOptions {
     /// What the job does with the columns of `schema`.
     pub fn usage_in(&self, schema: &Schema) -> Result<Usage> {
         let Some(job) = self.job() else { return Ok(Usage::default()) };
-        Ok(readers::usage(job, schema, &self.wanted.afterwards)?)
+        Ok(internal::usage(job, schema, &self.wanted.afterwards)?)
     }
 
     pub fn set_usage(&self, usage: Usage) {
@@ -203,7 +203,7 @@ impl ReadOptions {
     pub(super) fn is_key(&self, name: &str) -> bool {
         self.job()
             .into_iter()
-            .flat_map(panewise::readers::key_texts)
+            .flat_map(panewise_core::internal::key_texts)
             .any(|key| same(key.trim_matches('"'), name) || same(key, name))
             && !self.is_time(name)
     }

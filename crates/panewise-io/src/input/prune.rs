@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use panewise::readers::Ambiguous;
 use panewise::{Engine, Job, Preparer};
+use panewise_core::internal::Ambiguous;
 
 use super::types::convert;
 

@@ -296,7 +296,8 @@ mod tests {
         };
         let weighed = |_| Weighed { value: (), bytes: 50 << 20 };
         let pool = thread_pool(Some(8))?;
-        let mut scan = Scan::start_weighed(Box::new((0..4).map(stretch)), Priority::LEAST_MEMORY, &pool, weighed)?;
+        let mut scan =
+            Scan::start_weighed(Box::new((0..4).map(stretch)), Priority::Memory { limit: 0 }, &pool, weighed)?;
         let mut opened_at = vec![];
         loop {
             match scan.poll(Duration::MAX)? {

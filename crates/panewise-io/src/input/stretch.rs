@@ -8,8 +8,8 @@ use arrow::array::{
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use panewise::readers::{DateOrder, parse_time};
 use panewise::{Job, find_column};
+use panewise_core::internal::{DateOrder, parse_time};
 
 use super::bad::{MARKS, with_marks};
 use super::columns::Places;

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Date32Type, Field, FieldRef, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise::readers::{Ambiguous, Zone, check_days, reshape, unite_nested};
+use panewise_core::internal::{Ambiguous, Zone, check_days, reshape, unite_nested};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const UUID: &str = "arrow.uuid";

@@ -4,7 +4,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::kernels::length::length;
 use arrow::compute::{cast, max, sum};
 use arrow::datatypes::{DataType, Int64Type};
-use panewise::readers::Room;
+use panewise_core::internal::Room;
 
 use crate::priority::Priority;
 
@@ -80,7 +80,7 @@ mod tests {
 
     fn rows_of_slices(column: ArrayRef) -> Vec<usize> {
         let batch = RecordBatch::try_from_iter([("text", column)]).expect("one column");
-        let size = BatchSize { rows: 1500, priority: Priority::LEAST_MEMORY };
+        let size = BatchSize { rows: 1500, priority: Priority::Memory { limit: 0 } };
         size.for_dictionaries(&batch).slices(batch).map(|slice| slice.num_rows()).collect()
     }
 

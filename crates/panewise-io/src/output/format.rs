@@ -6,7 +6,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
-use panewise::readers::{Batcher, Room, compacted_batch};
+use panewise_core::internal::{Batcher, Room, compacted_batch};
 
 use super::sink::{Bytes, Sink, Style, io_error};
 use super::{parquet, preview, table, text};

@@ -19,5 +19,5 @@ pub use parquet::encode_parquet;
 pub(crate) use partition::Partitioning;
 pub(crate) use parts::Parts;
 pub(crate) use sink::{Bytes, Callback, Sink, Style, buffered, io_error};
-pub(crate) use sort::{Sorted, Sorter};
+pub(crate) use sort::{Sorted, sorter};
 pub use table::{TableText, printable};

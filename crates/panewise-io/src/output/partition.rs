@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
-use panewise::readers::{RowFormula, Rules};
+use panewise_core::internal::{RowFormula, Rules};
 
 use super::times::printable_times;
 use crate::error::refuse;
@@ -84,10 +84,6 @@ impl Partitions {
             numbered: Arc::new(Schema::new(fields)),
             partitioning,
         })
-    }
-
-    pub fn numbered_schema(&self) -> SchemaRef {
-        self.numbered.clone()
     }
 
     pub fn folder(&self, number: u32) -> &str {

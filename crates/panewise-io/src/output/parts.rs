@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, UInt32Type};
+use panewise_core::internal::Sorter;
+use rayon::ThreadPool;
 use walkdir::WalkDir;
 
 use super::format::{Format, sink};
 use super::partition::{Partitioning, Partitions};
 use super::sink::{Sink, Style, buffered};
-use super::sort::Sorter;
 use crate::disk::{WriteBehind, sync_folder};
 use crate::error::as_io;
 use crate::place::folder_of;
@@ -91,7 +92,7 @@ impl Files {
 
 pub(crate) struct Parts {
     files: Files,
-    partitioned: Option<(Partitions, Sorter)>,
+    partitioned: Option<(Partitions, Sorter<u32>)>,
 }
 
 impl Parts {
@@ -101,12 +102,11 @@ impl Parts {
         (format, style): (Format, Style),
         schema: &SchemaRef,
         partitioning: Option<Arc<Partitioning>>,
+        pool: &Arc<ThreadPool>,
     ) -> crate::Result<Self> {
         let schema = partitioning.as_ref().map_or(schema, |partitioning| partitioning.file_schema()).clone();
-        let with_sorter = |partitions: Partitions| {
-            let sorter = Sorter::new(partitions.numbered_schema(), 0..1, HELD_BYTES);
-            (partitions, sorter)
-        };
+        let numbers = |rows: &RecordBatch| Ok(rows.column(0).as_primitive::<UInt32Type>().values().to_vec());
+        let with_sorter = |partitions| (partitions, Sorter::new(numbers, HELD_BYTES, Some(pool.clone())));
         // Nobody reads a part before it is whole.
         let style = Style { is_live: false, ..style };
         Ok(Self {
@@ -119,7 +119,7 @@ impl Parts {
 impl Sink for Parts {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         match &mut self.partitioned {
-            Some((partitions, sorter)) => partitions.numbered(batch).and_then(|rows| sorter.push(rows)).map_err(as_io),
+            Some((partitions, sorter)) => sorter.push(&partitions.numbered(batch).map_err(as_io)?).map_err(as_io),
             None => self.files.write("", batch),
         }
     }

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{FieldRef, Fields};
 use arrow::error::ArrowError;
-use panewise::readers::{Room, batch_bytes};
+use panewise_core::internal::{Room, batch_bytes};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::errors::Result;
 use rayon::prelude::*;

@@ -7,7 +7,7 @@ use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise::readers::{Zone, nanos_in, reshape};
+use panewise_core::internal::{Zone, nanos_in, reshape};
 
 use crate::input::with_leaves;
 

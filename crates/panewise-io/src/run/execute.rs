@@ -5,8 +5,8 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
-use panewise::readers::Need;
 use panewise::{Engine, EngineBuilder, Job};
+use panewise_core::internal::Need;
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
@@ -246,7 +246,7 @@ impl Attempt<'_> {
             };
             let outcome = match pass(&mut writer, engine, State::InMemory, read, missing) {
                 Err(Error::Engine(panewise::Error::MemoryLimit(_))) if may_spill => (|| {
-                    let engine = panewise::readers::spilling(stage.builder.clone(), settings.stop.clone())?;
+                    let engine = panewise_core::internal::spilling(stage.builder.clone(), settings.stop.clone())?;
                     writer.send(Message::StartOver)?;
                     pass(&mut writer, engine, State::Spilled, unread, vec![])
                 })(),
@@ -279,7 +279,7 @@ impl Attempt<'_> {
         let Inputs { settings, dataset, pool, .. } = self.inputs;
         let is_live = dataset.is_live;
         let folders = if checkpoints.is_some() { Folders::default() } else { settings.take_folders()? };
-        let opener = Opener { settings, folders, checkpoints: checkpoints.as_ref(), is_live };
+        let opener = Opener { settings, folders, checkpoints: checkpoints.as_ref(), is_live, pool };
         let charge = Charge {
             outputs: opener.open_all(engine, sorting, handlers)?,
             checkpoints,

@@ -110,7 +110,7 @@ impl Future {
                     times.iter().enumerate().filter(|(_, time)| time.is_some_and(|time| i128::from(time) > latest));
                 found.extend(ahead.map(|(row, _)| {
                     let lead = format_duration(self.lead.as_nanos() as i128);
-                    let time = self.preparer.show_time(times.value(row));
+                    let time = self.preparer.format_time(times.value(row));
                     bad(row, format!("its time, {time}, is further ahead of the clock than --max-future {lead}"))
                 }));
             }

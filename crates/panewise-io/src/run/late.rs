@@ -4,8 +4,8 @@
 //! stream's too, so one row is kept for that. Otherwise the late row's own batch is searched.
 
 use arrow::array::RecordBatch;
-use panewise::readers::Furthest;
 use panewise::{LateRows, Prepared, Preparer, format_duration};
+use panewise_core::internal::{Furthest, furthest_late_row, latest_row, show_keys};
 
 use super::position::Place;
 
@@ -42,7 +42,7 @@ impl<'a> ClockWatch<'a> {
     /// The `latest` of [`Pushed`].
     pub fn latest_in(&self, rows: &Prepared) -> Option<(i64, usize)> {
         let (_, greatest) = rows.times().filter(|(_, greatest)| Some(*greatest) > self.clock())?;
-        Some((greatest, rows.latest_row()?))
+        Some((greatest, latest_row(rows)?))
     }
 
     /// The greatest time so far.
@@ -60,7 +60,7 @@ impl<'a> ClockWatch<'a> {
         let is_further = |late: &Furthest| {
             late.clock.saturating_sub(late.time) / FURTHER > self.behind || self.explanation.is_none()
         };
-        let furthest = late.and_then(|late| Some((late.positions(), late.furthest().filter(is_further)?)));
+        let furthest = late.and_then(|late| Some((late.positions(), furthest_late_row(late).filter(is_further)?)));
         if let Some((positions, furthest)) = furthest {
             self.behind = furthest.clock.saturating_sub(furthest.time);
             self.explanation = Some(self.explain(&pushed.batch, positions[furthest.index], furthest, &place));
@@ -78,7 +78,7 @@ impl<'a> ClockWatch<'a> {
         late: Furthest,
         place: &impl Fn(usize) -> Place<'a>,
     ) -> String {
-        let keys_of = |row: &RecordBatch| self.preparer.show_keys(row);
+        let keys_of = |row: &RecordBatch| show_keys(&self.preparer, row);
         let late_keys = keys_of(&batch.slice(position, 1));
         let times = self.preparer.event_times(&batch.slice(0, position)).ok();
         let in_batch = times.iter().flatten().enumerate().filter(|(_, time)| *time == Some(late.clock));
@@ -93,7 +93,7 @@ impl<'a> ClockWatch<'a> {
         };
         let keys = if keys.is_empty() { keys } else { format!(" ({keys})") };
         let behind = format_duration(i128::from(self.behind) * i128::from(self.tick_nanos));
-        let clock = self.preparer.show_time(late.clock);
+        let clock = self.preparer.format_time(late.clock);
         format!("The clock was set to {clock} by {row}{keys}, and {} is {behind} behind it", place(position))
     }
 }

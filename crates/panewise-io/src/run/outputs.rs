@@ -9,12 +9,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use panewise::Engine;
 use panewise::host::Label;
-use panewise::readers::Rules;
+use panewise_core::internal::Rules;
+use rayon::ThreadPool;
 
 use super::checkpoint::Checkpoints;
 use super::settings::{Folders, Handler, Handlers, Settings, Stream};
 use crate::input::BadLines;
-use crate::output::{self, Callback, Format, Partitioning, Parts, Sink, Sorted, Sorter, Style};
+use crate::output::{self, Callback, Format, Partitioning, Parts, Sink, Sorted, Style};
 use crate::publish::{Commit, Destination, Folder, Policy, WholeFolder, is_folder, take_file};
 use crate::remote::{Address, without_secrets};
 use crate::{Error, Result};
@@ -37,11 +38,19 @@ struct PartsPlan {
     style: Style,
     schema: SchemaRef,
     partitioning: Option<Arc<Partitioning>>,
+    pool: Arc<ThreadPool>,
 }
 
 impl PartsPlan {
     fn sink(&self, staging: PathBuf, commit: Option<Commit>) -> Result<Box<dyn Sink>> {
-        let parts = Parts::new(staging, commit, (self.format, self.style), &self.schema, self.partitioning.clone())?;
+        let parts = Parts::new(
+            staging,
+            commit,
+            (self.format, self.style),
+            &self.schema,
+            self.partitioning.clone(),
+            &self.pool,
+        )?;
         Ok(Box::new(parts))
     }
 }
@@ -101,6 +110,7 @@ pub(super) struct Opener<'a> {
     pub folders: Folders,
     pub checkpoints: Option<&'a Checkpoints>,
     pub is_live: bool,
+    pub pool: &'a Arc<ThreadPool>,
 }
 
 impl Opener<'_> {
@@ -118,7 +128,8 @@ impl Opener<'_> {
         let mut windows = self.open(Stream::Windows, handlers.windows.take(), Arc::new(schema.project(&shown)?))?;
         if sorting != Sorting::Nobody {
             let most_bytes = settings.memory_limit.map_or(usize::MAX, |limit| LEAST_SORTED.max(limit / 4));
-            let sorter = (sorting == Sorting::Writer).then(|| Sorter::new(schema, self.end_and_keys(), most_bytes));
+            let sorter = || output::sorter(&schema, self.end_and_keys(), most_bytes, self.pool);
+            let sorter = (sorting == Sorting::Writer).then(sorter).transpose()?;
             windows.sink = Box::new(Sorted { sink: windows.sink, shown, sorter });
         }
         let late =
@@ -159,7 +170,13 @@ impl Opener<'_> {
                 let rules = Rules::of(&settings.bound_job()?)?;
                 let partitioning =
                     is_partitioned.then(|| Partitioning::new(&settings.partition_by, &schema, &rules).map(Arc::new));
-                let plan = PartsPlan { format, style, schema: schema.clone(), partitioning: partitioning.transpose()? };
+                let plan = PartsPlan {
+                    format,
+                    style,
+                    schema: schema.clone(),
+                    partitioning: partitioning.transpose()?,
+                    pool: self.pool.clone(),
+                };
                 let folder = self.folders[stream as usize].take();
                 self.open_folder(stream, folder, plan)?
             }

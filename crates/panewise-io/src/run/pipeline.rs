@@ -383,7 +383,7 @@ impl<'a> Pipeline<'a> {
         let position = &self.position;
         let place = |row: usize| position.place(&lines.origin, lines.of_row(row));
         if let Some((row, refusal)) = late.as_ref().and_then(LateRows::refusal) {
-            let has_time = late.as_ref().is_some_and(|late| late.furthest().is_some());
+            let has_time = late.as_ref().and_then(panewise_core::internal::furthest_late_row).is_some();
             let may_overlap =
                 has_time && matches!(lines.origin, Origin::Input(1..)) && !self.stage.dataset.has_probes();
             let merge =

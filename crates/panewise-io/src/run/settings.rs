@@ -206,7 +206,7 @@ impl Settings {
 
     /// The job as the engine gets it: it is told which columns are stated to be text, and which rows are probes.
     pub fn bound_job(&self) -> Result<Job> {
-        let job = panewise::readers::with_stated_text(&self.job, self.source.stated_text()?)?;
+        let job = panewise_core::internal::with_stated_text(&self.job, self.source.stated_text()?)?;
         match () {
             () if !self.source.has_probes() => Ok(job),
             () if !self.job.is_rolling() => {

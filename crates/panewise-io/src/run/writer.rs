@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use panewise::readers::{Room, batch_bytes};
+use panewise_core::internal::{Room, batch_bytes};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, Save, Tally};

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use panewise::arrow::array::RecordBatch;
-use panewise::readers::spilling;
 use panewise::{Engine, Error, Job, Result, Stats};
+use panewise_core::internal::spilling;
 
 use crate::oracle::Row;
 use crate::random::{pick, to_batch};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
-use panewise::readers::{RowFormula, Rules};
+use panewise_core::internal::{RowFormula, Rules};
 
 use super::entry::Entry;
 use crate::error::refuse;

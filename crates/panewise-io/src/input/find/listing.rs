@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use arrow::datatypes::Field;
-use panewise::readers::Rules;
+use panewise_core::internal::Rules;
 
 use super::choose::chosen;
 use super::entry::{DeltaTable, Entry, Finds, Found, Search};

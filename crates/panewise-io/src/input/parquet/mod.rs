@@ -60,7 +60,7 @@ const STANDARD_TIME: i64 = -2_208_988_800;
 fn is_rebased(column: &dyn Array) -> bool {
     let (nanos, first_alike) = match column.data_type() {
         DataType::Date32 => (86_400_000_000_000, GREGORIAN),
-        DataType::Timestamp(unit, _) => (panewise::readers::nanos_in(*unit), STANDARD_TIME),
+        DataType::Timestamp(unit, _) => (panewise_core::internal::nanos_in(*unit), STANDARD_TIME),
         kind if kind.is_nested() => {
             return column.to_data().child_data().iter().any(|child| is_rebased(&make_array(child.clone())));
         }

@@ -7,7 +7,7 @@ use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{DataType, Float32Type, TimeUnit};
 use bytes::Bytes;
 use fastrand::Rng;
-use panewise::readers::batch_bytes;
+use panewise_core::internal::batch_bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
@@ -148,7 +148,7 @@ fn wide_rows_are_read_in_batches_of_about_the_bytes_that_are_meant() -> Result<(
     };
     let lists = ListArray::from_iter_primitive::<Float32Type, _, _>((0..ROWS).map(|_| Some([Some(0.5); 250])));
     let numbers: ArrayRef = Arc::new(Int64Array::from_value(7, ROWS));
-    let batch_size = BatchSize { rows: 1 << 15, priority: Priority::LEAST_MEMORY };
+    let batch_size = BatchSize { rows: 1 << 15, priority: Priority::Memory { limit: 0 } };
     for (name, columns, group_rows, statistics) in [
         ("text", vec![texts(ROWS, 1000)], ROWS, EnabledStatistics::Chunk),
         ("small groups", vec![texts(ROWS, 1000)], 500, EnabledStatistics::None),

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, BinaryBuilder, BooleanBuilder, Float64Builder, Int6
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use panewise::readers::nanos_in;
+use panewise_core::internal::nanos_in;
 
 use super::number;
 use super::reading::{Misfit, Reading, is_absent};

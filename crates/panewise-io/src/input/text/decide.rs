@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use hashbrown::{HashMap, HashSet};
-use panewise::readers::{DateOrder, Need, Use, is_text};
+use panewise_core::internal::{DateOrder, Need, Use, is_text};
 
 use super::infer::{Class, Evidence, Example, ORDERS, Rivals};
 use super::layout::{Layout, TextColumn};

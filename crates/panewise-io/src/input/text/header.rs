@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 
-use panewise::readers::{DateOrder, parse_time};
+use panewise_core::internal::{DateOrder, parse_time};
 
 use super::dialect::{Cells, Delimiter, Dialect};
 use super::number::{self, MARKS};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use panewise::readers::{DateOrder, Moment, parse_time};
+use panewise_core::internal::{DateOrder, Moment, parse_time};
 
 use super::number::{self, MARKS, Mark};
 use super::reading::{Loss, is_absent};

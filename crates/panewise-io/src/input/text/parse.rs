@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::DataType;
-use panewise::readers::{DateOrder, parse_time};
+use panewise_core::internal::{DateOrder, parse_time};
 
 use super::chunks::Chunk;
 use super::column::Column;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use panewise::readers::{Ambiguous, DateOrder, Moment, parse_time};
+use panewise_core::internal::{Ambiguous, DateOrder, Moment, parse_time};
 
 use super::number::{self, MARKS, Mark};
 use super::time_format::TimeFormat;
@@ -54,7 +54,7 @@ pub(super) struct Reading {
     pub order: DateOrder,
     pub format: Option<Arc<TimeFormat>>,
     pub ambiguous: Ambiguous,
-    /// See [`panewise::readers::Use::period`].
+    /// See [`panewise_core::internal::Use::period`].
     pub period: Option<i64>,
 }
 

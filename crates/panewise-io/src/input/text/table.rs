@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
-use panewise::readers::is_text;
+use panewise_core::internal::is_text;
 use rayon::prelude::*;
 
 use super::chunks::{Chunk, Chunks, Flow, LONGEST_RECORD};

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{NaiveDate, Timelike};
-use panewise::readers::{Moment, day_number};
+use panewise_core::internal::{Moment, day_number};
 
 use crate::Result;
 use crate::error::refuse;

@@ -5,7 +5,7 @@ use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use arrow::error::ArrowError;
-use panewise::readers::is_text;
+use panewise_core::internal::is_text;
 
 use super::column::Column;
 use super::number::{self, Mark};

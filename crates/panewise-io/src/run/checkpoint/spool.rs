@@ -8,7 +8,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use panewise::readers::compacted_batch;
+use panewise_core::internal::compacted_batch;
 
 use crate::output::io_error;
 use crate::run::settings::Stream;

@@ -1,0 +1,171 @@
+//! How an engine runs, as opposed to what it computes.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arrow_schema::SchemaRef;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::backlog::Backlog;
+use super::crew::Crew;
+use super::facade::Engine;
+use super::memory::Watch;
+use super::prepare::Preparer;
+use super::shard::Shard;
+use super::sorting::Sorting;
+use super::spill::Spill;
+use crate::clock::{Clock, SystemClock};
+use crate::error::refuse;
+use crate::plan::{Plan, Source, StatePlan};
+use crate::{Job, Result};
+
+const MOST_THREADS: usize = 1024;
+/// Unless more are asked for.
+const MOST_SHARDS: usize = 64;
+
+/// The settings of an [`Engine`]. None of them changes its output.
+#[must_use]
+#[derive(Clone)]
+pub struct EngineBuilder {
+    job: Job,
+    schema: SchemaRef,
+    threads: usize,
+    shards: Option<usize>,
+    pool: Option<Arc<ThreadPool>>,
+    clock: Arc<dyn Clock>,
+    memory_limit: Option<usize>,
+    /// If it spills, the flag that cuts its flush short.
+    spill_stop: Option<Arc<AtomicBool>>,
+    tracks_memory: bool,
+    reports_by_row: bool,
+}
+
+impl Engine {
+    /// An engine for batches of `schema` that runs on the caller's thread.
+    pub fn new(job: &Job, schema: SchemaRef) -> Result<Self> {
+        Self::builder(job, schema).build()
+    }
+
+    /// Starts an engine with other settings, or from a snapshot.
+    pub fn builder(job: &Job, schema: SchemaRef) -> EngineBuilder {
+        EngineBuilder::new(job, schema)
+    }
+}
+
+impl EngineBuilder {
+    fn new(job: &Job, schema: SchemaRef) -> Self {
+        let clock = Arc::new(SystemClock);
+        Self {
+            job: job.clone(),
+            schema,
+            threads: 1,
+            shards: None,
+            pool: None,
+            clock,
+            memory_limit: None,
+            spill_stop: None,
+            tracks_memory: false,
+            reports_by_row: true,
+        }
+    }
+
+    /// Runs on a pool of this many threads. The default, 1, runs on the caller's.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self.pool = None;
+        self
+    }
+
+    /// Runs on a pool that the host shares with other work.
+    pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
+        self.threads = pool.current_num_threads();
+        self.pool = Some(pool);
+        self
+    }
+
+    /// Divides the keys among this many shards. By default it follows the threads.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.shards = Some(shards);
+        self
+    }
+
+    /// Reads the wall clock from `clock`, for system time and timed updates.
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Fails with [`Error::MemoryLimit`](crate::Error::MemoryLimit) once the state passes this many bytes.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Keeps [`Engine::tracked_memory`] up to date, for a host with a memory pool of its own.
+    pub fn track_memory(mut self) -> Self {
+        self.tracks_memory = true;
+        self
+    }
+
+    /// Whether rows trigger the reports of `update`, as they do by default, or only the host does.
+    pub(crate) fn reports_by_row(mut self, by_row: bool) -> Self {
+        self.reports_by_row = by_row;
+        self
+    }
+
+    pub(crate) fn spills(mut self, stop: Arc<AtomicBool>) -> Self {
+        self.spill_stop = Some(stop);
+        self
+    }
+
+    /// Binds the job to the schema, refusing one that does not fit it.
+    pub fn build(self) -> Result<Engine> {
+        if [self.threads, self.shards.unwrap_or(1)].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
+            refuse!("{} must be from 1 to {MOST_THREADS}", self.job.spelling().apply("--threads"));
+        }
+        let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
+        let count =
+            if plan.key_plans.is_empty() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
+        let pool = match self.pool {
+            None if self.threads > 1 => {
+                let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();
+                Some(Arc::new(pool.map_err(std::io::Error::other)?))
+            }
+            given => given,
+        };
+        if let Some((limit, stop)) = self.memory_limit.zip(self.spill_stop).filter(|_| plan.waits_for_flush()) {
+            let spill = Spill::new(plan.clone(), limit, pool.clone(), stop);
+            let crew = Crew::new(plan.clone(), vec![], pool, None, None);
+            return Ok(Engine::assemble(Preparer::new(plan, spill.parts(), self.clock), crew, Some(spill)));
+        }
+        let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));
+        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, sorting())).collect();
+        let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
+        let backlog = plan.sorts_rows().then(|| Backlog::new(&plan)).transpose()?;
+        let crew = Crew::new(plan.clone(), shards, pool, watch, backlog);
+        Ok(Engine::assemble(Preparer::new(plan, count, self.clock), crew, None))
+    }
+
+    /// Builds the engine with the state of a [snapshot](Engine::snapshot), taken under any number
+    /// of threads. One that is damaged, or of another job or schema, is refused with the reason.
+    pub fn restore(self, snapshot: &[u8]) -> Result<Engine> {
+        let mut engine = self.clone().build()?;
+        if engine.is_off_the_grid_of(snapshot) {
+            engine = Self { job: self.job.keeping_elapsed_hours(), ..self }.build()?;
+        }
+        engine.load(snapshot)?;
+        Ok(engine)
+    }
+}
+
+/// One shard keeps two threads busy, with no rows to divide and no output to merge. That fails where
+/// nearly all the work is in one state that keeps values, or in putting sessions in order at the end.
+fn usual_shards(plan: &Plan, threads: usize) -> usize {
+    let is_heavy = |state: &StatePlan| match plan.rolling() {
+        Some(_) => matches!(state.source, Source::Full(_)),
+        None => state.keeps_values(),
+    };
+    let is_lopsided =
+        plan.metrics.states.plans.iter().any(is_heavy) || (plan.grid().is_none() && plan.waits_for_flush());
+    if threads <= 2 && !is_lopsided { 1 } else { threads.min(MOST_SHARDS) }
+}

@@ -1,0 +1,71 @@
+//! The two halves of a shard. One decides, and needs no answer from the other, which computes. So the two
+//! can run on different threads.
+
+use arrow::buffer::BooleanBuffer;
+use arrow_array::ArrayRef;
+
+use super::chunk::Chunk;
+use super::late::Late;
+use super::prepare::Part;
+use super::round::{Round, Stamped};
+use crate::Result;
+use crate::key::KeyTable;
+use crate::threads::Threads;
+use crate::window::Window;
+
+/// What a round does, besides taking in its rows and following the stream's watermark.
+pub(super) enum Command<'a> {
+    None,
+    Flush,
+    /// Close and free the keys that this picks from their encoded values.
+    Purge(&'a (dyn Fn(&ArrayRef) -> Result<BooleanBuffer> + Sync)),
+    /// Free the keys that have nothing open.
+    PurgeIdle,
+    /// Report the keys that changed at or before this wall time.
+    Report(i64),
+}
+
+/// What any router knows of its keys.
+pub(super) trait Ledger {
+    fn table(&self) -> &dyn KeyTable;
+
+    /// Is given the first time to move a clock.
+    fn place_grid(&mut self, _first_time: i64) {}
+
+    /// The late rows, and the count of the skipped ones, since the last call.
+    fn take_discarded(&mut self) -> (Vec<Late>, u64);
+
+    /// Orders the keys of windows that close together by `ranks`, which is by id.
+    fn rank(&mut self, ranks: Vec<u64>);
+
+    /// Visits each key's open windows. One that several keys have is visited for each.
+    fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window));
+
+    fn bytes(&self) -> usize;
+}
+
+/// The half that decides. It never sees a value.
+pub(super) trait Route: Ledger {
+    /// A decision. Each must be carried out in its turn.
+    type Work<'a>: Send;
+
+    /// Takes in `part`, the shard's rows of `stamped`.
+    fn take_in<'a>(
+        &mut self,
+        round: &Round,
+        stamped: &Stamped,
+        part: &'a Part,
+        send: &mut dyn FnMut(Self::Work<'a>),
+    ) -> Result<()>;
+
+    /// Begins a round that has no rows.
+    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, send: &mut dyn FnMut(Self::Work<'a>)) -> Result<()>;
+
+    /// Sends the next chunk of the round's output, and gives its rows and whether there may be more.
+    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Self::Work<'a>)) -> Result<(usize, bool)>;
+}
+
+/// The half that keeps the aggregates' states, and does as its router `R` says.
+pub(super) trait Calculate<R: Route>: Send {
+    fn run(&mut self, work: R::Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>>;
+}

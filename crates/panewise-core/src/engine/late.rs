@@ -1,0 +1,185 @@
+//! Late rows: what is known of each, and handing them back.
+
+use std::sync::Arc;
+
+use arrow::compute::take;
+use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
+
+use crate::plan::{Plan, Windows};
+use crate::watermark::NEVER;
+use crate::{Error, Result, format_duration};
+
+#[derive(Clone, Copy)]
+pub(super) struct Late {
+    /// Its number in the whole input.
+    pub row: u64,
+    /// `None` for a null time.
+    pub behind: Option<Behind>,
+}
+
+/// A late row's instant, and the clocks that it was judged by.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Behind {
+    pub instant: i64,
+    pub key_clock: i64,
+    /// The stream's watermark.
+    pub mark: i64,
+    /// The end of its first window.
+    pub first_end: i64,
+}
+
+/// The late rows of one batch, in input order.
+pub struct LateRows {
+    plan: Arc<Plan>,
+    batch: RecordBatch,
+    batch_index: usize,
+    positions: Vec<usize>,
+    behind: Vec<Option<Behind>>,
+}
+
+/// Among some late rows, the one that is furthest behind its clock.
+#[derive(Clone, Copy)]
+pub struct Furthest {
+    /// Its place among them.
+    pub index: usize,
+    /// Its time, in ticks.
+    pub time: i64,
+    /// The clock that it was judged by, in ticks.
+    pub clock: i64,
+    /// Whether that is its key's own, and not the stream's.
+    pub is_own_clock: bool,
+}
+
+/// Whose clock made a row late.
+#[derive(Clone, Copy, PartialEq)]
+enum Judge {
+    Key,
+    Stream,
+    /// A watermark that the host set.
+    Host,
+}
+
+impl LateRows {
+    /// `late` is in order, and `first_row` is the number of the first row of `batch`.
+    pub(super) fn new(
+        plan: &Arc<Plan>,
+        batch: &RecordBatch,
+        batch_index: usize,
+        first_row: u64,
+        late: &[Late],
+    ) -> Result<Self> {
+        let rows = UInt64Array::from_iter_values(late.iter().map(|late| late.row - first_row));
+        let columns = batch.columns().iter().map(|column| take(column, &rows, None)).collect::<Result<_, _>>()?;
+        Ok(Self {
+            plan: plan.clone(),
+            batch: RecordBatch::try_new_with_options(
+                batch.schema(),
+                columns,
+                &RecordBatchOptions::new().with_row_count(Some(late.len())),
+            )?,
+            batch_index,
+            positions: rows.values().iter().map(|&row| row as usize).collect(),
+            behind: late.iter().map(|late| late.behind).collect(),
+        })
+    }
+
+    /// The rows, with all the columns that they came with.
+    pub fn batch(&self) -> &RecordBatch {
+        &self.batch
+    }
+
+    /// Which of the batches given to [`Engine::push_all`](crate::Engine::push_all) they are of; otherwise 0.
+    pub fn batch_index(&self) -> usize {
+        self.batch_index
+    }
+
+    /// Where each was in the pushed batch.
+    pub fn positions(&self) -> &[usize] {
+        &self.positions
+    }
+
+    /// The first of them that the job has not agreed to drop: where it was in the pushed batch, and why it is late.
+    /// Without a stated lateness that is any, and under an unbounded one a row that has no time.
+    pub fn refusal(&self) -> Option<(usize, Error)> {
+        let timing = &self.plan.job.timing;
+        let is_refused =
+            |behind: &Option<Behind>| !timing.is_lateness_stated || (behind.is_none() && timing.lateness.is_none());
+        let index = self.behind.iter().position(is_refused)?;
+        Some((self.positions[index], self.plan.spelled(Error::Data(self.explain(index)))))
+    }
+
+    /// Why the first of them is late, with its key, both times and the ways out.
+    pub fn explain_first(&self) -> String {
+        self.explain(0)
+    }
+
+    fn explain(&self, index: usize) -> String {
+        let plan = &self.plan;
+        let keys = plan.show_keys(&self.batch.slice(index, 1));
+        let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
+        let Some(behind) = self.behind[index] else {
+            let known: Vec<_> =
+                plan.job.time_parts(&plan.input).iter().map(|part| format!("{} is not null", part.trim())).collect();
+            return format!(
+                "{row} has a null time. Skip such rows with --where {:?}, or give --lateness a duration to drop and count them",
+                known.join(" and ")
+            );
+        };
+        let (clock, judge) = behind.judged_by(plan);
+        let whose = match judge {
+            Judge::Key if keys.is_empty() => "the input",
+            Judge::Key => "its key",
+            Judge::Stream => "the stream",
+            Judge::Host => "the watermark",
+        };
+        let [time, clock] = [behind.instant, clock].map(|instant| plan.axis.show(instant.saturating_add(plan.shift())));
+        if matches!(plan.windows, Windows::Bars { .. }) {
+            return format!(
+                "{row} is out of order: its time is {time}, and {whose} had already reached {clock}. Use --lateness unbounded \
+                 for bars by event time, or --lateness 0 for bars in order of arrival"
+            );
+        }
+        let wait = behind
+            .lateness_needed(plan)
+            .map_or("D".into(), |ticks| format_duration(i128::from(ticks) * i128::from(plan.axis.tick)));
+        format!(
+            "{row} is late: its time is {time}, and {whose} had already reached {clock}. Use --lateness unbounded for input in any \
+             order, or --lateness {wait} to wait that long; with any lateness stated, later rows are dropped and counted"
+        )
+    }
+}
+
+impl Behind {
+    fn judged_by(self, plan: &Plan) -> (i64, Judge) {
+        match plan.rule.stream_lag.filter(|_| self.mark > plan.rule.key_mark(self.key_clock)) {
+            Some(lag) => (self.mark.saturating_add(lag - plan.rule.early), Judge::Stream),
+            None if self.key_clock == NEVER || self.mark > plan.rule.key_mark(self.key_clock) => {
+                (self.mark, Judge::Host)
+            }
+            None => (self.key_clock, Judge::Key),
+        }
+    }
+
+    /// A lateness in ticks that would have kept the row. There is none if it was forced out.
+    pub(super) fn lateness_needed(self, plan: &Plan) -> Option<i64> {
+        let rule = plan.rule;
+        let stream_clock = plan.job.timing.stream_clock;
+        let stream = rule.stream_lag.map(|lag| self.mark.saturating_add(lag - rule.early));
+        let forced =
+            plan.force_trigger.zip(stream).map_or(NEVER, |(lag, clock)| clock.saturating_add(rule.early - lag));
+        let clock = if stream_clock { stream? } else { self.key_clock };
+        (!rule.is_late(self.instant, self.first_end, forced) && clock >= self.instant)
+            .then(|| clock.saturating_sub(self.instant).saturating_add(rule.early))
+    }
+}
+
+/// The row that is furthest behind. `None` if none of them has a time.
+pub fn furthest_late_row(LateRows { plan, behind, .. }: &LateRows) -> Option<Furthest> {
+    let judged = |(index, behind): (usize, &Option<Behind>)| {
+        let behind = (*behind)?;
+        let (clock, judge) = behind.judged_by(plan);
+        let [time, clock] = [behind.instant, clock].map(|instant| instant.saturating_add(plan.shift()));
+        Some(Furthest { index, time, clock, is_own_clock: judge == Judge::Key })
+    };
+    behind.iter().enumerate().filter_map(judged).max_by_key(|late| late.clock.saturating_sub(late.time))
+}

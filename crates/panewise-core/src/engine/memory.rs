@@ -1,0 +1,115 @@
+//! Measuring the state, and keeping it within a limit.
+
+use super::shard::Shard;
+use crate::plan::{Plan, Windows};
+use crate::{Error, Result};
+
+/// The bytes that an engine's state takes, by what holds them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Memory {
+    /// The keys, and their lists of open panes.
+    pub keys: usize,
+    /// The aggregates' state, by the metrics that use it.
+    pub metrics: Vec<(String, usize)>,
+}
+
+impl Memory {
+    pub(super) fn of(shards: &[Shard], plan: &Plan) -> Self {
+        let state = |index: usize| shards.iter().map(|shard| shard.state_bytes(index)).sum();
+        let states = plan.metrics.states.plans.iter().enumerate();
+        Self {
+            keys: shards.iter().map(Shard::key_bytes).sum(),
+            metrics: states.map(|(index, plan)| (plan.places.join(", "), state(index))).collect(),
+        }
+    }
+
+    /// All of it.
+    pub fn total(&self) -> usize {
+        self.keys + self.metrics.iter().map(|(_, bytes)| bytes).sum::<usize>()
+    }
+}
+
+/// Decides when the state is measured. Measuring walks all of it, so that is done only once it may
+/// have grown by an eighth, which costs a constant for each row.
+pub(super) struct Watch {
+    limit: Option<usize>,
+    /// The bytes when last measured.
+    bytes: usize,
+    most_bytes: usize,
+    /// How much the state may have grown since.
+    growth: usize,
+    bytes_per_row: usize,
+    /// Closing an overlapping window builds merged states, and a search tree for each order statistic.
+    bytes_per_window: usize,
+}
+
+impl Watch {
+    pub fn new(plan: &Plan, limit: Option<usize>) -> Self {
+        let bytes_per_row = 32 * (1 + plan.metrics.states.plans.len());
+        let bytes_per_window = if plan.overlaps() { 128 * plan.metrics.calls.len() } else { 0 };
+        Self { limit, bytes: 0, most_bytes: 0, growth: 0, bytes_per_row, bytes_per_window }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn most_bytes(&self) -> usize {
+        self.most_bytes
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.limit.is_some()
+    }
+
+    /// `bytes` are those of the rows' arguments, which the state may keep.
+    pub fn note_rows(&mut self, rows: usize, bytes: usize) {
+        self.growth += rows * self.bytes_per_row + bytes;
+    }
+
+    pub fn note_windows(&mut self, windows: usize) {
+        self.growth += windows * self.bytes_per_window;
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.growth > self.bytes / 8
+    }
+
+    /// Takes a measurement of a state that has `keys` keys, and fails if it is over the limit.
+    pub fn record(&mut self, memory: &Memory, keys: u64, plan: &Plan) -> Result<()> {
+        self.bytes = memory.total();
+        self.most_bytes = self.most_bytes.max(self.bytes);
+        self.growth = 0;
+        let Some(limit) = self.limit.filter(|limit| self.bytes > *limit) else { return Ok(()) };
+        let (holder, bytes) = memory.metrics.iter().max_by_key(|(_, bytes)| *bytes).cloned().unwrap_or_default();
+        let cure = match plan.windows {
+            _ if plan.sorts_rows() => {
+                "bars by event time keep every row; for rows that are in order, give --lateness 0"
+            }
+            Windows::Bars { .. } => "a lower --threshold ends bars sooner",
+            _ if plan.rule.key_lag.or(plan.rule.stream_lag).is_none() => {
+                "under --lateness unbounded no window closes; give --lateness a duration"
+            }
+            _ if plan.rule.stream_lag.is_none() && keys > 1000 => {
+                "a key's own clock keeps quiet keys for ever; --clock stream or --force-trigger frees them"
+            }
+            Windows::Rolling(_) => "a shorter --rolling or --lateness keeps fewer rows",
+            Windows::Sessions { .. } => "a shorter --gap or --lateness closes sessions sooner",
+            Windows::Grid(_) => "a shorter --size or --lateness, or a longer --step, keeps fewer panes open",
+        };
+        let owners = if keys == 1 { "one key and its".into() } else { format!("{keys} keys and their") };
+        Err(Error::MemoryLimit(format!(
+            "the state takes {}, over the --memory-limit of {}: {owners} open windows hold {}, and {holder} holds {}. Raise the limit, or bound the state: {cure}",
+            in_units(memory.total()),
+            in_units(limit),
+            in_units(memory.keys),
+            in_units(bytes),
+        )))
+    }
+}
+
+fn in_units(bytes: usize) -> String {
+    let kibibytes = bytes as f64 / 1024.0;
+    if kibibytes < 1024.0 { format!("{kibibytes:.1} KiB") } else { format!("{:.1} MiB", kibibytes / 1024.0) }
+}

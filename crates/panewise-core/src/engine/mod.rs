@@ -1,0 +1,56 @@
+//! The engine: batches in, closed windows out. `docs/architecture.md` follows a batch through it.
+//!
+//! ```text
+//! prepare      no state: filter, times, arguments, keys, partition
+//! crew         the stream's watermark, the counts, and a shard for each range of keys
+//!   router       where each row's state lives, and when that is finished
+//!     store/       open panes, sessions or bars
+//!     outlet/      complete ones in closing order; overlap and fill
+//!   calculator   the aggregates' states, and the output's columns
+//!   rolling/     the same two halves for a job with a window for each row
+//!   backlog      before the shards, for threshold bars that go by event time
+//! spill/       in front of the crew, for state that does not fit in memory
+//! ```
+
+mod agenda;
+mod backlog;
+mod between;
+mod block;
+mod builder;
+mod calculator;
+mod carried;
+mod chunk;
+mod closed;
+mod crew;
+mod explain;
+mod facade;
+mod filler;
+mod forget;
+mod halves;
+mod late;
+mod lines;
+mod memory;
+mod open;
+mod outlet;
+mod prepare;
+mod relay;
+mod rolling;
+mod round;
+mod router;
+mod shard;
+mod slots;
+mod snapshot;
+mod sorting;
+mod spill;
+mod states;
+mod stats;
+mod store;
+mod stream;
+
+pub use builder::EngineBuilder;
+pub use facade::{Engine, Output};
+pub use late::{Furthest, LateRows, furthest_late_row};
+pub use memory::Memory;
+pub use open::OpenWindow;
+pub use prepare::{Prepared, Preparer, latest_row, show_keys};
+pub use stats::Stats;

@@ -1,0 +1,179 @@
+//! One range of keys and all of their state.
+
+use std::sync::Arc;
+
+use super::calculator::Calculator;
+use super::closed::CHUNK;
+use super::halves::{Calculate, Command, Ledger, Route};
+use super::relay::relay;
+use super::rolling;
+use super::round::{Order, Round};
+use super::router::Router;
+use super::sorting::Sorting;
+use crate::Result;
+use crate::order::Lane;
+use crate::plan::Plan;
+use crate::threads::Threads;
+
+/// Within a round, closing more often than this would only make many tiny chunks.
+const ROWS_BETWEEN_CLOSINGS: usize = 1 << 14;
+
+/// How a shard is to go about a round.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    pub threads: Threads,
+    /// It stops closing once about this many rows of its output wait to be taken.
+    pub most_waiting: usize,
+}
+
+pub(super) enum Halves {
+    /// Rows are added up in cells, which their windows share.
+    Cells(Box<Router>, Calculator),
+    Rolling(Box<rolling::Router>, rolling::Calculator),
+}
+
+pub(super) struct Shard {
+    /// Which part of each slice is its own.
+    index: usize,
+    halves: Halves,
+    lane: Lane<Order>,
+    /// Reports hold memory until they are output, so they cannot be left for later.
+    has_reports: bool,
+}
+
+/// What a shard is asked to do once.
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    round: &'a Round,
+    /// `None` if the round has been started before.
+    command: Option<&'a Command<'a>>,
+    index: usize,
+    has_reports: bool,
+    pace: Pace,
+}
+
+impl Shard {
+    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool, sorting: Option<Sorting>) -> Self {
+        let halves = match plan.rolling() {
+            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Calculator::new(plan, sorting)),
+            Some(own) => {
+                Halves::Rolling(Box::new(rolling::Router::new(plan, own)), rolling::Calculator::new(plan, own))
+            }
+        };
+        Self { index, halves, lane: Lane::new(false), has_reports: plan.update.is_some() }
+    }
+
+    /// Takes in all of the round's rows, or obeys its command, and closes what there is room for.
+    ///
+    /// A closed window's cells never change, so closing can fall behind the rows by any distance.
+    pub fn start(&mut self, round: &Round, command: &Command<'_>, pace: Pace) -> Result<()> {
+        self.take_turn(round, Some(command), pace)
+    }
+
+    /// Closes more of the round's windows, if there are any and there is room.
+    pub fn refill(&mut self, round: &Round, pace: Pace) -> Result<()> {
+        if self.lane.has_more() { self.take_turn(round, None, pace) } else { Ok(()) }
+    }
+
+    fn take_turn(&mut self, round: &Round, command: Option<&Command<'_>>, pace: Pace) -> Result<()> {
+        let turn = Turn { round, command, index: self.index, has_reports: self.has_reports, pace };
+        match &mut self.halves {
+            Halves::Cells(router, calculator) => turn.run(&mut **router, calculator, &mut self.lane),
+            Halves::Rolling(router, calculator) => turn.run(&mut **router, calculator, &mut self.lane),
+        }
+    }
+
+    pub fn ledger(&self) -> &dyn Ledger {
+        match &self.halves {
+            Halves::Cells(router, _) => &**router,
+            Halves::Rolling(router, _) => &**router,
+        }
+    }
+
+    pub fn ledger_mut(&mut self) -> &mut dyn Ledger {
+        match &mut self.halves {
+            Halves::Cells(router, _) => &mut **router,
+            Halves::Rolling(router, _) => &mut **router,
+        }
+    }
+
+    /// The bytes that it holds besides the aggregates' states.
+    pub fn key_bytes(&self) -> usize {
+        self.ledger().bytes() + if let Halves::Cells(_, calculator) = &self.halves { calculator.bytes() } else { 0 }
+    }
+
+    pub fn state_bytes(&self, index: usize) -> usize {
+        match &self.halves {
+            Halves::Cells(_, calculator) => calculator.aggregates()[index].bytes(),
+            Halves::Rolling(_, calculator) => calculator.state_bytes(index),
+        }
+    }
+
+    pub fn halves_mut(&mut self) -> &mut Halves {
+        &mut self.halves
+    }
+
+    pub fn lane_mut(&mut self) -> &mut Lane<Order> {
+        &mut self.lane
+    }
+}
+
+impl<'a> Turn<'a> {
+    /// The calculator follows the router, on another thread if it can.
+    fn run<R: Route>(self, router: &mut R, calculator: &mut impl Calculate<R>, lane: &mut Lane<Order>) -> Result<()> {
+        let Self { round, pace, .. } = self;
+        let mut room = pace.most_waiting.saturating_sub(lane.waiting());
+        let mut calculated = Ok(());
+        let route = |send: &mut dyn FnMut(R::Work<'a>)| {
+            self.command.map_or(Ok(()), |command| self.begin(router, command, &mut room, send))?;
+            self.close(router, &mut room, send)
+        };
+        let has_more = relay(pace.threads.only_if(!self.has_reports), route, |work| {
+            if calculated.is_ok() {
+                calculated = calculator.run(work, round, pace.threads).map(|chunk| lane.extend(chunk));
+            }
+        });
+        // The calculator's failure comes first, because it was behind.
+        calculated?;
+        lane.set_has_more(has_more?);
+        Ok(())
+    }
+
+    fn begin<R: Route>(
+        self,
+        router: &mut R,
+        command: &Command<'_>,
+        room: &mut usize,
+        send: &mut dyn FnMut(R::Work<'a>),
+    ) -> Result<()> {
+        let Self { round, has_reports, .. } = self;
+        if round.slices.is_empty() {
+            router.obey(round, command, send)?;
+        }
+        let mut rows = 0;
+        for (number, stamped) in (1..).zip(&round.slices) {
+            let part = &stamped.slice.parts[self.index];
+            router.take_in(round, stamped, part, send)?;
+            rows += part.timeline.instants.len();
+            if number < round.slices.len() && (has_reports || rows >= ROWS_BETWEEN_CLOSINGS) {
+                rows = 0;
+                let mut unlimited = usize::MAX;
+                self.close(router, if has_reports { &mut unlimited } else { room }, send)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes windows until they have taken up `room`, and says whether there may be more.
+    fn close<R: Route>(self, router: &mut R, room: &mut usize, send: &mut dyn FnMut(R::Work<'a>)) -> Result<bool> {
+        while *room > 0 {
+            let (rows, has_more) = router.close(self.round, send)?;
+            // A chunk that was cut short lists many panes, and so takes as much memory as a whole one.
+            *room = room.saturating_sub(if has_more { CHUNK } else { rows });
+            if !has_more {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,102 @@
+//! The rows of one key in order of time, as far as that changes no bit.
+//!
+//! Time is cut at *edges* that no cell crosses. Rows are sorted by the edge before them, so those between
+//! two edges keep their order.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+
+use super::partition::Partition;
+use super::pass::Setting;
+use super::rows::{Feed, SpilledRows, in_slices};
+use crate::Result;
+use crate::order::Sorter;
+use crate::plan::{Plan, Windows};
+
+/// A sort holds a quarter of the limit, within these bounds.
+const LEAST_HELD: usize = 16 << 20;
+const MOST_HELD: usize = 64 << 20;
+
+enum Edges {
+    /// Those of the panes, on a grid that is placed by this time. Off a grid, each instant is a pane.
+    Panes(Arc<Plan>, i64),
+    /// The starts of some sessions, which ascend from the least integer.
+    Sessions(Vec<i64>),
+}
+
+impl Edges {
+    /// The edge at or before each instant.
+    fn before(&self, instants: &[i64]) -> Vec<i64> {
+        match self {
+            Self::Panes(plan, first_time) => {
+                let mut windower = plan.windower();
+                windower.place(*first_time);
+                instants.iter().map(|&instant| windower.pane(instant).span.start.min(instant)).collect()
+            }
+            Self::Sessions(starts) => {
+                instants.iter().map(|instant| starts[starts.partition_point(|start| start <= instant) - 1]).collect()
+            }
+        }
+    }
+}
+
+/// The rows of `partition`, which has one key.
+pub(super) fn by_time(partition: &Partition, setting: &Setting) -> Result<impl Iterator<Item = Result<Feed>> + use<>> {
+    let edges = Arc::new(match setting.plan.windows {
+        Windows::Sessions { gap } => Edges::Sessions(session_starts(partition, gap, setting)?),
+        _ => Edges::Panes(setting.plan.clone(), setting.first_time),
+    });
+    let own_edges = edges.clone();
+    let mut sorter = sorter(move |batch| own_edges.before(instants(batch, SpilledRows::INSTANT)), setting);
+    // Windows that are filled since `--from` stand among those of other keys by their key's first row to arrive.
+    let mut first = None;
+    for rows in partition.read() {
+        setting.check_not_stopped()?;
+        let mut rows = rows?;
+        if first.is_none() {
+            let own;
+            (own, rows) = rows.split_at(1);
+            first = Some(Ok(Feed { floor: i64::MIN, rows: own }));
+        }
+        sorter.push(&rows.0)?;
+    }
+    let feed = move |rows: SpilledRows| Feed { floor: edges.before(&rows.instants()[..1])[0], rows };
+    Ok(first.into_iter().chain(in_slices(sorter.take()?, setting.round()).map(move |rows| rows.map(&feed))))
+}
+
+/// Where some sessions begin in the end: about one for each round of a crew.
+fn session_starts(partition: &Partition, gap: i64, setting: &Setting) -> Result<Vec<i64>> {
+    let mut sorter = sorter(|batch| instants(batch, 0).to_vec(), setting);
+    for rows in partition.read() {
+        setting.check_not_stopped()?;
+        sorter.push(&rows?.0.project(&[SpilledRows::INSTANT])?)?;
+    }
+    let rows_apart = setting.round().bytes / partition.row_bytes();
+    let mut starts = vec![i64::MIN];
+    let mut session_end = i64::MIN;
+    let mut rows_since_start = 0;
+    for batch in sorter.take()? {
+        setting.check_not_stopped()?;
+        for &instant in instants(&batch?, 0) {
+            if session_end <= instant && rows_since_start >= rows_apart {
+                starts.push(instant);
+                rows_since_start = 0;
+            }
+            rows_since_start += 1;
+            session_end = instant.saturating_add(gap);
+        }
+    }
+    Ok(starts)
+}
+
+fn instants(batch: &RecordBatch, column: usize) -> &[i64] {
+    batch.column(column).as_primitive::<Int64Type>().values()
+}
+
+fn sorter(keys_of: impl Fn(&RecordBatch) -> Vec<i64> + Send + Sync + 'static, setting: &Setting) -> Sorter<i64> {
+    let most_bytes = (setting.limit / 4).clamp(LEAST_HELD, MOST_HELD);
+    Sorter::new(move |batch| Ok(keys_of(batch)), most_bytes, setting.pool.clone())
+}

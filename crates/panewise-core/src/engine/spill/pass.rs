@@ -1,0 +1,160 @@
+//! One partition through a crew of its own, within a limit on its state.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rayon::ThreadPool;
+
+use super::output::with_order;
+use super::partition::Partition;
+use super::rows::Feed;
+use crate::batcher::Room;
+use crate::engine::crew::Crew;
+use crate::engine::halves::Command;
+use crate::engine::memory::Watch;
+use crate::engine::round::{Round, Stamped};
+use crate::engine::shard::Shard;
+use crate::plan::Plan;
+use crate::scratch::{Saved, Scratch};
+use crate::threads::on_pool;
+use crate::watermark::Watermark;
+use crate::{Error, Result};
+
+/// The state is measured between rounds, and can grow by many times the bytes of their rows.
+const LIMIT_OVER_ROUND: usize = 32;
+/// The rows of a larger round would leave the cache before they are added up.
+const LARGEST_ROUND: usize = 1 << 20;
+
+/// A chunk of output is not state, so it is bounded apart. A window is taken to be as wide as a row.
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// What a pass may use, and what it needs to know of the whole input.
+#[derive(Clone)]
+pub(super) struct Setting {
+    pub plan: Arc<Plan>,
+    pub limit: usize,
+    pub pool: Option<Arc<ThreadPool>>,
+    /// Is set when the run is asked to stop.
+    pub stop: Arc<AtomicBool>,
+    /// The first time to move a clock.
+    pub first_time: i64,
+    /// The stream's clock at the end.
+    pub clock: i64,
+}
+
+impl Setting {
+    /// About how many rows a crew takes at once.
+    pub fn round(&self) -> Room {
+        Room { rows: usize::MAX, bytes: (self.limit / LIMIT_OVER_ROUND).clamp(1, LARGEST_ROUND) }
+    }
+
+    pub fn check_not_stopped(&self) -> Result<()> {
+        if self.stop.load(Ordering::Relaxed) { Err(Error::Unusable("the flush was stopped".into())) } else { Ok(()) }
+    }
+}
+
+/// What came of a partition.
+pub(super) struct Outcome {
+    pub windows: Saved,
+    /// The rows that lay in no window.
+    pub skipped: u64,
+    /// The most that the state took.
+    pub most_bytes: usize,
+}
+
+/// Computes the windows of `partition`, whose rows `feeds` gives.
+pub(super) fn pass(
+    partition: &Partition,
+    mut feeds: impl Iterator<Item = Result<Feed>> + Send,
+    setting: &Setting,
+) -> Result<Outcome> {
+    let mut pass = Pass::new(partition, setting);
+    let least_rows = setting.round().bytes / 2 / partition.row_bytes();
+    let mut round = next_round(&mut feeds, least_rows)?;
+    while !round.is_empty() {
+        let (taken, next) = on_pool(setting.pool.as_deref(), |threads| {
+            threads.join(|| pass.take_in(round), || next_round(&mut feeds, least_rows))
+        });
+        taken?;
+        round = next?;
+    }
+    pass.flush()
+}
+
+/// The next feeds, until they have `least_rows`.
+fn next_round(feeds: &mut impl Iterator<Item = Result<Feed>>, least_rows: usize) -> Result<Vec<Feed>> {
+    let mut round = vec![];
+    let mut rows = 0;
+    while rows <= least_rows
+        && let Some(feed) = feeds.next().transpose()?
+    {
+        rows += feed.rows.len();
+        round.push(feed);
+    }
+    Ok(round)
+}
+
+struct Pass<'a> {
+    setting: &'a Setting,
+    crew: Crew,
+    watermark: Watermark,
+    /// A key is filled only up to its last row, so it must have one after every window that closes.
+    may_close: bool,
+    most_windows: usize,
+    windows: Scratch,
+}
+
+impl<'a> Pass<'a> {
+    fn new(partition: &Partition, setting: &'a Setting) -> Self {
+        let Setting { plan, limit, pool, .. } = setting;
+        let shards = vec![Shard::new(plan, 0, false, None)];
+        let mut crew = Crew::new(plan.clone(), shards, pool.clone(), Some(Watch::new(plan, Some(*limit))), None);
+        crew.place_grid(setting.first_time);
+        Self {
+            setting,
+            crew,
+            watermark: Watermark::of_rule(plan.rule),
+            may_close: plan.fill.is_none() || partition.has_one_key(),
+            most_windows: (CHUNK_BYTES / partition.row_bytes()).max(1),
+            windows: Scratch::default(),
+        }
+    }
+
+    fn take_in(&mut self, feeds: Vec<Feed>) -> Result<()> {
+        let plan = &self.setting.plan;
+        let mut taken = self.crew.rows();
+        if let Some(first) = feeds.first().filter(|_| self.may_close && taken > 0) {
+            // A window that ends before its probe must wait for the earlier probes that are still to come.
+            let lead = plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));
+            self.watermark.raise_floor(first.floor.saturating_add(lead));
+            self.round(vec![], &Command::None)?;
+        }
+        let mut slices = vec![];
+        for Feed { rows, .. } in feeds {
+            for (slice, first_row) in rows.slices(plan, taken)? {
+                slices.push(Stamped::new(slice, first_row, &mut self.watermark));
+            }
+            taken += rows.len() as u64;
+        }
+        self.round(slices, &Command::None)
+    }
+
+    fn flush(mut self) -> Result<Outcome> {
+        self.watermark.advance_clock(self.setting.clock);
+        self.round(vec![], &Command::Flush)?;
+        let skipped = self.crew.stats().skipped_rows;
+        Ok(Outcome { windows: self.windows.finish()?, skipped, most_bytes: self.crew.most_memory() })
+    }
+
+    fn round(&mut self, slices: Vec<Stamped>, command: &Command<'_>) -> Result<()> {
+        let round = Round::new(&self.setting.plan, slices, 0, &self.watermark, 0);
+        self.crew.start(Round { most_windows: self.most_windows, ..round }, command)?;
+        while let Some(chunks) = self.crew.next_chunks()? {
+            self.setting.check_not_stopped()?;
+            for chunk in &chunks {
+                self.windows.push(&with_order(chunk)?)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! What the other crates of Panewise share with the engine, so that all read times and jobs, and order rows, alike.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use arrow_schema::Schema;
+
+pub use crate::batcher::{Batcher, Room};
+pub use crate::engine::{Furthest, furthest_late_row, latest_row, show_keys};
+use crate::error::refuse;
+pub use crate::expr::Rules;
+pub use crate::expr::glossary::{Described, FunctionKind, functions};
+pub use crate::formula::RowFormula;
+use crate::job::duration::Span;
+pub use crate::nesting::{reshape, unite as unite_nested};
+pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
+pub use crate::plan::{Need, Usage, Use};
+pub use crate::scratch::Saved;
+pub use crate::size::{batch_bytes, compacted_batch};
+pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
+pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in};
+use crate::{Engine, EngineBuilder, Job, Result};
+
+/// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
+/// end. It can only be given rows, and flushed without sorting. Setting `stop` makes the flush fail soon.
+pub fn spilling(builder: EngineBuilder, stop: Arc<AtomicBool>) -> Result<Engine> {
+    builder.spills(stop).build()
+}
+
+/// The value of the option `flag`, which is a length of elapsed time.
+pub fn parse_duration(flag: &str, text: &str) -> Result<Duration> {
+    let span = Span::parse(flag, text)?;
+    match span.length.nanos().and_then(|nanos| u64::try_from(nanos).ok()) {
+        Some(nanos) => Ok(Duration::from_nanos(nanos)),
+        None => refuse!("{span} must be a fixed length of at most 200000d; months and years have none"),
+    }
+}
+
+/// What the job does with the columns of `schema`. `afterwards` are expressions over its output.
+pub fn usage(job: &Job, schema: &Schema, afterwards: &[String]) -> Result<Usage> {
+    crate::plan::on_planning_stack(|| Ok(Usage::of(job, schema, afterwards)))
+}
+
+/// The parts of `--time` as typed, each without the zone that it is said to be in.
+pub fn time_parts(job: &Job) -> Vec<&str> {
+    let parts = job.time_parts(&Schema::empty()).into_iter();
+    parts.map(|part| crate::job::split_zone(part).map_or(part, |(time, _)| time)).collect()
+}
+
+/// The keys as typed, and each also without the name that it is given.
+pub fn key_texts(job: &Job) -> impl Iterator<Item = &str> {
+    job.keys.iter().flat_map(|key| [key, crate::job::key::formula_of(key)])
+}
+
+/// `job`, with these columns ordered by letter because they were stated to be text.
+pub fn with_stated_text(job: &Job, columns: Vec<String>) -> Result<Job> {
+    job.to_builder().with_stated_text(columns).build()
+}

@@ -1,0 +1,47 @@
+//! The same work on one thread or on a pool.
+
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+/// Where work may run.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Threads {
+    /// On the calling thread alone, which may be in no pool.
+    One,
+    /// On the rayon pool that the calling thread is in.
+    Pool,
+}
+
+impl Threads {
+    pub fn only_if(self, is_worth_it: bool) -> Self {
+        if is_worth_it { self } else { Self::One }
+    }
+
+    /// What the two give, side by side if a thread is free.
+    pub fn join<A: Send, B: Send>(self, first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+        match self {
+            Self::One => (first(), second()),
+            Self::Pool => rayon::join(first, second),
+        }
+    }
+
+    /// What `work` gives for each of `items`. Which error is reported does not depend on which thread was quicker.
+    pub fn try_map<I: Send, T: Send, E: Send>(
+        self,
+        items: impl IntoIterator<Item = I>,
+        work: impl Fn(I) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
+        match self {
+            Self::One => items.into_iter().map(work).collect(),
+            Self::Pool => Vec::from_iter(items).into_par_iter().map(&work).collect::<Vec<_>>().into_iter().collect(),
+        }
+    }
+}
+
+/// Runs `work` on `pool` if there is one, and tells it which threads it may use.
+pub(crate) fn on_pool<T: Send>(pool: Option<&ThreadPool>, work: impl FnOnce(Threads) -> T + Send) -> T {
+    match pool {
+        Some(pool) => pool.install(|| work(Threads::Pool)),
+        None => work(Threads::One),
+    }
+}
