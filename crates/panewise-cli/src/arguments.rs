@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand};
+use panewise_core::internal::message;
 use panewise_io::Source;
 
 use crate::job::JobArguments;
@@ -155,7 +156,7 @@ pub struct RunArguments {
     pub job: JobArguments,
     #[command(flatten)]
     pub input: InputArguments,
-    /// With --rolling, the rows that get a window; they are merged with the other inputs by event time
+    /// In a rolling job, the rows that get a window; they are merged with the other inputs by event time
     #[arg(long, value_name = "INPUT", help_heading = "Input")]
     pub probes: Vec<OsString>,
     /// Write to this file (.parquet, .arrow, .arrows, .csv, .tsv, .jsonl) or, ending in /, folder; it may be on s3://
@@ -182,7 +183,7 @@ pub struct RunArguments {
     /// Write the late rows to this file or folder
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub late_output: Option<PathBuf>,
-    /// Write the lines that --on-error skips to this file or folder, with their place and reason
+    /// Write the lines that are skipped as bad to this file or folder, with their place and reason
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub bad_output: Option<PathBuf>,
     /// Write the run's counts to this file, as JSON; a live run keeps it current
@@ -218,7 +219,7 @@ pub struct RunArguments {
     /// Fail if more than this share of the rows is late, such as 1%
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = "Run")]
     pub max_late: Option<f64>,
-    /// Keep the state within this size, such as 4GB: by temporary files under --lateness unbounded, or else by failing
+    /// Keep the state within this size, such as 4GB: by temporary files under an unbounded lateness, or else by failing
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Run")]
     pub memory_limit: Option<usize>,
 }
@@ -282,7 +283,7 @@ pub fn check_repeats(arguments: &[OsString]) -> panewise_io::Result<()> {
             } else {
                 "leave one out"
             };
-            return Err(panewise_io::Error::Options(format!(
+            return Err(panewise_io::Error::Options(message!(
                 "--{long} is given twice, as {first:?} and as {other:?}; {cure}"
             )));
         }
@@ -291,7 +292,7 @@ pub fn check_repeats(arguments: &[OsString]) -> panewise_io::Result<()> {
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {
-    panewise_core::internal::parse_duration("the duration", text).map_err(|error| error.to_string())
+    panewise_core::internal::parse_duration(&"the duration".into(), text).map_err(|error| error.to_string())
 }
 
 /// A bare 1 could mean all rows or one in a hundred, so only fractions go without the sign.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use arrow::array::{RecordBatch, RecordBatchIterator};
 use arrow::datatypes::SchemaRef;
 use panewise::{Engine, Job};
+use panewise_core::internal::message;
 use panewise_io::{Error, Result, Run, Source, Summary, encode_parquet, write_file};
 use serde::Serialize;
 
@@ -115,7 +116,7 @@ fn subjects(arguments: &BenchArguments, scratch: &Path) -> Result<Vec<Subject>> 
     }
     let known: Vec<_> = WORKLOADS.iter().map(|known| known.name).collect();
     if let Some(name) = arguments.workload.iter().find(|name| !known.contains(&name.as_str())) {
-        return Err(Error::Options(format!("--workload {name:?} is not known; use {}", known.join(", "))));
+        return Err(Error::Options(message!("--workload {name:?} is not known; use {}", known.join(", "))));
     }
     let is_chosen =
         |name: &str| arguments.workload.is_empty() || arguments.workload.iter().any(|chosen| chosen == name);

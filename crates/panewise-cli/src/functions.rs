@@ -1,6 +1,6 @@
 //! `panewise functions`.
 
-use panewise_core::internal::{Described, FunctionKind, functions};
+use panewise_core::internal::{Described, FunctionKind, functions, message};
 use panewise_io::{Error, Result};
 
 /// A longer signature does not widen its column.
@@ -30,7 +30,7 @@ pub fn list(word: Option<&str>) -> Result<String> {
         name.contains(&word) || description(function).to_lowercase().contains(&word)
     });
     if found.is_empty() {
-        return Err(Error::Options(format!("no function mentions {word:?}; leave the word out to see them all")));
+        return Err(Error::Options(message!("no function mentions {word:?}; leave the word out to see them all")));
     }
     let lengths = found.iter().map(|function| function.signature.chars().count());
     let width = lengths.filter(|length| *length <= WIDEST).max().unwrap_or(0);

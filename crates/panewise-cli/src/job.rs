@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use panewise::host::Spelling;
 use panewise::{Job, JobBuilder, OptionKind};
+use panewise_core::internal::message;
 use panewise_io::{Error, Result};
 use toml::Value;
 
@@ -74,7 +75,7 @@ impl JobArguments {
 }
 
 fn read_file(path: &Path) -> Result<JobBuilder> {
-    let refused = |detail: String| Error::Options(format!("the job file {}: {detail}", path.display()));
+    let refused = |detail: String| Error::Options(message!("the job file {}: {detail}", path.display()));
     if !path.exists() && path.to_string_lossy().contains("://") {
         return Err(Error::Options("--job is a URL, and a job file must be local; download it first".into()));
     }

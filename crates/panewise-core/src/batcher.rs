@@ -1,10 +1,15 @@
 //! Rows in batches of one size, however they came.
 
 use arrow::compute::BatchCoalescer;
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, SchemaRef};
 
 use crate::size::{batch_bytes, leading_rows};
+
+/// A batch that has its count of `rows` even if it has no columns.
+pub fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, ArrowError> {
+    RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
+}
 
 /// What a batch can still take. It ends with the row that uses up either count.
 #[derive(Clone, Copy)]

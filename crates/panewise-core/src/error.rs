@@ -3,6 +3,9 @@
 use arrow_schema::ArrowError;
 use datafusion_common::DataFusionError;
 
+use crate::message;
+use crate::message::{Message, NamesOptions, Spelling};
+
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -12,37 +15,37 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The job is wrong, or does not fit the input's schema. No row was read.
     #[error("{0}")]
-    Job(String),
+    Job(Message),
     /// A batch or a value in it cannot be used.
     #[error("{0}")]
-    Data(String),
+    Data(Message),
     /// An integer, a decimal or a window bound does not fit its type.
     #[error("overflow in {place}: {detail}")]
     #[non_exhaustive]
     Overflow {
         /// The metric or option.
-        place: String,
+        place: Message,
         /// What did not fit.
-        detail: String,
+        detail: Message,
     },
     /// An expression or a user's function failed or panicked.
     #[error("{place} failed: {detail}")]
     #[non_exhaustive]
     Evaluation {
         /// The metric or option.
-        place: String,
+        place: Message,
         /// The failure.
-        detail: String,
+        detail: Message,
     },
     /// The state outgrew the memory limit.
     #[error("{0}")]
-    MemoryLimit(String),
+    MemoryLimit(Message),
     /// A snapshot is damaged, too new, or of another job.
     #[error("{0}")]
-    Snapshot(String),
+    Snapshot(Message),
     /// The engine takes no such call now: it was flushed, or an earlier call failed part-way.
     #[error("{0}")]
-    Unusable(String),
+    Unusable(Message),
     /// Reading or writing failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),
@@ -52,21 +55,50 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn overflow(detail: impl Into<String>) -> Self {
+    pub(crate) fn overflow(detail: impl Into<Message>) -> Self {
         Self::Overflow { place: "the window bounds".into(), detail: detail.into() }
     }
 
     /// Says which metric or option a failure happened in.
-    pub(crate) fn within(self, place: &str) -> Self {
-        let place = place.to_owned();
+    pub(crate) fn within(self, place: impl Into<Message>) -> Self {
+        let place = place.into();
         match self {
-            Self::Job(detail) => Self::Job(format!("{place}: {detail}")),
-            Self::Overflow { detail, .. } | Self::Arrow(ArrowError::ArithmeticOverflow(detail)) => {
-                Self::Overflow { place, detail }
-            }
+            Self::Job(detail) => Self::Job(message!("{place}: {detail}")),
+            Self::Overflow { detail, .. } => Self::Overflow { place, detail },
+            Self::Arrow(ArrowError::ArithmeticOverflow(detail)) => Self::Overflow { place, detail: detail.into() },
             Self::Evaluation { detail, .. } | Self::Data(detail) => Self::Evaluation { place, detail },
-            Self::Arrow(cause) => Self::Evaluation { place, detail: cause.to_string() },
+            Self::Arrow(cause) => Self::Evaluation { place, detail: cause.to_string().into() },
             other => other,
+        }
+    }
+
+    /// The same error, with its options written as `spelling` says.
+    pub fn spelled(self, spelling: Spelling) -> Self {
+        let spell = |message: Message| message.spelled(spelling);
+        match self {
+            Self::Job(message) => Self::Job(spell(message)),
+            Self::Data(message) => Self::Data(spell(message)),
+            Self::MemoryLimit(message) => Self::MemoryLimit(spell(message)),
+            Self::Snapshot(message) => Self::Snapshot(spell(message)),
+            Self::Unusable(message) => Self::Unusable(spell(message)),
+            Self::Overflow { place, detail } => Self::Overflow { place: spell(place), detail: spell(detail) },
+            Self::Evaluation { place, detail } => Self::Evaluation { place: spell(place), detail: spell(detail) },
+            Self::Io(_) | Self::Arrow(_) => self,
+        }
+    }
+}
+
+impl NamesOptions for Error {
+    fn message(&self) -> Message {
+        match self {
+            Self::Job(message)
+            | Self::Data(message)
+            | Self::MemoryLimit(message)
+            | Self::Snapshot(message)
+            | Self::Unusable(message) => message.clone(),
+            Self::Overflow { place, detail } => message!("overflow in {place}: {detail}"),
+            Self::Evaluation { place, detail } => message!("{place} failed: {detail}"),
+            Self::Io(_) | Self::Arrow(_) => self.to_string().into(),
         }
     }
 }
@@ -82,7 +114,7 @@ impl From<Error> for ArrowError {
 
 /// Returns an [`Error::Job`].
 macro_rules! refuse {
-    ($($message:tt)*) => { return Err($crate::Error::Job(format!($($message)*))) };
+    ($($message:tt)*) => { return Err($crate::Error::Job($crate::message!($($message)*))) };
 }
 pub(crate) use refuse;
 
@@ -99,23 +131,18 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DataFusionError>) -> R
     let error = match catching(work) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error,
-        Err(message) => return Err(Error::Data(format!("it panicked: {message}"))),
+        Err(message) => return Err(Error::Data(message!("it panicked: {message}"))),
     };
     Err(match error.find_root() {
         DataFusionError::ArrowError(inner, _) => match &**inner {
             ArrowError::ArithmeticOverflow(detail) => {
-                Error::overflow(format!("{detail}; cast to double or to a wider decimal"))
+                Error::overflow(message!("{detail}; cast to double or to a wider decimal"))
             }
-            other
-                if ["too large", "too small", "Can't cast value"]
-                    .iter()
-                    .any(|sign| other.to_string().contains(sign)) =>
-            {
-                Error::overflow(other.to_string())
-            }
-            other => Error::Data(other.to_string()),
+            other => Error::Data(other.to_string().into()),
         },
-        DataFusionError::External(inner) => Error::Data(inner.to_string()),
-        other => Error::Data(other.message().into_owned()),
+        DataFusionError::External(inner) => {
+            Error::Data(inner.downcast_ref::<Error>().map_or_else(|| inner.to_string().into(), Error::message))
+        }
+        other => Error::Data(other.message().into_owned().into()),
     })
 }

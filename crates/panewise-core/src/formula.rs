@@ -3,11 +3,11 @@
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, Schema, SchemaRef};
 
-use crate::Result;
 use crate::expr::{Compiled, Functions, Rules, Scope, resolve};
 use crate::job::key::StatedKey;
 use crate::job::metric::Formula;
 use crate::plan::on_planning_stack;
+use crate::{Message, Result};
 
 /// `EXPR [as NAME]`, bound to a schema.
 pub struct RowFormula {
@@ -19,7 +19,7 @@ pub struct RowFormula {
 
 impl RowFormula {
     /// `flag` is the option that `text` is the value of.
-    pub fn new(flag: &str, text: &str, schema: &SchemaRef, rules: &Rules) -> Result<Self> {
+    pub fn new(flag: Message, text: &str, schema: &SchemaRef, rules: &Rules) -> Result<Self> {
         let bind = || {
             let (formula, name) = match StatedKey::parse(text, schema) {
                 Ok(StatedKey::Expression { formula, name }) => (formula, name),

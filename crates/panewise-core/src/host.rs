@@ -10,10 +10,10 @@
 //! | Count the state in a memory pool | [`Engine::tracked_memory`] |
 //! | Ask what a job is, before it has a schema | [`Job::time`], [`Job::keys`], [`Job::is_rolling`], [`Job::label`] |
 //! | Tick while waiting for input | [`Timer`] |
-//! | Name options as its users do | [`Spelling`] |
+//! | Name options as its users do | [`Spelling`], [`Message`] |
 
 pub use crate::job::Label;
-pub use crate::spelling::Spelling;
+pub use crate::message::{Message, Spelling};
 pub use crate::timer::Timer;
 #[cfg(doc)]
 use crate::{Engine, Job, Preparer};

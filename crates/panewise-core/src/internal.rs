@@ -5,14 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arrow_schema::Schema;
+pub use panewise_macros::message;
 
-pub use crate::batcher::{Batcher, Room};
+pub use crate::batcher::{Batcher, Room, batch_of};
 pub use crate::engine::{Furthest, furthest_late_row, latest_row, show_keys};
 use crate::error::refuse;
 pub use crate::expr::Rules;
 pub use crate::expr::glossary::{Described, FunctionKind, functions};
 pub use crate::formula::RowFormula;
 use crate::job::duration::Span;
+pub use crate::message::{Argument, NamesOptions, PlainArgument};
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
 pub use crate::plan::{Need, Usage, Use};
@@ -20,7 +22,7 @@ pub use crate::scratch::Saved;
 pub use crate::size::{batch_bytes, compacted_batch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in};
-use crate::{Engine, EngineBuilder, Job, Result};
+use crate::{Engine, EngineBuilder, Job, Message, Result};
 
 /// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
 /// end. It can only be given rows, and flushed without sorting. Setting `stop` makes the flush fail soon.
@@ -29,7 +31,7 @@ pub fn spilling(builder: EngineBuilder, stop: Arc<AtomicBool>) -> Result<Engine>
 }
 
 /// The value of the option `flag`, which is a length of elapsed time.
-pub fn parse_duration(flag: &str, text: &str) -> Result<Duration> {
+pub fn parse_duration(flag: &Message, text: &str) -> Result<Duration> {
     let span = Span::parse(flag, text)?;
     match span.length.nanos().and_then(|nanos| u64::try_from(nanos).ok()) {
         Some(nanos) => Ok(Duration::from_nanos(nanos)),
@@ -50,7 +52,7 @@ pub fn time_parts(job: &Job) -> Vec<&str> {
 
 /// The keys as typed, and each also without the name that it is given.
 pub fn key_texts(job: &Job) -> impl Iterator<Item = &str> {
-    job.keys.iter().flat_map(|key| [key, crate::job::key::formula_of(key)])
+    job.stage.keys.iter().flat_map(|key| [key, crate::job::key::formula_of(key)])
 }
 
 /// `job`, with these columns ordered by letter because they were stated to be text.

@@ -2,6 +2,9 @@
 //!
 //! This crate also has [`internal`], which the other crates of Panewise share, and which changes with them.
 
+// `message!` names this crate, from inside it too.
+extern crate self as panewise_core;
+
 mod aggregate;
 mod batcher;
 mod clock;
@@ -15,6 +18,7 @@ pub mod internal;
 mod job;
 mod key;
 pub mod live;
+mod message;
 mod names;
 mod nesting;
 mod order;
@@ -24,7 +28,6 @@ mod prefetch;
 mod reader;
 mod scratch;
 mod size;
-mod spelling;
 mod text_order;
 mod threads;
 mod time;
@@ -38,7 +41,9 @@ pub use error::{Error, Result};
 pub use expr::{BoxedError, aggregate_fn, call};
 pub use job::duration::format_duration;
 pub use job::{Job, JobBuilder, JobOption, Metric, OptionKind, OptionValue};
+use message::Message;
 pub use names::find_column;
+use panewise_macros::message;
 pub use reader::WindowReader;
 pub use watermark::{Watermark, WatermarkReport};
 pub use {arrow, datafusion_common, datafusion_expr};

@@ -2,8 +2,8 @@
 
 use arrow_schema::Schema;
 
-use crate::Result;
 use crate::error::refuse;
+use crate::{Message, Result};
 
 /// The index of the column that `name` means: an exact match, else the only one that differs in case.
 ///
@@ -22,6 +22,9 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
 pub(crate) fn find(kind: &str, names: &[&str], name: &str) -> Result<usize> {
     match matches(names, name)[..] {
         [index] => Ok(index),
+        [] if kind == "column" => {
+            refuse!("there is no column {}; {}", Message::unknown_column(name), suggest(kind, names, name))
+        }
         [] => refuse!("there is no {kind} {name:?}; {}", suggest(kind, names, name)),
         ref several => {
             let found: Vec<_> = several.iter().map(|&index| names[index]).collect();

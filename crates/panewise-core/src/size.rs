@@ -1,8 +1,9 @@
 //! The bytes that rows take, for all that is bounded in bytes because a row can be of any width.
 
+use crate::batcher::batch_of;
 use arrow::array::{ArrayData, MutableArrayData};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch, make_array};
 use arrow_schema::{ArrowError, DataType};
 
 /// The bytes of a view, and a guess for a value of a rare type.
@@ -91,11 +92,7 @@ pub(crate) fn compacted(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 /// The same rows, fit to be written as IPC: views keep no more than their own bytes.
 pub fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().map(compacted).collect::<Result<_, _>>()?;
-    RecordBatch::try_new_with_options(
-        batch.schema(),
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
-    )
+    batch_of(batch.schema(), columns, batch.num_rows())
 }
 
 #[cfg(test)]

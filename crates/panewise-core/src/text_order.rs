@@ -13,7 +13,7 @@ use arrow_schema::DataType;
 
 use crate::time::grammar::{self, DateOrder};
 use crate::time::strict_cast;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// What a text holds. It is the first byte of its rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -153,9 +153,9 @@ impl TextOrder {
 
     fn refusal(&self, found: String) -> Error {
         let name = &self.name;
-        Error::Data(format!(
+        Error::Data(message!(
             "{name} is text that has {found}, so its order is in doubt. To order it by value, convert it or leave such rows \
-             out with --where; to order it by letter, write cast({name} as text) or give --type {name}=text"
+             out with --where; to order it by letter, write cast({name} as text) or give `--type {name}=text`"
         ))
     }
 }

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 use crate::text_order::{Ranks, TextOrder, texts_of};
 use crate::time::{from_stored_integers, is_text, stored_integers, strict_cast};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 pub(crate) type Bytes = SmallVec<[u8; 24]>;
 
@@ -196,7 +196,7 @@ impl Codec {
             kind if is_text(kind) || matches!(kind, Binary | LargeBinary | BinaryView) => Form::Text,
             kind => match RowConverter::new(vec![SortField::new(kind.clone())]) {
                 Ok(converter) => Form::Rows(Arc::new(converter)),
-                Err(_) => return Err(Error::Job(format!("values of type {kind} are not supported; cast them first"))),
+                Err(_) => return Err(Error::Job(message!("values of type {kind} are not supported; cast them first"))),
             },
         };
         Ok(Self { kind, form })

@@ -13,7 +13,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use crate::node::Task;
-use crate::sort::Order;
+use crate::sort::SortColumns;
 
 /// The result is that of the stated order, with ties broken by every column read, so that no partitioning
 /// changes it. These are the ways to get that result.
@@ -26,9 +26,9 @@ pub(crate) enum Arrival {
     /// DataFusion orders the rows by these columns.
     Given(Vec<(usize, SortOptions)>),
     /// They come in order of the first column, and the operator breaks the ties.
-    Tied(Order),
+    Tied(SortColumns),
     /// The operator holds all rows and sorts them, which is nearly free where batches do not overlap.
-    Sorted(Order),
+    Sorted(SortColumns),
 }
 
 impl Arrival {
@@ -44,7 +44,7 @@ impl Arrival {
             return Ok(Self::Any);
         }
         // Only DataFusion's sort can spill.
-        let order = Order::new(&schema, &columns).filter(|_| matches!(memory, MemoryLimit::Infinite));
+        let order = SortColumns::new(&schema, &columns).filter(|_| matches!(memory, MemoryLimit::Infinite));
         let Some(order) = order else { return Ok(Self::Given(columns)) };
         let is_led = input.equivalence_properties().ordering_satisfy(sort_exprs(input, &columns[..1]))?;
         Ok(if is_led { Self::Tied(order) } else { Self::Sorted(order) })

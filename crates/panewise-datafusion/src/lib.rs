@@ -75,7 +75,7 @@ impl DataFrameExt for DataFrame {
 
 fn failure(error: panewise::Error) -> DataFusionError {
     match error {
-        panewise::Error::Job(message) => DataFusionError::Plan(message),
+        panewise::Error::Job(message) => DataFusionError::Plan(message.into()),
         other => DataFusionError::External(other.into()),
     }
 }

@@ -18,13 +18,13 @@ use crate::failure;
 use crate::replay::{Replay, check_late_rows};
 
 /// How the input is taken in.
-pub(crate) enum Pace {
+pub(crate) enum Intake {
     /// Batch by batch, with a tick whenever the timer falls due.
     Live(Timer),
     Replay(Box<Replay>),
 }
 
-enum Step {
+enum Action {
     Take,
     Push(RecordBatch),
     Advance,
@@ -36,7 +36,7 @@ pub(crate) struct Running {
     engine: Engine,
     pool: Arc<ThreadPool>,
     input: SendableRecordBatchStream,
-    pace: Pace,
+    intake: Intake,
     /// The keys that order the windows of one end at the flush.
     sorted_by: Vec<(usize, SortOptions)>,
     is_flushed: bool,
@@ -64,9 +64,9 @@ impl Running {
             engine: engine.map_err(failure)?,
             pool,
             input,
-            pace: match arrival {
-                None => Pace::Live(Timer::default()),
-                Some(arrival) => Pace::Replay(Box::new(Replay::new(arrival, threads))),
+            intake: match arrival {
+                None => Intake::Live(Timer::default()),
+                Some(arrival) => Intake::Replay(Box::new(Replay::new(arrival, threads))),
             },
             sorted_by,
             is_flushed: false,
@@ -78,7 +78,7 @@ impl Running {
     }
 
     pub async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        let mut step = Step::Take;
+        let mut step = Action::Take;
         loop {
             // The engine computes on a blocking thread, so that the runtime's own stay free.
             let computed = tokio::task::spawn_blocking(move || (self.compute(step), self)).await;
@@ -94,36 +94,36 @@ impl Running {
         }
     }
 
-    async fn next_step(&mut self) -> Result<Step> {
-        match &mut self.pace {
-            Pace::Live(timer) => {
+    async fn next_step(&mut self) -> Result<Action> {
+        match &mut self.intake {
+            Intake::Live(timer) => {
                 while !timer.take_due() {
                     if let Ok(batch) = tokio::time::timeout(timer.patience(), self.input.next()).await {
-                        return Ok(batch.transpose()?.map_or(Step::Flush, Step::Push));
+                        return Ok(batch.transpose()?.map_or(Action::Flush, Action::Push));
                     }
                 }
-                Ok(Step::Tick)
+                Ok(Action::Tick)
             }
-            Pace::Replay(replay) => {
+            Intake::Replay(replay) => {
                 while replay.wants_input() {
                     replay.add(self.input.next().await.transpose()?);
                     self.memory.try_resize(self.engine.tracked_memory() + replay.bytes())?;
                 }
-                Ok(if replay.is_done() { Step::Flush } else { Step::Advance })
+                Ok(if replay.is_done() { Action::Flush } else { Action::Advance })
             }
         }
     }
 
-    fn compute(&mut self, step: Step) -> Result<Option<RecordBatch>> {
+    fn compute(&mut self, step: Action) -> Result<Option<RecordBatch>> {
         let _timer = self.baseline.elapsed_compute().timer();
         let engine = &mut self.engine;
-        self.is_flushed |= matches!(step, Step::Flush);
-        match (step, &mut self.pace) {
-            (Step::Push(batch), _) => engine.push(&batch).and_then(check_late_rows).map_err(failure)?,
-            (Step::Advance, Pace::Replay(replay)) => self.pool.install(|| replay.advance(engine))?,
-            (Step::Tick, _) => drop(engine.tick().map_err(failure)?),
-            (Step::Flush, _) => drop(engine.flush_sorted_by(&self.sorted_by).map_err(failure)?),
-            (Step::Take | Step::Advance, _) => {}
+        self.is_flushed |= matches!(step, Action::Flush);
+        match (step, &mut self.intake) {
+            (Action::Push(batch), _) => engine.push(&batch).and_then(check_late_rows).map_err(failure)?,
+            (Action::Advance, Intake::Replay(replay)) => self.pool.install(|| replay.advance(engine))?,
+            (Action::Tick, _) => drop(engine.tick().map_err(failure)?),
+            (Action::Flush, _) => drop(engine.flush_sorted_by(&self.sorted_by).map_err(failure)?),
+            (Action::Take | Action::Advance, _) => {}
         }
         let windows = engine.output().next().transpose().map_err(failure)?;
         let stats = engine.stats();
@@ -132,7 +132,7 @@ impl Running {
             gauge.set(count as usize);
         }
         self.baseline.record_output(windows.as_ref().map_or(0, RecordBatch::num_rows));
-        let held = if let Pace::Replay(replay) = &self.pace { replay.bytes() } else { 0 };
+        let held = if let Intake::Replay(replay) = &self.intake { replay.bytes() } else { 0 };
         self.memory.try_resize(engine.tracked_memory() + held)?;
         Ok(windows)
     }

@@ -21,12 +21,12 @@ pub(crate) const RANGE_ROWS: usize = 1 << 16;
 
 /// The columns to sort by.
 #[derive(Clone, Debug)]
-pub(crate) struct Order {
+pub(crate) struct SortColumns {
     columns: Arc<[(usize, SortOptions)]>,
     converter: Arc<RowConverter>,
 }
 
-impl Order {
+impl SortColumns {
     /// `None` unless the first column is a number or a time, and all can be compared.
     pub fn new(schema: &Schema, columns: &[(usize, SortOptions)]) -> Option<Self> {
         let kind = |index: usize| schema.field(index).data_type().clone();
@@ -79,14 +79,14 @@ impl Order {
         }
         let mut places = vec![];
         for (batch, leads) in (0..).zip(&leads) {
-            places.extend(leads.iter().zip(0..).map(|(&lead, row)| Place { lead, batch, row }));
+            places.extend(leads.iter().zip(0..).map(|(&lead, row)| LeadRow { lead, batch, row }));
         }
         let batches: Vec<_> = batches.iter().collect();
         self.break_ties(&mut places, &batches)?;
         places.chunks(2 * RANGE_ROWS).map(|places| gather(&batches, places)).collect()
     }
 
-    fn break_ties(&self, places: &mut [Place], batches: &[&RecordBatch]) -> Result<()> {
+    fn break_ties(&self, places: &mut [LeadRow], batches: &[&RecordBatch]) -> Result<()> {
         let Self { columns, converter } = self;
         let ties: Vec<_> = places.chunk_by_mut(|a, b| a.lead == b.lead).filter(|tie| tie.len() > 1).collect();
         let tied: Vec<_> = ties.iter().flat_map(|tie| tie.iter().copied()).collect();
@@ -136,13 +136,13 @@ fn ordered_bits(value: f64) -> i64 {
 
 /// A row of a range.
 #[derive(Clone, Copy)]
-struct Place {
+struct LeadRow {
     lead: i64,
     batch: u32,
     row: u32,
 }
 
-fn gather(batches: &[&RecordBatch], places: &[Place]) -> Result<RecordBatch> {
+fn gather(batches: &[&RecordBatch], places: &[LeadRow]) -> Result<RecordBatch> {
     let places: Vec<_> = places.iter().map(|place| (place.batch as usize, place.row as usize)).collect();
     Ok(interleave_record_batch(batches, &places)?)
 }

@@ -8,7 +8,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, SortExpr};
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, TableFactor, Value};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, OrderBySort, TableFactor, Value};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -70,7 +70,7 @@ fn sorts(text: &str, schema: &DFSchema, context: &mut dyn RelationPlannerContext
     }
     let mut sorts = vec![];
     for sort in parse(text, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))? {
-        let is_ascending = !sort.options.to_string().contains("DESC");
+        let is_ascending = !matches!(sort.options.sort, Some(OrderBySort::Desc));
         let nulls_first = sort.options.nulls_first.unwrap_or(!is_ascending);
         sorts.push(context.sql_to_expr(sort.expr, schema)?.sort(is_ascending, nulls_first));
     }

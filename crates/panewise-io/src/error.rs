@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use panewise::host::Spelling;
+use panewise::host::{Message, Spelling};
+use panewise_core::internal::{NamesOptions, message};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,15 +18,15 @@ pub enum Error {
     Engine(#[from] panewise::Error),
     /// The run's options are wrong, or do not fit its checkpoint.
     #[error("{0}")]
-    Options(String),
+    Options(Message),
     /// An input cannot be read, or holds something that cannot be used.
     #[error("{place}: {detail}")]
     #[non_exhaustive]
     Input {
         /// The file, and the line or row group if known.
-        place: String,
+        place: Message,
         /// What is wrong.
-        detail: String,
+        detail: Message,
     },
     /// An output or a checkpoint cannot be written.
     #[error("cannot write {place}: {source}")]
@@ -44,7 +45,7 @@ pub enum Error {
     Interrupted,
     /// A text column needs a wider type than its first rows showed. A run that can read its input again does so instead.
     #[error("{0}")]
-    Retyped(String),
+    Retyped(Message),
 }
 
 impl Error {
@@ -58,18 +59,25 @@ impl Error {
         matches!(self, Self::Output { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe)
     }
 
-    /// This error, with its options written as `spelling` says.
-    pub(crate) fn spelled(self, spelling: Spelling) -> Self {
+    /// The same error, with its options written as `spelling` says.
+    pub fn spelled(self, spelling: Spelling) -> Self {
+        let spell = |message: Message| message.spelled(spelling);
         match self {
-            Self::Engine(error) => Self::Engine(spelling.error(error)),
-            Self::Options(text) => Self::Options(spelling.apply(&text)),
-            Self::Input { place, detail } => Self::Input { place, detail: spelling.apply(&detail) },
-            other => other,
+            Self::Engine(error) => Self::Engine(error.spelled(spelling)),
+            Self::Options(message) => Self::Options(spell(message)),
+            Self::Retyped(message) => Self::Retyped(spell(message)),
+            Self::Input { place, detail } => Self::Input { place: spell(place), detail: spell(detail) },
+            Self::Output { .. } | Self::Busy(_) | Self::Interrupted => self,
         }
     }
 
+    /// For a `detail` that names no option, such as another library's error.
     pub(crate) fn input(place: impl Display, detail: impl Display) -> Self {
-        Self::Input { place: place.to_string(), detail: detail.to_string() }
+        Self::advising(place, detail.to_string().into())
+    }
+
+    pub(crate) fn advising(place: impl Display, detail: Message) -> Self {
+        Self::Input { place: place.to_string().into(), detail }
     }
 
     /// An [`Error::Output`], or [`Error::Busy`] if that is what `source` says.
@@ -78,6 +86,22 @@ impl Error {
             return Self::Busy(format!("{place} is in use by another run; wait for it, or write to another place"));
         }
         Self::Output { place: place.to_string(), source }
+    }
+
+    /// A fault of the values that `option` gives.
+    pub(crate) fn of_option(option: Message, detail: impl Into<Message>) -> Self {
+        Self::Input { place: option, detail: detail.into() }
+    }
+}
+
+impl NamesOptions for Error {
+    fn message(&self) -> Message {
+        match self {
+            Self::Engine(error) => error.message(),
+            Self::Options(message) | Self::Retyped(message) => message.clone(),
+            Self::Input { place, detail } => message!("{place}: {detail}"),
+            Self::Output { .. } | Self::Busy(_) | Self::Interrupted => self.to_string().into(),
+        }
     }
 }
 
@@ -109,7 +133,7 @@ pub(crate) fn as_io(error: impl Into<Error>) -> std::io::Error {
 
 /// Returns an [`Error::Options`].
 macro_rules! refuse {
-    ($($message:tt)*) => { return Err($crate::Error::Options(format!($($message)*))) };
+    ($($message:tt)*) => { return Err($crate::Error::Options(panewise_core::internal::message!($($message)*))) };
 }
 pub(crate) use refuse;
 

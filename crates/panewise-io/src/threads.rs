@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use panewise_core::internal::message;
 use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::error::refuse;
@@ -26,7 +27,7 @@ pub(crate) fn joinable_pool(threads: Option<usize>, started: &mut Vec<JoinHandle
     // A task that panics drops its channel, and whoever waits for it reports that.
     let pool = ThreadPoolBuilder::new().num_threads(threads).panic_handler(drop).spawn_handler(spawn).build();
     pool.map(Arc::new)
-        .map_err(|error| Error::Options(format!("cannot start {threads} threads: {error}; lower --threads")))
+        .map_err(|error| Error::Options(message!("cannot start {threads} threads: {error}; lower --threads")))
 }
 
 /// Repeats `attempt`, which is told how long it may block, until it succeeds or `patience` runs out.

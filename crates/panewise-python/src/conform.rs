@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use panewise::{Error, Result};
+use panewise_core::internal::batch_of;
 
 /// Matches columns by name. One that is not among `read` may be missing, or of any type.
 pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<RecordBatch> {
@@ -27,13 +28,12 @@ pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<R
                 ),
             },
         };
-        Err(Error::Data(format!("the batch has {fault}")))
+        Err(Error::Data(format!("the batch has {fault}").into()))
     };
     let columns = schema.fields().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
     let field = |(field, column): (&Arc<Field>, &ArrayRef)| Field::new(field.name(), column.data_type().clone(), true);
     let fields: Fields = schema.fields().iter().zip(&columns).map(field).collect();
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+    Ok(batch_of(Arc::new(Schema::new(fields)), columns, rows)?)
 }
 
 fn plain(kind: &DataType) -> &DataType {

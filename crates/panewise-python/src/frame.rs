@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions, RecordBatchReader};
+use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use panewise_core::internal::batch_of;
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3_arrow::PyRecordBatchReader;
@@ -33,7 +34,7 @@ impl Frame {
         let rows = batch.num_rows();
         let nulls = std::iter::repeat_with(|| Arc::new(NullArray::new(rows)) as ArrayRef);
         let columns = batch.columns().iter().cloned().chain(nulls).take(self.schema.fields().len()).collect();
-        RecordBatch::try_new_with_options(self.schema(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
+        batch_of(self.schema(), columns, rows)
     }
 
     /// Visits the batches that are left, with a look at Ctrl-C before each.

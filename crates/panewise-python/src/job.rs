@@ -46,11 +46,16 @@ impl Job {
         JobBuilder::OPTIONS.iter().map(|option| (option.name, option.kind == OptionKind::Repeated)).collect()
     }
 
-    /// One sentence on each option of a job or of the readers.
+    /// Whether a job has an option that may be called `name`.
+    #[staticmethod]
+    fn has_option(name: &str) -> bool {
+        JobBuilder::default().set_all(name, [""; 0]).is_ok()
+    }
+
+    /// One sentence on each option of a job or of the readers, as the command's help has it.
     #[staticmethod]
     fn help() -> Vec<(String, String)> {
-        let spelled = |(name, help): (String, String)| (name.replace('-', "_"), Spelling::Python.apply(&help));
-        panewise_cli::flags().into_iter().map(spelled).collect()
+        panewise_cli::flags().into_iter().map(|(name, help)| (name.replace('-', "_"), help)).collect()
     }
 
     pub fn get(&self, option: &str) -> Vec<String> {

@@ -24,8 +24,8 @@ pyo3::create_exception!(panewise, SnapshotError, Error, "A snapshot is damaged, 
 
 fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
     use panewise_io::Error::{Busy, Engine, Interrupted, Output};
-    let error = error.into();
-    let message = Spelling::Python.apply(&error.to_string());
+    let error = error.into().spelled(Spelling::Python);
+    let message = error.to_string();
     match error {
         _ if error.is_usage() => JobError::new_err(message),
         Interrupted => PyKeyboardInterrupt::new_err(message),

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, RecordBatchReader, UInt64Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader, UInt64Array, new_null_array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
 use panewise::Engine;
+use panewise_core::internal::batch_of;
 use panewise_io::{Result, Source};
 use pyo3::prelude::*;
 
@@ -36,11 +35,6 @@ fn reading(job: &panewise::Job) -> panewise::Result<panewise::Job> {
     options.iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?.metric("count(*)").build()
 }
 
-fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
-}
-
 impl Probes {
     fn of(schema: &Schema) -> Self {
         let row = Arc::new(Field::new(ROW, DataType::UInt64, false));
@@ -52,8 +46,8 @@ impl Probes {
         let rows = batch.num_rows();
         let numbers: ArrayRef =
             Arc::new(UInt64Array::from_iter_values((self.rows..self.rows + rows).map(|row| row as u64)));
-        self.batches.push(with_columns(
-            &self.schema,
+        self.batches.push(batch_of(
+            self.schema.clone(),
             batch.columns().iter().cloned().chain([numbers]).collect(),
             rows,
         )?);
@@ -91,8 +85,9 @@ impl Probes {
         let probes = self.chosen(job)?;
         let asked: Vec<_> = probes.iter().map(numbers).collect();
         if answers.iter().flat_map(|numbers| numbers.iter()).eq(asked.iter().flat_map(|numbers| numbers.iter())) {
-            let batch = |batch: &RecordBatch| with_columns(&schema, batch.columns()[..shown].into(), batch.num_rows());
-            return Ok(Table { batches: output.batches.iter().map(batch).collect::<Result<_>>()?, schema });
+            let batch =
+                |batch: &RecordBatch| batch_of(schema.clone(), batch.columns()[..shown].into(), batch.num_rows());
+            return Ok(Table { batches: output.batches.iter().map(batch).collect::<Result<_, _>>()?, schema });
         }
         // A probe that has no answer gets the null that comes after the last batch.
         let mut places = vec![(answers.len(), 0); self.rows];
@@ -119,7 +114,7 @@ impl Probes {
                 }
             };
             let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?;
-            with_columns(&schema, columns, places.len())
+            Ok(batch_of(schema.clone(), columns, places.len())?)
         };
         let batches = probes.iter().zip(&asked).map(batch).collect::<Result<_>>()?;
         Ok(Table { schema, batches })

@@ -7,7 +7,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use panewise::host::Spelling;
 use panewise_io::{Source, Summary};
 use pyo3::prelude::*;
 
@@ -57,7 +56,9 @@ impl Reading {
 
     pub fn apply(&self, source: Source) -> panewise_io::Result<Source> {
         let set = |source: Source, (name, value): &(String, String)| {
-            source.set(name, value).ok_or_else(|| panewise_io::Error::Options(format!("there is no option {name}")))
+            source
+                .set(name, value)
+                .ok_or_else(|| panewise_io::Error::Options(format!("there is no option {name}").into()))
         };
         self.0.iter().filter(|(name, _)| name != Self::BAD_OUTPUT).try_fold(source, set)
     }
@@ -211,11 +212,7 @@ impl Run {
     fn warnings(&self, py: Python<'_>) -> PyResult<Vec<(String, bool)>> {
         self.waiting.with(py, |waiting| {
             let Some(Ok(Summary { warnings, stats, .. })) = &waiting.summary else { return vec![] };
-            let late = stats.late_warning().map(|text| Spelling::Python.apply(&text));
-            warnings
-                .iter()
-                .map(|text| (text.clone(), late.as_ref().is_some_and(|late| text.starts_with(late))))
-                .collect()
+            warnings.iter().enumerate().map(|(index, text)| (text.clone(), index == 0 && stats.late_rows > 0)).collect()
         })
     }
 

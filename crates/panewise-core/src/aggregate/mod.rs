@@ -34,6 +34,6 @@ mod tally;
 pub(crate) use blocks::trim;
 pub(crate) use moves::{Frame, Manner, Move, Moves, Part, Slot, Then};
 pub(crate) use state::{
-    Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Pane, Place, Roller, RowKind, Rows, Saved, Step, TRASH,
+    Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Pane, PaneIndex, Roller, RowKind, Rows, Saved, Step, TRASH,
     Waiting,
 };

@@ -9,7 +9,7 @@ use crate::value::Value;
 const LONGEST: usize = 256;
 
 #[derive(Default)]
-struct Run<V> {
+struct Leaf<V> {
     values: Vec<V>,
     counts: Vec<usize>,
 }
@@ -17,7 +17,7 @@ struct Run<V> {
 #[derive(Default)]
 pub(super) struct Multiset<V> {
     /// None is empty.
-    runs: Vec<Run<V>>,
+    runs: Vec<Leaf<V>>,
     /// Between each two runs, a value that is greater than those of the first and at most those of the second.
     bounds: Vec<V>,
 }
@@ -34,16 +34,16 @@ impl<V: Value> Multiset<V> {
     pub fn add(&mut self, value: &V) {
         let (index, at) = self.find(value);
         if self.runs.is_empty() {
-            self.runs.push(Run::default());
+            self.runs.push(Leaf::default());
         }
-        let Run { values, counts } = &mut self.runs[index];
+        let Leaf { values, counts } = &mut self.runs[index];
         if values.get(at) == Some(value) {
             return counts[at] += 1;
         }
         values.insert(at, value.clone());
         counts.insert(at, 1);
         if values.len() >= LONGEST {
-            let upper = Run { values: values.split_off(LONGEST / 2), counts: counts.split_off(LONGEST / 2) };
+            let upper = Leaf { values: values.split_off(LONGEST / 2), counts: counts.split_off(LONGEST / 2) };
             self.bounds.insert(index, upper.values[0].clone());
             self.runs.insert(index + 1, upper);
         }
@@ -53,7 +53,7 @@ impl<V: Value> Multiset<V> {
     #[inline]
     pub fn remove(&mut self, value: &V) {
         let (index, at) = self.find(value);
-        let Run { values, counts } = &mut self.runs[index];
+        let Leaf { values, counts } = &mut self.runs[index];
         counts[at] -= 1;
         if counts[at] > 0 {
             return;
@@ -62,7 +62,7 @@ impl<V: Value> Multiset<V> {
         counts.remove(at);
         let length = values.len();
         if self.runs.get(index + 1).is_some_and(|next| length == 0 || length + next.values.len() < LONGEST / 2) {
-            let Run { mut values, mut counts } = self.runs.remove(index + 1);
+            let Leaf { mut values, mut counts } = self.runs.remove(index + 1);
             self.runs[index].values.append(&mut values);
             self.runs[index].counts.append(&mut counts);
             self.bounds.remove(index);
@@ -98,9 +98,9 @@ impl<V: Value> Multiset<V> {
     }
 
     pub fn bytes(&self) -> usize {
-        let run = |run: &Run<V>| {
+        let run = |run: &Leaf<V>| {
             let owned: usize = run.values.iter().map(V::heap_bytes).sum();
-            size_of::<(Run<V>, V)>() + run.values.capacity() * size_of::<(V, usize)>() + owned
+            size_of::<(Leaf<V>, V)>() + run.values.capacity() * size_of::<(V, usize)>() + owned
         };
         self.runs.iter().map(run).sum()
     }

@@ -72,10 +72,12 @@ impl<V: Value> Sketching<V> {
     }
 
     fn accumulate(&self, states: &[&Seen<V>]) -> Result<Box<dyn Accumulator>> {
-        let function = self.function.as_ref().map_err(|cause| Error::Data(cause.clone()))?;
+        let function = self.function.as_ref().map_err(|cause| Error::Data(cause.as_str().into()))?;
         let values = self.codec.decode_values(states.iter().flat_map(|state| &state.values).map(Some))?;
         let sketches = states.iter().flat_map(|state| state.sketch.clone());
-        let sketches = BinaryArray::from_iter_values(sketches.collect::<Result<Vec<_>, _>>().map_err(Error::Data)?);
+        let sketches = BinaryArray::from_iter_values(
+            sketches.collect::<Result<Vec<_>, _>>().map_err(|cause| Error::Data(cause.into()))?,
+        );
         guarded(|| {
             let mut accumulator = function.create_accumulator()?;
             accumulator.merge_batch(&[Arc::new(sketches)])?;
@@ -137,7 +139,10 @@ impl<V: Value> Fold for Sketching<V> {
         let sketches = states.iter().map(|state| state.sketch.clone().transpose());
         Ok(vec![
             ("values", lists(states.iter().map(|state| state.values.len()), values)?),
-            ("sketch", Arc::new(sketches.collect::<Result<LargeBinaryArray, _>>().map_err(Error::Data)?)),
+            (
+                "sketch",
+                Arc::new(sketches.collect::<Result<LargeBinaryArray, _>>().map_err(|cause| Error::Data(cause.into()))?),
+            ),
         ])
     }
 

@@ -22,12 +22,12 @@ pub(crate) struct Rows<'a> {
 }
 
 /// Where a pane's suffix is kept, in overlapping windows. `engine/outlet/overlap.rs` explains suffixes.
-pub(crate) type Place = u32;
+pub(crate) type PaneIndex = u32;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pane {
     pub slot: Slot,
-    pub place: Place,
+    pub place: PaneIndex,
 }
 
 /// One thing to do while windows close. Each key has a sliding window, which is a queue of panes.
@@ -42,7 +42,7 @@ pub(crate) enum Step {
     /// Group the key's panes anew, as [`Closing::split`] says for this number.
     Split(KeyId, u32),
     /// Output the key's window, which is the suffix at this place and then the key's prefix.
-    Sliding(KeyId, Place),
+    Sliding(KeyId, PaneIndex),
     /// The same for a window with no suffix.
     Prefix(KeyId),
 }
@@ -96,7 +96,7 @@ pub(crate) struct Closing {
     steps: Vec<Step>,
     /// The slots and the places that the steps read, in order, so that they can be prefetched.
     slots_read: Vec<Slot>,
-    places_read: Vec<Place>,
+    places_read: Vec<PaneIndex>,
     splits: Vec<SplitBounds>,
     split_panes: Vec<Pane>,
     /// More than any place that a split names.
@@ -158,7 +158,7 @@ impl Closing {
         &self.slots_read
     }
 
-    pub fn places_read(&self) -> &[Place] {
+    pub fn places_read(&self) -> &[PaneIndex] {
         &self.places_read
     }
 

@@ -15,7 +15,7 @@ use super::function::{Call, Family, Form, Function, Request, Setup, Stat, exact_
 use super::moments::MOMENTS;
 use super::state::{Aggregate, Rows};
 use crate::value::primitives;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("count", "[x]", "The number of values, or of rows for count(*); 0 for none", count),
@@ -149,7 +149,7 @@ fn exact(setup: &Setup) -> Box<dyn Aggregate> {
 }
 
 fn too_large(kind: &DataType) -> Error {
-    Error::overflow(format!("a window's sum does not fit {kind}; cast the argument to double, or to a wider decimal"))
+    Error::overflow(message!("a window's sum does not fit {kind}; cast the argument to double, or to a wider decimal"))
 }
 
 /// Sums in 128 bits, so that only a window's total can overflow.

@@ -228,7 +228,7 @@ impl TimeSeriesEngineBuilder {
         )?;
 
         let unfilled = job.clone().build()?;
-        let names: Vec<_> = unfilled.metrics.iter().flat_map(|metric| &metric.names).collect();
+        let names: Vec<_> = unfilled.stage.metrics.iter().flat_map(|metric| &metric.names).collect();
         let rules = self.fill.iter().filter(|rule| !rule.eq_ignore_ascii_case("none")).collect::<Vec<_>>();
         match rules[..] {
             [] => Ok(unfilled),
@@ -247,15 +247,17 @@ impl TimeSeriesEngineBuilder {
         self.check()?;
         let job = self.job()?;
         let given = self.optional;
-        let delay =
-            given.accepted_delay.filter(|_| job.time.is_none()).map_or(0, |delay| delay.try_into().unwrap_or(i64::MAX));
+        let delay = given
+            .accepted_delay
+            .filter(|_| job.time.formula.is_none())
+            .map_or(0, |delay| delay.try_into().unwrap_or(i64::MAX));
         let reports_each_batch = given.update_time == Some(0);
         let builder = Engine::builder(&job, self.table_schema)
             .threads(given.parallelism.unwrap_or(1))
             .clock(Arc::new(Delayed(self.clock.clone(), delay)))
             .reports_by_row(!reports_each_batch);
 
-        let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.names.clone()).collect();
+        let metrics: Vec<_> = job.stage.metrics.iter().flat_map(|metric| metric.names.clone()).collect();
         let mut stat =
             Stat { name: self.name, metrics, garbage_size: given.garbage_size.unwrap_or(5000), ..Stat::default() };
         if let Some(folder) = &given.snapshot_dir {
@@ -278,7 +280,7 @@ impl TimeSeriesEngineBuilder {
             .try_for_each(|filter| Engine::new(&job, engine.input_schema())?.purge_keys(filter).map(drop))?;
 
         let output = engine.output_schema();
-        let leading = 1 + job.keys.len() + usize::from(job.elapsed);
+        let leading = 1 + job.stage.keys.len() + usize::from(job.stage.elapsed);
         if let Some(mut handler) = self.output_handler {
             let schema = output.project(&Vec::from_iter(0..leading + stat.metrics.len()))?;
             let as_table = given.msg_as_table.unwrap_or(false);

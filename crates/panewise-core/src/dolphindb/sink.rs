@@ -73,8 +73,10 @@ impl Delivery {
                     .zip(sink.schema.fields())
                     .map(|(&index, field)| strict_cast(windows.column(index), field.data_type()));
                 let batch = RecordBatch::try_new(sink.schema.clone(), columns.collect::<Result<_>>()?)?;
-                (sink.write)(batch)
-                    .map_err(|error| Error::Evaluation { place: "the output".into(), detail: error.to_string() })?;
+                (sink.write)(batch).map_err(|error| Error::Evaluation {
+                    place: "the output".into(),
+                    detail: error.to_string().into(),
+                })?;
             }
         }
         Ok(())

@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use arrow::compute::{BatchCoalescer, take_record_batch};
-use arrow_array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow_array::{RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{Field, Schema, SchemaRef};
 use rayon::ThreadPool;
 
 use super::prepare::{Preparer, Slice};
 use crate::Result;
+use crate::batcher::batch_of;
 use crate::order::Sorter;
 use crate::plan::Plan;
 use crate::size::batch_bytes;
@@ -107,6 +108,5 @@ fn as_input(rows: &RecordBatch, input: &SchemaRef) -> Result<RecordBatch> {
         Some(column) => column.clone(),
         None => new_null_array(field.data_type(), rows.num_rows()),
     };
-    let count = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-    Ok(RecordBatch::try_new_with_options(input.clone(), input.fields().iter().map(column).collect(), &count)?)
+    Ok(batch_of(input.clone(), input.fields().iter().map(column).collect(), rows.num_rows())?)
 }

@@ -7,17 +7,16 @@ use arrow_schema::SchemaRef;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::backlog::Backlog;
-use super::crew::Crew;
+use super::bins::Bins;
+use super::executor::Executor;
 use super::facade::Engine;
 use super::memory::Watch;
 use super::prepare::Preparer;
 use super::shard::Shard;
-use super::sorting::Sorting;
 use super::spill::Spill;
 use crate::clock::{Clock, SystemClock};
-use crate::error::refuse;
 use crate::plan::{Plan, Source, StatePlan};
-use crate::{Job, Result};
+use crate::{Error, Job, Result, message};
 
 const MOST_THREADS: usize = 1024;
 /// Unless more are asked for.
@@ -121,7 +120,8 @@ impl EngineBuilder {
     /// Binds the job to the schema, refusing one that does not fit it.
     pub fn build(self) -> Result<Engine> {
         if [self.threads, self.shards.unwrap_or(1)].iter().any(|count| !(1..=MOST_THREADS).contains(count)) {
-            refuse!("{} must be from 1 to {MOST_THREADS}", self.job.spelling().apply("--threads"));
+            let refusal = message!("--threads must be from 1 to {MOST_THREADS}");
+            return Err(Error::Job(refusal.spelled(self.job.spelling())));
         }
         let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
         let count =
@@ -135,15 +135,15 @@ impl EngineBuilder {
         };
         if let Some((limit, stop)) = self.memory_limit.zip(self.spill_stop).filter(|_| plan.waits_for_flush()) {
             let spill = Spill::new(plan.clone(), limit, pool.clone(), stop);
-            let crew = Crew::new(plan.clone(), vec![], pool, None, None);
-            return Ok(Engine::assemble(Preparer::new(plan, spill.parts(), self.clock), crew, Some(spill)));
+            let executor = Executor::new(plan.clone(), vec![], pool, None, None);
+            return Ok(Engine::assemble(Preparer::new(plan, spill.parts(), self.clock), executor, Some(spill)));
         }
-        let sorting = || self.memory_limit.is_none().then(|| Sorting::new(count));
-        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, sorting())).collect();
+        let bins = || self.memory_limit.is_none().then(|| Bins::new(count));
+        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, bins())).collect();
         let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
         let backlog = plan.sorts_rows().then(|| Backlog::new(&plan)).transpose()?;
-        let crew = Crew::new(plan.clone(), shards, pool, watch, backlog);
-        Ok(Engine::assemble(Preparer::new(plan, count, self.clock), crew, None))
+        let executor = Executor::new(plan.clone(), shards, pool, watch, backlog);
+        Ok(Engine::assemble(Preparer::new(plan, count, self.clock), executor, None))
     }
 
     /// Builds the engine with the state of a [snapshot](Engine::snapshot), taken under any number

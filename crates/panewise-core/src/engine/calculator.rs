@@ -7,6 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow_array::{ArrayRef, BooleanArray, Int64Array};
 
 use super::between::RowsBetween;
+use super::bins::Bins;
 use super::carried::Carried;
 use super::chunk::{Chunk, chunk_of};
 use super::closed::Closed;
@@ -17,7 +18,6 @@ use super::prepare::Part;
 use super::round::{Order, Round};
 use super::router::{Router, Work};
 use super::slots::{Change, Edit, Freeze};
-use super::sorting::Sorting;
 use super::states::{PARALLEL_ROWS, PARALLEL_WINDOWS, each_state};
 use crate::Result;
 use crate::aggregate::{Aggregate, RowKind, Slot};
@@ -37,11 +37,11 @@ pub(super) struct Calculator {
     carried: Carried,
     lines: Option<Lines>,
     /// `None` under a memory limit, where every row must show in the states at once.
-    sorting: Option<Sorting>,
+    bins: Option<Bins>,
 }
 
 impl Calculator {
-    pub fn new(plan: &Arc<Plan>, sorting: Option<Sorting>) -> Self {
+    pub fn new(plan: &Arc<Plan>, bins: Option<Bins>) -> Self {
         let aggregates = plan.metrics.states.plans.iter().map(StatePlan::build).collect();
         Self {
             plan: plan.clone(),
@@ -49,7 +49,7 @@ impl Calculator {
             slot_limit: 0,
             carried: Carried::default(),
             lines: Lines::new(plan),
-            sorting,
+            bins,
         }
     }
 
@@ -61,11 +61,11 @@ impl Calculator {
         edits: &[Edit],
         threads: Threads,
     ) -> Result<()> {
-        if let (Some(part), [], Some(sorting)) = (part, edits, &mut self.sorting)
+        if let (Some(part), [], Some(bins)) = (part, edits, &mut self.bins)
             && between.is_empty()
-            && sorting.offer(part, slots, self.aggregates.len())?
+            && bins.offer(part, slots, self.aggregates.len())?
         {
-            return if sorting.is_full() { self.add_sorted(threads) } else { Ok(()) };
+            return if bins.is_full() { self.add_sorted(threads) } else { Ok(()) };
         }
         self.add_sorted(threads)?;
         let (columns, times) = part.map(|part| (&part.columns[..], &part.timeline.instants[..])).unwrap_or_default();
@@ -85,20 +85,20 @@ impl Calculator {
     }
 
     fn add_sorted(&mut self, threads: Threads) -> Result<()> {
-        let Some(sorting) = self.sorting.as_mut().filter(|sorting| !sorting.is_empty()) else { return Ok(()) };
+        let Some(bins) = self.bins.as_mut().filter(|bins| !bins.is_empty()) else { return Ok(()) };
         let inputs = &self.plan.metrics.states.inputs;
         each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
             aggregate.grow(self.slot_limit);
-            sorting.feed(inputs, state, &mut **aggregate)
+            bins.feed(inputs, state, &mut **aggregate)
         })?;
-        sorting.clear();
+        bins.clear();
         Ok(())
     }
 
     /// Adds the rows that were put aside, because the states are about to be read.
     pub fn catch_up(&mut self, threads: Threads) -> Result<()> {
-        if let Some(sorting) = &mut self.sorting {
-            sorting.note_reading();
+        if let Some(bins) = &mut self.bins {
+            bins.note_reading();
         }
         self.add_sorted(threads)
     }
@@ -175,7 +175,7 @@ impl Calculator {
         let having = metrics.split_off(plan.metrics.fields.len());
         let are_shown = having.iter().map(true_rows).chain(shown);
         let are_final = plan.update.and_then(|_| columns.pop());
-        match plan.job.label {
+        match plan.job.stage.label {
             Label::Both => {}
             Label::Start => drop(columns.remove(1)),
             Label::End => drop(columns.remove(0)),
@@ -199,9 +199,7 @@ impl Calculator {
 
     /// The bytes that it holds besides the states.
     pub fn bytes(&self) -> usize {
-        self.carried.bytes()
-            + self.lines.as_ref().map_or(0, Lines::bytes)
-            + self.sorting.as_ref().map_or(0, Sorting::bytes)
+        self.carried.bytes() + self.lines.as_ref().map_or(0, Lines::bytes) + self.bins.as_ref().map_or(0, Bins::bytes)
     }
 
     pub fn aggregates(&self) -> &[Box<dyn Aggregate>] {

@@ -32,11 +32,7 @@ pub(super) fn explain(plan: &Plan) -> String {
         ));
     }
     line(format_args!("State {}", if plan.rolling().is_some() { "for each row" } else { "in each pane" }));
-    plan.metrics
-        .states
-        .plans
-        .iter()
-        .for_each(|state| line(format_args!("  {}: {}", state.name(), state.places.join(", "))));
+    plan.metrics.states.plans.iter().for_each(|state| line(format_args!("  {}: {}", state.name(), state.users())));
     let read: Vec<_> = plan.columns_read().into_iter().map(|index| plan.input.field(index).name().as_str()).collect();
     line(format_args!("Columns read\n  {}", read.join(", ")));
     text

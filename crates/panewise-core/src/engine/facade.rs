@@ -5,10 +5,10 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::compute::concat_batches;
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef, SortOptions};
 
-use super::crew::Crew;
+use super::executor::Executor;
 use super::explain::explain;
 use super::halves::Command;
 use super::late::{Late, LateRows};
@@ -21,12 +21,13 @@ use super::snapshot;
 use super::spill::Spill;
 use super::stats::Stats;
 use super::stream::Stream;
+use crate::batcher::batch_of;
 use crate::error::refuse;
 use crate::expr::{Scope, resolve};
 use crate::job::metric::Formula;
 use crate::plan::{Plan, Windows, on_planning_stack, order};
 use crate::watermark::NEVER;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// Runs a [`Job`](crate::Job) over a sequence of record batches. The crate's first page has an example.
 ///
@@ -36,8 +37,8 @@ use crate::{Error, Result};
 pub struct Engine {
     preparer: Preparer,
     stream: Stream,
-    crew: Crew,
-    /// If there is one, it takes the rows, and the crew has no shards.
+    executor: Executor,
+    /// If there is one, it takes the rows, and the executor has no shards.
     spill: Option<Spill>,
 }
 
@@ -48,12 +49,12 @@ impl std::fmt::Debug for Engine {
 }
 
 impl Engine {
-    pub(super) fn assemble(preparer: Preparer, crew: Crew, spill: Option<Spill>) -> Self {
-        Self { preparer, stream: Stream::new(crew.plan()), crew, spill }
+    pub(super) fn assemble(preparer: Preparer, executor: Executor, spill: Option<Spill>) -> Self {
+        Self { preparer, stream: Stream::new(executor.plan()), executor, spill }
     }
 
     fn plan(&self) -> &Arc<Plan> {
-        self.crew.plan()
+        self.executor.plan()
     }
 
     /// The schema of the batches that it takes. Any column may also come as a dictionary.
@@ -78,12 +79,12 @@ impl Engine {
 
     /// The ticks of a time written as for `from`, rounded up.
     pub fn parse_time(&self, text: &str) -> Result<i64> {
-        self.plan().axis.parse("the time", text).map(|nanos| self.plan().axis.ceil(nanos))
+        self.plan().axis.parse(&"the time".into(), text).map(|nanos| self.plan().axis.ceil(nanos))
     }
 
     /// Its counts so far.
     pub fn stats(&self) -> Stats {
-        self.crew.stats()
+        self.executor.stats()
     }
 
     /// The furthest watermark of any key, in ticks. There is none before the first row, or under an
@@ -108,35 +109,35 @@ impl Engine {
     /// Takes in a batch, and gives the windows that it closed and its late rows. Unless the job states a lateness,
     /// late rows that are not [taken](Output::take_late) are an error of the output.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
-        self.crew.check_running()?;
-        self.push_all([self.preparer.prepare_on(batch, self.crew.pool().map(Arc::as_ref))?])
+        self.executor.check_running()?;
+        self.push_all([self.preparer.prepare_on(batch, self.executor.pool().map(Arc::as_ref))?])
     }
 
     /// The windows that earlier calls closed and that have not been taken.
     pub fn output(&mut self) -> Output<'_> {
-        Output { crew: &mut self.crew, late: VecDeque::new(), has_begun: false }
+        Output { executor: &mut self.executor, late: VecDeque::new(), has_begun: false }
     }
 
     /// A round without rows, after `before` has had its say on the stream.
     fn command(&mut self, command: &Command<'_>, before: impl FnOnce(&mut Stream)) -> Result<Output<'_>> {
-        let Self { preparer, stream, crew, .. } = self;
-        crew.step(|crew| {
+        let Self { preparer, stream, executor, .. } = self;
+        executor.step(|executor| {
             before(stream);
-            start_round(crew, stream, preparer, vec![], command)
+            start_round(executor, stream, preparer, vec![], command)
         })?;
         Ok(self.output())
     }
 
     /// Ends the input: every open window closes, and the engine takes no more rows.
     pub fn flush(&mut self) -> Result<Output<'_>> {
-        if self.crew.is_flushed() {
+        if self.executor.is_flushed() {
             return Ok(self.output());
         }
         if let Some((spill, first_time)) = self.spill.take().zip(self.stream.first_time()) {
             let clock = self.stream.watermark().clock();
-            self.crew.step(|crew| {
+            self.executor.step(|executor| {
                 let (windows, skipped) = spill.finish(first_time, clock)?;
-                crew.end_with(windows, skipped);
+                executor.end_with(windows, skipped);
                 Ok(())
             })?;
             return Ok(self.output());
@@ -146,15 +147,15 @@ impl Engine {
     }
 
     fn release_backlog(&mut self) -> Result<()> {
-        let Some(backlog) = self.crew.step(|crew| Ok(crew.take_backlog()))? else { return Ok(()) };
+        let Some(backlog) = self.executor.step(|executor| Ok(executor.take_backlog()))? else { return Ok(()) };
         let release = || {
-            for rows in backlog.release(self.preparer(), self.crew.pool().cloned())? {
+            for rows in backlog.release(self.preparer(), self.executor.pool().cloned())? {
                 drop(self.push(&rows?)?);
             }
             Ok(())
         };
         // Half of the rows cannot be put back.
-        release().or_else(|error| self.crew.step(|_| Err(error)))
+        release().or_else(|error| self.executor.step(|_| Err(error)))
     }
 
     /// Raises every key's watermark to at least `time`, in ticks, closing the windows that end by then.
@@ -188,8 +189,10 @@ impl Engine {
     pub fn purge_keys(&mut self, filter: &str) -> Result<Output<'_>> {
         let plan = self.plan().clone();
         if plan.sorts_rows() {
-            let cause = "bars by event time are made only at the flush, so no key can end sooner; give --lateness 0";
-            return Err(plan.spelled(Error::Job(cause.into())));
+            let cause = message!(
+                "bars by event time are made only at the flush, so no key can end sooner; give `--lateness 0`"
+            );
+            return Err(plan.spelled(Error::Job(cause)));
         }
         let schema = Arc::new(Schema::new(plan.keys.fields.clone()));
         let condition = on_planning_stack(|| {
@@ -198,8 +201,7 @@ impl Engine {
         });
         let condition = condition.map_err(|error| error.within("the purge filter"))?;
         let choose = |keys: &ArrayRef| {
-            let options = RecordBatchOptions::new().with_row_count(Some(keys.len()));
-            let keys = RecordBatch::try_new_with_options(schema.clone(), plan.keys.decode(keys)?, &options)?;
+            let keys = batch_of(schema.clone(), plan.keys.decode(keys)?, keys.len())?;
             condition.mask(&keys).map_err(|error| error.within("the purge filter"))
         };
         self.command(&Command::Purge(&choose), |_| {})
@@ -225,13 +227,13 @@ impl Engine {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     pub fn snapshot(&mut self, sink: impl Write) -> Result<()> {
-        self.crew.step(|_| Ok(()))?;
-        if self.crew.has_ready() {
+        self.executor.step(|_| Ok(()))?;
+        if self.executor.has_ready() {
             return Err(Error::Unusable(
                 "closed windows are waiting, and a snapshot would lose them; take the output first".into(),
             ));
         }
-        snapshot::save(&mut self.crew, &self.stream, sink)
+        snapshot::save(&mut self.executor, &self.stream, sink)
     }
 
     /// Whether `snapshot` has windows of elapsed hours, where this engine's lie on a local clock.
@@ -240,21 +242,21 @@ impl Engine {
     }
 
     pub(super) fn load(&mut self, snapshot: &[u8]) -> Result<()> {
-        snapshot::load(&mut self.crew, &mut self.stream, snapshot, self.preparer.now())
+        snapshot::load(&mut self.executor, &mut self.stream, snapshot, self.preparer.now())
             .map_err(|error| self.plan().spelled(error))
     }
 
     /// Measures the state. This walks all of it.
     pub fn memory(&self) -> Memory {
-        self.crew.memory()
+        self.executor.memory()
     }
 
     /// The open windows, in order of start. This walks all keys.
     pub fn open_windows(&mut self) -> Vec<OpenWindow> {
         // Windows that have closed are not open, even if they have not been taken. After a failure
         // there is still a list to give.
-        drop(self.crew.step(|_| Ok(())));
-        open_windows(self.crew.shards_mut().iter_mut().map(Shard::ledger_mut))
+        drop(self.executor.step(|_| Ok(())));
+        open_windows(self.executor.shards_mut().iter_mut().map(Shard::ledger_mut))
     }
 
     /// The open window that ends first. This walks all keys.
@@ -301,22 +303,22 @@ impl Engine {
         if !batches.iter().all(|prepared| prepared.is_for(self.plan())) {
             return Err(Error::Data("the batch was prepared for another engine".into()));
         }
-        let Self { preparer, stream, crew, spill } = self;
-        let late = crew.step(|crew| {
-            let first_row = crew.rows();
+        let Self { preparer, stream, executor, spill } = self;
+        let late = executor.step(|executor| {
+            let first_row = executor.rows();
             let mut next_row = first_row;
             let mut stamped = vec![];
             let mut sources = vec![];
             let mut late = vec![];
             for (batch, mut slices) in batches.into_iter().map(Prepared::into_parts) {
-                if let Some(backlog) = crew.backlog_mut() {
+                if let Some(backlog) = executor.backlog_mut() {
                     backlog.add(&batch, &slices)?;
-                    late.extend(crew.set_aside(&std::mem::take(&mut slices))?);
+                    late.extend(executor.set_aside(&std::mem::take(&mut slices))?);
                 }
                 sources.push(batch);
                 for slice in slices {
                     let rows = slice.rows as u64;
-                    stamped.push(stream.stamp(slice, next_row, crew.plan())?);
+                    stamped.push(stream.stamp(slice, next_row, executor.plan())?);
                     next_row += rows;
                 }
             }
@@ -324,19 +326,19 @@ impl Engine {
                 // One slice at a time, because keys take far more room once they are out of their dictionary.
                 for stamped in stamped {
                     spill.add(&stamped)?;
-                    late.extend(crew.set_aside([&stamped.slice])?);
+                    late.extend(executor.set_aside([&stamped.slice])?);
                 }
             } else {
-                late.extend(start_round(crew, stream, preparer, stamped, &Command::None)?);
+                late.extend(start_round(executor, stream, preparer, stamped, &Command::None)?);
             }
-            late_rows(crew.plan(), &sources, first_row, &late)
+            late_rows(executor.plan(), &sources, first_row, &late)
         })?;
-        Ok(Output { crew, late, has_begun: false })
+        Ok(Output { executor, late, has_begun: false })
     }
 
     /// Counts rows that a reader left out because they lie outside the [range](Preparer::time_range).
     pub fn count_skipped(&mut self, rows: u64) {
-        self.crew.count_skipped(rows);
+        self.executor.count_skipped(rows);
     }
 
     /// Gives the stream's first time, in ticks, for `origin = first-row` in an engine that sees only
@@ -361,7 +363,7 @@ impl Engine {
     /// The state's bytes when last measured. It needs [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory)
     /// or a limit.
     pub fn tracked_memory(&self) -> usize {
-        self.crew.tracked_memory()
+        self.executor.tracked_memory()
     }
 
     /// Whether no window can come out before the flush, unless the host closes it.
@@ -397,26 +399,26 @@ impl Engine {
         if let Some((key, _)) = keys.iter().find(|(key, _)| *key >= count) {
             refuse!("cannot sort by key {key}, because the job has {count}; they are numbered from 0");
         }
-        if !self.crew.is_flushed() {
+        if !self.executor.is_flushed() {
             self.release_backlog()?;
-            self.crew.step(|crew| crew.rank_keys(keys))?;
+            self.executor.step(|executor| executor.rank_keys(keys))?;
         }
         self.flush()
     }
 }
 
 fn start_round(
-    crew: &mut Crew,
+    executor: &mut Executor,
     stream: &Stream,
     preparer: &Preparer,
     slices: Vec<Stamped>,
     command: &Command<'_>,
 ) -> Result<Vec<Late>> {
     if let Some(time) = stream.first_time() {
-        crew.place_grid(time);
+        executor.place_grid(time);
     }
-    let now = if crew.plan().update.is_some() { preparer.now() } else { 0 };
-    crew.start(Round::new(crew.plan(), slices, crew.rows(), stream.watermark(), now), command)
+    let now = if executor.plan().update.is_some() { preparer.now() } else { 0 };
+    executor.start(Round::new(executor.plan(), slices, executor.rows(), stream.watermark(), now), command)
 }
 
 /// Divides `late`, which is in order, among `batches`, whose first row has the number `first_row`.
@@ -448,7 +450,7 @@ fn late_rows(
 /// first item is that error. The batch's other rows have been taken in, and the engine can go on.
 #[must_use = "the closed windows stay in the engine until they are taken"]
 pub struct Output<'a> {
-    crew: &'a mut Crew,
+    executor: &'a mut Executor,
     late: VecDeque<LateRows>,
     has_begun: bool,
 }
@@ -462,7 +464,7 @@ impl Output<'_> {
 
     /// All the windows as one batch, which may have no rows.
     pub fn into_batch(self) -> Result<RecordBatch> {
-        let schema = self.crew.plan().output.clone();
+        let schema = self.executor.plan().output.clone();
         let mut batches = self.collect::<Result<Vec<_>>>()?;
         Ok(if batches.len() == 1 { batches.remove(0) } else { concat_batches(&schema, &batches)? })
     }
@@ -477,6 +479,6 @@ impl Iterator for Output<'_> {
         {
             return Some(Err(refusal));
         }
-        self.crew.next_batch().transpose()
+        self.executor.next_batch().transpose()
     }
 }

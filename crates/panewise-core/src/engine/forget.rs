@@ -42,7 +42,7 @@ impl Forgetting {
     pub fn new(plan: &Plan) -> Self {
         let clock_matters = plan.update.is_some() && plan.grid().is_some_and(|grid| grid.has_gaps);
         let policy = match plan.windows {
-            Windows::Bars { .. } if plan.job.timing.is_lateness_stated => Policy::AtOnce,
+            Windows::Bars { .. } if plan.job.clocks.is_lateness_stated => Policy::AtOnce,
             // A key's clock tells when a row of it is out of order.
             Windows::Bars { .. } => Policy::Never,
             _ if plan.hold == Some(i64::MAX) => Policy::Never,

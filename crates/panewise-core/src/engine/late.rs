@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::compute::take;
-use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow_array::{RecordBatch, UInt64Array};
 
+use crate::batcher::batch_of;
 use crate::plan::{Plan, Windows};
 use crate::watermark::NEVER;
-use crate::{Error, Result, format_duration};
+use crate::{Error, Message, Result, format_duration, message};
 
 #[derive(Clone, Copy)]
 pub(super) struct Late {
@@ -72,11 +73,7 @@ impl LateRows {
         let columns = batch.columns().iter().map(|column| take(column, &rows, None)).collect::<Result<_, _>>()?;
         Ok(Self {
             plan: plan.clone(),
-            batch: RecordBatch::try_new_with_options(
-                batch.schema(),
-                columns,
-                &RecordBatchOptions::new().with_row_count(Some(late.len())),
-            )?,
+            batch: batch_of(batch.schema(), columns, late.len())?,
             batch_index,
             positions: rows.values().iter().map(|&row| row as usize).collect(),
             behind: late.iter().map(|late| late.behind).collect(),
@@ -101,27 +98,27 @@ impl LateRows {
     /// The first of them that the job has not agreed to drop: where it was in the pushed batch, and why it is late.
     /// Without a stated lateness that is any, and under an unbounded one a row that has no time.
     pub fn refusal(&self) -> Option<(usize, Error)> {
-        let timing = &self.plan.job.timing;
+        let clocks = &self.plan.job.clocks;
         let is_refused =
-            |behind: &Option<Behind>| !timing.is_lateness_stated || (behind.is_none() && timing.lateness.is_none());
+            |behind: &Option<Behind>| !clocks.is_lateness_stated || (behind.is_none() && clocks.lateness.is_none());
         let index = self.behind.iter().position(is_refused)?;
         Some((self.positions[index], self.plan.spelled(Error::Data(self.explain(index)))))
     }
 
     /// Why the first of them is late, with its key, both times and the ways out.
     pub fn explain_first(&self) -> String {
-        self.explain(0)
+        self.explain(0).spelled(self.plan.job.spelling()).into()
     }
 
-    fn explain(&self, index: usize) -> String {
+    fn explain(&self, index: usize) -> Message {
         let plan = &self.plan;
         let keys = plan.show_keys(&self.batch.slice(index, 1));
         let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
         let Some(behind) = self.behind[index] else {
             let known: Vec<_> =
                 plan.job.time_parts(&plan.input).iter().map(|part| format!("{} is not null", part.trim())).collect();
-            return format!(
-                "{row} has a null time. Skip such rows with --where {:?}, or give --lateness a duration to drop and count them",
+            return message!(
+                "{row} has a null time. Skip such rows with `--where {:?}`, or give --lateness a duration to drop and count them",
                 known.join(" and ")
             );
         };
@@ -134,17 +131,17 @@ impl LateRows {
         };
         let [time, clock] = [behind.instant, clock].map(|instant| plan.axis.show(instant.saturating_add(plan.shift())));
         if matches!(plan.windows, Windows::Bars { .. }) {
-            return format!(
-                "{row} is out of order: its time is {time}, and {whose} had already reached {clock}. Use --lateness unbounded \
-                 for bars by event time, or --lateness 0 for bars in order of arrival"
+            return message!(
+                "{row} is out of order: its time is {time}, and {whose} had already reached {clock}. Use `--lateness unbounded` \
+                 for bars by event time, or `--lateness 0` for bars in order of arrival"
             );
         }
         let wait = behind
             .lateness_needed(plan)
             .map_or("D".into(), |ticks| format_duration(i128::from(ticks) * i128::from(plan.axis.tick)));
-        format!(
-            "{row} is late: its time is {time}, and {whose} had already reached {clock}. Use --lateness unbounded for input in any \
-             order, or --lateness {wait} to wait that long; with any lateness stated, later rows are dropped and counted"
+        message!(
+            "{row} is late: its time is {time}, and {whose} had already reached {clock}. Use `--lateness unbounded` for input in any \
+             order, or `--lateness {wait}` to wait that long; with any lateness stated, later rows are dropped and counted"
         )
     }
 }
@@ -163,7 +160,7 @@ impl Behind {
     /// A lateness in ticks that would have kept the row. There is none if it was forced out.
     pub(super) fn lateness_needed(self, plan: &Plan) -> Option<i64> {
         let rule = plan.rule;
-        let stream_clock = plan.job.timing.stream_clock;
+        let stream_clock = plan.job.clocks.stream_clock;
         let stream = rule.stream_lag.map(|lag| self.mark.saturating_add(lag - rule.early));
         let forced =
             plan.force_trigger.zip(stream).map_or(NEVER, |(lag, clock)| clock.saturating_add(rule.early - lag));

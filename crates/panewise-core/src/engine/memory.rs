@@ -2,7 +2,7 @@
 
 use super::shard::Shard;
 use crate::plan::{Plan, Windows};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// The bytes that an engine's state takes, by what holds them.
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,7 @@ impl Memory {
         let states = plan.metrics.states.plans.iter().enumerate();
         Self {
             keys: shards.iter().map(Shard::key_bytes).sum(),
-            metrics: states.map(|(index, plan)| (plan.places.join(", "), state(index))).collect(),
+            metrics: states.map(|(index, plan)| (plan.users(), state(index))).collect(),
         }
     }
 
@@ -85,21 +85,21 @@ impl Watch {
         let (holder, bytes) = memory.metrics.iter().max_by_key(|(_, bytes)| *bytes).cloned().unwrap_or_default();
         let cure = match plan.windows {
             _ if plan.sorts_rows() => {
-                "bars by event time keep every row; for rows that are in order, give --lateness 0"
+                message!("bars by event time keep every row; for rows that are in order, give `--lateness 0`")
             }
-            Windows::Bars { .. } => "a lower --threshold ends bars sooner",
+            Windows::Bars { .. } => message!("a lower --threshold ends bars sooner"),
             _ if plan.rule.key_lag.or(plan.rule.stream_lag).is_none() => {
-                "under --lateness unbounded no window closes; give --lateness a duration"
+                message!("under `--lateness unbounded` no window closes; give --lateness a duration")
             }
             _ if plan.rule.stream_lag.is_none() && keys > 1000 => {
-                "a key's own clock keeps quiet keys for ever; --clock stream or --force-trigger frees them"
+                message!("a key's own clock keeps quiet keys for ever; `--clock stream` or --force-trigger frees them")
             }
-            Windows::Rolling(_) => "a shorter --rolling or --lateness keeps fewer rows",
-            Windows::Sessions { .. } => "a shorter --gap or --lateness closes sessions sooner",
-            Windows::Grid(_) => "a shorter --size or --lateness, or a longer --step, keeps fewer panes open",
+            Windows::Rolling(_) => message!("a shorter --rolling or --lateness keeps fewer rows"),
+            Windows::Sessions { .. } => message!("a shorter --gap or --lateness closes sessions sooner"),
+            Windows::Grid(_) => message!("a shorter --size or --lateness, or a longer --step, keeps fewer panes open"),
         };
         let owners = if keys == 1 { "one key and its".into() } else { format!("{keys} keys and their") };
-        Err(Error::MemoryLimit(format!(
+        Err(Error::MemoryLimit(message!(
             "the state takes {}, over the --memory-limit of {}: {owners} open windows hold {}, and {holder} holds {}. Raise the limit, or bound the state: {cure}",
             in_units(memory.total()),
             in_units(limit),

@@ -2,26 +2,27 @@
 //!
 //! ```text
 //! prepare      no state: filter, times, arguments, keys, partition
-//! crew         the stream's watermark, the counts, and a shard for each range of keys
+//! executor         the stream's watermark, the counts, and a shard for each range of keys
 //!   router       where each row's state lives, and when that is finished
 //!     store/       open panes, sessions or bars
 //!     outlet/      complete ones in closing order; overlap and fill
 //!   calculator   the aggregates' states, and the output's columns
 //!   rolling/     the same two halves for a job with a window for each row
 //!   backlog      before the shards, for threshold bars that go by event time
-//! spill/       in front of the crew, for state that does not fit in memory
+//! spill/       in front of the executor, for state that does not fit in memory
 //! ```
 
 mod agenda;
 mod backlog;
 mod between;
+mod bins;
 mod block;
 mod builder;
 mod calculator;
 mod carried;
 mod chunk;
 mod closed;
-mod crew;
+mod executor;
 mod explain;
 mod facade;
 mod filler;
@@ -40,7 +41,6 @@ mod router;
 mod shard;
 mod slots;
 mod snapshot;
-mod sorting;
 mod spill;
 mod states;
 mod stats;

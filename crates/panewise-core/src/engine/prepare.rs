@@ -19,7 +19,7 @@ use crate::size::bytes_of;
 use crate::time::stored_integers;
 use crate::value::plain_type;
 use crate::watermark::NEVER;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// A batch is cut into slices of at most this many rows, so that each step finds them in the cache.
 const SLICE_ROWS: usize = 1 << 16;
@@ -295,7 +295,7 @@ impl Preparer {
             None if wanted.len() != given.len() => format!("{} columns, not {}", given.len(), wanted.len()),
             None => return Ok(()),
         };
-        Err(Error::Data(format!("the batch has {fault}; cast it to the schema that the engine was built with")))
+        Err(Error::Data(message!("the batch has {fault}; cast it to the schema that the engine was built with")))
     }
 
     /// The rows that move a clock, as expressions see them, and the rows that are late for want of a time.
@@ -313,10 +313,10 @@ impl Preparer {
             Ok(())
         };
         if let Some(condition) = &plan.filter {
-            let keep = condition.mask(&rows).map_err(|error| error.within("--where"))?;
+            let keep = condition.mask(&rows).map_err(|error| error.within(message!("--where")))?;
             narrow(&mut rows, &mut kept, &BooleanArray::new(keep, None))?;
         }
-        let mut times = self.times(&rows, stamp).map_err(|error| error.within("--time"))?;
+        let mut times = self.times(&rows, stamp).map_err(|error| error.within(message!("--time")))?;
         let mut null_times = vec![];
         let (from, until) = self.time_range();
         if times.null_count() > 0 || from.or(until).is_some() {
@@ -332,7 +332,7 @@ impl Preparer {
             narrow(&mut rows, &mut kept, &keep)?;
             times = filter(&times, &keep)?.as_primitive().clone();
         }
-        if plan.job.closed_right {
+        if plan.shift() > 0 {
             times = times.unary(|time| time.saturating_sub(1));
         }
         Ok((

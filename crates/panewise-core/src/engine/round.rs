@@ -98,7 +98,7 @@ impl Round {
             clock: watermark.clock(),
             mark: watermark.mark(),
             now,
-            started: plan.job.elapsed.then(Instant::now),
+            started: plan.job.stage.elapsed.then(Instant::now),
             rule: plan.rule,
             has_row_events: plan.has_row_events(),
             most_windows: usize::MAX,

@@ -34,7 +34,7 @@ pub(super) enum Work<'a> {
 }
 
 /// Which keys are being closed whatever the watermark says.
-enum Ending {
+enum Forced {
     None,
     All,
     Purged(Vec<KeyId>),
@@ -54,7 +54,7 @@ pub(super) struct Router {
     store: Box<dyn Store>,
     context: Context,
     forgetting: Forgetting,
-    ending: Ending,
+    ending: Forced,
     /// The stream's watermark, after the rows that it has taken in.
     mark: i64,
     /// The keys of the current slice.
@@ -71,7 +71,7 @@ impl Router {
             store: store::build(plan, reports_by_row),
             context: Context::new(plan),
             forgetting: Forgetting::new(plan),
-            ending: Ending::None,
+            ending: Forced::None,
             mark: NEVER,
             ids: vec![],
             first_chosen: None,
@@ -98,7 +98,7 @@ impl Router {
     fn purge(&mut self, keys: Vec<KeyId>, round: &Round) {
         self.context.outlet.start_ending(Some(&keys), round.clock);
         self.store.evict(&keys, round, &mut self.context);
-        self.ending = Ending::Purged(keys);
+        self.ending = Forced::Purged(keys);
     }
 
     /// Moves on to the stream's watermark `mark`.
@@ -117,7 +117,7 @@ impl Router {
     }
 
     fn store_mark(&self) -> i64 {
-        if matches!(self.ending, Ending::All) { i64::MAX } else { self.mark }
+        if matches!(self.ending, Forced::All) { i64::MAX } else { self.mark }
     }
 
     fn keys_to_free(&mut self, round: &Round, has_more: bool) -> Vec<KeyId> {
@@ -127,21 +127,21 @@ impl Router {
         let Context { outlet, windower, .. } = &mut self.context;
         let frees_at_once = self.store.closes_keys_together() && !outlet.has_series();
         match &mut self.ending {
-            Ending::Purged(keys) if !has_more => {
+            Forced::Purged(keys) if !has_more => {
                 let keys = std::mem::take(keys);
                 outlet.stop_ending();
-                self.ending = Ending::None;
+                self.ending = Forced::None;
                 keys
             }
             // Output that waits may still need its key.
-            Ending::None if !outlet.is_empty() => vec![],
+            Forced::None if !outlet.is_empty() => vec![],
             // Most of a table is cheaper to free at once. Other keys are, while they are in the cache.
-            Ending::None if has_more && frees_at_once && outlet.idle_count() <= self.table.id_limit() => vec![],
-            Ending::None => self.forgetting.select(outlet.take_idle(), self.mark, newest_held, |key| {
+            Forced::None if has_more && frees_at_once && outlet.idle_count() <= self.table.id_limit() => vec![],
+            Forced::None => self.forgetting.select(outlet.take_idle(), self.mark, newest_held, |key| {
                 (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
             }),
             // These keys all go anyway.
-            Ending::All | Ending::Purged(_) => {
+            Forced::All | Forced::Purged(_) => {
                 outlet.take_idle();
                 vec![]
             }
@@ -229,7 +229,7 @@ impl Route for Router {
             Command::None => {}
             Command::Flush => {
                 self.context.outlet.start_ending(None, round.clock);
-                self.ending = Ending::All;
+                self.ending = Forced::All;
             }
             Command::Purge(choose) => {
                 let used = self.table.used();
@@ -250,7 +250,7 @@ impl Route for Router {
 
     fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
         self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
-        let mark = if matches!(self.ending, Ending::None) { self.mark } else { i64::MAX };
+        let mark = if matches!(self.ending, Forced::None) { self.mark } else { i64::MAX };
         let Context { outlet, slots, windower, .. } = &mut self.context;
         let mut closed = outlet.hand_over(round, mark, slots, windower)?;
         closed.frame(&self.plan, windower);
@@ -269,7 +269,7 @@ impl Route for Router {
             self.table.remove(&freed);
             send(Work::Forget(freed));
         }
-        if matches!(self.ending, Ending::All) && !has_more {
+        if matches!(self.ending, Forced::All) && !has_more {
             send(Work::End);
         }
         Ok((rows, has_more))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::bins::Bins;
 use super::calculator::Calculator;
 use super::closed::CHUNK;
 use super::halves::{Calculate, Command, Ledger, Route};
@@ -9,7 +10,6 @@ use super::relay::relay;
 use super::rolling;
 use super::round::{Order, Round};
 use super::router::Router;
-use super::sorting::Sorting;
 use crate::Result;
 use crate::order::Lane;
 use crate::plan::Plan;
@@ -53,9 +53,9 @@ struct Turn<'a> {
 }
 
 impl Shard {
-    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool, sorting: Option<Sorting>) -> Self {
+    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool, bins: Option<Bins>) -> Self {
         let halves = match plan.rolling() {
-            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Calculator::new(plan, sorting)),
+            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Calculator::new(plan, bins)),
             Some(own) => {
                 Halves::Rolling(Box::new(rolling::Router::new(plan, own)), rolling::Calculator::new(plan, own))
             }

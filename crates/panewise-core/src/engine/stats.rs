@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::late::Late;
-use crate::format_duration;
 use crate::plan::Plan;
+use crate::{Message, format_duration, message};
 
 /// An engine's counts. Every row taken in is in its windows, late, or skipped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,18 +55,20 @@ impl Stats {
     }
 
     /// One sentence on the rows that were dropped as late, if any were.
-    pub fn late_warning(&self) -> Option<String> {
+    pub fn late_warning(&self) -> Option<Message> {
         let share = 100.0 * self.late_rows as f64 / self.rows.max(1) as f64;
         let share = if share < 0.01 { "under 0.01%".into() } else { format!("{share:.2}%") };
         let cure =
             match (self.lateness_needed.map(|needed| format_duration(needed.as_nanos() as i128)), self.hopeless_rows) {
-                (Some(needed), 0) => format!("--lateness {needed} would have kept them"),
+                (Some(needed), 0) => message!("`--lateness {needed}` would have kept them"),
                 (Some(needed), rest) => {
-                    format!("--lateness {needed} would have kept all but {rest}, which had no time or were forced out")
+                    message!(
+                        "`--lateness {needed}` would have kept all but {rest}, which had no time or were forced out"
+                    )
                 }
                 (None, _) => "they had no time or were forced out, so no lateness would have kept them".into(),
             };
         (self.late_rows > 0)
-            .then(|| format!("{} of {} rows ({share}) were late and dropped; {cure}", self.late_rows, self.rows))
+            .then(|| message!("{} of {} rows ({share}) were late and dropped; {cure}", self.late_rows, self.rows))
     }
 }

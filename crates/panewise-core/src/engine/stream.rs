@@ -5,7 +5,7 @@ use super::round::Stamped;
 use crate::plan::Plan;
 use crate::watermark::Watermark;
 use crate::window::Windower;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 pub(super) struct Stream {
     watermark: Watermark,
@@ -78,7 +78,7 @@ impl Stream {
             return Ok(());
         }
         let time = plan.axis.show(if extent.end == i64::MAX { greatest } else { least });
-        Err(Error::overflow(format!(
+        Err(Error::overflow(message!(
             "a window that holds {time} does not fit {}; skip such rows with --where or --until",
             plan.axis.bounds
         )))

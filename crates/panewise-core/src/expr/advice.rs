@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::functions::Dialect;
 use crate::time::grammar::{self, DateOrder};
+use crate::{Message, message};
 
 /// Quoted text, or else three numbers of which the first or the last could be a year.
 const QUOTE_OR_DATE: &str = r#"(?x)
@@ -34,18 +35,18 @@ pub(super) fn for_function(name: &str) -> Option<&'static str> {
 }
 
 /// For text that does not parse.
-pub(super) fn for_syntax(text: &str) -> &'static str {
+pub(super) fn for_syntax(text: &str) -> Message {
     let count = |symbol: char| text.matches(symbol).count();
     if count('(') != count(')') {
-        "its parentheses do not match"
+        "its parentheses do not match".into()
     } else if count('\'') % 2 == 1 || count('"') % 2 == 1 {
-        "a quote is not closed"
+        "a quote is not closed".into()
     } else if text.contains("**") {
-        "for a power, write pow(x, 2)"
+        "for a power, write pow(x, 2)".into()
     } else if crate::job::metric::split_top_level(text, ',').len() > 1 {
-        "give one expression, and each metric its own --metric"
+        message!("give one expression, and each metric its own --metric")
     } else {
-        "a name with spaces or symbols goes in double quotes"
+        "a name with spaces or symbols goes in double quotes".into()
     }
 }
 
@@ -72,7 +73,7 @@ fn is_long_id(expr: &ast::Expr) -> bool {
 }
 
 /// What is wrong with a form that parses, and is not supported or reads two ways.
-pub(super) fn for_form(expr: &ast::Expr, dialect: Dialect) -> Option<&'static str> {
+pub(super) fn for_form(expr: &ast::Expr, dialect: Dialect) -> Option<Message> {
     let has_star = |function: &ast::Function| match &function.args {
         FunctionArguments::List(list) => {
             list.args.iter().any(|arg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Wildcard)))
@@ -83,17 +84,19 @@ pub(super) fn for_form(expr: &ast::Expr, dialect: Dialect) -> Option<&'static st
         ast::Expr::Function(call)
             if has_star(call) && !call.name.to_string().trim_matches('"').eq_ignore_ascii_case("count") =>
         {
-            "only count takes *; name a column, or several with columns('PATTERN')"
+            "only count takes *; name a column, or several with columns('PATTERN')".into()
         }
-        ast::Expr::Array(_) => "a list cannot be written here; for several quantiles, give each its own --metric",
-        ast::Expr::BinaryOp { op: BinaryOperator::PGExp, .. } => "for a power, write pow(x, 2)",
+        ast::Expr::Array(_) => {
+            message!("a list cannot be written here; for several quantiles, give each its own --metric")
+        }
+        ast::Expr::BinaryOp { op: BinaryOperator::PGExp, .. } => "for a power, write pow(x, 2)".into(),
         ast::Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } if dialect == Dialect::Own => {
-            "^ is a power in some tools and the exclusive or in others; write pow(x, 2), or (x xor y)"
+            "^ is a power in some tools and the exclusive or in others; write pow(x, 2), or (x xor y)".into()
         }
         ast::Expr::BinaryOp { op: BinaryOperator::Eq | BinaryOperator::NotEq, left, right }
             if is_long_id(left) || is_long_id(right) =>
         {
-            "a number this long would be rounded; if it is an id, put it in single quotes"
+            "a number this long would be rounded; if it is an id, put it in single quotes".into()
         }
         _ => return None,
     })

@@ -14,7 +14,7 @@ use super::opaque::opaque;
 use crate::job::duration::{DAY, Length, SECOND};
 use crate::time::{Ambiguous, Zone, check_days, from_stored_integers, grammar, nanos_in, stored_integers, too_far};
 use crate::window::calendar;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// A zone's clocks, for timestamps of one unit.
 #[derive(Clone)]
@@ -185,7 +185,7 @@ impl Clocks {
                     .write_to(&mut text)
                 {
                     Ok(()) => Ok(text),
-                    Err(_) => Err(Error::Data(format!("{format:?} is not a strftime format; write one like '%H:%M'"))),
+                    Err(_) => Err(Error::Data(message!("{format:?} is not a strftime format; write one like '%H:%M'"))),
                 }
             })?;
             Ok(Arc::new(texts))

@@ -40,7 +40,7 @@ pub use user::{BoxedError, aggregate_fn};
 use crate::error::{guarded, refuse};
 use crate::time::is_text;
 use crate::value::{plain, plain_type};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// Typing an expression takes time in the cube of its depth, so a deeper one is planned in stages.
 const STAGE_DEPTH: usize = 12;
@@ -49,9 +49,9 @@ const STAGE_DEPTH: usize = 12;
 pub(crate) fn refused(error: DataFusionError) -> Error {
     match error {
         DataFusionError::External(inner) => {
-            inner.downcast::<Error>().map_or_else(|other| Error::Job(other.to_string()), |own| *own)
+            inner.downcast::<Error>().map_or_else(|other| Error::Job(other.to_string().into()), |own| *own)
         }
-        other => Error::Job(other.find_root().message().lines().next().unwrap_or_default().to_owned()),
+        other => Error::Job(other.find_root().message().lines().next().unwrap_or_default().into()),
     }
 }
 
@@ -219,7 +219,7 @@ fn check_scalar(expr: &Expr) -> Result<()> {
         Ok(if fault.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     };
     expr.apply(&mut check).map_err(refused)?;
-    fault.map_or(Ok(()), |fault| Err(Error::Job(fault)))
+    fault.map_or(Ok(()), |fault| Err(Error::Job(fault.into())))
 }
 
 #[derive(Clone, Debug)]
@@ -235,7 +235,7 @@ impl Compiled {
         if array.len() != batch.num_rows() || !array.data_type().equals_datatype(&self.kind) {
             let rows = batch.num_rows();
             let kind = &self.kind;
-            return Err(Error::Data(format!(
+            return Err(Error::Data(message!(
                 "it gave {} values of type {}, not {rows} of type {kind}",
                 array.len(),
                 array.data_type()

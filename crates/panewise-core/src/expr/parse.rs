@@ -15,7 +15,7 @@ use super::{Division, advice, refused};
 use crate::error::refuse;
 use crate::job::metric::Formula;
 use crate::names::{self, find_column};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// Planning and evaluating both recurse, so these keep them within the stack.
 const DEEPEST: usize = 200;
@@ -80,8 +80,8 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
             "{date} without quotes is arithmetic; for a date write '{date}', and otherwise put spaces around the signs"
         );
     }
-    let syntax = |error| Error::Job(format!("{error}; {}", advice::for_syntax(text)));
-    let mut tree = panewise_sql::parse(text, DEEPEST).map_err(syntax)?;
+    let mut tree = panewise_sql::parse(text, DEEPEST)
+        .map_err(|error| Error::Job(message!("{error}; {}", advice::for_syntax(text))))?;
     let planner = functions.planner();
     let mut parts = 0;
     let mut checked = Ok(());
@@ -89,7 +89,7 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
         parts += usize::from(!matches!(expr, ast::Expr::Value(_)));
         checked = match parts {
             ..=MOST_PARTS => name_exactly(expr, schema, &planner, functions),
-            _ => Err(Error::Job(format!("the expression has more than {MOST_PARTS} parts; simplify it"))),
+            _ => Err(Error::Job(message!("the expression has more than {MOST_PARTS} parts; simplify it"))),
         };
         if checked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });

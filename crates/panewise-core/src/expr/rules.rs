@@ -3,7 +3,7 @@
 use datafusion_expr::Expr;
 
 use crate::time::{Ambiguous, Zone, is_text};
-use crate::{Job, Result};
+use crate::{Job, Result, message};
 
 /// How expressions read times and order text.
 #[derive(Clone, Debug, Default)]
@@ -18,8 +18,9 @@ pub struct Rules {
 impl Rules {
     /// Those of `job`.
     pub fn of(job: &Job) -> Result<Self> {
-        let zone = job.tz.as_deref().map(Zone::named).transpose().map_err(|error| error.within("--tz"))?;
-        Ok(Self { zone, ambiguous: job.ambiguous, stated_text: vec![] }.with_stated_text(job.stated_text()))
+        let zone =
+            job.time.tz.as_deref().map(Zone::named).transpose().map_err(|error| error.within(message!("--tz")))?;
+        Ok(Self { zone, ambiguous: job.time.ambiguous, stated_text: vec![] }.with_stated_text(job.stated_text()))
     }
 
     /// The same, with more columns that are ordered by letter.

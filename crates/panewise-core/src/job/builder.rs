@@ -9,7 +9,7 @@ use datafusion_expr::{AggregateUDF, Expr, ScalarUDF};
 use super::{Job, Metric};
 use crate::error::refuse;
 use crate::expr::{Dialect, Functions};
-use crate::spelling::Spelling;
+use crate::message::Spelling;
 use crate::{Result, names};
 
 /// A value for an option: its text as on the command line, or a typed equivalent.
@@ -263,6 +263,6 @@ impl JobBuilder {
     /// Checks everything that can be checked without the input's schema.
     pub fn build(self) -> Result<Job> {
         let spelling = self.spelling;
-        Job::parse(self).map_err(|error| spelling.error(error))
+        Job::parse(self).map_err(|error| error.spelled(spelling))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use chrono::{NaiveDate, NaiveTime, Timelike, Weekday};
 
-use crate::Result;
 use crate::error::refuse;
+use crate::{Message, Result, message};
 
 const DAY: i64 = 86_400;
 
@@ -33,11 +33,13 @@ impl Days {
             // The parser alone would take 24-11-29 for a day in the year 24.
             let parsed = NaiveDate::parse_from_str(date.trim(), "%Y-%m-%d").ok().filter(|_| date.trim().len() == 10);
             let Some(day) = parsed.map(|date| i128::from(date.to_epoch_days())) else {
-                refuse!("--holiday {text:?} is not DATE[=HOURS]; write one like 2024-11-28 or 2024-11-29=09:30-13:00");
+                refuse!(
+                    "`--holiday {text:?}` is not DATE[=HOURS]; write one like 2024-11-28 or 2024-11-29=09:30-13:00"
+                );
             };
-            let hours = hours.map(|hours| parse_hours("--holiday", hours)).transpose()?.unwrap_or_default();
+            let hours = hours.map(|hours| parse_hours(&message!("--holiday"), hours)).transpose()?.unwrap_or_default();
             if all.holidays.insert(day, hours.clone()).is_some_and(|other| other != hours) {
-                refuse!("--holiday {} is given twice, with different hours; give it once", date.trim());
+                refuse!("`--holiday {}` is given twice, with different hours; give it once", date.trim());
             }
             stated.push((day, text));
         }
@@ -47,7 +49,7 @@ impl Days {
             today.1 > tomorrow.0 + DAY
         };
         match stated.into_iter().find(|(day, _)| overlaps(day - 1) || overlaps(*day)) {
-            Some((_, text)) => refuse!("--holiday {text} overlaps the hours of the day before or after; shorten it"),
+            Some((_, text)) => refuse!("`--holiday {text}` overlaps the hours of the day before or after; shorten it"),
             None => Ok(all),
         }
     }
@@ -102,7 +104,7 @@ fn parse_weekdays(text: &str) -> Result<[bool; 7]> {
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let Some((first, last)) = number(first).zip(number(last)) else {
-            refuse!("--days {text:?} is not a list of weekdays; write one like mon-fri, sun-thu or mon,wed,fri");
+            refuse!("`--days {text:?}` is not a list of weekdays; write one like mon-fri, sun-thu or mon,wed,fri");
         };
         for later in 0..=(last + 7 - first) % 7 {
             listed[(first + later) % 7] = true;
@@ -111,7 +113,7 @@ fn parse_weekdays(text: &str) -> Result<[bool; 7]> {
     Ok(listed)
 }
 
-pub(super) fn parse_hours(flag: &str, text: &str) -> Result<Ranges> {
+pub(super) fn parse_hours(flag: &Message, text: &str) -> Result<Ranges> {
     let seconds = |time: &str| match time.trim() {
         "24:00" | "24:00:00" => Some(DAY),
         time => ["%H:%M", "%H:%M:%S"]

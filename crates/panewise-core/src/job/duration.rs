@@ -1,9 +1,8 @@
 //! Durations as users write them: `250ms`, `1h30m`, `2 weeks`.
 
-use std::fmt;
-
 use crate::Result;
 use crate::error::refuse;
+use crate::message::{Message, NamesOptions};
 
 pub(crate) const SECOND: i64 = 1_000_000_000;
 pub(crate) const DAY: i64 = 86_400 * SECOND;
@@ -23,7 +22,7 @@ pub(crate) enum Length {
 pub(crate) struct Span {
     pub length: Length,
     /// The flag and the text as typed, for messages.
-    quoted: String,
+    quoted: Message,
 }
 
 const UNITS: &[(&[&str], Length)] = &[
@@ -122,22 +121,23 @@ impl Length {
 
 impl Span {
     /// Parses a duration of either sign, given for `flag`.
-    pub fn signed(flag: &str, text: &str) -> Result<Self> {
+    pub fn signed(flag: &Message, text: &str) -> Result<Self> {
         let trimmed = text.trim();
         let length = match trimmed.strip_prefix('-') {
             Some(rest) => Length::parse(rest).map(Length::negated),
             None => Length::parse(trimmed.strip_prefix('+').unwrap_or(trimmed)),
         };
         match length {
-            Some(length) => Ok(Self { length, quoted: format!("{flag} {trimmed}") }),
+            Some(length) => Ok(Self { length, quoted: flag.with_value(trimmed) }),
             None => refuse!(
-                "{flag} {text:?} is not a duration; write one like 250ms, 90s, 1h30m or 0 \
-                 (units: ns us ms s m h d w mo y; months do not mix with smaller units)"
+                "{} is not a duration; write one like 250ms, 90s, 1h30m or 0 \
+                 (units: ns us ms s m h d w mo y; months do not mix with smaller units)",
+                flag.with_value(&format!("{text:?}"))
             ),
         }
     }
 
-    pub fn parse(flag: &str, text: &str) -> Result<Self> {
+    pub fn parse(flag: &Message, text: &str) -> Result<Self> {
         let span = Self::signed(flag, text)?;
         if span.length.least_nanos() < 0 {
             refuse!("{span} must not be negative");
@@ -145,7 +145,7 @@ impl Span {
         Ok(span)
     }
 
-    pub fn positive(flag: &str, text: &str) -> Result<Self> {
+    pub fn positive(flag: &Message, text: &str) -> Result<Self> {
         let span = Self::signed(flag, text)?;
         if span.length.least_nanos() <= 0 {
             refuse!("{span} must be more than 0");
@@ -184,9 +184,9 @@ impl Span {
     }
 }
 
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.quoted)
+impl NamesOptions for Span {
+    fn message(&self) -> Message {
+        self.quoted.clone()
     }
 }
 
@@ -225,14 +225,14 @@ mod tests {
             ("-2ms", "-2ms"),
             ("0", "0"),
         ] {
-            assert_eq!(Span::signed("--size", text).unwrap().canonical(), canonical);
+            assert_eq!(Span::signed(&Message::option("size"), text).unwrap().canonical(), canonical);
         }
     }
 
     #[test]
     fn nonsense_is_refused() {
         for text in ["", "5", "m", "1M", "1mo1d", "0.5ns", "1..2s", "--1s", "1.5mo", &"9".repeat(50)] {
-            assert!(Span::signed("--size", text).is_err(), "{text}");
+            assert!(Span::signed(&Message::option("size"), text).is_err(), "{text}");
         }
     }
 }

@@ -45,7 +45,9 @@ impl StatedFill {
             [rule] if !rule.is_empty() => (None, rule),
             [metric, rule] if !metric.is_empty() && !rule.is_empty() => (Some(name(metric)), rule),
             _ => {
-                refuse!("--fill {text:?} is not [NAME=]RULE; a rule is null, a constant, ffill, ffill(OTHER) or linear")
+                refuse!(
+                    "`--fill {text:?}` is not [NAME=]RULE; a rule is null, a constant, ffill, ffill(OTHER) or linear"
+                )
             }
         };
         let forward = rule.get(..5).filter(|word| word.eq_ignore_ascii_case("ffill")).map(|_| rule[5..].trim());
@@ -56,7 +58,7 @@ impl StatedFill {
             _ if rule.eq_ignore_ascii_case("null") => FillRule::Null,
             _ if rule.eq_ignore_ascii_case("linear") => FillRule::Linear,
             _ if is_bare_word(rule) => refuse!(
-                "--fill {text:?} has no such rule; the rules are null, ffill, ffill(OTHER) and linear, and text goes in \
+                "`--fill {text:?}` has no such rule; the rules are null, ffill, ffill(OTHER) and linear, and text goes in \
                  single quotes, as in \"'{rule}'\""
             ),
             _ => FillRule::Constant(name(rule)),

@@ -8,10 +8,10 @@ use datafusion_expr::Expr;
 use super::rolling::Size;
 use super::selector::Selector;
 use super::spelled::spell;
-use crate::Result;
 use crate::error::refuse;
 use crate::expr::Functions;
 use crate::names::{is_word, suggest};
+use crate::{Message, Result, message};
 
 /// An expression, as text or already built.
 #[derive(Clone, Debug)]
@@ -76,7 +76,7 @@ impl Metric {
                 let (size, rest) = split_size(text.trim());
                 let (body, names) = split_names(rest);
                 if body.is_empty() {
-                    refuse!("--metric {text:?} has no expression; write one like 'avg(price) as mean'");
+                    refuse!("`--metric {text:?}` has no expression; write one like 'avg(price) as mean'");
                 }
                 (size, Formula::Sql(body.into()), names)
             }
@@ -85,7 +85,8 @@ impl Metric {
                 (None, Formula::Built(Arc::new(Expr::clone(expr).unalias())), alias)
             }
         };
-        let size = self.size.as_deref().or(size).map(|size| Size::parse("the metric size", size)).transpose()?;
+        let size =
+            self.size.as_deref().or(size).map(|size| Size::parse(&"the metric size".into(), size)).transpose()?;
         let names = if self.names.is_empty() { names } else { Some(self.names.clone()) };
         let own_name = || match &self.formula {
             Formula::Sql(text) => text.trim().into(),
@@ -177,8 +178,8 @@ impl StatedMetric {
     }
 
     /// How messages refer to it.
-    pub fn place(&self) -> String {
-        format!("metric {:?}", self.names.join(", "))
+    pub fn place(&self) -> Message {
+        message!("metric {:?}", self.names.join(", "))
     }
 }
 

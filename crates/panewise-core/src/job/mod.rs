@@ -25,7 +25,7 @@ use rolling::RollingShape;
 
 use crate::Result;
 use crate::expr::Functions;
-use crate::spelling::Spelling;
+use crate::message::Spelling;
 use crate::time::grammar::is_wall_time;
 use crate::time::{Ambiguous, Unit};
 
@@ -48,31 +48,54 @@ pub struct Job {
     stated: JobBuilder,
     /// Each option that affects results, in one spelling: what makes two jobs the same.
     identity: BTreeMap<String, Vec<String>>,
-    /// `None` under system time.
-    pub(crate) time: Option<String>,
-    /// The zone that ended `--time`, where that is a date and a time of day, or Excel's days.
-    pub(crate) recorded_in: Option<String>,
-    pub(crate) time_unit: Option<Unit>,
-    pub(crate) keys: Vec<String>,
-    pub(crate) metrics: Vec<StatedMetric>,
-    pub(crate) filter: Option<Formula>,
-    pub(crate) having: Option<String>,
-    /// For how long a value is held; `None` for no limit.
-    pub(crate) hold: Option<Span>,
-    pub(crate) from: Option<String>,
-    pub(crate) until: Option<String>,
-    pub(crate) shape: Shape,
-    pub(crate) closed_right: bool,
-    pub(crate) tz: Option<String>,
-    pub(crate) ambiguous: Ambiguous,
-    pub(crate) timing: Timing,
-    pub(crate) fill: Vec<StatedFill>,
-    pub(crate) fill_limit: Option<u64>,
-    pub(crate) label: Label,
-    pub(crate) elapsed: bool,
-    pub(crate) clock_column: Option<String>,
+    pub(crate) time: EventTime,
+    pub(crate) clocks: Clocks,
+    pub(crate) stage: Stage,
 }
 
+/// How the input's times are read, and which of them count.
+#[derive(Clone, Debug)]
+pub(crate) struct EventTime {
+    /// `None` under system time.
+    pub formula: Option<String>,
+    /// The zone that ended `--time`, where that is a date and a time of day, or Excel's days.
+    pub recorded_in: Option<String>,
+    pub unit: Option<Unit>,
+    pub tz: Option<String>,
+    pub ambiguous: Ambiguous,
+    pub from: Option<String>,
+    pub until: Option<String>,
+}
+
+/// From rows to windows. It says nothing of where the rows come from, or how late they may be.
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    pub filter: Option<Formula>,
+    pub keys: Vec<String>,
+    pub shape: Shape,
+    pub metrics: Vec<StatedMetric>,
+    /// For how long a value is held; `None` for no limit.
+    pub hold: Option<Span>,
+    pub having: Option<String>,
+    pub label: Label,
+    pub elapsed: bool,
+}
+
+impl Stage {
+    pub fn grid(&self) -> Option<&GridShape> {
+        if let Shape::Grid(grid) = &self.shape { Some(grid) } else { None }
+    }
+
+    pub fn fill(&self) -> &[StatedFill] {
+        self.grid().map_or(&[], |grid| &grid.fill)
+    }
+
+    pub fn update(&self) -> Option<&Span> {
+        self.grid()?.update.as_ref()
+    }
+}
+
+/// A kind of window, with the options that only it has.
 #[derive(Clone, Debug)]
 pub(crate) enum Shape {
     Grid(Box<GridShape>),
@@ -92,6 +115,11 @@ pub(crate) struct GridShape {
     /// Empty if the grid does not restart.
     pub hours: Ranges,
     pub days: Days,
+    pub closed_right: bool,
+    pub fill: Vec<StatedFill>,
+    pub fill_limit: Option<u64>,
+    pub emit_early: Option<Span>,
+    pub update: Option<Span>,
     /// Whether steps of hours are elapsed time in any zone, as they are in a snapshot that was begun so.
     pub keeps_elapsed_hours: bool,
 }
@@ -122,8 +150,9 @@ pub(crate) enum Origin {
     At(String),
 }
 
+/// When windows close, and which rows are late.
 #[derive(Clone, Debug)]
-pub(crate) struct Timing {
+pub(crate) struct Clocks {
     pub stream_clock: bool,
     /// `None` when unbounded.
     pub lateness: Option<Span>,
@@ -131,8 +160,8 @@ pub(crate) struct Timing {
     pub is_lateness_stated: bool,
     pub row_rule: bool,
     pub force_trigger: Option<Span>,
-    pub emit_early: Option<Span>,
-    pub update: Option<Span>,
+    /// The column in which a host gives the stream's clock.
+    pub column: Option<String>,
 }
 
 /// Which bounds of a window are output.
@@ -175,37 +204,37 @@ impl Job {
 
     /// Whether the event time is a number with a unit.
     pub fn has_time_unit(&self) -> bool {
-        self.time_unit.is_some()
+        self.time.unit.is_some()
     }
 
     /// The keys as they were stated.
     pub fn keys(&self) -> &[String] {
-        &self.keys
+        &self.stage.keys
     }
 
     /// Whether each row gets a window of its own.
     pub fn is_rolling(&self) -> bool {
-        matches!(self.shape, Shape::Rolling(_))
+        matches!(self.stage.shape, Shape::Rolling(_))
     }
 
     /// In a rolling job, the condition that tells the rows which get a window from the others.
     pub fn probe_condition(&self) -> Option<&str> {
-        if let Shape::Rolling(rolling) = &self.shape { rolling.at.as_deref() } else { None }
+        if let Shape::Rolling(rolling) = &self.stage.shape { rolling.at.as_deref() } else { None }
     }
 
     /// Whether it has `from` or `until`.
     pub fn has_range(&self) -> bool {
-        self.from.is_some() || self.until.is_some()
+        self.time.from.is_some() || self.time.until.is_some()
     }
 
     /// Whether it states a lateness, without which no row may be dropped as late.
     pub fn states_lateness(&self) -> bool {
-        self.timing.is_lateness_stated
+        self.clocks.is_lateness_stated
     }
 
     /// Which bounds of a window it outputs.
     pub fn label(&self) -> Label {
-        self.label
+        self.stage.label
     }
 
     /// How messages about it write its options.
@@ -215,7 +244,7 @@ impl Job {
 
     /// This job with an unstated lateness taken as unbounded, for tables that have no order of their own.
     pub fn for_unordered_input(&self) -> Result<Self> {
-        if !self.timing.is_lateness_stated && self.time.is_some() {
+        if !self.clocks.is_lateness_stated && self.time.formula.is_some() {
             return self.to_builder().lateness("unbounded").build();
         }
         Ok(self.clone())
@@ -223,7 +252,7 @@ impl Job {
 
     /// Whether the job may read a column of this name, for a reader that has no schema yet.
     pub fn mentions(&self, column: &str) -> bool {
-        if self.metrics.iter().flat_map(|metric| &metric.selector).any(|selector| selector.matches(column)) {
+        if self.stage.metrics.iter().flat_map(|metric| &metric.selector).any(|selector| selector.matches(column)) {
             return true;
         }
         let column = column.to_lowercase();
@@ -242,7 +271,7 @@ impl Job {
 
     /// The expressions of `--time`: one, a date and a time of day, or none under system time.
     pub(crate) fn time_parts(&self, input: &Schema) -> Vec<&str> {
-        match self.time.as_deref() {
+        match self.time.formula.as_deref() {
             None => vec![],
             Some(name) if crate::find_column(input, name).is_ok() => vec![name],
             Some(text) => split_top_level(text, ','),
@@ -259,7 +288,7 @@ impl Job {
 
     /// This job on the grid that it had in snapshots before version 3.
     pub(crate) fn keeping_elapsed_hours(mut self) -> Self {
-        if let Shape::Grid(grid) = &mut self.shape {
+        if let Shape::Grid(grid) = &mut self.stage.shape {
             grid.keeps_elapsed_hours = true;
         }
         self
@@ -272,8 +301,8 @@ impl Job {
     /// The identity in a snapshot of version 1, which has an `Expr` as DataFusion displays it.
     pub(crate) fn displayed_identity(&self) -> BTreeMap<String, Vec<String>> {
         let mut identity = self.identity.clone();
-        identity.insert("metric".into(), self.metrics.iter().map(StatedMetric::displayed).collect());
-        identity.extend(self.filter.iter().map(|filter| ("where".into(), vec![filter.to_string()])));
+        identity.insert("metric".into(), self.stage.metrics.iter().map(StatedMetric::displayed).collect());
+        identity.extend(self.stage.filter.iter().map(|filter| ("where".into(), vec![filter.to_string()])));
         identity
     }
 }

@@ -7,10 +7,10 @@ use super::duration::{Length, SECOND, Span};
 use super::fill::StatedFill;
 use super::metric::{Formula, StatedMetric, split_top_level};
 use super::rolling::{Ends, Extent, RollingShape};
-use super::{GridShape, Job, JobBuilder, Label, Origin, Shape, Timing};
-use crate::Result;
+use super::{Clocks, EventTime, GridShape, Job, JobBuilder, Label, Origin, Shape, Stage};
 use crate::error::refuse;
 use crate::time::{Ambiguous, Unit};
+use crate::{Message, Result, message};
 
 const GRID_ONLY: &[&str] = &[
     "size",
@@ -29,10 +29,6 @@ const GRID_ONLY: &[&str] = &[
     "fill",
     "fill_limit",
 ];
-
-fn flag(name: &str) -> String {
-    format!("--{}", name.replace('_', "-"))
-}
 
 fn is_unbounded(text: Option<&String>) -> bool {
     text.is_some_and(|text| text.trim().eq_ignore_ascii_case("unbounded"))
@@ -75,8 +71,8 @@ impl Options<'_> {
         self.list(name).pop()
     }
 
-    fn span(&mut self, name: &str, parse: fn(&str, &str) -> Result<Span>) -> Result<Option<Span>> {
-        let span = self.last(name).map(|text| parse(&flag(name), text)).transpose()?;
+    fn span(&mut self, name: &str, parse: fn(&Message, &str) -> Result<Span>) -> Result<Option<Span>> {
+        let span = self.last(name).map(|text| parse(&Message::option(name), text)).transpose()?;
         Ok(span.inspect(|span| self.note(name, span.canonical())))
     }
 
@@ -85,7 +81,11 @@ impl Options<'_> {
         let Some(text) = self.last(name) else { return Ok(choices[0].1) };
         let Some(index) = choices.iter().position(|(word, _)| word.eq_ignore_ascii_case(text.trim())) else {
             let words: Vec<_> = choices.iter().map(|(word, _)| *word).filter(|word| !word.is_empty()).collect();
-            refuse!("{} {text:?} is not known; use one of {}", flag(name), words.join(", "));
+            refuse!(
+                "{} is not known; use one of {}",
+                Message::option(name).with_value(&format!("{text:?}")),
+                words.join(", ")
+            );
         };
         if index > 0 {
             self.note(name, choices[index].0.into());
@@ -98,7 +98,7 @@ impl Options<'_> {
     }
 
     /// Refuses each of `names` that is stated as something other than its default.
-    fn exclude(&self, names: &[&str], with: &str, reason: &str) -> Result<()> {
+    fn exclude(&self, names: &[&str], with: Message, reason: &str) -> Result<()> {
         let is_default = |name: &str, value: &str| {
             matches!(
                 (name, value),
@@ -110,14 +110,14 @@ impl Options<'_> {
             )
         };
         match names.iter().find(|name| self.last(name).is_some_and(|value| !is_default(name, value))) {
-            Some(name) => refuse!("{} does not go with {with}: {reason}; leave one out", flag(name)),
+            Some(name) => refuse!("{} does not go with {with}: {reason}; leave one out", Message::option(name)),
             None => Ok(()),
         }
     }
 
     fn rolling(&mut self, extent: Extent) -> Result<Shape> {
         let others = GRID_ONLY.iter().filter(|name| **name != "closed").chain(&["gap", "weight", "threshold", "label"]);
-        self.exclude(&others.copied().collect::<Vec<_>>(), "--rolling", "each row has a window of its own")?;
+        self.exclude(&others.copied().collect::<Vec<_>>(), message!("--rolling"), "each row has a window of its own")?;
         self.note("rolling", extent.canonical());
         let ends = |start, end| Ends { start, end };
         let choices = [
@@ -135,13 +135,10 @@ impl Options<'_> {
 
     /// Whether the windows of a grid are closed on the right.
     fn closed_right(&mut self) -> Result<bool> {
-        if self.last("rolling").is_some() {
-            return Ok(false);
-        }
         if let Some(text) = self.last("closed").filter(|text| ["both", "none"].contains(&&*text.trim().to_lowercase()))
         {
             refuse!(
-                "--closed {text} is for --rolling; on a grid a row is on one side of an edge, so use left or right"
+                "`--closed {text}` is for --rolling; on a grid a row is on one side of an edge, so use left or right"
             );
         }
         self.choice("closed", &[("left", false), ("right", true)])
@@ -157,21 +154,29 @@ impl Options<'_> {
         match (self.text("weight"), self.text("threshold")) {
             (Some(weight), Some(threshold)) => {
                 let timed = ["gap", "force_trigger", "late_rule"];
-                self.exclude(&[GRID_ONLY, &timed].concat(), "--threshold", "a bar ends by its weight, not by time")?;
+                self.exclude(
+                    &[GRID_ONLY, &timed].concat(),
+                    message!("--threshold"),
+                    "a bar ends by its weight, not by time",
+                )?;
                 return Ok(Shape::Bars { weight, threshold });
             }
             (None, None) => {}
             _ => refuse!(
-                "--weight and --threshold go together, as in --weight qty --threshold 10000 (--weight 1 counts rows)"
+                "--weight and --threshold go together, as in `--weight qty` `--threshold 10000` (`--weight 1` counts rows)"
             ),
         }
         if let Some(gap) = self.span("gap", Span::positive)? {
-            self.exclude(GRID_ONLY, "--gap", "sessions have no grid, and no known end until they close")?;
+            self.exclude(GRID_ONLY, message!("--gap"), "sessions have no grid, and no known end until they close")?;
             return Ok(Shape::Sessions { gap });
         }
+        Ok(Shape::Grid(Box::new(self.grid()?)))
+    }
+
+    fn grid(&mut self) -> Result<GridShape> {
         let Some(size) = self.span("size", Span::positive)? else {
             refuse!(
-                "the job has no windows; give --size (as in --size 1m), --rolling, --gap, or --weight with --threshold"
+                "the job has no windows; give --size (as in `--size 1m`), --rolling, --gap, or --weight with --threshold"
             );
         };
         let step = self.span("step", Span::positive)?.unwrap_or_else(|| size.clone());
@@ -189,26 +194,51 @@ impl Options<'_> {
         };
         let (hours, days) = self.calendar(&size, &step)?;
         if !hours.is_empty() {
-            self.exclude(&["origin", "offset"], "--hours", "the grid starts at each opening")?;
+            self.exclude(&["origin", "offset"], message!("--hours"), "the grid starts at each opening")?;
         }
         let sub_window = self.text("sub_window").map(|text| parse_sub_window(&text)).transpose()?;
         if sub_window.is_some() {
-            self.exclude(&["cumulative"], "--sub-window", "a sub-window is part of a tumbling window")?;
+            self.exclude(&["cumulative"], message!("--sub-window"), "a sub-window is part of a tumbling window")?;
             if step.canonical() != size.canonical()
                 && step.length.nanos().is_none_or(|nanos| Some(nanos) != size.length.nanos())
             {
                 refuse!("--sub-window needs tumbling windows; leave out {step}");
             }
         }
-        let offset = self.span("offset", Span::signed)?;
-        let cumulative = self.switch("cumulative")?;
-        let grid =
-            GridShape { size, step, origin, offset, sub_window, cumulative, hours, days, keeps_elapsed_hours: false };
-        Ok(Shape::Grid(Box::new(grid)))
+        if self.last("emit_early").is_some() {
+            self.exclude(&["update"], message!("--emit-early"), "both give early results")?;
+        }
+        Ok(GridShape {
+            size,
+            step,
+            origin,
+            offset: self.span("offset", Span::signed)?,
+            sub_window,
+            cumulative: self.switch("cumulative")?,
+            hours,
+            days,
+            closed_right: self.closed_right()?,
+            fill: StatedFill::parse_all(&self.list("fill"))?,
+            fill_limit: self.fill_limit()?,
+            emit_early: self.span("emit_early", Span::parse)?,
+            update: self.span("update", Span::parse)?,
+            keeps_elapsed_hours: false,
+        })
+    }
+
+    fn fill_limit(&mut self) -> Result<Option<u64>> {
+        let Some(text) = self.text("fill_limit") else { return Ok(None) };
+        if self.last("fill").is_none() {
+            refuse!("--fill-limit has nothing to limit; add --fill, as in `--fill null`");
+        }
+        match text.trim().parse() {
+            Ok(limit) => Ok(Some(limit)),
+            Err(_) => refuse!("`--fill-limit {text:?}` is not a count of windows; write one like 10"),
+        }
     }
 
     fn calendar(&mut self, size: &Span, step: &Span) -> Result<(Ranges, Days)> {
-        let stated = self.text("hours").map(|text| parse_hours("--hours", &text)).transpose()?;
+        let stated = self.text("hours").map(|text| parse_hours(&message!("--hours"), &text)).transpose()?;
         let holidays = self.stated.values.get("holiday").map_or(&[][..], Vec::as_slice);
         let days =
             Days::parse(self.last("days").map(String::as_str), holidays, stated.as_deref().unwrap_or(&[WHOLE_DAY]))?;
@@ -224,32 +254,28 @@ impl Options<'_> {
             (Length::Days(1), Length::Days(1)) if has_other_hours => Ok((vec![WHOLE_DAY], days)),
             (Length::Days(_), _) if !has_other_hours => Ok((vec![], days)),
             (Length::Elapsed(_) | Length::Days(1), _) => {
-                refuse!("--days and --holiday need hours for {size}; add them, as in --hours 00:00-24:00")
+                refuse!("--days and --holiday need hours for {size}; add them, as in `--hours 00:00-24:00`")
             }
             _ => refuse!(
-                "--days and --holiday choose the days on which windows open, and {size} spans many; use --size 1d, or leave \
+                "--days and --holiday choose the days on which windows open, and {size} spans many; use `--size 1d`, or leave \
                  those days' rows out with --where, as in \"extract(isodow from ts) < 6\""
             ),
         }
     }
 
-    fn timing(&mut self, system_time: bool) -> Result<Timing> {
+    fn clocks(&mut self, system_time: bool) -> Result<Clocks> {
         let lateness = match self.last("lateness") {
             text if is_unbounded(text) => None,
-            text => Some(Span::parse("--lateness", text.map_or("0", String::as_str))?),
+            text => Some(Span::parse(&message!("--lateness"), text.map_or("0", String::as_str))?),
         };
         self.note("lateness", lateness.as_ref().map_or("unbounded".into(), Span::canonical));
-        if self.last("emit_early").is_some() {
-            self.exclude(&["update"], "--emit-early", "both give early results")?;
-        }
-        Ok(Timing {
+        Ok(Clocks {
             stream_clock: self.choice("clock", &[("key", false), ("stream", true)])? || system_time,
             lateness,
             is_lateness_stated: self.last("lateness").is_some(),
             row_rule: self.choice("late_rule", &[("window", false), ("row", true)])?,
             force_trigger: self.span("force_trigger", Span::parse)?,
-            emit_early: self.span("emit_early", Span::parse)?,
-            update: self.span("update", Span::parse)?,
+            column: self.text("clock_column"),
         })
     }
 
@@ -269,23 +295,23 @@ impl Options<'_> {
             .map(|metric| metric.parse(&self.stated.functions))
             .collect::<Result<Vec<_>>>()?;
         if metrics.is_empty() {
-            refuse!("the job has no metric; add one, as in --metric 'count(*) as n'");
+            refuse!("the job has no metric; add one, as in `--metric 'count(*) as n'`");
         }
         for metric in &metrics {
             self.note("metric", metric.identity());
         }
         Ok(metrics)
     }
-}
 
-impl Job {
-    pub(super) fn parse(stated: JobBuilder) -> Result<Self> {
-        let mut options = Options { stated: &stated, identity: BTreeMap::new() };
-        let time = options.text("time");
-        let system_time = options.switch("system_time")?;
-        if system_time {
-            options.exclude(&["time", "time_unit", "clock_column"], "--system-time", "rows are stamped on arrival")?;
-        } else if time.is_none() {
+    fn event_time(&mut self) -> Result<EventTime> {
+        let formula = self.text("time");
+        if self.switch("system_time")? {
+            self.exclude(
+                &["time", "time_unit", "clock_column"],
+                message!("--system-time"),
+                "rows are stamped on arrival",
+            )?;
+        } else if formula.is_none() {
             refuse!("the job has no time; name the event time column with --time, or use --system-time");
         }
         let units = [
@@ -297,58 +323,60 @@ impl Job {
             ("ns", Some(Unit::Nanos(1))),
             ("excel", Some(Unit::Excel)),
         ];
-        let fill = StatedFill::parse_all(&options.list("fill"))?;
-        let fill_limit = match options.text("fill_limit") {
-            None => None,
-            Some(_) if fill.is_empty() => refuse!("--fill-limit has nothing to limit; add --fill, as in --fill null"),
-            Some(text) => match text.trim().parse() {
-                Ok(limit) => Some(limit),
-                Err(_) => refuse!("--fill-limit {text:?} is not a count of windows; write one like 10"),
-            },
-        };
-        let filter = match (options.text("where"), &stated.filter) {
+        let unit = self.choice("time_unit", &units)?;
+        // No expression gives these a zone, so the time axis does.
+        let zoned = formula.as_deref().and_then(split_zone);
+        let zoned = zoned.filter(|(time, _)| unit == Some(Unit::Excel) || split_top_level(time, ',').len() > 1);
+        Ok(EventTime {
+            recorded_in: zoned.map(|(_, zone)| zone.into()),
+            formula: zoned.map(|(time, _)| time.into()).or(formula.clone()),
+            unit,
+            tz: self.text("tz"),
+            ambiguous: self.ambiguous()?,
+            from: self.text("from"),
+            until: self.text("until"),
+        })
+    }
+
+    fn filter(&mut self) -> Result<Option<Formula>> {
+        match (self.text("where"), &self.stated.filter) {
             (Some(_), Some(_)) => refuse!("where and where_expr are both given; join them into one"),
             (None, Some(expr)) => {
                 let formula = Formula::Built(expr.clone());
-                options.note("where", formula.spelled());
-                Some(formula)
+                self.note("where", formula.spelled());
+                Ok(Some(formula))
             }
-            (text, None) => text.map(Formula::Sql),
-        };
-        let time_unit = options.choice("time_unit", &units)?;
-        // No expression gives these a zone, so the time axis does.
-        let zoned = time.as_deref().and_then(split_zone);
-        let zoned = zoned.filter(|(time, _)| time_unit == Some(Unit::Excel) || split_top_level(time, ',').len() > 1);
-        Ok(Self {
-            recorded_in: zoned.map(|(_, zone)| zone.into()),
-            time: zoned.map(|(time, _)| time.into()).or(time.clone()),
-            time_unit,
-            keys: options.list("key"),
-            filter,
-            having: options.text("having"),
-            hold: if is_unbounded(options.last("hold")) { None } else { options.span("hold", Span::positive)? },
-            from: options.text("from"),
-            until: options.text("until"),
-            shape: options.shape()?,
-            metrics: options.metrics()?,
-            closed_right: options.closed_right()?,
-            tz: options.text("tz"),
-            ambiguous: options.ambiguous()?,
-            timing: options.timing(system_time)?,
-            fill,
-            fill_limit,
-            label: options.choice("label", &[("both", Label::Both), ("start", Label::Start), ("end", Label::End)])?,
-            elapsed: options.switch("elapsed")?,
-            clock_column: options.text("clock_column"),
-            identity: options.identity,
-            stated,
+            (text, None) => Ok(text.map(Formula::Sql)),
+        }
+    }
+
+    fn stage(&mut self) -> Result<Stage> {
+        Ok(Stage {
+            filter: self.filter()?,
+            keys: self.list("key"),
+            hold: if is_unbounded(self.last("hold")) { None } else { self.span("hold", Span::positive)? },
+            shape: self.shape()?,
+            metrics: self.metrics()?,
+            having: self.text("having"),
+            label: self.choice("label", &[("both", Label::Both), ("start", Label::Start), ("end", Label::End)])?,
+            elapsed: self.switch("elapsed")?,
         })
+    }
+}
+
+impl Job {
+    pub(super) fn parse(stated: JobBuilder) -> Result<Self> {
+        let mut options = Options { stated: &stated, identity: BTreeMap::new() };
+        let time = options.event_time()?;
+        let stage = options.stage()?;
+        let clocks = options.clocks(time.formula.is_none())?;
+        Ok(Self { identity: options.identity, stated, time, clocks, stage })
     }
 }
 
 fn parse_sub_window(text: &str) -> Result<(Span, Span)> {
     let Some((low, high)) = text.split_once("..") else {
-        refuse!("--sub-window {text:?} is not A..B; write one like 0s..10s");
+        refuse!("`--sub-window {text:?}` is not A..B; write one like 0s..10s");
     };
-    Ok((Span::parse("--sub-window", low)?, Span::parse("--sub-window", high)?))
+    Ok((Span::parse(&message!("--sub-window"), low)?, Span::parse(&message!("--sub-window"), high)?))
 }

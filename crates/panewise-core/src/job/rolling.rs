@@ -1,8 +1,8 @@
 //! The window of a rolling job, as the user states it.
 
 use super::duration::Span;
-use crate::Result;
 use crate::error::refuse;
+use crate::{Message, Result, message};
 
 /// How much of a window a metric covers: `1h`, or in a rolling job also `20rows`.
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub(crate) enum Size {
 
 impl Size {
     /// `None` unless `text` ends in the word rows.
-    fn rows(flag: &str, text: &str) -> Result<Option<i64>> {
+    fn rows(flag: &Message, text: &str) -> Result<Option<i64>> {
         let lower = text.trim().to_lowercase();
         let Some(count) = lower.strip_suffix("rows").or(lower.strip_suffix("row")) else { return Ok(None) };
         match count.trim().parse::<u32>() {
@@ -22,7 +22,7 @@ impl Size {
         }
     }
 
-    pub fn parse(flag: &str, text: &str) -> Result<Self> {
+    pub fn parse(flag: &Message, text: &str) -> Result<Self> {
         Self::rows(flag, text)?.map_or_else(|| Span::positive(flag, text).map(Self::Time), |rows| Ok(Self::Rows(rows)))
     }
 
@@ -61,26 +61,28 @@ pub(crate) struct RollingShape {
 
 impl Extent {
     pub fn parse(text: &str) -> Result<Self> {
-        const FLAG: &str = "--rolling";
+        let flag = &message!("--rolling");
         let is_unbounded = |text: &str| text.trim().trim_start_matches('-').eq_ignore_ascii_case("unbounded");
-        let now = Span::parse(FLAG, "0")?;
+        let now = Span::parse(flag, "0")?;
         let (start, end) = match text.split_once("..") {
             None if is_unbounded(text) => (None, now),
-            None => match Size::rows(FLAG, text)? {
+            None => match Size::rows(flag, text)? {
                 Some(rows) => return Ok(Self::Rows(rows)),
                 None if text.trim().parse::<u64>().is_ok_and(|count| count > 0) => {
-                    refuse!("{FLAG} {text} has no unit; write a duration such as {text}s, or a count as {text}rows")
+                    refuse!(
+                        "`--rolling {text}` has no unit; write a duration such as {text}s, or a count as {text}rows"
+                    )
                 }
-                None => (Some(Span::parse(FLAG, text)?.negated()), now),
+                None => (Some(Span::parse(flag, text)?.negated()), now),
             },
             Some((_, end)) if is_unbounded(end) => {
-                refuse!("{FLAG} {text} has no end, so no row could be answered; give one, as in 0..1h")
+                refuse!("`--rolling {text}` has no end, so no row could be answered; give one, as in 0..1h")
             }
-            Some((start, end)) if is_unbounded(start) => (None, Span::signed(FLAG, end)?),
-            Some((start, end)) => (Some(Span::signed(FLAG, start)?), Span::signed(FLAG, end)?),
+            Some((start, end)) if is_unbounded(start) => (None, Span::signed(flag, end)?),
+            Some((start, end)) => (Some(Span::signed(flag, start)?), Span::signed(flag, end)?),
         };
         if start.as_ref().is_some_and(|start| start.length.least_nanos() > end.length.least_nanos()) {
-            refuse!("{FLAG} {text} ends before it starts; an offset into the past is negative, as in -5m..-1m");
+            refuse!("`--rolling {text}` ends before it starts; an offset into the past is negative, as in -5m..-1m");
         }
         Ok(Self::Time { start, end })
     }

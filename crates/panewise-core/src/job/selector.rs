@@ -30,7 +30,9 @@ impl Selector {
             calls.filter_map(|found| Some((found.get(0)?.range(), found.get(1)?.as_str()))).unzip();
         let Some(pattern) = patterns.first().map(|pattern| pattern.replace("''", "'")) else { return Ok(None) };
         if patterns.iter().any(|other| *other != patterns[0]) {
-            refuse!("--metric {text:?} has columns(…) with different patterns; a metric goes over one set of columns");
+            refuse!(
+                "`--metric {text:?}` has columns(…) with different patterns; a metric goes over one set of columns"
+            );
         }
         match Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))) {
             Ok(whole_name) => Ok(Some(Self { pattern, whole_name, places })),

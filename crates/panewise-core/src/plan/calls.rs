@@ -13,7 +13,6 @@ use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 
 use super::full::{FullPlan, Reducer};
 use super::inputs::{Inputs, Source, StatePlan};
-use crate::Result;
 use crate::aggregate::catalog;
 use crate::aggregate::function::{Argument, Form, Function, Hold, Setup};
 use crate::error::refuse;
@@ -22,6 +21,7 @@ use crate::expr::sequence::Sequence;
 use crate::expr::{Compiled, Division, Scope, built_in_aggregate, refused};
 use crate::time::is_text;
 use crate::value::Codec;
+use crate::{Message, Result};
 
 pub(super) fn column(name: &str) -> Expr {
     Expr::Column(Column::from_name(name))
@@ -31,7 +31,7 @@ pub(super) fn column(name: &str) -> Expr {
 pub(super) struct Site<'a> {
     pub scope: &'a Scope,
     pub division: Division,
-    pub place: &'a str,
+    pub place: &'a Message,
     pub reach: usize,
     pub is_rolling: bool,
     pub hold: Hold,

@@ -11,7 +11,7 @@ use crate::error::refuse;
 use crate::job::fill::FillRule;
 use crate::time::strict_cast;
 use crate::value::Codec;
-use crate::{Job, Result, names};
+use crate::{Job, Result, message, names};
 
 #[derive(Debug)]
 pub(crate) enum Filler {
@@ -44,8 +44,9 @@ pub(crate) struct FillPlan {
 /// Whether the metric called `name` is filled on a line if it is a number, and so must be a float.
 pub(super) fn is_on_a_line(job: &Job, name: &str, total: Total) -> bool {
     let is_own = |metric: &String| !names::matches(&[name], metric).is_empty();
-    let own = job.fill.iter().rfind(|fill| fill.metric.as_ref().is_some_and(is_own));
-    let default = job.fill.iter().rfind(|fill| fill.metric.is_none() && matches!(total, Total::Sum | Total::Neither));
+    let own = job.stage.fill().iter().rfind(|fill| fill.metric.as_ref().is_some_and(is_own));
+    let default =
+        job.stage.fill().iter().rfind(|fill| fill.metric.is_none() && matches!(total, Total::Sum | Total::Neither));
     own.or(default).is_some_and(|fill| fill.rule == FillRule::Linear)
 }
 
@@ -56,12 +57,13 @@ impl FillPlan {
     }
 
     pub fn new(job: &Job, fields: &[(Field, Total)]) -> Result<Option<Self>> {
-        if job.fill.is_empty() {
+        if job.stage.fill().is_empty() {
             return Ok(None);
         }
         let known: Vec<_> = fields.iter().map(|(field, _)| field.name().as_str()).collect();
-        let find = |name: &str| names::find("metric", &known, name).map_err(|error| error.within("--fill"));
-        let default = job.fill.iter().rfind(|fill| fill.metric.is_none()).map_or(&FillRule::Null, |fill| &fill.rule);
+        let find = |name: &str| names::find("metric", &known, name).map_err(|error| error.within(message!("--fill")));
+        let default =
+            job.stage.fill().iter().rfind(|fill| fill.metric.is_none()).map_or(&FillRule::Null, |fill| &fill.rule);
         let zero = FillRule::Constant("0".into());
         let source = if let FillRule::Forward(Some(other)) = default { Some(find(other)?) } else { None };
         let by_default = |(index, (field, total)): (usize, &(Field, Total))| match total {
@@ -73,7 +75,7 @@ impl FillPlan {
             _ => Some(default),
         };
         let mut rules: Vec<_> = fields.iter().enumerate().map(by_default).collect();
-        for fill in &job.fill {
+        for fill in job.stage.fill() {
             if let Some(name) = &fill.metric {
                 rules[find(name)?] = Some(&fill.rule);
             }
@@ -96,13 +98,13 @@ impl FillPlan {
             fillers.push(match rule {
                 FillRule::Linear if kind.is_floating() => Filler::Linear,
                 FillRule::Linear => {
-                    refuse!("--fill {name}=linear needs numbers, and {name} is {kind}; give it another rule")
+                    refuse!("`--fill {name}=linear` needs numbers, and {name} is {kind}; give it another rule")
                 }
                 FillRule::Null => Filler::Constant(new_null_array(kind, 1)),
                 FillRule::Constant(text) => match constant(text, kind) {
                     Some(value) => Filler::Constant(value),
                     None => refuse!(
-                        "--fill {text:?} is not null, ffill, linear or a value for {name}, which is {kind}; give it its own rule: --fill {name}=null"
+                        "`--fill {text:?}` is not null, ffill, linear or a value for {name}, which is {kind}; give it its own rule: `--fill {name}=null`"
                     ),
                 },
                 FillRule::Forward(other) => {
@@ -117,11 +119,19 @@ impl FillPlan {
         }
         let lines: Vec<_> = (0..fillers.len()).filter(|&index| matches!(fillers[index], Filler::Linear)).collect();
         let has_computed = fillers.iter().any(|filler| matches!(filler, Filler::Computed));
-        let recomputes = !lines.is_empty() && (has_computed || job.having.is_some());
+        let recomputes = !lines.is_empty() && (has_computed || job.stage.having.is_some());
         let carried_fields: Fields = carried.iter().map(|&index| fields[index].0.clone()).collect();
         let codec =
             (!carried.is_empty()).then(|| Codec::exact(&DataType::Struct(carried_fields.clone()))).transpose()?;
-        Ok(Some(Self { fillers, carried, carried_fields, codec, lines, recomputes, limit: job.fill_limit }))
+        Ok(Some(Self {
+            fillers,
+            carried,
+            carried_fields,
+            codec,
+            lines,
+            recomputes,
+            limit: job.stage.grid().and_then(|grid| grid.fill_limit),
+        }))
     }
 }
 

@@ -6,24 +6,25 @@ use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
 use arrow::compute::{take, take_arrays};
-use arrow_array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_array::{ArrayRef, NullArray, RecordBatch, UInt32Array};
 use arrow_schema::DataType;
 use smallvec::SmallVec;
 
-use crate::Result;
 use crate::aggregate::full::{Evaluator, Full};
 use crate::aggregate::function::{Family, Form, Setup, Stat};
 use crate::aggregate::{Aggregate, BLOCK, Rows, Slot, TRASH};
+use crate::batcher::batch_of;
 use crate::expr::ordering::order_of;
 use crate::expr::{Compiled, true_rows};
 use crate::time::strict_cast;
 use crate::value::Codec;
+use crate::{Message, Result};
 
 /// Each distinct argument, evaluated once, and each form that is wanted of it.
 #[derive(Debug, Default)]
 pub(crate) struct Inputs {
     /// With the first metric that needs each.
-    expressions: Vec<(Compiled, String)>,
+    expressions: Vec<(Compiled, Message)>,
     columns: Vec<Column>,
 }
 
@@ -47,7 +48,7 @@ fn position_or_push<T>(list: &mut Vec<T>, new: T, same: impl Fn(&T, &T) -> bool)
 
 impl Inputs {
     /// The index of the column that holds `value` in `form`, and its codec.
-    pub fn add(&mut self, value: Compiled, form: Form, place: &str) -> Result<(usize, Codec)> {
+    pub fn add(&mut self, value: Compiled, form: Form, place: &Message) -> Result<(usize, Codec)> {
         let codec = match &form {
             Form::Cast(kind) | Form::Ordered(kind) => Codec::ordered(kind)?,
             Form::Ranked => Codec::ranked(&value.kind, order_of(&[&value.logical])),
@@ -158,8 +159,7 @@ impl Inputs {
                 false => Ok(column.slice(0, rows.len())),
             };
             let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_, _>>()?;
-            let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-            self.start(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
+            self.start(&batch_of(batch.schema(), columns, rows.len())?)
         })
     }
 }
@@ -188,10 +188,15 @@ pub(crate) struct StatePlan {
     /// Which of the job's sizes it covers.
     pub reach: usize,
     /// For each of its results, the first metric that uses it.
-    pub places: Vec<String>,
+    pub places: Vec<Message>,
 }
 
 impl StatePlan {
+    /// The metrics that use it, as a list.
+    pub fn users(&self) -> String {
+        self.places.iter().map(|place| &**place).collect::<Vec<_>>().join(", ")
+    }
+
     pub fn build(&self) -> Box<dyn Aggregate> {
         match &self.source {
             Source::BuiltIn(family, setup) => (family.build)(setup),

@@ -10,7 +10,7 @@ use crate::error::refuse;
 use crate::expr::{Compiled, Division, Scope, resolve};
 use crate::job::key::StatedKey;
 use crate::job::metric::Formula;
-use crate::{Job, Result};
+use crate::{Job, Result, message};
 
 #[derive(Debug)]
 enum KeySource {
@@ -57,7 +57,7 @@ impl KeyPlan {
     pub fn values(&self, batch: &RecordBatch, rows: &RecordBatch) -> Result<ArrayRef> {
         match &self.source {
             KeySource::Column(index) => Ok(batch.column(*index).clone()),
-            KeySource::Computed { value, .. } => value.evaluate(rows).map_err(|error| error.within("--key")),
+            KeySource::Computed { value, .. } => value.evaluate(rows).map_err(|error| error.within(message!("--key"))),
         }
     }
 

@@ -10,8 +10,8 @@ use arrow_schema::{DataType, Field, SchemaRef};
 
 use super::calls::States;
 use super::reach::Reach;
-use crate::Result;
 use crate::expr::Compiled;
+use crate::{Message, Result};
 
 /// One call of an aggregate.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +46,7 @@ pub(super) enum Operand {
 #[derive(Debug)]
 pub(crate) struct ResultPlan {
     pub value: Compiled,
-    pub place: String,
+    pub place: Message,
     /// Its output columns. A struct becomes several, and `--having` has one after all the metrics'.
     pub columns: std::ops::Range<usize>,
     /// Whether it keeps its windows' rows.

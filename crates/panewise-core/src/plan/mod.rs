@@ -21,7 +21,7 @@ use std::sync::Arc;
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
-use arrow_array::{NullArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow_array::{NullArray, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 pub(crate) use fill::{FillPlan, Filler};
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
@@ -35,6 +35,7 @@ use split::{Setting, Sizing};
 pub use usage::Usage;
 
 use crate::aggregate::function::{Form, Hold, exact_sum_type};
+use crate::batcher::batch_of;
 use crate::error::{catching, refuse};
 use crate::expr::{Compiled, Rules, Scope, resolve};
 use crate::job::duration::Span;
@@ -46,7 +47,7 @@ use crate::time::{TimeAxis, strict_cast};
 use crate::value::{self, plain_type};
 use crate::watermark::Rule;
 use crate::window::{GridPlan, Window, Windower};
-use crate::{Error, Job, Result};
+use crate::{Error, Job, Message, Result, message};
 
 #[derive(Debug)]
 pub(crate) enum Windows {
@@ -86,6 +87,7 @@ pub(crate) struct Plan {
     pub key_plans: Vec<KeyPlan>,
     pub keys: KeyCodec,
     pub windows: Windows,
+    is_closed_right: bool,
     pub rule: Rule,
     /// How far a key's watermark trails the stream under `--force-trigger`.
     pub force_trigger: Option<i64>,
@@ -116,12 +118,12 @@ impl Job {
 
 impl Plan {
     pub fn new(job: &Job, input: &SchemaRef) -> Result<Self> {
-        on_planning_stack(|| Self::bind(job, input)).map_err(|error| job.spelling().error(error))
+        on_planning_stack(|| Self::bind(job, input)).map_err(|error| error.spelled(job.spelling()))
     }
 
     /// `error` as it leaves the library.
     pub fn spelled(&self, error: Error) -> Error {
-        self.job.spelling().error(error)
+        error.spelled(self.job.spelling())
     }
 
     fn bind(job: &Job, input: &SchemaRef) -> Result<Self> {
@@ -134,7 +136,7 @@ impl Plan {
         let scope =
             Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()), &rules)?;
         let mut reads = Reads::new(input);
-        let mut compile = |flag: &str, formula: &Formula, is_condition: bool| {
+        let mut compile = |flag: Message, formula: &Formula, is_condition: bool| {
             let compiled = resolve(formula, scope.schema(), job.functions()).and_then(|(expr, division)| {
                 reads.note(&expr);
                 if is_condition { scope.condition(expr, division) } else { scope.compile(expr, division) }
@@ -142,46 +144,47 @@ impl Plan {
             compiled.map_err(|error| error.within(flag))
         };
 
-        let filter = job.filter.as_ref().map(|filter| compile("--where", filter, true)).transpose()?;
-        let time = job.time_parts(input).into_iter().map(|part| compile("--time", &Formula::Sql(part.into()), false));
+        let filter = job.stage.filter.as_ref().map(|filter| compile(message!("--where"), filter, true)).transpose()?;
+        let time = job
+            .time_parts(input)
+            .into_iter()
+            .map(|part| compile(message!("--time"), &Formula::Sql(part.into()), false));
         let time = time.collect::<Result<Vec<_>>>()?;
         let mut kinds: Vec<_> = time.iter().map(|part| part.kind.clone()).collect();
-        if job.time.is_none() {
+        if job.time.formula.is_none() {
             kinds.push(DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
         }
         let axis = TimeAxis::new(&kinds, job)?;
-        let bound = |flag, text: &Option<String>| {
+        let bound = |flag: &Message, text: &Option<String>| {
             text.as_ref().map(|text| Ok::<_, Error>(axis.ceil(axis.parse(flag, text)?))).transpose()
         };
-        let range = (bound("--from", &job.from)?, bound("--until", &job.until)?);
+        let range = (bound(&message!("--from"), &job.time.from)?, bound(&message!("--until"), &job.time.until)?);
         if range.0.zip(range.1).is_some_and(|(from, until)| from >= until) {
             refuse!("--from must be before --until");
         }
-        let weight = match &job.shape {
-            Shape::Bars { weight, .. } => Some(compile("--weight", &Formula::Sql(weight.clone()), false)?),
+        let weight = match &job.stage.shape {
+            Shape::Bars { weight, .. } => Some(compile(message!("--weight"), &Formula::Sql(weight.clone()), false)?),
             _ => None,
         };
-        let at = job.probe_condition().map(|at| compile("--at", &Formula::Sql(at.into()), true)).transpose()?;
+        let at =
+            job.probe_condition().map(|at| compile(message!("--at"), &Formula::Sql(at.into()), true)).transpose()?;
         let find = |flag, name: &String| find_column(input, name).map_err(|error| error.within(flag));
-        let key = |text: &String| KeyPlan::new(text, job, &scope, &mut reads).map_err(|error| error.within("--key"));
-        let key_plans = job.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
+        let key = |text: &String| {
+            KeyPlan::new(text, job, &scope, &mut reads).map_err(|error| error.within(message!("--key")))
+        };
+        let key_plans = job.stage.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
         let keys = KeyCodec::new(key_plans.iter().map(|key| key.field.clone()).collect())?;
         check_names(BOUNDS.into_iter().chain(keys.fields.iter().map(|key| key.name().as_str())))?;
 
-        let grid = match &job.shape {
+        let grid = match &job.stage.shape {
             Shape::Grid(shape) => Some(GridPlan::new(shape, &axis)?),
             _ => None,
         };
         let (rule, force_trigger) = rule(job, &axis, grid.as_ref())?;
-        let update = job
-            .timing
-            .update
-            .as_ref()
-            .zip(grid.as_ref())
-            .map(|(update, grid)| grid.update_ticks(update))
-            .transpose()?;
-        let allows_disorder = job.timing.lateness.as_ref().is_none_or(|lateness| lateness.length.least_nanos() > 0);
-        let rolling = match &job.shape {
+        let update = job.stage.update().zip(grid.as_ref());
+        let update = update.map(|(update, grid)| grid.update_ticks(update)).transpose()?;
+        let allows_disorder = job.clocks.lateness.as_ref().is_none_or(|lateness| lateness.length.least_nanos() > 0);
+        let rolling = match &job.stage.shape {
             Shape::Rolling(shape) => Some(RollingPlan::new(shape, axis.tick, allows_disorder)?),
             _ => None,
         };
@@ -190,10 +193,11 @@ impl Plan {
         let extra = extra_column(job, input, &axis);
         let setting = Setting { job, rows: &scope, bounds: &axis.bounds, keys: &key_plans, extra, sizing, hold };
         let mut metrics = split::split(&setting, &mut reads)?;
-        let windows = match (&job.shape, grid, weight) {
+        let windows = match (&job.stage.shape, grid, weight) {
             _ if let Some(rolling) = rolling => {
-                let at =
-                    at.map(|at| metrics.states.inputs.add(at, Form::Cast(DataType::Boolean), "--at")).transpose()?;
+                let at = at
+                    .map(|at| metrics.states.inputs.add(at, Form::Cast(DataType::Boolean), &message!("--at")))
+                    .transpose()?;
                 Windows::Rolling(rolling.with_at(at.map(|(index, _)| index)))
             }
             (Shape::Sessions { gap }, ..) => Windows::Sessions { gap: gap.ticks(axis.tick)? },
@@ -209,7 +213,7 @@ impl Plan {
             job: job.clone(),
             input: input.clone(),
             rows: Arc::new(Schema::new(input.fields().iter().enumerate().map(read).collect::<Fields>())),
-            clock_column: job.clock_column.as_ref().map(|name| find("--clock-column", name)).transpose()?,
+            clock_column: job.clocks.column.as_ref().map(|name| find(message!("--clock-column"), name)).transpose()?,
             fill: FillPlan::new(job, &metrics.fields)?,
             output: output_schema(job, input, &axis, &keys.fields, &metrics)?,
             reads,
@@ -220,6 +224,7 @@ impl Plan {
             key_plans,
             keys,
             windows,
+            is_closed_right: job.stage.grid().is_some_and(|grid| grid.closed_right),
             rule,
             force_trigger,
             update,
@@ -235,8 +240,7 @@ impl Plan {
             false => Ok(Arc::new(NullArray::new(batch.num_rows())) as _),
         };
         let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(self.rows.clone(), columns, &options)?)
+        Ok(batch_of(self.rows.clone(), columns, batch.num_rows())?)
     }
 
     /// The keys of the first row of `batch`, as `name=value`. It is empty if the job has none.
@@ -267,7 +271,7 @@ impl Plan {
 
     /// Whether it makes threshold bars by event time, so that all rows wait for the flush.
     pub fn sorts_rows(&self) -> bool {
-        matches!(self.windows, Windows::Bars { .. }) && self.job.timing.lateness.is_none() && !self.time.is_empty()
+        matches!(self.windows, Windows::Bars { .. }) && self.job.clocks.lateness.is_none() && !self.time.is_empty()
     }
 
     /// The earliest time that can change a window from `--from` on. `None` if any can.
@@ -305,7 +309,7 @@ impl Plan {
 
     pub fn windower(&self) -> Windower {
         match &self.windows {
-            Windows::Grid(grid) => Windower::on_grid(grid, self.job.closed_right),
+            Windows::Grid(grid) => Windower::on_grid(grid, self.is_closed_right),
             Windows::Sessions { gap } => Windower::of_sessions(*gap),
             // A row claims no time of its own.
             Windows::Bars { .. } | Windows::Rolling(_) => Windower::of_sessions(0),
@@ -335,42 +339,43 @@ impl Plan {
 
     /// What is taken from a time to make it an instant. See [`Grid`](crate::window::Grid).
     pub fn shift(&self) -> i64 {
-        self.job.closed_right.into()
+        self.is_closed_right.into()
     }
 }
 
 fn rule(job: &Job, axis: &TimeAxis, grid: Option<&GridPlan>) -> Result<(Rule, Option<i64>)> {
-    if matches!(job.shape, Shape::Bars { .. }) {
+    if matches!(job.stage.shape, Shape::Bars { .. }) {
         return Ok((Rule::default(), None));
     }
     let ticks = |span: &Option<Span>| span.as_ref().map(|span| span.ticks(axis.tick)).transpose();
-    let timing = &job.timing;
-    let lateness = ticks(&timing.lateness)?;
-    let forced = ticks(&timing.force_trigger)?;
-    let early = ticks(&timing.emit_early)?.unwrap_or(0);
-    if let (Some(span), Some(lateness), Some(grid)) = (&timing.emit_early, lateness, grid)
+    let clocks = &job.clocks;
+    let lateness = ticks(&clocks.lateness)?;
+    let forced = ticks(&clocks.force_trigger)?;
+    let emit_early = job.stage.grid().and_then(|grid| grid.emit_early.clone());
+    let early = ticks(&emit_early)?.unwrap_or(0);
+    if let (Some(span), Some(lateness), Some(grid)) = (&emit_early, lateness, grid)
         && early >= lateness + grid.step
     {
         refuse!("{span} would close windows before they begin; it must be less than --lateness plus the step");
     }
     let (key_lag, stream_lag) =
-        if timing.stream_clock { (None, lateness.into_iter().chain(forced).min()) } else { (lateness, forced) };
-    let by_row = timing.row_rule || matches!(job.shape, Shape::Rolling(_));
+        if clocks.stream_clock { (None, lateness.into_iter().chain(forced).min()) } else { (lateness, forced) };
+    let by_row = clocks.row_rule || matches!(job.stage.shape, Shape::Rolling(_));
     Ok((Rule { key_lag, stream_lag, early, by_row }, forced))
 }
 
 fn hold(job: &Job, axis: &TimeAxis) -> Result<Hold> {
     let ticks = |span: &Option<Span>| span.as_ref().map(|span| span.ticks(axis.tick)).transpose();
     // Under the other rule, a row may be anywhere in an open window.
-    let disorder = if job.timing.row_rule { ticks(&job.timing.lateness)? } else { None };
-    Ok(Hold { limit: ticks(&job.hold)?.unwrap_or(i64::MAX), disorder, tick: axis.tick })
+    let disorder = if job.clocks.row_rule { ticks(&job.clocks.lateness)? } else { None };
+    Ok(Hold { limit: ticks(&job.stage.hold)?.unwrap_or(i64::MAX), disorder, tick: axis.tick })
 }
 
 /// The output's column that is no bound, key or metric, and is the same in every run.
 fn extra_column(job: &Job, input: &Schema, axis: &TimeAxis) -> Option<Field> {
-    match job.shape {
+    match job.stage.shape {
         Shape::Rolling(_) => Some(Field::new(time_names(job, input)[0], axis.bounds.clone(), false)),
-        _ => job.timing.update.as_ref().map(|_| Field::new("is_final", DataType::Boolean, false)),
+        _ => job.stage.update().map(|_| Field::new("is_final", DataType::Boolean, false)),
     }
 }
 
@@ -380,7 +385,7 @@ fn bars(weight: Compiled, text: &str, inputs: &mut Inputs) -> Result<Windows> {
     }
     let Some(float) = text.trim().parse::<f64>().ok().filter(|threshold| *threshold > 0.0 && threshold.is_finite())
     else {
-        refuse!("--threshold {text:?} must be a number above 0");
+        refuse!("`--threshold {text:?}` must be a number above 0");
     };
     let (kind, threshold) = match exact_sum_type(&weight.kind) {
         None => (DataType::Float64, Threshold::Float(float)),
@@ -391,12 +396,12 @@ fn bars(weight: Compiled, text: &str, inputs: &mut Inputs) -> Result<Windows> {
             let fine =
                 strict_cast(&StringArray::from(vec![text.trim()]), &DataType::Decimal128(38, scale.saturating_add(9)));
             let Ok(fine) = fine.map(|fine| fine.as_primitive::<Decimal128Type>().value(0)) else {
-                refuse!("--threshold {text} has too many digits for the weight's type; cast the weight to double");
+                refuse!("`--threshold {text}` has too many digits for the weight's type; cast the weight to double");
             };
             (DataType::Decimal128(38, scale), Threshold::Exact(((fine + 999_999_999) / 1_000_000_000).max(1)))
         }
     };
-    Ok(Windows::Bars { weight: inputs.add(weight, Form::Cast(kind), "--weight")?.0, threshold })
+    Ok(Windows::Bars { weight: inputs.add(weight, Form::Cast(kind), &message!("--weight"))?.0, threshold })
 }
 
 fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
@@ -411,10 +416,10 @@ fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
 
 /// The names of the output's leading columns.
 fn time_names<'a>(job: &Job, input: &'a Schema) -> Vec<&'a str> {
-    match (&job.shape, job.label) {
+    match (&job.stage.shape, job.stage.label) {
         (Shape::Rolling(_), _) => {
             let column = |time: &String| find_column(input, &unquote(time.trim()).unwrap_or(time.trim().into())).ok();
-            vec![job.time.as_ref().and_then(column).map_or("time", |index| input.field(index).name())]
+            vec![job.time.formula.as_ref().and_then(column).map_or("time", |index| input.field(index).name())]
         }
         (_, Label::Both) => BOUNDS.into(),
         (_, Label::Start) => vec![BOUNDS[0]],
@@ -424,7 +429,7 @@ fn time_names<'a>(job: &Job, input: &'a Schema) -> Vec<&'a str> {
 
 /// Under `--tz`, a metric that is a zoned time is output in that zone.
 fn in_job_zone(field: &Field, job: &Job) -> Field {
-    match (field.data_type(), &job.tz) {
+    match (field.data_type(), &job.time.tz) {
         (DataType::Timestamp(unit, Some(_)), Some(tz)) => {
             field.clone().with_data_type(DataType::Timestamp(*unit, Some(tz.as_str().into())))
         }
@@ -436,9 +441,9 @@ fn output_schema(job: &Job, input: &Schema, axis: &TimeAxis, keys: &Fields, metr
     let times = time_names(job, input).into_iter().map(|name| Field::new(name, axis.bounds.clone(), false));
     let fields: Fields = times
         .chain(keys.iter().map(|key| Field::clone(key)))
-        .chain(job.elapsed.then(|| Field::new("elapsed_us", DataType::Int64, false)))
+        .chain(job.stage.elapsed.then(|| Field::new("elapsed_us", DataType::Int64, false)))
         .chain(metrics.fields.iter().map(|(field, _)| in_job_zone(field, job)))
-        .chain(job.timing.update.as_ref().map(|_| Field::new("is_final", DataType::Boolean, false)))
+        .chain(job.stage.update().map(|_| Field::new("is_final", DataType::Boolean, false)))
         .collect();
     check_names(fields.iter().map(|field| field.name().as_str()))?;
     Ok(Arc::new(Schema::new(fields)))

@@ -8,7 +8,7 @@ use crate::job::{Origin, Shape};
 
 /// Whether rows in another order could give other windows or values.
 pub(crate) fn needs_order(plan: &Plan) -> bool {
-    let follows_rows = match &plan.job.shape {
+    let follows_rows = match &plan.job.stage.shape {
         Shape::Grid(grid) => matches!(grid.origin, Origin::FirstRow { .. }),
         Shape::Sessions { .. } => false,
         Shape::Bars { .. } | Shape::Rolling(_) => true,

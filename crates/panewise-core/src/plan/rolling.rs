@@ -44,7 +44,7 @@ impl RollingPlan {
                 let start = start.ticks(tick)?;
                 let end = end.ticks(tick)?;
                 if start == end && !(closed.start && closed.end) {
-                    refuse!("--rolling has no length; make it longer, or give --closed both for rows of equal time");
+                    refuse!("--rolling has no length; make it longer, or give `--closed both` for rows of equal time");
                 }
                 (Some(start), end, Cover::Ticks(closed.holding(end - start)))
             }
@@ -81,7 +81,9 @@ impl RollingPlan {
                 ticks => Ok(Cover::Ticks(self.closed.holding(ticks))),
             },
             _ => {
-                refuse!("sizes in time and in rows mix only under --rolling unbounded; use that, and size each metric")
+                refuse!(
+                    "sizes in time and in rows mix only under `--rolling unbounded`; use that, and size each metric"
+                )
             }
         }
     }

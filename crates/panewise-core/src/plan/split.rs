@@ -21,7 +21,7 @@ use crate::job::metric::{Formula, StatedMetric};
 use crate::job::rolling::Size;
 use crate::names::{self, find_column};
 use crate::window::GridPlan;
-use crate::{Job, Result};
+use crate::{Job, Message, Result, message};
 
 /// The name of the leading column that only `--having` sees.
 const EXTRA: &str = "#extra";
@@ -77,14 +77,14 @@ struct Splitter<'a> {
 pub(super) fn split(setting: &Setting<'_>, reads: &mut Reads) -> Result<Metrics> {
     let Setting { job, rows, .. } = *setting;
     let mut splitter = Splitter::new(setting, reads);
-    for stated in &job.metrics {
-        for metric in stated.for_each_column(rows.schema()).map_err(|error| error.within(&stated.place()))? {
-            splitter.add_metric(&metric).map_err(|error| error.within(&metric.place()))?;
+    for stated in &job.stage.metrics {
+        for metric in stated.for_each_column(rows.schema()).map_err(|error| error.within(stated.place()))? {
+            splitter.add_metric(&metric).map_err(|error| error.within(metric.place()))?;
             splitter.metrics.selected.extend(metric.names.into_iter().filter(|_| stated.selector.is_some()));
         }
     }
-    if let Some(having) = &job.having {
-        splitter.add_having(&Formula::Sql(having.clone())).map_err(|error| error.within("--having"))?;
+    if let Some(having) = &job.stage.having {
+        splitter.add_having(&Formula::Sql(having.clone())).map_err(|error| error.within(message!("--having")))?;
     }
     let Splitter { mut metrics, closed, .. } = splitter;
     metrics.closed = Arc::new(Schema::new(closed));
@@ -94,7 +94,7 @@ pub(super) fn split(setting: &Setting<'_>, reads: &mut Reads) -> Result<Metrics>
         reach.keeps_values |= state.keeps_values();
         reach.holds |= state.holds();
     }
-    if job.hold.is_some() && !metrics.holds() {
+    if job.stage.hold.is_some() && !metrics.holds() {
         refuse!("--hold has nothing to limit; it is for twavg, integral, duration, before, increase and rate");
     }
     Ok(metrics)
@@ -176,7 +176,7 @@ impl<'a> Splitter<'a> {
     fn add_having(&mut self, formula: &Formula) -> Result<()> {
         self.is_having = true;
         let (expr, division) = self.resolve(formula)?;
-        match self.add_result(expr, division, None, "--having", 1)? {
+        match self.add_result(expr, division, None, &message!("--having"), 1)? {
             DataType::Boolean => Ok(()),
             kind => refuse!("a condition must be true or false, and this is {kind}; compare it with something"),
         }
@@ -222,7 +222,7 @@ impl<'a> Splitter<'a> {
         expr: Expr,
         division: Division,
         size: Option<&Size>,
-        place: &str,
+        place: &Message,
         columns: usize,
     ) -> Result<DataType> {
         let Setting { rows, sizing, hold, .. } = *self.setting;

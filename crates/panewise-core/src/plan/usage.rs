@@ -31,8 +31,10 @@ impl Usage {
     /// `afterwards` are expressions over the job's output. One that does not fit `input` is passed over.
     /// It must run on the planning stack.
     pub(crate) fn of(job: &Job, input: &Schema, afterwards: &[String]) -> Self {
-        let metrics: Vec<_> = job.metrics.iter().flat_map(|metric| metric.for_each_column(input)).flatten().collect();
-        let keys: Vec<_> = job.keys.iter().filter_map(|key| Some((key, StatedKey::parse(key, input).ok()?))).collect();
+        let metrics: Vec<_> =
+            job.stage.metrics.iter().flat_map(|metric| metric.for_each_column(input)).flatten().collect();
+        let keys: Vec<_> =
+            job.stage.keys.iter().filter_map(|key| Some((key, StatedKey::parse(key, input).ok()?))).collect();
         let key_name =
             |key: &StatedKey<'_>| if let StatedKey::Expression { name, .. } = key { name.clone() } else { None };
         let mut outputs: Vec<String> = BOUNDS.iter().chain(&["is_final"]).map(|name| (*name).into()).collect();
@@ -47,7 +49,7 @@ impl Usage {
         for text in afterwards {
             walk.formula(&sql(formula_of(text)), Use::of(Need::AsWritten), Level::Output);
         }
-        if let Some(text) = &job.having {
+        if let Some(text) = &job.stage.having {
             walk.formula(&sql(text), Use::of(Need::Value), Level::Output);
         }
         for metric in metrics.iter().rev() {
@@ -69,11 +71,11 @@ impl Usage {
         for text in job.time_parts(input) {
             walk.formula(&sql(text), time, Level::Input);
         }
-        if let Shape::Bars { weight, .. } = &job.shape {
+        if let Shape::Bars { weight, .. } = &job.stage.shape {
             walk.formula(&sql(weight), Use::of(Need::Number), Level::Input);
         }
-        let conditions = job.probe_condition().into_iter().chain(job.clock_column.as_deref());
-        for condition in conditions.map(sql).chain(job.filter.clone()) {
+        let conditions = job.probe_condition().into_iter().chain(job.clocks.column.as_deref());
+        for condition in conditions.map(sql).chain(job.stage.filter.clone()) {
             walk.formula(&condition, Use::of(Need::Value), Level::Input);
         }
         walk.finish()
@@ -94,10 +96,10 @@ impl Usage {
 
 /// The [period](Use::period) of the job's windows and range.
 fn local_period(job: &Job) -> Option<i64> {
-    if job.from.iter().chain(&job.until).any(|time| is_wall_time(time)) {
+    if job.time.from.iter().chain(&job.time.until).any(|time| is_wall_time(time)) {
         return Some(DAY);
     }
-    let Shape::Grid(grid) = &job.shape else { return None };
+    let grid = job.stage.grid()?;
     match (grid.size.length, grid.step.length) {
         (Length::Elapsed(_), Length::Elapsed(_)) if grid.hours.is_empty() => {
             let has_local_origin = matches!(&grid.origin, Origin::At(origin) if is_wall_time(origin));
@@ -164,7 +166,7 @@ impl<'a> Walk<'a> {
             let known = self.usage.columns.entry(name).or_default();
             *known = known.and(own);
         }
-        if self.job.tz.is_some() {
+        if self.job.time.tz.is_some() {
             for own in self.usage.columns.values_mut() {
                 own.period = None;
             }

@@ -16,7 +16,7 @@ use super::unit::Unit;
 use super::zone::{Ambiguous, Zone};
 use crate::error::refuse;
 use crate::job::duration::{DAY, SECOND};
-use crate::{Error, Job, Result};
+use crate::{Error, Job, Message, Result, message};
 
 const MILLISECOND: i64 = 1_000_000;
 /// The years 1 to 9999, in seconds since 1970. A number beyond them was surely in another unit.
@@ -42,13 +42,13 @@ fn each_text(column: &ArrayRef, mut read: impl FnMut(&str) -> Result<i64>) -> Re
 }
 
 fn unreadable(text: &str, what: &str) -> Error {
-    Error::Data(format!(
+    Error::Data(message!(
         "{text:?} is not {what} that reads only one way; give --time-format, or to_timestamp(…) in --time"
     ))
 }
 
 fn too_far() -> Error {
-    Error::overflow("a time is out of the range of its unit; check --time-unit")
+    Error::overflow(message!("a time is out of the range of its unit; check --time-unit"))
 }
 
 fn excel_millis(days: f64) -> Result<i64> {
@@ -78,9 +78,9 @@ impl TimeAxis {
     /// `kinds` is the type of the job's time column, or those of a date and a time of day.
     pub fn new(kinds: &[DataType], job: &Job) -> Result<Self> {
         use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
-        let unit = job.time_unit;
-        let tz = job.tz.as_deref();
-        let name = job.time.as_deref().unwrap_or("time");
+        let unit = job.time.unit;
+        let tz = job.time.tz.as_deref();
+        let name = job.time.formula.as_deref().unwrap_or("time");
         let utc = |tick| (tick, Timestamp(unit_of(tick), Some("UTC".into())));
         let is_date = |kind: &DataType| is_text(kind) || matches!(kind, Date32 | Date64 | Timestamp(_, None));
         let (tick, mut bounds) = match (kinds, unit) {
@@ -94,12 +94,12 @@ impl TimeAxis {
             ([kind], Some(_)) if kind.is_numeric() => utc(1),
             ([kind], None) if kind.is_numeric() => {
                 refuse!(
-                    "--time {name} is a number ({kind}); say what it counts since 1970 with --time-unit min, s, ms, us or ns. \
-                 For Excel's serial dates give --time-unit excel, and for digits like 20240130 --time-format %Y%m%d"
+                    "`--time {name}` is a number ({kind}); say what it counts since 1970 with `--time-unit min`, s, ms, us or ns. \
+                 For Excel's serial dates give `--time-unit excel`, and for digits like 20240130 `--time-format %Y%m%d`"
                 )
             }
             (_, Some(_)) => {
-                refuse!("--time-unit is for numeric times, and --time {name} is {}; leave it out", kinds[0])
+                refuse!("--time-unit is for numeric times, and `--time {name}` is {}; leave it out", kinds[0])
             }
             ([kind @ (Timestamp(unit, _) | Time32(unit) | Time64(unit) | Duration(unit))], _) => {
                 (nanos_in(*unit), kind.clone())
@@ -111,11 +111,11 @@ impl TimeAxis {
             }
             ([date, time], _) if is_date(date) && is_text(time) => (1, Timestamp(TimeUnit::Nanosecond, None)),
             _ => refuse!(
-                "--time {name} has type {kinds:?}; it must be a timestamp, a date, a time of day, text, a number, \
-                 or a date and a time of day. For digits like 20240130 and 1610, give --time-format '%Y%m%d %H%M'"
+                "`--time {name}` has type {kinds:?}; it must be a timestamp, a date, a time of day, text, a number, \
+                 or a date and a time of day. For digits like 20240130 and 1610, give `--time-format '%Y%m%d %H%M'`"
             ),
         };
-        let recorded_in = job.recorded_in.as_deref().map(Zone::named).transpose()?;
+        let recorded_in = job.time.recorded_in.as_deref().map(Zone::named).transpose()?;
         if let (Timestamp(_, zone), Some(recorded_in)) = (&mut bounds, &recorded_in) {
             *zone = Some(recorded_in.name().clone());
         }
@@ -124,15 +124,15 @@ impl TimeAxis {
             (Timestamp(_, Some(zone)), Some(tz)) => *zone = tz.into(),
             (_, Some(tz)) => refuse!(
                 "--tz is ambiguous: {name} has no time zone, so it is wall-clock time already. Leave --tz out to use it \
-                 as it is, or give it the zone it was recorded in: --time \"{name} at time zone 'UTC'\" --tz {tz}"
+                 as it is, or give it the zone it was recorded in: `--time \"{name} at time zone 'UTC'\"` `--tz {tz}`"
             ),
         }
         let zone = match &bounds {
-            Timestamp(_, Some(zone)) => Some(Zone::named(zone).map_err(|error| error.within("--tz"))?),
+            Timestamp(_, Some(zone)) => Some(Zone::named(zone).map_err(|error| error.within(message!("--tz")))?),
             _ => None,
         };
         let text_has_offsets = matches!(kinds, [kind] if is_text(kind) || kind.is_null()).then(Arc::default);
-        Ok(Self { tick, bounds, zone, unit, recorded_in, ambiguous: job.ambiguous, text_has_offsets })
+        Ok(Self { tick, bounds, zone, unit, recorded_in, ambiguous: job.time.ambiguous, text_has_offsets })
     }
 
     pub fn is_time_of_day(&self) -> bool {
@@ -181,7 +181,9 @@ impl TimeAxis {
     /// Numbers that are in a shorter unit than the one stated give absurd years.
     fn check_years(&self, ticks: &Int64Array) -> Result<()> {
         if [min(ticks), max(ticks)].into_iter().flatten().any(|ticks| !self.lies_in(PLAUSIBLE, ticks.into())) {
-            return Err(Error::overflow("a time lies outside the years 1 to 9999; check --time-unit, for every input"));
+            return Err(Error::overflow(message!(
+                "a time lies outside the years 1 to 9999; check --time-unit, for every input"
+            )));
         }
         Ok(())
     }
@@ -204,9 +206,9 @@ impl TimeAxis {
                     "nanos"
                 };
                 return Err(Error::Evaluation {
-                    place: "--time".into(),
-                    detail: format!(
-                        "a time is {}, and would be of this century under --time-unit {name}; give that for such an input. \
+                    place: message!("--time"),
+                    detail: message!(
+                        "a time is {}, and would be of this century under `--time-unit {name}`; give that for such an input. \
                          If 1970 is meant, write to_timestamp_{own}(…) in --time, with no unit",
                         self.show(time)
                     ),
@@ -247,34 +249,34 @@ impl TimeAxis {
         let known = self.text_has_offsets.as_deref();
         let mut has_offsets = known.and_then(OnceLock::get).copied();
         let ticks = each_text(column, |text| {
-            let refused = |cause: &str| Error::Data(format!("{text:?} {cause}"));
+            let refused = |cause: Message| Error::Data(message!("{text:?} {cause}"));
             let moment =
                 certain(text).filter(|moment| moment.day.is_some()).ok_or_else(|| unreadable(text, "a time"))?;
-            let moment = moment.settled(self.ambiguous).ok_or_else(|| refused(Ambiguous::REFUSAL))?;
+            let moment = moment.settled(self.ambiguous).ok_or_else(|| refused(Ambiguous::refusal()))?;
             self.check_offset(moment, &mut has_offsets).map_err(refused)?;
             moment.count(1).ok_or_else(|| {
-                Error::overflow(format!(
+                Error::overflow(message!(
                     "{text:?} is outside the years 1678 to 2261; use to_timestamp_micros(…) in --time"
                 ))
             })
         })?;
         // Another thread may have read the other kind meanwhile.
         match known.zip(has_offsets) {
-            Some((known, own)) if *known.get_or_init(|| own) != own => Err(Error::Data(format!("a time {MIXED}"))),
+            Some((known, own)) if *known.get_or_init(|| own) != own => Err(Error::Data(message!("a time {MIXED}"))),
             _ => Ok(ticks),
         }
     }
 
     /// The bounds' type is fixed before any text is read, so without `--tz` they cannot show an offset.
-    fn check_offset(&self, moment: Moment, has_offsets: &mut Option<bool>) -> Result<(), &'static str> {
+    fn check_offset(&self, moment: Moment, has_offsets: &mut Option<bool>) -> Result<(), Message> {
         match (moment.offset, &self.zone) {
-            (None, Some(_)) => Err(
-                "has no offset, so --tz is ambiguous; give it a zone, as in --time \"t::timestamp at time zone 'UTC'\"",
-            ),
+            (None, Some(_)) => Err(message!(
+                "has no offset, so --tz is ambiguous; give it a zone, as in `--time \"t::timestamp at time zone 'UTC'\"`"
+            )),
             (Some(offset), None) if offset != 0 => {
-                Err("has an offset but no zone; give --tz for the zone of the windows, as in --tz UTC")
+                Err(message!("has an offset but no zone; give --tz for the zone of the windows, as in `--tz UTC`"))
             }
-            (offset, _) if *has_offsets.get_or_insert(offset.is_some()) != offset.is_some() => Err(MIXED),
+            (offset, _) if *has_offsets.get_or_insert(offset.is_some()) != offset.is_some() => Err(MIXED.into()),
             _ => Ok(()),
         }
     }
@@ -292,13 +294,12 @@ impl TimeAxis {
     }
 
     /// Nanoseconds since 1970 of the time that was given for `flag`.
-    pub fn parse(&self, flag: &str, text: &str) -> Result<i128> {
+    pub fn parse(&self, flag: &Message, text: &str) -> Result<i128> {
         let text = text.trim();
+        let given = flag.with_value(&format!("{text:?}"));
         let parsed = match (self.unit, certain(text)) {
             (_, Some(moment)) if moment.day.is_none() != self.is_time_of_day() => None,
-            (_, Some(moment)) => {
-                self.instant_of(moment).map_err(|cause| Error::Job(format!("{flag} {text:?} {cause}")))?
-            }
+            (_, Some(moment)) => self.instant_of(moment).map_err(|cause| Error::Job(message!("{given} {cause}")))?,
             (Some(Unit::Nanos(unit)), None) => {
                 text.parse::<i64>().ok().map(|count| i128::from(unit) * i128::from(count))
             }
@@ -309,21 +310,21 @@ impl TimeAxis {
             (None, None) => text.parse::<i64>().ok().filter(|_| self.is_time_of_day()).map(Into::into),
         };
         let example = if self.is_time_of_day() { "09:30:00" } else { "2024-03-04 or 2024-03-04T09:30:00" };
-        parsed.ok_or_else(|| Error::Job(format!("{flag} {text:?} is not a time; write one like {example}")))
+        parsed.ok_or_else(|| Error::Job(message!("{given} is not a time; write one like {example}")))
     }
 
     /// Nanoseconds since 1970 of a time that an option gives. `None` beyond the calendar's years.
-    fn instant_of(&self, moment: Moment) -> Result<Option<i128>, &'static str> {
-        let moment = moment.settled(self.ambiguous).ok_or(Ambiguous::REFUSAL)?;
+    fn instant_of(&self, moment: Moment) -> Result<Option<i128>, Message> {
+        let moment = moment.settled(self.ambiguous).ok_or_else(Ambiguous::refusal)?;
         let nanos = moment.total_nanos();
         match (moment.offset, &self.zone) {
-            (Some(_), None) if self.text_has_offsets.is_none() => Err(
-                "has a zone, and the job's times are wall-clock time; leave its offset out, or give them a zone with at time zone in --time",
-            ),
+            (Some(_), None) if self.text_has_offsets.is_none() => Err(message!(
+                "has a zone, and the job's times are wall-clock time; leave its offset out, or give them a zone with at time zone in --time"
+            )),
             (Some(_), _) => Ok(Some(nanos)),
             (None, Some(zone)) if moment.nanos.is_some() => {
                 let offset = zone.offset_showing(nanos.div_euclid(SECOND.into()) as i64, self.ambiguous);
-                Ok(Some(nanos - i128::from(offset.map_err(|_| Ambiguous::REFUSAL)? * SECOND)))
+                Ok(Some(nanos - i128::from(offset.map_err(|_| Ambiguous::refusal())? * SECOND)))
             }
             // A date begins at its first real instant.
             (None, _) => Ok(self.first_instant(nanos)),
@@ -339,7 +340,10 @@ impl TimeAxis {
     pub fn write(&self, ticks: Vec<i64>) -> Result<ArrayRef> {
         let mut ticks = Int64Array::from(ticks);
         let too_far = || {
-            Error::overflow(format!("a bound does not fit {}; use smaller windows or a coarser time unit", self.bounds))
+            Error::overflow(message!(
+                "a bound does not fit {}; use smaller windows or a coarser time unit",
+                self.bounds
+            ))
         };
         let stored = match self.bounds {
             DataType::Date64 => 1_000_000,

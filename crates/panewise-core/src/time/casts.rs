@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef, Int64Array};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::job::duration::SECOND;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// A cast that fails rather than give null.
 pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
@@ -35,8 +35,8 @@ pub(crate) fn from_stored_integers(values: &dyn Array, to: &DataType) -> Result<
 pub fn check_days(greatest: Option<i32>) -> Result<()> {
     const LAST_DAY: i32 = 2_932_896;
     match greatest.filter(|days| *days > LAST_DAY) {
-        Some(days) => Err(Error::Data(format!(
-            "{days} days since 1970 is beyond the year 9999; for digits like 20240130, give --time-format %Y%m%d, or write \
+        Some(days) => Err(Error::Data(message!(
+            "{days} days since 1970 is beyond the year 9999; for digits like 20240130, give `--time-format %Y%m%d`, or write \
              to_date(cast(x as text), '%Y%m%d')"
         ))),
         None => Ok(()),

@@ -12,7 +12,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
 use super::casts::{from_stored_integers, nanos_in, stored_integers};
 use crate::error::refuse;
 use crate::job::duration::SECOND;
-use crate::{Error, Result};
+use crate::{Error, Message, Result, message};
 
 /// Never the system's, so that a result does not depend on the machine.
 static RULES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
@@ -34,8 +34,11 @@ pub enum Ambiguous {
 
 impl Ambiguous {
     /// The rest of a sentence that begins with such a time.
-    pub const REFUSAL: &str =
-        "is ambiguous, because the clocks showed it twice or skipped it; give --ambiguous earlier or --ambiguous later";
+    pub fn refusal() -> Message {
+        message!(
+            "is ambiguous, because the clocks showed it twice or skipped it; give `--ambiguous earlier` or `--ambiguous later`"
+        )
+    }
 
     /// Chooses between the offsets that give the earlier and the later instant.
     pub(crate) fn choose(self, earlier: i32, later: i32) -> Option<i32> {
@@ -127,7 +130,7 @@ impl Zone {
         let (earlier, later) = self.possible_offsets(wall_second);
         let Some(offset) = ambiguous.choose(earlier, later) else {
             let time = DateTime::from_timestamp(wall_second, 0).unwrap_or_default().naive_utc();
-            return Err(Error::Data(format!("{time} in {} {}", self.name, Ambiguous::REFUSAL)));
+            return Err(Error::Data(message!("{time} in {} {}", self.name, Ambiguous::refusal())));
         };
         Ok(offset.into())
     }
@@ -164,7 +167,7 @@ impl Zone {
     /// what its clocks show: SQL's `AT TIME ZONE`.
     pub fn convert(&self, times: &dyn Array, ambiguous: Ambiguous) -> Result<ArrayRef> {
         let DataType::Timestamp(unit, zone) = times.data_type() else {
-            return Err(Error::Data(format!("{} is not a timestamp", times.data_type())));
+            return Err(Error::Data(message!("{} is not a timestamp", times.data_type())));
         };
         let ticks = stored_integers(times)?;
         let tick = nanos_in(*unit);

@@ -10,7 +10,7 @@ use crate::error::refuse;
 use crate::job::duration::{DAY, Length, SECOND, Span};
 use crate::job::{GridShape, Origin};
 use crate::time::TimeAxis;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// The most windows that one row may fall in.
 const MOST_OVERLAP: i128 = 10_000_000;
@@ -80,7 +80,7 @@ impl GridPlan {
         let least = |span: &Span| match span.length {
             Length::Months(_) => i64::try_from(span.length.least_nanos() / i128::from(axis.tick) * 2)
                 .map(|twice| twice / 2)
-                .map_err(|_| Error::Job(format!("{span} is too long for the time column's unit (overflow)"))),
+                .map_err(|_| Error::Job(message!("{span} is too long for the time column's unit (overflow)"))),
             _ => span.ticks(axis.tick),
         };
         let size_ticks = least(size)?;
@@ -96,7 +96,7 @@ impl GridPlan {
             None => Window::new(0, size_ticks),
         };
         if part.start >= part.end || part.end > size_ticks {
-            refuse!("--sub-window A..B needs A < B, and B no more than {size}");
+            refuse!("`--sub-window A..B` needs A < B, and B no more than {size}");
         }
         let in_months = [size, step].into_iter().chain(&shape.offset).any(|span| span.length.nanos().is_none());
         let in_utc = matches!(&axis.bounds, arrow_schema::DataType::Timestamp(_, Some(zone)) if ["UTC", "+00:00", "Etc/UTC"].contains(&&**zone));
@@ -266,9 +266,9 @@ fn epoch(shape: &GridShape) -> i128 {
 }
 
 fn origin(text: &str, axis: &TimeAxis) -> Result<i128> {
-    let nanos = axis.parse("--origin", text)?;
+    let nanos = axis.parse(&message!("--origin"), text)?;
     if nanos % i128::from(axis.tick) != 0 {
-        refuse!("--origin {text} is finer than the time column's ticks; round it");
+        refuse!("`--origin {text}` is finer than the time column's ticks; round it");
     }
     Ok(nanos)
 }
@@ -276,7 +276,7 @@ fn origin(text: &str, axis: &TimeAxis) -> Result<i128> {
 fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window, is_on_the_clock: bool) -> Result<Calendar> {
     let GridShape { size, step, .. } = shape;
     if axis.is_time_of_day() {
-        refuse!("{size} needs dates, and the time column is a time of day; join a date with --time DATE,TIME");
+        refuse!("{size} needs dates, and the time column is a time of day; join a date with `--time DATE,TIME`");
     }
     if is_elapsed(size) && (is_elapsed(step) || shape.cumulative) && !is_on_the_clock {
         refuse!(
@@ -286,12 +286,12 @@ fn calendar(shape: &GridShape, axis: &TimeAxis, part: Window, is_on_the_clock: b
     if is_elapsed(step) && !is_elapsed(size) && step.length.least_nanos() > DAY.into() {
         refuse!("{step} restarts at each midnight within {size}, so it must be at most 24h; give it in days");
     }
-    let out_of_range = || Error::Job("--origin or --offset is beyond the calendar's years".into());
+    let out_of_range = || Error::Job(message!("--origin or --offset is beyond the calendar's years"));
     let wall = match &shape.origin {
         Origin::Epoch => epoch(shape),
         Origin::At(text) => axis.wall_time(origin(text, axis)?).ok_or_else(out_of_range)?,
         Origin::FirstRow { .. } => {
-            refuse!("--origin first-row aligns elapsed time, and {size} follows the calendar; give --origin a date")
+            refuse!("`--origin first-row` aligns elapsed time, and {size} follows the calendar; give --origin a date")
         }
     };
     let anchor = match &shape.offset {
@@ -334,7 +334,7 @@ fn hours(shape: &GridShape, axis: &TimeAxis, part: Window, is_on_the_clock: bool
     let all = || shape.days.other_hours().chain([&shape.hours]);
     if axis.is_time_of_day() && !shape.days.are_all() {
         refuse!(
-            "--days and --holiday need dates, and the time column is a time of day; join a date with --time DATE,TIME"
+            "--days and --holiday need dates, and the time column is a time of day; join a date with `--time DATE,TIME`"
         );
     }
     if all().flatten().any(|range| (range.0 * SECOND) % axis.tick != 0 || (range.1 * SECOND) % axis.tick != 0)

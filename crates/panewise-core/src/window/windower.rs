@@ -6,7 +6,7 @@ use super::{Grid, GridPlan, Pane, Window};
 use crate::error::refuse;
 use crate::job::Shape;
 use crate::time::TimeAxis;
-use crate::{Error, Job, Result};
+use crate::{Error, Job, Result, message};
 
 /// Tells which windows hold a time. Each shard of an engine finds its panes and windows with one.
 ///
@@ -54,8 +54,8 @@ impl Windower {
     /// The windower of `job` for a time column of type `time`.
     pub fn new(job: &Job, time: &DataType) -> Result<Self> {
         let axis = TimeAxis::new(std::slice::from_ref(time), job)?;
-        match &job.shape {
-            Shape::Grid(shape) => Ok(Self::on_grid(&GridPlan::new(shape, &axis)?, job.closed_right)),
+        match &job.stage.shape {
+            Shape::Grid(shape) => Ok(Self::on_grid(&GridPlan::new(shape, &axis)?, shape.closed_right)),
             Shape::Sessions { gap } => Ok(Self::of_sessions(gap.ticks(axis.tick)?)),
             Shape::Bars { .. } => refuse!("threshold bars do not follow from a time alone, so they have no windower"),
             Shape::Rolling(_) => refuse!("rolling windows follow from other rows' times, so they have no windower"),
@@ -80,7 +80,7 @@ impl Windower {
         let all = std::iter::successors(Some(first), |&window| (!window.overflowed()).then(|| self.next(window)));
         let windows: Vec<_> = all.take_while(|window| window.start <= instant).collect();
         if windows.iter().any(|window| window.overflowed()) {
-            return Err(Error::overflow(format!("a window that holds {time} does not fit 64 bits")));
+            return Err(Error::overflow(message!("a window that holds {time} does not fit 64 bits")));
         }
         Ok(windows)
     }

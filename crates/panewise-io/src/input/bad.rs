@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, StructArray, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{filter, filter_record_batch, is_not_null, not, nullif};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use panewise::host::{Message, Spelling};
+use panewise_core::internal::{batch_of, message};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -24,7 +24,7 @@ pub(crate) struct BadLine {
     pub row: usize,
     /// `None` for a row that was found bad only after it had been read.
     pub line: Option<u64>,
-    pub reason: String,
+    pub reason: Message,
     pub text: String,
 }
 
@@ -63,6 +63,7 @@ pub(crate) fn with_marks(schema: &Schema) -> SchemaRef {
 pub(crate) fn mark_bad_lines(
     batch: RecordBatch,
     file: &str,
+    spelling: Spelling,
     lines: impl Iterator<Item = BadLine>,
 ) -> Result<RecordBatch> {
     let rows = batch.num_rows();
@@ -81,15 +82,25 @@ pub(crate) fn mark_bad_lines(
     let files = texts(&|_| file.into());
     let is_bad = is_not_null(&files)?;
     let nulls = files.nulls().cloned();
-    let parts = vec![files, Arc::new(numbers), texts(&|line| line.reason.clone()), texts(&|line| line.text.clone())];
+    let parts = vec![
+        files,
+        Arc::new(numbers),
+        texts(&|line| line.reason.clone().spelled(spelling).into()),
+        texts(&|line| line.text.clone()),
+    ];
     let mut columns = columns.iter().map(|column| nullif(column, &is_bad)).collect::<Result<Vec<_>, _>>()?;
     columns.push(Arc::new(StructArray::try_new(fields(), parts, nulls)?));
     Ok(RecordBatch::try_new(schema, columns)?)
 }
 
 /// Marks more rows of a batch that has the column of marks already.
-pub(crate) fn mark_rows(batch: &RecordBatch, file: &str, rows: Vec<BadLine>) -> Result<RecordBatch> {
-    let marked = mark_bad_lines(without_marks(batch), file, rows.into_iter())?;
+pub(crate) fn mark_rows(
+    batch: &RecordBatch,
+    file: &str,
+    spelling: Spelling,
+    rows: Vec<BadLine>,
+) -> Result<RecordBatch> {
+    let marked = mark_bad_lines(without_marks(batch), file, spelling, rows.into_iter())?;
     let mut columns = marked.columns().to_vec();
     let last = batch.num_columns() - 1;
     columns[last] = zip(&is_not_null(batch.column(last))?, batch.column(last), marked.column(last))?;
@@ -140,8 +151,7 @@ impl BadLines {
         }
         let is_bad = is_not_null(&marks)?;
         let lines = filter(&marks, &is_bad)?;
-        let count = RecordBatchOptions::new().with_row_count(Some(lines.len()));
-        let lines = RecordBatch::try_new_with_options(Self::schema(), lines.as_struct().columns().to_vec(), &count)?;
+        let lines = batch_of(Self::schema(), lines.as_struct().columns().to_vec(), lines.len())?;
         let is_good = not(&is_bad)?;
         Ok((filter_record_batch(&batch, &is_good)?, Some(Self { lines, is_good: is_good.values().clone() })))
     }
@@ -174,10 +184,10 @@ impl BadCount {
         self.lines
     }
 
-    pub fn warning(&self) -> Option<String> {
+    pub fn warning(&self) -> Option<Message> {
         let count = if self.lines == 1 { "1 line was".into() } else { format!("{} lines were", self.lines) };
         self.first
             .as_ref()
-            .map(|first| format!("{count} skipped as bad, and --bad-output saves such lines; the first is {first}"))
+            .map(|first| message!("{count} skipped as bad, and --bad-output saves such lines; the first is {first}"))
     }
 }

@@ -85,7 +85,7 @@ impl Batches {
 
     /// What the user should be told of the lines that [`Source::on_error`] has skipped so far.
     pub fn warnings(&self) -> Vec<String> {
-        self.bad.warning().into_iter().collect()
+        self.bad.warning().into_iter().map(String::from).collect()
     }
 
     pub(crate) fn next_batch(&mut self) -> Result<Option<RecordBatch>> {

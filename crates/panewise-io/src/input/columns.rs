@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, Schema};
 use hashbrown::HashMap;
-use panewise_core::internal::{Zone, is_text};
+use panewise_core::internal::{Zone, is_text, message};
 
 use super::find::constant_type;
 use super::opened::Input;
@@ -131,7 +131,7 @@ impl Columns<'_> {
         if let Some(name) =
             self.source_column.filter(|name| fields[known..].iter().any(|field| same_name(field.name(), name)))
         {
-            refuse!("--source-column {name} is already a column of the input; choose another name");
+            refuse!("`--source-column {name}` is already a column of the input; choose another name");
         }
         let declared = self.declared.iter().map(|field| (field.name(), Some(field.data_type())));
         let constants = self.inputs.iter().flat_map(|input| &input.constants).map(|(name, _)| (name, None));
@@ -162,18 +162,18 @@ impl Columns<'_> {
             if let Some(((here, there), period)) = differing_zones(kind, earlier).zip(period)
                 && !have_same_bounds(&Zone::named(here)?, &Zone::named(there)?, period)
             {
-                let detail = format!(
+                let detail = message!(
                     "the column {column} is in the zone {here} here and in {there} in {other}, and the job depends on \
                      local days or hours; choose one with --tz"
                 );
-                return Err(Error::input(input, detail));
+                return Err(Error::advising(input, detail));
             }
             let [kind, earlier] = [kind, earlier].map(|kind| usage.read_part(column, kind));
             if unite(&earlier, &kind).is_none() {
-                let cure = format!("choose one with --type {column}=TYPE");
-                return Err(Error::input(
+                let cure = message!("choose one with `--type {column}=TYPE`");
+                return Err(Error::advising(
                     input,
-                    format!("the column {column} is {kind} here and {earlier} in {other}; {cure}"),
+                    message!("the column {column} is {kind} here and {earlier} in {other}; {cure}"),
                 ));
             }
         }

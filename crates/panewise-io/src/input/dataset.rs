@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatchReader};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use panewise::host::Message;
 use panewise::{Job, find_column};
-use panewise_core::internal::{DateOrder, is_text, parse_time};
+use panewise_core::internal::{DateOrder, is_text, message, parse_time};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -83,7 +84,7 @@ impl Dataset {
             merge_by: source.merge_by.clone(),
             options,
             source_column: source.source_column.clone(),
-            unites_by_name: switch("--union-by-name", &source.union_by_name)?,
+            unites_by_name: switch(message!("--union-by-name"), &source.union_by_name)?,
         };
         if !dataset.is_partial {
             dataset.check_text_options(source)?;
@@ -151,7 +152,9 @@ impl Dataset {
         let lines = source.line_options();
         let cells = source.cell_options();
         if let Some(option) = lines.first().filter(|_| !has_text).or(cells.first().filter(|_| !has_cells)) {
-            refuse!("{option} is for CSV and the like, and no input is that; leave it out, or give --input-format csv");
+            refuse!(
+                "{option} is for CSV and the like, and no input is that; leave it out, or give `--input-format csv`"
+            );
         }
         Ok(())
     }
@@ -178,7 +181,7 @@ impl Dataset {
         let schema = self.schema()?;
         let mut columns = job.columns(&schema).map_err(|error| self.with_advice(error))?;
         if let Some(name) = &self.merge_by {
-            columns.push(find_column(&schema, name).map_err(|error| Error::Options(format!("--merge-by: {error}")))?);
+            columns.push(find_column(&schema, name).map_err(|error| Error::Options(message!("--merge-by: {error}")))?);
         }
         columns.sort_unstable();
         columns.dedup();
@@ -196,7 +199,7 @@ impl Dataset {
     /// An error in planning a job, with what the text files can tell of its cause.
     fn with_advice(&self, error: panewise::Error) -> panewise::Error {
         let panewise::Error::Job(detail) = error else { return error };
-        let advice = match detail.contains("there is no column") {
+        let advice = match detail.has_unknown_column() {
             true => self.header_advice(),
             false => self.texts().find_map(TextTable::type_advice),
         };
@@ -222,13 +225,13 @@ impl Dataset {
         }
         for (name, _) in self.options.types().iter().filter(|_| !self.is_partial) {
             find_column(&schema, name)
-                .map_err(|error| Error::Options(advised(format!("--type: {error}"), self.header_advice())))?;
+                .map_err(|error| Error::Options(advised(message!("--type: {error}"), self.header_advice())))?;
         }
         Ok(Arc::new(schema))
     }
 
     /// A sentence to add to a message about a missing column, if a name is garbled or no header has the time either.
-    fn header_advice(&self) -> Option<String> {
+    fn header_advice(&self) -> Option<Message> {
         let of_headers = || {
             let delimited = self.texts().filter(|text| text.is_delimited());
             delimited.map(TextTable::header_advice).collect::<Option<Vec<_>>>()?.into_iter().next()
@@ -248,8 +251,8 @@ fn settle(texts: &[&TextTable], pool: &ThreadPool, needed: impl Fn(&str) -> bool
 }
 
 /// `message`, and then `advice` as a sentence of its own.
-pub(super) fn advised(message: String, advice: Option<String>) -> String {
+pub(super) fn advised(message: Message, advice: Option<Message>) -> Message {
     let Some(advice) = advice else { return message };
     let stop = if message.ends_with(['.', '?']) { "" } else { "." };
-    format!("{message}{stop} {advice}")
+    message!("{message}{stop} {advice}")
 }

@@ -2,6 +2,8 @@
 
 use arrow::datatypes::Schema;
 use hashbrown::{HashMap, HashSet};
+use panewise::host::Message;
+use panewise_core::internal::message;
 
 use super::dataset::{Dataset, advised};
 use super::opened::Input;
@@ -20,9 +22,9 @@ impl Shape<'_> {
         self.names.binary_search_by(|own| own.as_str().cmp(name)).is_ok()
     }
 
-    fn refusal(&self, detail: String) -> Error {
+    fn refusal(&self, detail: Message) -> Error {
         let advice = self.input.text.as_ref().and_then(TextTable::encoding_advice);
-        Error::input(&self.input.name, advised(detail, advice))
+        Error::advising(&self.input.name, advised(detail, advice))
     }
 }
 
@@ -56,10 +58,10 @@ pub(super) fn check_times(dataset: &Dataset, read: &Schema) -> Result<()> {
         let Some(shape) = shapes.iter().find(|shape| !shape.has(&time.to_lowercase())) else { continue };
         let is_restarted = shape.input.location.is_none() && !dataset.options.known_fields().is_empty();
         let cure = match is_restarted {
-            true => "its header must be sent again after a restart, unless --columns names the columns",
-            false => "check its header, or leave it out",
+            true => message!("its header must be sent again after a restart, unless --columns names the columns"),
+            false => "check its header, or leave it out".into(),
         };
-        return Err(shape.refusal(format!("it has no column {time}, so its rows have no time; {cure}")));
+        return Err(shape.refusal(message!("it has no column {time}, so its rows have no time; {cure}")));
     }
     Ok(())
 }
@@ -99,7 +101,7 @@ fn check_column(name: &str, shapes: &[Shape<'_>], known: &HashSet<String>) -> Re
     for shape in lacking {
         let is_new = |own: &&String| !known.contains(*own) && !having.iter().any(|other| other.has(own));
         if let Some(new) = shape.names.iter().find(is_new) {
-            return Err(shape.refusal(format!(
+            return Err(shape.refusal(message!(
                 "it lacks the column {name} and has {new}, which {other} lacks; if a column was renamed, give it one \
                  name, or else give --union-by-name to read what is missing as null"
             )));

@@ -23,7 +23,7 @@ use crate::{Error, Result};
 pub(super) const FILE_MAGIC: &[u8] = b"ARROW1";
 pub(super) const STREAM_MAGIC: &[u8] = &[0xFF; 4];
 
-type Messages = Box<dyn Iterator<Item = Result<Message, ArrowError>> + Send>;
+type Messages = Box<dyn Iterator<Item = Result<Frame, ArrowError>> + Send>;
 type Dictionaries = HashMap<i64, ArrayRef>;
 
 fn damaged(detail: impl ToString) -> ArrowError {
@@ -39,12 +39,12 @@ fn read_exactly(bytes: &mut impl Read, length: u64) -> Result<Vec<u8>, ArrowErro
     }
 }
 
-struct Message {
+struct Frame {
     header: Vec<u8>,
     body: Buffer,
 }
 
-impl Message {
+impl Frame {
     /// The next header of a stream, past any marks that end one stream before another.
     fn read_header(bytes: &mut impl Read) -> Result<Option<Vec<u8>>, ArrowError> {
         loop {
@@ -87,9 +87,9 @@ fn schema_of(schema: Option<ipc::Schema<'_>>) -> Result<SchemaRef, ArrowError> {
 }
 
 fn open_stream(mut bytes: impl Read + Send + 'static) -> Result<(SchemaRef, Messages), ArrowError> {
-    let first = Message::read(&mut bytes)?.ok_or_else(|| damaged("the stream ends before its schema"))?;
+    let first = Frame::read(&mut bytes)?.ok_or_else(|| damaged("the stream ends before its schema"))?;
     let schema = schema_of(first.parsed()?.header_as_schema())?;
-    Ok((schema, Box::new(std::iter::from_fn(move || Message::read(&mut bytes).transpose()))))
+    Ok((schema, Box::new(std::iter::from_fn(move || Frame::read(&mut bytes).transpose()))))
 }
 
 fn open_file(file: Blob) -> Result<(SchemaRef, Messages), ArrowError> {
@@ -101,7 +101,7 @@ fn open_file(file: Blob) -> Result<(SchemaRef, Messages), ArrowError> {
     let footer = before_end(10 + length, length)?;
     let footer = ipc::root_as_footer(&footer).map_err(damaged)?;
     let blocks: Vec<_> = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten().copied().collect();
-    Ok((schema_of(footer.schema())?, Box::new(blocks.into_iter().map(move |block| Message::of_block(&file, &block)))))
+    Ok((schema_of(footer.schema())?, Box::new(blocks.into_iter().map(move |block| Frame::of_block(&file, &block)))))
 }
 
 enum Content {
@@ -170,7 +170,7 @@ struct Decoder {
 
 impl Decoder {
     /// Takes note of a message, and gives its rows if it is a batch.
-    fn note(&mut self, message: &Message) -> Result<Option<i64>, ArrowError> {
+    fn note(&mut self, message: &Frame) -> Result<Option<i64>, ArrowError> {
         let parsed = message.parsed()?;
         if let Some(dictionary) = parsed.header_as_dictionary_batch() {
             read_dictionary(
@@ -200,7 +200,7 @@ impl Decoder {
         Ok(None)
     }
 
-    fn pieces(&mut self, message: Result<Message, ArrowError>) -> Vec<Result<Piece>> {
+    fn pieces(&mut self, message: Result<Frame, ArrowError>) -> Vec<Result<Piece>> {
         let place = format!("{}, batch {}", self.name, self.batches + 1);
         let (rows, message) = match decoding(&place, || message.and_then(|message| Ok((self.note(&message)?, message))))
         {

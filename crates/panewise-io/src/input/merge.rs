@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use panewise_core::internal::{Chunk, FAN_IN, Merge, Room, RowKey, RowKeys, Saved};
+use panewise_core::internal::{Chunk, FAN_IN, Merge, Room, RowKey, RowKeys, Saved, message};
 
 use super::BatchSize;
 use super::dataset::Dataset;
@@ -33,7 +33,11 @@ struct Inputs {
 pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Result<Stretches> {
     if let Some(column) = &dataset.merge_by {
         let column = panewise::find_column(&selection.schema, column);
-        return Ok(merged(dataset, selection, column.map_err(|error| Error::Options(format!("--merge-by: {error}")))?));
+        return Ok(merged(
+            dataset,
+            selection,
+            column.map_err(|error| Error::Options(message!("--merge-by: {error}")))?,
+        ));
     }
     let dataset = dataset.clone();
     let selection = selection.clone();

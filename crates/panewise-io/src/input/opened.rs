@@ -75,7 +75,7 @@ pub(super) fn open(
     };
     let stated = source.input_format.as_ref().map(|format| match Format::from_name(format) {
         Some(format) => Ok(format),
-        None => refuse!("--input-format {format:?} is not known; use parquet, arrow, csv, tsv or jsonl"),
+        None => refuse!("`--input-format {format:?}` is not known; use parquet, arrow, csv, tsv or jsonl"),
     });
     let by_content =
         [(parquet::MAGIC, Format::Parquet), (ipc::FILE_MAGIC, Format::Arrow), (ipc::STREAM_MAGIC, Format::Arrow)];

@@ -5,7 +5,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use arrow::datatypes::{DataType, Field, Schema};
 use panewise::Job;
-use panewise_core::internal::{self, Ambiguous, Need, Rules, Usage, Use};
+use panewise::host::{Message, Spelling};
+use panewise_core::internal::{self, Ambiguous, Need, Rules, Usage, Use, message};
 
 use super::text::{TextOptions, TimeFormat};
 use crate::error::refuse;
@@ -51,7 +52,7 @@ fn same(typed: &str, name: &str) -> bool {
 
 /// The value of an option that is one of a few words.
 pub(super) fn choice<T: Copy>(
-    flag: &str,
+    flag: Message,
     text: &Option<String>,
     words: &[(&str, T)],
     expected: &str,
@@ -59,11 +60,11 @@ pub(super) fn choice<T: Copy>(
     let Some(text) = text else { return Ok(None) };
     match words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)) {
         Some((_, value)) => Ok(Some(*value)),
-        None => refuse!("{flag} {text:?} must be {expected}"),
+        None => refuse!("{} must be {expected}", flag.with_value(&format!("{text:?}"))),
     }
 }
 
-pub(super) fn switch(flag: &str, text: &Option<String>) -> Result<bool> {
+pub(super) fn switch(flag: Message, text: &Option<String>) -> Result<bool> {
     Ok(choice(flag, text, &[("true", true), ("false", false)], "true or false")? == Some(true))
 }
 
@@ -81,7 +82,8 @@ fn time_parts(job: &Job, format: Option<&Arc<TimeFormat>>) -> Vec<(String, Optio
 impl ReadOptions {
     pub fn new(source: &Source, wanted: Wanted) -> Result<Self> {
         let time_format = source.time_format.as_deref().map(TimeFormat::new).transpose()?;
-        let on_error = choice("--on-error", &source.on_error, &[("fail", false), ("skip", true)], "fail or skip")?;
+        let on_error =
+            choice(message!("--on-error"), &source.on_error, &[("fail", false), ("skip", true)], "fail or skip")?;
         Ok(Self {
             text: TextOptions::new(source)?,
             types: source.stated_types()?,
@@ -185,6 +187,11 @@ impl ReadOptions {
 
     pub(super) fn note_offsets_as_text(&self) {
         self.has_offsets_as_text.store(true, Ordering::Relaxed);
+    }
+
+    /// How messages about the job write its options.
+    pub fn spelling(&self) -> Spelling {
+        self.wanted.job.as_ref().map_or(Spelling::Flags, Job::spelling)
     }
 
     pub fn ambiguous(&self) -> Ambiguous {

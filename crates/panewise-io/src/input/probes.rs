@@ -24,13 +24,13 @@ use super::{Dataset, Origin, Selection, plain};
 use crate::Result;
 
 /// Some rows of one side.
-struct Rows {
+struct Clocked {
     batch: RecordBatch,
     clocks: ScalarBuffer<i64>,
     origin: Origin,
 }
 
-impl Rows {
+impl Clocked {
     fn slice(&self, start: usize, count: usize) -> Self {
         let batch = self.batch.slice(start, count);
         let clocks = self.clocks.slice(start, count);
@@ -57,7 +57,7 @@ struct Side {
     /// `None` once it has ended.
     scan: Option<Scan<(RecordBatch, ScalarBuffer<i64>)>>,
     /// Never empty.
-    rows: Option<Rows>,
+    rows: Option<Clocked>,
 }
 
 impl Side {
@@ -70,7 +70,7 @@ impl Side {
                 Polled::Ready(Scanned::Pruned(input, rows)) => return Ok(Some(Stretch::Pruned(input, rows))),
                 Polled::Ready(Scanned::Rows(rows, origin)) => {
                     let (batch, clocks) = rows.value;
-                    self.rows = (!clocks.is_empty()).then_some(Rows { batch, clocks, origin });
+                    self.rows = (!clocks.is_empty()).then_some(Clocked { batch, clocks, origin });
                 }
             }
         }
@@ -82,7 +82,7 @@ impl Side {
     }
 
     /// Takes the leading rows whose clocks pass `test`.
-    fn take_while(&mut self, test: impl Fn(i64) -> bool) -> Option<Rows> {
+    fn take_while(&mut self, test: impl Fn(i64) -> bool) -> Option<Clocked> {
         let rows = self.rows.take()?;
         let count = rows.clocks.partition_point(|clock| test(*clock));
         let all = rows.clocks.len();
@@ -129,17 +129,17 @@ pub(crate) fn merged_with_probes(
 type Batches = Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>;
 
 /// The events and the probes of a cut as batches, which are made only once a thread takes them up.
-fn woven([events, probes]: [Option<Rows>; 2], most_rows: usize) -> Batches {
-    let none_like = |other: &Option<Rows>| other.as_ref().map(|rows| rows.slice(0, 0));
+fn woven([events, probes]: [Option<Clocked>; 2], most_rows: usize) -> Batches {
+    let none_like = |other: &Option<Clocked>| other.as_ref().map(|rows| rows.slice(0, 0));
     let no_events = none_like(&probes);
     let no_probes = none_like(&events);
     let mut sides = events.or(no_events).zip(probes.or(no_probes));
     Box::new(std::iter::from_fn(move || {
         let (events, probes) = sides.take()?;
-        let order = Order::of(&events.clocks, &probes.clocks, most_rows);
+        let order = Weave::of(&events.clocks, &probes.clocks, most_rows);
         let batch = order.weave(&events.batch, &probes.batch);
         let origins = [events.origin.slice(0, order.events), probes.origin.slice(0, order.probes)];
-        let rest = |rows: &Rows, taken: usize| rows.slice(taken, rows.clocks.len() - taken);
+        let rest = |rows: &Clocked, taken: usize| rows.slice(taken, rows.clocks.len() - taken);
         let rest = (rest(&events, order.events), rest(&probes, order.probes));
         sides = Some(rest).filter(|(events, probes)| events.clocks.len() + probes.clocks.len() > 0);
         Some(batch.map(|batch| (batch, Origin::Woven(Box::new(origins), order.are_probes))))
@@ -147,7 +147,7 @@ fn woven([events, probes]: [Option<Rows>; 2], most_rows: usize) -> Batches {
 }
 
 /// How the leading rows of two sides make one batch.
-struct Order {
+struct Weave {
     /// How many rows of each side it has.
     events: usize,
     probes: usize,
@@ -156,7 +156,7 @@ struct Order {
     are_probes: BooleanBuffer,
 }
 
-impl Order {
+impl Weave {
     fn of(event_clocks: &[i64], probe_clocks: &[i64], most_rows: usize) -> Self {
         let rows = (event_clocks.len() + probe_clocks.len()).min(most_rows);
         // The first `rows` have as many events as come before the probe that would have to make way for them.

@@ -65,14 +65,14 @@ struct Decoder<T> {
     batches: Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>,
     /// `None` marks the end, which tells it from a task that died.
     sender: Sender<Option<Result<Scanned<T>>>>,
-    backlog: Weak<Mutex<Backlog<T>>>,
+    queue: Weak<Mutex<Queue<T>>>,
     shared: Arc<Shared<T>>,
     /// The bytes of its batches so far.
     bytes: usize,
 }
 
 /// The batches of one stretch that wait to be taken.
-struct Backlog<T> {
+struct Queue<T> {
     bytes: usize,
     /// Their decoder, while they are too many.
     parked: Option<Decoder<T>>,
@@ -115,44 +115,44 @@ impl<T: Send + 'static> Decoder<T> {
         if scanned.is_none() && self.bytes > 0 {
             self.shared.stretch_bytes.store(self.bytes, Ordering::Relaxed);
         }
-        let Some(backlog) = self.backlog.upgrade() else { return };
-        let mut backlog = backlog.lock().unwrap_or_else(PoisonError::into_inner);
-        backlog.bytes += bytes;
+        let Some(queue) = self.queue.upgrade() else { return };
+        let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+        queue.bytes += bytes;
         let has_more = matches!(scanned, Some(Ok(_)));
         if self.sender.send(scanned).is_ok() && has_more {
-            if backlog.bytes < self.shared.ahead { rayon::spawn(|| self.step()) } else { backlog.parked = Some(self) }
+            if queue.bytes < self.shared.ahead { rayon::spawn(|| self.step()) } else { queue.parked = Some(self) }
         }
     }
 }
 
 /// The receiving end of one stretch.
-struct Lane<T> {
+struct Receiving<T> {
     batches: Receiver<Option<Result<Scanned<T>>>>,
-    backlog: Arc<Mutex<Backlog<T>>>,
+    queue: Arc<Mutex<Queue<T>>>,
 }
 
-impl<T: Send + 'static> Lane<T> {
+impl<T: Send + 'static> Receiving<T> {
     fn start(stretch: Result<Stretch>, shared: &Arc<Shared<T>>, pool: &ThreadPool) -> Self {
         let (sender, batches) = channel();
-        let backlog = Arc::new(Mutex::new(Backlog { bytes: 0, parked: None }));
+        let queue = Arc::new(Mutex::new(Queue { bytes: 0, parked: None }));
         let only = |message| [Some(message), None].into_iter().for_each(|message| drop(sender.send(message)));
         match stretch {
             Err(error) => only(Err(error)),
             Ok(Stretch::Pruned(input, rows)) => only(Ok(Scanned::Pruned(input, rows))),
             Ok(Stretch::Rows(batches)) => {
                 let decoder =
-                    Decoder { batches, sender, backlog: Arc::downgrade(&backlog), shared: shared.clone(), bytes: 0 };
+                    Decoder { batches, sender, queue: Arc::downgrade(&queue), shared: shared.clone(), bytes: 0 };
                 pool.spawn(|| decoder.step());
             }
         }
-        Self { batches, backlog }
+        Self { batches, queue }
     }
 
     fn note_taken(&self, bytes: usize, pool: &ThreadPool) {
-        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
-        backlog.bytes = backlog.bytes.saturating_sub(bytes);
-        let waiting = backlog.bytes;
-        if let Some(decoder) = backlog.parked.take_if(|decoder| waiting < decoder.shared.ahead) {
+        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        queue.bytes = queue.bytes.saturating_sub(bytes);
+        let waiting = queue.bytes;
+        if let Some(decoder) = queue.parked.take_if(|decoder| waiting < decoder.shared.ahead) {
             pool.spawn(|| decoder.step());
         }
     }
@@ -160,10 +160,10 @@ impl<T: Send + 'static> Lane<T> {
 
 pub(crate) struct Scan<T> {
     /// `None` comes after the last.
-    lanes: Receiver<Option<Lane<T>>>,
+    lanes: Receiver<Option<Receiving<T>>>,
     /// Tells the thread that finds stretches that one has ended.
     ended: Sender<()>,
-    current: Option<Lane<T>>,
+    current: Option<Receiving<T>>,
     /// Whether the last stretch has ended since it last said [`Polled::Drained`].
     was_busy: bool,
     shared: Arc<Shared<T>>,
@@ -215,7 +215,7 @@ impl<T: Send + 'static> Scan<T> {
             let mut open = 0;
             for stretch in stretches {
                 let has_failed = stretch.is_err();
-                if order.send(Some(Lane::start(stretch, &shared, &pool))).is_err() || has_failed {
+                if order.send(Some(Receiving::start(stretch, &shared, &pool))).is_err() || has_failed {
                     return;
                 }
                 open += 1;

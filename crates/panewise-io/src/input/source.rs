@@ -252,7 +252,7 @@ impl Source {
         {
             Some((name, Some(kind))) => Ok((name, kind)),
             _ => refuse!(
-                "--type {text:?} is not COL=TYPE; types: text, int, float, bool, date, time, timestamp[UNIT, ZONE], decimal(P, S), or an Arrow name"
+                "`--type {text:?}` is not COL=TYPE; types: text, int, float, bool, date, time, timestamp[UNIT, ZONE], decimal(P, S), or an Arrow name"
             ),
         };
         let stated: Vec<(String, DataType)> = self.types.iter().map(parse).collect::<Result<_>>()?;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
-    new_null_array,
+    Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray, UInt32Array, new_null_array,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use panewise::host::Message;
 use panewise::{Job, find_column};
-use panewise_core::internal::{DateOrder, parse_time};
+use panewise_core::internal::{DateOrder, batch_of, message, parse_time};
 
 use super::bad::{MARKS, with_marks};
 use super::columns::Places;
@@ -126,7 +126,7 @@ pub(crate) enum Stretch {
 pub(crate) type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
 
 /// Where a selected column comes from, in one input.
-enum Feed {
+enum Supplier {
     Column(usize),
     Constant(ArrayRef),
 }
@@ -142,7 +142,7 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
     let (columns, feeds) = find_feeds(input, &schema, &dataset.options)?;
     let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
     if let Some(pruning) = &selection.pruning
-        && let (Some(Feed::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
+        && let (Some(Supplier::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
         && pruning.may_hold_wanted(value, value).is_some_and(|wanted| !wanted[0])
     {
         return Ok(Box::new(std::iter::once(Ok(Stretch::Pruned(index, rows.saturating_sub(skip))))));
@@ -150,11 +150,11 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
     let keys = selection
         .keys
         .iter()
-        .filter_map(|&key| if let Feed::Column(at) = feeds[key] { Some(columns[at]) } else { None })
+        .filter_map(|&key| if let Supplier::Column(at) = feeds[key] { Some(columns[at]) } else { None })
         .collect();
     let mut kinds = vec![DataType::Null; columns.len()];
     for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
-        if let Feed::Column(at) = feed {
+        if let Supplier::Column(at) = feed {
             kinds[*at] = field.data_type().clone();
         }
     }
@@ -197,22 +197,22 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
 fn conform(
     dataset: &Dataset,
     batch: &RecordBatch,
-    feeds: &[Feed],
+    feeds: &[Supplier],
     schema: &Schema,
     input: usize,
 ) -> Result<RecordBatch> {
     let rows = batch.num_rows();
-    let column = |(feed, field): (&Feed, &Arc<Field>)| {
+    let column = |(feed, field): (&Supplier, &Arc<Field>)| {
         let name = field.name();
         let kind = field.data_type();
         let column = match feed {
-            Feed::Constant(value) if value.logical_null_count() > 0 => Ok(new_null_array(kind, rows)),
-            Feed::Constant(value) => {
+            Supplier::Constant(value) if value.logical_null_count() > 0 => Ok(new_null_array(kind, rows)),
+            Supplier::Constant(value) => {
                 Ok(Arc::new(DictionaryArray::try_new(Int32Array::from_value(0, rows), value.clone())?) as ArrayRef)
             }
-            Feed::Column(at) => {
+            Supplier::Column(at) => {
                 let column = read_as_stated(name, batch.column(*at), &dataset.options)
-                    .map_err(|detail| Error::input(&dataset.inputs[input].name, detail))?;
+                    .map_err(|detail| Error::advising(&dataset.inputs[input].name, detail))?;
                 let convert = |column: &ArrayRef, kind| convert(column, kind, dataset.options.ambiguous());
                 match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
                     Some(dictionary) if plain(column.data_type()) != kind => {
@@ -223,10 +223,10 @@ fn conform(
             }
         };
         column.map_err(|error| {
-            Error::input(
+            Error::advising(
                 &dataset.inputs[input].name,
-                format_args!(
-                    "the column {name} cannot be read as {kind}: {error}; choose a type with --type {name}=TYPE"
+                message!(
+                    "the column {name} cannot be read as {kind}: {error}; choose a type with `--type {name}=TYPE`"
                 ),
             )
         })
@@ -238,15 +238,11 @@ fn conform(
         .zip(&columns)
         .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true))
         .collect();
-    Ok(RecordBatch::try_new_with_options(
-        Arc::new(Schema::new(fields)),
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )?)
+    Ok(batch_of(Arc::new(Schema::new(fields)), columns, rows)?)
 }
 
 /// The input's own columns that `schema` needs, and where each column of `schema` comes from.
-fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(Vec<usize>, Vec<Feed>)> {
+fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(Vec<usize>, Vec<Supplier>)> {
     let own = Places::of(input.table.schema().fields().iter().map(|field| field.name()));
     let found: Vec<_> =
         schema.fields().iter().map(|field| own.find(field.name(), |name| schema.index_of(name).is_ok())).collect();
@@ -255,15 +251,15 @@ fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(
     columns.dedup();
     let feed = |(field, found): (&Arc<Field>, &Option<usize>)| {
         if let Some(found) = found {
-            return Ok(Feed::Column(columns.partition_point(|column| column < found)));
+            return Ok(Supplier::Column(columns.partition_point(|column| column < found)));
         }
         if field.name() == MARKS && input.text.is_some() && options.skips_bad_lines() {
-            return Ok(Feed::Column(columns.len()));
+            return Ok(Supplier::Column(columns.len()));
         }
         let Some((name, Some(text))) = input.constants.iter().rfind(|(name, _)| same_name(name, field.name())) else {
-            return Ok(Feed::Constant(new_null_array(field.data_type(), 1)));
+            return Ok(Supplier::Constant(new_null_array(field.data_type(), 1)));
         };
-        constant(input, name, text, field.data_type(), options).map(Feed::Constant)
+        constant(input, name, text, field.data_type(), options).map(Supplier::Constant)
     };
     let feeds = schema.fields().iter().zip(&found).map(feed).collect::<Result<_>>()?;
     Ok((columns, feeds))
@@ -271,8 +267,8 @@ fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(
 
 /// The value of a partition or a label, as a column of one row.
 fn constant(input: &Input, name: &str, text: &str, kind: &DataType, options: &ReadOptions) -> Result<ArrayRef> {
-    let refused = |detail: String| Error::input(&input.name, format_args!("the folder {name}={text}: {detail}"));
-    let misfit = |cause: String| refused(format!("{cause}; give --type {name}=text"));
+    let refused = |detail: Message| Error::advising(&input.name, message!("the folder {name}={text}: {detail}"));
+    let misfit = |cause: Message| refused(message!("{cause}; give `--type {name}=text`"));
     let mut value =
         read_as_stated(name, &(Arc::new(StringArray::from(vec![text])) as ArrayRef), options).map_err(misfit)?;
     let is_local = parse_time(text.as_bytes(), DateOrder::Unknown).is_some_and(|moment| moment.offset.is_none());
@@ -280,14 +276,14 @@ fn constant(input: &Input, name: &str, text: &str, kind: &DataType, options: &Re
         && is_local
     {
         if input.has_local_partitions && options.stated(name).is_none() {
-            return Err(refused(format!(
+            return Err(refused(message!(
                 "Spark wrote that time in the zone of its session, which the table does not record; give it, as in \
-                 --type '{name}=timestamp[us,UTC]'"
+                 `--type '{name}=timestamp[us,UTC]'`"
             )));
         }
         // From a wall-clock time, the zone is applied by the engine's own rules.
         let wall = convert(&value, &DataType::Timestamp(*unit, None), options.ambiguous());
-        value = wall.map_err(|error| misfit(error.to_string()))?;
+        value = wall.map_err(|error| misfit(message!("{error}")))?;
     }
-    convert(&value, kind, options.ambiguous()).map_err(|error| misfit(error.to_string()))
+    convert(&value, kind, options.ambiguous()).map_err(|error| misfit(message!("{error}")))
 }

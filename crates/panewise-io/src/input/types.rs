@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::{CastOptions, cast, cast_with_options, max};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Date32Type, Field, FieldRef, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise_core::internal::{Ambiguous, Zone, check_days, reshape, unite_nested};
+use panewise_core::internal::{Ambiguous, Zone, batch_of, check_days, reshape, unite_nested};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const UUID: &str = "arrow.uuid";
@@ -186,8 +186,7 @@ fn convert_leaf(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Resul
 /// A batch without its dictionaries, which change from one batch to the next.
 pub(crate) fn unpacked(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
+    batch_of(schema.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())
 }
 
 /// A cast that fails rather than give null.

@@ -42,7 +42,7 @@ impl Format {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        Self::from_name(name).map_or_else(|| refuse!("--format {name:?} is not known; use {}", Self::NAMES), Ok)
+        Self::from_name(name).map_or_else(|| refuse!("`--format {name:?}` is not known; use {}", Self::NAMES), Ok)
     }
 
     pub fn of(path: &Path) -> Result<Self> {

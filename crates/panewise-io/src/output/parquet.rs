@@ -34,7 +34,7 @@ pub(crate) fn compression(name: &str) -> Result<Compression> {
         "gzip" => Compression::GZIP(Default::default()),
         "lz4" => Compression::LZ4_RAW,
         "none" => Compression::UNCOMPRESSED,
-        _ => refuse!("--compression {name:?} is not known; use snappy, zstd, gzip, lz4 or none"),
+        _ => refuse!("`--compression {name:?}` is not known; use snappy, zstd, gzip, lz4 or none"),
     })
 }
 

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
-use panewise_core::internal::{RowFormula, Rules};
+use panewise_core::internal::{RowFormula, Rules, message};
 
 use super::times::printable_times;
 use crate::error::refuse;
@@ -32,20 +32,20 @@ impl Partitioning {
         let mut formulas: Vec<RowFormula> = vec![];
         let mut kept: Vec<_> = (0..schema.fields().len()).collect();
         for text in texts {
-            let formula = RowFormula::new("--partition-by", text, schema, rules)?;
+            let formula = RowFormula::new(message!("--partition-by"), text, schema, rules)?;
             let field = formula.field();
             let name = field.name();
             let kind = field.data_type();
             let namesake = schema.fields().iter().position(|column| same_name(column.name(), name));
             if name.is_empty() || name.starts_with(['.', '_']) {
-                refuse!("--partition-by {text:?} needs a name that does not begin with _ or ., as in 'EXPR as day'");
+                refuse!("`--partition-by {text:?}` needs a name that does not begin with _ or ., as in 'EXPR as day'");
             }
             let is_taken = formulas.iter().any(|earlier| same_name(earlier.field().name(), name));
             if is_taken || namesake.is_some_and(|column| Some(column) != formula.column()) {
-                refuse!("--partition-by {text:?}: the output has a column {name} already; choose another name");
+                refuse!("`--partition-by {text:?}`: the output has a column {name} already; choose another name");
             }
             if kind.is_nested() || kind.is_binary() {
-                refuse!("--partition-by {text:?} is {kind}, which cannot name a folder; cast it to text");
+                refuse!("`--partition-by {text:?}` is {kind}, which cannot name a folder; cast it to text");
             }
             kept.retain(|column| Some(*column) != namesake);
             formulas.push(formula);
@@ -93,7 +93,9 @@ impl Partitions {
     /// The rows as the files hold them, after the number of each one's partition.
     pub fn numbered(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let values = self.partitioning.formulas.iter().map(|formula| formula.evaluate(batch));
-        let values = values.collect::<Result<Vec<_>, _>>().map_err(|error| Error::input("--partition-by", error))?;
+        let values = values
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|error| Error::of_option(message!("--partition-by"), message!("{error}")))?;
         let mut numbers = Vec::with_capacity(batch.num_rows());
         for (row, key) in self.converter.convert_columns(&values)?.iter().enumerate() {
             let known = self.numbers.get(key.data()).copied();
@@ -105,7 +107,7 @@ impl Partitions {
     }
 
     fn add(&mut self, key: &[u8], values: &[ArrayRef], row: usize) -> Result<u32> {
-        let refused = |detail: String| Error::input("--partition-by", detail);
+        let refused = |detail: String| Error::of_option(message!("--partition-by"), detail);
         if self.folders.len() == MOST_PARTITIONS {
             return Err(refused(format!("it makes more than {MOST_PARTITIONS} folders; choose a coarser expression")));
         }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hashbrown::HashSet;
+use panewise_core::internal::message;
 
 use crate::Result;
 use crate::error::refuse;
@@ -84,7 +85,7 @@ impl Policy {
         files.retain(|name| commit_of(name).is_none_or(|number| number > latest));
         files.sort();
         let Some(file) = files.first() else { return Ok(files) };
-        let anew = "start again with an empty checkpoint folder and --overwrite";
+        let anew = message!("start again with an empty checkpoint folder and --overwrite");
         match self.replacing {
             Replacing::Nothing | Replacing::NothingMore if commit_of(file).is_some() => refuse!(
                 "{folder} has parts that this checkpoint wrote later than it now knows, such as {file}, so their rows \

@@ -79,7 +79,7 @@ impl Home {
 }
 
 #[derive(Clone)]
-struct Run {
+struct Publisher {
     parts: Files,
     policy: Policy,
 }
@@ -88,7 +88,7 @@ fn partition(name: &str) -> &str {
     name.split_once('/').unwrap().0
 }
 
-impl Run {
+impl Publisher {
     /// The parts of a checkpoint's commit have names of their own. Those of other runs share theirs.
     fn random(rng: &mut Rng, number: u64) -> Self {
         let replacings =
@@ -165,7 +165,7 @@ impl Fault {
 
 /// A run, and what is known of it.
 struct Attempt {
-    run: Run,
+    run: Publisher,
     fault: Fault,
     is_staged: AtomicBool,
     has_succeeded: AtomicBool,
@@ -260,7 +260,7 @@ fn simulate(seed: u64, counts: &mut Counts) {
     let mut before = vec![Files::new()];
     for number in 0..rng.u64(2..7) {
         let attempts = [2 * number, 2 * number + 1].map(|number| Attempt {
-            run: Run::random(rng, number),
+            run: Publisher::random(rng, number),
             fault: Fault::random(rng, steps),
             is_staged: AtomicBool::new(false),
             has_succeeded: AtomicBool::new(false),

@@ -50,7 +50,7 @@ impl Change {
         };
         serde_json::from_slice(bytes).ok().filter(is_sound).ok_or_else(|| {
             io::Error::other(format!(
-                "its unfinished commit is damaged, or of a later Panewise; remove {WORK} from it, and run with --overwrite"
+                "its unfinished commit is damaged, or of a later Panewise; remove {WORK} from it, and run again, overwriting it"
             ))
         })
     }

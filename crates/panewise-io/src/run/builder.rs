@@ -157,7 +157,6 @@ impl Run {
                 drop(thread.join());
             }
         }
-        let summary = outcome.map_err(|error| error.spelled(spelling))?;
-        Ok(Summary { warnings: summary.warnings.iter().map(|text| spelling.apply(text)).collect(), ..summary })
+        outcome.map_err(|error| error.spelled(spelling))
     }
 }

@@ -6,19 +6,20 @@ use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 use panewise::{Engine, EngineBuilder, Job};
-use panewise_core::internal::Need;
+use panewise_core::internal::{Need, message};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
+use super::feed::Feed;
 use super::intake::{Intake, Taken, future_screen};
 use super::outputs::{Opener, Sorting};
 use super::paths::Written;
-use super::pipeline::{Pipeline, Stage, State};
+use super::pipeline::{Context, Pipeline, State};
 use super::position::Position;
 use super::rewritten::Rewritten;
 use super::settings::{Folders, Handlers, Settings};
 use super::summary::{Progress, Summary};
-use super::writer::{Charge, Message, Writer};
+use super::writer::{Charge, Request, Writer};
 use crate::error::refuse;
 use crate::input::{
     BatchSize, Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks,
@@ -148,7 +149,8 @@ impl Inputs<'_> {
         let preparer = engine.preparer();
         let most_rows =
             preparer.rows_within(ARGUMENT_BYTES).min(settings.checkpoint_rows.try_into().unwrap_or(usize::MAX));
-        let screen = settings.max_future.map(|lead| future_screen(engine, lead, settings.clock.clone()));
+        let screen =
+            settings.max_future.map(|lead| future_screen(engine, lead, settings.clock.clone(), job.spelling()));
         let schema = if screen.is_some() { with_marks(&engine.input_schema()) } else { engine.input_schema() };
         let selection = Selection {
             skip: read.to_vec(),
@@ -211,7 +213,7 @@ impl Attempt<'_> {
         let engine = match checkpoints.as_mut().and_then(Checkpoints::take_snapshot) {
             None => first.build()?,
             Some(snapshot) => {
-                first.restore(&snapshot).map_err(|error| Error::Options(format!("--checkpoint: {error}")))?
+                first.restore(&snapshot).map_err(|error| Error::Options(message!("--checkpoint: {error}")))?
             }
         };
         let begin = |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut missing);
@@ -226,7 +228,7 @@ impl Attempt<'_> {
             true if flush_sorts(&engine) && !may_spill => Sorting::Engine,
             true => Sorting::Writer,
         };
-        let stage = Stage {
+        let context = Context {
             settings,
             dataset,
             pool,
@@ -241,13 +243,14 @@ impl Attempt<'_> {
             let mut writer = self.start_writer(&engine, sorting, checkpoints, handlers)?;
             let mut pass = |writer: &mut Writer, engine: Engine, state, read: Vec<_>, missing| {
                 let scan = self.inputs.scan(&job, &engine, &read)?;
-                let watchers = (Position::new(dataset, read), Rewritten::new(settings, dataset, missing));
-                Pipeline::new(&stage, (engine, state), watchers, handlers, writer).run(scan)
+                let rewritten = Rewritten::new(settings, dataset, missing);
+                let feed = Feed::new(engine.preparer(), Position::new(dataset, read), rewritten);
+                Pipeline::new(&context, engine, state, feed, handlers, writer).run(scan)
             };
             let outcome = match pass(&mut writer, engine, State::InMemory, read, missing) {
                 Err(Error::Engine(panewise::Error::MemoryLimit(_))) if may_spill => (|| {
-                    let engine = panewise_core::internal::spilling(stage.builder.clone(), settings.stop.clone())?;
-                    writer.send(Message::StartOver)?;
+                    let engine = panewise_core::internal::spilling(context.builder.clone(), settings.stop.clone())?;
+                    writer.send(Request::StartOver)?;
                     pass(&mut writer, engine, State::Spilled, unread, vec![])
                 })(),
                 outcome => outcome,
@@ -286,6 +289,7 @@ impl Attempt<'_> {
             stats: settings.stats.clone(),
             on_idle: handlers.idle.take(),
             is_live,
+            spelling: settings.job.spelling(),
             is_sorted: sorting != Sorting::Nobody,
             faults: settings.faults.clone(),
         };

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
+use panewise::host::Spelling;
 use panewise::live::Clock;
 use panewise::{Engine, Prepared, Preparer, format_duration};
+use panewise_core::internal::message;
 
 use crate::Result;
 use crate::input::{BadLine, BadLines, Screen, Weighed, mark_rows, without_marks};
 
-pub(super) enum Rows {
+pub(super) enum Batch {
     Prepared(Prepared),
     /// Under system time a row is stamped when it is pushed, so it cannot be prepared ahead.
     Raw(RecordBatch),
@@ -27,7 +29,7 @@ pub(super) enum Fault {
 
 pub(super) struct Taken {
     /// `None` if a fault leaves none.
-    pub rows: Option<Rows>,
+    pub rows: Option<Batch>,
     /// The lines that are not among them.
     pub bad: Option<BadLines>,
     pub fault: Option<Fault>,
@@ -45,7 +47,7 @@ pub(super) struct Intake {
 impl Intake {
     pub fn weighed(&self, batch: RecordBatch) -> Weighed<Result<Taken>> {
         let value = self.take(batch);
-        let bytes = if let Ok(Taken { rows: Some(Rows::Prepared(rows)), .. }) = &value { rows.bytes() } else { 0 };
+        let bytes = if let Ok(Taken { rows: Some(Batch::Prepared(rows)), .. }) = &value { rows.bytes() } else { 0 };
         Weighed { value, bytes }
     }
 
@@ -73,8 +75,8 @@ impl Intake {
             return failed(Fault::Bad { position, reason: bad.first_reason().into() });
         }
         let rows = match self.is_stamped {
-            true => Ok(Rows::Raw(rows)),
-            false => self.preparer.prepare(&rows).map(Rows::Prepared),
+            true => Ok(Batch::Raw(rows)),
+            false => self.preparer.prepare(&rows).map(Batch::Prepared),
         };
         rows.map_or_else(|error| failed(Fault::Engine(error)), |rows| Ok(Taken { rows: Some(rows), bad, fault: None }))
     }
@@ -89,14 +91,14 @@ struct Future {
 }
 
 /// Marks the rows that are further than `lead` ahead of `clock`.
-pub(super) fn future_screen(engine: &Engine, lead: Duration, clock: Arc<dyn Clock>) -> Screen {
+pub(super) fn future_screen(engine: &Engine, lead: Duration, clock: Arc<dyn Clock>, spelling: Spelling) -> Screen {
     let future = Future { lead, clock, preparer: engine.preparer(), tick_nanos: engine.tick_nanos() };
     Arc::new(move |batch, file| {
         let now = i128::from(future.clock.now_millis()) * 1_000_000;
         let latest = (now + future.lead.as_nanos() as i128).div_euclid(future.tick_nanos.into());
         let mut found = vec![];
         future.find(&without_marks(&batch), 0, latest, &mut found);
-        if found.is_empty() { Ok(batch) } else { mark_rows(&batch, file, found) }
+        if found.is_empty() { Ok(batch) } else { mark_rows(&batch, file, spelling, found) }
     })
 }
 
@@ -111,11 +113,11 @@ impl Future {
                 found.extend(ahead.map(|(row, _)| {
                     let lead = format_duration(self.lead.as_nanos() as i128);
                     let time = self.preparer.format_time(times.value(row));
-                    bad(row, format!("its time, {time}, is further ahead of the clock than --max-future {lead}"))
+                    bad(row, message!("its time, {time}, is further ahead of the clock than `--max-future {lead}`"))
                 }));
             }
             // A clock that is far enough off gives a time beyond the calendar.
-            Err(error) if rows.num_rows() == 1 => found.push(bad(0, error.to_string())),
+            Err(error) if rows.num_rows() == 1 => found.push(bad(0, message!("{error}"))),
             Err(_) if rows.num_rows() == 0 => {}
             Err(_) => {
                 let half = rows.num_rows() / 2;

@@ -3,13 +3,19 @@
 //! ```text
 //! builder      the public face; it fills in `settings`
 //! execute      checks the paths, finds the inputs, builds the engine
-//! pipeline     drives it: `intake` prepares batches, `position` counts them, `late` and `rewritten` watch them
+//! pipeline     the one loop: from the `feed`, through the engine, to the writer
+//!   feed         the batches that `intake` has prepared, their `position`, and those that were `rewritten`
+//!   cadence      when the engine takes a step, ticks, and is saved: all that differs between replay and live
+//!   dropped      bad lines, and rows that are `late`
 //! writer       a thread that owns the `outputs` and the `checkpoint`
 //! ```
 
 mod builder;
+mod cadence;
 mod checkpoint;
+mod dropped;
 mod execute;
+mod feed;
 mod intake;
 mod late;
 mod outputs;
@@ -20,7 +26,6 @@ mod rewritten;
 mod settings;
 #[cfg(test)]
 mod simulation;
-mod step;
 mod summary;
 mod writer;
 

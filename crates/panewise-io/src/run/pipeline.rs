@@ -1,41 +1,27 @@
-//! The three stages of a run, overlapped on one rayon pool: decoding and preparing, the engine, and encoding.
+//! The loop of every run: from the feed, through the engine, to the writer. The three overlap on one rayon pool.
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
-use panewise::host::Timer;
-use panewise::{Engine, EngineBuilder, LateRows, Stats};
+use panewise::{Engine, EngineBuilder, Stats};
 use rayon::ThreadPool;
 
+use super::cadence::Cadence;
 use super::checkpoint::{Ending, Save};
-use super::intake::{Fault, Rows, Taken};
-use super::late::ClockWatch;
+use super::dropped::Dropped;
+use super::feed::{Feed, Step};
+use super::intake::{Fault, Taken};
 use super::outputs::Sorting;
-use super::position::Position;
-use super::rewritten::Rewritten;
-use super::settings::{Handlers, Settings, Stream};
-use super::step::{Arrival, Batch, Step};
+use super::settings::{Handlers, Settings};
 use super::summary::{Progress, StageTimes, Summary};
-use super::writer::{Load, Message, Report, Writer};
-use crate::input::{BadCount, Dataset, Origin, Polled, Scan, Scanned, Weighed};
+use super::writer::{Load, Report, Request, Writer};
+use crate::input::{Dataset, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
 
-/// After this long without a batch, the engine takes the step that has gathered.
-const SILENCE: Duration = Duration::from_millis(20);
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
-/// How often a live run without a checkpoint rewrites its stats.
-const STATS_EVERY: Duration = Duration::from_secs(5);
-
-/// The engine takes this many bytes of batches at once for each thread, so that its threads seldom
-/// wait for one another, up to `LARGEST_STEP`.
-const STEP_BYTES: usize = 4 << 20;
-const LARGEST_STEP: usize = 128 << 20;
-
 /// What stays the same throughout an attempt at a run.
-pub(super) struct Stage<'a> {
+pub(super) struct Context<'a> {
     pub settings: &'a Settings,
     pub dataset: &'a Dataset,
     pub pool: &'a ThreadPool,
@@ -59,46 +45,40 @@ pub(super) enum State {
 }
 
 pub(super) struct Pipeline<'a> {
-    stage: &'a Stage<'a>,
-    handlers: &'a mut Handlers,
-    writer: &'a mut Writer,
+    context: &'a Context<'a>,
+    feed: Feed<'a>,
     engine: Engine,
     state: State,
-    position: Position<'a>,
-    rewritten: Rewritten<'a>,
-    clock_watch: ClockWatch<'a>,
-    step: Step,
+    writer: &'a mut Writer,
+    dropped: Dropped<'a>,
+    on_progress: &'a mut (dyn FnMut(Progress) + Send),
     /// The counts that `--max-late` starts from.
     judged_since: Stats,
     /// Whether the engine, the position and the output agree, so that they can be saved.
     is_consistent: bool,
-    /// What a live run has warned of, by its text or its topic.
-    told: HashSet<String>,
     stages: StageTimes,
 }
 
 impl<'a> Pipeline<'a> {
     pub fn new(
-        stage: &'a Stage<'a>,
-        (engine, state): (Engine, State),
-        (position, rewritten): (Position<'a>, Rewritten<'a>),
+        context: &'a Context<'a>,
+        engine: Engine,
+        state: State,
+        feed: Feed<'a>,
         handlers: &'a mut Handlers,
         writer: &'a mut Writer,
     ) -> Self {
         Self {
-            clock_watch: ClockWatch::new(engine.preparer(), engine.tick_nanos()),
+            dropped: Dropped::new(context.settings, context.dataset, &engine, &mut handlers.warning),
+            on_progress: &mut handlers.progress,
             // The option can be added to a checkpoint of any history, and a live run's history has no end.
-            judged_since: if stage.dataset.is_live { engine.stats() } else { stage.baseline.clone() },
-            stage,
-            handlers,
-            writer,
+            judged_since: if context.dataset.is_live { engine.stats() } else { context.baseline.clone() },
+            context,
+            feed,
             engine,
             state,
-            position,
-            rewritten,
-            step: Step::default(),
+            writer,
             is_consistent: true,
-            told: HashSet::new(),
             stages: StageTimes::default(),
         }
     }
@@ -107,74 +87,100 @@ impl<'a> Pipeline<'a> {
         let outcome = self.read(&mut scan);
         [self.stages.decode, self.stages.prepare] = scan.busy();
         drop(scan);
-        match outcome.and_then(|()| self.end()) {
-            Err(error) if self.stage.dataset.is_live => {
-                self.keep_what_closed();
-                Err(error)
-            }
-            outcome => outcome,
+        let outcome = outcome.and_then(|()| self.end());
+        if outcome.is_err() && self.context.dataset.is_live {
+            self.keep_what_closed();
         }
+        outcome
     }
 
     fn read(&mut self, scan: &mut Scan<Result<Taken>>) -> Result<()> {
-        let Stage { settings, dataset, pool, .. } = self.stage;
-        let has_timer = dataset.is_live || settings.job.time().is_none();
-        // Under a memory limit, the state is looked at after every batch.
-        let is_watched = settings.memory_limit.is_some() && self.state == State::InMemory;
-        let threads = settings.priority().fed_threads(pool.current_num_threads());
-        let step_bytes =
-            if threads > 1 && !has_timer && !is_watched { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 };
-        let saves = settings.checkpoint.is_some() && self.state == State::InMemory;
-        let period = if saves { settings.checkpoint_every.unwrap_or(CHECKPOINT_EVERY) } else { STATS_EVERY };
+        let Context { settings, dataset, pool, .. } = self.context;
+        let holds_state = self.state == State::InMemory;
+        let mut cadence = Cadence::new(settings, dataset.is_live, pool.current_num_threads(), holds_state);
         let total_rows = dataset.rows();
-        let mut reported_at = None;
-        let mut reported = Instant::now();
-        let mut timer = has_timer.then(Timer::default);
-        loop {
-            let rows = self.position.rows() + self.step.lines();
-            let has_enough_rows = saves && reported_at.is_none_or(|last| rows - last >= settings.checkpoint_rows);
-            if has_enough_rows || (dataset.is_live && (reported_at.is_none() || reported.elapsed() >= period)) {
-                self.report(saves)?;
-                reported_at = Some(rows);
-                reported = Instant::now();
+        while !self.is_stopped() {
+            if cadence.is_report_due(self.feed.lines()) {
+                self.report()?;
+                cadence.note_report(self.feed.lines());
             }
-            let polled = match scan.poll(timer.as_ref().map_or(SILENCE, Timer::patience)) {
+            match scan.poll(cadence.patience()) {
                 Ok(Polled::Done) => return self.push(),
-                Ok(polled) => polled,
+                Ok(polled) => self.take(polled)?,
                 // A fault in the rows before it comes first.
                 Err(error) => return self.push().and(Err(error)),
-            };
-            self.take(polled)?;
-            if self.step.bytes() >= step_bytes {
+            }
+            if cadence.is_step_due(self.feed.step_bytes()) {
                 self.push()?;
             }
-            if timer.as_mut().is_some_and(Timer::take_due) {
+            if cadence.take_due_tick() {
                 self.tick()?;
             }
             self.tell_progress(total_rows, false);
-            if dataset.is_live && self.is_stopped() {
-                return self.push();
-            }
-            self.check_stop()?;
         }
+        self.check_stop()?;
+        self.push()
     }
 
     fn take(&mut self, polled: Polled<Result<Taken>>) -> Result<()> {
         match polled {
-            Polled::Drained if self.stage.tells_idle => {
+            Polled::Drained if self.context.tells_idle => {
                 self.push()?;
-                self.writer.send(Message::Idle(self.position.rows()))
+                self.writer.send(Request::Idle(self.feed.lines()))?;
             }
-            Polled::Drained | Polled::Done => Ok(()),
-            Polled::Waiting => self.push().and_then(|()| self.writer.catch_up()),
-            Polled::Ready(Scanned::Rows(batch, origin)) => self.add(batch, origin),
+            Polled::Drained | Polled::Done => {}
+            Polled::Waiting => {
+                self.push()?;
+                self.writer.catch_up()?;
+            }
+            Polled::Ready(Scanned::Rows(Weighed { value, bytes }, origin)) => {
+                if let Some(fault) = self.feed.add(value?, bytes, &origin, |rows| self.dropped.latest_in(rows))? {
+                    self.push()?;
+                    return Err(self.feed.located(fault, &origin));
+                }
+            }
             Polled::Ready(Scanned::Pruned(input, pruned)) => {
                 self.push()?;
                 self.engine.count_skipped(pruned);
-                self.position.pass(input, pruned);
-                Ok(())
+                self.feed.position().pass(input, pruned);
             }
         }
+        Ok(())
+    }
+
+    /// Gives the step to the engine, and its output to the writer.
+    fn push(&mut self) -> Result<()> {
+        let Step { batches, arrivals, skipped, .. } = self.feed.take_step();
+        let Some(first) = arrivals.first() else { return Ok(()) };
+        self.is_consistent = false;
+        self.engine.count_skipped(skipped);
+        let load = Load::new(self.context.settings.priority());
+        let pushed = self.on_engine(|engine| {
+            let mut output = engine.push_all(batches)?;
+            let late: Vec<_> = std::iter::from_fn(|| output.take_late()).collect();
+            Ok((late, some_windows(output, load)?))
+        });
+        let (late, (windows, has_more)) =
+            pushed.map_err(|error| self.feed.located(Fault::Engine(error), &first.lines.origin))?;
+        let mut late = late.into_iter().peekable();
+        let mut settled = Ok(());
+        for (index, arrival) in arrivals.iter().enumerate() {
+            let own = late.next_if(|late| late.batch_index() == index);
+            settled = self.dropped.settle(arrival, own, self.feed.position(), self.writer);
+            if settled.is_err() {
+                break;
+            }
+            self.feed.position().advance(&arrival.lines);
+        }
+        // A live run keeps the windows of the batch that it fails in, since that cannot be read again.
+        if settled.is_ok() || self.context.dataset.is_live {
+            self.writer.send_windows(windows)?;
+            if has_more {
+                self.drain()?;
+            }
+        }
+        self.is_consistent = settled.is_ok();
+        settled
     }
 
     fn tick(&mut self) -> Result<()> {
@@ -185,94 +191,37 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// A live run gives a warning at once, and once for each topic.
-    fn warn(&mut self, topic: &str, warning: &str) {
-        if self.stage.dataset.is_live && self.told.insert(topic.into()) {
-            (self.handlers.warning)(&self.stage.settings.job.spelling().apply(warning));
+    /// Gives the writer all windows that have closed.
+    fn drain(&mut self) -> Result<()> {
+        loop {
+            let load = Load::new(self.context.settings.priority());
+            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output(), load))?;
+            self.writer.send_windows(windows)?;
+            self.check_stop()?;
+            if !has_more {
+                return Ok(());
+            }
         }
-    }
-
-    fn tell_progress(&mut self, total_rows: Option<u64>, is_read: bool) {
-        (self.handlers.progress)(Progress {
-            rows: self.position.rows() + self.step.lines(),
-            passed_rows: self.position.passed(),
-            total_rows,
-            is_live: self.stage.dataset.is_live,
-            is_read,
-            files_seen: None,
-        });
-    }
-
-    fn is_stopped(&self) -> bool {
-        self.stage.settings.stop.load(Ordering::Relaxed)
-    }
-
-    fn check_stop(&self) -> Result<()> {
-        if !self.stage.dataset.is_live && self.is_stopped() { Err(Error::Interrupted) } else { Ok(()) }
-    }
-
-    /// Fails if more of the rows so far were late than `--max-late` allows.
-    fn check_late_share(&self) -> Result<()> {
-        let Some(share) = self.stage.settings.max_late else { return Ok(()) };
-        let stats = since(self.engine.stats(), &self.judged_since);
-        match self.late_warning(&stats).filter(|_| stats.late_rows as f64 > share * stats.rows as f64) {
-            Some(warning) => Err(Error::input("too many late rows for --max-late", warning)),
-            None => Ok(()),
-        }
-    }
-
-    fn late_warning(&self, stats: &Stats) -> Option<String> {
-        let warning = stats.late_warning()?;
-        Some(self.clock_watch.explanation().map_or(warning.clone(), |cause| format!("{warning}. {cause}")))
-    }
-
-    /// The counts so far. `with_state` measures the state, which walks all of it.
-    fn summary(&self, with_state: bool) -> Summary {
-        let stats = since(self.engine.stats(), &self.stage.baseline);
-        Summary {
-            warnings: self.late_warning(&stats).into_iter().collect(),
-            notes: self.stage.notes.clone(),
-            stats,
-            watermark: self.engine.watermark().map(|time| self.engine.format_time(time)),
-            state_bytes: if with_state { self.engine.memory().total() } else { 0 },
-            elapsed: self.stage.started.elapsed(),
-            stages: self.stages,
-            bad_rows: 0,
-        }
-    }
-
-    fn save(&mut self, ending: Option<Ending>) -> Result<Option<Save>> {
-        if self.stage.settings.checkpoint.is_none() {
-            return Ok(None);
-        }
-        // A flushed engine has no state, but an empty one still records the job.
-        let mut empty = (ending == Some(Ending::Flushed)).then(|| self.stage.builder.clone().build()).transpose()?;
-        let engine = empty.as_mut().unwrap_or(&mut self.engine);
-        let mut snapshot = vec![];
-        self.stage.pool.install(|| engine.snapshot(&mut snapshot))?;
-        let read = self.position.read().to_vec();
-        let times = self.position.times().to_vec();
-        Ok(Some(Save { read, times, accepted: self.rewritten.accepted(), snapshot, ending }))
     }
 
     /// Has the writer save a checkpoint, and rewrite a live run's stats.
-    fn report(&mut self, saves: bool) -> Result<()> {
+    fn report(&mut self) -> Result<()> {
         self.push()?;
-        let is_live = self.stage.dataset.is_live;
+        let is_live = self.context.dataset.is_live;
         match self.check_late_share() {
             // The rest of the files may still bring the share down.
             Err(_) if !is_live => return Ok(()),
             outcome => outcome?,
         }
-        let save = if saves { self.save(None)? } else { None };
-        let summary = self.summary(is_live && self.stage.settings.stats.is_some());
-        self.writer.send(Message::Report(Box::new(Report { summary, save })))
+        let save = self.save(None)?;
+        let summary = self.summary(is_live && self.context.settings.stats.is_some());
+        self.writer.send(Request::Report(Box::new(Report { summary, save })))
     }
 
     fn end(&mut self) -> Result<()> {
-        let Stage { settings, dataset, sorting, .. } = self.stage;
+        let Context { settings, dataset, sorting, .. } = self.context;
         self.check_late_share()?;
-        self.position.end();
+        self.feed.position().end();
         self.tell_progress(dataset.rows(), true);
         let is_paused = dataset.is_live && settings.checkpoint.is_some() && self.is_stopped();
         if !settings.flush || is_paused {
@@ -294,14 +243,14 @@ impl<'a> Pipeline<'a> {
     fn finish(&mut self, ending: Ending) -> Result<()> {
         let save = self.save(Some(ending))?;
         let summary = self.summary(ending == Ending::LeftOpen);
-        self.writer.send(Message::Finish(Box::new(Report { summary, save })))
+        self.writer.send(Request::Finish(Box::new(Report { summary, save })))
     }
 
     /// After a failure of a live run, whose rows cannot be read again. Where a checkpoint cannot be saved, the
     /// last one stands, and the windows since then come again when the producer resumes from it.
     fn keep_what_closed(&mut self) {
         let can_save = self.is_consistent && self.check_late_share().is_ok();
-        if can_save || self.stage.settings.checkpoint.is_none() {
+        if can_save || self.context.settings.checkpoint.is_none() {
             // The first failure is the one to report.
             drop(self.finish(Ending::LeftOpen));
         }
@@ -312,7 +261,7 @@ impl<'a> Pipeline<'a> {
         work: impl FnOnce(&mut Engine) -> panewise::Result<T> + Send,
     ) -> panewise::Result<T> {
         let Self { engine, stages, .. } = self;
-        self.stage.pool.install(|| {
+        self.context.pool.install(|| {
             let started = Instant::now();
             let outcome = work(engine);
             stages.engine += started.elapsed();
@@ -320,119 +269,58 @@ impl<'a> Pipeline<'a> {
         })
     }
 
-    /// Adds a batch to the step.
-    fn add(&mut self, Weighed { value, bytes }: Weighed<Result<Taken>>, origin: Origin) -> Result<()> {
-        let Taken { rows, bad, mut fault } = value?;
-        let prepared = rows.map(|rows| match rows {
-            Rows::Raw(batch) => self.engine.preparer().prepare(&batch),
-            Rows::Prepared(prepared) => Ok(prepared),
-        });
-        match prepared {
-            Some(Ok(prepared)) => self.add_batch(Batch::new(prepared, origin.clone(), bad), bytes)?,
-            Some(Err(error)) => fault = Some(Fault::Engine(error)),
-            None => {}
+    fn save(&mut self, ending: Option<Ending>) -> Result<Option<Save>> {
+        if self.context.settings.checkpoint.is_none() {
+            return Ok(None);
         }
-        let Some(fault) = fault else { return Ok(()) };
-        self.push()?;
-        Err(match fault {
-            Fault::Engine(error) => self.located(error, &origin),
-            Fault::Bad { position, reason } => Error::input(
-                self.position.place(&origin, position),
-                reason + ". To pass over such rows, give --on-error skip",
+        // A flushed engine has no state, but an empty one still records the job.
+        let mut empty = (ending == Some(Ending::Flushed)).then(|| self.context.builder.clone().build()).transpose()?;
+        let engine = empty.as_mut().unwrap_or(&mut self.engine);
+        let mut snapshot = vec![];
+        self.context.pool.install(|| engine.snapshot(&mut snapshot))?;
+        Ok(Some(self.feed.save(snapshot, ending)))
+    }
+
+    /// The counts so far. `with_state` measures the state, which walks all of it.
+    fn summary(&self, with_state: bool) -> Summary {
+        let stats = since(self.engine.stats(), &self.context.baseline);
+        let warning = self.dropped.late_warning(&stats);
+        Summary {
+            warnings: Vec::from_iter(
+                warning.map(|warning| warning.spelled(self.context.settings.job.spelling()).into()),
             ),
-        })
+            notes: self.context.notes.clone(),
+            stats,
+            watermark: self.engine.watermark().map(|time| self.engine.format_time(time)),
+            state_bytes: if with_state { self.engine.memory().total() } else { 0 },
+            elapsed: self.context.started.elapsed(),
+            stages: self.stages,
+            bad_rows: 0,
+        }
     }
 
-    fn add_batch(&mut self, mut batch: Batch, bytes: usize) -> Result<()> {
-        let skipped = batch.sift(&mut self.rewritten, &self.engine.preparer())?;
-        self.engine.count_skipped(skipped);
-        let explains_late_rows = self.stage.settings.job.states_lateness() && !self.engine.waits_for_flush();
-        let latest = explains_late_rows.then(|| self.clock_watch.latest_in(&batch.rows)).flatten();
-        self.step.add(batch, latest, bytes);
-        Ok(())
-    }
-
-    /// Gives the step to the engine, and its output to the writer.
-    fn push(&mut self) -> Result<()> {
-        let (batches, arrivals) = self.step.take();
-        let Some(first) = arrivals.first().map(|first| &first.lines.origin) else { return Ok(()) };
-        self.is_consistent = false;
-        let load = Load::new(self.stage.settings.priority());
-        let pushed = self.on_engine(|engine| {
-            let mut output = engine.push_all(batches)?;
-            Ok((std::iter::from_fn(|| output.take_late()).collect::<Vec<_>>(), some_windows(output, load)?))
+    fn tell_progress(&mut self, total_rows: Option<u64>, is_read: bool) {
+        (self.on_progress)(Progress {
+            rows: self.feed.lines(),
+            passed_rows: self.feed.position().passed(),
+            total_rows,
+            is_live: self.context.dataset.is_live,
+            is_read,
+            files_seen: None,
         });
-        let (late, (windows, has_more)) = pushed.map_err(|error| self.located(error, first))?;
-        let mut late = late.into_iter().peekable();
-        let mut arrivals = arrivals.iter().enumerate();
-        let settled = arrivals
-            .try_for_each(|(index, arrival)| self.settle(arrival, late.next_if(|late| late.batch_index() == index)));
-        // A live run keeps the windows of the batch that it fails in, since that cannot be read again.
-        if settled.is_ok() || self.stage.dataset.is_live {
-            self.writer.send_windows(windows)?;
-            if has_more {
-                self.drain()?;
-            }
-        }
-        self.is_consistent = settled.is_ok();
-        settled
     }
 
-    /// Hands over the late rows and bad lines of a batch that the engine has taken, and moves past it.
-    fn settle(&mut self, Arrival { lines, bad, pushed }: &Arrival, late: Option<LateRows>) -> Result<()> {
-        let position = &self.position;
-        let place = |row: usize| position.place(&lines.origin, lines.of_row(row));
-        if let Some((row, refusal)) = late.as_ref().and_then(LateRows::refusal) {
-            let has_time = late.as_ref().and_then(panewise_core::internal::furthest_late_row).is_some();
-            let may_overlap =
-                has_time && matches!(lines.origin, Origin::Input(1..)) && !self.stage.dataset.has_probes();
-            let merge =
-                if may_overlap { ". If the files cover the same times, --merge-by interleaves them" } else { "" };
-            return Err(Error::input(place(row), format_args!("{refusal}{merge}")));
-        }
-        let has_new_cause = self.clock_watch.see(pushed, late.as_ref(), place);
-        let bad = bad.as_ref().map(|bad| bad.placed(|line| position.place(&lines.origin, line).row)).transpose()?;
-        if let Some(late) = late {
-            let cause = self.clock_watch.explanation().unwrap_or("They have no time").to_owned();
-            if has_new_cause || self.clock_watch.explanation().is_none() {
-                self.warn(&cause, &format!("rows are late, and are being dropped. {cause}"));
-            }
-            if self.stage.settings.keeps_late_rows() {
-                self.writer.send(Message::Rows(Stream::Late, vec![late.batch().clone()]))?;
-            }
-        }
-        if let Some(bad) = bad {
-            self.warn(
-                "bad lines",
-                &format!("bad lines are being skipped; the first is {}", BadCount::describe_first(&bad)),
-            );
-            self.writer.send(Message::Rows(Stream::Bad, vec![bad]))?;
-        }
-        self.position.advance(lines);
-        Ok(())
+    fn check_late_share(&self) -> Result<()> {
+        self.dropped.check_late_share(&since(self.engine.stats(), &self.judged_since))
     }
 
-    /// Says where a failure was, if the rows caused it. `origin` is that of the engine's next rows.
-    fn located(&self, error: panewise::Error, origin: &Origin) -> Error {
-        match error {
-            panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. } => {
-                let place = self.position.place(origin, 0);
-                Error::input(format_args!("{}, at or after row {}", place.name, place.row), error)
-            }
-            other => other.into(),
-        }
+    fn is_stopped(&self) -> bool {
+        self.context.settings.stop.load(Ordering::Relaxed)
     }
 
-    fn drain(&mut self) -> Result<()> {
-        loop {
-            let load = Load::new(self.stage.settings.priority());
-            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output(), load))?;
-            self.writer.send_windows(windows)?;
-            self.check_stop()?;
-            if !has_more {
-                return Ok(());
-            }
-        }
+    /// A stop ends a live input, and interrupts any other.
+    fn check_stop(&self) -> Result<()> {
+        if !self.context.dataset.is_live && self.is_stopped() { Err(Error::Interrupted) } else { Ok(()) }
     }
 }
 

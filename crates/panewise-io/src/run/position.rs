@@ -22,16 +22,23 @@ impl Lines {
     pub fn of_row(&self, position: usize) -> usize {
         self.are_rows.as_ref().and_then(|are_rows| are_rows.set_indices().nth(position)).unwrap_or(position)
     }
+
+    /// Only those of the batch's rows that `are_kept` are rows from now on.
+    pub fn keep(&mut self, are_kept: &BooleanBuffer) {
+        let were_rows = self.are_rows.take().unwrap_or_else(|| BooleanBuffer::new_set(are_kept.len()));
+        let mut answers = are_kept.iter();
+        self.are_rows = Some(were_rows.iter().map(|was_row| was_row && answers.next() == Some(true)).collect());
+    }
 }
 
 /// A row's input, and its number there from 1.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct RowNumber<'a> {
     pub name: &'a str,
     pub row: u64,
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for RowNumber<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, row {}", self.name, self.row)
     }
@@ -73,9 +80,9 @@ impl<'a> Position<'a> {
     }
 
     /// The place of a line of the next batch.
-    pub fn place(&self, origin: &Origin, line: usize) -> Place<'a> {
+    pub fn place(&self, origin: &Origin, line: usize) -> RowNumber<'a> {
         let (input, before) = origin.of_row(line);
-        Place { name: &self.dataset.inputs[input].name, row: self.read[input].unwrap_or(0) + before as u64 + 1 }
+        RowNumber { name: &self.dataset.inputs[input].name, row: self.read[input].unwrap_or(0) + before as u64 + 1 }
     }
 
     pub fn advance(&mut self, Lines { origin, count, times, .. }: &Lines) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::buffer::BooleanBuffer;
 use hashbrown::HashMap;
 use panewise::{Prepared, Preparer};
+use panewise_core::internal::message;
 
 use super::checkpoint::{Missing, Times, Whereabouts};
 use super::position::Lines;
@@ -137,9 +138,9 @@ fn refusal(new: &str, gone: &[&str]) -> Error {
     if gone.len() > MOST_NAMED {
         names.push(format!("{} more", gone.len() - MOST_NAMED));
     }
-    Error::input(
+    Error::advising(
         new,
-        format_args!(
+        message!(
             "it has rows from the times of files that the checkpoint read and that have gone ({}), so after a compaction, \
              an update or a reload they would count twice. Give --accept-rewritten if its rows are new, or \
              --skip-rewritten to skip the rows of those times. To count them as they now are, start again with an empty \

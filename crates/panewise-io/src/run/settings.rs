@@ -9,6 +9,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use panewise::Job;
 use panewise::live::{Clock, SystemClock};
+use panewise_core::internal::message;
 
 use super::summary::Progress;
 use crate::error::refuse;
@@ -139,32 +140,38 @@ impl Settings {
         let hands_over = self.hands_over_windows || self.hands_over_late;
         let refusal = match () {
             () if self.batch_size == 0 || self.checkpoint_rows == 0 => {
-                "--batch-size and --checkpoint-rows must be at least 1"
+                message!("--batch-size and --checkpoint-rows must be at least 1")
             }
-            () if self.checkpoint_every == Some(Duration::ZERO) => "--checkpoint-every must be more than 0",
+            () if self.checkpoint_every == Some(Duration::ZERO) => message!("--checkpoint-every must be more than 0"),
             () if self.bad_output.is_some() && !self.skips_bad_lines() => {
-                "--bad-output saves the lines that are skipped; give --on-error skip with it"
+                message!("--bad-output saves the lines that are skipped; give `--on-error skip` with it")
             }
             () if self.checkpoint.is_some() && (self.output.is_none() || hands_over) => {
-                "--checkpoint needs an --output file or folder: rows that have gone down a pipe cannot be taken back after a crash"
+                message!(
+                    "--checkpoint needs an --output file or folder: rows that have gone down a pipe cannot be taken back after a crash"
+                )
             }
             () if !self.partition_by.is_empty() && !self.has_folder(Stream::Windows) => {
-                "--partition-by makes folders; give an --output that ends in /"
+                message!("--partition-by makes folders; give an --output that ends in /")
             }
             () if self.overwrite == Overwrite::Partitions && self.partition_by.is_empty() => {
-                "--overwrite=partitions replaces the partitions that the run writes; give --partition-by, or --overwrite=all"
+                message!(
+                    "--overwrite=partitions replaces the partitions that the run writes; give --partition-by, or --overwrite=all"
+                )
             }
             () if self.overwrite == Overwrite::Partitions && self.checkpoint.is_some() && !self.flush => {
-                "--overwrite=partitions replaces whole partitions, and runs under --no-flush write them piece by piece; leave one out"
+                message!(
+                    "--overwrite=partitions replaces whole partitions, and runs under --no-flush write them piece by piece; leave one out"
+                )
             }
             () if self.accept_rewritten && self.skip_rewritten => {
-                "--accept-rewritten and --skip-rewritten disagree; give one"
+                message!("--accept-rewritten and --skip-rewritten disagree; give one")
             }
             () if self.max_future.is_some() && self.job.time().is_none() => {
-                "--max-future compares event times with the clock, and --system-time has none; leave it out"
+                message!("--max-future compares event times with the clock, and --system-time has none; leave it out")
             }
             () if self.max_late.is_some_and(|share| !(0.0..=1.0).contains(&share)) => {
-                "--max-late must be from 0% to 100%"
+                message!("--max-late must be from 0% to 100%")
             }
             () => return Stream::ALL.into_iter().try_for_each(|stream| self.format_of(stream).map(drop)),
         };

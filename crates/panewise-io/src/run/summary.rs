@@ -52,7 +52,8 @@ pub struct Summary {
     pub elapsed: Duration,
     /// Where the time went.
     pub stages: StageTimes,
-    /// What the user should be told of the rows that were dropped as late or bad, as the options asked.
+    /// What the user should be told of the rows that were dropped as late or bad, as the options asked. If any
+    /// were late, the first is about those.
     pub warnings: Vec<String>,
     /// What the run did that changes no result: it had nothing new to read, or passed over a damaged checkpoint.
     pub notes: Vec<String>,

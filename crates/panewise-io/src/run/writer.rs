@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use panewise::host::Spelling;
 use panewise_core::internal::{Room, batch_bytes};
 use rayon::ThreadPool;
 
@@ -57,7 +58,7 @@ pub(super) struct Report {
     pub save: Option<Save>,
 }
 
-pub(super) enum Message {
+pub(super) enum Request {
     Rows(Stream, Vec<RecordBatch>),
     /// The input has no more at hand than this many rows.
     Idle(u64),
@@ -75,12 +76,13 @@ pub(super) struct Charge {
     pub stats: Option<PathBuf>,
     pub on_idle: Option<Box<dyn FnMut(u64) + Send>>,
     pub is_live: bool,
+    pub spelling: Spelling,
     pub is_sorted: bool,
     pub faults: Faults,
 }
 
 pub(super) struct Writer {
-    messages: SyncSender<Message>,
+    requests: SyncSender<Request>,
     /// It gives the last summary, if the run finished.
     thread: JoinHandle<Result<Option<Summary>>>,
     /// Windows that wait for more.
@@ -94,21 +96,21 @@ impl Writer {
     pub fn start(charge: Charge, priority: Priority, pool: &Arc<ThreadPool>) -> Result<Self> {
         let is_awaited = charge.is_live || charge.outputs[Stream::Windows as usize].iter().any(Output::may_block);
         let task = Task::new(charge, pool);
-        let (messages, queue) = sync_channel(8);
+        let (requests, queue) = sync_channel(8);
         let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
         let thread = thread.map_err(panewise::Error::from)?;
-        Ok(Self { messages, thread, held: vec![], load: Load::new(priority), priority, is_awaited })
+        Ok(Self { requests, thread, held: vec![], load: Load::new(priority), priority, is_awaited })
     }
 
     /// Fails only if the writer has; `join` then gives the reason.
-    pub fn send(&mut self, message: Message) -> Result<()> {
+    pub fn send(&mut self, request: Request) -> Result<()> {
         self.catch_up()?;
-        self.enqueue(message)
+        self.enqueue(request)
     }
 
     pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
         let room = Room { rows: usize::MAX, bytes: self.priority.message_bytes() };
-        // The queue counts messages, so a large batch must take several.
+        // The queue counts requests, so a large batch must take several.
         for batch in batches.into_iter().flat_map(|batch| room.slices(batch)) {
             self.load.add(&batch);
             self.held.push(batch);
@@ -126,20 +128,20 @@ impl Writer {
         match held.is_empty() {
             true if self.thread.is_finished() => Err(Error::Interrupted),
             true => Ok(()),
-            false => self.enqueue(Message::Rows(Stream::Windows, held)),
+            false => self.enqueue(Request::Rows(Stream::Windows, held)),
         }
     }
 
-    fn enqueue(&self, message: Message) -> Result<()> {
+    fn enqueue(&self, request: Request) -> Result<()> {
         if rayon::current_thread_index().is_none() {
-            return self.messages.send(message).map_err(|_| Error::Interrupted);
+            return self.requests.send(request).map_err(|_| Error::Interrupted);
         }
         // The writer may need this very thread to make room.
-        let mut unsent = Some(message);
+        let mut unsent = Some(request);
         let attempt = |nap| {
             std::thread::sleep(nap);
-            match self.messages.try_send(unsent.take()?) {
-                Err(TrySendError::Full(message)) => unsent = Some(message),
+            match self.requests.try_send(unsent.take()?) {
+                Err(TrySendError::Full(request)) => unsent = Some(request),
                 sent => return Some(sent.is_ok()),
             }
             None
@@ -148,7 +150,7 @@ impl Writer {
     }
 
     pub fn join(self) -> Result<Option<Summary>> {
-        drop(self.messages);
+        drop(self.requests);
         let panicked = |_| Err(Error::output("the output", io::Error::other("the encoder failed on these values")));
         self.thread.join().unwrap_or_else(panicked)
     }
@@ -181,7 +183,7 @@ impl Task {
         }
     }
 
-    fn run(mut self, queue: &Receiver<Message>) -> Result<Option<Summary>> {
+    fn run(mut self, queue: &Receiver<Request>) -> Result<Option<Summary>> {
         if let Some(checkpoints) = self.charge.checkpoints.take() {
             checkpoints.replay(|stream, batch| {
                 if checkpoints.tally().is_none() {
@@ -192,26 +194,26 @@ impl Task {
             self.charge.checkpoints = Some(checkpoints);
         }
         loop {
-            let message = match queue.try_recv() {
+            let request = match queue.try_recv() {
                 Err(TryRecvError::Empty) if self.charge.is_live => {
                     Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.flush()))?;
                     queue.recv().ok()
                 }
                 first => first.ok().or_else(|| queue.recv().ok()),
             };
-            match message {
+            match request {
                 None => return Ok(None),
-                Some(Message::Rows(stream, batches)) => self.write(stream, batches)?,
-                Some(Message::Idle(rows)) => {
+                Some(Request::Rows(stream, batches)) => self.write(stream, batches)?,
+                Some(Request::Idle(rows)) => {
                     if let Some(handler) = &mut self.charge.on_idle {
                         handler(rows);
                     }
                 }
-                Some(Message::StartOver) => {
+                Some(Request::StartOver) => {
                     self.repeats = [self.tally.windows, self.tally.late, self.tally.bad.lines()]
                 }
-                Some(Message::Report(report)) => self.report(*report)?,
-                Some(Message::Finish(report)) => return self.finish(*report).map(Some),
+                Some(Request::Report(report)) => self.report(*report)?,
+                Some(Request::Finish(report)) => return self.finish(*report).map(Some),
             }
         }
     }
@@ -282,7 +284,7 @@ impl Task {
         summary.bad_rows = self.tally.bad.lines();
         summary.stats.rows += summary.bad_rows;
         summary.stages.encode = self.busy;
-        summary.warnings.extend(self.tally.bad.warning());
+        summary.warnings.extend(self.tally.bad.warning().map(|warning| warning.spelled(self.charge.spelling).into()));
         summary
     }
 

@@ -141,7 +141,8 @@ def typed(options: Mapping[str, object]) -> Iterator[None]:
     except WrongTypeError:
         raise
     except JobError as error:
-        if str(error).startswith("there is no option"):
+        known = {declared(name) for name in _TYPES}
+        if not all(name in known or Job.has_option(name) for name in map(declared, options)):
             raise WrongTypeError(error) from None
         for name, value in options.items():
             if value is not None and name in _TYPES and not _fits(value, _TYPES[name]):

@@ -16,7 +16,7 @@ use crate::aggregate::function::{Call, Dip, Family, Form, Hold, Request, Setup, 
 use crate::aggregate::state::Aggregate;
 use crate::error::refuse;
 use crate::time::strict_cast;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 static INCREASE: Family = Family::new("held_increase", 1, build).holding();
 
@@ -204,7 +204,7 @@ impl<T: ArrowPrimitiveType<Native: Reading>> Measure for Increase<T> {
         let sums = self.encode(windows.iter().map(|window| is_known(window).then_some(&window.total.amount)))?;
         if windows.iter().any(|window| window.total.has_overflowed) || !self.fits(&sums) {
             let kind = &self.kind;
-            return Err(Error::overflow(format!(
+            return Err(Error::overflow(message!(
                 "a window's increase does not fit {kind}; cast the argument to double"
             )));
         }

@@ -5,7 +5,7 @@ use crate::plan::Plan;
 use crate::time::TimeAxis;
 use crate::watermark::NEVER;
 use crate::window::{Window, Windower};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// The longest run of empty windows that is filled without a `--fill-limit`.
 const LONGEST_GAP: i128 = 10_000_000;
@@ -48,10 +48,10 @@ impl Fill {
     pub fn new(plan: &Plan) -> Option<Self> {
         let fill = plan.fill.as_ref()?;
         let grid = plan.grid()?;
-        let timing = &plan.job.timing;
+        let clocks = &plan.job.clocks;
         let through = match plan.range.1 {
             Some(until) => Through::Instant(until.saturating_sub(1 + plan.shift())),
-            None if timing.stream_clock || timing.force_trigger.is_some() => Through::StreamClock,
+            None if clocks.stream_clock || clocks.force_trigger.is_some() => Through::StreamClock,
             None => Through::KeyClock,
         };
         Some(Self {
@@ -129,15 +129,15 @@ impl Fill {
         let filled = &mut self.keys[key as usize].filled;
         *filled += 1;
         if window.overflowed() {
-            return Err(Error::overflow(
-                "a filled window is beyond the range of the time column; set --until or --fill-limit",
-            ));
+            return Err(Error::overflow(message!(
+                "a filled window is beyond the range of the time column; set --until or --fill-limit"
+            )));
         }
         let closed_start = mark.saturating_sub(window.end.saturating_sub(window.start)).saturating_add(self.step);
         let ahead = i128::from(last_start.min(closed_start)) - i128::from(following.start);
         if self.limit.is_none() && ahead > (LONGEST_GAP - i128::from(*filled)) * i128::from(self.spacing) {
-            return Err(Error::Data(format!(
-                "the gap at {} would be filled with more than {LONGEST_GAP} empty windows; cap it with --fill-limit N, or drop stray times with --where",
+            return Err(Error::Data(message!(
+                "the gap at {} would be filled with more than {LONGEST_GAP} empty windows; cap it with `--fill-limit N`, or drop stray times with --where",
                 self.axis.show(window.start)
             )));
         }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::shelf::{List, Shelf};
+use super::sealed::{List, SealedPanes};
 use crate::aggregate::RowKind;
 use crate::engine::closed::Closed;
 use crate::engine::round::{Cause, Order};
@@ -46,16 +46,16 @@ impl Gaps {
     pub fn begin(
         &mut self,
         key: KeyId,
-        (shelf, panes): (&Shelf, List),
+        (sealed, panes): (&SealedPanes, List),
         order: Order,
         closed: &mut Closed,
         slots: &mut Slots,
         windower: &mut Windower,
     ) {
         let has_begun = std::mem::replace(&mut self.gaps[key as usize].has_begun, true);
-        let Some(oldest) = shelf.get(panes.oldest()).filter(|_| !has_begun) else { return };
+        let Some(oldest) = sealed.get(panes.oldest()).filter(|_| !has_begun) else { return };
         let window @ Window { start, end } = windower.pane(oldest.start).first;
-        let panes = shelf.onwards(panes.oldest()).map(|(_, pane)| (pane.start, pane.cell));
+        let panes = sealed.onwards(panes.oldest()).map(|(_, pane)| (pane.start, pane.cell));
         let panes: SmallVec<[_; 4]> = panes.take_while(|(start, _)| *start < end).collect();
         closed.push(key, start, Order { end, ..order }, RowKind::Preview);
         closed.push_whole(slots.preview(Freeze::new(key, window, &panes, &self.reaches, windower)));

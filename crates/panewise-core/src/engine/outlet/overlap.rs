@@ -17,8 +17,8 @@
 //! A window in which no block ends, as on a day of 23 hours, is all suffix. That order of additions
 //! is part of its bits, and no two ends share any of it, so each such end is merged afresh.
 
-use super::shelf::{List, NOWHERE, Shelf};
-use crate::aggregate::{Closing, Pane, Place, Step};
+use super::sealed::{List, NOWHERE, SealedPanes};
+use crate::aggregate::{Closing, Pane, PaneIndex, Step};
 use crate::engine::closed::Closed;
 use crate::engine::slots::Slots;
 use crate::key::KeyId;
@@ -30,10 +30,10 @@ use crate::window::{GridPlan, Window, Windower};
 #[derive(Clone, Copy)]
 struct Cursor {
     /// The oldest of them, and how many there are.
-    first: Place,
+    first: PaneIndex,
     held: u32,
     /// The first pane that has not entered the window.
-    waiting: Place,
+    waiting: PaneIndex,
     /// The time that divides the suffix from the prefix. `None` if they must be merged afresh.
     split: Option<i64>,
 }
@@ -42,11 +42,11 @@ impl Cursor {
     const EMPTY: Self = Self { first: NOWHERE, held: 0, waiting: NOWHERE, split: None };
 
     #[inline(always)]
-    fn enter_before(&mut self, time: i64, key: KeyId, shelf: &Shelf, closing: &mut Closing) {
+    fn enter_before(&mut self, time: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) {
         if self.held == 0 {
             self.first = self.waiting;
         }
-        while let Some(pane) = shelf.get(self.waiting).filter(|pane| pane.start < time) {
+        while let Some(pane) = sealed.get(self.waiting).filter(|pane| pane.start < time) {
             closing.push(Step::Enter(key, pane.cell.slot));
             self.waiting = pane.newer;
             self.held += 1;
@@ -54,9 +54,9 @@ impl Cursor {
     }
 
     #[inline(always)]
-    fn leave_before(&mut self, time: i64, key: KeyId, reach: Reach, shelf: &Shelf, closing: &mut Closing) {
+    fn leave_before(&mut self, time: i64, key: KeyId, reach: Reach, sealed: &SealedPanes, closing: &mut Closing) {
         while self.held > 0
-            && let Some(pane) = shelf.get(self.first).filter(|pane| pane.start < time)
+            && let Some(pane) = sealed.get(self.first).filter(|pane| pane.start < time)
         {
             if reach.keeps_values {
                 closing.push(Step::Leave(key));
@@ -72,30 +72,30 @@ impl Cursor {
 
     /// The place of the window's suffix, if it has one, once it is divided at `split`.
     #[inline(always)]
-    fn suffix(&mut self, split: i64, key: KeyId, shelf: &Shelf, closing: &mut Closing) -> Option<Place> {
+    fn suffix(&mut self, split: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) -> Option<PaneIndex> {
         if self.split != Some(split) {
-            self.split_afresh(split, key, shelf, closing);
+            self.split_afresh(split, key, sealed, closing);
         }
-        shelf.get(self.first).filter(|first| self.held > 0 && first.start < split).map(|_| self.first)
+        sealed.get(self.first).filter(|first| self.held > 0 && first.start < split).map(|_| self.first)
     }
 
     #[inline(never)]
-    fn split_afresh(&mut self, split: i64, key: KeyId, shelf: &Shelf, closing: &mut Closing) {
+    fn split_afresh(&mut self, split: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) {
         self.split = Some(split).filter(|_| self.held > 0);
-        let panes = shelf.onwards(self.first).take(self.held as usize);
+        let panes = sealed.onwards(self.first).take(self.held as usize);
         let panes = panes.map(|(place, pane)| (Pane { slot: pane.cell.slot, place }, pane.start < split));
-        closing.push_split(key, panes, shelf.limit());
+        closing.push_split(key, panes, sealed.limit());
     }
 }
 
 /// One of the metrics' sizes.
-struct Size {
+struct Blocks {
     reach: Reach,
     /// The length of its blocks. `None` for a cumulative window, which is all prefix.
     block: Option<i64>,
 }
 
-impl Size {
+impl Blocks {
     #[inline]
     fn split(&self, window: Window) -> i64 {
         let Some(block) = self.block else { return window.start };
@@ -105,7 +105,7 @@ impl Size {
 }
 
 pub(super) struct Overlap {
-    sizes: Vec<Size>,
+    sizes: Vec<Blocks>,
     /// For each key, one for each size.
     cursors: Vec<Cursor>,
 }
@@ -114,7 +114,7 @@ impl Overlap {
     pub fn new(grid: &GridPlan, reaches: &[Reach]) -> Self {
         let block =
             |reach: Reach| reach.steps().map(|steps| steps * grid.step).or((!grid.cumulative).then_some(grid.size));
-        Self { sizes: reaches.iter().map(|&reach| Size { reach, block: block(reach) }).collect(), cursors: vec![] }
+        Self { sizes: reaches.iter().map(|&reach| Blocks { reach, block: block(reach) }).collect(), cursors: vec![] }
     }
 
     pub fn grow(&mut self, keys: usize) {
@@ -128,7 +128,7 @@ impl Overlap {
 
     /// Notes that the key has a new pane at `place`.
     #[inline]
-    pub fn add_pane(&mut self, key: KeyId, place: Place) {
+    pub fn add_pane(&mut self, key: KeyId, place: PaneIndex) {
         for cursor in &mut self.cursors[key as usize * self.sizes.len()..][..self.sizes.len()] {
             if cursor.waiting == NOWHERE {
                 cursor.waiting = place;
@@ -142,7 +142,7 @@ impl Overlap {
     pub fn slide(
         &mut self,
         key: KeyId,
-        (shelf, list): (&mut Shelf, &mut List),
+        (sealed, list): (&mut SealedPanes, &mut List),
         window: Window,
         kept: i64,
         closed: &mut Closed,
@@ -153,14 +153,14 @@ impl Overlap {
         for (index, (size, cursor)) in self.sizes.iter().zip(cursors).enumerate() {
             let closing = closed.closing_mut(index);
             let start = size.reach.start(window, windower);
-            cursor.enter_before(window.end, key, shelf, closing);
-            cursor.leave_before(start, key, size.reach, shelf, closing);
+            cursor.enter_before(window.end, key, sealed, closing);
+            cursor.leave_before(start, key, size.reach, sealed, closing);
             let split = size.reach.merges.then(|| size.split(Window::new(start, window.end)));
-            let suffix = split.and_then(|split| cursor.suffix(split, key, shelf, closing));
+            let suffix = split.and_then(|split| cursor.suffix(split, key, sealed, closing));
             closing.push(suffix.map_or(Step::Prefix(key), |place| Step::Sliding(key, place)));
-            cursor.leave_before(kept, key, size.reach, shelf, closing);
+            cursor.leave_before(kept, key, size.reach, sealed, closing);
         }
-        while let Some((place, pane)) = shelf.pop_before(list, kept) {
+        while let Some((place, pane)) = sealed.pop_before(list, kept) {
             closed.drop_pane(Pane { slot: pane.cell.slot, place });
             slots.give_back(pane.cell.slot);
         }

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::series::{SavedSeries, Series};
+use super::sequence::SavedSeries;
+use super::series::Series;
 use super::ties::Ties;
 use crate::Result;
 use crate::aggregate::RowKind;
@@ -15,19 +16,9 @@ use crate::plan::Plan;
 use crate::prefetch::AHEAD;
 use crate::window::{Window, Windower};
 
-/// A row has moved its key's watermark to `mark`.
-#[derive(Clone, Copy)]
-struct Advance {
-    row: u64,
-    key: KeyId,
-    mark: i64,
-}
-
 pub(in crate::engine) struct Outlet {
     /// Windows and reports that are ready as they are.
     whole: VecDeque<WholeRow>,
-    /// Empty unless there is a series.
-    advances: VecDeque<Advance>,
     series: Option<Series>,
     ties: Ties,
     /// How many sizes the metrics have.
@@ -40,7 +31,6 @@ impl Outlet {
     pub fn new(plan: &Plan) -> Self {
         Self {
             whole: VecDeque::new(),
-            advances: VecDeque::new(),
             series: Series::new(plan),
             ties: Ties::default(),
             sizes: plan.metrics.reaches.len(),
@@ -51,14 +41,14 @@ impl Outlet {
     /// Is told that it is now certain where the grid lies.
     pub fn place_grid(&mut self, windower: &mut Windower) {
         if let Some(series) = &mut self.series {
-            series.place_grid(windower);
+            series.sequence.place_grid(windower);
         }
     }
 
     /// Is shown every block before the store is.
     pub fn see(&mut self, block: &Block<'_>) {
         if let Some(series) = &mut self.series {
-            series.see(block, |key, mark, row| self.advances.push_back(Advance { row, key, mark }));
+            series.see(block);
         }
     }
 
@@ -77,7 +67,7 @@ impl Outlet {
     #[inline(always)]
     pub fn expect(&self, upcoming: impl Fn(usize) -> Option<KeyId>) {
         if let Some(series) = &self.series {
-            series.prefetch(|ahead| upcoming(ahead * AHEAD / 2));
+            series.prefetch([upcoming(AHEAD / 2), upcoming(AHEAD)]);
         }
     }
 
@@ -93,8 +83,8 @@ impl Outlet {
     /// Notes that `row` took its key's own watermark to `mark`, past the end of a window.
     #[inline]
     pub fn advance(&mut self, key: KeyId, mark: i64, row: u64) {
-        if self.series.is_some() {
-            self.advances.push_back(Advance { row, key, mark });
+        if let Some(series) = &mut self.series {
+            series.schedule.advance(key, mark, row);
         }
     }
 
@@ -122,14 +112,16 @@ impl Outlet {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.whole.is_empty() && self.advances.is_empty()
+        self.whole.is_empty() && self.series.as_ref().is_none_or(|series| series.schedule.advances() == 0)
     }
 
     /// Puts what it has in order, once it has everything.
     pub fn sort(&mut self) {
         // Both are usually in order already, or a few runs, which the stable sort finds.
         self.whole.make_contiguous().sort_by_key(|row| row.order);
-        self.advances.make_contiguous().sort_by_key(|advance| advance.row);
+        if let Some(series) = &mut self.series {
+            series.schedule.sort();
+        }
     }
 
     /// How many more cells would make a chunk.
@@ -145,37 +137,20 @@ impl Outlet {
         slots: &mut Slots,
         windower: &mut Windower,
     ) -> Result<Closed> {
-        let Self { whole, advances, ties, idle, .. } = self;
+        let Self { whole, ties, idle, .. } = self;
         let most_rows = CHUNK.min(round.most_windows);
-        let mut closed = Closed::new(self.sizes, whole.len() + 2 * advances.len(), most_rows);
+        let advances = self.series.as_ref().map_or(0, |series| series.schedule.advances());
+        let mut closed = Closed::new(self.sizes, whole.len() + 2 * advances, most_rows);
         let Some(series) = &mut self.series else {
             output_whole(whole, whole.len().min(most_rows), &mut closed, slots);
             return Ok(closed);
         };
         while !closed.is_full() {
-            let mut first = None;
-            while let Some(&Advance { row, key, mark }) = advances.front() {
-                first = series.due(key, mark, Cause::closing(row), ties, windower);
-                if first.is_some() {
-                    break;
-                }
-                advances.pop_front();
-                series.prefetch(|ahead| advances.get(ahead * AHEAD / 2).map(|advance| advance.key));
-                series.catch_up(key, ties, windower);
-            }
-            if let Some(by_stream) = series.first_due(round, mark, ties, windower)
-                && first.is_none_or(|first| by_stream.order < first.order)
-            {
-                first = Some(by_stream);
-            }
-            if series.release_gap(round, mark, first.map(|first| first.order.cause), ties, windower) {
-                continue;
-            }
-            match (first, whole.front()) {
+            match (series.next_due(round, mark, ties, windower), whole.front()) {
                 (None, None) => break,
                 (Some(due), report) if report.is_none_or(|report| due.order < report.order) => {
                     series.close(&due, &mut closed, slots, ties, windower)?;
-                    if series.lacks_panes(due.key) && idle.last() != Some(&due.key) {
+                    if series.sequence.lacks_panes(due.key) && idle.last() != Some(&due.key) {
                         idle.push(due.key);
                     }
                 }
@@ -188,13 +163,15 @@ impl Outlet {
     /// Begins to output all that is left of `keys`, or of all keys, as at the end of the input.
     pub fn start_ending(&mut self, keys: Option<&[KeyId]>, stream_clock: i64) {
         if let Some(series) = &mut self.series {
-            series.start_ending(keys, stream_clock);
+            series.sequence.start_ending(keys, stream_clock);
+            series.schedule.reset();
         }
     }
 
     pub fn stop_ending(&mut self) {
         if let Some(series) = &mut self.series {
-            series.stop_ending();
+            series.sequence.stop_ending();
+            series.schedule.reset();
         }
     }
 
@@ -214,24 +191,24 @@ impl Outlet {
     /// Whether the key has more windows to come, even without more rows.
     #[inline]
     pub fn holds(&self, key: KeyId, windower: &mut Windower) -> bool {
-        self.series.as_ref().is_some_and(|series| series.has_next(key, &self.ties, windower))
+        self.series.as_ref().is_some_and(|series| series.sequence.has_next(key, &self.ties, windower))
     }
 
     /// The start and cell of each sealed pane of the key that starts at or after `time`.
     pub fn panes_from(&self, key: KeyId, time: i64) -> impl Iterator<Item = (i64, Cell)> {
-        self.series.iter().flat_map(move |series| series.panes_from(key, time))
+        self.series.iter().flat_map(move |series| series.sequence.panes_from(key, time))
     }
 
     pub fn forget(&mut self, keys: &[KeyId]) {
         if let Some(series) = &mut self.series {
             for &key in keys {
-                series.forget(key);
+                series.load(key, SavedSeries::default());
             }
         }
     }
 
     pub fn save(&self, key: KeyId) -> SavedSeries {
-        self.series.as_ref().map(|series| series.save(key)).unwrap_or_default()
+        self.series.as_ref().map(|series| series.sequence.save(key)).unwrap_or_default()
     }
 
     pub fn load(&mut self, key: KeyId, saved: SavedSeries) {
@@ -241,9 +218,7 @@ impl Outlet {
     }
 
     pub fn bytes(&self) -> usize {
-        self.whole.capacity() * size_of::<WholeRow>()
-            + self.advances.capacity() * size_of::<Advance>()
-            + self.series.as_ref().map_or(0, Series::bytes)
+        self.whole.capacity() * size_of::<WholeRow>() + self.series.as_ref().map_or(0, Series::bytes)
     }
 }
 

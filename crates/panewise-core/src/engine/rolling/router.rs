@@ -47,7 +47,7 @@ pub(in crate::engine) struct KeySlots {
 }
 
 /// What is being closed whatever the watermark says.
-enum Ending {
+enum Forced {
     None,
     All,
     Purged { keys: Vec<KeyId>, probes: Queue },
@@ -66,7 +66,7 @@ pub(in crate::engine) struct Router {
     skipped: u64,
     /// By key. In a sorted flush they order the probes that have the same time.
     ranks: Vec<u64>,
-    ending: Ending,
+    ending: Forced,
     /// The stream's watermark, after the rows that it has taken in.
     mark: i64,
 }
@@ -84,7 +84,7 @@ impl Router {
             late: vec![],
             skipped: 0,
             ranks: vec![],
-            ending: Ending::None,
+            ending: Forced::None,
             mark: NEVER,
         }
     }
@@ -125,16 +125,16 @@ impl Router {
 
     fn purge(&mut self, keys: Vec<KeyId>) {
         let probes = Queue::of(keys.iter().flat_map(|&key| self.probes.of_key(key).rows()).collect());
-        self.ending = Ending::Purged { keys, probes };
+        self.ending = Forced::Purged { keys, probes };
     }
 
     /// Answers the next probe of a round that has no rows. False if there is none.
     fn close_next(&mut self, round: &Round) -> bool {
         let cause = Cause::closing(round.first_row);
         match &mut self.ending {
-            Ending::None => self.probes.close_next_due(self.mark, |end| Some(round.cause_by_stream(end))),
-            Ending::All => self.probes.close_next_due(i64::MAX, |_| Some(cause)),
-            Ending::Purged { probes, .. } => {
+            Forced::None => self.probes.close_next_due(self.mark, |end| Some(round.cause_by_stream(end))),
+            Forced::All => self.probes.close_next_due(i64::MAX, |_| Some(cause)),
+            Forced::Purged { probes, .. } => {
                 probes.pop_if(|_| true).map(|probe| self.probes.answer_if_waiting(probe, cause)).is_some()
             }
         }
@@ -246,7 +246,7 @@ impl Route for Router {
                 if !self.ranks.is_empty() {
                     self.probes.due().break_ties(|key| self.ranks[key as usize]);
                 }
-                self.ending = Ending::All;
+                self.ending = Forced::All;
             }
             Command::Purge(choose) => {
                 let used = self.table.used();
@@ -275,11 +275,11 @@ impl Route for Router {
         }
         let freed = match &mut self.ending {
             _ if rows >= most_rows => return Ok((rows, true)),
-            Ending::None => self.free_overtaken(),
-            Ending::All => vec![],
-            Ending::Purged { keys, .. } => {
+            Forced::None => self.free_overtaken(),
+            Forced::All => vec![],
+            Forced::Purged { keys, .. } => {
                 let keys = take(keys);
-                self.ending = Ending::None;
+                self.ending = Forced::None;
                 keys.into_iter().map(|key| self.free(key)).collect()
             }
         };

@@ -2,14 +2,14 @@
 
 use std::io::Write;
 
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 const MAGIC: &[u8; 8] = b"PANEWISE";
 /// The version that is written. All from 1 on are read.
 const VERSION: u32 = 3;
 
 pub(super) fn damaged(why: impl std::fmt::Display) -> Error {
-    Error::Snapshot(format!("the snapshot is damaged: {why}; use an earlier one, or start again without it"))
+    Error::Snapshot(message!("the snapshot is damaged: {why}; use an earlier one, or start again without it"))
 }
 
 pub(super) struct Writer<W> {
@@ -54,7 +54,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<(u32, Vec<&[u8]>)> {
     }
     let version = u32::from_le_bytes(*version);
     if !(1..=VERSION).contains(&version) {
-        return Err(Error::Snapshot(format!(
+        return Err(Error::Snapshot(message!(
             "the snapshot has format version {version}, and this Panewise reads up to version {VERSION}; upgrade it"
         )));
     }

@@ -119,10 +119,7 @@ pub(super) fn load(
     let states = plan.metrics.states.plans.iter().zip(calculator.states_mut());
     for ((state, own), sources) in states.zip(sources(plan, numbers)) {
         let Some(columns) = keys.state(state.name(), &save_state(own, &[], &[])?, &sources)? else {
-            return Err(of_another_schema(format_args!(
-                "it has another kind of state for {}",
-                state.places.join(", ")
-            )));
+            return Err(of_another_schema(format_args!("it has another kind of state for {}", state.users())));
         };
         match own {
             State::Events(roller) => roller.load(&events, &columns)?,

@@ -4,7 +4,7 @@
 //! fields by their names. So a later planner may share states differently, or keep less of one.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_array::{Array, ArrayRef, new_null_array};
 use arrow_schema::FieldRef;
 
 use super::container::damaged;
@@ -12,6 +12,7 @@ use super::table::{Table, column_name, of_another_schema};
 use crate::Result;
 use crate::aggregate::columns::integers_of;
 use crate::aggregate::{Aggregate, Saved, Slot};
+use crate::batcher::batch_of;
 use crate::key::KeyId;
 use crate::plan::{Plan, StatePlan};
 
@@ -80,7 +81,7 @@ pub(super) fn load(
         else {
             return Err(of_another_schema(format_args!(
                 "it has another kind of state for {}; give the columns their old types",
-                state.places.join(", ")
+                state.users()
             )));
         };
         replay(plan, state, &mut **aggregate, slots, times, rows)?;
@@ -110,8 +111,7 @@ fn replay(
         rows.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows.len()))
     };
     let columns = plan.rows.fields().iter().map(column).collect();
-    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-    let batch = RecordBatch::try_new_with_options(plan.rows.clone(), columns, &options).map_err(of_another_schema)?;
+    let batch = batch_of(plan.rows.clone(), columns, rows.len()).map_err(of_another_schema)?;
     let inputs = &plan.metrics.states.inputs;
     state.feed(aggregate, &inputs.feed(&inputs.start_for(state, &batch)?, &row_slots, times), 0..rows.len())
 }

@@ -14,10 +14,10 @@ use crate::key::Keys;
 use crate::plan::Plan;
 use crate::time::is_text;
 use crate::value::plain_type;
-use crate::{Error, Result, nesting};
+use crate::{Error, Result, message, nesting};
 
 pub(super) fn of_another_schema(why: impl std::fmt::Display) -> Error {
-    Error::Snapshot(format!("the snapshot is of another schema: {why}"))
+    Error::Snapshot(message!("the snapshot is of another schema: {why}"))
 }
 
 pub(super) fn column_name(number: usize, family: &str, field: &str) -> String {

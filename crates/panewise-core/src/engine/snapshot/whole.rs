@@ -10,14 +10,14 @@ use super::container::{self, damaged};
 use super::table::{Table, encoded_keys, of_another_schema};
 use super::{cells, rolling, states, version1, version2};
 use crate::engine::backlog::Backlog;
-use crate::engine::crew::Crew;
+use crate::engine::executor::Executor;
 use crate::engine::shard::Halves;
 use crate::engine::stats::Stats;
 use crate::engine::stream::Stream;
 use crate::error::catching;
 use crate::plan::Plan;
 use crate::watermark::NEVER;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 type Identity = BTreeMap<String, Vec<String>>;
 
@@ -41,16 +41,16 @@ struct Header {
     backlog: usize,
 }
 
-pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write) -> Result<()> {
-    let plan = crew.plan().clone();
+pub(in crate::engine) fn save(executor: &mut Executor, stream: &Stream, sink: impl Write) -> Result<()> {
+    let plan = executor.plan().clone();
     let known = |instant: i64| (instant != NEVER).then_some(instant);
-    let backlog = crew.backlog_mut().map(Backlog::batches).transpose()?.unwrap_or_default().to_vec();
+    let backlog = executor.backlog_mut().map(Backlog::batches).transpose()?.unwrap_or_default().to_vec();
     let header = Header {
         job: plan.job.identity().clone(),
         states: states::numbers_by_metric(&plan),
         selected: plan.metrics.selected.clone(),
         tick: plan.axis.tick,
-        stats: crew.stats(),
+        stats: executor.stats(),
         clock: known(stream.watermark().clock()),
         watermark: known(stream.watermark().floor()),
         first_time: stream.first_time(),
@@ -62,7 +62,7 @@ pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write
         let names = rows.schema_ref().fields().iter().map(|field| format!("row.{}", field.name()));
         writer.section(&Table::encode(names.zip(rows.columns().iter().cloned()).collect())?)?;
     }
-    for shard in crew.shards_mut() {
+    for shard in executor.shards_mut() {
         let write = |table: &[u8]| writer.section(table);
         match shard.halves_mut() {
             Halves::Cells(router, calculator) => cells::save(&plan, router, calculator, write)?,
@@ -73,8 +73,8 @@ pub(in crate::engine) fn save(crew: &mut Crew, stream: &Stream, sink: impl Write
 }
 
 /// `now` is the wall time.
-pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[u8], now: i64) -> Result<()> {
-    let plan = crew.plan().clone();
+pub(in crate::engine) fn load(executor: &mut Executor, stream: &mut Stream, snapshot: &[u8], now: i64) -> Result<()> {
+    let plan = executor.plan().clone();
     let (version, sections) = container::read(snapshot)?;
     let missing = || damaged("a section is missing");
     let (header, tables) = sections.split_first().ok_or_else(missing)?;
@@ -99,23 +99,23 @@ pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[
     if numbers.len() != plan.metrics.calls.len() {
         return Err(damaged("its states and its metrics do not agree"));
     }
-    crew.resume_stats(header.stats);
+    executor.resume_stats(header.stats);
     stream.watermark_mut().advance_clock(header.clock.unwrap_or(NEVER));
     stream.watermark_mut().raise_floor(header.watermark.unwrap_or(NEVER));
     if let Some(time) = header.first_time {
         stream.begin(time);
-        crew.place_grid(time);
+        executor.place_grid(time);
     }
     let load_tables = || {
         for rows in backlog {
-            load_backlog(crew, &Table::decode(rows)?)?;
+            load_backlog(executor, &Table::decode(rows)?)?;
         }
         for pair in tables.chunks(2) {
             let mut keys = Table::decode(pair[0])?;
             if version < 3 && plan.grid().is_some() {
                 keys = version2::upgraded(keys, &plan)?;
             }
-            load_pair(&plan, crew, &keys, &Table::decode(pair[1])?, &numbers, now)?;
+            load_pair(&plan, executor, &keys, &Table::decode(pair[1])?, &numbers, now)?;
         }
         Ok(())
     };
@@ -123,8 +123,8 @@ pub(in crate::engine) fn load(crew: &mut Crew, stream: &mut Stream, snapshot: &[
     catching(load_tables).map_err(damaged)?
 }
 
-fn load_backlog(crew: &mut Crew, rows: &Table) -> Result<()> {
-    let backlog = crew.backlog_mut().ok_or_else(|| damaged("it has waiting rows, and its job keeps none"))?;
+fn load_backlog(executor: &mut Executor, rows: &Table) -> Result<()> {
+    let backlog = executor.backlog_mut().ok_or_else(|| damaged("it has waiting rows, and its job keeps none"))?;
     let schema = backlog.schema();
     let columns = schema.fields().iter().map(|field| rows.values(&format!("row.{}", field.name()), field.data_type()));
     backlog.push(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
@@ -140,12 +140,19 @@ fn check_job(saved: &Identity, own: &Identity, version: u32) -> Result<()> {
     let show = |values: Option<&Vec<String>>| values.map_or("unstated".into(), |values| values.join("; "));
     let was = show(saved.get(name));
     let is = show(own.get(name));
-    Err(Error::Snapshot(format!(
+    Err(Error::Snapshot(message!(
         "the snapshot is of another job: {name} was {was} and is now {is}; restore the old job, or start afresh"
     )))
 }
 
-fn load_pair(plan: &Plan, crew: &mut Crew, keys: &Table, panes: &Table, numbers: &[usize], now: i64) -> Result<()> {
+fn load_pair(
+    plan: &Plan,
+    executor: &mut Executor,
+    keys: &Table,
+    panes: &Table,
+    numbers: &[usize],
+    now: i64,
+) -> Result<()> {
     let mut offsets = vec![0_u32];
     for &count in keys.integers("panes")? {
         let end = u32::try_from(count).ok().and_then(|count| count.checked_add(offsets[offsets.len() - 1]));
@@ -154,8 +161,8 @@ fn load_pair(plan: &Plan, crew: &mut Crew, keys: &Table, panes: &Table, numbers:
     if offsets[keys.rows()] as usize != panes.rows() {
         return Err(damaged("its keys and panes do not agree"));
     }
-    let owned = encoded_keys(plan, keys)?.partition(crew.shards_mut().len());
-    crew.on_shards(|index, shard| {
+    let owned = encoded_keys(plan, keys)?.partition(executor.shards_mut().len());
+    executor.on_shards(|index, shard| {
         let own_panes = owned[index].iter().flat_map(|&row| offsets[row as usize]..offsets[row as usize + 1]);
         let keys = keys.take(owned[index].clone())?;
         let panes = panes.take(own_panes.collect())?;

@@ -10,8 +10,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
 use super::partition::Partition;
-use super::pass::Setting;
-use super::rows::{Feed, SpilledRows, in_slices};
+use super::pass::Terms;
+use super::rows::{Portion, SpilledRows, in_slices};
 use crate::Result;
 use crate::order::Sorter;
 use crate::plan::{Plan, Windows};
@@ -44,42 +44,42 @@ impl Edges {
 }
 
 /// The rows of `partition`, which has one key.
-pub(super) fn by_time(partition: &Partition, setting: &Setting) -> Result<impl Iterator<Item = Result<Feed>> + use<>> {
-    let edges = Arc::new(match setting.plan.windows {
-        Windows::Sessions { gap } => Edges::Sessions(session_starts(partition, gap, setting)?),
-        _ => Edges::Panes(setting.plan.clone(), setting.first_time),
+pub(super) fn by_time(partition: &Partition, terms: &Terms) -> Result<impl Iterator<Item = Result<Portion>> + use<>> {
+    let edges = Arc::new(match terms.plan.windows {
+        Windows::Sessions { gap } => Edges::Sessions(session_starts(partition, gap, terms)?),
+        _ => Edges::Panes(terms.plan.clone(), terms.first_time),
     });
     let own_edges = edges.clone();
-    let mut sorter = sorter(move |batch| own_edges.before(instants(batch, SpilledRows::INSTANT)), setting);
+    let mut sorter = sorter(move |batch| own_edges.before(instants(batch, SpilledRows::INSTANT)), terms);
     // Windows that are filled since `--from` stand among those of other keys by their key's first row to arrive.
     let mut first = None;
     for rows in partition.read() {
-        setting.check_not_stopped()?;
+        terms.check_not_stopped()?;
         let mut rows = rows?;
         if first.is_none() {
             let own;
             (own, rows) = rows.split_at(1);
-            first = Some(Ok(Feed { floor: i64::MIN, rows: own }));
+            first = Some(Ok(Portion { floor: i64::MIN, rows: own }));
         }
         sorter.push(&rows.0)?;
     }
-    let feed = move |rows: SpilledRows| Feed { floor: edges.before(&rows.instants()[..1])[0], rows };
-    Ok(first.into_iter().chain(in_slices(sorter.take()?, setting.round()).map(move |rows| rows.map(&feed))))
+    let portion = move |rows: SpilledRows| Portion { floor: edges.before(&rows.instants()[..1])[0], rows };
+    Ok(first.into_iter().chain(in_slices(sorter.take()?, terms.round()).map(move |rows| rows.map(&portion))))
 }
 
-/// Where some sessions begin in the end: about one for each round of a crew.
-fn session_starts(partition: &Partition, gap: i64, setting: &Setting) -> Result<Vec<i64>> {
-    let mut sorter = sorter(|batch| instants(batch, 0).to_vec(), setting);
+/// Where some sessions begin in the end: about one for each round of an executor.
+fn session_starts(partition: &Partition, gap: i64, terms: &Terms) -> Result<Vec<i64>> {
+    let mut sorter = sorter(|batch| instants(batch, 0).to_vec(), terms);
     for rows in partition.read() {
-        setting.check_not_stopped()?;
+        terms.check_not_stopped()?;
         sorter.push(&rows?.0.project(&[SpilledRows::INSTANT])?)?;
     }
-    let rows_apart = setting.round().bytes / partition.row_bytes();
+    let rows_apart = terms.round().bytes / partition.row_bytes();
     let mut starts = vec![i64::MIN];
     let mut session_end = i64::MIN;
     let mut rows_since_start = 0;
     for batch in sorter.take()? {
-        setting.check_not_stopped()?;
+        terms.check_not_stopped()?;
         for &instant in instants(&batch?, 0) {
             if session_end <= instant && rows_since_start >= rows_apart {
                 starts.push(instant);
@@ -96,7 +96,7 @@ fn instants(batch: &RecordBatch, column: usize) -> &[i64] {
     batch.column(column).as_primitive::<Int64Type>().values()
 }
 
-fn sorter(keys_of: impl Fn(&RecordBatch) -> Vec<i64> + Send + Sync + 'static, setting: &Setting) -> Sorter<i64> {
-    let most_bytes = (setting.limit / 4).clamp(LEAST_HELD, MOST_HELD);
-    Sorter::new(move |batch| Ok(keys_of(batch)), most_bytes, setting.pool.clone())
+fn sorter(keys_of: impl Fn(&RecordBatch) -> Vec<i64> + Send + Sync + 'static, terms: &Terms) -> Sorter<i64> {
+    let most_bytes = (terms.limit / 4).clamp(LEAST_HELD, MOST_HELD);
+    Sorter::new(move |batch| Ok(keys_of(batch)), most_bytes, terms.pool.clone())
 }

@@ -1,7 +1,7 @@
 //! A job whose state does not fit in memory, and in which no window closes before the end.
 //!
 //! ```text
-//! rows ──by key──▶ 32 partitions ──each through a crew of its own──▶ 32 files ──merge──▶ output
+//! rows ──by key──▶ 32 partitions ──each through an executor of its own──▶ 32 files ──merge──▶ output
 //!                     │
 //!                     └─ too large: by key again, or if it has one key, sorted by time
 //! ```
@@ -13,7 +13,7 @@ mod by_time;
 mod output;
 mod partition;
 mod pass;
+mod passes;
 mod rows;
-mod schedule;
 
-pub(super) use schedule::Spill;
+pub(super) use passes::Spill;

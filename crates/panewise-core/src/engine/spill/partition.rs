@@ -2,7 +2,7 @@
 
 use arrow_array::{ArrayRef, Scalar};
 
-use super::rows::{Feed, SpilledRows, in_slices};
+use super::rows::{Portion, SpilledRows, in_slices};
 use crate::Result;
 use crate::batcher::Room;
 use crate::scratch::{Saved, Scratch};
@@ -77,13 +77,13 @@ impl Partition {
     }
 
     /// Its rows as they came. If that is nearly the order of time, the floors let windows close on the way.
-    pub fn by_arrival(&self, room: Room) -> impl Iterator<Item = Result<Feed>> + Send {
+    pub fn by_arrival(&self, room: Room) -> impl Iterator<Item = Result<Portion>> + Send {
         let mut rows_before = 0;
         in_slices(self.file.read(), room).map(move |rows| {
             let rows = rows?;
             let floor = self.floors[self.floors.partition_point(|floor| floor.end <= rows_before)].instant;
             rows_before += rows.len() as u64;
-            Ok(Feed { floor, rows })
+            Ok(Portion { floor, rows })
         })
     }
 }

@@ -1,4 +1,4 @@
-//! One partition through a crew of its own, within a limit on its state.
+//! One partition through an executor of its own, within a limit on its state.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,9 +7,9 @@ use rayon::ThreadPool;
 
 use super::output::with_order;
 use super::partition::Partition;
-use super::rows::Feed;
+use super::rows::Portion;
 use crate::batcher::Room;
-use crate::engine::crew::Crew;
+use crate::engine::executor::Executor;
 use crate::engine::halves::Command;
 use crate::engine::memory::Watch;
 use crate::engine::round::{Round, Stamped};
@@ -30,7 +30,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 
 /// What a pass may use, and what it needs to know of the whole input.
 #[derive(Clone)]
-pub(super) struct Setting {
+pub(super) struct Terms {
     pub plan: Arc<Plan>,
     pub limit: usize,
     pub pool: Option<Arc<ThreadPool>>,
@@ -42,8 +42,8 @@ pub(super) struct Setting {
     pub clock: i64,
 }
 
-impl Setting {
-    /// About how many rows a crew takes at once.
+impl Terms {
+    /// About how many rows an executor takes at once.
     pub fn round(&self) -> Room {
         Room { rows: usize::MAX, bytes: (self.limit / LIMIT_OVER_ROUND).clamp(1, LARGEST_ROUND) }
     }
@@ -62,18 +62,18 @@ pub(super) struct Outcome {
     pub most_bytes: usize,
 }
 
-/// Computes the windows of `partition`, whose rows `feeds` gives.
+/// Computes the windows of `partition`, whose rows `portions` gives.
 pub(super) fn pass(
     partition: &Partition,
-    mut feeds: impl Iterator<Item = Result<Feed>> + Send,
-    setting: &Setting,
+    mut portions: impl Iterator<Item = Result<Portion>> + Send,
+    terms: &Terms,
 ) -> Result<Outcome> {
-    let mut pass = Pass::new(partition, setting);
-    let least_rows = setting.round().bytes / 2 / partition.row_bytes();
-    let mut round = next_round(&mut feeds, least_rows)?;
+    let mut pass = Pass::new(partition, terms);
+    let least_rows = terms.round().bytes / 2 / partition.row_bytes();
+    let mut round = next_round(&mut portions, least_rows)?;
     while !round.is_empty() {
-        let (taken, next) = on_pool(setting.pool.as_deref(), |threads| {
-            threads.join(|| pass.take_in(round), || next_round(&mut feeds, least_rows))
+        let (taken, next) = on_pool(terms.pool.as_deref(), |threads| {
+            threads.join(|| pass.take_in(round), || next_round(&mut portions, least_rows))
         });
         taken?;
         round = next?;
@@ -81,22 +81,22 @@ pub(super) fn pass(
     pass.flush()
 }
 
-/// The next feeds, until they have `least_rows`.
-fn next_round(feeds: &mut impl Iterator<Item = Result<Feed>>, least_rows: usize) -> Result<Vec<Feed>> {
+/// The next portions, until they have `least_rows`.
+fn next_round(portions: &mut impl Iterator<Item = Result<Portion>>, least_rows: usize) -> Result<Vec<Portion>> {
     let mut round = vec![];
     let mut rows = 0;
     while rows <= least_rows
-        && let Some(feed) = feeds.next().transpose()?
+        && let Some(portion) = portions.next().transpose()?
     {
-        rows += feed.rows.len();
-        round.push(feed);
+        rows += portion.rows.len();
+        round.push(portion);
     }
     Ok(round)
 }
 
 struct Pass<'a> {
-    setting: &'a Setting,
-    crew: Crew,
+    terms: &'a Terms,
+    executor: Executor,
     watermark: Watermark,
     /// A key is filled only up to its last row, so it must have one after every window that closes.
     may_close: bool,
@@ -105,14 +105,15 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(partition: &Partition, setting: &'a Setting) -> Self {
-        let Setting { plan, limit, pool, .. } = setting;
+    fn new(partition: &Partition, terms: &'a Terms) -> Self {
+        let Terms { plan, limit, pool, .. } = terms;
         let shards = vec![Shard::new(plan, 0, false, None)];
-        let mut crew = Crew::new(plan.clone(), shards, pool.clone(), Some(Watch::new(plan, Some(*limit))), None);
-        crew.place_grid(setting.first_time);
+        let mut executor =
+            Executor::new(plan.clone(), shards, pool.clone(), Some(Watch::new(plan, Some(*limit))), None);
+        executor.place_grid(terms.first_time);
         Self {
-            setting,
-            crew,
+            terms,
+            executor,
             watermark: Watermark::of_rule(plan.rule),
             may_close: plan.fill.is_none() || partition.has_one_key(),
             most_windows: (CHUNK_BYTES / partition.row_bytes()).max(1),
@@ -120,17 +121,17 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn take_in(&mut self, feeds: Vec<Feed>) -> Result<()> {
-        let plan = &self.setting.plan;
-        let mut taken = self.crew.rows();
-        if let Some(first) = feeds.first().filter(|_| self.may_close && taken > 0) {
+    fn take_in(&mut self, portions: Vec<Portion>) -> Result<()> {
+        let plan = &self.terms.plan;
+        let mut taken = self.executor.rows();
+        if let Some(first) = portions.first().filter(|_| self.may_close && taken > 0) {
             // A window that ends before its probe must wait for the earlier probes that are still to come.
             let lead = plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));
             self.watermark.raise_floor(first.floor.saturating_add(lead));
             self.round(vec![], &Command::None)?;
         }
         let mut slices = vec![];
-        for Feed { rows, .. } in feeds {
+        for Portion { rows, .. } in portions {
             for (slice, first_row) in rows.slices(plan, taken)? {
                 slices.push(Stamped::new(slice, first_row, &mut self.watermark));
             }
@@ -140,17 +141,17 @@ impl<'a> Pass<'a> {
     }
 
     fn flush(mut self) -> Result<Outcome> {
-        self.watermark.advance_clock(self.setting.clock);
+        self.watermark.advance_clock(self.terms.clock);
         self.round(vec![], &Command::Flush)?;
-        let skipped = self.crew.stats().skipped_rows;
-        Ok(Outcome { windows: self.windows.finish()?, skipped, most_bytes: self.crew.most_memory() })
+        let skipped = self.executor.stats().skipped_rows;
+        Ok(Outcome { windows: self.windows.finish()?, skipped, most_bytes: self.executor.most_memory() })
     }
 
     fn round(&mut self, slices: Vec<Stamped>, command: &Command<'_>) -> Result<()> {
-        let round = Round::new(&self.setting.plan, slices, 0, &self.watermark, 0);
-        self.crew.start(Round { most_windows: self.most_windows, ..round }, command)?;
-        while let Some(chunks) = self.crew.next_chunks()? {
-            self.setting.check_not_stopped()?;
+        let round = Round::new(&self.terms.plan, slices, 0, &self.watermark, 0);
+        self.executor.start(Round { most_windows: self.most_windows, ..round }, command)?;
+        while let Some(chunks) = self.executor.next_chunks()? {
+            self.terms.check_not_stopped()?;
             for chunk in &chunks {
                 self.windows.push(&with_order(chunk)?)?;
             }

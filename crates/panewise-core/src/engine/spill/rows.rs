@@ -96,8 +96,8 @@ impl SpilledRows {
     }
 }
 
-/// Rows as a crew is to take them.
-pub(super) struct Feed {
+/// Rows as an executor is to take them.
+pub(super) struct Portion {
     /// An instant that none of these rows, and no later one, is before.
     pub floor: i64,
     pub rows: SpilledRows,

@@ -15,7 +15,7 @@ use crate::engine::round::Cause;
 use crate::key::KeyId;
 use crate::plan::{Plan, Threshold};
 use crate::window::Window;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 pub(super) struct Bars {
     plan: Arc<Plan>,
@@ -37,7 +37,8 @@ impl Bars {
         Ok(match self.threshold {
             _ if weights.is_null(index) => false,
             Threshold::Exact(threshold) => {
-                let too_large = || Error::overflow("a bar's weight does not fit; cast it to double").within("--weight");
+                let too_large =
+                    || Error::overflow("a bar's weight does not fit; cast it to double").within(message!("--weight"));
                 *total =
                     total.checked_add(weights.as_primitive::<Decimal128Type>().value(index)).ok_or_else(too_large)?;
                 *total >= threshold
@@ -63,7 +64,7 @@ impl Placer for Bars {
         let weights = block.column(&self.plan.metrics.states.inputs, self.column)?;
         self.totals.resize(block.key_limit, 0);
         for (index, (&key, &instant)) in block.keys.iter().zip(block.instants).enumerate() {
-            if !self.plan.job.timing.is_lateness_stated {
+            if !self.plan.job.clocks.is_lateness_stated {
                 let clock = cells.clock(key);
                 cells.advance_clock(key, instant);
                 if instant < clock {

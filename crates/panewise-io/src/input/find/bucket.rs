@@ -1,5 +1,6 @@
 //! Objects, prefixes and globs on S3, which give the files that they would on a disk.
 
+use panewise_core::internal::message;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::ControlFlow;
@@ -39,7 +40,7 @@ pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> 
         None => (key.trim_end_matches('/'), None),
         Some(at) => {
             let pattern = Pattern::new(key.trim_end_matches('/'));
-            let pattern = pattern.map_err(|error| Error::Options(format!("{shown:?} is not a glob: {error}")))?;
+            let pattern = pattern.map_err(|error| Error::Options(message!("{shown:?} is not a glob: {error}")))?;
             (folders_of(&key[..at]).last().unwrap_or_default(), Some(pattern))
         }
     };

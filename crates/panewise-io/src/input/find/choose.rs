@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
-use panewise_core::internal::{RowFormula, Rules};
+use panewise::host::Message;
+use panewise_core::internal::{RowFormula, Rules, batch_of, message};
 
 use super::entry::Entry;
 use crate::error::refuse;
@@ -28,7 +29,7 @@ pub(in crate::input) fn constant_type<'a>(values: impl Iterator<Item = &'a str> 
 pub(super) fn chosen(condition: &str, entries: &[&Entry], typed: &[Field], rules: &Rules) -> Result<Vec<bool>> {
     let mut fields: Vec<Field> = vec![];
     let mut columns = vec![];
-    let mut advice = String::new();
+    let mut advice = Message::default();
     for (name, _) in entries.iter().flat_map(|entry| &entry.partitions) {
         if fields.iter().any(|field| same_name(field.name(), name)) {
             continue;
@@ -38,22 +39,23 @@ pub(super) fn chosen(condition: &str, entries: &[&Entry], typed: &[Field], rules
         let known = typed.iter().find(|field| same_name(field.name(), name)).map(|field| field.data_type().clone());
         let kind = known.unwrap_or_else(|| constant_type(texts.iter().flatten().collect::<Vec<_>>().into_iter()));
         if kind == DataType::Utf8 && texts.iter().flatten().all(|text| text.parse::<i64>().is_ok()) {
-            advice += &format!(". The folders of {name} are text; to compute with them, give --type {name}=int");
+            advice =
+                message!("{advice}. The folders of {name} are text; to compute with them, give `--type {name}=int`");
         }
         let column = convert(&(Arc::new(texts) as ArrayRef), &kind, rules.ambiguous());
-        let misfit =
-            |error| Error::Options(format!("--partitions: the folders of {name}: {error}; give --type {name}=text"));
+        let misfit = |error: arrow::error::ArrowError| {
+            Error::Options(message!("--partitions: the folders of {name}: {error}; give `--type {name}=text`"))
+        };
         columns.push(column.map_err(misfit)?);
         fields.push(Field::new(name, kind, true));
     }
     let schema = Arc::new(Schema::new(fields));
-    let formula = RowFormula::new("--partitions", condition, &schema, rules)
-        .map_err(|error| Error::Options(format!("{error}{advice}")))?;
+    let formula = RowFormula::new(message!("--partitions"), condition, &schema, rules)
+        .map_err(|error| Error::Options(message!("{error}{advice}")))?;
     if formula.field().data_type() != &DataType::Boolean {
         refuse!("--partitions must be true or false, as in \"day >= '2024-03-01'\"");
     }
-    let rows = RecordBatchOptions::new().with_row_count(Some(entries.len()));
-    let answers = formula.evaluate(&RecordBatch::try_new_with_options(schema, columns, &rows)?);
-    let answers = answers.map_err(|error| Error::Options(format!("--partitions: {error}")))?;
+    let answers = formula.evaluate(&batch_of(schema, columns, entries.len())?);
+    let answers = answers.map_err(|error| Error::Options(message!("--partitions: {error}")))?;
     Ok(answers.as_boolean().iter().map(|answer| answer == Some(true)).collect())
 }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use arrow::datatypes::Field;
-use panewise_core::internal::Rules;
+use panewise_core::internal::{Rules, message};
 
 use super::choose::chosen;
 use super::entry::{DeltaTable, Entry, Finds, Found, Search};
@@ -75,7 +75,7 @@ impl Listing {
             chosen(condition, &candidates, &typed, &Rules::default().with_stated_text(&source.stated_text()?))?;
         if !answers.contains(&true) {
             let detail = format!("it chooses no folder, of which the first has {}; check it", candidates[0].name);
-            return Err(Error::input("--partitions", detail));
+            return Err(Error::of_option(message!("--partitions"), detail));
         }
         let mut answers = answers.into_iter();
         let mut are_kept = has_choice.iter().map(|has| !has || answers.next() == Some(true));

@@ -1,5 +1,6 @@
 //! Files, folders and globs on this machine.
 
+use panewise_core::internal::message;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -71,7 +72,7 @@ fn walk(root: &Path, search: &Search<'_>, finds: &mut Finds) -> Result<()> {
 }
 
 fn matches(pattern: &str) -> Result<Vec<PathBuf>> {
-    let paths = glob::glob(pattern).map_err(|error| Error::Options(format!("{pattern:?} is not a glob: {error}")))?;
+    let paths = glob::glob(pattern).map_err(|error| Error::Options(message!("{pattern:?} is not a glob: {error}")))?;
     let paths = paths.collect::<Result<Vec<_>, _>>().map_err(|error| Error::input(pattern, error))?;
     // A hidden name counts only where the pattern asks for one.
     let hidden = |path: &Path| path.iter().filter(|part| is_hidden(&part.to_string_lossy()) && *part != ".").count();

@@ -1,11 +1,12 @@
 //! Folders that are tables. Reading their files as they lie would count rows that were deleted or rewritten.
 
-#[cfg(feature = "delta")]
 use super::delta::read as read_delta;
 use super::entry::{Finds, Search};
 use super::spark;
 use crate::layout::TableFormat;
 use crate::{Error, Result};
+#[cfg(feature = "delta")]
+use panewise_core::internal::message;
 
 #[cfg(not(feature = "delta"))]
 fn read_delta(root: &str, _: &Search<'_>, _: &mut Finds) -> Result<()> {
@@ -31,8 +32,8 @@ pub(super) fn inside(format: TableFormat, root: &str, place: &str) -> Error {
     if matches!(format, TableFormat::Hudi | TableFormat::Iceberg) {
         return refused(place, format!("it is inside the {format} {root}"));
     }
-    let cure = "give that folder, and choose among its partitions with --partitions";
-    Error::input(place, format_args!("it is inside the {format} {root}, whose log says which files count; {cure}"))
+    let cure = message!("give that folder, and choose among its partitions with --partitions");
+    Error::advising(place, message!("it is inside the {format} {root}, whose log says which files count; {cure}"))
 }
 
 /// For a folder that a run of Panewise is changing.

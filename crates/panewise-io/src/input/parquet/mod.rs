@@ -13,7 +13,7 @@ mod width;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, make_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
@@ -21,6 +21,7 @@ use chunks::Chunks;
 pub(super) use footer::LastSchema;
 use footer::{Footer, retyped};
 use pages::Pages;
+use panewise_core::internal::batch_of;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -144,8 +145,7 @@ impl ParquetTable {
             fields.push(Field::new(field.name(), values.data_type().clone(), true));
             conformed.push(values);
         }
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), conformed, &rows)?)
+        Ok(batch_of(Arc::new(Schema::new(fields)), conformed, batch.num_rows())?)
     }
 
     fn metadata(&self) -> &ArrowReaderMetadata {
@@ -276,9 +276,8 @@ impl ParquetTable {
             let kind = metadata.schema().field(column).data_type();
             let chunk = self.leaves(column).next().map(|leaf| first.column(leaf));
             match chunk.filter(|chunk| groups.len() == 1 && flat::can_decode(chunk, kind)) {
-                Some(chunk) => {
-                    parts.push(Part::Flat(column, flat::decoder(Pages::new(file(&[column])?, chunk, rows)?, kind)))
-                }
+                Some(chunk) => parts
+                    .push(ColumnReader::Flat(column, flat::decoder(Pages::new(file(&[column])?, chunk, rows)?, kind))),
                 None => others.push(column),
             }
         }
@@ -288,7 +287,7 @@ impl ParquetTable {
                 .with_projection(ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied()))
                 .with_row_groups(groups.clone().collect())
                 .with_batch_size(batch_size);
-            parts.push(Part::General(columns.to_vec(), reader.build()?));
+            parts.push(ColumnReader::General(columns.to_vec(), reader.build()?));
         }
         Ok(Opened { schema: Arc::new(metadata.schema().project(&request.columns)?), parts, batch_size })
     }
@@ -310,7 +309,7 @@ impl ParquetTable {
             let rows = left.min(*batch_size as u64) as usize;
             left -= rows as u64;
             let batch = decoding(&place, || {
-                let read = |part: &mut Part| part.read(rows);
+                let read = |part: &mut ColumnReader| part.read(rows);
                 let columns: Result<Vec<_>, _> = match is_large && rayon::current_thread_index().is_some() {
                     true => parts.par_iter_mut().map(read).collect(),
                     false => parts.iter_mut().map(read).collect(),
@@ -318,8 +317,7 @@ impl ParquetTable {
                 let mut columns = columns?.concat();
                 columns.sort_by_key(|(index, _)| *index);
                 let columns = columns.into_iter().map(|(_, column)| column).collect();
-                let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                let batch = (rows > 0).then(|| RecordBatch::try_new_with_options(schema.clone(), columns, &options));
+                let batch = (rows > 0).then(|| batch_of(schema.clone(), columns, rows));
                 Ok::<_, ParquetError>(batch.transpose()?)
             })?;
             let Some(batch) = batch else { return Ok(None) };
@@ -336,17 +334,17 @@ impl ParquetTable {
 /// Row groups that are being read.
 struct Opened {
     schema: SchemaRef,
-    parts: Vec<Part>,
+    parts: Vec<ColumnReader>,
     batch_size: usize,
 }
 
 /// The reader of some of a row group's columns, with their places in the file's schema.
-enum Part {
+enum ColumnReader {
     Flat(usize, flat::Decoder),
     General(Vec<usize>, ParquetRecordBatchReader),
 }
 
-impl Part {
+impl ColumnReader {
     /// The next `rows` rows. With none asked for, it checks that there are no more.
     fn read(&mut self, rows: usize) -> Result<Vec<(usize, ArrayRef)>, ParquetError> {
         let read = match self {

@@ -13,7 +13,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 
-use super::{ParquetTable, Part};
+use super::{ColumnReader, ParquetTable};
 use crate::Result;
 use crate::input::{BatchSize, Location, Piece, Request, Source, Table, unpacked};
 use crate::input::{ReadOptions, Wanted};
@@ -83,7 +83,7 @@ fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
         }
     }
     let parts = table.parts(&(0..1), &request).map_or(vec![], |super::Opened { parts, .. }| parts);
-    Ok((concat_batches(&schema, &batches)?, parts.iter().filter(|part| matches!(part, Part::Flat(..))).count()))
+    Ok((concat_batches(&schema, &batches)?, parts.iter().filter(|part| matches!(part, ColumnReader::Flat(..))).count()))
 }
 
 #[test]

@@ -4,9 +4,11 @@ use std::io::Read;
 use std::sync::Arc;
 
 use super::decode::Bytes;
-use super::record::{Ending, Kind, count_lines};
+use super::record::{Kind, TextEnd, count_lines};
 use super::syntax::{Form, Syntax};
 use crate::{Error, Result};
+use panewise::host::Message;
+use panewise_core::internal::message;
 
 const CHUNK: usize = 1 << 20;
 /// The longest line, or quoted cell.
@@ -23,7 +25,7 @@ pub(super) struct Chunk {
 pub(super) enum Flow {
     Stored,
     /// Its records are passed on as they come. If it ends `Open`, a later run gets the line that was cut.
-    Live(Ending),
+    Live(TextEnd),
 }
 
 pub(super) struct Chunks {
@@ -44,8 +46,8 @@ impl Chunks {
         Self { name, text: Some(text), syntax, flow, rest: Chunk { bytes: vec![], line }, last: 0, last_visible: 0 }
     }
 
-    fn failed(&self, at: usize, detail: impl std::fmt::Display) -> Error {
-        Error::input(
+    fn failed(&self, at: usize, detail: Message) -> Error {
+        Error::advising(
             format_args!("{}, line {}", self.name, self.rest.line + count_lines(&self.rest.bytes[..at])),
             detail,
         )
@@ -64,7 +66,7 @@ impl Chunks {
             text.take(CHUNK as u64).read_to_end(bytes)
         };
         let read =
-            read.map_err(|error| self.failed(held, format_args!("{error}; the file may be damaged or cut short")))?;
+            read.map_err(|error| self.failed(held, message!("{error}; the file may be damaged or cut short")))?;
         // A CR LF that was cut in two is still one line ending.
         if self.last == b'\r' && self.rest.bytes.first() == Some(&b'\n') {
             self.last = self.rest.bytes.remove(0);
@@ -74,10 +76,12 @@ impl Chunks {
 
     /// Where to cut what is too long for one record: after the line of a quote that has not closed.
     fn end_of_stray(&self) -> Result<usize> {
-        let first = self.syntax.record(&self.rest.bytes, Ending::Final);
+        let first = self.syntax.record(&self.rest.bytes, TextEnd::Final);
         match first.filter(|first| first.kind == Kind::Unclosed && first.length < self.rest.bytes.len()) {
             Some(stray) => Ok(stray.length),
-            None => Err(self.failed(0, "the line is longer than 16 MiB; if it is not text, give --input-format")),
+            None => {
+                Err(self.failed(0, message!("the line is longer than 16 MiB; if it is not text, give --input-format")))
+            }
         }
     }
 
@@ -87,7 +91,7 @@ impl Chunks {
                 self.text = None;
             }
             let end = match self.syntax.last_boundary(&self.rest.bytes) {
-                _ if self.text.is_none() && self.flow != Flow::Live(Ending::Open) => self.rest.bytes.len(),
+                _ if self.text.is_none() && self.flow != Flow::Live(TextEnd::Open) => self.rest.bytes.len(),
                 0 if self.rest.bytes.len() > LONGEST_RECORD => self.end_of_stray()?,
                 end => end,
             };
@@ -98,7 +102,7 @@ impl Chunks {
                 && matches!(self.syntax.form, Form::JsonObjects { in_array: true })
                 && self.last_visible != b']'
             {
-                return Err(self.failed(end, "the array does not end with ]; check that the file is whole"));
+                return Err(self.failed(end, "the array does not end with ]; check that the file is whole".into()));
             }
             if end > 0 {
                 let bytes = self.rest.bytes.split_off(end);

@@ -2,12 +2,13 @@
 
 use arrow::datatypes::DataType;
 use hashbrown::{HashMap, HashSet};
-use panewise_core::internal::{DateOrder, Need, Use, is_text};
+use panewise::host::Message;
+use panewise_core::internal::{DateOrder, Need, Use, is_text, message};
 
 use super::infer::{Class, Evidence, Example, ORDERS, Rivals};
 use super::layout::{Layout, TextColumn};
 use super::number::{MARKS, Mark};
-use super::reading::{DAY_OR_MONTH, Loss, MARK_OR_THOUSANDS, Reading, SHORT_YEAR};
+use super::reading::{Doubt, Loss, Reading};
 use crate::input::ReadOptions;
 use crate::{Error, Result};
 
@@ -119,7 +120,7 @@ impl Precedents {
     pub fn word_among_numbers(&self, layout: &Layout, options: &ReadOptions) -> Option<Error> {
         let mut cases = self.cases(layout, options).flatten();
         let case = cases.find(|case| case.usage.need == Need::Number && case.shown() == Class::Text)?;
-        Some(case.failed(case.evidence.first_word.as_ref()?, "is not a number, so the column is text"))
+        Some(case.failed(case.evidence.first_word.as_ref()?, "is not a number, so the column is text".into()))
     }
 }
 
@@ -154,8 +155,8 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn failed(&self, Example { line, cell }: &Example, detail: &str) -> Error {
-        Error::input(self.layout.place(*line), format_args!("{cell:?} in the column {} {detail}", self.name))
+    fn failed(&self, Example { line, cell }: &Example, detail: Message) -> Error {
+        Error::advising(self.layout.place(*line), message!("{cell:?} in the column {} {detail}", self.name))
     }
 
     /// The class that the cells alone give it.
@@ -214,7 +215,7 @@ impl Case<'_> {
         let marks = &self.evidence.numbers.marks;
         let winner = marks.winner().or_else(|| self.family?.marks.unanimous());
         match (self.options.text().mark.or(winner.map(|winner| MARKS[winner])), marks.doubt()) {
-            (None, Some(example)) => Err(self.failed(example, MARK_OR_THOUSANDS)),
+            (None, Some(example)) => Err(self.failed(example, Doubt::MarkOrThousands.message())),
             (mark, _) => Ok(mark),
         }
     }
@@ -223,12 +224,12 @@ impl Case<'_> {
         let times = &self.evidence.times;
         let has_year_last = self.family.is_some_and(|family| family.have_year_last.contains(&self.lower_name));
         if let Some(first) = self.evidence.first.as_ref().filter(|_| times.may_begin_with_year() && !has_year_last) {
-            return Err(self.failed(first, SHORT_YEAR));
+            return Err(self.failed(first, Doubt::ShortYear.message()));
         }
         let winner = times.orders.winner().or_else(|| self.family?.orders.get(&self.lower_name)?.unanimous());
         match (winner, times.orders.doubt()) {
             (Some(winner), _) => Ok(ORDERS[winner]),
-            (None, Some(example)) => Err(self.failed(example, DAY_OR_MONTH)),
+            (None, Some(example)) => Err(self.failed(example, Doubt::DayOrMonth.message())),
             (None, None) => Ok(DateOrder::Unknown),
         }
     }
@@ -243,7 +244,7 @@ impl Case<'_> {
         if times.formatted > 0 || is_excused {
             Ok(())
         } else {
-            Err(self.failed(first, &format.explain(first.cell.as_bytes())))
+            Err(self.failed(first, format.explain(first.cell.as_bytes())))
         }
     }
 
@@ -253,7 +254,7 @@ impl Case<'_> {
             Class::Empty => {
                 // Only a pipe has rows that cannot be looked at.
                 if let Some(word) = self.null_word_as_text().filter(|_| options.known(name).is_none()) {
-                    return Err(self.failed(word, &format!("may be text or null; say which with --type {name}=TYPE")));
+                    return Err(self.failed(word, message!("may be text or null; say which with `--type {name}=TYPE`")));
                 }
                 let is_float = evidence.has_nan && !self.contents.has_values && options.known(name).is_none();
                 Reading::of(if is_float { DataType::Float64 } else { DataType::Null })

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use memchr::{memchr_iter, memchr2, memchr3};
 
-use super::record::{Ending, Kind, Record};
+use super::record::{Kind, Record, TextEnd};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Delimiter {
@@ -97,7 +97,7 @@ impl Dialect {
 
     /// The record at the start of `text`, if it is whole.
     #[inline]
-    pub fn record(self, text: &[u8], ending: Ending) -> Option<Record> {
+    pub fn record(self, text: &[u8], ending: TextEnd) -> Option<Record> {
         let Some(special) = self.special() else { return Record::to_line_end(text, 0, Kind::Plain, ending) };
         let mut from = 0;
         let mut kind = Kind::Plain;
@@ -119,7 +119,7 @@ impl Dialect {
             let closing = self.closing_quote(text, from, special);
             let after = closing
                 .and_then(|closing| text[closing + 1..].iter().find(|byte| **byte != b' ' || self.delimiter.is(b' ')));
-            if after.is_none() && ending == Ending::Open {
+            if after.is_none() && ending == TextEnd::Open {
                 return None;
             }
             let ends_cell = after.is_none_or(|&byte| self.delimiter.is(byte) || byte == b'\n' || byte == b'\r');
@@ -130,7 +130,7 @@ impl Dialect {
             }
             kind = Kind::Quoted;
         }
-        (ending == Ending::Final).then_some(Record { length: text.len(), kind })
+        (ending == TextEnd::Final).then_some(Record { length: text.len(), kind })
     }
 
     #[inline]

@@ -3,13 +3,14 @@
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 
-use panewise_core::internal::{DateOrder, parse_time};
+use panewise::host::Message;
+use panewise_core::internal::{DateOrder, message, parse_time};
 
 use super::dialect::{Cells, Delimiter, Dialect};
 use super::number::{self, MARKS};
 use super::options::Names;
 use super::reading::is_absent;
-use super::record::{Ending, Kind, count_lines};
+use super::record::{Kind, TextEnd, count_lines};
 use super::syntax::{Form, Syntax};
 use crate::input::ReadOptions;
 
@@ -30,13 +31,13 @@ pub(super) struct Header {
     /// The delimiter is followed by a space, which is no part of the cell.
     pub spaced: bool,
     /// What may be wrong, for when the job's time column is not among the names.
-    pub advice: Option<String>,
+    pub advice: Option<Message>,
 }
 
 /// Why the text cannot be read as it is, and where.
 pub(super) struct Refusal {
     pub at: usize,
-    pub detail: &'static str,
+    pub detail: Message,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -120,7 +121,7 @@ impl<'a> Sample<'a> {
         let syntax =
             Syntax { form: Form::Delimited(dialect), comment: options.text().comment.clone(), is_transcoded: false };
         let mut cells = Cells::default();
-        let lines = syntax.records(text, Ending::Final).filter(|(_, record)| record.kind != Kind::Blank).map(
+        let lines = syntax.records(text, TextEnd::Final).filter(|(_, record)| record.kind != Kind::Blank).map(
             |(start, record)| {
                 let text = &text[start..start + record.length];
                 let kind = record.kind;
@@ -256,13 +257,17 @@ impl<'a> Sample<'a> {
         if let Some(row) = self.row_above(at) {
             return refusal(
                 row,
-                "this looks like a row, yet the header comes after it; give --skip-lines to leave it out, or --no-header",
+                message!(
+                    "this looks like a row, yet the header comes after it; give --skip-lines to leave it out, or --no-header"
+                ),
             );
         }
         if !has_time && self.is_row(at) {
             return refusal(
                 at,
-                "this looks like a row, so the file has no header; give --no-header, or --columns to name the columns",
+                message!(
+                    "this looks like a row, so the file has no header; give --no-header, or --columns to name the columns"
+                ),
             );
         }
         let advice = (!has_time).then(|| self.advice(at, text));
@@ -300,13 +305,13 @@ impl<'a> Sample<'a> {
         }
     }
 
-    fn advice(&self, header: usize, text: &[u8]) -> String {
+    fn advice(&self, header: usize, text: &[u8]) -> Message {
         let lines_before =
             |at: usize| self.options.text().skip_lines.unwrap_or(0) + count_lines(&text[..self.lines[at].start]);
         let line = &self.lines[header];
         let mut cures = vec![];
         if let Some(mark) = ["#", "%", "//", ";"].iter().find(|mark| line.text.starts_with(mark.as_bytes())) {
-            cures.push(format!("--comment '{mark}'"));
+            cures.push(message!("`--comment '{mark}'`"));
         }
         // Notes above the header can hide its delimiter too.
         let has_time = |at: &usize| {
@@ -317,14 +322,17 @@ impl<'a> Sample<'a> {
             (0..self.lines.len())
                 .filter(|at| *at != header)
                 .find(has_time)
-                .map(|at| format!("--skip-lines {}", lines_before(at))),
+                .map(|at| message!("`--skip-lines {}`", lines_before(at))),
         );
         if line.width == 1 && line.text.trim_ascii().contains(&b' ') {
-            cures.push("--delimiter spaces".into());
+            cures.push(message!("`--delimiter spaces`"));
         }
-        let cures =
-            if cures.is_empty() { "--skip-lines, --delimiter or --no-header".into() } else { cures.join(" or ") };
-        format!("was taken from line {}; if that is wrong, give {cures}", lines_before(header) + 1)
+        let cures = if cures.is_empty() {
+            message!("--skip-lines, --delimiter or --no-header")
+        } else {
+            Message::join(cures, " or ")
+        };
+        message!("was taken from line {}; if that is wrong, give {cures}", lines_before(header) + 1)
     }
 }
 

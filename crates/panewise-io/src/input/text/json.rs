@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::record::{Ending, Kind, Record};
+use super::record::{Kind, Record, TextEnd};
 
 const DEEPEST: usize = 16;
 
@@ -113,7 +113,7 @@ fn with_words_quoted(object: &str) -> String {
 }
 
 /// The record at the start of `text`, where objects need not be lines. `None` if it is not whole.
-pub(super) fn object(text: &[u8], ending: Ending) -> Option<Record> {
+pub(super) fn object(text: &[u8], ending: TextEnd) -> Option<Record> {
     let between = text.iter().take_while(|byte| b" \t,[]\x1A".contains(byte)).count();
     if between > 0 {
         return Some(Record { length: between, kind: Kind::Blank });
@@ -131,6 +131,6 @@ pub(super) fn object(text: &[u8], ending: Ending) -> Option<Record> {
     match outside_strings(text).find(is_end) {
         // What is not an object ends before the mark that follows it.
         Some(end) => Some(Record { length: end + usize::from(text[end] == b'}'), kind: Kind::Plain }),
-        None => (ending == Ending::Final).then_some(Record { length: text.len(), kind: Kind::Unclosed }),
+        None => (ending == TextEnd::Final).then_some(Record { length: text.len(), kind: Kind::Unclosed }),
     }
 }

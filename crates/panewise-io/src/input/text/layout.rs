@@ -5,13 +5,14 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use panewise_core::internal::message;
 
 use super::chunks::{Chunk, Chunks, Flow};
 use super::decode::Bytes;
 use super::header::Header;
 use super::infer::Evidence;
 use super::reading::Reading;
-use super::rows::Rows;
+use super::rows::Records;
 use super::syntax::Syntax;
 use crate::input::ReadOptions;
 use crate::{Error, Result};
@@ -100,9 +101,9 @@ impl Layout {
 
     pub fn add_column(&mut self, name: &str) -> Result<()> {
         if self.columns.len() >= MOST_COLUMNS {
-            return Err(Error::input(
+            return Err(Error::advising(
                 &self.name,
-                format_args!("it has more than {MOST_COLUMNS} columns; check --delimiter, or drop some"),
+                message!("it has more than {MOST_COLUMNS} columns; check --delimiter, or drop some"),
             ));
         }
         let reading = Reading::of(DataType::Null);
@@ -116,8 +117,8 @@ impl Layout {
         }
     }
 
-    pub fn rows<'a>(&'a self, chunk: &'a Chunk, options: &'a ReadOptions) -> Rows<'a> {
-        Rows::new(chunk, &self.syntax, self.header(), self.columns.iter().map(|column| &*column.name), options)
+    pub fn rows<'a>(&'a self, chunk: &'a Chunk, options: &'a ReadOptions) -> Records<'a> {
+        Records::new(chunk, &self.syntax, self.header(), self.columns.iter().map(|column| &*column.name), options)
     }
 
     /// Adds the cells of the `wanted` columns, and of new JSON members that are read, to the evidence.
@@ -126,7 +127,7 @@ impl Layout {
         let syntax = self.syntax.clone();
         let header = self.header.clone();
         let mut rows =
-            Rows::new(chunk, &syntax, header.as_deref(), self.columns.iter().map(|column| &*column.name), options);
+            Records::new(chunk, &syntax, header.as_deref(), self.columns.iter().map(|column| &*column.name), options);
         let mut is_wanted = vec![false; self.columns.len()];
         for &column in wanted {
             is_wanted[column] = true;

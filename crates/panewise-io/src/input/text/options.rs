@@ -1,6 +1,7 @@
 //! What the user says about the dialect of text files, checked.
 
 use encoding_rs::{Encoding, UTF_8};
+use panewise_core::internal::message;
 
 use super::dialect::{Delimiter, Dialect};
 use super::number::Mark;
@@ -38,7 +39,7 @@ fn delimiter(text: &Option<String>) -> Result<Option<Delimiter>> {
     let words = [("tab", Delimiter::Byte(b'\t')), ("\\t", Delimiter::Byte(b'\t')), ("spaces", Delimiter::Blanks)];
     match character(text) {
         Some(byte) => Ok(Some(Delimiter::Byte(byte))),
-        None => choice("--delimiter", text, &words, "one ASCII character, or the word tab or spaces"),
+        None => choice(message!("--delimiter"), text, &words, "one ASCII character, or the word tab or spaces"),
     }
 }
 
@@ -47,9 +48,9 @@ fn quoting(source: &Source, delimiter: Option<Delimiter>) -> Result<Dialect> {
         Some(byte) => Ok(Some(Some(byte))),
         None => choice(flag, text, &[("none", None)], "one ASCII character, or the word none"),
     };
-    let quote = optional("--quote", &source.quote)?.unwrap_or(Some(b'"'));
+    let quote = optional(message!("--quote"), &source.quote)?.unwrap_or(Some(b'"'));
     // A quote that is written twice always stands for one.
-    let escape = optional("--escape", &source.escape)?.flatten().filter(|escape| Some(*escape) != quote);
+    let escape = optional(message!("--escape"), &source.escape)?.flatten().filter(|escape| Some(*escape) != quote);
     if [quote, escape].into_iter().flatten().any(|byte| delimiter == Some(Delimiter::Byte(byte))) {
         refuse!("--delimiter must differ from the quote and from the escape");
     }
@@ -61,7 +62,7 @@ fn encoding(label: &str) -> Result<&'static Encoding> {
     match spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())) {
         Some(encoding) => Ok(encoding),
         None => {
-            refuse!("--encoding {label:?} is not known; use a name like utf-8, utf-16le, windows-1252 or shift_jis")
+            refuse!("`--encoding {label:?}` is not known; use a name like utf-8, utf-16le, windows-1252 or shift_jis")
         }
     }
 }
@@ -71,7 +72,7 @@ fn names(source: &Source) -> Result<Names> {
     if let Some(name) = source.columns.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
         refuse!("--columns has {name:?} twice; rename one");
     }
-    Ok(match switch("--no-header", &source.no_header)? {
+    Ok(match switch(message!("--no-header"), &source.no_header)? {
         _ if !source.columns.is_empty() => Names::Stated(source.columns.clone()),
         true => Names::Numbered,
         false => Names::Header,
@@ -84,7 +85,7 @@ impl TextOptions {
         let marks = [("point", Mark::Point), (".", Mark::Point), ("comma", Mark::Comma), (",", Mark::Comma)];
         let skip_lines = source.skip_lines.as_ref().map(|text| match text.trim().parse() {
             Ok(lines) => Ok(lines),
-            Err(_) => refuse!("--skip-lines {text:?} must be a count of lines"),
+            Err(_) => refuse!("`--skip-lines {text:?}` must be a count of lines"),
         });
         if source.comment.as_ref().is_some_and(|comment| comment.is_empty() || comment.contains(['\r', '\n'])) {
             refuse!("--comment must be the text that a comment's line begins with, such as #");
@@ -96,8 +97,8 @@ impl TextOptions {
             names: names(source)?,
             skip_lines: skip_lines.transpose()?,
             comment: source.comment.clone().map(String::into_bytes),
-            pads_rows: switch("--pad-rows", &source.pad_rows)?,
-            mark: choice("--decimal", &source.decimal, &marks, "point or comma")?,
+            pads_rows: switch(message!("--pad-rows"), &source.pad_rows)?,
+            mark: choice(message!("--decimal"), &source.decimal, &marks, "point or comma")?,
             encoding: source.encoding.as_deref().map(encoding).transpose()?.filter(|stated| *stated != UTF_8),
         })
     }

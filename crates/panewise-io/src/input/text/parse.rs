@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use panewise_core::internal::{DateOrder, parse_time};
+use panewise::host::Message;
+use panewise_core::internal::{DateOrder, batch_of, message, parse_time};
 
 use super::chunks::Chunk;
 use super::column::Column;
@@ -13,7 +14,7 @@ use super::layout::{Layout, TextColumn};
 use super::number::{self, MARKS};
 use super::reading::Misfit;
 use super::record::count_lines;
-use super::rows::Rows;
+use super::rows::Records;
 use super::time_format::Mismatch;
 use crate::input::BadLine;
 use crate::input::ReadOptions;
@@ -37,26 +38,26 @@ pub(super) struct Parsed {
 }
 
 /// What to say of a cell that does not fit, and whether it may be sound.
-fn explain(misfit: Misfit, column: &TextColumn, cell: &[u8], options: &ReadOptions) -> (String, bool) {
+fn explain(misfit: Misfit, column: &TextColumn, cell: &[u8], options: &ReadOptions) -> (Message, bool) {
     let TextColumn { name, reading, .. } = column;
     let cell = cell.trim_ascii();
     let shown = Example::new(cell, 0).cell;
-    let null = format!("or --null {shown:?} if it means no value");
+    let null = message!("or `--null {shown:?}` if it means no value");
     let (detail, may_be_sound) = match (misfit, &reading.kind, &reading.format) {
-        (Misfit::Doubt(doubt), ..) => (doubt.into(), true),
+        (Misfit::Doubt(doubt), ..) => (doubt.message(), true),
         (Misfit::Loss, ..) => {
-            (format!("would change as a number; give --type {name}=text to keep it, or --type {name}=float"), true)
+            (message!("would change as a number; give `--type {name}=text` to keep it, or `--type {name}=float`"), true)
         }
-        (_, DataType::Null, _) => (format!("is its first value; give its type with --type {name}=TYPE"), true),
+        (_, DataType::Null, _) => (message!("is its first value; give its type with `--type {name}=TYPE`"), true),
         (_, DataType::Int64, _) => {
             let mut marks = MARKS.into_iter().filter(|mark| reading.mark.is_none_or(|own| own == *mark));
             let is_fraction = options.is_inferred(name) && marks.any(|mark| number::float(cell, mark).is_some());
-            (format!("is not an integer; give --type {name}=float or --type {name}=text, {null}"), is_fraction)
+            (message!("is not an integer; give `--type {name}=float` or `--type {name}=text`, {null}"), is_fraction)
         }
         (_, kind, _) if kind.is_numeric() => {
-            (format!("is not a number like the others; give --decimal or --type {name}=text, {null}"), false)
+            (message!("is not a number like the others; give --decimal or `--type {name}=text`, {null}"), false)
         }
-        (_, DataType::Boolean, _) => (format!("is not true or false; give --type {name}=text, {null}"), false),
+        (_, DataType::Boolean, _) => (message!("is not true or false; give `--type {name}=text`, {null}"), false),
         (_, _, Some(format)) if format.parse(cell).is_err() => {
             (format.explain(cell), format.parse(cell) == Err(Mismatch::OtherZone))
         }
@@ -64,10 +65,10 @@ fn explain(misfit: Misfit, column: &TextColumn, cell: &[u8], options: &ReadOptio
             (Ok(None), DataType::Timestamp(_, Some(_))) | (Ok(Some(_)), DataType::Timestamp(_, None)) => {
                 ("is not like the others, of which some have an offset and some have none; give all one".into(), false)
             }
-            _ => (format!("is not a time like the others; give --time-format or --type {name}=TYPE, {null}"), false),
+            _ => (message!("is not a time like the others; give --time-format or `--type {name}=TYPE`, {null}"), false),
         },
     };
-    (format!("{shown:?} in the column {name} {detail}"), may_be_sound)
+    (message!("{shown:?} in the column {name} {detail}"), may_be_sound)
 }
 
 /// Whether a cell that does not fit is still a number or a time, as a column that may widen needs.
@@ -86,7 +87,7 @@ fn may_widen(column: &TextColumn, cell: &[u8]) -> bool {
 struct Parser<'a> {
     layout: &'a Layout,
     options: &'a ReadOptions,
-    rows: Rows<'a>,
+    rows: Records<'a>,
     wanted: &'a [usize],
     columns: Vec<Column<'a>>,
     too_narrow: Vec<usize>,
@@ -98,38 +99,38 @@ struct Parser<'a> {
 impl Parser<'_> {
     /// What is wrong with a row before any of its cells is read, and whether it may be sound.
     #[inline]
-    fn check_row(&mut self) -> Result<(), (String, bool)> {
+    fn check_row(&mut self) -> Result<(), (Message, bool)> {
         let name = |column: &usize| &self.layout.columns()[*column].name;
         let new = self.rows.members_from(self.members);
         self.members += new.len();
         self.lacks_column |= new.iter().any(|name| self.options.reads(name));
         if let Some(name) = new.iter().find(|name| self.options.mentions(name)) {
             return Err((
-                format!("the member {name:?} is not in the first lines; declare it with --type {name}=TYPE"),
+                message!("the member {name:?} is not in the first lines; declare it with `--type {name}=TYPE`"),
                 true,
             ));
         }
         if let Some(twice) = self.rows.repeated().iter().find(|column| self.wanted.contains(column)) {
-            return Err((format!("it has the member {:?} twice; remove one", name(twice)), false));
+            return Err((message!("it has the member {:?} twice; remove one", name(twice)), false));
         }
         if !self.rows.is_clean() {
             self.check_bytes().map_err(|detail| (detail, false))?;
         }
         let sloppy = self.rows.sloppy().iter().find(|column| self.wanted.contains(column));
         if let Some(name) = sloppy.filter(|_| self.rows.has_escaped_quote()).map(name) {
-            return Err((format!("the column {name} has a quote after a backslash; give --escape '\\'"), true));
+            return Err((message!("the column {name} has a quote after a backslash; give `--escape '\\'`"), true));
         }
         Ok(())
     }
 
-    fn check_bytes(&self) -> Result<(), String> {
+    fn check_bytes(&self) -> Result<(), Message> {
         for &column in self.wanted {
             let cell = self.rows.cell(column).unwrap_or_default();
             if let Some(fault) = self.rows.nul_fault().filter(|_| cell.contains(&0)) {
                 return Err(fault);
             }
             if self.rows.is_garbled(column) {
-                return Err(format!(
+                return Err(message!(
                     "{:?} in the column {} has bytes that are not {}; give the file's --encoding, such as windows-1252",
                     Example::new(cell, 0).cell,
                     self.layout.columns()[column].name,
@@ -142,7 +143,7 @@ impl Parser<'_> {
 
     /// Adds a value or a null to each column, and gives the first fault.
     #[inline]
-    fn push_cells(&mut self) -> Result<(), (String, bool)> {
+    fn push_cells(&mut self) -> Result<(), (Message, bool)> {
         let mut outcome = Ok(());
         for (at, &index) in self.wanted.iter().enumerate() {
             let Some(cell) = self.rows.cell(index) else {
@@ -167,11 +168,12 @@ impl Parser<'_> {
     }
 
     #[cold]
-    fn fault(&mut self, row: usize, (reason, may_be_sound): (String, bool)) -> Fault {
+    fn fault(&mut self, row: usize, (reason, may_be_sound): (Message, bool)) -> Fault {
         let (reason, is_fatal) = match self.rows.is_other_header() {
             true => (
-                "it is a header with other columns than the first; give each table a file of its own, or --skip-lines"
-                    .into(),
+                message!(
+                    "it is a header with other columns than the first; give each table a file of its own, or --skip-lines"
+                ),
                 true,
             ),
             false => (reason, may_be_sound),
@@ -212,12 +214,13 @@ pub(super) fn parse(layout: &Layout, chunk: &Chunk, wanted: &[usize], options: &
     }
     let finish = |(column, &index): (Column<'_>, &usize)| {
         let name = &layout.columns()[index].name;
-        let detail = |error| format!("from here on, in the column {name}: {error}; give a wider --type {name}=TYPE");
-        column.finish().map_err(|error| Error::input(layout.place(chunk.line), detail(error)))
+        let detail = |error: arrow::error::ArrowError| {
+            message!("from here on, in the column {name}: {error}; give a wider `--type {name}=TYPE`")
+        };
+        column.finish().map_err(|error| Error::advising(layout.place(chunk.line), detail(error)))
     };
     let columns = parser.columns.into_iter().zip(wanted).map(finish).collect::<Result<Vec<_>>>()?;
     let schema = Arc::new(layout.schema(wanted.iter().copied()));
-    let count = RecordBatchOptions::new().with_row_count(Some(rows));
-    let batch = RecordBatch::try_new_with_options(schema, columns, &count)?;
+    let batch = batch_of(schema, columns, rows)?;
     Ok(Parsed { batch, faults, too_narrow: parser.too_narrow, lacks_column: parser.lacks_column })
 }

@@ -3,21 +3,44 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use panewise_core::internal::{Ambiguous, DateOrder, Moment, parse_time};
+use panewise::host::Message;
+use panewise_core::internal::{Ambiguous, DateOrder, Moment, message, parse_time};
 
 use super::number::{self, MARKS, Mark};
 use super::time_format::TimeFormat;
 use crate::input::ReadOptions;
 
-// Each of these is the rest of a sentence that begins with a cell.
-pub(super) const MARK_OR_THOUSANDS: &str =
-    "may have a decimal mark or a thousands separator; say which with --decimal point or --decimal comma";
-pub(super) const DAY_OR_MONTH: &str =
-    "may have its day or its month first; say which with --time-format, as in '%d/%m/%Y %H:%M:%S'";
-pub(super) const SHORT_YEAR: &str =
-    "may have its year first or last; say which with --time-format, as in '%y/%m/%d %H:%M' or '%d/%m/%y %H:%M'";
-const NO_ZONE: &str = "has an offset but no zone, and the job depends on local days or hours; give --tz, as in \
-                       --tz America/New_York or --tz UTC";
+/// How a cell can be read in two ways.
+#[derive(Clone, Copy)]
+pub(super) enum Doubt {
+    MarkOrThousands,
+    DayOrMonth,
+    ShortYear,
+    ClockChange,
+    NoZone,
+}
+
+impl Doubt {
+    /// The rest of a sentence that begins with the cell.
+    pub fn message(self) -> Message {
+        match self {
+            Self::MarkOrThousands => message!(
+                "may have a decimal mark or a thousands separator; say which with `--decimal point` or `--decimal comma`"
+            ),
+            Self::DayOrMonth => {
+                message!("may have its day or its month first; say which with --time-format, as in '%d/%m/%Y %H:%M:%S'")
+            }
+            Self::ShortYear => message!(
+                "may have its year first or last; say which with --time-format, as in '%y/%m/%d %H:%M' or '%d/%m/%y %H:%M'"
+            ),
+            Self::ClockChange => Ambiguous::refusal(),
+            Self::NoZone => message!(
+                "has an offset but no zone, and the job depends on local days or hours; give --tz, as in \
+                 `--tz America/New_York` or `--tz UTC`"
+            ),
+        }
+    }
+}
 
 /// Why a cell is not read.
 #[derive(Clone, Copy)]
@@ -26,8 +49,7 @@ pub(super) enum Misfit {
     Type,
     /// It is a number, which would lose more of it than the job can bear.
     Loss,
-    /// It can be read in two ways.
-    Doubt(&'static str),
+    Doubt(Doubt),
 }
 
 /// What a number does not keep of the cell that it is read from, from least to most.
@@ -94,7 +116,7 @@ impl Reading {
         match MARKS.map(parse) {
             [Some(one), Some(other)] if one == other => Ok(one),
             [None, None] => Err(Misfit::Type),
-            _ => Err(Misfit::Doubt(MARK_OR_THOUSANDS)),
+            _ => Err(Misfit::Doubt(Doubt::MarkOrThousands)),
         }
     }
 
@@ -119,14 +141,14 @@ impl Reading {
         let is_open = self.format.is_none() && self.order == DateOrder::Unknown;
         let Some(moment) = moment else {
             let has_order = is_open && parse_time(cell, DateOrder::DayFirst).is_some();
-            return Err(if has_order { Misfit::Doubt(DAY_OR_MONTH) } else { Misfit::Type });
+            return Err(if has_order { Misfit::Doubt(Doubt::DayOrMonth) } else { Misfit::Type });
         };
         if moment.may_begin_with_year && is_open {
-            return Err(Misfit::Doubt(SHORT_YEAR));
+            return Err(Misfit::Doubt(Doubt::ShortYear));
         }
-        let moment = moment.settled(self.ambiguous).ok_or(Misfit::Doubt(Ambiguous::REFUSAL))?;
+        let moment = moment.settled(self.ambiguous).ok_or(Misfit::Doubt(Doubt::ClockChange))?;
         if self.period.is_some_and(|period| moment.is_off_utc(period)) {
-            return Err(Misfit::Doubt(NO_ZONE));
+            return Err(Misfit::Doubt(Doubt::NoZone));
         }
         Ok(moment)
     }

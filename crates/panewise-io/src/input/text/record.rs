@@ -23,7 +23,7 @@ pub(super) struct Record {
 
 /// Whether more may follow some text.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum TextEnd {
     Open,
     Final,
 }
@@ -31,9 +31,9 @@ pub(super) enum Ending {
 impl Record {
     /// Up to the first line ending from `from` on. `None` if that has not come yet.
     #[inline]
-    pub fn to_line_end(text: &[u8], from: usize, kind: Kind, ending: Ending) -> Option<Self> {
+    pub fn to_line_end(text: &[u8], from: usize, kind: Kind, ending: TextEnd) -> Option<Self> {
         let end = memchr2(b'\n', b'\r', &text[from..]).map(|at| from + at);
-        end.or((ending == Ending::Final).then_some(text.len())).map(|length| Self { length, kind })
+        end.or((ending == TextEnd::Final).then_some(text.len())).map(|length| Self { length, kind })
     }
 }
 

@@ -2,13 +2,15 @@
 
 use hashbrown::HashMap;
 use memchr::{memchr, memchr2, memmem, memrchr2};
+use panewise::host::Message;
+use panewise_core::internal::message;
 
 use super::chunks::Chunk;
 use super::dialect::{Cells, Delimiter};
 use super::header::Header;
 use super::infer::Setting;
 use super::json::{self, Member, Value};
-use super::record::{Ending, Kind, count_lines};
+use super::record::{Kind, TextEnd, count_lines};
 use super::syntax::{Form, Syntax};
 use crate::input::ReadOptions;
 
@@ -44,7 +46,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn read(&mut self, text: &'a [u8]) -> Result<(), String> {
+    fn read(&mut self, text: &'a [u8]) -> Result<(), Message> {
         for column in self.present.drain(..) {
             self.values[column] = None;
         }
@@ -75,7 +77,7 @@ fn is_garbled(text: &[u8], were_replaced: bool) -> bool {
     std::str::from_utf8(text).is_err() || (were_replaced && memmem::find(text, REPLACEMENT).is_some())
 }
 
-pub(super) struct Rows<'a> {
+pub(super) struct Records<'a> {
     syntax: &'a Syntax,
     /// `None` for JSON.
     header: Option<&'a Header>,
@@ -96,7 +98,7 @@ pub(super) struct Rows<'a> {
     object: Object<'a>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> Records<'a> {
     /// `names` are those of the columns so far.
     pub fn new<'n>(
         chunk: &'a Chunk,
@@ -133,11 +135,11 @@ impl<'a> Rows<'a> {
     /// Moves to the next line that is neither blank nor the header again. It gives what is wrong with
     /// that line, if anything is, and `None` at the end.
     #[inline]
-    pub fn advance(&mut self) -> Option<Result<(), String>> {
+    pub fn advance(&mut self) -> Option<Result<(), Message>> {
         loop {
             self.start += self.record.len();
             self.record = &[];
-            let record = self.syntax.record(&self.text[self.start..], Ending::Final)?;
+            let record = self.syntax.record(&self.text[self.start..], TextEnd::Final)?;
             self.record = &self.text[self.start..self.start + record.length];
             self.kind = record.kind;
             let is_row = match self.header {
@@ -159,12 +161,12 @@ impl<'a> Rows<'a> {
     }
 
     /// What to say of a line that cannot be read, if it has a NUL.
-    pub fn nul_fault(&self) -> Option<String> {
+    pub fn nul_fault(&self) -> Option<Message> {
         let fault = "it has NUL bytes, such as a power cut leaves in a file; mend the line";
         (!self.is_clean && self.record.contains(&0)).then(|| fault.into())
     }
 
-    fn read_object(&mut self) -> Result<bool, String> {
+    fn read_object(&mut self) -> Result<bool, Message> {
         if self.record.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0x1A) {
             return Ok(false);
         }
@@ -172,21 +174,25 @@ impl<'a> Rows<'a> {
         self.object
             .read(self.record)
             .map(|()| true)
-            .map_err(|cause| format!("{cause}; each {each} must be one JSON object"))
+            .map_err(|cause| message!("{cause}; each {each} must be one JSON object"))
     }
 
     #[inline]
-    fn read_cells(&mut self, header: &Header) -> Result<bool, String> {
+    fn read_cells(&mut self, header: &Header) -> Result<bool, Message> {
         if self.kind == Kind::Unclosed {
-            let cure = "close it, or give --quote none if quotes are plain text here, or --escape if they are escaped";
-            return Err(format!("a quote opens here and never closes at the end of a cell; {cure}"));
+            let cure = message!(
+                "close it, or give `--quote none` if quotes are plain text here, or --escape if they are escaped"
+            );
+            return Err(message!("a quote opens here and never closes at the end of a cell; {cure}"));
         }
         header.dialect.split(self.record, self.kind, &mut self.cells);
         if let Some(line) = self.line_that_swallows_rows(header) {
             // The lines after it are read anew, so that each is a row or is counted as bad.
             self.record = line;
-            let cure = "give --quote none if quotes are plain text here, or --quote '\"' if the cell is meant so";
-            return Err(format!("a quote opens here and runs over lines that look like rows; {cure}"));
+            let cure = message!(
+                "give `--quote none` if quotes are plain text here, or `--quote '\"'` if the cell is meant so"
+            );
+            return Err(message!("a quote opens here and runs over lines that look like rows; {cure}"));
         }
         let count = self.cells.len();
         let width = self.cells.width(self.record);
@@ -201,11 +207,11 @@ impl<'a> Rows<'a> {
             return Ok(true);
         }
         let cure = match () {
-            () if self.has_escaped_quote() => "--escape '\\'",
-            () if is_short => "--pad-rows if its last cells are empty",
-            () => "--delimiter, or --columns if the header lacks a name",
+            () if self.has_escaped_quote() => message!("`--escape '\\'`"),
+            () if is_short => message!("--pad-rows if its last cells are empty"),
+            () => message!("--delimiter, or --columns if the header lacks a name"),
         };
-        Err(format!("it has {count} cells where the header has {expected}; mend the line, or give {cure}"))
+        Err(message!("it has {count} cells where the header has {expected}; mend the line, or give {cure}"))
     }
 
     /// Whether the current line, which has `width` cells, is the header `names`.

@@ -4,16 +4,17 @@ use super::chunks::Chunk;
 use super::header::{self, Refusal};
 use super::layout::Layout;
 use super::options::Names;
-use super::record::{Ending, Kind, count_lines};
+use super::record::{Kind, TextEnd, count_lines};
 use super::syntax::{Form, Syntax};
 use crate::input::Format;
 use crate::input::ReadOptions;
 use crate::{Error, Result};
+use panewise_core::internal::message;
 
 /// The first bytes of an input.
 pub(super) struct Head<'a> {
     pub bytes: &'a [u8],
-    pub ending: Ending,
+    pub ending: TextEnd,
     pub is_transcoded: bool,
     pub format: Option<Format>,
     pub options: &'a ReadOptions,
@@ -29,13 +30,13 @@ impl Head<'_> {
         let is_visible = |(start, record): &(usize, super::record::Record)| {
             record.kind != Kind::Blank && !self.bytes[*start..start + record.length].trim_ascii().is_empty()
         };
-        self.syntax(form).records(self.bytes, Ending::Open).filter(is_visible).count()
+        self.syntax(form).records(self.bytes, TextEnd::Open).filter(is_visible).count()
     }
 
     /// `None` for delimited text.
     fn json_form(&self) -> Option<Form> {
         let lines = self.syntax(Form::JsonLines);
-        let (start, _) = lines.records(self.bytes, Ending::Final).find(|(_, record)| record.kind != Kind::Blank)?;
+        let (start, _) = lines.records(self.bytes, TextEnd::Final).find(|(_, record)| record.kind != Kind::Blank)?;
         let (first, rest) = self.bytes[start..].trim_ascii_start().split_first()?;
         let may_be_json = matches!(self.format, None | Some(Format::Jsonl));
         match (first, rest.trim_ascii_start().first()) {
@@ -66,7 +67,7 @@ impl Head<'_> {
     /// The whole records from `start` on.
     fn records(&self, start: usize, syntax: &Syntax) -> &[u8] {
         let rest = &self.bytes[start..];
-        if self.ending == Ending::Final { rest } else { &rest[..syntax.last_boundary(rest)] }
+        if self.ending == TextEnd::Final { rest } else { &rest[..syntax.last_boundary(rest)] }
     }
 
     /// The layout of the input called `name`, with the evidence of these rows.
@@ -79,16 +80,18 @@ impl Head<'_> {
             looked_at
         };
         if looked_at.iter().filter(|byte| **byte == 0).count() > 1 {
-            let detail = "it has NUL bytes, so it is not Parquet, Arrow, or text in UTF-8; leave it out, save it as UTF-8, \
-                          or give --input-format or --encoding";
-            return Err(Error::input(name, detail));
+            let detail = message!(
+                "it has NUL bytes, so it is not Parquet, Arrow, or text in UTF-8; leave it out, save it as UTF-8, \
+                          or give --input-format or --encoding"
+            );
+            return Err(Error::advising(name, detail));
         }
         let line_at = |offset: usize| 1 + options.text().skip_lines.unwrap_or(0) + count_lines(&bytes[..offset]);
         let json = self.json_form();
         let lines = self.records(0, &self.syntax(Form::JsonLines));
         let header = json.map_or_else(|| header::find(lines, self.format == Some(Format::Tsv), options), |_| Ok(None));
         let header = header
-            .map_err(|Refusal { at, detail }| Error::input(format_args!("{name}, line {}", line_at(at)), detail))?;
+            .map_err(|Refusal { at, detail }| Error::advising(format_args!("{name}, line {}", line_at(at)), detail))?;
         let offset = header.as_ref().map_or(0, |header| header.end);
         let form = header.as_ref().map(|header| Form::Delimited(header.dialect)).or(json).unwrap_or(Form::JsonLines);
         let syntax = self.syntax(form);
@@ -97,7 +100,7 @@ impl Head<'_> {
         let is_read = |index: &usize| options.reads(&layout.columns()[*index].name);
         let read: Vec<_> = (0..layout.columns().len()).filter(is_read).collect();
         layout.observe(&sample, &read, options)?;
-        if self.ending == Ending::Final {
+        if self.ending == TextEnd::Final {
             layout.take_as_whole();
         }
         Ok(layout)

@@ -4,7 +4,7 @@ use memchr::{memchr, memrchr2};
 
 use super::dialect::Dialect;
 use super::json;
-use super::record::{Ending, Kind, Record};
+use super::record::{Kind, Record, TextEnd};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -30,7 +30,7 @@ pub(super) struct Syntax {
 impl Syntax {
     /// The record at the start of `text`, if it is whole.
     #[inline]
-    pub fn record(&self, text: &[u8], ending: Ending) -> Option<Record> {
+    pub fn record(&self, text: &[u8], ending: TextEnd) -> Option<Record> {
         let blank = |length| Some(Record { length, kind: Kind::Blank });
         match text {
             [] => None,
@@ -50,7 +50,7 @@ impl Syntax {
     }
 
     /// The whole records of `text`, each with where it starts.
-    pub fn records<'a>(&'a self, text: &'a [u8], ending: Ending) -> impl Iterator<Item = (usize, Record)> + 'a {
+    pub fn records<'a>(&'a self, text: &'a [u8], ending: TextEnd) -> impl Iterator<Item = (usize, Record)> + 'a {
         let mut end = 0;
         std::iter::from_fn(move || {
             let record = self.record(&text[end..], ending)?;
@@ -68,7 +68,7 @@ impl Syntax {
         };
         match are_lines {
             true => memrchr2(b'\n', b'\r', text).map_or(0, |at| at + 1),
-            false => self.records(text, Ending::Open).last().map_or(0, |(start, record)| start + record.length),
+            false => self.records(text, TextEnd::Open).last().map_or(0, |(start, record)| start + record.length),
         }
     }
 }

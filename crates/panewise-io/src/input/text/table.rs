@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
-use panewise_core::internal::is_text;
+use panewise::host::Message;
+use panewise_core::internal::{is_text, message};
 use rayon::prelude::*;
 
 use super::chunks::{Chunk, Chunks, Flow, LONGEST_RECORD};
@@ -14,7 +15,7 @@ use super::decide::{self, Precedents};
 use super::decode::{self, Bytes, decoded};
 use super::layout::Layout;
 use super::parse::{Fault, Parsed, parse};
-use super::record::Ending;
+use super::record::TextEnd;
 use super::sniff::Head;
 use crate::input::ReadOptions;
 use crate::input::{
@@ -46,12 +47,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Whether more may follow the last byte of a pipe.
-fn pipe_ending(options: &ReadOptions) -> Ending {
-    if options.is_continued() { Ending::Open } else { Ending::Final }
+fn pipe_ending(options: &ReadOptions) -> TextEnd {
+    if options.is_continued() { TextEnd::Open } else { TextEnd::Final }
 }
 
 fn too_long(name: &str) -> Error {
-    Error::input(name, "its first lines are longer than 16 MiB; if it is not text, give --input-format")
+    Error::advising(name, message!("its first lines are longer than 16 MiB; if it is not text, give --input-format"))
 }
 
 /// Decides how the columns of all these files are read, once their options know what the job does with them.
@@ -82,7 +83,7 @@ impl TextTable {
             let more = SAMPLE.max(bytes.len());
             bytes.reserve(more);
             let is_all = text.by_ref().take(more as u64).read_to_end(&mut bytes).map_err(failed)? < more;
-            let ending = if is_all { Ending::Final } else { Ending::Open };
+            let ending = if is_all { TextEnd::Final } else { TextEnd::Open };
             let head = Head { bytes: &bytes, ending, is_transcoded, format, options };
             match bytes.len() > LONGEST_RECORD {
                 true if !head.has_row() => return Err(too_long(name)),
@@ -103,7 +104,7 @@ impl TextTable {
         let mut layout = loop {
             let least = if first_row_came.is_some() { 0 } else { length + 1 };
             let Peeked { bytes, is_all } = text.peek(least, SAMPLE.max(2 * length)).map_err(failed)?;
-            let ending = if is_all { pipe_ending(options) } else { Ending::Open };
+            let ending = if is_all { pipe_ending(options) } else { TextEnd::Open };
             let head = Head { bytes, ending, is_transcoded, format, options };
             length = bytes.len();
             if is_all || head.has_row() {
@@ -182,23 +183,23 @@ impl TextTable {
     }
 
     /// What may be wrong with its header, if that lacks the job's time column.
-    pub fn header_advice(&self) -> Option<String> {
+    pub fn header_advice(&self) -> Option<Message> {
         let layout = self.layout();
-        layout.header()?.advice.as_ref().map(|advice| format!("The header of {} {advice}", layout.name()))
+        layout.header()?.advice.as_ref().map(|advice| message!("The header of {} {advice}", layout.name()))
     }
 
     /// What to say of a column that is not found, if a name in this file could not be decoded.
-    pub fn encoding_advice(&self) -> Option<String> {
+    pub fn encoding_advice(&self) -> Option<Message> {
         let layout = self.layout();
         let garbled = layout.columns().iter().find(|column| column.name.contains('\u{fffd}'))?;
-        Some(format!("The name {:?} in {} does not fit the encoding; give --encoding", garbled.name, layout.name()))
+        Some(message!("The name {:?} in {} does not fit the encoding; give --encoding", garbled.name, layout.name()))
     }
 
     /// What to say of a job that cannot be planned, if it computes with a column that is text here.
-    pub fn type_advice(&self) -> Option<String> {
+    pub fn type_advice(&self) -> Option<Message> {
         let layout = self.layout();
         let word = lock(&self.0.precedents).word_among_numbers(&layout, &self.0.options)?;
-        Some(format!("In {word}"))
+        Some(message!("In {word}"))
     }
 
     pub fn may_retype(&self) -> bool {
@@ -293,9 +294,12 @@ impl TextTable {
         let mut fault = None;
         if let Some(Fault { bad, is_fatal }) = faults.iter().find(|fault| fault.is_fatal || !options.skips_bad_lines())
         {
-            let skip = if *is_fatal { "" } else { ". To pass over such lines, give --on-error skip" };
-            let error =
-                Error::input(layout.place(bad.line.unwrap_or(chunk.line)), format_args!("{}{skip}", bad.reason));
+            let skip = if *is_fatal {
+                Message::default()
+            } else {
+                message!(". To pass over such lines, give `--on-error skip`")
+            };
+            let error = Error::advising(layout.place(bad.line.unwrap_or(chunk.line)), message!("{}{skip}", bad.reason));
             if self.is_stored() {
                 return Err(error);
             }
@@ -304,7 +308,8 @@ impl TextTable {
             fault = Some(error);
         }
         if options.skips_bad_lines() {
-            batch = mark_bad_lines(batch, layout.name(), faults.into_iter().map(|fault| fault.bad))?;
+            batch =
+                mark_bad_lines(batch, layout.name(), options.spelling(), faults.into_iter().map(|fault| fault.bad))?;
         }
         Ok(Decoded { batch, fault })
     }
@@ -341,7 +346,7 @@ impl Table for TextTable {
             let read = move || {
                 let allow = |old: &Layout, wider: &Layout| match suits(&request, old, wider, &table.0.options) {
                     true => Ok(()),
-                    false => Err(Error::Retyped(format!(
+                    false => Err(Error::Retyped(message!(
                         "{}: a column needs another type from here on; give --type",
                         old.place(chunk.line)
                     ))),

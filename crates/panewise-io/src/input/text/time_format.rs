@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{NaiveDate, Timelike};
-use panewise_core::internal::{Moment, day_number};
+use panewise::host::Message;
+use panewise_core::internal::{Moment, day_number, message};
 
 use crate::Result;
 use crate::error::refuse;
@@ -140,7 +141,7 @@ fn moment_of(mut parsed: Parsed, is_day_end: bool) -> Option<Moment> {
 impl TimeFormat {
     pub fn new(text: &str) -> Result<Arc<Self>> {
         let Some(pieces) = pieces(text).filter(|_| text.contains('%')) else {
-            refuse!("--time-format {text:?} is not a strftime format; write one like '%d/%m/%Y %H:%M:%S'");
+            refuse!("`--time-format {text:?}` is not a strftime format; write one like '%d/%m/%Y %H:%M:%S'");
         };
         Ok(Arc::new(Self { text: text.into(), pieces, otherwise: None, seen: Arc::default() }))
     }
@@ -241,7 +242,7 @@ impl TimeFormat {
     }
 
     /// The rest of a sentence that begins with a cell that it does not read.
-    pub fn explain(&self, cell: &[u8]) -> String {
+    pub fn explain(&self, cell: &[u8]) -> Message {
         let cure = match self.parse(cell) {
             Err(Mismatch::ShortYear) => "%Y is a year of four digits, and %y one of two",
             Err(Mismatch::OtherZone) => {
@@ -250,6 +251,6 @@ impl TimeFormat {
             _ if self.has_date() && !self.has("YyGgDxFvcs+") => "a date needs a year",
             _ => "the format must describe the whole cell",
         };
-        format!("does not fit --time-format {:?}; {cure}", self.text)
+        message!("does not fit `--time-format {:?}`; {cure}", self.text)
     }
 }

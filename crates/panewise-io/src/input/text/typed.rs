@@ -5,7 +5,8 @@ use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use arrow::error::ArrowError;
-use panewise_core::internal::is_text;
+use panewise::host::Message;
+use panewise_core::internal::{is_text, message};
 
 use super::column::Column;
 use super::number::{self, Mark};
@@ -44,7 +45,7 @@ pub(crate) fn formatted_type(name: &str, kind: &DataType, options: &ReadOptions)
     formatted(name, kind, options).map(|reading| reading.kind)
 }
 
-fn parse_times(name: &str, column: &ArrayRef, reading: &Reading) -> Result<ArrayRef, String> {
+fn parse_times(name: &str, column: &ArrayRef, reading: &Reading) -> Result<ArrayRef, Message> {
     let format = reading.format.as_ref();
     let width = format.filter(|_| plain(column.data_type()).is_numeric()).map_or(0, |format| format.width());
     let texts = cast(column, &DataType::LargeUtf8).map_err(|error| error.to_string())?;
@@ -54,13 +55,13 @@ fn parse_times(name: &str, column: &ArrayRef, reading: &Reading) -> Result<Array
         let text = padded.as_deref().or(text).unwrap_or_default();
         let detail = match (times.push(text.as_bytes(), false), format) {
             (Ok(()), _) => continue,
-            (Err(Misfit::Doubt(doubt)), _) => doubt.into(),
+            (Err(Misfit::Doubt(doubt)), _) => doubt.message(),
             (Err(_), Some(format)) => format.explain(text.as_bytes()),
             (Err(_), None) => "is not a time with an offset, as the first is; give all one".into(),
         };
-        return Err(format!("{text:?} in the column {name} {detail}"));
+        return Err(message!("{text:?} in the column {name} {detail}"));
     }
-    times.finish().map_err(|error| error.to_string())
+    times.finish().map_err(|error| error.to_string().into())
 }
 
 /// `null` as one value of `kind`, if that type has exactly such a value.
@@ -102,8 +103,8 @@ fn without_nulls(column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, A
 }
 
 /// `column`, with null for each value of `--null`, and as times if it is read as those.
-pub(crate) fn read_as_stated(name: &str, column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, String> {
-    let column = without_nulls(column, options).map_err(|error| format!("--null on the column {name}: {error}"))?;
+pub(crate) fn read_as_stated(name: &str, column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, Message> {
+    let column = without_nulls(column, options).map_err(|error| message!("--null on the column {name}: {error}"))?;
     formatted(name, column.data_type(), options)
         .map_or(Ok(column.clone()), |reading| parse_times(name, &column, &reading))
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use arrow::array::RecordBatch;
 use arrow::datatypes::Field;
 use panewise::{Engine, Stats};
+use panewise_core::internal::message;
 
 use super::files::{Files, PARTS, SPOOL};
 use super::folders::OutputFolders;
@@ -154,7 +155,7 @@ impl Checkpoints {
         let missing = known::missing(&self.manifest, &tracked, listing);
         self.tables = listing.tables.iter().map(|table| (table.id.clone(), table.version)).collect();
 
-        let is_unread = |each: &Tracked| each.place.read.is_some();
+        let is_unread = |each: &Tracked| each.bookmark.read.is_some();
         // Other text files tell how to read a new one's dates and numbers.
         let needs_text =
             listing.entries.iter().zip(&tracked).any(|(entry, each)| is_unread(each) && entry.may_be_text());
@@ -174,7 +175,7 @@ impl Checkpoints {
 
     /// For each input, the rows that have been read; `None` if all have.
     pub fn places(&self) -> Vec<Option<u64>> {
-        self.inputs.iter().map(|each| each.place.read).collect()
+        self.inputs.iter().map(|each| each.bookmark.read).collect()
     }
 
     pub fn take_snapshot(&mut self) -> Option<Vec<u8>> {
@@ -191,7 +192,7 @@ impl Checkpoints {
     ) -> Result<Beginning> {
         let outputs: Vec<_> = settings.output.iter().chain(&settings.late_output).map(|path| name_of(path)).collect();
         let manifest = &mut self.manifest;
-        let has_new = is_live || self.inputs.iter().any(|each| each.place.read.is_some());
+        let has_new = is_live || self.inputs.iter().any(|each| each.bookmark.read.is_some());
         let is_finished = |name: &str| manifest.finished_outputs.iter().any(|earlier| is_same(earlier, name));
         let replaced = self.output_files.iter().find(|name| exists(name) && is_finished(name));
         match (manifest.ending, replaced) {
@@ -245,8 +246,8 @@ impl Checkpoints {
     }
 
     pub fn ended() -> Error {
-        let advice = "use another folder, and --no-flush if more will follow";
-        Error::Options(format!("the checkpoint's last run closed all windows, so it takes no more input; {advice}"))
+        let advice = message!("use another folder, and --no-flush if more will follow");
+        Error::Options(message!("the checkpoint's last run closed all windows, so it takes no more input; {advice}"))
     }
 
     /// Version 1 did not note the times of files, so each may cover any up to the clock. It gives those that have gone.
@@ -254,8 +255,8 @@ impl Checkpoints {
         let Some(greatest) = engine.stream_clock() else { return vec![] };
         let times = Times { least: i64::MIN, greatest };
         let mut gone = vec![];
-        for (key, place) in &mut self.manifest.inputs {
-            place.times = Some(times);
+        for (key, bookmark) in &mut self.manifest.inputs {
+            bookmark.times = Some(times);
             if !key.starts_with(DeltaTable::SCHEME) && !exists(key) {
                 gone.push(Missing { key: key.clone(), times, whereabouts: Whereabouts::Gone });
             }
@@ -367,28 +368,28 @@ impl Checkpoints {
         let manifest = &mut self.manifest;
         let progress = self.inputs.iter().zip(&save.read).zip(&save.times);
         for ((each, &read), times) in progress.filter(|((_, read), _)| **read != Some(0)) {
-            let place = manifest.inputs.entry(each.key.clone()).or_insert_with(|| each.place.clone());
-            place.read = read;
-            place.times = times.map(|times| times.with(place.times)).or(place.times);
+            let bookmark = manifest.inputs.entry(each.key.clone()).or_insert_with(|| each.bookmark.clone());
+            bookmark.read = read;
+            bookmark.times = times.map(|times| times.with(bookmark.times)).or(bookmark.times);
         }
         manifest.tally = Some(tally.clone());
         // A live run can be left at any checkpoint.
         manifest.ending = save.ending.or(manifest.is_live.then_some(Ending::LeftOpen));
         if is_over {
             manifest.finished_outputs.append(&mut self.output_files);
-            for Tracked { key, mut place, sources } in self.repeats.drain(..) {
+            for Tracked { key, mut bookmark, sources } in self.repeats.drain(..) {
                 let times = sources.iter().flatten().filter_map(|source| manifest.inputs.get(source)?.times);
-                place.times = times.reduce(|all, own| own.with(Some(all)));
-                manifest.inputs.insert(key, place);
+                bookmark.times = times.reduce(|all, own| own.with(Some(all)));
+                manifest.inputs.insert(key, bookmark);
             }
             manifest.tables.append(&mut self.tables);
             for key in &save.accepted {
-                let Some(place) = manifest.inputs.get_mut(key) else { continue };
+                let Some(bookmark) = manifest.inputs.get_mut(key) else { continue };
                 // A table's file may have been split among several, which can be rewritten one at a time.
                 if !key.starts_with(DeltaTable::SCHEME) {
-                    place.times = None;
+                    bookmark.times = None;
                 }
-                place.is_deleted &= self.skips_rewritten;
+                bookmark.is_deleted &= self.skips_rewritten;
             }
         }
     }

@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::fingerprint::Fingerprint;
-use super::manifest::{Manifest, Place, Times};
+use super::manifest::{Bookmark, Manifest, Times};
 use crate::error::refuse;
 use crate::input::{DeltaTable, Entry, Found, Listing, Location, Standing, same_name};
 use crate::layout::partitions;
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// A file that was found, as the manifest is to have it.
 pub(super) struct Tracked {
     pub key: String,
-    pub place: Place,
+    pub bookmark: Bookmark,
     /// If it is new and only repeats the rows of other files, their keys. It is not known until those have been read.
     pub sources: Option<Vec<String>>,
 }
@@ -69,7 +69,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// `known`, unless the file in its place has changed.
-    fn verify(&self, known: &Place) -> Result<Place> {
+    fn verify(&self, known: &Bookmark) -> Result<Bookmark> {
         let is_immutable = self.key().starts_with(DeltaTable::SCHEME);
         if is_immutable {
             return Ok(known.clone());
@@ -83,7 +83,7 @@ impl<'a> Candidate<'a> {
             let advice = "it has changed since the checkpoint read it; restore it, or start again with an empty folder";
             return Err(Error::input(self.name, advice));
         }
-        Ok(Place { fingerprint: now, ..known.clone() })
+        Ok(Bookmark { fingerprint: now, ..known.clone() })
     }
 }
 
@@ -119,7 +119,7 @@ impl Strays<'_> {
     }
 }
 
-/// Gives each entry its place, and has the manifest know the moved files by their new names.
+/// Gives each entry its bookmark, and has the manifest know the moved files by their new names.
 ///
 /// `has_times` is whether rows carry their own times, without which equal files may well be different rows.
 pub(super) fn track(
@@ -140,15 +140,15 @@ pub(super) fn track(
     let mut strays = Strays { columns: &manifest.columns, reads_names, by_sign: HashMap::new() };
     // A table's files are told apart by its log, even if two have the same content.
     let may_have_moved = |key: &String| has_times && !keys.contains(key) && !key.starts_with(DeltaTable::SCHEME);
-    for (key, place) in known.iter().filter(|(key, _)| may_have_moved(key)) {
-        for sign in strays.qualified(place.fingerprint.telling_signs(file_name(key)), key) {
+    for (key, bookmark) in known.iter().filter(|(key, _)| may_have_moved(key)) {
+        for sign in strays.qualified(bookmark.fingerprint.telling_signs(file_name(key)), key) {
             strays.by_sign.entry(sign).or_default().push_back(key);
         }
     }
 
     let examine = |candidate: &Candidate<'_>| {
-        if let Some(place) = known.get(candidate.key()) {
-            return candidate.verify(place).map(Examined::Known);
+        if let Some(bookmark) = known.get(candidate.key()) {
+            return candidate.verify(bookmark).map(Examined::Known);
         }
         let (print, signs, is_opened) = strays.fingerprint(candidate).map_err(|error| candidate.failed(error))?;
         Ok(Examined::Unknown { print, signs, is_opened })
@@ -158,8 +158,8 @@ pub(super) fn track(
     let mut tracked = vec![];
     for (candidate, examined) in candidates.iter().zip(examined) {
         let mut sources = None;
-        let place = match examined? {
-            Examined::Known(place) => place,
+        let bookmark = match examined? {
+            Examined::Known(bookmark) => bookmark,
             Examined::Unknown { print, signs, is_opened } => {
                 // Two copies of a file that was read once are that file and a new one.
                 let mut take = |sign: &String| {
@@ -167,13 +167,13 @@ pub(super) fn track(
                     std::iter::from_fn(|| keys.pop_front()).find(|key| moved.insert((*key).clone()))
                 };
                 match signs.iter().find_map(&mut take) {
-                    Some(former) if is_opened => Place { fingerprint: print, ..known[former].clone() },
+                    Some(former) if is_opened => Bookmark { fingerprint: print, ..known[former].clone() },
                     Some(former) => known[former].clone(),
                     None => {
                         if let Standing::Repeated { sources: own } = candidate.standing {
                             sources = Some(own.clone());
                         }
-                        Place {
+                        Bookmark {
                             fingerprint: print,
                             read: sources.is_none().then_some(0),
                             times: None,
@@ -183,13 +183,13 @@ pub(super) fn track(
                 }
             }
         };
-        tracked.push(Tracked { key: candidate.key().clone(), place, sources });
+        tracked.push(Tracked { key: candidate.key().clone(), bookmark, sources });
     }
     drop(strays);
     manifest.inputs.retain(|key, _| !moved.contains(key));
-    let begun = tracked.iter().filter(|each| each.place.read != Some(0) && each.sources.is_none());
-    manifest.inputs.extend(begun.map(|each| (each.key.clone(), each.place.clone())));
-    match manifest.inputs.iter().find(|(key, place)| place.read.is_some() && !keys.contains(key)) {
+    let begun = tracked.iter().filter(|each| each.bookmark.read != Some(0) && each.sources.is_none());
+    manifest.inputs.extend(begun.map(|each| (each.key.clone(), each.bookmark.clone())));
+    match manifest.inputs.iter().find(|(key, bookmark)| bookmark.read.is_some() && !keys.contains(key)) {
         Some((key, _)) => {
             refuse!("the checkpoint is part-way through {key}, which is not among the inputs; give the same inputs")
         }
@@ -198,17 +198,17 @@ pub(super) fn track(
 }
 
 enum Examined {
-    Known(Place),
+    Known(Bookmark),
     Unknown { print: Fingerprint, signs: Vec<String>, is_opened: bool },
 }
 
 /// Version 1 knew every file by its path alone.
-fn rename_by_identity(candidates: &[Candidate<'_>], known: &mut BTreeMap<String, Place>) {
+fn rename_by_identity(candidates: &[Candidate<'_>], known: &mut BTreeMap<String, Bookmark>) {
     for candidate in candidates.iter().filter(|candidate| candidate.identity.is_some()) {
-        let is_same = |place: &&Place| candidate.verify(place).is_ok();
-        if let Some(place) = known.get(&candidate.path).filter(is_same).cloned() {
+        let is_same = |bookmark: &&Bookmark| candidate.verify(bookmark).is_ok();
+        if let Some(bookmark) = known.get(&candidate.path).filter(is_same).cloned() {
             known.remove(&candidate.path);
-            known.insert(candidate.key().clone(), place);
+            known.insert(candidate.key().clone(), bookmark);
         }
     }
 }
@@ -219,13 +219,16 @@ pub(super) fn mark_deleted(manifest: &mut Manifest, listing: &Listing) {
     for table in &listing.tables {
         // Version 2 did not note the times of a file that a compaction made, which was never opened.
         let lacks_times = |key: &String| {
-            manifest.inputs.get(key).is_some_and(|place| place.times.is_none() && !place.fingerprint.was_opened())
+            manifest
+                .inputs
+                .get(key)
+                .is_some_and(|bookmark| bookmark.times.is_none() && !bookmark.fingerprint.was_opened())
         };
         let deleted = table.deleted.as_ref().filter(|deleted| !deleted.iter().any(lacks_times));
         let prefix = DeltaTable::prefix(&table.id);
-        for (key, place) in manifest.inputs.iter_mut().filter(|(key, _)| key.starts_with(&prefix)) {
+        for (key, bookmark) in manifest.inputs.iter_mut().filter(|(key, _)| key.starts_with(&prefix)) {
             // Where it is not known which were deleted, any that has gone may have been.
-            place.is_deleted |= deleted.map_or(!table.files.contains(key), |deleted| deleted.contains(key));
+            bookmark.is_deleted |= deleted.map_or(!table.files.contains(key), |deleted| deleted.contains(key));
         }
     }
 }
@@ -234,13 +237,13 @@ pub(super) fn mark_deleted(manifest: &mut Manifest, listing: &Listing) {
 pub(super) fn missing(manifest: &Manifest, tracked: &[Tracked], listing: &Listing) -> Vec<Missing> {
     let found: HashSet<_> = tracked.iter().map(|each| &each.key).collect();
     let is_found = |key: &String| found.contains(key) || listing.tables.iter().any(|table| table.files.contains(key));
-    let describe = |(key, place): (&String, &Place)| {
+    let describe = |(key, bookmark): (&String, &Bookmark)| {
         let whereabouts = match key.starts_with(DeltaTable::SCHEME) {
-            true if place.is_deleted => Whereabouts::Deleted,
+            true if bookmark.is_deleted => Whereabouts::Deleted,
             true => Whereabouts::Gone,
             false => Whereabouts::Unknown,
         };
-        Some(Missing { key: key.clone(), times: place.times?, whereabouts })
+        Some(Missing { key: key.clone(), times: bookmark.times?, whereabouts })
     };
     manifest.inputs.iter().filter(|(key, _)| !is_found(key)).filter_map(describe).collect()
 }

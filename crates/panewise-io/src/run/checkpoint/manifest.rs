@@ -41,7 +41,7 @@ impl Times {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct Bookmark {
     pub fingerprint: Fingerprint,
     /// The rows read; `None` when all are.
     pub read: Option<u64>,
@@ -82,7 +82,7 @@ pub(super) struct Manifest {
     pub reader_options: Vec<String>,
     /// The name and type of each column read.
     pub columns: Vec<(String, String)>,
-    pub inputs: BTreeMap<String, Place>,
+    pub inputs: BTreeMap<String, Bookmark>,
     /// The run's output, then its late output if it has one.
     pub outputs: Vec<String>,
     /// Files, which no later run may replace.

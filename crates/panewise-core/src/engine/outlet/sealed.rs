@@ -4,27 +4,27 @@
 //! through time together, so the pages that they are reading lie close to one another, and so do
 //! those that they are writing. With an array for each key, every window waits for a page walk.
 
-use crate::aggregate::Place;
+use crate::aggregate::PaneIndex;
 use crate::engine::slots::Cell;
 use crate::pool::Pool;
 use crate::prefetch::prefetch;
 
 /// The end of a list.
-pub(super) const NOWHERE: Place = Place::MAX;
+pub(super) const NOWHERE: PaneIndex = PaneIndex::MAX;
 
 /// A pane that takes no more rows.
 #[derive(Clone, Copy)]
 pub(super) struct Sealed {
     pub start: i64,
     pub cell: Cell,
-    pub newer: Place,
+    pub newer: PaneIndex,
 }
 
 /// One key's panes.
 #[derive(Clone, Copy)]
 pub(super) struct List {
-    oldest: Place,
-    newest: Place,
+    oldest: PaneIndex,
+    newest: PaneIndex,
 }
 
 impl Default for List {
@@ -34,7 +34,7 @@ impl Default for List {
 }
 
 impl List {
-    pub fn oldest(self) -> Place {
+    pub fn oldest(self) -> PaneIndex {
         self.oldest
     }
 
@@ -43,14 +43,14 @@ impl List {
     }
 }
 
-pub(super) struct Shelf {
+pub(super) struct SealedPanes {
     panes: Vec<Sealed>,
     /// A page has `1 << page_bits` places.
     page_bits: u32,
     free_pages: Pool,
 }
 
-impl Shelf {
+impl SealedPanes {
     /// Longer pages make a list quicker to walk, and waste more on a key with few panes. So they
     /// follow `overlap`, the number of panes in a window.
     pub fn new(overlap: i64) -> Self {
@@ -63,13 +63,13 @@ impl Shelf {
     }
 
     #[inline]
-    pub fn get(&self, place: Place) -> Option<&Sealed> {
+    pub fn get(&self, place: PaneIndex) -> Option<&Sealed> {
         self.panes.get(place as usize)
     }
 
     /// The panes from `place` on, with their places.
-    pub fn onwards(&self, place: Place) -> impl Iterator<Item = (Place, &Sealed)> {
-        let at = |place: Place| Some((place, self.get(place)?));
+    pub fn onwards(&self, place: PaneIndex) -> impl Iterator<Item = (PaneIndex, &Sealed)> {
+        let at = |place: PaneIndex| Some((place, self.get(place)?));
         std::iter::successors(at(place), move |(_, pane)| at(pane.newer))
     }
 
@@ -82,12 +82,12 @@ impl Shelf {
     }
 
     #[inline]
-    fn ends_its_page(&self, place: Place) -> bool {
+    fn ends_its_page(&self, place: PaneIndex) -> bool {
         place.trailing_ones() >= self.page_bits
     }
 
     #[inline(always)]
-    pub fn push(&mut self, list: &mut List, start: i64, cell: Cell) -> Place {
+    pub fn push(&mut self, list: &mut List, start: i64, cell: Cell) -> PaneIndex {
         let pane = Sealed { start, cell, newer: NOWHERE };
         let place = if self.ends_its_page(list.newest) { self.new_page(pane) } else { list.newest + 1 };
         self.panes[place as usize] = pane;
@@ -100,17 +100,17 @@ impl Shelf {
         place
     }
 
-    fn new_page(&mut self, filling: Sealed) -> Place {
+    fn new_page(&mut self, filling: Sealed) -> PaneIndex {
         self.free_pages.take().map(|page| page << self.page_bits).unwrap_or_else(|| {
             let first = self.panes.len();
             self.panes.resize(first + (1 << self.page_bits), filling);
-            first as Place
+            first as PaneIndex
         })
     }
 
     /// Takes out the oldest pane, if it starts before `time`.
     #[inline(always)]
-    pub fn pop_before(&mut self, list: &mut List, time: i64) -> Option<(Place, Sealed)> {
+    pub fn pop_before(&mut self, list: &mut List, time: i64) -> Option<(PaneIndex, Sealed)> {
         let place = list.oldest;
         let pane = *self.get(place).filter(|pane| pane.start < time)?;
         list.oldest = pane.newer;

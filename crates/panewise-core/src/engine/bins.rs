@@ -24,7 +24,7 @@ const MOST_BYTES: usize = 32 << 20;
 const QUIET_ROWS: usize = 1 << 17;
 /// How many rows of a slice are looked at, to tell whether it is worth sorting.
 const SAMPLE: usize = 256;
-/// Sorting pays once the bins that a sample reaches, times the states, are this many.
+/// Binning pays once the bins that a sample reaches, times the states, are this many.
 const WIDE_SPREAD: usize = 96;
 
 fn bin_of(slot: Slot) -> usize {
@@ -67,7 +67,7 @@ impl Binned {
     }
 }
 
-pub(super) struct Sorting {
+pub(super) struct Bins {
     slices: Vec<Binned>,
     bytes: usize,
     most_bytes: usize,
@@ -75,7 +75,7 @@ pub(super) struct Sorting {
     quiet_rows: usize,
 }
 
-impl Sorting {
+impl Bins {
     /// For one of `shards` shards.
     pub fn new(shards: usize) -> Self {
         Self { slices: vec![], bytes: 0, most_bytes: MOST_BYTES / shards, quiet_rows: 0 }

@@ -17,10 +17,11 @@ use super::prepare::Slice;
 use super::round::Round;
 use super::shard::{Pace, Shard};
 use super::stats::Stats;
+use crate::message::{Message, NamesOptions};
 use crate::order::{KeyRange, RowKeys, sorted_places, take_ready};
 use crate::plan::Plan;
 use crate::threads::{Threads, on_pool};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// Below this many rows or keys, waking other threads costs more than it saves.
 const PARALLEL_SIZE: usize = 2048;
@@ -36,10 +37,10 @@ pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 
 enum Status {
     Running,
     Flushed,
-    Failed(String),
+    Failed(Message),
 }
 
-pub(super) struct Crew {
+pub(super) struct Executor {
     plan: Arc<Plan>,
     shards: Vec<Shard>,
     /// If there is one, rows go there instead of to the shards.
@@ -56,7 +57,7 @@ pub(super) struct Crew {
     watch: Option<Watch>,
 }
 
-impl Crew {
+impl Executor {
     pub fn new(
         plan: Arc<Plan>,
         shards: Vec<Shard>,
@@ -118,7 +119,7 @@ impl Crew {
             Status::Flushed => {
                 Err(Error::Unusable("the engine was flushed, which ends its input; build a new one".into()))
             }
-            Status::Failed(cause) => Err(Error::Unusable(format!(
+            Status::Failed(cause) => Err(Error::Unusable(message!(
                 "the engine stopped after an earlier failure ({cause}); restore a snapshot or build a new one"
             ))),
         }
@@ -127,17 +128,17 @@ impl Crew {
     /// Changes the state, once the last round's windows are out of it. A failure is for good.
     pub fn step<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.check_running()?;
-        self.failing(|crew| {
-            while crew.round.is_some() {
-                crew.advance_round()?;
+        self.failing(|executor| {
+            while executor.round.is_some() {
+                executor.advance_round()?;
             }
-            work(crew)
+            work(executor)
         })
     }
 
     fn failing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         work(self).map_err(|error| self.plan.spelled(error)).inspect_err(|error| {
-            self.status = Status::Failed(error.to_string());
+            self.status = Status::Failed(error.message());
             self.round = None;
             self.rest = None;
         })
@@ -197,7 +198,7 @@ impl Crew {
     /// Counts the late rows and puts them in order, once their batches have been taken in.
     fn settle(&mut self, mut late: Vec<Late>) -> Result<Vec<Late>> {
         // A run over all times would drop these too, but this one was not asked for them.
-        if let Some(from) = self.plan.range.0.filter(|_| self.plan.job.timing.is_lateness_stated) {
+        if let Some(from) = self.plan.range.0.filter(|_| self.plan.job.clocks.is_lateness_stated) {
             let is_history =
                 |late: &mut Late| late.behind.is_some_and(|behind| behind.instant + self.plan.shift() < from);
             self.stats.count_skipped(late.extract_if(.., is_history).count() as u64);
@@ -262,15 +263,15 @@ impl Crew {
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        self.failing(|crew| {
-            if let Some(batch) = crew.rest.as_mut().and_then(Iterator::next).transpose()? {
-                crew.stats.count_windows(batch.num_rows());
+        self.failing(|executor| {
+            if let Some(batch) = executor.rest.as_mut().and_then(Iterator::next).transpose()? {
+                executor.stats.count_windows(batch.num_rows());
                 return Ok(Some(batch));
             }
-            if crew.ready.is_empty() {
-                crew.advance_round()?;
+            if executor.ready.is_empty() {
+                executor.advance_round()?;
             }
-            Ok(crew.ready.pop_front())
+            Ok(executor.ready.pop_front())
         })
     }
 

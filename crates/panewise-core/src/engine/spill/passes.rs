@@ -8,15 +8,15 @@ use rayon::ThreadPool;
 use super::by_time::by_time;
 use super::output::{orders, without_order};
 use super::partition::{Partition, PartitionWriter};
-use super::pass::{Outcome, Setting, pass};
+use super::pass::{Outcome, Terms, pass};
 use super::rows::SpilledRows;
-use crate::engine::crew::Batches;
+use crate::engine::executor::Batches;
 use crate::engine::prepare::Part;
 use crate::engine::round::{Order, Stamped};
 use crate::order::{FAN_IN, Sorter};
 use crate::plan::Plan;
 use crate::threads::on_pool;
-use crate::{Error, Result};
+use crate::{Error, Result, message};
 
 /// Two keys that this many hashes have not parted will hardly be parted by more.
 const DEEPEST: u64 = 8;
@@ -53,21 +53,21 @@ impl Spill {
         Ok(())
     }
 
-    /// All windows, and the count of the rows that lay in none. The times are as in [`Setting`].
+    /// All windows, and the count of the rows that lay in none. The times are as in [`Terms`].
     pub fn finish(self, first_time: i64, clock: i64) -> Result<(Batches, u64)> {
         let Self { plan, limit, pool, stop, writers } = self;
         let schema = plan.output.clone();
-        let mut schedule = Schedule {
+        let mut passes = Passes {
             windows: Sorter::new(orders, 0, pool.clone()),
             skipped: 0,
-            setting: Setting { plan, limit, pool, stop, first_time, clock },
+            terms: Terms { plan, limit, pool, stop, first_time, clock },
         };
-        schedule.run(writers, 1).map_err(|error| match error {
-            Error::MemoryLimit(text) => Error::MemoryLimit(format!("even with the rest in temporary files, {text}")),
+        passes.run(writers, 1).map_err(|error| match error {
+            Error::MemoryLimit(text) => Error::MemoryLimit(message!("even with the rest in temporary files, {text}")),
             other => other,
         })?;
-        let windows = schedule.windows.take()?.map(move |batch| without_order(&batch?, &schema));
-        Ok((Box::new(windows), schedule.skipped))
+        let windows = passes.windows.take()?.map(move |batch| without_order(&batch?, &schema));
+        Ok((Box::new(windows), passes.skipped))
     }
 }
 
@@ -75,16 +75,16 @@ fn writers(count: usize) -> Vec<PartitionWriter> {
     (0..count).map(|_| PartitionWriter::default()).collect()
 }
 
-struct Schedule {
-    setting: Setting,
+struct Passes {
+    terms: Terms,
     windows: Sorter<Order>,
     skipped: u64,
 }
 
-impl Schedule {
+impl Passes {
     /// The rows of `writers` have been divided by key `depth` times.
     fn run(&mut self, writers: Vec<PartitionWriter>, depth: u64) -> Result<()> {
-        let Setting { limit, pool, .. } = self.setting.clone();
+        let Terms { limit, pool, .. } = self.terms.clone();
         let partitions = on_pool(pool.as_deref(), |threads| threads.try_map(writers, PartitionWriter::finish))?;
         let mut partitions: Vec<_> = partitions.into_iter().flatten().collect();
         let most_at_once = pool.as_ref().map_or(1, |pool| pool.current_num_threads()).min(2 + limit / PASS_BYTES);
@@ -111,20 +111,20 @@ impl Schedule {
         if group.len() == 1 {
             return Ok(vec![None]);
         }
-        let share = Setting { limit: self.setting.limit / group.len(), pool: None, ..self.setting.clone() };
+        let share = Terms { limit: self.terms.limit / group.len(), pool: None, ..self.terms.clone() };
         let attempt = |partition: &Partition| match pass(partition, partition.by_arrival(share.round()), &share) {
             Err(Error::MemoryLimit(_)) => Ok(None),
             outcome => outcome.map(Some),
         };
-        on_pool(self.setting.pool.as_deref(), |threads| threads.try_map(group, attempt))
+        on_pool(self.terms.pool.as_deref(), |threads| threads.try_map(group, attempt))
     }
 
     /// Gives a partition the whole limit, and says how much of that it needed.
     fn alone(&mut self, partition: Partition, depth: u64) -> Result<usize> {
-        let setting = &self.setting;
-        match pass(&partition, partition.by_arrival(setting.round()), setting) {
+        let terms = &self.terms;
+        match pass(&partition, partition.by_arrival(terms.round()), terms) {
             Err(Error::MemoryLimit(_)) if partition.has_one_key() => {
-                let outcome = pass(&partition, by_time(&partition, setting)?, setting)?;
+                let outcome = pass(&partition, by_time(&partition, terms)?, terms)?;
                 self.keep(outcome)?;
             }
             Err(Error::MemoryLimit(_)) if depth < DEEPEST => {
@@ -133,7 +133,7 @@ impl Schedule {
             }
             outcome => return self.keep(outcome?),
         }
-        Ok(self.setting.limit)
+        Ok(self.terms.limit)
     }
 
     /// Divides by a hash of the keys that is another at each depth.
@@ -142,7 +142,7 @@ impl Schedule {
         let seed = depth.wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let mut writers = writers(FAN_IN);
         for rows in partition.read() {
-            self.setting.check_not_stopped()?;
+            self.terms.check_not_stopped()?;
             for (writer, rows) in writers.iter_mut().zip(rows?.divide_by_key(FAN_IN, seed)?) {
                 writer.push(&rows)?;
             }
