@@ -9,6 +9,8 @@ use panewise_core::internal::message;
 use panewise_io::{Error, Result};
 use toml::Value;
 
+const MAY_BEGIN_WITH_A_MINUS: [&str; 7] = ["offset", "where", "weight", "rolling", "at", "event_where", "probe_where"];
+
 const FOREIGN: [&str; 4] = ["every", "period", "by", "group-by"];
 
 /// Starts a job whose messages name flags.
@@ -29,9 +31,9 @@ impl Args for JobArguments {
             match option.kind {
                 OptionKind::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
                 OptionKind::Repeated => flag.action(ArgAction::Append).allow_hyphen_values(option.name != "key"),
-                _ => flag
-                    .allow_hyphen_values(["offset", "where", "weight", "rolling", "at"].contains(&option.name))
-                    .allow_negative_numbers(true),
+                _ => {
+                    flag.allow_hyphen_values(MAY_BEGIN_WITH_A_MINUS.contains(&option.name)).allow_negative_numbers(true)
+                }
             }
         });
         let file = Arg::new("job")

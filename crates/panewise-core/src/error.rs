@@ -72,6 +72,11 @@ impl Error {
         }
     }
 
+    /// A fault of the job, with `advice` as a sentence of its own.
+    pub(crate) fn advising(self, advice: &Message) -> Self {
+        if let Self::Job(detail) = self { Self::Job(detail.advised(Some(advice))) } else { self }
+    }
+
     /// The same error, with its options written as `spelling` says.
     pub fn spelled(self, spelling: Spelling) -> Self {
         let spell = |message: Message| message.spelled(spelling);

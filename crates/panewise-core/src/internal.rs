@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use arrow_schema::Schema;
+use arrow_schema::{Schema, SchemaRef};
 pub use panewise_macros::message;
 
 pub use crate::batcher::{Batcher, Room, batch_of};
@@ -17,17 +17,35 @@ use crate::job::duration::Span;
 pub use crate::message::{Argument, NamesOptions, PlainArgument};
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
+use crate::plan::Plan;
 pub use crate::plan::{Need, Usage, Use};
 pub use crate::scratch::Saved;
+pub use crate::sides::{Side, Sides};
 pub use crate::size::{batch_bytes, compacted_batch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in};
-use crate::{Engine, EngineBuilder, Job, Message, Result};
+use crate::{EngineBuilder, Job, Message, Result};
 
 /// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
-/// end. It can only be given rows, and flushed without sorting. Setting `stop` makes the flush fail soon.
-pub fn spilling(builder: EngineBuilder, stop: Arc<AtomicBool>) -> Result<Engine> {
-    builder.spills(stop).build()
+/// end. It can only be given rows, and flushed without sorting.
+pub fn spilling(builder: EngineBuilder) -> EngineBuilder {
+    builder.spills()
+}
+
+/// An engine in which a spilled flush or a full aggregate fails soon once `stop` is set.
+pub fn stopping_on(builder: EngineBuilder, stop: Arc<AtomicBool>) -> EngineBuilder {
+    builder.stops_on(stop)
+}
+
+/// `job` with the time and the keys of one of its two inputs, for whatever reads that.
+pub fn job_for(job: &Job, side: Side) -> Result<Job> {
+    job.for_side(side)
+}
+
+/// [`Job::columns`] for the events and for the probes.
+pub fn columns_of_sides(job: &Job, events: &SchemaRef, probes: &SchemaRef) -> Result<[Vec<usize>; 2]> {
+    let plan = Plan::new(job, events, Some(probes), &Arc::default())?;
+    Ok([Side::Events, Side::Probes].map(|side| plan.input_of(side).columns_read()))
 }
 
 /// The value of the option `flag`, which is a length of elapsed time.
@@ -40,8 +58,9 @@ pub fn parse_duration(flag: &Message, text: &str) -> Result<Duration> {
 }
 
 /// What the job does with the columns of `schema`. `afterwards` are expressions over its output.
-pub fn usage(job: &Job, schema: &Schema, afterwards: &[String]) -> Result<Usage> {
-    crate::plan::on_planning_stack(|| Ok(Usage::of(job, schema, afterwards)))
+/// If it is [for one side](job_for), `other` has the other's columns.
+pub fn usage(job: &Job, schema: &Schema, other: &Schema, afterwards: &[String]) -> Result<Usage> {
+    crate::plan::on_planning_stack(|| Ok(Usage::of(job, schema, other, afterwards)))
 }
 
 /// The parts of `--time` as typed, each without the zone that it is said to be in.

@@ -27,6 +27,7 @@ mod pool;
 mod prefetch;
 mod reader;
 mod scratch;
+mod sides;
 mod size;
 mod text_order;
 mod threads;

@@ -119,6 +119,14 @@ impl Message {
         self.parts.iter().filter_map(|part| if let Phrase::Option { name, .. } = part { Some(&**name) } else { None })
     }
 
+    /// This, and then `advice` as a sentence of its own.
+    #[must_use]
+    pub fn advised(self, advice: Option<&Self>) -> Self {
+        let Some(advice) = advice else { return self };
+        let stop = if self.ends_with(['.', '?']) { "" } else { "." };
+        crate::message!("{self}{stop} {advice}")
+    }
+
     /// Whether it speaks of a column that the input lacks.
     pub fn has_unknown_column(&self) -> bool {
         self.parts.iter().any(|part| matches!(part, Phrase::UnknownColumn(_)))

@@ -62,3 +62,9 @@ pub(crate) fn suggest(kind: &str, names: &[&str], name: &str) -> String {
         format!("did you mean {}?", quoted(near.iter().map(|(_, name)| *name).take(3).collect(), " or "))
     }
 }
+
+/// The columns of `first`, and then those of `second` that have another name.
+pub(crate) fn united(first: &Schema, second: &Schema) -> Schema {
+    let others = second.fields().iter().filter(|field| first.index_of(field.name()).is_err());
+    Schema::new(first.fields().iter().chain(others).cloned().collect::<Vec<_>>())
+}

@@ -1,10 +1,12 @@
 //! The bytes that rows take, for all that is bounded in bytes because a row can be of any width.
 
-use crate::batcher::batch_of;
 use arrow::array::{ArrayData, MutableArrayData};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch, make_array};
 use arrow_schema::{ArrowError, DataType};
+
+use crate::batcher::batch_of;
+use crate::sides::Sides;
 
 /// The bytes of a view, and a guess for a value of a rare type.
 const VIEW_BYTES: usize = 16;
@@ -29,7 +31,16 @@ pub(crate) fn bytes_of(column: &ArrayRef) -> usize {
         DataType::Map(..) => between(column.as_map().offsets(), Some(column.as_map().entries())),
         DataType::FixedSizeList(..) => bytes_of(column.as_fixed_size_list().values()),
         DataType::Struct(_) => column.as_struct().columns().iter().map(bytes_of).sum(),
+        _ if let Some(sides) = Sides::of_column(column) => batch_bytes(&sides.events) + batch_bytes(&sides.probes),
         _ => VIEW_BYTES * rows,
+    }
+}
+
+/// The bytes of the widest value of an encoded column, and for any other those of an average one.
+pub(crate) fn widest_value(column: &ArrayRef) -> usize {
+    match column.as_binary_opt::<i64>() {
+        Some(encoded) => encoded.offsets().lengths().max().unwrap_or(0),
+        None => bytes_of(column) / column.len().max(1),
     }
 }
 
@@ -93,6 +104,20 @@ pub(crate) fn compacted(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 pub fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().map(compacted).collect::<Result<_, _>>()?;
     batch_of(batch.schema(), columns, batch.num_rows())
+}
+
+/// The bytes that an allocator hands out for `capacity` values, which count where there are millions of small lists.
+pub(crate) fn allocated<T>(capacity: usize) -> usize {
+    const HEADER: usize = 16;
+    if capacity == 0 { 0 } else { capacity * size_of::<T>() + HEADER }
+}
+
+/// Gives back the room that a burst took.
+#[inline]
+pub(crate) fn trim<T>(queue: &mut std::collections::VecDeque<T>) {
+    if queue.capacity() > 8 * queue.len() + 64 {
+        queue.shrink_to(2 * queue.len());
+    }
 }
 
 #[cfg(test)]

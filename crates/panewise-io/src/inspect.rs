@@ -108,8 +108,8 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
     let job = stated.as_ref().unwrap_or(&keys_only).to_builder().size("1s").build()?;
     let wanted = Wanted { job: Some(job), others: Some(Need::Value), ..Wanted::default() };
     let dataset = Arc::new(Dataset::open(source, wanted, &pool)?);
-    dataset.settle_types(&pool, |name| dataset.options.mentions(name))?;
-    let schema = dataset.schema()?;
+    dataset.settle_types(&pool)?;
+    let schema = dataset.schemas()?.remove(0);
     let first = schema
         .fields()
         .iter()
@@ -128,7 +128,7 @@ pub fn inspect(source: &Source, options: JobBuilder) -> Result<Inspection> {
         }
     }
     Ok(Inspection {
-        schema: dataset.schema()?,
+        schema: dataset.schemas()?.remove(0),
         files,
         rows,
         warnings: batches.warnings(),

@@ -28,11 +28,16 @@ impl<V: Value> Counts<V> {
 
     pub fn enter(&mut self, sorted: &[V]) {
         for (value, more) in distinct(sorted) {
-            let count = self.counts.entry(value.clone()).or_default();
-            *count += more;
-            if let Some(leaders) = self.leaders.as_mut().filter(|_| *count > 1) {
-                leaders.push((*count, Reverse(value.clone())));
-            }
+            self.add(value, more);
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: &V, times: usize) {
+        let count = self.counts.entry(value.clone()).or_default();
+        *count += times;
+        if let Some(leaders) = self.leaders.as_mut().filter(|_| *count > 1) {
+            leaders.push((*count, Reverse(value.clone())));
         }
         if let Some(leaders) = self.leaders.as_mut().filter(|leaders| leaders.len() > 2 * self.counts.len() + 64) {
             let repeated = self.counts.iter().filter(|(_, count)| **count > 1);
@@ -49,6 +54,10 @@ impl<V: Value> Counts<V> {
                 }
             }
         }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&V, usize)> {
+        self.counts.iter().map(|(value, &count)| (value, count))
     }
 
     pub fn len(&self) -> usize {

@@ -8,7 +8,8 @@ use arrow_array::types::{Float64Type, Int64Type};
 use arrow_schema::DataType;
 
 use super::columns::{floats, floats_of};
-use super::fold::{Fold, folded, plain_columns};
+use super::fold::{Fold, plain_columns};
+use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Stat};
 use super::state::Rows;
 use crate::Result;
@@ -17,7 +18,7 @@ use crate::error::refuse;
 pub(super) const FUNCTIONS: &[Function] = &[Function::new(
     "ema",
     "x, span",
-    "The moving average that goes 2 / (span + 1) of the way to each next value",
+    "The moving average that goes 2 / (span + 1) of the way to each next value; a span like '5m' is a half-life",
     plan,
 )
 .ordered()
@@ -26,7 +27,7 @@ pub(super) const FUNCTIONS: &[Function] = &[Function::new(
 fn plan(call: &Call<'_>) -> Result<Request> {
     call.check_numbers(1)?;
     let Some(span @ 1.0..=f64::MAX) = call.constant(1).and_then(|span| span.parse().ok()) else {
-        refuse!("ema(x, span) needs a constant span of 1 or more");
+        refuse!("ema(x, span) needs a constant span of 1 or more, or a half-life in quotes, as in '5m'");
     };
     let stat = Stat::Smoothed { step: 2.0 / (span + 1.0) };
     Ok(Request { family: &EMA, stat, forms: vec![Form::Cast(DataType::Float64)], result: DataType::Float64 })
@@ -57,7 +58,7 @@ struct Smoothed {
 
 /// What has no weight adds nothing, even if it is infinite.
 #[inline]
-fn weighted(value: f64, weight: f64) -> f64 {
+pub(super) fn weighted(value: f64, weight: f64) -> f64 {
     if weight < LEAST_WEIGHT { 0.0 } else { value * weight }
 }
 

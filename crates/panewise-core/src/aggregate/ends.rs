@@ -7,7 +7,8 @@ use std::mem::take;
 use arrow_array::{Array, ArrayRef};
 
 use super::columns::{integers, integers_of};
-use super::fold::{Fold, folded};
+use super::fold::Fold;
+use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
 use super::state::{Aggregate, Rows, Saved};
 use crate::Result;
@@ -30,6 +31,15 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .ordered(),
     Function::new("lastnot", "x[, k]", "The last value that is neither null nor k", |call| {
         call.carried(&PRESENT_ENDS, Stat::Last)
+    })
+    .ordered(),
+    // For these two, the engine narrows each window to the one event.
+    Function::new("nearest", "x", "In a rolling job, x of the event that is closest in time to the probe", |call| {
+        call.carried(&ENDS, Stat::Last)
+    })
+    .ordered(),
+    Function::new("lag", "x[, n]", "In a rolling job, x of the n-th last event before the probe", |call| {
+        call.carried(&ENDS, Stat::Last)
     })
     .ordered(),
 ];

@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 use arrow_array::ArrayRef;
 
 use super::columns::{integers, integers_of};
-use super::fold::{Fold, folded};
+use super::fold::Fold;
+use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
 use super::state::{Aggregate, Rows, Saved};
 use crate::Result;

@@ -13,7 +13,6 @@ use hashbrown::HashMap;
 
 use super::columns::{integers, integers_of, lists, unlist};
 use super::kept::{Event, Kept, Reader};
-use super::moves::Manner;
 use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::key::KeyId;
@@ -32,6 +31,11 @@ pub(crate) trait Evaluator: Debug + Send + Sync {
 
     /// `windows` has the window of each row, counted from 0 up to `count`.
     fn evaluate(&self, rows: LargeBinaryArray, windows: Vec<Slot>, count: usize) -> Result<ArrayRef>;
+
+    /// A state for unbounded windows that need not keep their rows, if there is one.
+    fn running(self: Arc<Self>) -> Option<Box<dyn Roller>> {
+        None
+    }
 }
 
 /// Gathers windows' rows, and evaluates them a batch at a time.
@@ -75,6 +79,7 @@ impl Gathered {
 impl Reader for Gathered {
     type Value = Bytes;
     type Summary = ();
+    const IS_SUMMED_UP: bool = false;
 
     fn answer<'a>(&mut self, (): &mut (), events: impl Iterator<Item = &'a Event<Bytes>>) {
         self.add_window(events.filter_map(Event::value));
@@ -189,7 +194,7 @@ impl Aggregate for Full {
         self.panes.iter().map(pane).sum()
     }
 
-    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
-        Box::new(Kept::new(Gathered::new(&self.plan), self.plan.rows().clone(), manner))
+    fn into_roller(self: Box<Self>, is_unbounded: bool) -> Box<dyn Roller> {
+        Box::new(Kept::new(Gathered::new(&self.plan), self.plan.rows().clone(), is_unbounded))
     }
 }

@@ -261,6 +261,10 @@ pub(crate) enum Stat {
     Smoothed {
         step: f64,
     },
+    /// A mean whose weights halve in this many nanoseconds.
+    Decayed {
+        half_life: f64,
+    },
     Unique {
         ignore_null: bool,
     },

@@ -7,7 +7,8 @@ use arrow_array::types::Int64Type;
 use arrow_schema::DataType;
 
 use super::columns::integers_of;
-use super::fold::{Fold, folded, plain_columns};
+use super::fold::{Fold, plain_columns};
+use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
 use super::state::{Aggregate, Rows};
 use crate::Result;

@@ -4,14 +4,15 @@
 //! aggregate through [`Aggregate`], or in a rolling job its [`Roller`]. A family of functions that share state is one file, which
 //! describes its functions, and one line in [`catalog`].
 
-mod blocks;
 pub(crate) mod catalog;
 pub(crate) mod columns;
 mod counts;
+pub(crate) mod decay;
 mod ema;
 mod ends;
 mod extremes;
 mod fold;
+mod folded;
 pub(crate) mod full;
 pub(crate) mod function;
 mod held;
@@ -24,6 +25,7 @@ mod pairs;
 mod position;
 mod quantile;
 mod ranks;
+mod rolled;
 mod sketch;
 mod sliding;
 mod sorted;
@@ -31,9 +33,7 @@ mod state;
 mod sums;
 mod tally;
 
-pub(crate) use blocks::trim;
-pub(crate) use moves::{Frame, Manner, Move, Moves, Part, Slot, Then};
+pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Slot, Turnover};
 pub(crate) use state::{
     Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Pane, PaneIndex, Roller, RowKind, Rows, Saved, Step, TRASH,
-    Waiting,
 };

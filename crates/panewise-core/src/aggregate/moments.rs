@@ -8,7 +8,8 @@ use arrow_array::ArrayRef;
 use arrow_array::types::{Float64Type, Int64Type};
 
 use super::columns::{floats, floats_of, integers};
-use super::fold::{Fold, folded, plain_columns};
+use super::fold::{Fold, plain_columns};
+use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
 use super::state::{Aggregate, Rows};
 use crate::Result;

@@ -1,50 +1,39 @@
-//! How the windows of a rolling job move.
+//! What the aggregates of a rolling job are told at each step. The engine finds all places once, for all of them.
 //!
-//! Each key has a queue of events in order of time, which is cut into blocks as long as a window. A
-//! window is the *suffix* of one block and the *prefix* of the next:
+//! A state that folds has a slot for each event, and follows a list of [`Merge`]s. A state that keeps values has a
+//! list of events for each key, and follows [`Change`]s.
 //!
 //! ```text
-//!             sealed block      open block
-//! events      a b c d e f   |   g h i
-//! window          c d e f       g h i
+//! slots    0        1 ..                      .. limit | scratch, for one step
+//!          empty    events that stay, and keys         | new events, then answers
 //! ```
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use crate::key::KeyId;
 
-/// The index of a state: of a cell on a grid, and of a row that waits in a rolling job.
+/// The index of a state: of a cell on a grid, and of a row or a run of rows in a rolling job.
 pub(crate) type Slot = u32;
 
-/// First some events enter, then some leave, and then one thing is done.
+/// The slot `to` gets the rows of `earlier`, and then those of `later`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Move {
-    /// So many rows become the key's newest events, and their slots are empty again.
-    pub enter: u32,
-    /// So many of its oldest events are in no later window.
-    pub leave: u32,
-    pub then: Then,
+pub(crate) struct Merge {
+    pub to: Slot,
+    pub earlier: Slot,
+    pub later: Slot,
 }
 
+/// What happens to one key's list of events. Places in it are counted back from its end.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Then {
-    Nothing,
-    /// The key's open block is complete. The one before it has left.
-    Seal,
-    /// All its events are a window to output.
-    Answer,
-    /// Output a window that is only some of them, as [`Moves::part`] says for this number.
-    Revisit(u32),
-}
-
-/// Which of a key's events are in a window.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Part {
-    /// How many come before it, and after it.
-    pub older: usize,
-    pub newer: usize,
-    pub has_suffix: bool,
-    pub has_prefix: bool,
+pub(crate) enum Change {
+    /// The changes that follow are this key's.
+    Turn(KeyId),
+    /// The event in `slot` joins the list, before its `newer` last.
+    Enter { slot: Slot, newer: u32 },
+    /// The output's row `row` has a window of `length` events, which ends before the `newer` last.
+    Answer { row: u32, length: u32, newer: u32 },
+    /// Later windows need only this many of the last. An unbounded one holds all the others too.
+    Keep(u32),
 }
 
 /// Where a window lies in time, in the terms of its rows' times.
@@ -55,82 +44,59 @@ pub(crate) struct Frame {
     pub end: i64,
 }
 
-/// What is the same for all the windows of one size.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Manner {
-    /// Windows have no start. Events that leave are then only too old to be the end of one.
-    pub is_unbounded: bool,
-    /// Whether a window can end before an earlier one did. All are then [`Then::Revisit`]s.
-    pub revisits: bool,
-}
-
-/// Where one key's moves and slots end.
-#[derive(Debug)]
-struct Turn {
-    key: KeyId,
-    moves_end: usize,
-    slots_end: usize,
-}
-
-/// The moves for one size of window, key after key.
+/// One step for the states that cover one range of events. Each list is empty unless such a state reads it.
 #[derive(Debug, Default)]
 pub(crate) struct Moves {
-    turns: Vec<Turn>,
-    moves: Vec<Move>,
-    /// Those of the events that enter, in order. They are the same for every size.
-    slots: Arc<Vec<Slot>>,
-    parts: Vec<Part>,
-    /// One for each window, if a state of this size holds values.
-    frames: Vec<Frame>,
+    pub merges: Vec<Merge>,
+    pub changes: Vec<Change>,
+    /// One for each row of the output.
+    pub frames: Vec<Frame>,
 }
 
-impl Moves {
-    pub fn reserve(&mut self, moves: usize) {
-        self.moves.reserve(moves);
+/// What a step does with the slots, which is the same for every state.
+#[derive(Debug, Default)]
+pub(crate) struct Turnover {
+    /// The slots that hold the output's windows once the merges are done. No slot of the step is beyond them.
+    pub answers: Range<usize>,
+    /// Where the scratch slots began during the step.
+    pub scratch: usize,
+    /// The new events that stay, each with its scratch slot and the one that it moves to.
+    pub staying: Vec<(Slot, Slot)>,
+    /// The slots that are to be empty again.
+    pub emptied: Vec<Slot>,
+    /// Where the scratch slots begin after the step.
+    pub limit: usize,
+    /// The ids that will be other keys'.
+    pub forgotten: Vec<KeyId>,
+}
+
+impl Turnover {
+    /// Ends the step for `states`, which are by slot.
+    pub fn apply<S: Default>(&self, states: &mut Vec<S>) {
+        // An event's new slot may be one that was scratch until now.
+        let staying: Vec<_> =
+            self.staying.iter().map(|&(from, _)| std::mem::take(&mut states[from as usize])).collect();
+        self.empty(states);
+        for (&(_, to), state) in self.staying.iter().zip(staying) {
+            states[to as usize] = state;
+        }
     }
 
-    #[inline(always)]
-    pub fn push(&mut self, step: Move) {
-        self.moves.push(step);
+    /// Ends the step for `states` that the events which stay have left.
+    pub fn empty<S: Default>(&self, states: &mut Vec<S>) {
+        states.truncate(self.scratch);
+        states.resize_with(self.limit, S::default);
+        for &slot in &self.emptied {
+            states[slot as usize] = S::default();
+        }
     }
+}
 
-    pub fn revisit(&mut self, part: Part) -> Then {
-        self.parts.push(part);
-        Then::Revisit(self.parts.len() as u32 - 1)
-    }
-
-    /// Says whose the moves since the last call were, and how many events entered in them.
-    #[inline]
-    pub fn end_turn(&mut self, key: KeyId, entered: usize) {
-        let slots_end = self.turns.last().map_or(0, |last| last.slots_end) + entered;
-        self.turns.push(Turn { key, moves_end: self.moves.len(), slots_end });
-    }
-
-    pub fn with_slots(self, slots: Arc<Vec<Slot>>) -> Self {
-        Self { slots, ..self }
-    }
-
-    pub fn set_frames(&mut self, frames: Vec<Frame>) {
-        self.frames = frames;
-    }
-
-    pub fn frames(&self) -> &[Frame] {
-        &self.frames
-    }
-
-    /// Each key, with its moves, and with each move the slots of the events that enter in it.
-    pub fn by_key(&self) -> impl Iterator<Item = (KeyId, impl Iterator<Item = (&[Slot], Move)>)> {
-        let mut moves_start = 0;
-        let mut slots_start = 0;
-        self.turns.iter().map(move |turn| {
-            let moves = &self.moves[std::mem::replace(&mut moves_start, turn.moves_end)..turn.moves_end];
-            let mut slots = &self.slots[std::mem::replace(&mut slots_start, turn.slots_end)..turn.slots_end];
-            let with_slots = move |step: &Move| (slots.split_off(..step.enter as usize).unwrap_or_default(), *step);
-            (turn.key, moves.iter().map(with_slots))
-        })
-    }
-
-    pub fn part(&self, number: u32) -> Part {
-        self.parts[number as usize]
-    }
+/// The slots that hold one key's states for one range, in the order of a snapshot.
+pub(crate) struct KeySlots {
+    pub key: KeyId,
+    /// Its events that have not entered its list.
+    pub waiting: Vec<Slot>,
+    /// Its prefix, and then the states of the other events.
+    pub merged: Vec<Slot>,
 }

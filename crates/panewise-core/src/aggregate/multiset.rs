@@ -3,6 +3,7 @@
 //! They lie in short sorted runs. Finding one takes two binary searches that have no branch to mispredict,
 //! where a B-tree's nodes are searched one entry at a time.
 
+use crate::size::allocated;
 use crate::value::Value;
 
 /// A run is cut in two at this length, and joined to the next when both together are under half of it.
@@ -31,17 +32,18 @@ impl<V: Value> Multiset<V> {
     }
 
     #[inline]
-    pub fn add(&mut self, value: &V) {
+    pub fn add(&mut self, value: &V, times: usize) {
         let (index, at) = self.find(value);
         if self.runs.is_empty() {
             self.runs.push(Leaf::default());
         }
         let Leaf { values, counts } = &mut self.runs[index];
         if values.get(at) == Some(value) {
-            return counts[at] += 1;
+            counts[at] += times;
+            return;
         }
         values.insert(at, value.clone());
-        counts.insert(at, 1);
+        counts.insert(at, times);
         if values.len() >= LONGEST {
             let upper = Leaf { values: values.split_off(LONGEST / 2), counts: counts.split_off(LONGEST / 2) };
             self.bounds.insert(index, upper.values[0].clone());
@@ -93,6 +95,10 @@ impl<V: Value> Multiset<V> {
         })
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = (&V, usize)> {
+        self.runs.iter().flat_map(|run| run.values.iter().zip(run.counts.iter().copied()))
+    }
+
     pub fn least(&self) -> Option<&V> {
         self.runs.first()?.values.first()
     }
@@ -100,9 +106,10 @@ impl<V: Value> Multiset<V> {
     pub fn bytes(&self) -> usize {
         let run = |run: &Leaf<V>| {
             let owned: usize = run.values.iter().map(V::heap_bytes).sum();
-            size_of::<(Leaf<V>, V)>() + run.values.capacity() * size_of::<(V, usize)>() + owned
+            allocated::<V>(run.values.capacity()) + allocated::<usize>(run.counts.capacity()) + owned
         };
-        self.runs.iter().map(run).sum()
+        let lists = allocated::<Leaf<V>>(self.runs.capacity()) + allocated::<V>(self.bounds.capacity());
+        lists + self.runs.iter().map(run).sum::<usize>()
     }
 }
 
@@ -120,7 +127,7 @@ mod tests {
             if list.is_empty() || rng.u8(..10) < if step / 3000 % 2 == 0 { 9 } else { 1 } {
                 let value = rng.i64(0..4000);
                 list.insert(list.partition_point(|other| *other < value), value);
-                set.add(&value);
+                set.add(&value, 1);
             } else {
                 set.remove(&list.remove(if step % 2 == 0 { list.len() - 1 } else { rng.usize(..list.len()) }));
             }

@@ -4,7 +4,8 @@ use arrow_array::ArrayRef;
 use arrow_array::types::{Float64Type, Int64Type};
 
 use super::columns::{floats, floats_of};
-use super::fold::{Fold, folded, plain_columns};
+use super::fold::{Fold, plain_columns};
+use super::folded::folded;
 use super::function::{Family, Function, Stat};
 use super::moments::{has_doubled, not_negative};
 use super::state::Rows;

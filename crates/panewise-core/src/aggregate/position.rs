@@ -8,7 +8,8 @@ use std::marker::PhantomData;
 use arrow_array::{Array, ArrayRef};
 
 use super::columns::{integers, integers_of, lists, unlist};
-use super::fold::{Fold, folded};
+use super::fold::Fold;
+use super::folded::folded;
 use super::function::{Family, Function, Stat};
 use super::state::{Rows, Saved, TRASH};
 use crate::Result;

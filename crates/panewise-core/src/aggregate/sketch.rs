@@ -16,7 +16,8 @@ use datafusion_physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctio
 use datafusion_physical_expr::expressions::Column;
 
 use super::columns::{lists, unlist};
-use super::fold::{Fold, folded};
+use super::fold::Fold;
+use super::folded::folded;
 use super::function::{Family, Function, Request, Stat};
 use super::state::{Rows, Saved, TRASH};
 use crate::error::guarded;

@@ -12,7 +12,6 @@ use super::columns::{floats, integers, integers_of, lists, unlist};
 use super::counts::{Counts, distinct};
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
 use super::kept::{Event, Kept, Reader};
-use super::moves::Manner;
 use super::quantile::Quantile;
 use super::ranks::{rank, select};
 use super::sliding::{Answer, Panes, Sliding, counts_for};
@@ -336,10 +335,10 @@ impl<V: Value> Aggregate for Sorted<V> {
             + self.reported.values().flat_map(|reported| &reported.counts).map(Counts::bytes).sum::<usize>()
     }
 
-    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
+    fn into_roller(self: Box<Self>, is_unbounded: bool) -> Box<dyn Roller> {
         let Self { codec, stats, .. } = *self;
         let answers = stats.iter().map(|_| vec![]).collect();
-        Box::new(Kept::new(Tallying::<V> { codec: codec.clone(), stats, answers }, codec, manner))
+        Box::new(Kept::new(Tallying::<V> { codec: codec.clone(), stats, answers }, codec, is_unbounded))
     }
 }
 
@@ -355,10 +354,15 @@ impl<V: Value> Reader for Tallying<V> {
     type Value = V;
     /// `None` is the tally of nothing.
     type Summary = Option<Tally<V>>;
+    const IS_SUMMED_UP: bool = true;
 
     #[inline]
-    fn include(&self, tally: &mut Self::Summary, event: &Event<V>) {
-        tally.get_or_insert_with(|| Tally::new(&self.stats)).include(event);
+    fn include(&self, tally: &mut Self::Summary, event: &Event<V>, times: usize) {
+        tally.get_or_insert_with(|| Tally::new(&self.stats)).include(event, times);
+    }
+
+    fn contents(tally: &Self::Summary) -> HashMap<Event<V>, usize> {
+        tally.as_ref().map(Tally::contents).unwrap_or_default()
     }
 
     #[inline]

@@ -3,11 +3,11 @@
 use arrow_array::ArrayRef;
 
 pub(super) use super::moves::Slot;
-use super::moves::{Frame, Manner, Moves};
+use super::moves::{Frame, KeySlots, Moves, Turnover};
 use crate::Result;
 use crate::key::KeyId;
 
-/// Takes the rows that count for nothing, so that the loops need no test for them. Never read.
+/// Takes the rows that count for nothing, so that the loops need no test for them. They are never read.
 pub(crate) const TRASH: Slot = 0;
 pub(crate) const FIRST_SLOT: Slot = 1;
 
@@ -202,7 +202,7 @@ pub(crate) trait Aggregate: Send {
     fn load(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()>;
     fn bytes(&self) -> usize;
     /// The same functions for a rolling job. It must have had no rows.
-    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller>;
+    fn into_roller(self: Box<Self>, is_unbounded: bool) -> Box<dyn Roller>;
 
     // The rest is for states that hold a value for each key.
 
@@ -225,24 +225,18 @@ pub(crate) trait Aggregate: Send {
     }
 }
 
-/// A key, and the slots of its events that have not entered its window.
-pub(crate) struct Waiting {
-    pub key: KeyId,
-    pub slots: Vec<Slot>,
-}
-
-/// An aggregate over windows that move an event at a time. An event waits in a slot of its own until it enters.
+/// An aggregate over windows that move an event at a time. `moves.rs` says what it is told.
 pub(crate) trait Roller: Send {
     /// Makes room for so many slots and keys.
     fn grow(&mut self, slots: usize, keys: usize);
+    /// Each row goes to an empty slot of its own.
     fn add(&mut self, rows: &Rows<'_>);
     /// One column for each function that shares the state, with a row for each window.
-    fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>>;
-    fn forget(&mut self, keys: &[Waiting]);
+    fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>>;
     /// Columns with a row for each key.
-    fn save(&self, keys: &[Waiting]) -> Result<Saved>;
+    fn save(&self, keys: &[KeySlots]) -> Result<Saved>;
     /// `columns` have the types that `save` gives.
-    fn load(&mut self, keys: &[Waiting], columns: &[ArrayRef]) -> Result<()>;
+    fn load(&mut self, keys: &[KeySlots], columns: &[ArrayRef]) -> Result<()>;
     fn bytes(&self) -> usize;
 }
 

@@ -10,7 +10,8 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use arrow_schema::DataType;
 
 use super::columns::{floats, floats_of, integers};
-use super::fold::{Fold, folded, plain_columns};
+use super::fold::{Fold, plain_columns};
+use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat, exact_sum_type};
 use super::moments::MOMENTS;
 use super::state::{Aggregate, Rows};

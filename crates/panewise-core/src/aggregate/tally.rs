@@ -2,12 +2,15 @@
 
 use std::slice::from_ref;
 
+use hashbrown::HashMap;
+
 use super::counts::Counts;
 use super::function::Stat;
 use super::kept::Event;
 use super::multiset::Multiset;
 use super::ranks::rank;
 use super::sliding::{Answer, counts_for};
+use crate::size::allocated;
 use crate::value::Value;
 
 /// A place among the sorted values. From one window to the next, the rank that a function reads moves by
@@ -72,18 +75,18 @@ impl<V: Value> Tally<V> {
     }
 
     #[inline]
-    pub fn include(&mut self, event: &Event<V>) {
-        self.nulls += usize::from(matches!(event, Event::Null));
+    pub fn include(&mut self, event: &Event<V>, times: usize) {
+        self.nulls += times * usize::from(matches!(event, Event::Null));
         let Some(value) = event.value() else { return };
-        self.values += 1;
+        self.values += times;
         if let Some(counts) = &mut self.counts {
-            counts.enter(from_ref(value));
+            counts.add(value, times);
         }
         if let Some(sorted) = &mut self.sorted {
-            sorted.add(value);
+            sorted.add(value, times);
         }
         for bookmark in &mut self.bookmarks {
-            bookmark.note(value, 1);
+            bookmark.note(value, times as isize);
         }
     }
 
@@ -118,8 +121,16 @@ impl<V: Value> Tally<V> {
         }
     }
 
+    /// How often it holds each event.
+    pub fn contents(&self) -> HashMap<Event<V>, usize> {
+        let counted = self.counts.iter().flat_map(Counts::entries);
+        let values = counted.chain(self.sorted.iter().flat_map(Multiset::entries));
+        let events = values.map(|(value, count)| (Event::Value(value.clone()), count));
+        events.chain([(Event::Null, self.nulls)]).collect()
+    }
+
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.bookmarks[..])
+        allocated::<Bookmark<V>>(self.bookmarks.capacity())
             + self.sorted.as_ref().map_or(0, Multiset::bytes)
             + self.counts.as_ref().map_or(0, Counts::bytes)
     }

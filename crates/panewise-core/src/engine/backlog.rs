@@ -8,7 +8,8 @@ use arrow_array::{RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{Field, Schema, SchemaRef};
 use rayon::ThreadPool;
 
-use super::prepare::{Preparer, Slice};
+use super::prepare::Preparer;
+use super::slice::Slice;
 use crate::Result;
 use crate::batcher::batch_of;
 use crate::order::Sorter;
@@ -31,9 +32,10 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let columns = plan.columns_read();
+        let columns = plan.input.columns_read();
         let fields = plan
             .input
+            .schema
             .fields()
             .iter()
             .map(|field| Field::new(field.name(), plain_type(field.data_type()).clone(), true));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 
-use super::prepare::Part;
+use super::slice::Part;
 use crate::Result;
 use crate::aggregate::{Aggregate, Slot};
 use crate::plan::{Inputs, StatePlan};

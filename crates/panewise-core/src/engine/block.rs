@@ -5,8 +5,8 @@ use std::ops::Range;
 use arrow_array::ArrayRef;
 
 use super::late::{Behind, Late};
-use super::prepare::Part;
 use super::round::{Cause, Round, Stamped};
+use super::slice::Part;
 use crate::Result;
 use crate::key::KeyId;
 use crate::plan::Inputs;
@@ -75,6 +75,12 @@ impl<'a> Block<'a> {
     pub fn stream_mark(&self, index: usize) -> i64 {
         let clock = self.part.timeline.clocks.get(self.offset + index).copied().unwrap_or(NEVER);
         self.round.rule.stream_mark(clock).max(self.stamped.mark_before)
+    }
+
+    /// The stream's watermark before any later row.
+    pub fn stream_mark_after(&self) -> i64 {
+        let is_last = self.offset + self.len() == self.rows_in_slice();
+        if is_last { self.stamped.mark } else { self.stream_mark(self.len()) }
     }
 
     /// A key's watermark once a row of it has moved the clocks. `key_clock` is from before the row.

@@ -22,19 +22,21 @@ const MOST_THREADS: usize = 1024;
 /// Unless more are asked for.
 const MOST_SHARDS: usize = 64;
 
-/// The settings of an [`Engine`]. None of them changes its output.
+/// The inputs of an [`Engine`], and its settings, none of which changes its output.
 #[must_use]
 #[derive(Clone)]
 pub struct EngineBuilder {
     job: Job,
     schema: SchemaRef,
+    probe_schema: Option<SchemaRef>,
     threads: usize,
     shards: Option<usize>,
     pool: Option<Arc<ThreadPool>>,
     clock: Arc<dyn Clock>,
     memory_limit: Option<usize>,
-    /// If it spills, the flag that cuts its flush short.
-    spill_stop: Option<Arc<AtomicBool>>,
+    spills: bool,
+    /// Cuts short the work that one call can take long over.
+    stop: Arc<AtomicBool>,
     tracks_memory: bool,
     reports_by_row: bool,
 }
@@ -62,10 +64,36 @@ impl EngineBuilder {
             pool: None,
             clock,
             memory_limit: None,
-            spill_stop: None,
+            probe_schema: None,
+            spills: false,
+            stop: Arc::default(),
             tracks_memory: false,
             reports_by_row: true,
         }
+    }
+
+    /// Gives a rolling job a second input, whose rows are its probes. The rows of the first are then only events.
+    /// Both move the same clocks, so push them in about the order of their times.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use panewise::arrow::array::*;
+    /// # use panewise::{Engine, Job};
+    /// let column = |values: Vec<i64>| Arc::new(Int64Array::from(values)) as ArrayRef;
+    /// let quotes = RecordBatch::try_from_iter([("quoted", column(vec![1, 2])), ("bid", column(vec![10, 12]))])?;
+    /// let trades = RecordBatch::try_from_iter([("t", column(vec![3])), ("price", column(vec![13]))])?;
+    /// let job = Job::builder().time("quoted").probe_time("t").time_unit("s").rolling("unbounded");
+    /// let job = job.metric("price - last(bid) as over").build()?;
+    ///
+    /// let mut engine = Engine::builder(&job, quotes.schema()).probes(trades.schema()).build()?;
+    /// engine.push(&quotes)?.into_batch()?;
+    /// engine.push_probes(&trades)?.into_batch()?;
+    /// assert_eq!(&engine.flush()?.into_batch()?["over"], &column(vec![1]));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn probes(mut self, schema: SchemaRef) -> Self {
+        self.probe_schema = Some(schema);
+        self
     }
 
     /// Runs on a pool of this many threads. The default, 1, runs on the caller's.
@@ -112,8 +140,13 @@ impl EngineBuilder {
         self
     }
 
-    pub(crate) fn spills(mut self, stop: Arc<AtomicBool>) -> Self {
-        self.spill_stop = Some(stop);
+    pub(crate) fn spills(mut self) -> Self {
+        self.spills = true;
+        self
+    }
+
+    pub(crate) fn stops_on(mut self, stop: Arc<AtomicBool>) -> Self {
+        self.stop = stop;
         self
     }
 
@@ -123,9 +156,8 @@ impl EngineBuilder {
             let refusal = message!("--threads must be from 1 to {MOST_THREADS}");
             return Err(Error::Job(refusal.spelled(self.job.spelling())));
         }
-        let plan = Arc::new(Plan::new(&self.job, &self.schema)?);
-        let count =
-            if plan.key_plans.is_empty() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
+        let plan = Arc::new(Plan::new(&self.job, &self.schema, self.probe_schema.as_ref(), &self.stop)?);
+        let count = if !plan.has_keys() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
         let pool = match self.pool {
             None if self.threads > 1 => {
                 let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();
@@ -133,8 +165,8 @@ impl EngineBuilder {
             }
             given => given,
         };
-        if let Some((limit, stop)) = self.memory_limit.zip(self.spill_stop).filter(|_| plan.waits_for_flush()) {
-            let spill = Spill::new(plan.clone(), limit, pool.clone(), stop);
+        if let Some(limit) = self.memory_limit.filter(|_| self.spills && plan.waits_for_flush()) {
+            let spill = Spill::new(plan.clone(), limit, pool.clone(), self.stop);
             let executor = Executor::new(plan.clone(), vec![], pool, None, None);
             return Ok(Engine::assemble(Preparer::new(plan, spill.parts(), self.clock), executor, Some(spill)));
         }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::format_duration;
-use crate::plan::{Plan, Windows};
+use crate::plan::{InputPlan, Plan, Windows};
 
 pub(super) fn explain(plan: &Plan) -> String {
     let mut text = String::from("Output\n");
@@ -33,7 +33,14 @@ pub(super) fn explain(plan: &Plan) -> String {
     }
     line(format_args!("State {}", if plan.rolling().is_some() { "for each row" } else { "in each pane" }));
     plan.metrics.states.plans.iter().for_each(|state| line(format_args!("  {}: {}", state.name(), state.users())));
-    let read: Vec<_> = plan.columns_read().into_iter().map(|index| plan.input.field(index).name().as_str()).collect();
-    line(format_args!("Columns read\n  {}", read.join(", ")));
+    let read = |input: &InputPlan| {
+        let names: Vec<_> =
+            input.columns_read().into_iter().map(|index| input.schema.field(index).name().clone()).collect();
+        names.join(", ")
+    };
+    line(format_args!("Columns read\n  {}", read(&plan.input)));
+    if let Some(probes) = &plan.probes {
+        line(format_args!("Columns read of the probes\n  {}", read(probes)));
+    }
     text
 }

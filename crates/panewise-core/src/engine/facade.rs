@@ -26,6 +26,7 @@ use crate::error::refuse;
 use crate::expr::{Scope, resolve};
 use crate::job::metric::Formula;
 use crate::plan::{Plan, Windows, on_planning_stack, order};
+use crate::sides::Side;
 use crate::watermark::NEVER;
 use crate::{Error, Result, message};
 
@@ -59,7 +60,12 @@ impl Engine {
 
     /// The schema of the batches that it takes. Any column may also come as a dictionary.
     pub fn input_schema(&self) -> SchemaRef {
-        self.plan().input.clone()
+        self.plan().input.schema.clone()
+    }
+
+    /// The schema of the batches that [`push_probes`](Self::push_probes) takes, if it has a second input.
+    pub fn probe_schema(&self) -> Option<SchemaRef> {
+        self.plan().probes.as_ref().map(|probes| probes.schema.clone())
     }
 
     /// The schema of the batches that it gives.
@@ -111,6 +117,12 @@ impl Engine {
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
         self.executor.check_running()?;
         self.push_all([self.preparer.prepare_on(batch, self.executor.pool().map(Arc::as_ref))?])
+    }
+
+    /// [`push`](Self::push) for the second input of a join. [`EngineBuilder::probes`](crate::EngineBuilder::probes) has an example.
+    pub fn push_probes(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
+        self.executor.check_running()?;
+        self.push_all([self.preparer.for_probes().prepare_on(batch, self.executor.pool().map(Arc::as_ref))?])
     }
 
     /// The windows that earlier calls closed and that have not been taken.
@@ -171,7 +183,7 @@ impl Engine {
     /// that changed more than twice `update`, and at least two seconds, ago.
     pub fn tick(&mut self) -> Result<Output<'_>> {
         let now = self.preparer.now();
-        if self.plan().time.is_empty() {
+        if self.plan().has_system_time() {
             drop(self.advance_clock(now)?);
         }
         let Some(every) = self.plan().update else { return Ok(self.output()) };
@@ -310,12 +322,12 @@ impl Engine {
             let mut stamped = vec![];
             let mut sources = vec![];
             let mut late = vec![];
-            for (batch, mut slices) in batches.into_iter().map(Prepared::into_parts) {
+            for (batch, side, mut slices) in batches.into_iter().map(Prepared::into_parts) {
                 if let Some(backlog) = executor.backlog_mut() {
                     backlog.add(&batch, &slices)?;
                     late.extend(executor.set_aside(&std::mem::take(&mut slices))?);
                 }
-                sources.push(batch);
+                sources.push((batch, side));
                 for slice in slices {
                     let rows = slice.rows as u64;
                     stamped.push(stream.stamp(slice, next_row, executor.plan())?);
@@ -395,7 +407,7 @@ impl Engine {
     /// [`flush`](Self::flush), with its windows in order of end and then of these keys, each given by its
     /// place among the job's keys. Under a linear fill, one that waits for a value comes later.
     pub fn flush_sorted_by(&mut self, keys: &[(usize, SortOptions)]) -> Result<Output<'_>> {
-        let count = self.plan().key_plans.len();
+        let count = self.plan().keys.fields.len();
         if let Some((key, _)) = keys.iter().find(|(key, _)| *key >= count) {
             refuse!("cannot sort by key {key}, because the job has {count}; they are numbered from 0");
         }
@@ -424,13 +436,13 @@ fn start_round(
 /// Divides `late`, which is in order, among `batches`, whose first row has the number `first_row`.
 fn late_rows(
     plan: &Arc<Plan>,
-    batches: &[RecordBatch],
+    batches: &[(RecordBatch, Side)],
     mut first_row: u64,
     mut late: &[Late],
 ) -> Result<VecDeque<LateRows>> {
     let mut found = VecDeque::new();
     for (index, batch) in batches.iter().enumerate() {
-        let next_row = first_row + batch.num_rows() as u64;
+        let next_row = first_row + batch.0.num_rows() as u64;
         let own;
         (own, late) = late.split_at(late.partition_point(|late| late.row < next_row));
         if !own.is_empty() {

@@ -6,8 +6,8 @@ use arrow_array::ArrayRef;
 
 use super::chunk::Chunk;
 use super::late::Late;
-use super::prepare::Part;
 use super::round::{Round, Stamped};
+use super::slice::Part;
 use crate::Result;
 use crate::key::KeyTable;
 use crate::threads::Threads;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::compute::take;
 use arrow_array::{RecordBatch, UInt64Array};
 
+use super::prepare::own_input;
 use crate::batcher::batch_of;
 use crate::plan::{Plan, Windows};
+use crate::sides::Side;
 use crate::watermark::NEVER;
 use crate::{Error, Message, Result, format_duration, message};
 
@@ -33,6 +35,7 @@ pub(super) struct Behind {
 pub struct LateRows {
     plan: Arc<Plan>,
     batch: RecordBatch,
+    side: Side,
     batch_index: usize,
     positions: Vec<usize>,
     behind: Vec<Option<Behind>>,
@@ -64,7 +67,7 @@ impl LateRows {
     /// `late` is in order, and `first_row` is the number of the first row of `batch`.
     pub(super) fn new(
         plan: &Arc<Plan>,
-        batch: &RecordBatch,
+        (batch, side): &(RecordBatch, Side),
         batch_index: usize,
         first_row: u64,
         late: &[Late],
@@ -74,6 +77,7 @@ impl LateRows {
         Ok(Self {
             plan: plan.clone(),
             batch: batch_of(batch.schema(), columns, late.len())?,
+            side: *side,
             batch_index,
             positions: rows.values().iter().map(|&row| row as usize).collect(),
             behind: late.iter().map(|late| late.behind).collect(),
@@ -112,11 +116,11 @@ impl LateRows {
 
     fn explain(&self, index: usize) -> Message {
         let plan = &self.plan;
-        let keys = plan.show_keys(&self.batch.slice(index, 1));
+        let (input, own) = own_input(plan, self.side, &self.batch.slice(index, 1));
+        let keys = input.show_keys(&own);
         let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
         let Some(behind) = self.behind[index] else {
-            let known: Vec<_> =
-                plan.job.time_parts(&plan.input).iter().map(|part| format!("{} is not null", part.trim())).collect();
+            let known: Vec<_> = input.time_texts.iter().map(|part| format!("{} is not null", part.trim())).collect();
             return message!(
                 "{row} has a null time. Skip such rows with `--where {:?}`, or give --lateness a duration to drop and count them",
                 known.join(" and ")

@@ -47,7 +47,8 @@ pub(super) struct Watch {
 impl Watch {
     pub fn new(plan: &Plan, limit: Option<usize>) -> Self {
         let bytes_per_row = 32 * (1 + plan.metrics.states.plans.len());
-        let bytes_per_window = if plan.overlaps() { 128 * plan.metrics.calls.len() } else { 0 };
+        let bytes_per_window =
+            if plan.overlaps() || plan.rolling().is_some() { 128 * plan.metrics.calls.len() } else { 0 };
         Self { limit, bytes: 0, most_bytes: 0, growth: 0, bytes_per_row, bytes_per_window }
     }
 

@@ -1,7 +1,7 @@
 //! The engine: batches in, closed windows out. `docs/architecture.md` follows a batch through it.
 //!
 //! ```text
-//! prepare      no state: filter, times, arguments, keys, partition
+//! prepare      no state: it has `select` filter, read times, arguments and keys, and partition them into a `slice`
 //! executor         the stream's watermark, the counts, and a shard for each range of keys
 //!   router       where each row's state lives, and when that is finished
 //!     store/       open panes, sessions or bars
@@ -38,7 +38,9 @@ mod relay;
 mod rolling;
 mod round;
 mod router;
+mod select;
 mod shard;
+mod slice;
 mod slots;
 mod snapshot;
 mod spill;

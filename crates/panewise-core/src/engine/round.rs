@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::prepare::{Slice, Timeline};
+use super::slice::{Slice, Timeline};
 use crate::plan::Plan;
 use crate::watermark::{NEVER, Rule, Watermark};
 
@@ -88,6 +88,8 @@ pub(super) struct Round {
     pub has_row_events: bool,
     /// The most windows that are output at once, where wide rows call for fewer than usual. It is at least one.
     pub most_windows: usize,
+    /// In a rolling job, no probe that has yet to come is earlier than its key's watermark plus this.
+    pub probe_lead: i64,
 }
 
 impl Round {
@@ -102,6 +104,7 @@ impl Round {
             rule: plan.rule,
             has_row_events: plan.has_row_events(),
             most_windows: usize::MAX,
+            probe_lead: 0,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Where the stream as a whole stands in time.
 
-use super::prepare::{Slice, Spread};
 use super::round::Stamped;
+use super::slice::{Slice, Spread};
 use crate::plan::Plan;
 use crate::watermark::Watermark;
 use crate::window::Windower;

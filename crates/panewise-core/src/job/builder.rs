@@ -92,7 +92,7 @@ macro_rules! options {
                     name: "metric",
                     kind: OptionKind::Repeated,
                     value: "[SIZE: ]EXPR [as NAME]",
-                    help: "What to compute for each key and window, in SQL",
+                    help: "What to compute for each key and window, in SQL; in a rolling job, * is all of the row's other columns",
                 },
                 $(JobOption { name: $name, kind: OptionKind::$kind, value: $value, help: $help }),*
             ];
@@ -120,6 +120,12 @@ options! {
     gap "gap" Single "DURATION" "Session windows, which end after this long without a row"
     rolling "rolling" Single "DURATION|A..B|unbounded|Nrows" "A window for each row: the time before it, between two offsets from it, or its last rows"
     at "at" Single "EXPR" "In a rolling job, the rows that get a window; the others are what the windows hold"
+    answer "answer" Single "complete|arrival" "When a row of a rolling job is answered: once its window is complete (the default), or at once"
+    probe_time "probe_time" Single "EXPR" "The event time of the probes, where it differs from the events'"
+    probe_time_unit "probe_time_unit" Single "min|s|ms|us|ns|excel" "What a numeric time of the probes counts, where that differs"
+    probe_key "probe_key" Repeated "COL|EXPR [as NAME]" "A key of the probes, where they differ from the events'; one for each key"
+    event_where "event_where" Single "EXPR" "Skip the events for which this is not true"
+    probe_where "probe_where" Single "EXPR" "Skip the probes for which this is not true"
     closed "closed" Single "left|right|both|none" "Which edge belongs to a window; left by default, and right in a rolling job"
     origin "origin" Single "epoch|first-row|TIME" "Where the grid of windows lies; epoch by default"
     offset "offset" Single "DURATION" "Added to the origin; may be negative"

@@ -157,6 +157,11 @@ impl Span {
         Self { length: self.length.negated(), ..self }
     }
 
+    /// How long after `start` it is, if both are offsets that are counted in the same way.
+    pub fn since(&self, start: &Self) -> Option<Self> {
+        Some(Self { length: self.length.plus(start.length.negated())?, quoted: self.quoted.clone() })
+    }
+
     /// The length in ticks of `tick` nanoseconds, taking a day as 24 hours.
     pub fn ticks(&self, tick: i64) -> Result<i64> {
         let Some(nanos) = self.length.nanos() else {

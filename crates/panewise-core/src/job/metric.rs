@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_schema::Schema;
 use datafusion_expr::Expr;
 
+use super::Shape;
 use super::rolling::Size;
 use super::selector::Selector;
 use super::spelled::spell;
@@ -56,7 +57,7 @@ pub struct Metric {
 
 impl Metric {
     /// Computes the metric over only the last `size` of each window: a duration, or in a rolling job a count
-    /// such as `"5rows"`.
+    /// such as `"5rows"` or a range such as `"-5s..1s"`.
     #[must_use]
     pub fn with_size(mut self, size: impl super::OptionValue) -> Self {
         self.size = Some(size.into_text());
@@ -135,8 +136,24 @@ pub(crate) struct StatedMetric {
 }
 
 impl StatedMetric {
-    /// What makes two metrics the same.
-    pub(super) fn identity(&self) -> String {
+    /// Whether it is `*`, which stands for all of a probe's other columns.
+    pub fn is_star(&self) -> bool {
+        matches!(&self.formula, Formula::Sql(text) if text == "*") && !self.is_named && self.size.is_none()
+    }
+
+    /// The metric that is just this column.
+    pub fn of_column(name: &str) -> Self {
+        let formula = Formula::Sql(format!("\"{}\"", name.replace('"', "\"\"")));
+        Self { formula, size: None, names: vec![name.into()], selector: None, is_named: true }
+    }
+
+    /// What makes two metrics the same, in a job of this shape.
+    pub(super) fn identity(&self, shape: &Shape) -> String {
+        if let (Shape::Rolling(rolling), Some(size)) = (shape, &self.size)
+            && let Some(length) = size.as_length(&rolling.extent)
+        {
+            return Self { size: Some(length), ..self.clone() }.identity(shape);
+        }
         let is_named_by_datafusion = !self.is_named && matches!(self.formula, Formula::Built(_));
         let names = if is_named_by_datafusion { String::new() } else { format!(" as {}", self.names.join(", ")) };
         format!("{}{}{names}", self.size_prefix(), self.formula.spelled())
@@ -185,7 +202,9 @@ impl StatedMetric {
 
 fn split_size(text: &str) -> (Option<&str>, &str) {
     let is_size = |size: &str| {
-        size.starts_with(|c: char| c.is_ascii_digit()) && size.chars().all(|c| c.is_alphanumeric() || " .".contains(c))
+        let is_made_of = |others: &str| size.chars().all(|c| c.is_alphanumeric() || others.contains(c));
+        let is_range = size.contains("..") && is_made_of(" .-+");
+        is_range || (size.starts_with(|c: char| c.is_ascii_digit()) && is_made_of(" ."))
     };
     match text.split_once(':') {
         Some((size, rest)) if is_size(size) && !rest.starts_with(':') => (Some(size), rest.trim_start()),

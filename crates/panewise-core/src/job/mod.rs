@@ -9,6 +9,7 @@ pub(crate) mod metric;
 mod parse;
 pub(crate) mod rolling;
 mod selector;
+mod side;
 mod spelled;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ use rolling::RollingShape;
 use crate::Result;
 use crate::expr::Functions;
 use crate::message::Spelling;
+use crate::sides::Side;
 use crate::time::grammar::is_wall_time;
 use crate::time::{Ambiguous, Unit};
 
@@ -51,6 +53,8 @@ pub struct Job {
     pub(crate) time: EventTime,
     pub(crate) clocks: Clocks,
     pub(crate) stage: Stage,
+    /// If it is the job as one of two inputs sees it, with that one's time and keys.
+    pub(crate) side: Option<Side>,
 }
 
 /// How the input's times are read, and which of them count.
@@ -255,6 +259,9 @@ impl Job {
         if self.stage.metrics.iter().flat_map(|metric| &metric.selector).any(|selector| selector.matches(column)) {
             return true;
         }
+        if self.side != Some(Side::Events) && self.stage.metrics.iter().any(StatedMetric::is_star) {
+            return true;
+        }
         let column = column.to_lowercase();
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
         let has_column = |text: &str| {
@@ -265,6 +272,7 @@ impl Job {
         };
         let options = ["time", "key", "metric", "where", "having", "weight", "at", "clock_column"]
             .iter()
+            .chain(&["probe_time", "probe_key", "event_where", "probe_where"])
             .filter_map(|name| self.identity.get(*name));
         options.flatten().any(|text| has_column(&text.to_lowercase()))
     }

@@ -30,6 +30,18 @@ const GRID_ONLY: &[&str] = &[
     "fill_limit",
 ];
 
+const ROLLING_ONLY: &[&str] = &["answer", "probe_time", "probe_time_unit", "probe_key", "event_where", "probe_where"];
+
+const UNITS: &[(&str, Option<Unit>)] = &[
+    ("", None),
+    ("min", Some(Unit::Nanos(60 * SECOND))),
+    ("s", Some(Unit::Nanos(SECOND))),
+    ("ms", Some(Unit::Nanos(1_000_000))),
+    ("us", Some(Unit::Nanos(1_000))),
+    ("ns", Some(Unit::Nanos(1))),
+    ("excel", Some(Unit::Excel)),
+];
+
 fn is_unbounded(text: Option<&String>) -> bool {
     text.is_some_and(|text| text.trim().eq_ignore_ascii_case("unbounded"))
 }
@@ -126,10 +138,21 @@ impl Options<'_> {
             ("both", ends(true, true)),
             ("none", ends(false, false)),
         ];
+        let answers_on_arrival = self.choice("answer", &[("complete", false), ("arrival", true)])?;
+        if answers_on_arrival && matches!(&extent, Extent::Time { end, .. } if end.length.least_nanos() > 0) {
+            refuse!("`--answer arrival` cannot see rows that have yet to come; end --rolling at 0 or before");
+        }
+        // These are read with the probes' side of the job.
+        self.list("probe_time");
+        self.list("probe_key");
+        self.choice("probe_time_unit", UNITS)?;
         Ok(Shape::Rolling(Box::new(RollingShape {
             extent,
             closed: self.choice("closed", &choices)?,
             at: self.text("at"),
+            answers_on_arrival,
+            event_filter: self.text("event_where"),
+            probe_filter: self.text("probe_where"),
         })))
     }
 
@@ -150,6 +173,12 @@ impl Options<'_> {
         }
         if self.last("at").is_some() {
             refuse!("--at chooses the rows that get a rolling window; add --rolling, or use --where to skip rows");
+        }
+        if let Some(name) = ROLLING_ONLY.iter().find(|name| self.last(name).is_some()) {
+            refuse!(
+                "{} is for a job with a window for each row; add --rolling, or leave it out",
+                Message::option(name)
+            );
         }
         match (self.text("weight"), self.text("threshold")) {
             (Some(weight), Some(threshold)) => {
@@ -287,7 +316,7 @@ impl Options<'_> {
         choice
     }
 
-    fn metrics(&mut self) -> Result<Vec<StatedMetric>> {
+    fn metrics(&mut self, shape: &Shape) -> Result<Vec<StatedMetric>> {
         let metrics = self
             .stated
             .metrics
@@ -298,7 +327,7 @@ impl Options<'_> {
             refuse!("the job has no metric; add one, as in `--metric 'count(*) as n'`");
         }
         for metric in &metrics {
-            self.note("metric", metric.identity());
+            self.note("metric", metric.identity(shape));
         }
         Ok(metrics)
     }
@@ -307,23 +336,14 @@ impl Options<'_> {
         let formula = self.text("time");
         if self.switch("system_time")? {
             self.exclude(
-                &["time", "time_unit", "clock_column"],
+                &["time", "time_unit", "clock_column", "probe_time", "probe_time_unit"],
                 message!("--system-time"),
                 "rows are stamped on arrival",
             )?;
         } else if formula.is_none() {
             refuse!("the job has no time; name the event time column with --time, or use --system-time");
         }
-        let units = [
-            ("", None),
-            ("min", Some(Unit::Nanos(60 * SECOND))),
-            ("s", Some(Unit::Nanos(SECOND))),
-            ("ms", Some(Unit::Nanos(1_000_000))),
-            ("us", Some(Unit::Nanos(1_000))),
-            ("ns", Some(Unit::Nanos(1))),
-            ("excel", Some(Unit::Excel)),
-        ];
-        let unit = self.choice("time_unit", &units)?;
+        let unit = self.choice("time_unit", UNITS)?;
         // No expression gives these a zone, so the time axis does.
         let zoned = formula.as_deref().and_then(split_zone);
         let zoned = zoned.filter(|(time, _)| unit == Some(Unit::Excel) || split_top_level(time, ',').len() > 1);
@@ -351,12 +371,13 @@ impl Options<'_> {
     }
 
     fn stage(&mut self) -> Result<Stage> {
+        let shape = self.shape()?;
         Ok(Stage {
             filter: self.filter()?,
             keys: self.list("key"),
             hold: if is_unbounded(self.last("hold")) { None } else { self.span("hold", Span::positive)? },
-            shape: self.shape()?,
-            metrics: self.metrics()?,
+            metrics: self.metrics(&shape)?,
+            shape,
             having: self.text("having"),
             label: self.choice("label", &[("both", Label::Both), ("start", Label::Start), ("end", Label::End)])?,
             elapsed: self.switch("elapsed")?,
@@ -370,7 +391,7 @@ impl Job {
         let time = options.event_time()?;
         let stage = options.stage()?;
         let clocks = options.clocks(time.formula.is_none())?;
-        Ok(Self { identity: options.identity, stated, time, clocks, stage })
+        Ok(Self { identity: options.identity, stated, time, clocks, stage, side: None })
     }
 }
 

@@ -4,11 +4,20 @@ use super::duration::Span;
 use crate::error::refuse;
 use crate::{Message, Result, message};
 
-/// How much of a window a metric covers: `1h`, or in a rolling job also `20rows`.
+/// How much of a window a metric covers: `1h`, or in a rolling job also `20rows` or `-5s..1s`.
 #[derive(Clone, Debug)]
 pub(crate) enum Size {
     Time(Span),
     Rows(i64),
+    /// Offsets from the probe's time. Without a start, it has that of the job's window.
+    Range {
+        start: Option<Span>,
+        end: Span,
+    },
+}
+
+fn is_unbounded(text: &str) -> bool {
+    text.trim().trim_start_matches('-').eq_ignore_ascii_case("unbounded")
 }
 
 impl Size {
@@ -23,6 +32,11 @@ impl Size {
     }
 
     pub fn parse(flag: &Message, text: &str) -> Result<Self> {
+        if let Some((start, end)) = text.split_once("..") {
+            let start = Some(start).filter(|start| !start.trim().is_empty() && !is_unbounded(start));
+            let start = start.map(|start| Span::signed(flag, start)).transpose()?;
+            return Ok(Self::Range { start, end: Span::signed(flag, end)? });
+        }
         Self::rows(flag, text)?.map_or_else(|| Span::positive(flag, text).map(Self::Time), |rows| Ok(Self::Rows(rows)))
     }
 
@@ -31,7 +45,18 @@ impl Size {
         match self {
             Self::Time(span) => span.canonical(),
             Self::Rows(rows) => format!("{rows}rows"),
+            Self::Range { start, end } => {
+                format!("{}..{}", start.as_ref().map(Span::canonical).unwrap_or_default(), end.canonical())
+            }
         }
+    }
+
+    /// A range that ends with `window` as the plain size that it is, which is how a snapshot may know it.
+    pub fn as_length(&self, window: &Extent) -> Option<Self> {
+        let (Self::Range { start: Some(start), end }, Extent::Time { end: last, .. }) = (self, window) else {
+            return None;
+        };
+        end.since(start).filter(|_| end.length.nanos() == last.length.nanos()).map(Self::Time)
     }
 }
 
@@ -57,12 +82,15 @@ pub(crate) struct RollingShape {
     pub extent: Extent,
     pub closed: Ends,
     pub at: Option<String>,
+    /// Whether a probe is answered from the events that have arrived, and does not wait for its window.
+    pub answers_on_arrival: bool,
+    pub event_filter: Option<String>,
+    pub probe_filter: Option<String>,
 }
 
 impl Extent {
     pub fn parse(text: &str) -> Result<Self> {
         let flag = &message!("--rolling");
-        let is_unbounded = |text: &str| text.trim().trim_start_matches('-').eq_ignore_ascii_case("unbounded");
         let now = Span::parse(flag, "0")?;
         let (start, end) = match text.split_once("..") {
             None if is_unbounded(text) => (None, now),

@@ -1,6 +1,7 @@
 //! Plans one call of an aggregate: which state serves it, and whether it must keep whole rows.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow_schema::{DataType, Field, Schema, SortOptions};
 use datafusion_common::tree_node::{Transformed, TreeNode};
@@ -13,12 +14,14 @@ use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 
 use super::full::{FullPlan, Reducer};
 use super::inputs::{Inputs, Source, StatePlan};
-use crate::aggregate::catalog;
+use super::reach::Pick;
+use super::running::RunningPlan;
 use crate::aggregate::function::{Argument, Form, Function, Hold, Setup};
+use crate::aggregate::{catalog, decay};
 use crate::error::refuse;
 use crate::expr::ordering::{order_of, ranked, unranked};
 use crate::expr::sequence::Sequence;
-use crate::expr::{Compiled, Division, Scope, built_in_aggregate, refused};
+use crate::expr::{Compiled, Division, Scope, built_in_aggregate, literal_text, refused};
 use crate::time::is_text;
 use crate::value::Codec;
 use crate::{Message, Result};
@@ -34,13 +37,18 @@ pub(super) struct Site<'a> {
     pub place: &'a Message,
     pub reach: usize,
     pub is_rolling: bool,
+    /// Whether all of a key's windows begin with its first event, and gain events only at their end.
+    pub only_grows: bool,
     pub hold: Hold,
+    pub stop: &'a Arc<AtomicBool>,
 }
 
 /// The states of a job so far.
 #[derive(Debug, Default)]
 pub(crate) struct States {
     pub inputs: Inputs,
+    /// In a rolling job, the columns outside any aggregate.
+    pub probe_inputs: Inputs,
     pub plans: Vec<StatePlan>,
 }
 
@@ -91,6 +99,9 @@ fn built_in(call: &mut AggregateFunction, scope: &Scope) -> Option<&'static Func
             params.filter = Some(Box::new(params.filter.take().map_or(kept.clone(), |filter| filter.and(kept))));
             params.args.truncate(1);
         }
+        ("ema", [_, span]) if literal_text(span).is_some_and(|text| text.trim().parse::<f64>().is_err()) => {
+            function = &decay::BY_TIME;
+        }
         _ => {}
     }
     if !function.is_ordered {
@@ -139,7 +150,7 @@ impl States {
         let state = self.plans.len();
         let kind = plan.result.clone();
         let (rows, _) = self.inputs.add(kept, Form::Exact, site.place)?;
-        let source = Source::Full(Arc::new(plan));
+        let source = source_of(plan, site)?;
         self.plans.push(StatePlan {
             source,
             args: vec![rows],
@@ -153,7 +164,10 @@ impl States {
     /// The value of a column in a probe's own row.
     pub(super) fn add_own(&mut self, name: &str, site: &Site<'_>) -> Result<Planned> {
         let Some(first) = catalog::find("first") else { refuse!("the column {name} cannot be kept") };
-        self.add_built_in(first, vec![column(name)], None, site)
+        std::mem::swap(&mut self.inputs, &mut self.probe_inputs);
+        let planned = self.add_built_in(first, vec![column(name)], None, site);
+        std::mem::swap(&mut self.inputs, &mut self.probe_inputs);
+        planned
     }
 
     fn add_built_in(
@@ -214,6 +228,46 @@ impl States {
         self.plans.push(StatePlan { source, args, filter, reach, places: vec![place.into()] });
         Ok(Planned { state: self.plans.len() - 1, output: 0, kind })
     }
+}
+
+/// Which one of a window's events `call` is about, if it is `nearest` or `lag`.
+pub(super) fn pick_of(call: &AggregateFunction) -> Result<Pick> {
+    let params = &call.params;
+    let name = built_in_aggregate(&call.func).map(|function| function.name);
+    let pick = match (name, params.args.get(1)) {
+        (Some("nearest"), _) => Pick::Nearest,
+        (Some("lag"), None) => Pick::Lag(1),
+        (Some("lag"), Some(rows)) => match rows.as_literal().and_then(|rows| rows.to_string().parse().ok()) {
+            Some(rows @ 1..) => Pick::Lag(rows),
+            _ => refuse!("lag(x, n) needs a constant n of 1 or more"),
+        },
+        _ => return Ok(Pick::All),
+    };
+    let has_sequence = contains(call, |expr| Sequence::of(expr).is_some());
+    if params.distinct || params.filter.is_some() || !params.order_by.is_empty() || has_sequence {
+        refuse!(
+            "{}() picks an event by its place alone, so it takes no FILTER, DISTINCT, ORDER BY, prev, deltas or cumsum; \
+             leave events out with --event-where",
+            call.func.name()
+        );
+    }
+    Ok(pick)
+}
+
+/// What serves a full aggregate.
+fn source_of(plan: FullPlan, site: &Site<'_>) -> Result<Source> {
+    let Reducer::BuiltIn(_, state) = &plan.reducer else { return Ok(Source::Full(Arc::new(plan))) };
+    if site.only_grows && plan.order.is_empty() && plan.distinct.is_empty() && state.name() != "sketch" {
+        return Ok(Source::Running { merges: state.merges(), plan: Arc::new(RunningPlan::new(plan)?) });
+    }
+    // The rows that a full aggregate keeps have no times.
+    if state.name() == "decay" {
+        refuse!(
+            "ema() with a half-life takes no DISTINCT or ORDER BY, and takes prev, deltas or cumsum only under \
+             `--rolling unbounded`, where rows that are answered on arrival must come in order; give it a span in rows"
+        );
+    }
+    Ok(Source::Full(Arc::new(plan)))
 }
 
 /// One struct of all the columns that `call` reads.
@@ -304,7 +358,8 @@ fn full(call: AggregateFunction, kept: &Compiled, site: &Site<'_>) -> Result<Ful
         }
         None => foreign(call, &order, scope, division)?,
     };
-    Ok(FullPlan { rows: Codec::exact(&kept.kind)?, schema, sequences, order, filter, distinct, reducer, result })
+    let rows = Codec::exact(&kept.kind)?;
+    Ok(FullPlan { rows, schema, sequences, order, filter, distinct, reducer, result, stop: site.stop.clone() })
 }
 
 /// A t-digest sets aside room for all of its centroids at once, and a failure to allocate ends the process.

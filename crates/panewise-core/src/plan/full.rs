@@ -1,8 +1,9 @@
 //! What a full aggregate does with the rows of its windows: sequences, filter, order, and then the function.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::compute::{filter, take_arrays};
+use arrow::compute::{filter_record_batch, take_arrays};
 use arrow::row::{RowConverter, SortField};
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BooleanArray, LargeBinaryArray, RecordBatch, UInt64Array};
@@ -12,13 +13,13 @@ use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use hashbrown::HashSet;
 
 use super::inputs::{Inputs, StatePlan};
-use crate::Result;
 use crate::aggregate::full::Evaluator;
 use crate::aggregate::{Closing, FIRST_SLOT, Slot};
 use crate::error::guarded;
 use crate::expr::Compiled;
 use crate::expr::sequence::Sequence;
 use crate::value::{Codec, comparable};
+use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct FullPlan {
@@ -33,6 +34,8 @@ pub(super) struct FullPlan {
     pub distinct: Vec<Compiled>,
     pub reducer: Reducer,
     pub result: DataType,
+    /// Is set when the run is asked to stop.
+    pub stop: Arc<AtomicBool>,
 }
 
 /// What turns a window's rows into its result.
@@ -51,35 +54,47 @@ impl Evaluator for FullPlan {
         &self.result
     }
 
-    fn evaluate(&self, rows: LargeBinaryArray, mut windows: Vec<Slot>, count: usize) -> Result<ArrayRef> {
-        let rows = self.rows.decode(&(Arc::new(rows) as ArrayRef))?;
-        let mut columns = rows.as_struct().columns().to_vec();
-        let batch_of = |columns: &[ArrayRef]| {
-            let schema = self.schema.project(&(0..columns.len()).collect::<Vec<_>>())?;
-            RecordBatch::try_new(Arc::new(schema), columns.to_vec())
-        };
+    fn evaluate(&self, rows: LargeBinaryArray, windows: Vec<Slot>, count: usize) -> Result<ArrayRef> {
+        // One push can have hours of work here, since a window costs as much as its rows.
+        if self.stop.load(Ordering::Relaxed) {
+            return Err(Error::Unusable("the engine was stopped".into()));
+        }
+        let mut columns = self.decode(rows)?;
         for (sequence, argument) in &self.sequences {
-            columns.push(sequence.evaluate(&argument.evaluate(&batch_of(&columns)?)?, &windows)?);
+            columns.push(sequence.evaluate(&argument.evaluate(&self.batch_of(&columns)?)?, &windows)?);
         }
-        let mut batch = batch_of(&columns)?;
-        if let Some(condition) = &self.filter {
-            let keep = condition.mask(&batch)?;
-            windows = keep.set_indices().map(|row| windows[row]).collect();
-            let keep = BooleanArray::new(keep, None);
-            batch =
-                batch_of(&batch.columns().iter().map(|column| filter(column, &keep)).collect::<Result<Vec<_>, _>>()?)?;
-        }
+        let (mut batch, mut windows) = self.filtered(&columns, windows)?;
         if !self.order.is_empty() || !self.distinct.is_empty() {
             let chosen = self.choose(&batch, &windows)?;
             windows = chosen.iter().map(|&row| windows[row]).collect();
             let chosen = UInt64Array::from_iter_values(chosen.into_iter().map(|row| row as u64));
-            batch = batch_of(&take_arrays(batch.columns(), &chosen, None)?)?;
+            batch = self.batch_of(&take_arrays(batch.columns(), &chosen, None)?)?;
         }
         self.reducer.apply(&batch, &windows, count)
     }
 }
 
 impl FullPlan {
+    /// The kept columns of encoded rows.
+    pub fn decode(&self, rows: LargeBinaryArray) -> Result<Vec<ArrayRef>> {
+        Ok(self.rows.decode(&(Arc::new(rows) as ArrayRef))?.as_struct().columns().to_vec())
+    }
+
+    /// `columns` are the first of `schema`.
+    pub fn batch_of(&self, columns: &[ArrayRef]) -> Result<RecordBatch> {
+        let schema = self.schema.project(&(0..columns.len()).collect::<Vec<_>>())?;
+        Ok(RecordBatch::try_new(Arc::new(schema), columns.to_vec())?)
+    }
+
+    /// The rows that pass the filter, and their `labels`, of which each row has one.
+    pub fn filtered<T: Copy>(&self, columns: &[ArrayRef], labels: Vec<T>) -> Result<(RecordBatch, Vec<T>)> {
+        let batch = self.batch_of(columns)?;
+        let Some(condition) = &self.filter else { return Ok((batch, labels)) };
+        let keep = condition.mask(&batch)?;
+        let labels = keep.set_indices().map(|row| labels[row]).collect();
+        Ok((filter_record_batch(&batch, &BooleanArray::new(keep, None))?, labels))
+    }
+
     /// The rows in the order asked for, without repeats if so asked.
     fn choose(&self, batch: &RecordBatch, windows: &[Slot]) -> Result<Vec<usize>> {
         let encode = |parts: Vec<(&Compiled, SortOptions)>| -> Result<_> {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::aggregate::full::{Evaluator, Full};
 use crate::aggregate::function::{Family, Form, Setup, Stat};
-use crate::aggregate::{Aggregate, BLOCK, Rows, Slot, TRASH};
+use crate::aggregate::{Aggregate, BLOCK, Roller, Rows, Slot, TRASH};
 use crate::batcher::batch_of;
 use crate::expr::ordering::order_of;
 use crate::expr::{Compiled, true_rows};
@@ -124,6 +124,11 @@ impl Inputs {
         Feed { inputs: self, started, slots, times }
     }
 
+    /// How many columns [`start`](Self::start) gives.
+    pub fn len(&self) -> usize {
+        self.columns.len()
+    }
+
     /// How many columns [`start`](Self::start) computes, as opposed to passing on.
     pub fn computed(&self) -> usize {
         let is_computed = |column: &&Column| self.expressions[column.expression].0.logical.try_as_col().is_none();
@@ -176,13 +181,18 @@ pub(crate) struct Feed<'a> {
 pub(crate) enum Source {
     BuiltIn(&'static Family, Setup),
     Full(Arc<dyn Evaluator>),
+    /// A full aggregate that need not keep its rows, and so `merges` unless its function keeps values.
+    Running {
+        plan: Arc<dyn Evaluator>,
+        merges: bool,
+    },
 }
 
 /// One state, shared by all the calls that need the same.
 #[derive(Debug)]
 pub(crate) struct StatePlan {
     pub source: Source,
-    /// Indices into the [`Inputs`].
+    /// Indices into the [`Inputs`] of its side.
     pub args: Vec<usize>,
     pub filter: Option<usize>,
     /// Which of the job's sizes it covers.
@@ -200,14 +210,28 @@ impl StatePlan {
     pub fn build(&self) -> Box<dyn Aggregate> {
         match &self.source {
             Source::BuiltIn(family, setup) => (family.build)(setup),
-            Source::Full(plan) => Box::new(Full::new(plan.clone())),
+            Source::Full(plan) | Source::Running { plan, .. } => Box::new(Full::new(plan.clone())),
         }
+    }
+
+    /// The same for a rolling job.
+    pub fn roller(&self, is_unbounded: bool) -> Box<dyn Roller> {
+        let running = if let Source::Running { plan, .. } = &self.source { plan.clone().running() } else { None };
+        running.unwrap_or_else(|| self.build().into_roller(is_unbounded))
+    }
+
+    pub fn runs_on(&self) -> bool {
+        matches!(self.source, Source::Running { .. })
+    }
+
+    pub fn merges(&self) -> bool {
+        !self.keeps_values() || matches!(self.source, Source::Running { merges: true, .. })
     }
 
     pub fn name(&self) -> &'static str {
         match self.source {
             Source::BuiltIn(family, _) => family.name,
-            Source::Full(_) => "rows",
+            Source::Full(_) | Source::Running { .. } => "rows",
         }
     }
 

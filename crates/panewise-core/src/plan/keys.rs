@@ -1,5 +1,6 @@
 //! Where each key's values come from.
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Schema};
 use datafusion_expr::Expr;
@@ -10,7 +11,9 @@ use crate::error::refuse;
 use crate::expr::{Compiled, Division, Scope, resolve};
 use crate::job::key::StatedKey;
 use crate::job::metric::Formula;
-use crate::{Job, Result, message};
+use crate::time::strict_cast;
+use crate::value::{plain, plain_type};
+use crate::{Error, Job, Result, message};
 
 #[derive(Debug)]
 enum KeySource {
@@ -56,9 +59,32 @@ impl KeyPlan {
     /// Its values in `batch`, which expressions see as `rows`.
     pub fn values(&self, batch: &RecordBatch, rows: &RecordBatch) -> Result<ArrayRef> {
         match &self.source {
-            KeySource::Column(index) => Ok(batch.column(*index).clone()),
-            KeySource::Computed { value, .. } => value.evaluate(rows).map_err(|error| error.within(message!("--key"))),
+            KeySource::Column(index) => self.typed(batch.column(*index).clone()),
+            KeySource::Computed { value, .. } => {
+                self.typed(value.evaluate(rows).map_err(|error| error.within(message!("--key")))?)
+            }
         }
+    }
+
+    /// `values` in the key's type, which for one side of a join may be wider than their own.
+    pub fn typed(&self, values: ArrayRef) -> Result<ArrayRef> {
+        let kind = self.field.data_type();
+        let own = plain_type(values.data_type());
+        if own == kind {
+            return Ok(values);
+        }
+        if let Some(dictionary) = values.as_any_dictionary_opt() {
+            return Ok(dictionary.with_values(self.typed(dictionary.values().clone())?));
+        }
+        let typed = strict_cast(&values, kind)?;
+        if kind.is_floating() && !own.is_floating() && !own.is_null() && *strict_cast(&typed, own)? != *plain(&values)?
+        {
+            let name = self.field.name();
+            return Err(Error::Data(message!(
+                "the key {name} is a float on one side, and has more digits than that on the other; give both one type"
+            )));
+        }
+        Ok(typed)
     }
 
     pub fn column(&self) -> Option<usize> {

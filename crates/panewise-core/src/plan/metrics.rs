@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array, ne
 use arrow_schema::{DataType, Field, SchemaRef};
 
 use super::calls::States;
-use super::reach::Reach;
+use super::reach::{Cover, EventRange, Reach};
 use crate::expr::Compiled;
 use crate::{Message, Result};
 
@@ -67,7 +67,7 @@ pub(crate) struct Metrics {
     pub results: Vec<ResultPlan>,
     /// Whether any metric has `window_start` or `window_end` in it.
     pub reads_bounds: bool,
-    /// The names of the metrics that `columns(…)` stands for.
+    /// The names of the metrics that `columns(…)` and `*` stand for.
     pub selected: Vec<String>,
 }
 
@@ -135,6 +135,12 @@ impl Metrics {
         let fields = self.closed.fields();
         let operands = self.operands.iter().zip(&fields[fields.len() - self.operands.len()..]);
         operands.filter(|(operand, _)| matches!(operand, Operand::Call(_))).map(|(_, field)| field.data_type())
+    }
+
+    /// In a rolling job, the ranges that some state takes events in.
+    pub fn ranges(&self) -> impl Iterator<Item = (EventRange, Reach)> {
+        let used = self.reaches.iter().filter(|reach| reach.merges || reach.keeps_values);
+        used.filter_map(|&reach| if let Cover::Events(range) = reach.cover { Some((range, reach)) } else { None })
     }
 
     /// Whether any state holds values past the end of a window.

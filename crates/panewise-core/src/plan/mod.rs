@@ -3,6 +3,7 @@
 mod calls;
 mod fill;
 mod full;
+mod input;
 mod inputs;
 mod keys;
 mod metrics;
@@ -12,39 +13,40 @@ mod paths;
 mod reach;
 mod reads;
 mod rolling;
+mod running;
+mod sources;
 mod split;
 mod usage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use arrow::util::display::array_value_to_string;
+use arrow_array::StringArray;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
-use arrow_array::{NullArray, RecordBatch, StringArray};
-use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 pub(crate) use fill::{FillPlan, Filler};
+pub(crate) use input::InputPlan;
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
 pub(crate) use keys::KeyPlan;
 pub(crate) use metrics::{CallPlan, Metrics, with_one_nan};
 pub use needs::{Need, Use};
-pub(crate) use reach::{Cover, Reach};
-use reads::{BOUNDS, Reads};
+pub(crate) use reach::{Cover, EventRange, Length, Pick, Reach};
+use reads::BOUNDS;
 pub(crate) use rolling::RollingPlan;
+use sources::Sources;
 use split::{Setting, Sizing};
 pub use usage::Usage;
 
 use crate::aggregate::function::{Form, Hold, exact_sum_type};
-use crate::batcher::batch_of;
 use crate::error::{catching, refuse};
-use crate::expr::{Compiled, Rules, Scope, resolve};
+use crate::expr::{Compiled, Rules};
 use crate::job::duration::Span;
-use crate::job::metric::{Formula, unquote};
 use crate::job::{Label, Shape};
 use crate::key::KeyCodec;
-use crate::names::find_column;
+use crate::sides::Side;
 use crate::time::{TimeAxis, strict_cast};
-use crate::value::{self, plain_type};
 use crate::watermark::Rule;
 use crate::window::{GridPlan, Window, Windower};
 use crate::{Error, Job, Message, Result, message};
@@ -73,18 +75,14 @@ pub(crate) enum Threshold {
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub job: Job,
-    pub input: SchemaRef,
-    /// The input as expressions see it: no dictionaries, and nulls for the columns that they do not read.
-    pub rows: SchemaRef,
-    pub reads: Reads,
-    pub filter: Option<Compiled>,
-    /// One expression, a date and a time of day, or none under system time.
-    pub time: Vec<Compiled>,
+    /// The only input, or that of the events.
+    pub input: InputPlan,
+    pub probes: Option<InputPlan>,
+    /// What tells the probes among the rows of one input.
+    pub at: Option<Compiled>,
     pub axis: TimeAxis,
     /// `--from` and `--until`, in ticks.
     pub range: (Option<i64>, Option<i64>),
-    pub clock_column: Option<usize>,
-    pub key_plans: Vec<KeyPlan>,
     pub keys: KeyCodec,
     pub windows: Windows,
     is_closed_right: bool,
@@ -112,13 +110,14 @@ pub(crate) fn on_planning_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send
 impl Job {
     /// The indices of the columns of `schema` that the job reads, in order.
     pub fn columns(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
-        Ok(Plan::new(self, schema)?.columns_read())
+        Ok(Plan::new(self, schema, None, &Arc::default())?.input.columns_read())
     }
 }
 
 impl Plan {
-    pub fn new(job: &Job, input: &SchemaRef) -> Result<Self> {
-        on_planning_stack(|| Self::bind(job, input)).map_err(|error| error.spelled(job.spelling()))
+    /// Setting `stop` makes an aggregate that is slow to compute fail soon.
+    pub fn new(job: &Job, input: &SchemaRef, probes: Option<&SchemaRef>, stop: &Arc<AtomicBool>) -> Result<Self> {
+        on_planning_stack(|| Self::bind(job, input, probes, stop)).map_err(|error| error.spelled(job.spelling()))
     }
 
     /// `error` as it leaves the library.
@@ -126,35 +125,13 @@ impl Plan {
         error.spelled(self.job.spelling())
     }
 
-    fn bind(job: &Job, input: &SchemaRef) -> Result<Self> {
-        let plain = |field: &Field| Field::new(field.name(), plain_type(field.data_type()).clone(), true);
-        let mut names = BTreeSet::new();
-        if let Some(twice) = input.fields().iter().find(|field| !names.insert(field.name())) {
-            refuse!("the input has two columns named {:?}; rename one", twice.name());
-        }
+    fn bind(job: &Job, input: &SchemaRef, probes: Option<&SchemaRef>, stop: &Arc<AtomicBool>) -> Result<Self> {
         let rules = Rules::of(job)?;
-        let scope =
-            Scope::new(Schema::new(input.fields().iter().map(|field| plain(field)).collect::<Fields>()), &rules)?;
-        let mut reads = Reads::new(input);
-        let mut compile = |flag: Message, formula: &Formula, is_condition: bool| {
-            let compiled = resolve(formula, scope.schema(), job.functions()).and_then(|(expr, division)| {
-                reads.note(&expr);
-                if is_condition { scope.condition(expr, division) } else { scope.compile(expr, division) }
-            });
-            compiled.map_err(|error| error.within(flag))
+        let mut sources = match probes {
+            Some(probes) => Sources::of_two(job, input, probes, &rules)?,
+            None => Sources::of_one(job, input, &rules)?,
         };
-
-        let filter = job.stage.filter.as_ref().map(|filter| compile(message!("--where"), filter, true)).transpose()?;
-        let time = job
-            .time_parts(input)
-            .into_iter()
-            .map(|part| compile(message!("--time"), &Formula::Sql(part.into()), false));
-        let time = time.collect::<Result<Vec<_>>>()?;
-        let mut kinds: Vec<_> = time.iter().map(|part| part.kind.clone()).collect();
-        if job.time.formula.is_none() {
-            kinds.push(DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
-        }
-        let axis = TimeAxis::new(&kinds, job)?;
+        let axis = sources.axis.clone();
         let bound = |flag: &Message, text: &Option<String>| {
             text.as_ref().map(|text| Ok::<_, Error>(axis.ceil(axis.parse(flag, text)?))).transpose()
         };
@@ -163,17 +140,10 @@ impl Plan {
             refuse!("--from must be before --until");
         }
         let weight = match &job.stage.shape {
-            Shape::Bars { weight, .. } => Some(compile(message!("--weight"), &Formula::Sql(weight.clone()), false)?),
+            Shape::Bars { weight, .. } => Some(sources.input.value(job, message!("--weight"), weight)?),
             _ => None,
         };
-        let at =
-            job.probe_condition().map(|at| compile(message!("--at"), &Formula::Sql(at.into()), true)).transpose()?;
-        let find = |flag, name: &String| find_column(input, name).map_err(|error| error.within(flag));
-        let key = |text: &String| {
-            KeyPlan::new(text, job, &scope, &mut reads).map_err(|error| error.within(message!("--key")))
-        };
-        let key_plans = job.stage.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
-        let keys = KeyCodec::new(key_plans.iter().map(|key| key.field.clone()).collect())?;
+        let keys = KeyCodec::new(sources.input.plan.keys.iter().map(|key| key.field.clone()).collect())?;
         check_names(BOUNDS.into_iter().chain(keys.fields.iter().map(|key| key.name().as_str())))?;
 
         let grid = match &job.stage.shape {
@@ -183,45 +153,49 @@ impl Plan {
         let (rule, force_trigger) = rule(job, &axis, grid.as_ref())?;
         let update = job.stage.update().zip(grid.as_ref());
         let update = update.map(|(update, grid)| grid.update_ticks(update)).transpose()?;
-        let allows_disorder = job.clocks.lateness.as_ref().is_none_or(|lateness| lateness.length.least_nanos() > 0);
+        let is_in_order = job.clocks.lateness.as_ref().is_some_and(|lateness| lateness.length.least_nanos() == 0);
+        let are_probes_events = sources.probes.is_none() && sources.at.is_none();
         let rolling = match &job.stage.shape {
-            Shape::Rolling(shape) => Some(RollingPlan::new(shape, axis.tick, allows_disorder)?),
+            Shape::Rolling(shape) => Some(RollingPlan::new(shape, axis.tick, are_probes_events, is_in_order)?),
             _ => None,
         };
-        let sizing = grid.as_ref().map(Sizing::Grid).or(rolling.as_ref().map(Sizing::Rolling)).unwrap_or(Sizing::None);
         let hold = hold(job, &axis)?;
-        let extra = extra_column(job, input, &axis);
-        let setting = Setting { job, rows: &scope, bounds: &axis.bounds, keys: &key_plans, extra, sizing, hold };
-        let mut metrics = split::split(&setting, &mut reads)?;
+        let time_name = sources.of_probes().plan.time_name.clone();
+        let (mut metrics, read) = split::split(&Setting {
+            job,
+            leading: sources.of_probes().plan.leading_columns(),
+            rows: &sources.input.scope,
+            probe_rows: sources.probes.as_ref().map(|probes| &probes.scope),
+            bounds: &axis.bounds,
+            keys: &sources.input.plan.keys,
+            extra: extra_column(job, &time_name, &axis),
+            sizing: grid.as_ref().map(Sizing::Grid).or(rolling.as_ref().map(Sizing::Rolling)).unwrap_or(Sizing::None),
+            hold,
+            stop,
+        })?;
         let windows = match (&job.stage.shape, grid, weight) {
-            _ if let Some(rolling) = rolling => {
-                let at = at
-                    .map(|at| metrics.states.inputs.add(at, Form::Cast(DataType::Boolean), &message!("--at")))
-                    .transpose()?;
-                Windows::Rolling(rolling.with_at(at.map(|(index, _)| index)))
-            }
+            _ if let Some(rolling) = rolling => Windows::Rolling(rolling),
             (Shape::Sessions { gap }, ..) => Windows::Sessions { gap: gap.ticks(axis.tick)? },
             (Shape::Bars { threshold, .. }, _, Some(weight)) => bars(weight, threshold, &mut metrics.states.inputs)?,
             (_, Some(grid), _) => Windows::Grid(Box::new(grid)),
             _ => refuse!("the job has no windows"),
         };
-        let read = |(index, field): (usize, &Arc<Field>)| {
-            if reads.columns.contains(&index) { plain(field) } else { Field::new(field.name(), DataType::Null, true) }
-        };
+        for call in &read.inside {
+            sources.input.plan.reads.note(call);
+        }
+        for column in &read.outside {
+            sources.of_probes().plan.reads.note(column);
+        }
         Ok(Self {
             rules,
             job: job.clone(),
-            input: input.clone(),
-            rows: Arc::new(Schema::new(input.fields().iter().enumerate().map(read).collect::<Fields>())),
-            clock_column: job.clocks.column.as_ref().map(|name| find(message!("--clock-column"), name)).transpose()?,
+            input: sources.input.plan.finished(),
+            probes: sources.probes.map(|probes| probes.plan.finished()),
+            at: sources.at,
             fill: FillPlan::new(job, &metrics.fields)?,
-            output: output_schema(job, input, &axis, &keys.fields, &metrics)?,
-            reads,
-            filter,
-            time,
+            output: output_schema(job, &time_name, &axis, &keys.fields, &metrics)?,
             axis,
             range,
-            key_plans,
             keys,
             windows,
             is_closed_right: job.stage.grid().is_some_and(|grid| grid.closed_right),
@@ -233,45 +207,30 @@ impl Plan {
         })
     }
 
-    /// A batch of the input as expressions see it.
-    pub fn rows_of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let column = |(index, column)| match self.reads.columns.contains(&index) {
-            true => value::plain(column),
-            false => Ok(Arc::new(NullArray::new(batch.num_rows())) as _),
-        };
-        let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
-        Ok(batch_of(self.rows.clone(), columns, batch.num_rows())?)
+    /// The input that rows of `side` are from.
+    pub fn input_of(&self, side: Side) -> &InputPlan {
+        self.probes.as_ref().filter(|_| side == Side::Probes).unwrap_or(&self.input)
     }
 
-    /// The keys of the first row of `batch`, as `name=value`. It is empty if the job has none.
-    pub fn show_keys(&self, batch: &RecordBatch) -> String {
-        let show = |key: &KeyPlan| {
-            let value = match self.rows_of(batch).and_then(|rows| key.values(batch, &rows)) {
-                Ok(column) if !column.logical_nulls().is_some_and(|nulls| nulls.is_null(0)) => {
-                    array_value_to_string(&column, 0).unwrap_or_default()
-                }
-                _ => "null".into(),
-            };
-            format!("{}={value}", key.field.name())
-        };
-        self.key_plans.iter().map(show).collect::<Vec<_>>().join(", ")
+    pub fn has_keys(&self) -> bool {
+        !self.keys.fields.is_empty()
     }
 
-    pub fn columns_read(&self) -> Vec<usize> {
-        let keys = self.key_plans.iter().filter_map(KeyPlan::column);
-        let all = self.reads.columns.iter().copied().chain(keys).chain(self.clock_column);
-        all.collect::<BTreeSet<_>>().into_iter().collect()
+    pub fn has_system_time(&self) -> bool {
+        self.input.time.is_empty()
     }
 
     /// Whether nothing closes a window before the flush, unless the host does.
     pub fn waits_for_flush(&self) -> bool {
         let is_driven = self.rule.key_lag.or(self.rule.stream_lag).or(self.update).is_some();
-        !is_driven && !matches!(self.windows, Windows::Bars { .. })
+        !is_driven
+            && !self.rolling().is_some_and(|rolling| rolling.answers_on_arrival)
+            && !matches!(self.windows, Windows::Bars { .. })
     }
 
     /// Whether it makes threshold bars by event time, so that all rows wait for the flush.
     pub fn sorts_rows(&self) -> bool {
-        matches!(self.windows, Windows::Bars { .. }) && self.job.clocks.lateness.is_none() && !self.time.is_empty()
+        matches!(self.windows, Windows::Bars { .. }) && self.job.clocks.lateness.is_none() && !self.has_system_time()
     }
 
     /// The earliest time that can change a window from `--from` on. `None` if any can.
@@ -372,9 +331,9 @@ fn hold(job: &Job, axis: &TimeAxis) -> Result<Hold> {
 }
 
 /// The output's column that is no bound, key or metric, and is the same in every run.
-fn extra_column(job: &Job, input: &Schema, axis: &TimeAxis) -> Option<Field> {
+fn extra_column(job: &Job, time_name: &str, axis: &TimeAxis) -> Option<Field> {
     match job.stage.shape {
-        Shape::Rolling(_) => Some(Field::new(time_names(job, input)[0], axis.bounds.clone(), false)),
+        Shape::Rolling(_) => Some(Field::new(time_name, axis.bounds.clone(), false)),
         _ => job.stage.update().map(|_| Field::new("is_final", DataType::Boolean, false)),
     }
 }
@@ -415,12 +374,9 @@ fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
 }
 
 /// The names of the output's leading columns.
-fn time_names<'a>(job: &Job, input: &'a Schema) -> Vec<&'a str> {
+fn time_names<'a>(job: &Job, time_name: &'a str) -> Vec<&'a str> {
     match (&job.stage.shape, job.stage.label) {
-        (Shape::Rolling(_), _) => {
-            let column = |time: &String| find_column(input, &unquote(time.trim()).unwrap_or(time.trim().into())).ok();
-            vec![job.time.formula.as_ref().and_then(column).map_or("time", |index| input.field(index).name())]
-        }
+        (Shape::Rolling(_), _) => vec![time_name],
         (_, Label::Both) => BOUNDS.into(),
         (_, Label::Start) => vec![BOUNDS[0]],
         (_, Label::End) => vec![BOUNDS[1]],
@@ -437,8 +393,8 @@ fn in_job_zone(field: &Field, job: &Job) -> Field {
     }
 }
 
-fn output_schema(job: &Job, input: &Schema, axis: &TimeAxis, keys: &Fields, metrics: &Metrics) -> Result<SchemaRef> {
-    let times = time_names(job, input).into_iter().map(|name| Field::new(name, axis.bounds.clone(), false));
+fn output_schema(job: &Job, time_name: &str, axis: &TimeAxis, keys: &Fields, metrics: &Metrics) -> Result<SchemaRef> {
+    let times = time_names(job, time_name).into_iter().map(|name| Field::new(name, axis.bounds.clone(), false));
     let fields: Fields = times
         .chain(keys.iter().map(|key| Field::clone(key)))
         .chain(job.stage.elapsed.then(|| Field::new("elapsed_us", DataType::Int64, false)))

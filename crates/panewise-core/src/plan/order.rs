@@ -15,10 +15,10 @@ pub(crate) fn needs_order(plan: &Plan) -> bool {
     };
     let ignores_order = |state: &StatePlan| match &state.source {
         Source::BuiltIn(family, setup) => family.ignores_order(setup),
-        Source::Full(_) => false,
+        Source::Full(_) | Source::Running { .. } => false,
     };
     follows_rows
-        || plan.time.is_empty()
+        || plan.has_system_time()
         || !plan.waits_for_flush()
         || !plan.metrics.states.plans.iter().all(ignores_order)
 }

@@ -5,15 +5,39 @@ use crate::window::{Window, Windower};
 /// The part of a window that a metric covers, counted from its end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cover {
-    /// In a rolling job, that is all events so far.
     Whole,
     /// Of a grid.
     Steps(i64),
-    /// Of a rolling window.
-    Ticks(i64),
-    Rows(i64),
+    /// In a rolling job.
+    Events(EventRange),
     /// No event, but the probe's own row.
     Probe,
+}
+
+/// The events that a metric of a rolling job covers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct EventRange {
+    pub length: Length,
+    /// In ticks from the probe's time.
+    pub end: i64,
+    pub pick: Pick,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Length {
+    Unbounded,
+    Ticks(i64),
+    Rows(i64),
+}
+
+/// Which of a window's events count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pick {
+    All,
+    /// The one that is closest in time to the probe.
+    Nearest,
+    /// The one that is so many before the probe.
+    Lag(usize),
 }
 
 /// One size, and what the states of that size do.
@@ -38,10 +62,5 @@ impl Reach {
     #[inline]
     pub fn start(self, window: Window, windower: &mut Windower) -> i64 {
         self.steps().map_or(window.start, |steps| windower.tail(window, steps).max(window.start))
-    }
-
-    /// Whether any state takes events at this size.
-    pub fn has_events(self) -> bool {
-        (self.merges || self.keeps_values) && self.cover != Cover::Probe
     }
 }

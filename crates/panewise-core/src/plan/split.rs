@@ -1,25 +1,26 @@
 //! Splits each metric into calls of aggregates and an expression over their results.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
-use datafusion_common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, cast};
 
-use super::calls::{Planned, Site, States, column};
+use super::calls::{Planned, Site, States, column, pick_of};
 use super::fill::is_on_a_line;
 use super::inputs::Source;
 use super::keys::KeyPlan;
 use super::metrics::{CallPlan, Metrics, Operand, ResultPlan, Total};
-use super::reach::{Cover, Reach};
-use super::reads::{BOUNDS, Reads};
+use super::reach::{Cover, EventRange, Length, Pick, Reach};
+use super::reads::BOUNDS;
 use super::rolling::RollingPlan;
 use crate::aggregate::function::{Hold, Stat};
 use crate::error::refuse;
 use crate::expr::{Division, Scope, external, refused, resolve};
 use crate::job::metric::{Formula, StatedMetric};
 use crate::job::rolling::Size;
-use crate::names::{self, find_column};
+use crate::names::{self, find_column, united};
 use crate::window::GridPlan;
 use crate::{Job, Message, Result, message};
 
@@ -37,9 +38,10 @@ pub(super) enum Sizing<'a> {
 impl Sizing<'_> {
     fn cover(self, size: Option<&Size>) -> Result<Cover> {
         match (self, size) {
-            (Self::Rolling(rolling), size) => rolling.cover(size),
+            (Self::Rolling(rolling), size) => rolling.range(size).map(Cover::Events),
             (_, None) => Ok(Cover::Whole),
             (_, Some(Size::Rows(_))) => refuse!("a size in rows needs --rolling; give a duration, or leave it out"),
+            (_, Some(Size::Range { .. })) => refuse!("a range needs --rolling; give a duration, or leave it out"),
             (Self::Grid(grid), Some(Size::Time(size))) => Ok(grid.steps_in(size)?.map_or(Cover::Whole, Cover::Steps)),
             (Self::None, Some(Size::Time(size))) => {
                 refuse!("{size} needs windows with a --size and a --step; leave it out")
@@ -51,18 +53,38 @@ impl Sizing<'_> {
 /// All that a job's metrics are planned against.
 pub(super) struct Setting<'a> {
     pub job: &'a Job,
+    /// The columns inside an aggregate.
     pub rows: &'a Scope,
+    /// Those outside one, if they are another input's.
+    pub probe_rows: Option<&'a Scope>,
+    /// The columns that `*` leaves out, because the output begins with them.
+    pub leading: Vec<String>,
     pub bounds: &'a DataType,
     pub keys: &'a [KeyPlan],
     /// The output's column that is no bound, key or metric: a rolling job's time, or `is_final`.
     pub extra: Option<Field>,
     pub sizing: Sizing<'a>,
     pub hold: Hold,
+    pub stop: &'a Arc<AtomicBool>,
+}
+
+impl<'a> Setting<'a> {
+    /// The columns outside an aggregate, in a rolling job.
+    fn own_rows(&self) -> &'a Scope {
+        self.probe_rows.unwrap_or(self.rows)
+    }
+}
+
+/// The columns that the metrics read, inside aggregates and outside them.
+#[derive(Default)]
+pub(super) struct Read {
+    pub inside: Vec<Expr>,
+    pub outside: Vec<Expr>,
 }
 
 struct Splitter<'a> {
     setting: &'a Setting<'a>,
-    reads: &'a mut Reads,
+    read: Read,
     metrics: Metrics,
     /// The columns of `metrics.closed` so far.
     closed: Vec<FieldRef>,
@@ -74,30 +96,32 @@ struct Splitter<'a> {
     is_held: bool,
 }
 
-pub(super) fn split(setting: &Setting<'_>, reads: &mut Reads) -> Result<Metrics> {
-    let Setting { job, rows, .. } = *setting;
-    let mut splitter = Splitter::new(setting, reads);
+pub(super) fn split(setting: &Setting<'_>) -> Result<(Metrics, Read)> {
+    let job = setting.job;
+    let mut splitter = Splitter::new(setting);
     for stated in &job.stage.metrics {
-        for metric in stated.for_each_column(rows.schema()).map_err(|error| error.within(stated.place()))? {
+        for metric in splitter.expand(stated).map_err(|error| error.within(stated.place()))? {
             splitter.add_metric(&metric).map_err(|error| error.within(metric.place()))?;
-            splitter.metrics.selected.extend(metric.names.into_iter().filter(|_| stated.selector.is_some()));
+            if stated.selector.is_some() || stated.is_star() {
+                splitter.metrics.selected.extend(metric.names);
+            }
         }
     }
     if let Some(having) = &job.stage.having {
         splitter.add_having(&Formula::Sql(having.clone())).map_err(|error| error.within(message!("--having")))?;
     }
-    let Splitter { mut metrics, closed, .. } = splitter;
+    let Splitter { mut metrics, closed, read, .. } = splitter;
     metrics.closed = Arc::new(Schema::new(closed));
     for state in &metrics.states.plans {
         let reach = &mut metrics.reaches[state.reach];
-        reach.merges |= !state.keeps_values();
+        reach.merges |= state.merges();
         reach.keeps_values |= state.keeps_values();
         reach.holds |= state.holds();
     }
     if job.stage.hold.is_some() && !metrics.holds() {
         refuse!("--hold has nothing to limit; it is for twavg, integral, duration, before, increase and rate");
     }
-    Ok(metrics)
+    Ok((metrics, read))
 }
 
 fn rewrite(expr: Expr, mut step: impl FnMut(Expr) -> Result<Transformed<Expr>>) -> Result<Expr> {
@@ -111,7 +135,7 @@ fn finished(expr: Expr) -> Transformed<Expr> {
 }
 
 impl<'a> Splitter<'a> {
-    fn new(setting: &'a Setting<'a>, reads: &'a mut Reads) -> Self {
+    fn new(setting: &'a Setting<'a>) -> Self {
         let bounds = BOUNDS.map(|name| Field::new(name, setting.bounds.clone(), false));
         let keys = setting.keys.iter().map(|key| key.field.clone());
         let extra = setting.extra.clone().map(|extra| extra.with_name(EXTRA));
@@ -127,7 +151,33 @@ impl<'a> Splitter<'a> {
             selected: vec![],
         };
         let closed = bounds.into_iter().chain(keys).chain(extra).map(Arc::new).collect();
-        Self { setting, reads, metrics, closed, stated_text: vec![], is_having: false, is_full: false, is_held: false }
+        let read = Read::default();
+        Self { setting, read, metrics, closed, stated_text: vec![], is_having: false, is_full: false, is_held: false }
+    }
+
+    /// The metrics that `stated` stands for: one for each column if it is `*` or has `columns(…)`, and else itself.
+    fn expand(&self, stated: &StatedMetric) -> Result<Vec<StatedMetric>> {
+        let Setting { job, rows, ref leading, .. } = *self.setting;
+        let own = self.setting.own_rows().schema();
+        if stated.is_star() {
+            if !job.is_rolling() {
+                refuse!("* is all of a row's columns, which needs --rolling; on a grid, write last(columns('.*'))");
+            }
+            let is_stated = |name: &str| {
+                let is_itself = |other: &StatedMetric| other.names == [other.formula.to_string()];
+                job.stage.metrics.iter().any(|other| is_itself(other) && other.names[0].eq_ignore_ascii_case(name))
+            };
+            let names = own.fields().iter().map(|field| field.name());
+            let others = names.filter(|name| !leading.contains(name) && !is_stated(name));
+            return Ok(others.map(|name| StatedMetric::of_column(name)).collect());
+        }
+        let of_both = stated.for_each_column(&united(rows.schema(), own))?;
+        if self.setting.probe_rows.is_none() || stated.selector.is_none() {
+            return Ok(of_both);
+        }
+        let (first, _) = self.resolve(&of_both[0].formula)?;
+        let has_call = first.exists(|part| Ok(matches!(part, Expr::AggregateFunction(_)))).unwrap_or_default();
+        stated.for_each_column(if has_call { rows.schema() } else { own })
     }
 
     fn add_metric(&mut self, metric: &StatedMetric) -> Result<()> {
@@ -184,7 +234,14 @@ impl<'a> Splitter<'a> {
 
     /// Finds the formula's names among the input's columns and the output's so far.
     fn resolve(&self, formula: &Formula) -> Result<(Expr, Division)> {
-        let input = self.setting.rows.schema();
+        let events = self.setting.rows.schema();
+        let Some(probes) = self.setting.probe_rows.map(Scope::schema) else { return self.resolve_in(formula, events) };
+        // One name may have another type on each side, and the formula may make sense for only one of those.
+        self.resolve_in(formula, &united(events, probes))
+            .or_else(|error| self.resolve_in(formula, &united(probes, events)).map_err(|_| error))
+    }
+
+    fn resolve_in(&self, formula: &Formula, input: &Schema) -> Result<(Expr, Division)> {
         let functions = self.setting.job.functions();
         let with = |fields: &mut Vec<FieldRef>, field: &Field| {
             if fields.iter().all(|known| known.name() != field.name()) {
@@ -225,11 +282,21 @@ impl<'a> Splitter<'a> {
         place: &Message,
         columns: usize,
     ) -> Result<DataType> {
-        let Setting { rows, sizing, hold, .. } = *self.setting;
+        let Setting { rows, sizing, hold, stop, .. } = *self.setting;
         self.is_full = false;
         self.is_held = false;
-        let reach = self.reach(sizing.cover(size)?);
-        let site = Site { scope: rows, division, place, reach, is_rolling: matches!(sizing, Sizing::Rolling(_)), hold };
+        let cover = sizing.cover(size)?;
+        let is_unbounded = matches!(cover, Cover::Events(range) if range.length == Length::Unbounded);
+        let site = Site {
+            scope: rows,
+            division,
+            place,
+            reach: self.reach(cover),
+            is_rolling: matches!(sizing, Sizing::Rolling(_)),
+            only_grows: is_unbounded && matches!(sizing, Sizing::Rolling(rolling) if !rolling.inserts()),
+            hold,
+            stop,
+        };
         let over = rewrite(expr, |expr| match expr {
             call @ Expr::AggregateFunction(_) => self.add_call(call, &site).map(finished),
             Expr::Column(bare) => self.bare_column(&bare.name, &site).map(finished),
@@ -256,20 +323,28 @@ impl<'a> Splitter<'a> {
             Expr::Column(inner) => self.inner_column(&inner.name, site.division).map(finished),
             other => Ok(Transformed::no(other)),
         })?;
-        self.reads.note(&call);
+        self.read.inside.push(call.clone());
         self.pass_on_stated_text(&call);
         let Expr::AggregateFunction(call) = call else { refuse!("{call} is not an aggregate") };
         let name = call.func.name().to_owned();
-        let planned = self.metrics.states.add(call, site)?;
+        let cover = match (self.metrics.reaches[site.reach].cover, pick_of(&call)?) {
+            (Cover::Events(range), pick) => Cover::Events(EventRange { pick, ..range }),
+            (cover, Pick::All) => cover,
+            _ => refuse!(
+                "{name}() goes by the place of a probe, so it needs --rolling; on a grid, use first() or last()"
+            ),
+        };
+        let reach = self.reach(cover);
+        let planned = self.metrics.states.add(call, &Site { reach, ..*site })?;
         let state = &self.metrics.states.plans[planned.state];
         self.is_full |= matches!(state.source, Source::Full(_));
         if let (Source::BuiltIn(_, setup), true) = (&state.source, state.holds()) {
             self.is_held = true;
-            match (self.setting.sizing, self.metrics.reaches[site.reach].cover) {
+            match (self.setting.sizing, cover) {
                 (Sizing::None, _) => refuse!(
                     "{name}() holds a value across a window's edge, which sessions and bars do not share; use --size or --rolling"
                 ),
-                (Sizing::Rolling(_), Cover::Whole | Cover::Rows(_))
+                (_, Cover::Events(EventRange { length: Length::Unbounded | Length::Rows(_), .. }))
                     if matches!(setup.stats[planned.output], Stat::Rate(_)) =>
                 {
                     refuse!("rate() needs a window with a length in time; give it one, as in '5m: rate(x)'")
@@ -298,6 +373,10 @@ impl<'a> Splitter<'a> {
                 "{name} cannot be used inside an aggregate, because a row may be in several windows; use it outside"
             ),
             (Ok(index), _) => Ok(column(input.field(index).name())),
+            _ if self.setting.own_rows().schema().index_of(name).is_ok() => refuse!(
+                "{name} is a column of the probes, and an aggregate sees only events; use it outside, as in \
+                 {name} - avg(x), or match the sides on it with --key"
+            ),
             _ => refuse!("{name} is a column of the output, so it cannot be used inside an aggregate; use it outside"),
         }
     }
@@ -308,7 +387,13 @@ impl<'a> Splitter<'a> {
             Some(names::matches(&names, name)).filter(|found| found.len() == 1).map(|found| found[0])
         };
         let fixed = &self.closed[..BOUNDS.len() + self.setting.keys.len()];
-        let is_own = site.is_rolling && site.scope.schema().index_of(name).is_ok();
+        let scope = self.setting.own_rows();
+        // The events' spelling of a name may have been taken for the probes'.
+        let is_of_events = site.scope.schema().index_of(name).is_ok();
+        let own = find_column(scope.schema(), name).ok().map(|index| scope.schema().field(index).name());
+        let own = own.filter(|own| site.is_rolling && (is_of_events || *own == name));
+        let is_own = own.is_some();
+        let name = own.map_or(name, String::as_str);
         let metric = only(self.metrics.fields.iter().map(|(field, _)| field.name().as_str()).collect());
         // Of a probe's column and a metric that differ in case, the one that is spelled so is meant.
         let metric = metric.filter(|&index| !is_own || self.metrics.fields[index].0.name() == name);
@@ -318,12 +403,16 @@ impl<'a> Splitter<'a> {
             _ if self.extra().is_some_and(|extra| extra.name() == name) => Ok(column(EXTRA)),
             _ if let Some(index) = metric => Ok(self.earlier_metric(index)),
             _ if is_own => {
-                self.reads.note(&column(name));
+                self.read.outside.push(column(name));
                 self.pass_on_stated_text(&column(name));
-                let site = Site { reach: self.reach(Cover::Probe), ..*site };
+                let site = Site { scope, reach: self.reach(Cover::Probe), ..*site };
                 let planned = self.metrics.states.add_own(name, &site)?;
                 Ok(self.result_of(planned))
             }
+            _ if site.is_rolling => refuse!(
+                "{name} is a column of the events, and outside an aggregate a column is the probe's; put it in one, as \
+                 in last({name}), or match the sides on it with --key"
+            ),
             // An earlier job's output has columns such as `count(*)`.
             _ if !names::is_word(name) => refuse!(
                 "the column \"{name}\" is outside any aggregate; put it in one, as in last(\"{name}\"), or make it a \

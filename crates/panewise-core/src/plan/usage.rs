@@ -14,8 +14,10 @@ use crate::Job;
 use crate::expr::resolve;
 use crate::job::duration::{DAY, Length};
 use crate::job::key::{StatedKey, formula_of};
-use crate::job::metric::Formula;
+use crate::job::metric::{Formula, StatedMetric};
 use crate::job::{Origin, Shape};
+use crate::names::united;
+use crate::sides::Side;
 use crate::time::grammar::is_wall_time;
 
 /// What a job does with the columns of its input.
@@ -29,10 +31,14 @@ pub struct Usage {
 
 impl Usage {
     /// `afterwards` are expressions over the job's output. One that does not fit `input` is passed over.
-    /// It must run on the planning stack.
-    pub(crate) fn of(job: &Job, input: &Schema, afterwards: &[String]) -> Self {
-        let metrics: Vec<_> =
-            job.stage.metrics.iter().flat_map(|metric| metric.for_each_column(input)).flatten().collect();
+    /// If `job` is for one side, `other` has the other's columns. It must run on the planning stack.
+    pub(crate) fn of(job: &Job, input: &Schema, other: &Schema, afterwards: &[String]) -> Self {
+        let both = united(input, other);
+        let expanded = |metric: &StatedMetric| match metric.is_star() {
+            true => input.fields().iter().map(|field| StatedMetric::of_column(field.name())).collect(),
+            false => metric.for_each_column(&both).unwrap_or_default(),
+        };
+        let metrics: Vec<_> = job.stage.metrics.iter().flat_map(expanded).collect();
         let keys: Vec<_> =
             job.stage.keys.iter().filter_map(|key| Some((key, StatedKey::parse(key, input).ok()?))).collect();
         let key_name =
@@ -42,7 +48,7 @@ impl Usage {
         outputs.extend(
             metrics.iter().flat_map(|metric| &metric.names).filter(|name| crate::names::is_word(name)).cloned(),
         );
-        let mut walk = Walk::new(job, input, outputs);
+        let mut walk = Walk::new(job, &both, outputs);
 
         // Later expressions name earlier ones, so they go first and tell what is done with those.
         let sql = |text: &str| Formula::Sql(text.into());
@@ -75,6 +81,8 @@ impl Usage {
             walk.formula(&sql(weight), Use::of(Need::Number), Level::Input);
         }
         let conditions = job.probe_condition().into_iter().chain(job.clocks.column.as_deref());
+        let sides = [Side::Events, Side::Probes].into_iter().filter(|side| job.side.is_none_or(|own| own == *side));
+        let conditions = conditions.chain(sides.filter_map(|side| job.filter_of(side)));
         for condition in conditions.map(sql).chain(job.stage.filter.clone()) {
             walk.formula(&condition, Use::of(Need::Value), Level::Input);
         }
@@ -113,6 +121,8 @@ fn local_period(job: &Job) -> Option<i64> {
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Input,
+    /// Inside an aggregate, which of two inputs sees only the events.
+    Events,
     Output,
 }
 
@@ -147,13 +157,17 @@ impl<'a> Walk<'a> {
 
     fn expr(&mut self, expr: &Expr, whole: Use, level: Level) {
         let Some(path) = path_of(expr) else {
-            let level = if matches!(expr, Expr::AggregateFunction(_)) { Level::Input } else { level };
+            let level = if matches!(expr, Expr::AggregateFunction(_)) { Level::Events } else { level };
             for (part, own) in parts_of(expr, whole) {
                 self.expr(part, own, level);
             }
             return;
         };
-        let uses = if level == Level::Input { &mut self.usage.columns } else { &mut self.outputs };
+        let uses = match level {
+            Level::Events if self.job.side == Some(Side::Probes) => return,
+            Level::Input | Level::Events => &mut self.usage.columns,
+            Level::Output => &mut self.outputs,
+        };
         let known = uses.entry(path[0].to_lowercase()).or_default();
         *known = known.and(whole);
         if let Some(paths) = &mut self.usage.paths {
@@ -162,7 +176,7 @@ impl<'a> Walk<'a> {
     }
 
     fn finish(mut self) -> Usage {
-        for (name, own) in self.outputs {
+        for (name, own) in self.outputs.into_iter().filter(|_| self.job.side != Some(Side::Events)) {
             let known = self.usage.columns.entry(name).or_default();
             *known = known.and(own);
         }

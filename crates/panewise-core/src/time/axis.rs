@@ -78,7 +78,9 @@ impl TimeAxis {
     /// `kinds` is the type of the job's time column, or those of a date and a time of day.
     pub fn new(kinds: &[DataType], job: &Job) -> Result<Self> {
         use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
-        let unit = job.time.unit;
+        // Of two inputs, a unit is for each whose time is a number.
+        let may_be_number = matches!(kinds, [kind] if kind.is_numeric() || kind.is_null());
+        let unit = job.time.unit.filter(|_| may_be_number || job.side.is_none());
         let tz = job.time.tz.as_deref();
         let name = job.time.formula.as_deref().unwrap_or("time");
         let utc = |tick| (tick, Timestamp(unit_of(tick), Some("UTC".into())));
@@ -133,6 +135,55 @@ impl TimeAxis {
         };
         let text_has_offsets = matches!(kinds, [kind] if is_text(kind) || kind.is_null()).then(Arc::default);
         Ok(Self { tick, bounds, zone, unit, recorded_in, ambiguous: job.time.ambiguous, text_has_offsets })
+    }
+
+    /// The axis on which the times of two sides are compared, which has the shorter tick. Text on one side is from
+    /// then on held to what the other has: offsets, or wall-clock time.
+    pub fn shared_by(events: &mut Self, probes: &mut Self) -> Result<Self> {
+        events.follow(probes);
+        probes.follow(events);
+        let is_duration = |axis: &Self| matches!(axis.bounds, DataType::Duration(_));
+        if events.is_time_of_day() != probes.is_time_of_day() || is_duration(events) != is_duration(probes) {
+            refuse!(
+                "the time is {} in the events and {} in the probes; give both one kind with --time and --probe-time",
+                events.bounds,
+                probes.bounds
+            );
+        }
+        if events.zone.is_some() != probes.zone.is_some() {
+            let [zoned, wall] = if events.zone.is_some() { ["events", "probes"] } else { ["probes", "events"] };
+            let flag = if events.zone.is_some() { message!("--probe-time") } else { message!("--time") };
+            refuse!(
+                "the time of the {zoned} has a zone, and that of the {wall} is wall-clock time; give it the zone that \
+                 it was recorded in, as in {}",
+                flag.with_value("\"t at time zone 'UTC'\"")
+            );
+        }
+        let mut shared = if events.tick < probes.tick { events.clone() } else { probes.clone() };
+        shared.unit = events.unit.or(probes.unit);
+        shared.take_zone(probes);
+        Ok(shared)
+    }
+
+    /// If its times are text, which may have offsets or not, expects what `other` has.
+    fn follow(&mut self, other: &Self) {
+        if self.text_has_offsets.is_some() && self.zone.is_none() {
+            let is_zoned = other.zone.is_some();
+            self.text_has_offsets = other.text_has_offsets.clone().or_else(|| Some(Arc::new(is_zoned.into())));
+            self.take_zone(other);
+        }
+    }
+
+    fn take_zone(&mut self, other: &Self) {
+        if let (DataType::Timestamp(_, name), Some(zone)) = (&mut self.bounds, &other.zone) {
+            *name = if let DataType::Timestamp(_, own) = &other.bounds { own.clone() } else { None };
+            self.zone = Some(zone.clone());
+        }
+    }
+
+    /// Whether its times are numbers.
+    pub fn has_unit(&self) -> bool {
+        self.unit.is_some()
     }
 
     pub fn is_time_of_day(&self) -> bool {

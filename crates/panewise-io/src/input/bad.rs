@@ -42,6 +42,10 @@ fn has_marks(schema: &Schema) -> bool {
     schema.fields().last().is_some_and(|last| last.name() == MARKS)
 }
 
+pub(super) fn marks_of(batch: &RecordBatch) -> Option<&ArrayRef> {
+    batch.columns().last().filter(|_| has_marks(batch.schema_ref()))
+}
+
 pub(crate) fn without_marks(batch: &RecordBatch) -> RecordBatch {
     let mut rows = batch.clone();
     if has_marks(batch.schema_ref()) {

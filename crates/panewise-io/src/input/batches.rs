@@ -10,6 +10,7 @@ use rayon::ThreadPool;
 
 use super::{BadCount, BadLines, Dataset, Scan, Selection, Source};
 use crate::Result;
+use crate::error::refuse;
 use crate::input::Wanted;
 use crate::threads::thread_pool;
 
@@ -26,35 +27,41 @@ impl Source {
     /// Reads the columns that `job` needs, or all, on `threads` threads or one for each core.
     pub fn read(&self, job: Option<&Job>, threads: Option<usize>) -> Result<Batches> {
         let pool = thread_pool(threads)?;
-        Batches::new(
-            &Arc::new(Dataset::open(self, Wanted { job: job.cloned(), ..Wanted::default() }, &pool)?),
-            job,
-            &pool,
-        )
+        Batches::new(&self.settled(job, &pool)?, job, &pool)
     }
 
     /// The same for one side of a join, which has only some of the columns that `job` needs.
     pub fn read_side(&self, job: &Job) -> Result<Batches> {
         let pool = thread_pool(None)?;
-        let dataset = Arc::new(Dataset::open(self, Wanted { job: Some(job.clone()), ..Wanted::default() }, &pool)?);
-        dataset.settle_types(&pool, |name| job.mentions(name))?;
-        let all = dataset.schema()?;
+        let dataset = self.settled(Some(job), &pool)?;
+        let all = dataset.schemas()?.remove(0);
         let named: Fields =
-            all.fields().iter().filter(|field| dataset.options.mentions(field.name())).cloned().collect();
-        let named = Schema::new(named);
-        dataset.check_differences(&named)?;
-        Batches::of_columns(&dataset, Arc::new(named), &pool)
+            all.fields().iter().filter(|field| dataset.options(0).mentions(field.name())).cloned().collect();
+        let named = Arc::new(Schema::new(named));
+        dataset.check_differences(std::slice::from_ref(&named))?;
+        Batches::of_columns(&dataset, named, &pool)
+    }
+
+    /// Opens it as one table, whose types cannot change any more.
+    pub(crate) fn settled(&self, job: Option<&Job>, pool: &ThreadPool) -> Result<Arc<Dataset>> {
+        if self.has_probes() {
+            refuse!("--probes are a second table, which only a run reads; read each side as a source of its own");
+        }
+        let dataset = Dataset::open(self, Wanted { job: job.cloned(), ..Wanted::default() }, pool)?;
+        dataset.settle_types(pool)?;
+        Ok(Arc::new(dataset))
     }
 
     /// Decodes what a run of `job` would, exactly as it would, and gives the schema. Unlike with
     /// [`read`](Self::read), a key column may come as a dictionary in some batches.
     pub fn scan(&self, job: &Job, threads: Option<usize>, mut each: impl FnMut(RecordBatch)) -> Result<SchemaRef> {
         let pool = thread_pool(threads)?;
-        let dataset = Arc::new(Dataset::open(self, Wanted { job: Some(job.clone()), ..Wanted::default() }, &pool)?);
-        dataset.settle_types(&pool, |name| job.mentions(name))?;
-        let schema = dataset.needed(job, &pool)?;
+        let dataset = self.settled(Some(job), &pool)?;
+        let schema = dataset.needed(job, &pool)?.remove(0);
         let mut scan =
-            Scan::start(&dataset, &Selection::all(&dataset, schema.clone()).with_keys_of(job), &pool, |batch| batch)?;
+            Scan::start(&dataset, &Selection::all(&dataset, 0, schema.clone()).with_keys_of(job), &pool, |batch| {
+                batch
+            })?;
         while let Some(batch) = scan.next_rows()? {
             each(BadLines::take_out(batch)?.0);
         }
@@ -63,13 +70,10 @@ impl Source {
 }
 
 impl Batches {
+    /// The types of `dataset` must be settled.
     pub(crate) fn new(dataset: &Arc<Dataset>, job: Option<&Job>, pool: &Arc<ThreadPool>) -> Result<Self> {
-        dataset.settle_types(pool, |name| job.is_none_or(|job| job.mentions(name)))?;
-        let schema = match job {
-            Some(job) => dataset.needed(job, pool)?,
-            None => dataset.schema()?,
-        };
-        Self::of_columns(dataset, schema, pool)
+        let mut schemas = job.map_or_else(|| dataset.schemas(), |job| dataset.needed(job, pool))?;
+        Self::of_columns(dataset, schemas.remove(0), pool)
     }
 
     fn of_columns(dataset: &Arc<Dataset>, schema: SchemaRef, pool: &Arc<ThreadPool>) -> Result<Self> {
@@ -77,7 +81,7 @@ impl Batches {
         let unpack =
             move |batch| BadLines::take_out(batch).and_then(|(good, bad)| Ok((super::unpacked(&good, &plain)?, bad)));
         Ok(Self {
-            scan: Some(Scan::start(dataset, &Selection::all(dataset, schema.clone()), pool, unpack)?),
+            scan: Some(Scan::start(dataset, &Selection::all(dataset, 0, schema.clone()), pool, unpack)?),
             schema,
             bad: BadCount::default(),
         })

@@ -12,9 +12,6 @@ use super::types::{is_uuid, plain, same_name, unite, unite_or_text};
 use crate::error::refuse;
 use crate::{Error, Result};
 
-/// The column that tells probes from events, where `--probes` gives them.
-pub(crate) const IS_PROBE: &str = "_is_probe";
-
 /// A column that has types in two inputs which no type unites, or different zones.
 struct Clash<'a> {
     column: String,
@@ -68,7 +65,6 @@ pub(super) struct Columns<'a> {
     /// Those that tables say they have.
     pub declared: &'a [Field],
     pub source_column: Option<&'a str>,
-    pub has_probes: bool,
 }
 
 impl Columns<'_> {
@@ -86,7 +82,7 @@ impl Columns<'_> {
     /// All columns. Those of an earlier run keep their types where those suffice.
     pub fn united(&self) -> Result<Schema> {
         let (schema, clashes) = self.gather()?;
-        self.check_clashes(&clashes, &schema)?;
+        self.check_clashes(&clashes)?;
         Ok(schema)
     }
 
@@ -95,8 +91,21 @@ impl Columns<'_> {
         Ok(self.gather()?.0)
     }
 
+    /// Whether any input has a column of this name.
+    fn has(&self, name: &str) -> bool {
+        let is_in = |input: &Input| {
+            let schema = input.table.schema();
+            let constants = input.constants.iter().map(|(own, _)| own);
+            schema.fields().iter().map(|field| field.name()).chain(constants).any(|own| same_name(own, name))
+        };
+        self.inputs.iter().any(is_in) || self.declared.iter().any(|field| same_name(field.name(), name))
+    }
+
     fn gather(&self) -> Result<(Schema, Vec<Clash<'_>>)> {
         let mut fields = self.options.known_fields().to_vec();
+        if self.options.shares_known_fields() {
+            fields.retain(|field| self.has(field.name()));
+        }
         let known = fields.len();
         let mut places = Places::of(fields.iter().map(Field::name));
         let mut first_seen = vec!["the checkpoint"; known];
@@ -143,20 +152,12 @@ impl Columns<'_> {
                 fields.push(Field::new(name, stated.unwrap_or_else(|| self.constant_type(name)), true));
             }
         }
-        match places.find(IS_PROBE, |_| false).filter(|place| *place >= known) {
-            _ if !self.has_probes || fields[..known].iter().any(|field| field.name() == IS_PROBE) => {}
-            Some(_) => refuse!("--probes adds the column {IS_PROBE}, which the input has already; use --at instead"),
-            None => fields.push(Field::new(IS_PROBE, DataType::Boolean, true)),
-        }
         Ok((Schema::new(fields), clashes))
     }
 
     /// Of a struct, only the fields that the job reads need agree.
-    fn check_clashes(&self, clashes: &[Clash<'_>], schema: &Schema) -> Result<()> {
-        if clashes.is_empty() {
-            return Ok(());
-        }
-        let usage = self.options.usage_in(schema)?;
+    fn check_clashes(&self, clashes: &[Clash<'_>]) -> Result<()> {
+        let usage = self.options.usage();
         for Clash { column, input, kind, other, earlier } in clashes {
             let period = usage.of_column(column).and_then(|own| own.period);
             if let Some(((here, there), period)) = differing_zones(kind, earlier).zip(period)

@@ -1,13 +1,14 @@
-//! Many inputs as one table.
+//! Many inputs as one table, or as the two of a join.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatchReader};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use panewise::host::Message;
 use panewise::{Job, find_column};
-use panewise_core::internal::{DateOrder, is_text, message, parse_time};
+use panewise_core::internal::{DateOrder, columns_of_sides, is_text, message, parse_time};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -20,69 +21,67 @@ use super::parquet::LastSchema;
 use super::source::Source;
 use super::table::{Piece, Request, Table};
 use super::text::{self, TextTable};
-use super::types::{plain, same_name};
+use super::types::plain;
 use super::width::BatchSize;
 use crate::error::refuse;
 use crate::{Error, Result};
 
+/// The inputs that make one table.
+struct Group {
+    inputs: Range<usize>,
+    options: Arc<ReadOptions>,
+    /// The columns that Delta tables say they have.
+    declared: Vec<Field>,
+}
+
 pub(crate) struct Dataset {
     pub inputs: Vec<Input>,
-    /// If there are probes, the index of the first input that has them. All after it have.
-    first_probe: Option<usize>,
-    /// The columns that tables say they have.
-    declared: Vec<Field>,
+    /// One, or that of the events and then that of the probes.
+    groups: Vec<Group>,
     /// Whether files that a checkpoint has read were left out.
     is_partial: bool,
     pub is_live: bool,
     pub merge_by: Option<String>,
-    pub options: Arc<ReadOptions>,
     source_column: Option<String>,
     unites_by_name: bool,
 }
 
 impl Dataset {
     pub fn open(source: &Source, wanted: Wanted, pool: &ThreadPool) -> Result<Self> {
-        let options = ReadOptions::new(source, wanted)?;
+        let options = ReadOptions::of_each_side(source, wanted)?;
         let search = Search::default();
         Self::of(Listing::of(source, &search)?, source, options, &search, pool)
     }
 
-    /// Opens the files that were found for `source`.
+    /// Opens the files that were found for `source`. It has `options` for each side.
     pub fn of(
         listing: Listing,
         source: &Source,
-        options: ReadOptions,
+        options: Vec<ReadOptions>,
         search: &Search<'_>,
         pool: &ThreadPool,
     ) -> Result<Self> {
         if source.is_empty() {
             refuse!("there is no input; give a file, a folder, a glob, a URL, or - for standard input");
         }
-        let options = Arc::new(options);
-        let last_schema = LastSchema::default();
-        let open_all = |entries: Vec<Entry>, reader: Option<Box<dyn RecordBatchReader + Send>>, name: &str| {
-            let opened = entries.into_par_iter().map(|entry| {
-                (search.on_file)();
-                open(entry, source, &options, &last_schema)
-            });
-            let opened: Vec<_> = pool.install(|| opened.collect());
-            let in_memory = reader.map(|reader| Ok(of_reader(name, reader)));
-            opened.into_iter().chain(in_memory).collect::<Result<Vec<_>>>()
-        };
-        let declared = listing.declared();
-        let (probes, events) = listing.entries.into_iter().partition(|entry| entry.is_probe);
+        let (probes, events): (Vec<_>, _) = listing.entries.into_iter().partition(|entry| entry.is_probe);
         let [reader, probe_reader] = source.take_readers();
-        let mut inputs = open_all(events, reader, "the input")?;
-        let first_probe = source.has_probes().then_some(inputs.len());
-        inputs.extend(open_all(probes, probe_reader, "the probes")?);
+        let sides = [(events, reader, "the input"), (probes, probe_reader, "the probes")];
+        let mut inputs = vec![];
+        let mut groups = vec![];
+        for (((entries, reader, name), options), declared) in sides.into_iter().zip(options).zip(listing.declared) {
+            let options = Arc::new(options);
+            let first = inputs.len();
+            inputs.extend(open_all(entries, source, &options, search, pool)?);
+            inputs.extend(reader.map(|reader: Box<dyn RecordBatchReader + Send>| of_reader(name, reader)));
+            groups.push(Group { inputs: first..inputs.len(), options, declared });
+        }
         let dataset = Self {
             is_live: inputs.iter().any(|input| input.location.is_none() && !input.is_in_memory),
             inputs,
-            first_probe,
-            declared,
+            groups,
             is_partial: listing.is_partial,
             merge_by: source.merge_by.clone(),
-            options,
             source_column: source.source_column.clone(),
             unites_by_name: switch(message!("--union-by-name"), &source.union_by_name)?,
         };
@@ -93,40 +92,44 @@ impl Dataset {
         Ok(dataset)
     }
 
-    /// Decides how text is read, which depends on what the job does with it.
-    fn decide_types(&self, pool: &ThreadPool) -> Result<()> {
-        self.options.set_usage(self.options.usage_in(&self.columns().names()?)?);
-        let first = self.first_time_as_text()?.and_then(|text| parse_time(text.trim().as_bytes(), DateOrder::Unknown));
-        if first.is_some_and(|moment| moment.offset.is_some()) {
-            self.options.note_offsets_as_text();
-        }
-        pool.install(|| text::decide_types(&self.texts().collect::<Vec<_>>(), &self.options))
+    /// Each table: the only one, or the events and then the probes.
+    pub(super) fn sides(&self) -> impl DoubleEndedIterator<Item = Columns<'_>> {
+        self.groups.iter().map(|Group { inputs, options, declared }| Columns {
+            inputs: &self.inputs[inputs.clone()],
+            options,
+            declared,
+            source_column: self.source_column.as_deref(),
+        })
     }
 
-    /// The first event time, if a file that has types holds it as text.
-    fn first_time_as_text(&self) -> Result<Option<String>> {
-        let Some(time) = self.options.job().and_then(Job::time) else { return Ok(None) };
-        for input in self.inputs.iter().filter(|input| input.location.is_some() && input.text.is_none()) {
-            let schema = input.table.schema();
-            let Ok(column) = find_column(&schema, time) else { continue };
-            let field = schema.field(column);
-            if !is_text(plain(field.data_type())) || self.options.stated(field.name()).is_some() {
-                return Ok(None);
+    /// The indices of the inputs of a side, which is 1 for the probes.
+    pub fn inputs_of(&self, side: usize) -> Range<usize> {
+        self.groups[side].inputs.clone()
+    }
+
+    /// How a side is read.
+    pub fn options(&self, side: usize) -> &ReadOptions {
+        &self.groups[side].options
+    }
+
+    /// How an input is read.
+    pub(super) fn options_for(&self, input: usize) -> &ReadOptions {
+        self.options(usize::from(input >= self.groups[0].inputs.end))
+    }
+
+    /// Decides how text is read, which depends on what the job does with it.
+    fn decide_types(&self, pool: &ThreadPool) -> Result<()> {
+        let names = self.sides().map(|side| side.names()).collect::<Result<Vec<_>>>()?;
+        for ((side, own), other) in self.sides().zip(&names).zip(names.iter().rev()) {
+            side.options.note_usage(own, other)?;
+            let first =
+                first_time_as_text(&side)?.and_then(|text| parse_time(text.trim().as_bytes(), DateOrder::Unknown));
+            if first.is_some_and(|moment| moment.offset.is_some()) {
+                side.options.note_offsets_as_text();
             }
-            let kinds = vec![DataType::Utf8];
-            let batch_size = BatchSize::of_rows(1024);
-            let request = Request { columns: vec![column], kinds, keys: vec![], batch_size, skip: 0, pruning: None };
-            for piece in input.table.pieces(&request)? {
-                let Piece::Rows(batches) = piece? else { continue };
-                for batch in batches {
-                    let texts = cast(batch?.column(0), &DataType::Utf8)?;
-                    if let Some(first) = texts.as_string::<i32>().iter().flatten().find(|text| !text.is_empty()) {
-                        return Ok(Some(first.into()));
-                    }
-                }
-            }
+            pool.install(|| text::decide_types(&texts(side.inputs).collect::<Vec<_>>(), side.options))?;
         }
-        Ok(None)
+        Ok(())
     }
 
     pub fn can_be_read_again(&self) -> bool {
@@ -134,15 +137,11 @@ impl Dataset {
     }
 
     pub fn has_probes(&self) -> bool {
-        self.first_probe.is_some()
+        self.groups.len() > 1
     }
 
-    pub(super) fn is_probe(&self, input: usize) -> bool {
-        self.first_probe.is_some_and(|first| input >= first)
-    }
-
-    pub fn texts(&self) -> impl Iterator<Item = &TextTable> {
-        self.inputs.iter().filter_map(|input| input.text.as_ref())
+    fn texts(&self) -> impl Iterator<Item = &TextTable> {
+        texts(&self.inputs)
     }
 
     /// An option for text must not be passed over in silence where there is none.
@@ -159,41 +158,51 @@ impl Dataset {
         Ok(())
     }
 
-    fn columns(&self) -> Columns<'_> {
-        let Self { inputs, options, declared, source_column, .. } = self;
-        Columns { inputs, options, declared, source_column: source_column.as_deref(), has_probes: self.has_probes() }
-    }
-
-    /// The columns that `job` and the merge read.
-    pub fn needed(&self, job: &Job, pool: &ThreadPool) -> Result<SchemaRef> {
+    /// For each side, the columns that `job` and the merge read.
+    pub fn needed(&self, job: &Job, pool: &ThreadPool) -> Result<Vec<SchemaRef>> {
         let first = self.needed_as_known(job);
-        let json: Vec<_> = self.texts().filter(|text| text.is_stored() && !text.is_delimited()).collect();
-        if first.is_ok() || json.is_empty() {
+        let is_json = |text: &&TextTable| text.is_stored() && !text.is_delimited();
+        if first.is_ok() || !self.texts().any(|text| is_json(&text)) {
             return first;
         }
         // A column that is missed may yet turn up further down a JSON file.
-        settle(&json, pool, |name| self.options.reads(name))?;
+        for side in self.sides() {
+            settle(&texts(side.inputs).filter(is_json).collect::<Vec<_>>(), pool, |name| side.options.reads(name))?;
+        }
         self.decide_types(pool)?;
         self.needed_as_known(job)
     }
 
-    fn needed_as_known(&self, job: &Job) -> Result<SchemaRef> {
-        let schema = self.schema()?;
-        let mut columns = job.columns(&schema).map_err(|error| self.with_advice(error))?;
+    fn needed_as_known(&self, job: &Job) -> Result<Vec<SchemaRef>> {
+        let schemas = self.schemas()?;
+        let read = match &schemas[..] {
+            [events, probes] => columns_of_sides(job, events, probes).map(Vec::from),
+            _ => job.columns(&schemas[0]).map(|columns| vec![columns]),
+        };
+        let read = read.map_err(|error| self.with_advice(error))?;
         if let Some(name) = &self.merge_by {
-            columns.push(find_column(&schema, name).map_err(|error| Error::Options(message!("--merge-by: {error}")))?);
+            find_in_any(&schemas, name).map_err(|error| Error::Options(message!("--merge-by: {error}")))?;
         }
-        columns.sort_unstable();
-        columns.dedup();
-        let needed = schema.project(&columns)?;
+        let project = |(schema, mut columns): (&SchemaRef, Vec<usize>)| {
+            columns.extend(self.merge_by.as_ref().and_then(|name| find_column(schema, name).ok()));
+            columns.sort_unstable();
+            columns.dedup();
+            Ok(Arc::new(schema.project(&columns)?))
+        };
+        let needed = schemas.iter().zip(read).map(project).collect::<Result<Vec<_>>>()?;
         self.check_differences(&needed)?;
-        Ok(Arc::new(needed))
+        Ok(needed)
     }
 
-    /// Refuses an input that lacks one of the columns `read`, unless nulls are surely what is meant.
-    pub(super) fn check_differences(&self, read: &Schema) -> Result<()> {
-        check_times(self, read)?;
-        if self.unites_by_name { Ok(()) } else { check_renames(self, read) }
+    /// Refuses an input that lacks one of the columns `read` of its side, unless nulls are surely what is meant.
+    pub(super) fn check_differences(&self, read: &[SchemaRef]) -> Result<()> {
+        for (side, read) in self.sides().zip(read) {
+            check_times(&side, read)?;
+            if !self.unites_by_name {
+                check_renames(&side, read)?;
+            }
+        }
+        Ok(())
     }
 
     /// An error in planning a job, with what the text files can tell of its cause.
@@ -203,31 +212,36 @@ impl Dataset {
             true => self.header_advice(),
             false => self.texts().find_map(TextTable::type_advice),
         };
-        panewise::Error::Job(advised(detail, advice))
+        panewise::Error::Job(detail.advised(advice.as_ref()))
     }
 
-    /// Reads the text files through, so that no column's type can change later.
-    pub fn settle_types(&self, pool: &ThreadPool, needed: impl Fn(&str) -> bool + Sync) -> Result<()> {
-        let needed =
-            |name: &str| needed(name) || self.merge_by.as_ref().is_some_and(|merge_by| same_name(merge_by, name));
-        let unsettled: Vec<_> = self.texts().filter(|text| text.may_retype()).collect();
-        settle(&unsettled, pool, needed)
+    /// Reads the text files through, so that the type of no column that is read can change later.
+    pub fn settle_types(&self, pool: &ThreadPool) -> Result<()> {
+        for side in self.sides() {
+            let unsettled: Vec<_> = texts(side.inputs).filter(|text| text.may_retype()).collect();
+            settle(&unsettled, pool, |name| side.options.reads(name))?;
+        }
+        Ok(())
     }
 
-    /// All columns, of which there must be some, and among them those that `--type` names.
-    pub fn schema(&self) -> Result<SchemaRef> {
-        let schema = self.columns().united()?;
-        if schema.fields().is_empty() {
-            return Err(Error::input(
-                self.inputs.first().map_or("the input", |input| &input.name),
-                "it is empty, without even a header or a whole JSON object; check the path, or the program that wrote it",
-            ));
+    /// All columns of each side, of which there must be some, and among them those that `--type` names.
+    pub fn schemas(&self) -> Result<Vec<SchemaRef>> {
+        let mut schemas = vec![];
+        for side in self.sides() {
+            let schema = side.united()?;
+            if schema.fields().is_empty() {
+                return Err(Error::input(
+                    side.inputs.first().map_or("the input", |input| &input.name),
+                    "it is empty, without even a header or a whole JSON object; check the path, or the program that wrote it",
+                ));
+            }
+            schemas.push(Arc::new(schema));
         }
-        for (name, _) in self.options.types().iter().filter(|_| !self.is_partial) {
-            find_column(&schema, name)
-                .map_err(|error| Error::Options(advised(message!("--type: {error}"), self.header_advice())))?;
+        for (name, _) in self.options(0).types().iter().filter(|_| !self.is_partial) {
+            find_in_any(&schemas, name)
+                .map_err(|error| Error::Options(message!("--type: {error}").advised(self.header_advice().as_ref())))?;
         }
-        Ok(Arc::new(schema))
+        Ok(schemas)
     }
 
     /// A sentence to add to a message about a missing column, if a name is garbled or no header has the time either.
@@ -244,15 +258,59 @@ impl Dataset {
     }
 }
 
+/// Fails as for the first schema, unless some schema has the column.
+fn find_in_any(schemas: &[SchemaRef], name: &str) -> panewise::Result<usize> {
+    schemas[1..].iter().fold(find_column(&schemas[0], name), |found, other| find_column(other, name).or(found))
+}
+
 fn settle(texts: &[&TextTable], pool: &ThreadPool, needed: impl Fn(&str) -> bool + Sync) -> Result<()> {
     // Collected first, so that the error reported does not depend on which thread was quicker.
     let outcomes: Vec<_> = pool.install(|| texts.par_iter().map(|text| text.settle(&needed)).collect());
     outcomes.into_iter().collect()
 }
 
-/// `message`, and then `advice` as a sentence of its own.
-pub(super) fn advised(message: Message, advice: Option<Message>) -> Message {
-    let Some(advice) = advice else { return message };
-    let stop = if message.ends_with(['.', '?']) { "" } else { "." };
-    message!("{message}{stop} {advice}")
+/// The first event time, if a file that has types holds it as text.
+fn first_time_as_text(side: &Columns<'_>) -> Result<Option<String>> {
+    let Some(time) = side.options.job().and_then(Job::time) else { return Ok(None) };
+    for input in side.inputs.iter().filter(|input| input.location.is_some() && input.text.is_none()) {
+        let schema = input.table.schema();
+        let Ok(column) = find_column(&schema, time) else { continue };
+        let field = schema.field(column);
+        if !is_text(plain(field.data_type())) || side.options.stated(field.name()).is_some() {
+            return Ok(None);
+        }
+        let kinds = vec![DataType::Utf8];
+        let batch_size = BatchSize::of_rows(1024);
+        let request = Request { columns: vec![column], kinds, keys: vec![], batch_size, skip: 0, pruning: None };
+        for piece in input.table.pieces(&request)? {
+            let Piece::Rows(batches) = piece? else { continue };
+            for batch in batches {
+                let texts = cast(batch?.column(0), &DataType::Utf8)?;
+                if let Some(first) = texts.as_string::<i32>().iter().flatten().find(|text| !text.is_empty()) {
+                    return Ok(Some(first.into()));
+                }
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn texts(inputs: &[Input]) -> impl Iterator<Item = &TextTable> {
+    inputs.iter().filter_map(|input| input.text.as_ref())
+}
+
+fn open_all(
+    entries: Vec<Entry>,
+    source: &Source,
+    options: &Arc<ReadOptions>,
+    search: &Search<'_>,
+    pool: &ThreadPool,
+) -> Result<Vec<Input>> {
+    let last_schema = LastSchema::default();
+    let opened = entries.into_par_iter().map(|entry| {
+        (search.on_file)();
+        open(entry, source, options, &last_schema)
+    });
+    let opened: Vec<_> = pool.install(|| opened.collect());
+    opened.into_iter().collect()
 }

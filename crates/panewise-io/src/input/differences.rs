@@ -5,7 +5,7 @@ use hashbrown::{HashMap, HashSet};
 use panewise::host::Message;
 use panewise_core::internal::message;
 
-use super::dataset::{Dataset, advised};
+use super::columns::Columns;
 use super::opened::Input;
 use super::text::TextTable;
 use crate::{Error, Result};
@@ -24,7 +24,7 @@ impl Shape<'_> {
 
     fn refusal(&self, detail: Message) -> Error {
         let advice = self.input.text.as_ref().and_then(TextTable::encoding_advice);
-        Error::advising(&self.input.name, advised(detail, advice))
+        Error::advising(&self.input.name, detail.advised(advice.as_ref()))
     }
 }
 
@@ -52,11 +52,11 @@ fn shapes<'a>(inputs: impl Iterator<Item = &'a Input>) -> Vec<Shape<'a>> {
 }
 
 /// Refuses an input that lacks a part of the event time, which is among the columns `read`.
-pub(super) fn check_times(dataset: &Dataset, read: &Schema) -> Result<()> {
-    let shapes = shapes(dataset.inputs.iter());
-    for time in read.fields().iter().map(|field| field.name()).filter(|name| dataset.options.is_time(name)) {
+pub(super) fn check_times(table: &Columns<'_>, read: &Schema) -> Result<()> {
+    let shapes = shapes(table.inputs.iter());
+    for time in read.fields().iter().map(|field| field.name()).filter(|name| table.options.is_time(name)) {
         let Some(shape) = shapes.iter().find(|shape| !shape.has(&time.to_lowercase())) else { continue };
-        let is_restarted = shape.input.location.is_none() && !dataset.options.known_fields().is_empty();
+        let is_restarted = shape.input.location.is_none() && !table.options.known_fields().is_empty();
         let cure = match is_restarted {
             true => message!("its header must be sent again after a restart, unless --columns names the columns"),
             false => "check its header, or leave it out".into(),
@@ -68,18 +68,18 @@ pub(super) fn check_times(dataset: &Dataset, read: &Schema) -> Result<()> {
 
 /// Refuses an input that lacks one of the columns `read`, and has one that the inputs with that column lack.
 ///
-/// Probes, and inputs that were given different labels, are meant to differ. A table's log says how its files do.
-pub(super) fn check_renames(dataset: &Dataset, read: &Schema) -> Result<()> {
+/// Inputs that were given different labels are meant to differ. A table's log says how its files do.
+pub(super) fn check_renames(table: &Columns<'_>, read: &Schema) -> Result<()> {
     let mut groups: Vec<Vec<&Input>> = vec![];
     let mut numbers = HashMap::new();
-    for (index, input) in dataset.inputs.iter().enumerate().filter(|(_, input)| !input.is_of_table) {
-        let number = *numbers.entry((dataset.is_probe(index), &input.label)).or_insert(groups.len());
+    for input in table.inputs.iter().filter(|input| !input.is_of_table) {
+        let number = *numbers.entry(&input.label).or_insert(groups.len());
         groups.resize(groups.len().max(number + 1), vec![]);
         groups[number].push(input);
     }
     // A checkpoint keeps only the columns that were read, and does not say which group had them.
-    let is_one_table = !dataset.has_probes() && dataset.inputs.iter().all(|input| input.label.is_none());
-    let known = dataset.options.known_fields().iter().filter(|_| is_one_table);
+    let is_one_table = !table.options.shares_known_fields() && table.inputs.iter().all(|input| input.label.is_none());
+    let known = table.options.known_fields().iter().filter(|_| is_one_table);
     let known: HashSet<_> = known.map(|field| field.name().to_lowercase()).collect();
     for group in groups {
         let shapes = shapes(group.into_iter());

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use panewise_core::internal::{Chunk, FAN_IN, Merge, Room, RowKey, RowKeys, Saved, message};
+use panewise_core::internal::{Chunk, FAN_IN, Merge, Room, RowKey, RowKeys, Saved};
 
 use super::BatchSize;
 use super::dataset::Dataset;
 use super::stretch::{Origin, Selection, Stretch, Stretches, stretches_of};
-use crate::{Error, Result};
+use crate::Result;
 
 /// The rows that each input has in memory.
 const ROWS: usize = 4096;
@@ -30,18 +30,15 @@ struct Inputs {
 }
 
 /// The rows of all inputs: one input after another, or merged if the dataset says so.
-pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Result<Stretches> {
-    if let Some(column) = &dataset.merge_by {
-        let column = panewise::find_column(&selection.schema, column);
-        return Ok(merged(
-            dataset,
-            selection,
-            column.map_err(|error| Error::Options(message!("--merge-by: {error}")))?,
-        ));
+pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Stretches {
+    // Of two sides, one may lack the column.
+    if let Some(column) = dataset.merge_by.as_ref().and_then(|name| panewise::find_column(&selection.schema, name).ok())
+    {
+        return merged(dataset, selection, column);
     }
     let dataset = dataset.clone();
     let selection = selection.clone();
-    Ok(Box::new((0..dataset.inputs.len()).flat_map(move |index| stretches_of(&dataset, index, &selection))))
+    Box::new((0..dataset.inputs.len()).flat_map(move |index| stretches_of(&dataset, index, &selection)))
 }
 
 fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stretches {

@@ -35,7 +35,6 @@ mod width;
 
 pub(crate) use bad::{BadCount, BadLine, BadLines, mark_bad_lines, mark_rows, with_marks, without_marks};
 pub use batches::Batches;
-pub(crate) use columns::IS_PROBE;
 pub(crate) use dataset::Dataset;
 pub(crate) use find::{DeltaTable, Entry, Found, Listing, Search, Standing};
 pub(crate) use location::{Location, Peeked, Stream};
@@ -47,5 +46,5 @@ pub(crate) use scan::{Polled, Scan, Scanned, Weighed};
 pub use source::Source;
 pub(crate) use stretch::{Origin, Screen, Selection};
 pub(crate) use table::{Decoded, Format, Piece, Pieces, Request, Table};
-pub(crate) use types::{holds, plain, same_name, strict_cast, unpacked, with_leaves};
+pub(crate) use types::{convert, holds, plain, same_name, strict_cast, unite, unpacked, with_leaves};
 pub(crate) use width::{BATCH_SIZE, BatchSize};

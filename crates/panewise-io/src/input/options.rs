@@ -1,12 +1,12 @@
 //! What the user and the job say about the columns of any input, checked.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use arrow::datatypes::{DataType, Field, Schema};
 use panewise::Job;
 use panewise::host::{Message, Spelling};
-use panewise_core::internal::{self, Ambiguous, Need, Rules, Usage, Use, message};
+use panewise_core::internal::{self, Ambiguous, Need, Rules, Side, Usage, Use, message};
 
 use super::text::{TextOptions, TimeFormat};
 use crate::error::refuse;
@@ -23,6 +23,8 @@ pub(crate) struct Wanted {
     pub others: Option<Need>,
     /// The columns of an earlier run, which must be read as they were then.
     pub known: Vec<Field>,
+    /// The same for its probes. It is `None` if that run kept the columns of both sides as one list.
+    pub known_of_probes: Option<Vec<Field>>,
     /// Whether a later run goes on where a pipe ends.
     pub is_continued: bool,
 }
@@ -80,6 +82,24 @@ fn time_parts(job: &Job, format: Option<&Arc<TimeFormat>>) -> Vec<(String, Optio
 }
 
 impl ReadOptions {
+    /// The options for the only table of `source`, or for its events and then its probes.
+    pub fn of_each_side(source: &Source, wanted: Wanted) -> Result<Vec<Self>> {
+        if !source.has_probes() {
+            return Ok(vec![Self::new(source, Wanted { known_of_probes: Some(vec![]), ..wanted })?]);
+        }
+        let Some(job) = &wanted.job else {
+            refuse!("--probes are one side of a join, so they need a job; leave them out")
+        };
+        let known_of_probes = wanted.known_of_probes.as_ref().unwrap_or(&wanted.known);
+        let of_side = |(side, known): (Side, &Vec<Field>)| {
+            Self::new(
+                source,
+                Wanted { job: Some(internal::job_for(job, side)?), known: known.clone(), ..wanted.clone() },
+            )
+        };
+        [(Side::Events, &wanted.known), (Side::Probes, known_of_probes)].into_iter().map(of_side).collect()
+    }
+
     pub fn new(source: &Source, wanted: Wanted) -> Result<Self> {
         let time_format = source.time_format.as_deref().map(TimeFormat::new).transpose()?;
         let on_error =
@@ -133,6 +153,11 @@ impl ReadOptions {
         &self.wanted.known
     }
 
+    /// Whether some of those may be the other side's.
+    pub(super) fn shares_known_fields(&self) -> bool {
+        self.wanted.known_of_probes.is_none()
+    }
+
     /// The column's type in an earlier run.
     pub fn known(&self, name: &str) -> Option<&DataType> {
         self.wanted.known.iter().find(|field| same(field.name(), name)).map(Field::data_type)
@@ -148,20 +173,22 @@ impl ReadOptions {
         self.wanted.others.is_some() || self.mentions(name)
     }
 
-    /// What the job does with the columns of `schema`.
-    pub fn usage_in(&self, schema: &Schema) -> Result<Usage> {
-        let Some(job) = self.job() else { return Ok(Usage::default()) };
-        Ok(internal::usage(job, schema, &self.wanted.afterwards)?)
+    /// Works out what the job does with the columns of `schema`. `other` has those of the other side, if there is one.
+    pub fn note_usage(&self, schema: &Schema, other: &Schema) -> Result<()> {
+        if let Some(job) = self.job() {
+            let usage = internal::usage(job, schema, other, &self.wanted.afterwards)?;
+            *self.usage.write().unwrap_or_else(PoisonError::into_inner) = usage;
+        }
+        Ok(())
     }
 
-    pub fn set_usage(&self, usage: Usage) {
-        *self.usage.write().unwrap_or_else(PoisonError::into_inner) = usage;
+    pub(super) fn usage(&self) -> RwLockReadGuard<'_, Usage> {
+        self.usage.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What the job and the merge do with a column. `None` if they do not read it.
     pub(super) fn use_of(&self, name: &str) -> Option<Use> {
-        let usage = self.usage.read().unwrap_or_else(PoisonError::into_inner);
-        let own = usage.of_column(name).filter(|_| self.mentions(name));
+        let own = self.usage().of_column(name).filter(|_| self.mentions(name));
         if !self.merge_by.iter().any(|column| same(column, name)) {
             return own;
         }

@@ -2,25 +2,22 @@
 //!
 //! The merge always takes the least next row, and the event on a tie. That is the order of each row's
 //! *clock*, the greatest time so far on its side. Clocks are sorted even where times are not, so where to cut
-//! two batches takes only a search. Both sides are decoded on the pool, and so are the cuts woven together.
+//! two batches takes only a search. Both sides are decoded on the pool, and so is the order within a cut worked out.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, RecordBatch, UInt32Array, make_array,
-};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
-use arrow::compute::{cast, concat, take};
-use arrow::datatypes::Int32Type;
+use arrow::array::{Array, RecordBatch};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::interleave;
 use panewise::Preparer;
+use panewise_core::internal::Sides;
 use rayon::ThreadPool;
 
-use super::bad::without_marks;
-use super::columns::IS_PROBE;
+use super::bad::{marks_of, with_marks, without_marks};
 use super::scan::{Polled, Scan, Scanned};
 use super::stretch::{Stretch, Stretches};
-use super::{Dataset, Origin, Selection, plain};
+use super::{Dataset, Origin, Selection};
 use crate::Result;
 
 /// Some rows of one side.
@@ -58,6 +55,7 @@ struct Side {
     scan: Option<Scan<(RecordBatch, ScalarBuffer<i64>)>>,
     /// Never empty.
     rows: Option<Clocked>,
+    no_rows: Clocked,
 }
 
 impl Side {
@@ -82,153 +80,104 @@ impl Side {
     }
 
     /// Takes the leading rows whose clocks pass `test`.
-    fn take_while(&mut self, test: impl Fn(i64) -> bool) -> Option<Clocked> {
-        let rows = self.rows.take()?;
+    fn take_while(&mut self, test: impl Fn(i64) -> bool) -> Clocked {
+        let Some(rows) = self.rows.take() else { return self.no_rows.slice(0, 0) };
         let count = rows.clocks.partition_point(|clock| test(*clock));
         let all = rows.clocks.len();
         self.rows = (count < all).then(|| rows.slice(count, all - count));
-        (count > 0).then(|| rows.slice(0, count))
+        rows.slice(0, count)
     }
-}
 
-/// The rows of a dataset that has probes. `preparer` is that of the job, whose rows have the selection's schema.
-pub(crate) fn merged_with_probes(
-    dataset: &Arc<Dataset>,
-    selection: &Selection,
-    preparer: &Preparer,
-    pool: &Arc<ThreadPool>,
-) -> Result<Stretches> {
-    let side = |wants_probes: bool| -> Result<Side> {
-        let own = |(input, skip): (usize, &Option<u64>)| skip.filter(|_| dataset.is_probe(input) == wants_probes);
-        let own = Selection { skip: selection.skip.iter().enumerate().map(own).collect(), ..selection.clone() };
-        let preparer = preparer.clone();
+    fn start(
+        dataset: &Arc<Dataset>,
+        selection: &Selection,
+        preparer: Preparer,
+        pool: &Arc<ThreadPool>,
+    ) -> Result<Self> {
         let with_clocks = move |batch| {
             let clocks = clocks(&batch, &preparer);
             (batch, clocks)
         };
-        Ok(Side { scan: Some(Scan::start(dataset, &own, pool, with_clocks)?), rows: None })
-    };
-    let mut events = side(false)?;
-    let mut probes = side(true)?;
-    let most_rows = selection.batch_size.rows;
+        let batch = RecordBatch::new_empty(selection.schema.clone());
+        let no_rows = Clocked { batch, clocks: ScalarBuffer::default(), origin: Origin::Input(0) };
+        Ok(Self { scan: Some(Scan::start(dataset, selection, pool, with_clocks)?), rows: None, no_rows })
+    }
+}
+
+/// The rows of a dataset that has probes, as [`Sides`] that are packed. `preparer` is that of the job.
+pub(crate) fn merged_with_probes(
+    dataset: &Arc<Dataset>,
+    [of_events, of_probes]: [&Selection; 2],
+    preparer: &Preparer,
+    pool: &Arc<ThreadPool>,
+) -> Result<Stretches> {
+    let mut events = Side::start(dataset, of_events, preparer.clone(), pool)?;
+    let mut probes = Side::start(dataset, of_probes, preparer.for_probes(), pool)?;
+    let most_rows = of_events.batch_size.rows;
     let mut next = move || -> Result<Option<Stretch>> {
         if let Some(pruned) = events.fill()?.map_or_else(|| probes.fill(), |pruned| Ok(Some(pruned)))? {
             return Ok(Some(pruned));
         }
         let last_event = events.last_clock();
         let last_probe = probes.last_clock();
-        let cut = [
-            events.take_while(|clock| last_probe.is_none_or(|last| clock <= last)),
-            probes.take_while(|clock| last_event.is_none_or(|last| clock < last)),
-        ];
-        Ok(last_event.or(last_probe).map(|_| Stretch::Rows(woven(cut, most_rows))))
+        let cut = Cut {
+            events: events.take_while(|clock| last_probe.is_none_or(|last| clock <= last)),
+            probes: probes.take_while(|clock| last_event.is_none_or(|last| clock < last)),
+            most_rows,
+        };
+        Ok(last_event.or(last_probe).map(|_| Stretch::Rows(Box::new(cut))))
     };
     Ok(Box::new(std::iter::from_fn(move || next().transpose())))
 }
 
-type Batches = Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>;
-
-/// The events and the probes of a cut as batches, which are made only once a thread takes them up.
-fn woven([events, probes]: [Option<Clocked>; 2], most_rows: usize) -> Batches {
-    let none_like = |other: &Option<Clocked>| other.as_ref().map(|rows| rows.slice(0, 0));
-    let no_events = none_like(&probes);
-    let no_probes = none_like(&events);
-    let mut sides = events.or(no_events).zip(probes.or(no_probes));
-    Box::new(std::iter::from_fn(move || {
-        let (events, probes) = sides.take()?;
-        let order = Weave::of(&events.clocks, &probes.clocks, most_rows);
-        let batch = order.weave(&events.batch, &probes.batch);
-        let origins = [events.origin.slice(0, order.events), probes.origin.slice(0, order.probes)];
-        let rest = |rows: &Clocked, taken: usize| rows.slice(taken, rows.clocks.len() - taken);
-        let rest = (rest(&events, order.events), rest(&probes, order.probes));
-        sides = Some(rest).filter(|(events, probes)| events.clocks.len() + probes.clocks.len() > 0);
-        Some(batch.map(|batch| (batch, Origin::Woven(Box::new(origins), order.are_probes))))
-    }))
+/// Events and probes that come before all later ones. Their batches are made only once a thread takes them up.
+struct Cut {
+    events: Clocked,
+    probes: Clocked,
+    most_rows: usize,
 }
 
-/// How the leading rows of two sides make one batch.
-struct Weave {
-    /// How many rows of each side it has.
-    events: usize,
-    probes: usize,
-    /// For each row, its index among those events and then those probes.
-    sources: UInt32Array,
-    are_probes: BooleanBuffer,
+impl Iterator for Cut {
+    type Item = Result<(RecordBatch, Origin)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let are_probes = order_of(&self.events.clocks, &self.probes.clocks, self.most_rows);
+        if are_probes.is_empty() {
+            return None;
+        }
+        let split = |rows: &mut Clocked, count: usize| {
+            let first = rows.slice(0, count);
+            *rows = rows.slice(count, rows.clocks.len() - count);
+            first
+        };
+        let probes = split(&mut self.probes, are_probes.count_set_bits());
+        let events = split(&mut self.events, are_probes.len() - probes.clocks.len());
+        let batch = packed(&events.batch, &probes.batch, &are_probes);
+        Some(batch.map(|batch| (batch, Origin::Woven(Box::new([events.origin, probes.origin]), are_probes))))
+    }
 }
 
-impl Weave {
-    fn of(event_clocks: &[i64], probe_clocks: &[i64], most_rows: usize) -> Self {
-        let rows = (event_clocks.len() + probe_clocks.len()).min(most_rows);
-        // The first `rows` have as many events as come before the probe that would have to make way for them.
-        let is_taken =
-            |event: usize| probe_clocks.get(rows - event - 1).is_none_or(|probe| event_clocks[event] <= *probe);
-        let mut events = rows.saturating_sub(probe_clocks.len());
-        let mut most = rows.min(event_clocks.len());
-        while events < most {
-            let middle = events.midpoint(most);
-            if is_taken(middle) { events = middle + 1 } else { most = middle }
-        }
-        let probes = rows - events;
-        let mut sources = Vec::with_capacity(rows);
-        let mut event = 0;
-        let mut probe = 0;
-        while event < events && probe < probes {
-            // Which side is next cannot be predicted, so nothing here branches on it.
-            let is_probe = probe_clocks[probe] < event_clocks[event];
-            sources.push(std::hint::select_unpredictable(is_probe, events + probe, event) as u32);
-            probe += usize::from(is_probe);
-            event += usize::from(!is_probe);
-        }
-        sources.extend((event..events).chain(events + probe..rows).map(|source| source as u32));
-        let are_probes = BooleanBuffer::collect_bool(rows, |row| sources[row] >= events as u32);
-        Self { events, probes, sources: sources.into(), are_probes }
-    }
-
-    fn weave(&self, events: &RecordBatch, probes: &RecordBatch) -> Result<RecordBatch> {
-        let column = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
-            let column = match field.name() == IS_PROBE {
-                true => Arc::new(BooleanArray::new(self.are_probes.clone(), None)),
-                false => {
-                    self.column(events.column(index).slice(0, self.events), probes.column(index).slice(0, self.probes))?
-                }
-            };
-            Ok((field.name().clone(), column, true))
+/// For each of the first `most_rows` rows of two sides, whether it is a probe.
+fn order_of(event_clocks: &[i64], probe_clocks: &[i64], most_rows: usize) -> BooleanBuffer {
+    let mut event = 0;
+    let mut probe = 0;
+    BooleanBuffer::collect_bool((event_clocks.len() + probe_clocks.len()).min(most_rows), |_| {
+        let is_probe = match (event_clocks.get(event), probe_clocks.get(probe)) {
+            (Some(event), Some(probe)) => probe < event,
+            (event, _) => event.is_none(),
         };
-        let columns = events.schema_ref().fields().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-        Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
-    }
+        // Which side is next cannot be predicted, so nothing here branches on it.
+        probe += usize::from(is_probe);
+        event += usize::from(!is_probe);
+        is_probe
+    })
+}
 
-    fn column(&self, events: ArrayRef, probes: ArrayRef) -> Result<ArrayRef> {
-        if events.is_empty() || probes.is_empty() {
-            return Ok(if events.is_empty() { probes } else { events });
-        }
-        if let Some((events, probes)) = events.as_dictionary_opt::<Int32Type>().zip(probes.as_dictionary_opt()) {
-            return self.dictionary(events, probes);
-        }
-        let kind = plain(events.data_type());
-        let sides = [cast(&events, kind)?, cast(&probes, kind)?];
-        // A column that only one side has is null just where the rows are the other's.
-        let valid = match sides.each_ref().map(|side| (side.null_count() == 0, side.null_count() == side.len())) {
-            [(true, _), (_, true)] if kind.is_primitive() => !&self.are_probes,
-            [(_, true), (true, _)] if kind.is_primitive() => self.are_probes.clone(),
-            _ => return Ok(take(&concat(&[&sides[0], &sides[1]])?, &self.sources, None)?),
-        };
-        let with_nulls =
-            |column: &ArrayRef, nulls| column.to_data().into_builder().nulls(nulls).build().map(make_array);
-        let values = self.column(with_nulls(&sides[0], None)?, with_nulls(&sides[1], None)?)?;
-        Ok(with_nulls(&values, Some(NullBuffer::new(valid)))?)
-    }
-
-    /// Keys stay a dictionary, so that the engine looks each value up once.
-    fn dictionary(&self, events: &DictionaryArray<Int32Type>, probes: &DictionaryArray<Int32Type>) -> Result<ArrayRef> {
-        if events.values().len() + probes.values().len() > self.sources.len() {
-            let kind = events.values().data_type();
-            return self.column(cast(events, kind)?, cast(probes, kind)?);
-        }
-        let shift = events.values().len() as i32;
-        let shifted: Int32Array = probes.keys().unary(|key| key.wrapping_add(shift));
-        let keys = self.column(Arc::new(events.keys().clone()), Arc::new(shifted))?;
-        let values = concat(&[events.values(), probes.values()])?;
-        Ok(Arc::new(DictionaryArray::<Int32Type>::try_new(keys.as_primitive().clone(), values)?))
-    }
+/// Both sides as one batch, with the marks of their bad rows if they have any.
+fn packed(events: &RecordBatch, probes: &RecordBatch, are_probes: &BooleanBuffer) -> Result<RecordBatch> {
+    let sides = Sides { events: without_marks(events), probes: without_marks(probes), are_probes: are_probes.clone() };
+    let Some((of_events, of_probes)) = marks_of(events).zip(marks_of(probes)) else { return Ok(sides.packed()?) };
+    let marks = interleave(&[of_events, of_probes], &sides.sources())?;
+    let both = sides.packed()?;
+    Ok(RecordBatch::try_new(with_marks(both.schema_ref()), vec![both.column(0).clone(), marks])?)
 }

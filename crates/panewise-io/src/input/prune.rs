@@ -22,33 +22,39 @@ pub(crate) struct Pruning {
 
 impl Pruning {
     /// `None` unless the job has a range, and a time column whose order is that of the times.
-    pub fn new(job: &Job, engine: &Engine) -> Option<Self> {
+    /// `schema` is that of the input that `job` is for.
+    pub fn new(job: &Job, schema: &Schema, engine: &Engine) -> Option<Self> {
         let (from, until) = engine.preparer().time_range();
-        let schema = engine.input_schema();
         let time = job.time()?;
         from.or(until)?;
-        let alone = panewise::find_column(&schema, time).ok();
-        let field = schema
-            .field(alone.or_else(|| panewise::find_column(&schema, time.split_once(',')?.0.trim()).ok())?)
-            .clone();
+        let alone = panewise::find_column(schema, time).ok();
+        let field =
+            schema.field(alone.or_else(|| panewise::find_column(schema, time.split_once(',')?.0.trim()).ok())?).clone();
         let kind = field.data_type();
         if !(if alone.is_some() { kind.is_temporal() || kind.is_integer() } else { kind == &DataType::Date32 }) {
             return None;
         }
-        let probe = Job::builder()
+        let reading = Job::builder()
             .time(field.name())
-            .set_all("time_unit", job.get("time_unit"))
+            .set_all("time_unit", job.get("time_unit").iter().filter(|_| kind.is_integer()))
             .ok()?
             .size("1d")
             .metric("count(*)")
             .build()
             .ok()?;
-        let probe = Engine::new(&probe, Arc::new(Schema::new(vec![field.clone()]))).ok()?;
-        let tick = i128::from(probe.tick_nanos());
+        let reading = Engine::new(&reading, Arc::new(Schema::new(vec![field.clone()]))).ok()?;
+        let tick = i128::from(reading.tick_nanos());
         let nanos = |ticks: i64| i128::from(ticks) * i128::from(engine.tick_nanos());
         let from = from.map_or(i128::MIN, nanos);
         let until = until.map_or(i128::MAX, nanos);
-        Some(Self { field, times: probe.preparer(), tick, reach: if alone.is_some() { 0 } else { tick }, from, until })
+        Some(Self {
+            field,
+            times: reading.preparer(),
+            tick,
+            reach: if alone.is_some() { 0 } else { tick },
+            from,
+            until,
+        })
     }
 
     pub fn column(&self) -> &str {

@@ -185,7 +185,7 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_weighed(in_order(dataset, selection)?, selection.batch_size.priority, pool, move |batch| Weighed {
+        Self::start_weighed(in_order(dataset, selection), selection.batch_size.priority, pool, move |batch| Weighed {
             value: then(batch),
             bytes: 0,
         })

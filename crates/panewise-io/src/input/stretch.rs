@@ -99,17 +99,24 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    /// Everything of the columns in `schema`. Its batches must go through `BadLines::take_out`.
-    pub fn all(dataset: &Dataset, schema: SchemaRef) -> Self {
-        let schema = if dataset.options.skips_bad_lines() { with_marks(&schema) } else { schema };
+    /// Everything of the columns in `schema`, which are those of `side`. Its batches must go through
+    /// `BadLines::take_out`.
+    pub fn all(dataset: &Dataset, side: usize, schema: SchemaRef) -> Self {
+        let inputs = dataset.inputs_of(side);
+        let schema = if dataset.options(side).skips_bad_lines() { with_marks(&schema) } else { schema };
         Self {
             schema,
             keys: vec![],
             batch_size: BatchSize::of_rows(BATCH_SIZE),
-            skip: vec![Some(0); dataset.inputs.len()],
+            skip: (0..dataset.inputs.len()).map(|input| inputs.contains(&input).then_some(0)).collect(),
             pruning: None,
             screen: None,
         }
+    }
+
+    /// Without the rows that have been `read` of each input.
+    pub fn after(self, read: &[Option<u64>]) -> Self {
+        Self { skip: self.skip.iter().zip(read).map(|(own, read)| own.and(*read)).collect(), ..self }
     }
 
     pub fn with_keys_of(self, job: &Job) -> Self {
@@ -139,7 +146,7 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
     let input = &dataset.inputs[index];
     let schema = selection.schema.clone();
     let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
-    let (columns, feeds) = find_feeds(input, &schema, &dataset.options)?;
+    let (columns, feeds) = find_feeds(input, &schema, dataset.options_for(index))?;
     let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
     if let Some(pruning) = &selection.pruning
         && let (Some(Supplier::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
@@ -202,6 +209,7 @@ fn conform(
     input: usize,
 ) -> Result<RecordBatch> {
     let rows = batch.num_rows();
+    let options = dataset.options_for(input);
     let column = |(feed, field): (&Supplier, &Arc<Field>)| {
         let name = field.name();
         let kind = field.data_type();
@@ -211,9 +219,9 @@ fn conform(
                 Ok(Arc::new(DictionaryArray::try_new(Int32Array::from_value(0, rows), value.clone())?) as ArrayRef)
             }
             Supplier::Column(at) => {
-                let column = read_as_stated(name, batch.column(*at), &dataset.options)
+                let column = read_as_stated(name, batch.column(*at), options)
                     .map_err(|detail| Error::advising(&dataset.inputs[input].name, detail))?;
-                let convert = |column: &ArrayRef, kind| convert(column, kind, dataset.options.ambiguous());
+                let convert = |column: &ArrayRef, kind| convert(column, kind, options.ambiguous());
                 match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
                     Some(dictionary) if plain(column.data_type()) != kind => {
                         convert(dictionary.values(), kind).map(|values| Arc::new(dictionary.with_values(values)) as _)

@@ -79,7 +79,7 @@ fn digits(kind: &DataType) -> Option<(i16, i8)> {
 }
 
 /// A type that holds the values of both.
-pub(super) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(crate) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
     unite_nested(plain(a), plain(b), &unite_leaves)
 }
 
@@ -143,7 +143,7 @@ fn uuid_text(bytes: &[u8]) -> String {
 }
 
 /// Casts, failing if a number or a time would change.
-pub(super) fn convert(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn convert(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Result<ArrayRef, ArrowError> {
     if plain(column.data_type()) == to {
         return Ok(column.clone());
     }

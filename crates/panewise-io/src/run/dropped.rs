@@ -8,6 +8,7 @@ use panewise_core::internal::{furthest_late_row, message};
 
 use super::feed::Arrival;
 use super::late::ClockWatch;
+use super::late_table::LateTable;
 use super::position::Position;
 use super::settings::{Settings, Stream};
 use super::writer::{Request, Writer};
@@ -22,6 +23,7 @@ pub(super) struct Dropped<'a> {
     told: HashSet<String>,
     clock_watch: ClockWatch<'a>,
     explains_late_rows: bool,
+    late_table: LateTable,
 }
 
 impl<'a> Dropped<'a> {
@@ -33,7 +35,8 @@ impl<'a> Dropped<'a> {
     ) -> Self {
         let clock_watch = ClockWatch::new(engine.preparer(), engine.tick_nanos());
         let explains_late_rows = settings.job.states_lateness() && !engine.waits_for_flush();
-        Self { settings, dataset, on_warning, told: HashSet::new(), clock_watch, explains_late_rows }
+        let late_table = LateTable::of(engine);
+        Self { settings, dataset, on_warning, told: HashSet::new(), clock_watch, explains_late_rows, late_table }
     }
 
     /// The row of a batch that later rows may be late for.
@@ -66,7 +69,7 @@ impl<'a> Dropped<'a> {
                 self.warn(&cause, &format!("rows are late, and are being dropped. {cause}"));
             }
             if self.settings.keeps_late_rows() {
-                writer.send(Request::Rows(Stream::Late, vec![late.batch().clone()]))?;
+                writer.send(Request::Rows(Stream::Late, vec![self.late_table.rows(late.batch())?]))?;
             }
         }
         if let Some(bad) = bad {

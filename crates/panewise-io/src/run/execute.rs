@@ -5,8 +5,8 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
-use panewise::{Engine, EngineBuilder, Job};
-use panewise_core::internal::{Need, message};
+use panewise::{Engine, EngineBuilder, Job, Preparer};
+use panewise_core::internal::{Need, message, spilling, stopping_on};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
@@ -38,6 +38,7 @@ fn wanted(settings: &Settings) -> Result<Wanted> {
         afterwards: settings.partition_by.clone(),
         others: settings.reads_all_columns().then_some(Need::AsWritten),
         known: vec![],
+        known_of_probes: Some(vec![]),
         is_continued: settings.checkpoint.is_some() && !settings.flush,
     })
 }
@@ -46,7 +47,7 @@ pub(super) fn explain(settings: &Settings) -> Result<String> {
     let pool = thread_pool(settings.threads)?;
     let dataset = Arc::new(Dataset::open(&settings.source, wanted(settings)?, &pool)?);
     let inputs = Inputs { settings, dataset, pool, can_start_over: false };
-    Ok(Engine::new(&settings.bound_job()?, inputs.schema()?)?.explain())
+    Ok(inputs.engine_builder(&settings.bound_job()?)?.build()?.explain())
 }
 
 pub(super) fn execute(
@@ -74,7 +75,7 @@ pub(super) fn execute(
         match attempt.run(resumed.take(), handlers) {
             // The first column to widen is likely the only one. After another, all are settled in one reading.
             Err(Error::Retyped(_)) if can_start_over && attempts == 1 => {}
-            Err(Error::Retyped(_)) if can_start_over && attempts == 2 => inputs.settle_types()?,
+            Err(Error::Retyped(_)) if can_start_over && attempts == 2 => inputs.dataset.settle_types(&inputs.pool)?,
             outcome => return outcome.map(|summary| Summary { elapsed: started.elapsed(), ..summary }),
         }
     }
@@ -89,8 +90,11 @@ fn open_inputs(
     pool: &ThreadPool,
 ) -> Result<(Dataset, Vec<Missing>)> {
     let source = &settings.source;
-    let known = checkpoints.as_deref().map_or(Ok(vec![]), Checkpoints::known_fields)?;
-    let mut options = ReadOptions::new(source, Wanted { known, ..wanted(settings)? })?;
+    let mut wanted = wanted(settings)?;
+    if let Some(checkpoints) = &checkpoints {
+        (wanted.known, wanted.known_of_probes) = checkpoints.known_fields()?;
+    }
+    let mut options = ReadOptions::of_each_side(source, wanted)?;
     let progress = Mutex::new((0, &mut handlers.progress));
     let on_file = || {
         let (files, handler) = &mut *progress.lock().unwrap_or_else(PoisonError::into_inner);
@@ -103,7 +107,7 @@ fn open_inputs(
     written.check_against(&listing)?;
     let is_checkpointed = checkpoints.is_some();
     if listing.is_one_pipe() {
-        options.keep_known_types(source);
+        options[0].keep_known_types(source);
     }
     let missing =
         checkpoints.map(|checkpoints| pool.install(|| checkpoints.recognise(&mut listing, settings))).transpose()?;
@@ -128,40 +132,61 @@ struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    fn settle_types(&self) -> Result<()> {
-        self.dataset.settle_types(&self.pool, |name| self.dataset.options.reads(name))
-    }
-
-    /// The columns to read.
-    fn schema(&self) -> Result<SchemaRef> {
+    /// The columns to read of each side.
+    fn schemas(&self) -> Result<Vec<SchemaRef>> {
         let job = self.settings.bound_job()?;
         let mut needed = self.dataset.needed(&job, &self.pool)?;
         if !self.can_start_over {
-            self.settle_types()?;
+            self.dataset.settle_types(&self.pool)?;
             needed = self.dataset.needed(&job, &self.pool)?;
         }
-        if self.settings.reads_all_columns() { self.dataset.schema() } else { Ok(needed) }
+        if self.settings.reads_all_columns() { self.dataset.schemas() } else { Ok(needed) }
+    }
+
+    fn engine_builder(&self, job: &Job) -> Result<EngineBuilder> {
+        let mut schemas = self.schemas()?;
+        let mut builder = Engine::builder(job, schemas.remove(0));
+        if let Some(probes) = schemas.pop() {
+            builder = builder.probes(probes);
+        }
+        if let Some(limit) = self.settings.memory_limit {
+            builder = builder.memory_limit(limit);
+        }
+        // A stop ends a live input, whose last windows must still be computed.
+        if !self.dataset.is_live {
+            builder = stopping_on(builder, self.settings.stop.clone());
+        }
+        Ok(builder.thread_pool(self.pool.clone()).clock(self.settings.clock.clone()))
+    }
+
+    /// What to read of a side, whose rows have `schema` and go to `preparer`.
+    fn selection(&self, side: usize, schema: SchemaRef, preparer: Preparer, engine: &Engine) -> Selection {
+        let Self { settings, dataset, .. } = self;
+        let job = dataset.options(side).job().unwrap_or(&settings.job);
+        let most_rows =
+            preparer.rows_within(ARGUMENT_BYTES).min(settings.checkpoint_rows.try_into().unwrap_or(usize::MAX));
+        let pruning = Pruning::new(job, &schema, engine).map(Arc::new);
+        let screen = settings.max_future.map(|lead| future_screen(preparer, engine.tick_nanos(), lead, settings));
+        let schema = if screen.is_some() { with_marks(&schema) } else { schema };
+        Selection {
+            pruning,
+            screen,
+            batch_size: BatchSize { rows: settings.batch_size.min(most_rows), priority: settings.priority() },
+            ..Selection::all(dataset, side, schema).with_keys_of(job)
+        }
     }
 
     /// Starts to decode and prepare for `engine`, after the rows that have been `read` of each input.
-    fn scan(&self, job: &Job, engine: &Engine, read: &[Option<u64>]) -> Result<Scan<Result<Taken>>> {
+    fn scan(&self, engine: &Engine, read: &[Option<u64>]) -> Result<Scan<Result<Taken>>> {
         let Self { settings, dataset, pool, .. } = self;
         let preparer = engine.preparer();
-        let most_rows =
-            preparer.rows_within(ARGUMENT_BYTES).min(settings.checkpoint_rows.try_into().unwrap_or(usize::MAX));
-        let screen =
-            settings.max_future.map(|lead| future_screen(engine, lead, settings.clock.clone(), job.spelling()));
-        let schema = if screen.is_some() { with_marks(&engine.input_schema()) } else { engine.input_schema() };
-        let selection = Selection {
-            skip: read.to_vec(),
-            pruning: Pruning::new(job, engine).map(Arc::new),
-            screen,
-            batch_size: BatchSize { rows: settings.batch_size.min(most_rows), priority: settings.priority() },
-            ..Selection::all(dataset, schema).with_keys_of(job)
-        };
-        let stretches = match dataset.has_probes() {
-            true => merged_with_probes(dataset, &selection, &preparer, pool)?,
-            false => in_order(dataset, &selection)?,
+        let events = self.selection(0, engine.input_schema(), preparer.clone(), engine).after(read);
+        let stretches = match engine.probe_schema() {
+            Some(schema) => {
+                let probes = self.selection(1, schema, preparer.for_probes(), engine).after(read);
+                merged_with_probes(dataset, [&events, &probes], &preparer, pool)?
+            }
+            None => in_order(dataset, &events),
         };
         let intake = Intake {
             preparer,
@@ -199,7 +224,7 @@ impl Attempt<'_> {
         let job = settings.bound_job()?;
         // Sorting needs the end, whichever bounds are shown.
         let job = if settings.sorts(dataset.is_live) { job.to_builder().label("both").build()? } else { job };
-        let builder = self.builder(&job)?;
+        let builder = self.inputs.engine_builder(&job)?;
         let may_spill = settings.memory_limit.is_some()
             && settings.flush
             && settings.job.time().is_some()
@@ -218,7 +243,7 @@ impl Attempt<'_> {
         };
         let begin = |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut missing);
         match checkpoints.as_mut().map(begin).transpose()? {
-            Some(Beginning::Ended) if self.has_rows(&job, &engine, &read)? => return Err(Checkpoints::ended()),
+            Some(Beginning::Ended) if self.has_rows(&engine, &read)? => return Err(Checkpoints::ended()),
             Some(Beginning::Ended | Beginning::NothingNew) => return self.do_nothing(&engine),
             Some(Beginning::Begun) | None => {}
         }
@@ -242,14 +267,14 @@ impl Attempt<'_> {
         let drive = || {
             let mut writer = self.start_writer(&engine, sorting, checkpoints, handlers)?;
             let mut pass = |writer: &mut Writer, engine: Engine, state, read: Vec<_>, missing| {
-                let scan = self.inputs.scan(&job, &engine, &read)?;
+                let scan = self.inputs.scan(&engine, &read)?;
                 let rewritten = Rewritten::new(settings, dataset, missing);
                 let feed = Feed::new(engine.preparer(), Position::new(dataset, read), rewritten);
                 Pipeline::new(&context, engine, state, feed, handlers, writer).run(scan)
             };
             let outcome = match pass(&mut writer, engine, State::InMemory, read, missing) {
                 Err(Error::Engine(panewise::Error::MemoryLimit(_))) if may_spill => (|| {
-                    let engine = panewise_core::internal::spilling(context.builder.clone(), settings.stop.clone())?;
+                    let engine = spilling(context.builder.clone()).build()?;
                     writer.send(Request::StartOver)?;
                     pass(&mut writer, engine, State::Spilled, unread, vec![])
                 })(),
@@ -263,13 +288,6 @@ impl Attempt<'_> {
         // If the writer failed, that is the cause, and the engine's trouble in reaching it only follows.
         let summary = writer.join()?;
         outcome.and(summary.ok_or(Error::Interrupted))
-    }
-
-    fn builder(&self, job: &Job) -> Result<EngineBuilder> {
-        let Inputs { settings, pool, .. } = self.inputs;
-        let schema = self.inputs.schema()?;
-        let builder = Engine::builder(job, schema).thread_pool(pool.clone()).clock(settings.clock.clone());
-        Ok(settings.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit))
     }
 
     fn start_writer(
@@ -296,8 +314,8 @@ impl Attempt<'_> {
         Writer::start(charge, settings.priority(), pool)
     }
 
-    fn has_rows(&self, job: &Job, engine: &Engine, read: &[Option<u64>]) -> Result<bool> {
-        Ok(self.inputs.scan(job, engine, read)?.next_rows()?.is_some())
+    fn has_rows(&self, engine: &Engine, read: &[Option<u64>]) -> Result<bool> {
+        Ok(self.inputs.scan(engine, read)?.next_rows()?.is_some())
     }
 
     /// The stats of the run that did the work stay as they are.

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
-use panewise::host::Spelling;
 use panewise::live::Clock;
-use panewise::{Engine, Prepared, Preparer, format_duration};
+use panewise::{Prepared, Preparer, format_duration};
 use panewise_core::internal::message;
 
+use super::settings::Settings;
 use crate::Result;
 use crate::input::{BadLine, BadLines, Screen, Weighed, mark_rows, without_marks};
 
@@ -90,9 +90,10 @@ struct Future {
     tick_nanos: i64,
 }
 
-/// Marks the rows that are further than `lead` ahead of `clock`.
-pub(super) fn future_screen(engine: &Engine, lead: Duration, clock: Arc<dyn Clock>, spelling: Spelling) -> Screen {
-    let future = Future { lead, clock, preparer: engine.preparer(), tick_nanos: engine.tick_nanos() };
+/// Marks the rows that are further than `lead` ahead of the run's clock.
+pub(super) fn future_screen(preparer: Preparer, tick_nanos: i64, lead: Duration, settings: &Settings) -> Screen {
+    let future = Future { lead, clock: settings.clock.clone(), preparer, tick_nanos };
+    let spelling = settings.job.spelling();
     Arc::new(move |batch, file| {
         let now = i128::from(future.clock.now_millis()) * 1_000_000;
         let latest = (now + future.lead.as_nanos() as i128).div_euclid(future.tick_nanos.into());

@@ -18,6 +18,7 @@ mod execute;
 mod feed;
 mod intake;
 mod late;
+mod late_table;
 mod outputs;
 mod paths;
 mod pipeline;

@@ -13,6 +13,7 @@ use panewise_core::internal::Rules;
 use rayon::ThreadPool;
 
 use super::checkpoint::Checkpoints;
+use super::late_table::LateTable;
 use super::settings::{Folders, Handler, Handlers, Settings, Stream};
 use crate::input::BadLines;
 use crate::output::{self, Callback, Format, Partitioning, Parts, Sink, Sorted, Style};
@@ -132,8 +133,9 @@ impl Opener<'_> {
             let sorter = (sorting == Sorting::Writer).then(sorter).transpose()?;
             windows.sink = Box::new(Sorted { sink: windows.sink, shown, sorter });
         }
-        let late =
-            settings.keeps_late_rows().then(|| self.open(Stream::Late, handlers.late.take(), engine.input_schema()));
+        let late = settings
+            .keeps_late_rows()
+            .then(|| self.open(Stream::Late, handlers.late.take(), LateTable::of(engine).schema()));
         let bad = settings.bad_output.as_ref().map(|_| self.open(Stream::Bad, None, BadLines::schema()));
         Ok([Some(windows), late.transpose()?, bad.transpose()?])
     }

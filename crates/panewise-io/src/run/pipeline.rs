@@ -87,7 +87,8 @@ impl<'a> Pipeline<'a> {
         let outcome = self.read(&mut scan);
         [self.stages.decode, self.stages.prepare] = scan.busy();
         drop(scan);
-        let outcome = outcome.and_then(|()| self.end());
+        // An engine that is asked to stop may fail for that reason alone.
+        let outcome = outcome.and_then(|()| self.end()).or_else(|error| self.check_stop().and(Err(error)));
         if outcome.is_err() && self.context.dataset.is_live {
             self.keep_what_closed();
         }
@@ -233,9 +234,8 @@ impl<'a> Pipeline<'a> {
             Sorting::Engine => engine.flush_sorted_by(&keys).map(drop),
             Sorting::Nobody | Sorting::Writer => engine.flush().map(drop),
         });
-        // A flush that spills fails when it is stopped.
-        self.check_stop()?;
         flushed?;
+        self.check_stop()?;
         self.drain()?;
         self.finish(Ending::Flushed)
     }

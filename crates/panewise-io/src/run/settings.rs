@@ -14,7 +14,7 @@ use panewise_core::internal::message;
 use super::summary::Progress;
 use crate::error::refuse;
 use crate::faults::Faults;
-use crate::input::{BATCH_SIZE, IS_PROBE};
+use crate::input::BATCH_SIZE;
 use crate::output::{self, Format};
 use crate::place::Place;
 use crate::priority::Priority;
@@ -211,24 +211,12 @@ impl Settings {
         self.source.on_error.as_ref().is_some_and(|rule| rule.eq_ignore_ascii_case("skip"))
     }
 
-    /// The job as the engine gets it: it is told which columns are stated to be text, and which rows are probes.
+    /// The job as the engine gets it: it is told which columns are stated to be text.
     pub fn bound_job(&self) -> Result<Job> {
-        let job = panewise_core::internal::with_stated_text(&self.job, self.source.stated_text()?)?;
-        match () {
-            () if !self.source.has_probes() => Ok(job),
-            () if !self.job.is_rolling() => {
-                refuse!(
-                    "--probes are the rows that get a rolling window; add --rolling, which is unbounded for an as-of join"
-                )
-            }
-            () if self.job.probe_condition().is_some() => {
-                refuse!("--at and --probes both choose the probes; leave one out")
-            }
-            () if self.job.time().is_none() => {
-                refuse!("--probes are merged by event time, which --system-time lacks; use --at")
-            }
-            () => Ok(job.to_builder().at(IS_PROBE).build()?),
+        if self.source.has_probes() && self.job.time().is_none() {
+            refuse!("--probes are merged by event time, which --system-time lacks; use --at");
         }
+        Ok(panewise_core::internal::with_stated_text(&self.job, self.source.stated_text()?)?)
     }
 
     pub fn path_of(&self, stream: Stream) -> Option<&PathBuf> {

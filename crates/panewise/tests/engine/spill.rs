@@ -54,7 +54,7 @@ fn run(mut engine: Engine, input: &RecordBatch) -> Result<(RecordBatch, Stats, u
 fn compare(job: &Job, input: &RecordBatch, share: usize, threads: usize) -> Result<()> {
     let builder = Engine::builder(job, input.schema()).threads(threads);
     let (expected, expected_stats, bytes) = run(builder.clone().build()?, input)?;
-    let (windows, stats, _) = run(spilling(builder.memory_limit(bytes / share), Default::default())?, input)?;
+    let (windows, stats, _) = run(spilling(builder.memory_limit(bytes / share)).build()?, input)?;
     assert!(windows == expected && stats == expected_stats, "{job:?}");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Held values in a rolling job. Events enter in order of time, so each is told the value before it as it does.
+//! Held values in a rolling job: each key knows its last value before each of its events.
 
 use std::collections::VecDeque;
 
@@ -8,56 +8,83 @@ use arrow_array::cast::AsArray;
 use super::trace::{Measure, Point, Tracing};
 use crate::Result;
 use crate::aggregate::columns::lists;
-use crate::aggregate::fold::Rolled;
-use crate::aggregate::moves::{Manner, Moves, Then};
-use crate::aggregate::state::{Roller, Rows, Saved, Waiting};
+use crate::aggregate::moves::{Change, KeySlots, Moves, Slot, Turnover};
+use crate::aggregate::rolled::Rolled;
+use crate::aggregate::state::{Roller, Rows, Saved};
+use crate::size::{allocated, trim};
 
-/// One key's last value.
 #[derive(Default)]
 struct Latest<V> {
+    /// The last value of all.
     now: Point<V>,
-    /// Where windows are revisited, what it was before each of the events that have not left.
+    /// For each event in the key's list, the last value before it.
     before_each: VecDeque<Point<V>>,
+}
+
+impl<V: Clone> Latest<V> {
+    /// The last value before the `newer` last events.
+    fn before(&self, newer: usize) -> &Point<V> {
+        self.before_each.get(self.before_each.len() - newer).unwrap_or(&self.now)
+    }
+
+    fn enter(&mut self, point: &Point<V>, newer: usize) {
+        let at = self.before_each.len() - newer;
+        self.before_each.insert(at, self.before(newer).clone());
+        if point.exists() {
+            let later = self.before_each.range_mut(at + 1..).chain([&mut self.now]);
+            for overtaken in later.take_while(|other| other.time <= point.time) {
+                *overtaken = point.clone();
+            }
+        }
+    }
+
+    fn keep(&mut self, count: usize) {
+        self.before_each.drain(..self.before_each.len().saturating_sub(count));
+        trim(&mut self.before_each);
+    }
 }
 
 pub(super) struct HeldEvents<M: Measure> {
     tracing: Tracing<M>,
     traces: Rolled<Tracing<M>>,
-    revisits: bool,
+    /// Then no value is before a window.
+    is_unbounded: bool,
     /// By key.
     latest: Vec<Latest<M::Value>>,
 }
 
 impl<M: Measure> HeldEvents<M> {
-    pub fn new(tracing: Tracing<M>, traces: Rolled<Tracing<M>>, manner: Manner) -> Self {
-        Self { tracing, traces, revisits: manner.revisits, latest: vec![] }
+    pub fn new(tracing: Tracing<M>, traces: Rolled<Tracing<M>>, is_unbounded: bool) -> Self {
+        Self { tracing, traces, is_unbounded, latest: vec![] }
     }
 
-    /// Follows the moves, and gives the latest value at the end of each window.
-    fn follow(&mut self, moves: &Moves) -> Vec<Point<M::Value>> {
-        let mut found = Vec::with_capacity(moves.frames().len());
-        for (key, steps) in moves.by_key() {
-            let Latest { now, before_each } = &mut self.latest[key as usize];
-            for (slots, step) in steps {
-                for &slot in slots {
-                    if self.revisits {
-                        before_each.push_back(now.clone());
-                    }
-                    let event = self.traces.waiting_mut(slot);
-                    if !event.is_empty() {
-                        event.prior = std::mem::replace(now, event.last.clone());
-                    }
+    /// Follows the changes, and gives the last value before each of the `count` windows.
+    fn follow(&mut self, changes: &[Change], count: usize) -> Vec<Point<M::Value>> {
+        let mut priors = vec![Point::default(); count];
+        if self.is_unbounded {
+            return priors;
+        }
+        let mut latest = &mut Latest::default();
+        for &change in changes {
+            match change {
+                Change::Turn(key) => latest = &mut self.latest[key as usize],
+                Change::Enter { slot, newer } => latest.enter(&self.traces.state(slot).last, newer as usize),
+                Change::Answer { row, length, newer } => {
+                    priors[row as usize] = latest.before((length + newer) as usize).clone();
                 }
-                before_each.drain(..before_each.len().min(step.leave as usize));
-                let newer = match step.then {
-                    Then::Answer => 0,
-                    Then::Revisit(number) => moves.part(number).newer,
-                    Then::Seal | Then::Nothing => continue,
-                };
-                found.push(before_each.get(before_each.len() - newer).unwrap_or(now).clone());
+                Change::Keep(count) => latest.keep(count as usize),
             }
         }
-        found
+        priors
+    }
+
+    /// Before version 4 of snapshots, the trace of each of a key's `events` had the value before it.
+    fn gather_priors(&self, latest: &mut Latest<M::Value>, events: &[Slot]) {
+        for &slot in events.iter().rev() {
+            let trace = self.traces.state(slot);
+            let prior = if trace.is_empty() { latest.before(latest.before_each.len()) } else { &trace.prior };
+            latest.before_each.push_front(prior.clone());
+        }
     }
 }
 
@@ -71,24 +98,21 @@ impl<M: Measure> Roller for HeldEvents<M> {
         self.traces.add(rows);
     }
 
-    fn roll(&mut self, moves: &Moves) -> Vec<Result<ArrayRef>> {
-        let latest = self.follow(moves);
-        self.traces.roll_with(moves, |windows| {
-            for ((window, latest), &frame) in windows.iter_mut().zip(&latest).zip(moves.frames()) {
-                self.tracing.complete(window, latest, frame);
+    fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>> {
+        let priors = self.follow(&moves.changes, turnover.answers.len());
+        for &key in &turnover.forgotten {
+            self.latest[key as usize] = Latest::default();
+        }
+        self.traces.roll_with(moves, turnover, |windows| {
+            for ((window, prior), &frame) in windows.iter_mut().zip(priors).zip(&moves.frames) {
+                window.prior = prior;
+                self.tracing.complete(window, &Point::default(), frame);
             }
         })
     }
 
-    fn forget(&mut self, keys: &[Waiting]) {
-        self.traces.forget(keys);
-        for each in keys {
-            self.latest[each.key as usize] = Latest::default();
-        }
-    }
-
-    fn save(&self, keys: &[Waiting]) -> Result<Saved> {
-        let latest = || keys.iter().map(|each| &self.latest[each.key as usize]);
+    fn save(&self, keys: &[KeySlots]) -> Result<Saved> {
+        let latest = || keys.iter().map(|key| &self.latest[key.key as usize]);
         let lengths = || latest().map(|latest| latest.before_each.len() + 1);
         let points = latest().flat_map(|latest| latest.before_each.iter().chain([&latest.now]));
         let [times, values] = self.tracing.save_points(points.collect())?;
@@ -97,22 +121,27 @@ impl<M: Measure> Roller for HeldEvents<M> {
         Ok(columns)
     }
 
-    fn load(&mut self, keys: &[Waiting], columns: &[ArrayRef]) -> Result<()> {
+    fn load(&mut self, keys: &[KeySlots], columns: &[ArrayRef]) -> Result<()> {
+        self.traces.load(keys, &columns[2..])?;
         let times = columns[0].as_list::<i64>();
         let values = columns[1].as_list::<i64>();
         let mut points = self.tracing.load_points(times.values(), values.values())?.into_iter();
-        for (each, length) in keys.iter().zip(times.offsets().lengths()) {
+        for (key, length) in keys.iter().zip(times.offsets().lengths()) {
             let mut before_each: VecDeque<_> = points.by_ref().take(length).collect();
-            self.latest[each.key as usize] = Latest { now: before_each.pop_back().unwrap_or_default(), before_each };
+            let mut latest = Latest { now: before_each.pop_back().unwrap_or_default(), before_each };
+            if latest.before_each.is_empty() && !self.is_unbounded {
+                self.gather_priors(&mut latest, &key.merged[1..]);
+            }
+            self.latest[key.key as usize] = latest;
         }
-        self.traces.load(keys, &columns[2..])
+        Ok(())
     }
 
     fn bytes(&self) -> usize {
         let latest = |latest: &Latest<M::Value>| {
-            size_of_val(latest)
-                + latest.before_each.capacity() * size_of::<Point<M::Value>>()
-                + M::heap_bytes(&latest.now.value)
+            let points = latest.before_each.iter().chain([&latest.now]);
+            let owned: usize = points.map(|point| M::heap_bytes(&point.value)).sum();
+            size_of_val(latest) + allocated::<Point<M::Value>>(latest.before_each.capacity()) + owned
         };
         self.traces.bytes() + self.latest.iter().map(latest).sum::<usize>()
     }

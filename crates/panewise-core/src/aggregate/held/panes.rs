@@ -16,9 +16,9 @@ use super::log::Log;
 use super::trace::{Measure, Point, Trace, Tracing};
 use crate::Result;
 use crate::aggregate::columns::{integers, integers_of, lists};
-use crate::aggregate::fold::{Fold, Folded};
+use crate::aggregate::fold::Fold;
+use crate::aggregate::folded::Folded;
 use crate::aggregate::function::Setup;
-use crate::aggregate::moves::Manner;
 use crate::aggregate::state::{
     Aggregate, Between, Closing, FIRST_SLOT, Framed, Pane, Roller, RowKind, Rows, Saved, Slot, Step, TRASH,
 };
@@ -350,7 +350,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         self.traces.bytes() + values + self.between.bytes(M::heap_bytes) + self.latest.iter().map(latest).sum::<usize>()
     }
 
-    fn into_roller(self: Box<Self>, manner: Manner) -> Box<dyn Roller> {
-        Box::new(HeldEvents::new(self.tracing, self.traces.rolled(manner), manner))
+    fn into_roller(self: Box<Self>, is_unbounded: bool) -> Box<dyn Roller> {
+        Box::new(HeldEvents::new(self.tracing, self.traces.rolled(), is_unbounded))
     }
 }

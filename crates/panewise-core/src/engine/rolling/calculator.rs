@@ -2,26 +2,34 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::compute::take;
-use arrow_array::{ArrayRef, Int64Array, UInt32Array};
+use arrow_array::{ArrayRef, Int64Array};
 
 use super::router::Router;
-use super::work::{Answers, Limits, Placed, Rolls, Work};
+use super::work::{Answers, Step};
 use crate::Result;
-use crate::aggregate::{Aggregate, Closing, Manner, Roller, Slot};
+use crate::aggregate::{Aggregate, Closing, Roller};
 use crate::engine::chunk::{Chunk, chunk_of};
 use crate::engine::halves::Calculate;
-use crate::engine::prepare::Part;
 use crate::engine::round::Round;
-use crate::engine::states::{PARALLEL_WINDOWS, each_state};
+use crate::engine::states::{PARALLEL_ROWS, each_state};
 use crate::expr::true_rows;
-use crate::plan::{Cover, Plan, RollingPlan, StatePlan};
+use crate::plan::{Length, Plan, RollingPlan, StatePlan};
 use crate::threads::Threads;
 
 pub(in crate::engine) enum State {
-    Events(Box<dyn Roller>),
+    /// `range` is which of the job's ranges of events it covers.
+    Events { roller: Box<dyn Roller>, range: usize },
     /// A column outside any aggregate. It is the first value of a window that holds only the probe.
     Probe(Box<dyn Aggregate>),
+}
+
+impl State {
+    pub fn grow(&mut self, event_slots: usize, probe_slots: usize, keys: usize) {
+        match self {
+            Self::Events { roller, .. } => roller.grow(event_slots, keys),
+            Self::Probe(own) => own.grow(probe_slots),
+        }
+    }
 }
 
 pub(in crate::engine) struct Calculator {
@@ -33,76 +41,46 @@ pub(in crate::engine) struct Calculator {
 
 impl Calculator {
     pub fn new(plan: &Arc<Plan>, rolling: &RollingPlan) -> Self {
-        let state = |state: &StatePlan| match plan.metrics.reaches[state.reach].cover {
-            Cover::Probe => State::Probe(state.build()),
-            cover => {
-                let manner = Manner { is_unbounded: cover == Cover::Whole, revisits: rolling.revisits };
-                State::Events(state.build().into_roller(manner))
+        let state = |state: &StatePlan| {
+            let cover = plan.metrics.reaches[state.reach].cover;
+            match plan.metrics.ranges().enumerate().find(|(_, (_, reach))| reach.cover == cover) {
+                Some((range, (own, _))) => {
+                    State::Events { roller: state.roller(own.length == Length::Unbounded), range }
+                }
+                None => State::Probe(state.build()),
             }
         };
         let states = plan.metrics.states.plans.iter().map(state).collect();
         Self { plan: plan.clone(), rolling: rolling.clone(), states }
     }
 
-    pub fn grow(&mut self, limits: Limits) {
-        for state in &mut self.states {
-            match state {
-                State::Events(roller) => roller.grow(limits.event_slots, limits.keys),
-                State::Probe(own) => own.grow(limits.probe_slots),
-            }
-        }
-    }
-
-    /// Gives `placed` to the states of probes, or to the others.
-    fn add(&mut self, part: &Part, Placed { rows, times, slots }: Placed, are_probes: bool) -> Result<()> {
-        let inputs = &self.plan.metrics.states.inputs;
-        let plans = &self.plan.metrics.states.plans;
-        let is_chosen = |state: &State| matches!(state, State::Probe(_)) == are_probes;
-        let chosen = plans.iter().zip(&self.states).filter(|(_, state)| is_chosen(state));
-        let read: Vec<_> = chosen.flat_map(|(plan, _)| plan.args.iter().chain(&plan.filter).copied()).collect();
-        let is_all = rows.len() == part.timeline.instants.len() && rows.is_sorted();
-        let columns =
-            if is_all { part.columns.clone() } else { part.take(&rows.into(), |index| read.contains(&index))? };
-        let feed = &inputs.feed(&columns, &slots, &times);
-        let mut chosen = plans.iter().zip(&mut self.states).filter(|(_, state)| is_chosen(state));
-        chosen.try_for_each(|(plan, state)| match state {
-            State::Events(roller) => plan.feed_to(&mut |rows| roller.add(rows), feed, 0..slots.len()),
-            State::Probe(own) => plan.feed(&mut **own, feed, 0..slots.len()),
-        })
-    }
-
     /// The results of each state, in the order of the output.
-    fn roll(
-        &mut self,
-        Rolls { mut moves, asked, places }: Rolls,
-        probes: &[Slot],
-        threads: Threads,
-    ) -> Result<Vec<Vec<ArrayRef>>> {
-        for (moves, reach) in moves.iter_mut().zip(&self.plan.metrics.reaches).filter(|(_, reach)| reach.holds) {
-            moves.set_frames(asked.iter().map(|&time| self.rolling.frame(time, reach.cover)).collect());
-        }
-        let places = (!places.is_sorted()).then(|| UInt32Array::from(places));
-        let in_order = |result: Result<ArrayRef>| match &places {
-            Some(places) => Ok(take(&result?, places, None)?),
-            None => result,
-        };
-        let own_rows = LazyLock::new(|| Closing::of_wholes(probes));
-        each_state(&self.plan, &mut self.states, threads.only_if(asked.len() >= PARALLEL_WINDOWS), |plan, state| {
+    fn roll(&mut self, step: &Step, threads: Threads) -> Result<Vec<Vec<ArrayRef>>> {
+        let Step { events, probes, moves, turnover, answers, .. } = step;
+        let states = &self.plan.metrics.states;
+        let event_feed = states.inputs.feed(&events.columns, &events.slots, &events.times);
+        let probe_feed = states.probe_inputs.feed(&probes.columns, &probes.slots, &probes.times);
+        let own_rows = LazyLock::new(|| Closing::of_wholes(&answers.slots));
+        let threads = threads.only_if(events.slots.len() + answers.slots.len() >= PARALLEL_ROWS);
+        each_state(&self.plan, &mut self.states, threads, |plan, state| {
+            state.grow(turnover.answers.end, step.probe_limit, step.key_limit);
             let results = match state {
-                State::Events(roller) => roller.roll(&moves[plan.reach]).into_iter().map(in_order).collect(),
-                State::Probe(own) => own.close(&own_rows),
+                State::Events { roller, range } => {
+                    plan.feed_to(&mut |rows| roller.add(rows), &event_feed, 0..events.slots.len())?;
+                    roller.roll(&moves[*range], turnover)
+                }
+                State::Probe(own) => {
+                    plan.feed(&mut **own, &probe_feed, 0..probes.slots.len())?;
+                    own.close(&own_rows)
+                }
             };
             let places = results.into_iter().zip(&plan.places);
             places.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
         })
     }
 
-    fn output(
-        &self,
-        Answers { keys, orders, .. }: Answers,
-        results: &[Vec<ArrayRef>],
-        round: &Round,
-    ) -> Result<Option<Chunk>> {
+    fn output(&self, answers: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Option<Chunk>> {
+        let Answers { keys, orders, .. } = answers;
         let plan = &self.plan;
         let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
         let mut columns = vec![shifted(0)?];
@@ -129,34 +107,20 @@ impl Calculator {
 
     pub fn state_bytes(&self, index: usize) -> usize {
         match &self.states[index] {
-            State::Events(roller) => roller.bytes(),
+            State::Events { roller, .. } => roller.bytes(),
             State::Probe(own) => own.bytes(),
         }
     }
 }
 
 impl Calculate<Router> for Calculator {
-    fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
-        match work {
-            Work::Rows { part, events, probes, limits } => {
-                self.grow(limits);
-                self.add(part, events, false)?;
-                self.add(part, probes, true)?;
-            }
-            Work::Roll { rolls, answers } => {
-                let results = self.roll(rolls, &answers.slots, threads)?;
-                if !answers.orders.is_empty() {
-                    return self.output(answers, &results, round);
-                }
-            }
-            Work::Forget(keys) => {
-                for state in &mut self.states {
-                    if let State::Events(roller) = state {
-                        roller.forget(&keys);
-                    }
-                }
+    fn run(&mut self, mut step: Box<Step>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
+        for (moves, (range, reach)) in step.moves.iter_mut().zip(self.plan.metrics.ranges()) {
+            if reach.holds {
+                moves.frames = step.answers.orders.iter().map(|order| self.rolling.frame(order.end, range)).collect();
             }
         }
-        Ok(None)
+        let results = self.roll(&step, threads)?;
+        if step.answers.orders.is_empty() { Ok(None) } else { self.output(step.answers, &results, round) }
     }
 }

@@ -1,195 +1,427 @@
-//! Decides when each event enters its key's windows: once no row can come before it and no window can end
-//! before it, or else just before the first window that holds it.
+//! The events of all keys, a step at a time. Each key that has new rows or answers gets a turn.
+//!
+//! An event *enters* its key's track once no row can come before it, or under `--answer arrival` at once. It leaves
+//! once no later window can hold it. One that enters and leaves within a step needs only a scratch slot.
 
-use super::groups::{Group, Grouper, Groups};
-use super::history::{Ask, History, SavedHistory};
+use std::mem::take;
+
+use super::memo::SLOTS_PER_EVENT;
 use super::probes::Answered;
 use super::queue::{Queue, Row};
+use super::saved::{Layout, SavedEvents};
 use super::stock::Stock;
-use super::work::{Placed, Rolls};
-use crate::aggregate::{Slot, Waiting};
-use crate::engine::block::Block;
+use super::track::{Event, Track};
+use super::windows::{Ask, Cursor, NO_EVENT, Turn, Windows};
+use crate::aggregate::{KeySlots, Moves, Slot, TRASH, Turnover};
 use crate::key::KeyId;
 use crate::plan::{Plan, RollingPlan};
 
-/// The rows of a block that are events.
+/// The events of a step, in order of arrival. Those that are late have the slot `TRASH`.
+#[derive(Default)]
 pub(super) struct Arrivals<'a> {
-    pub block: &'a Block<'a>,
-    pub rows: &'a [u32],
-    /// For a key, the time before which its events may enter once all its answers are out.
-    pub horizon: &'a dyn Fn(KeyId) -> i64,
+    pub keys: &'a [KeyId],
+    pub times: &'a [i64],
+    pub slots: &'a [Slot],
+    /// Their numbers in the whole input. It is empty if they all come in order.
+    pub numbers: &'a [u64],
 }
 
-/// One key's new events, in order of arrival.
-struct Fresh<'a> {
-    block: Option<&'a Block<'a>>,
-    rows: &'a [u32],
-    times: &'a [i64],
-    slots: &'a [Slot],
+/// What may still come for a key, once a step's probes are answered.
+pub(super) struct Outlook {
+    /// No event will come before one of this time.
+    pub settled: i64,
+    /// No probe will be earlier. It is the greatest integer if there will be none.
+    pub earliest: i64,
 }
 
-impl Fresh<'_> {
-    fn queue_from(&self, first: usize, key: KeyId, queue: &mut Queue) {
-        let Some(block) = self.block else { return };
-        for ((&row, &time), &slot) in self.rows.iter().zip(self.times).zip(self.slots).skip(first) {
-            queue.push(Row { time, number: block.row(row as usize), key, slot });
-        }
-    }
+#[derive(Default)]
+struct Key {
+    track: Track,
+    /// How many of its events the ranges have been told of.
+    entered: usize,
+    /// No later probe is an event before this index.
+    next_own: usize,
+    /// Where its prefix grows.
+    prefix: Slot,
 }
 
 pub(super) struct Events {
     rolling: RollingPlan,
-    /// Events before this time are no probes.
-    from: i64,
-    /// By key: those that have not entered.
+    ranges: Vec<Windows>,
+    /// Whether any range must know which event a probe is.
+    follows_rows: bool,
+    /// Whether an event that has entered needs a slot.
+    has_merges: bool,
+    keys: Vec<Key>,
+    /// By key, and then range.
+    cursors: Vec<Cursor>,
+    /// By key: the events that have not entered. It is empty if none need wait.
     waiting: Vec<Queue>,
-    history: History,
-    slots: Stock,
-    grouper: Grouper,
-    /// The times of the current key's events that enter from its queue, and its windows.
-    dequeued: Vec<i64>,
+    stock: Stock,
+    /// The keys that get a turn in this step.
+    turns: Vec<KeyId>,
+    /// By key: 0 without a turn, and else one more than its answers. While those are sorted, one more than a place.
+    tallies: Vec<u32>,
     asks: Vec<Ask>,
+    turnover: Turnover,
 }
 
 impl Events {
     pub fn new(plan: &Plan, rolling: &RollingPlan) -> Self {
+        let ranges: Vec<_> = plan.metrics.ranges().map(|(range, reach)| Windows::new(range, reach, rolling)).collect();
+        let has_merges = plan.metrics.ranges().any(|(_, reach)| reach.merges);
         Self {
             rolling: rolling.clone(),
-            from: plan.range.0.unwrap_or(i64::MIN),
+            follows_rows: rolling.are_probes_events && rolling.ahead >= 0 && ranges.iter().any(Windows::follows_rows),
+            has_merges,
+            ranges,
+            keys: vec![],
+            cursors: vec![],
             waiting: vec![],
-            history: History::new(plan, rolling),
-            slots: Stock::new(plan.metrics.reaches.iter().any(|reach| reach.has_events())),
-            grouper: Grouper::default(),
-            dequeued: vec![],
+            stock: Stock::new(if has_merges && rolling.revisits() { SLOTS_PER_EVENT } else { 1 }),
+            turns: vec![],
+            tallies: vec![],
             asks: vec![],
+            turnover: Turnover::default(),
         }
+    }
+
+    /// Whether any metric reads them.
+    pub fn are_read(&self) -> bool {
+        !self.ranges.is_empty()
     }
 
     pub fn grow(&mut self, keys: usize) {
-        self.waiting.resize_with(keys, Queue::default);
-        self.history.grow(keys);
-        self.grouper.grow(keys);
-    }
-
-    /// Takes in new events, and works out the windows of `answered`. The events must reach the calculator first.
-    pub fn advance(&mut self, arrivals: Option<&Arrivals<'_>>, answered: &Answered) -> (Placed, Rolls) {
-        let block = arrivals.map(|arrivals| arrivals.block);
-        let (rows, keys, instants) =
-            arrivals.map(|new| (new.rows, new.block.keys, new.block.instants)).unwrap_or_default();
-        let Groups { groups, event_rows: rows, answer_places: places } = self.grouper.group(rows, keys, &answered.keys);
-        let times: Vec<_> = rows.iter().map(|&row| instants[row as usize]).collect();
-        let slots = self.slots.take_many(rows.len());
-        let mut asked = vec![0; places.len()];
-        answered.orders.iter().zip(&places).for_each(|(order, &place)| asked[place as usize] = order.end);
-
-        let mut entering = Vec::with_capacity(rows.len());
-        self.history.reserve(asked.len() + groups.len());
-        for Group { key, events, answers } in groups {
-            let horizon = arrivals.filter(|_| !events.is_empty()).map_or(i64::MIN, |new| (new.horizon)(key));
-            let fresh =
-                Fresh { block, rows: &rows[events.clone()], times: &times[events.clone()], slots: &slots[events] };
-            self.advance_key(key, &fresh, &asked[answers], horizon, &mut entering);
+        let prefix = |stock: &mut Stock| if self.has_merges { stock.take() } else { TRASH };
+        self.keys.resize_with(keys, || Key { prefix: prefix(&mut self.stock), ..Key::default() });
+        self.cursors.resize(keys * self.ranges.len(), Cursor::NEW);
+        self.tallies.resize(keys, 0);
+        if !self.rolling.is_in_order && !self.rolling.answers_on_arrival {
+            self.waiting.resize_with(keys, Queue::default);
         }
-        self.slots.give_back(&entering);
-        (Placed { rows, times, slots }, Rolls { moves: self.history.take_moves(entering), asked, places })
     }
 
-    /// `asked` has the time of each probe. The slots of the events that enter are added to `entering`.
-    #[inline]
-    fn advance_key(&mut self, key: KeyId, fresh: &Fresh<'_>, asked: &[i64], horizon: i64, entering: &mut Vec<Slot>) {
-        let RollingPlan { ahead, ends_at_row, .. } = self.rolling;
-        let until = asked.iter().fold(horizon, |until, time| until.max(time + ahead));
-        let from = self.from;
-        // Where a window ends at its own row, every event from `--from` on is a probe, and enters when it is answered.
-        let enters =
-            |probes: usize, time: i64| if ends_at_row && time >= from { probes < asked.len() } else { time < until };
-        let history_in = |times: &[i64]| times.partition_point(|time| *time < from);
-        let waiting = &mut self.waiting[key as usize];
-        let times = if waiting.is_empty() && fresh.times.is_sorted() {
-            let history = history_in(fresh.times);
-            let stays = |&at: &usize| !enters(at.saturating_sub(history), fresh.times[at]);
-            let left = (0..fresh.times.len()).rev().take_while(stays).count();
-            let count = fresh.times.len() - left;
-            fresh.queue_from(count, key, waiting);
-            entering.extend_from_slice(&fresh.slots[..count]);
-            &fresh.times[..count]
-        } else {
-            fresh.queue_from(0, key, waiting);
-            self.dequeued.clear();
-            let mut probes = 0;
-            while let Some(event) = waiting.pop_if(|event| enters(probes, event.time)) {
-                probes += usize::from(event.time >= from);
-                self.dequeued.push(event.time);
-                entering.push(event.slot);
-            }
-            waiting.trim();
-            &self.dequeued[..]
+    /// Begins a step, and gives slots to its `count` events. Those at the places `late` get none.
+    pub fn begin_step(&mut self, count: usize, late: &[usize], answers: usize) -> Vec<Slot> {
+        let mut slots: Vec<_> = match self.rolling.is_in_order {
+            true => (self.stock.limit()..).take(count).collect(),
+            false => (0..count).map(|_| self.stock.take()).collect(),
         };
-        let first_entered = history_in(times) + usize::from(self.rolling.includes_own_row());
-        let mut entered = 0;
-        self.asks.clear();
-        self.asks.extend(asked.iter().enumerate().map(|(number, time)| {
-            entered = if ends_at_row { first_entered + number } else { first_from(times, entered, time + ahead) };
-            Ask { end: time + ahead, entered }
-        }));
-        self.history.advance(key, times, &self.asks);
+        for &place in late {
+            let slot = std::mem::replace(&mut slots[place], TRASH);
+            if !self.rolling.is_in_order {
+                self.stock.give(slot);
+            }
+        }
+        let scratch = self.stock.limit() as usize;
+        let first_answer = if self.rolling.is_in_order { scratch + count } else { scratch };
+        self.turnover.scratch = scratch;
+        self.turnover.answers = first_answer..first_answer + answers;
+        for windows in &mut self.ranges {
+            windows.grow(scratch, count, answers);
+        }
+        slots
+    }
+
+    /// Ends it, and gives the moves for each range.
+    pub fn end_step(&mut self) -> (Vec<Moves>, Turnover) {
+        self.stock.list_freed(&mut self.turnover.emptied);
+        self.turnover.limit = self.stock.limit() as usize;
+        (self.ranges.iter_mut().map(Windows::take_moves).collect(), take(&mut self.turnover))
+    }
+
+    #[inline(always)]
+    fn give_turn(&mut self, key: KeyId) {
+        if self.tallies[key as usize] == 0 {
+            self.tallies[key as usize] = 1;
+            self.turns.push(key);
+        }
+    }
+
+    /// Takes in the step's events, and works out the windows of `answered`, which are complete.
+    pub fn advance(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, outlook: impl Fn(KeyId) -> Outlook) {
+        let rows = arrivals.keys.iter().zip(arrivals.times).zip(arrivals.slots).enumerate();
+        for (place, ((&key, &time), &slot)) in rows.filter(|(_, (_, slot))| **slot != TRASH) {
+            self.give_turn(key);
+            match self.waiting.get_mut(key as usize) {
+                Some(queue) => queue.push(Row { time, number: arrivals.numbers[place], key, slot }),
+                None => self.keys[key as usize].track.push(Event { time, slot }),
+            }
+        }
+        let mut asks = self.asks_by_turn(answered);
+        let mut first = 0;
+        let turns = take(&mut self.turns);
+        for &key in &turns {
+            let end = take(&mut self.tallies[key as usize]) as usize - 1;
+            self.take_turn(key, &mut asks[first..end], outlook(key));
+            first = end;
+        }
+        self.asks = asks;
+    }
+
+    /// A counting sort whose cost follows the step's rows, and not the keys that there are.
+    fn asks_by_turn(&mut self, answered: &Answered) -> Vec<Ask> {
+        for &key in &answered.keys {
+            self.give_turn(key);
+            self.tallies[key as usize] += 1;
+        }
+        let mut next = 1;
+        for &key in &self.turns {
+            next += std::mem::replace(&mut self.tallies[key as usize], next) - 1;
+        }
+        let mut asks = take(&mut self.asks);
+        asks.resize(answered.keys.len(), Ask { time: 0, own: NO_EVENT, row: 0 });
+        for ((row, &key), order) in (0..).zip(&answered.keys).zip(&answered.orders) {
+            let place = &mut self.tallies[key as usize];
+            asks[*place as usize - 1] = Ask { time: order.end, own: NO_EVENT, row };
+            *place += 1;
+        }
+        asks
+    }
+
+    #[inline]
+    fn take_turn(&mut self, key: KeyId, asks: &mut [Ask], Outlook { settled, mut earliest }: Outlook) {
+        if self.rolling.revisits() {
+            // A state that keeps values pays for each event between one window and the next.
+            asks.sort_by_key(|ask| ask.time);
+        } else if let Some(last) = asks.last() {
+            earliest = earliest.max(last.time);
+        }
+        let own = &mut self.keys[key as usize];
+        if let Some(queue) = self.waiting.get_mut(key as usize) {
+            let latest_probe = asks.last().map_or(earliest, |last| last.time.max(earliest));
+            let until = settled.min(latest_probe.saturating_add(self.rolling.ahead.max(0)));
+            while let Some(Row { time, slot, .. }) = queue.pop_if(|event| event.time <= until) {
+                own.track.push(Event { time, slot });
+            }
+            queue.trim();
+        }
+        for windows in &mut self.ranges {
+            windows.begin_turn(key);
+            windows.append(&own.track, own.entered);
+        }
+        own.entered = own.track.count();
+        if self.follows_rows {
+            for ask in asks.iter_mut() {
+                ask.own = own.next_event_at(ask.time);
+            }
+        }
+        self.answer(key, asks);
+        if earliest == i64::MAX { self.forget(key) } else { self.tidy(key, earliest) }
+    }
+
+    /// Takes in the step's events, and answers each of `answered` after as many of them as `arrived` says.
+    pub fn advance_on_arrival(
+        &mut self,
+        arrivals: &Arrivals<'_>,
+        answered: &Answered,
+        arrived: impl Iterator<Item = usize>,
+        outlook: impl Fn(KeyId) -> Outlook,
+    ) {
+        let mut next = 0;
+        for (((row, &key), order), arrived) in (0..).zip(&answered.keys).zip(&answered.orders).zip(arrived) {
+            let mut own = NO_EVENT;
+            for place in next..arrived {
+                own = self.insert(arrivals, place);
+            }
+            next = arrived;
+            if !self.rolling.are_probes_events {
+                own = NO_EVENT;
+                self.begin_turn(key);
+            }
+            self.answer(key, &[Ask { time: order.end, own, row }]);
+        }
+        for place in next..arrivals.keys.len() {
+            self.insert(arrivals, place);
+        }
+        for key in take(&mut self.turns) {
+            self.begin_turn(key);
+            self.tallies[key as usize] = 0;
+            self.tidy(key, outlook(key).earliest);
+        }
+    }
+
+    fn begin_turn(&mut self, key: KeyId) {
+        for windows in &mut self.ranges {
+            windows.begin_turn(key);
+        }
+    }
+
+    /// Has the event at `place` enter, in a turn of its key's, and gives its index.
+    fn insert(&mut self, arrivals: &Arrivals<'_>, place: usize) -> usize {
+        let key = arrivals.keys[place];
+        let event = Event { time: arrivals.times[place], slot: arrivals.slots[place] };
+        if event.slot == TRASH {
+            return NO_EVENT;
+        }
+        self.give_turn(key);
+        self.begin_turn(key);
+        let own = &mut self.keys[key as usize];
+        let index = own.track.insert(event);
+        own.entered += 1;
+        for windows in &mut self.ranges {
+            windows.insert(&own.track, index);
+        }
+        index
+    }
+
+    fn cursors_of(&self, key: KeyId) -> std::ops::Range<usize> {
+        key as usize * self.ranges.len()..(key as usize + 1) * self.ranges.len()
+    }
+
+    #[inline]
+    fn answer(&mut self, key: KeyId, asks: &[Ask]) {
+        let cursors = self.cursors_of(key);
+        let turn = self.keys[key as usize].turn();
+        for (windows, cursor) in self.ranges.iter_mut().zip(&mut self.cursors[cursors]) {
+            windows.answer(asks, &turn, cursor, self.turnover.answers.start as Slot);
+        }
+    }
+
+    /// Has the events leave that no probe from `earliest` on needs, and finds slots for the new ones that stay.
+    #[inline]
+    fn tidy(&mut self, key: KeyId, earliest: i64) {
+        let cursors = self.cursors_of(key);
+        let own = &mut self.keys[key as usize];
+        let mut ask = Ask { time: earliest, own: NO_EVENT, row: 0 };
+        if self.follows_rows {
+            // A row that has yet to arrive goes after those of its time.
+            let after = earliest.saturating_add(self.rolling.answers_on_arrival.into());
+            ask.own = own.track.seek(after, own.next_own.max(own.track.oldest()));
+        }
+        let mut oldest = own.track.count();
+        for (windows, cursor) in self.ranges.iter_mut().zip(&mut self.cursors[cursors]) {
+            oldest = oldest.min(windows.tidy(ask, &own.turn(), cursor));
+        }
+        let scratch = self.turnover.scratch as Slot;
+        own.track.retire(oldest, |events| release(events, scratch, &mut self.stock));
+        for event in own.track.events_mut().iter_mut().rev().take_while(|event| event.slot >= scratch) {
+            let slot = if self.has_merges { self.stock.take() } else { TRASH };
+            if slot != TRASH {
+                self.turnover.staying.push((event.slot, slot));
+            }
+            event.slot = slot;
+        }
+    }
+
+    /// Frees all that a key has, within a step.
+    pub fn forget(&mut self, key: KeyId) {
+        let cursors = self.cursors_of(key);
+        self.cursors[cursors].fill(Cursor::NEW);
+        let own = &mut self.keys[key as usize];
+        release(own.track.events_mut(), self.turnover.scratch as Slot, &mut self.stock);
+        *own = Key { prefix: own.prefix, ..Key::default() };
+        for event in self.waiting.get_mut(key as usize).map(take).unwrap_or_default().rows() {
+            self.stock.give(event.slot);
+        }
+        self.turnover.emptied.push(own.prefix);
+        self.turnover.forgotten.push(key);
     }
 
     /// Sorts all that wait, because no more will come.
     pub fn settle(&mut self) {
-        self.waiting.iter_mut().for_each(Queue::settle);
+        for queue in &mut self.waiting {
+            queue.settle();
+        }
     }
 
     pub fn has_any(&self, key: KeyId) -> bool {
-        self.history.has_events(key) || !self.waiting[key as usize].is_empty()
+        let is_waiting = self.waiting.get(key as usize).is_some_and(|queue| !queue.is_empty());
+        is_waiting || self.keys[key as usize].track.count() > 0
     }
 
-    /// How long an event stays in windows; `None` if it may for ever.
+    /// How long after an event a probe can have it in a window; `None` if there is no bound.
     pub fn longest(&self) -> Option<i64> {
-        self.history.longest()
+        self.ranges.iter().try_fold(0, |longest, windows| Some(windows.longest()?.max(longest)))
     }
 
     pub fn slot_limit(&self) -> usize {
-        self.slots.limit()
+        self.stock.limit() as usize
     }
 
-    /// The calculator must be told what this gives, before it gets more rows.
-    pub fn forget(&mut self, key: KeyId) -> Waiting {
-        let slots: Vec<_> = std::mem::take(&mut self.waiting[key as usize]).rows().map(|event| event.slot).collect();
-        self.slots.give_back(&slots);
-        self.history.forget(key);
-        Waiting { key, slots }
+    /// A key's events that have not entered, in order.
+    fn waiting_rows(&self, key: KeyId) -> Vec<Row> {
+        let Key { track, entered, .. } = &self.keys[key as usize];
+        let row = |event: &Event| Row { time: event.time, number: 0, key, slot: event.slot };
+        let mut rows: Vec<_> = track.range(*entered..track.count()).iter().map(row).collect();
+        rows.extend(self.waiting.get(key as usize).into_iter().flat_map(Queue::sorted_rows));
+        rows
     }
 
-    pub fn save(&self, key: KeyId) -> (&Queue, SavedHistory) {
-        (&self.waiting[key as usize], self.history.save(key))
+    /// Where a key's states are, for each range.
+    pub fn slots(&self, key: KeyId, layout: Layout) -> Vec<KeySlots> {
+        let own = &self.keys[key as usize];
+        let waiting: Vec<_> = self.waiting_rows(key).iter().map(|row| row.slot).collect();
+        let of_range = |(windows, cursor): (&Windows, &Cursor)| KeySlots {
+            key,
+            waiting: waiting.clone(),
+            merged: windows.slots(&own.turn(), own.entered, cursor, layout),
+        };
+        self.ranges.iter().zip(&self.cursors[self.cursors_of(key)]).map(of_range).collect()
     }
 
-    /// Each of `events` is its time and its number, in order.
-    pub fn load(&mut self, key: KeyId, events: &[(i64, u64)], history: SavedHistory) -> Waiting {
-        let slots = self.slots.take_many(events.len());
-        let rows = events.iter().zip(&slots).map(|(&(time, number), &slot)| Row { time, number, key, slot });
-        self.waiting[key as usize] = Queue::of(rows.collect());
-        self.history.load(key, history);
-        Waiting { key, slots }
+    pub fn save(&self, key: KeyId) -> SavedEvents {
+        let Key { ref track, entered, next_own, .. } = self.keys[key as usize];
+        let mut known = vec![];
+        let cursors = self.ranges.iter().zip(&self.cursors[self.cursors_of(key)]);
+        SavedEvents {
+            waiting: self.waiting_rows(key).iter().map(|row| (row.time, row.number)).collect(),
+            entered,
+            times: track.range(track.oldest()..entered).iter().map(|event| event.time).collect(),
+            next_own,
+            cursors: cursors.map(|(windows, cursor)| windows.save(track, entered, cursor, &mut known)).collect(),
+            known,
+        }
+    }
+
+    pub fn load(&mut self, key: KeyId, saved: SavedEvents) {
+        let SavedEvents { entered, next_own, .. } = saved;
+        let event = |&time: &i64| Event { time, slot: if self.has_merges { self.stock.take() } else { TRASH } };
+        let mut track = Track::of(saved.times.iter().map(event).collect(), entered - saved.times.len());
+        let mut known = saved.known.into_iter();
+        let cursors = self.cursors_of(key);
+        for ((windows, cursor), saved) in self.ranges.iter_mut().zip(&mut self.cursors[cursors]).zip(saved.cursors) {
+            windows.grow(self.stock.limit() as usize, 0, 0);
+            *cursor = windows.load(saved, &track, entered, &mut known);
+        }
+        for (time, number) in saved.waiting {
+            let slot = self.stock.take();
+            match self.waiting.get_mut(key as usize) {
+                Some(queue) => queue.push(Row { time, number, key, slot }),
+                None => track.push(Event { time, slot }),
+            }
+        }
+        let own = &mut self.keys[key as usize];
+        *own = Key { track, entered, next_own, prefix: own.prefix };
     }
 
     pub fn bytes(&self) -> usize {
-        let waiting: usize = self.waiting.iter().map(|queue| size_of::<Queue>() + queue.bytes()).sum();
-        waiting + self.history.bytes() + self.grouper.bytes()
+        let tracks: usize = self.keys.iter().map(|key| key.track.bytes()).sum();
+        let waiting: usize = self.waiting.iter().map(Queue::bytes).sum();
+        let by_key = size_of_val(&self.keys[..]) + size_of_val(&self.cursors[..]) + size_of_val(&self.tallies[..]);
+        by_key + tracks + waiting + self.stock.bytes() + self.ranges.iter().map(Windows::bytes).sum::<usize>()
     }
 }
 
-/// The index of the first of `times` that is at or after `time`, which is at `from` or a little later.
-#[inline(always)]
-fn first_from(times: &[i64], mut from: usize, time: i64) -> usize {
-    // Looking at several at once leaves no branch to mispredict.
-    while let Some(next) = times[from..].first_chunk::<8>() {
-        let passed = next.iter().filter(|other| **other < time).count();
-        from += passed;
-        if passed < next.len() {
-            return from;
-        }
+impl Key {
+    fn turn(&self) -> Turn<'_> {
+        Turn { track: &self.track, prefix: self.prefix }
     }
-    from + times[from..].iter().filter(|other| **other < time).count()
+
+    /// The index of the event that the key's next probe is, which has this time.
+    #[inline]
+    fn next_event_at(&mut self, time: i64) -> usize {
+        let own = self.track.seek(time, self.next_own.max(self.track.oldest()));
+        let is_there = own < self.track.count() && self.track.at(own).time == time;
+        self.next_own = own + usize::from(is_there);
+        own
+    }
+}
+
+/// Gives back the slots of `events`. Those that are scratch come last, and need not be.
+#[inline]
+fn release(events: &[Event], scratch: Slot, stock: &mut Stock) {
+    for event in events.iter().take_while(|event| event.slot < scratch) {
+        stock.give(event.slot);
+    }
 }

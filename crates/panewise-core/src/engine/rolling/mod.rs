@@ -1,24 +1,29 @@
 //! Rolling jobs: a window for each probe, over its key's events.
 //!
 //! ```text
-//! router      takes a slice in two passes, and frees keys
+//! router      takes a slice a step at a time, and frees keys
 //!   probes      in order of arrival: which rows are late, and which probes are answered in which order
-//!   events      key by key: which events enter before each of those answers
-//!     history     the events that have entered: which are in each window, and where blocks end
-//!   queue, stock, groups    rows that wait, their slots, and rows by key
+//!   events      gives each key a turn: its new events enter, its probes are answered, and old events leave
+//!     track       one key's events, in order of time and then arrival
+//!     windows     for one range: which of those are in a probe's window, and what the states must do
+//!       sweep, memo    which merges give a window, where windows only move forward and where they do not
+//!   queue, stock    rows that wait, and their slots
 //! calculator  the aggregates' states, and the output's columns
 //! ```
 
 mod calculator;
 mod events;
-mod groups;
-mod history;
+mod memo;
 mod probes;
 mod queue;
 mod router;
+mod saved;
 mod stock;
+mod sweep;
+mod track;
+mod windows;
 mod work;
 
 pub(super) use calculator::{Calculator, State};
-pub(super) use history::{Cursor, SavedHistory};
-pub(super) use router::{KeySlots, Router, SavedKey};
+pub(super) use router::Router;
+pub(super) use saved::{Layout, SavedCursor, SavedEvents, SavedKey};

@@ -3,17 +3,21 @@
 //! A probe is answered once the watermark has passed its window. No later event can be in that window, so
 //! what it holds can be worked out at any time afterwards.
 
+use std::mem::take;
+use std::ops::Range;
+
 use arrow::buffer::BooleanBuffer;
 
 use super::queue::{Queue, Row};
+use super::saved::SavedRow;
 use super::stock::Stock;
-use super::work::Placed;
-use crate::aggregate::Slot;
+use crate::aggregate::{Slot, TRASH};
 use crate::engine::block::Block;
 use crate::engine::closed::CHUNK;
 use crate::engine::late::Late;
 use crate::engine::round::{Cause, Order, Round};
 use crate::key::KeyId;
+use crate::plan::RollingPlan;
 use crate::watermark::NEVER;
 
 /// All that the usual event reads of its key.
@@ -39,7 +43,10 @@ pub(super) struct Answered {
 /// What became of a block's rows.
 #[derive(Default)]
 pub(super) struct Judged {
-    pub probes: Placed,
+    /// One for each probe. Those that are late, or before `--from`, have `TRASH`.
+    pub slots: Vec<Slot>,
+    /// Under `--answer arrival`, the indices of the others in the block.
+    pub answered_at_once: Vec<usize>,
     /// With its index in the block.
     pub late: Vec<(usize, Late)>,
     /// The keys that had no clock before.
@@ -49,6 +56,9 @@ pub(super) struct Judged {
 pub(super) struct Probes {
     /// A window ends this long after its probe.
     ahead: i64,
+    /// Probes before this time get no window.
+    from: i64,
+    answers_on_arrival: bool,
     /// By key.
     heads: Vec<Head>,
     queues: Vec<Queue>,
@@ -58,11 +68,24 @@ pub(super) struct Probes {
     waiting: usize,
     slots: Stock,
     answered: Answered,
+    /// How many of those have been taken.
+    taken: usize,
 }
 
 impl Probes {
-    pub fn new(ahead: i64, slots: Stock) -> Self {
-        Self { ahead, heads: vec![], queues: vec![], due: None, waiting: 0, slots, answered: Answered::default() }
+    pub fn new(rolling: &RollingPlan, from: i64, slots: Stock) -> Self {
+        Self {
+            ahead: rolling.ahead,
+            from,
+            answers_on_arrival: rolling.answers_on_arrival,
+            heads: vec![],
+            queues: vec![],
+            due: None,
+            waiting: 0,
+            slots,
+            answered: Answered::default(),
+            taken: 0,
+        }
     }
 
     pub fn grow(&mut self, keys: usize) {
@@ -79,7 +102,7 @@ impl Probes {
             self.due();
         }
         let count = are_probes.map_or(block.len(), BooleanBuffer::count_set_bits);
-        let mut judged = Judged { probes: Placed::with_capacity(count), ..Judged::default() };
+        let mut judged = Judged { slots: Vec::with_capacity(count), ..Judged::default() };
         self.answered.reserve(count + count / 8);
         match rule.stream_lag {
             Some(_) => self.judge_each::<true>(block, are_probes, &mut judged),
@@ -110,12 +133,23 @@ impl Probes {
             if clock == NEVER {
                 judged.new_keys.push(key);
             }
-            if !is_punctual && block.is_late(index, clock, i64::MAX) {
+            let is_late = !is_punctual && block.is_late(index, clock, i64::MAX);
+            if is_late {
                 judged.late.push((index, block.late(index, clock, i64::MAX)));
-            } else if are_probes.is_none_or(|are_probes| are_probes.value(index)) {
-                let probe = Row { time, number: block.row(index), key, slot: self.slots.take() };
-                judged.probes.push(index as u32, time, probe.slot);
-                self.add(probe);
+            }
+            if are_probes.is_none_or(|are_probes| are_probes.value(index)) {
+                let mut slot = TRASH;
+                if !is_late && time >= self.from {
+                    slot = self.slots.take();
+                    let probe = Row { time, number: block.row(index), key, slot };
+                    if self.answers_on_arrival {
+                        self.answered.push(probe, Cause::closing(probe.number));
+                        judged.answered_at_once.push(index);
+                    } else {
+                        self.add(probe);
+                    }
+                }
+                judged.slots.push(slot);
             }
             if FOLLOWS_STREAM {
                 stream_mark = stream_mark.max(rule.stream_mark(time));
@@ -136,19 +170,19 @@ impl Probes {
         head.first_end = head.first_end.min(probe.time + self.ahead);
         self.queues[probe.key as usize].push(probe);
         self.waiting += 1;
-        self.due.iter_mut().for_each(|due| due.push(probe));
+        if let Some(due) = &mut self.due {
+            due.push(probe);
+        }
     }
 
     /// Takes a probe that has just left its key's queue.
     #[inline(always)]
-    fn answer(&mut self, Row { time, number, key, slot }: Row, cause: Cause) {
-        let queue = &mut self.queues[key as usize];
-        self.heads[key as usize].first_end = queue.first_time().map_or(i64::MAX, |first| first + self.ahead);
+    fn answer(&mut self, probe: Row, cause: Cause) {
+        let queue = &mut self.queues[probe.key as usize];
+        self.heads[probe.key as usize].first_end = queue.first_time().map_or(i64::MAX, |first| first + self.ahead);
         queue.trim();
         self.waiting -= 1;
-        self.answered.keys.push(key);
-        self.answered.orders.push(Order { cause, end: time, tie: number });
-        self.answered.slots.push(slot);
+        self.answered.push(probe, cause);
     }
 
     /// Takes the first probe of any key, if its window ends by `mark` and `cause` names one for that end.
@@ -161,7 +195,9 @@ impl Probes {
             found.is_some()
         };
         let probe = self.due.as_mut().and_then(|due| due.pop_if(is_due));
-        probe.zip(found).map(|(probe, cause)| self.answer_if_waiting(probe, cause)).is_some()
+        let Some((probe, cause)) = probe.zip(found) else { return false };
+        self.answer_if_waiting(probe, cause);
+        true
     }
 
     #[inline]
@@ -184,27 +220,43 @@ impl Probes {
 
     /// Sorts all that wait, because no more will come.
     pub fn settle(&mut self) {
-        self.queues.iter_mut().for_each(Queue::settle);
+        for queue in &mut self.queues {
+            queue.settle();
+        }
         self.due().settle();
     }
 
+    /// How many have been answered and not taken.
     pub fn answered(&self) -> usize {
-        self.answered.keys.len()
+        self.answered.keys.len() - self.taken
     }
 
     /// Their slots are free for the next rows, so these must reach the calculator before those do.
-    pub fn take_answered(&mut self) -> Answered {
-        self.slots.give_back(&self.answered.slots);
-        std::mem::take(&mut self.answered)
+    pub fn take_answered(&mut self, most: usize) -> Answered {
+        let rows = self.taken..self.taken + self.answered().min(most);
+        let is_last = rows.end == self.answered.keys.len();
+        let piece = if is_last && rows.start == 0 { take(&mut self.answered) } else { self.answered.slice(&rows) };
+        self.taken = rows.end;
+        if is_last {
+            self.answered = Answered::default();
+            self.taken = 0;
+        }
+        for &slot in piece.slots.iter().rev() {
+            self.slots.give(slot);
+        }
+        piece
     }
 
     pub fn clock(&self, key: KeyId) -> i64 {
         self.heads[key as usize].clock
     }
 
-    /// Where the first window of the key's probes ends.
-    pub fn first_end(&self, key: KeyId) -> i64 {
-        self.heads[key as usize].first_end
+    /// The time of the key's first probe that waits, or the greatest integer.
+    pub fn first_time(&self, key: KeyId) -> i64 {
+        match self.heads[key as usize].first_end {
+            i64::MAX => i64::MAX,
+            end => end - self.ahead,
+        }
     }
 
     pub fn of_key(&self, key: KeyId) -> &Queue {
@@ -212,7 +264,7 @@ impl Probes {
     }
 
     pub fn slot_limit(&self) -> usize {
-        self.slots.limit()
+        self.slots.limit() as usize
     }
 
     /// Frees a key that has no probes.
@@ -221,17 +273,18 @@ impl Probes {
         self.queues[key as usize] = Queue::default();
     }
 
-    /// Each of `probes` is its time and its number, in order. It gives their slots.
-    pub fn load(&mut self, key: KeyId, clock: i64, probes: &[(i64, u64)]) -> Vec<Slot> {
+    /// `probes` are in order.
+    pub fn load(&mut self, key: KeyId, clock: i64, probes: &[SavedRow]) {
         self.heads[key as usize].clock = clock;
-        let slots = self.slots.take_many(probes.len());
-        probes.iter().zip(&slots).for_each(|(&(time, number), &slot)| self.add(Row { time, number, key, slot }));
-        slots
+        for &(time, number) in probes {
+            let slot = self.slots.take();
+            self.add(Row { time, number, key, slot });
+        }
     }
 
     pub fn bytes(&self) -> usize {
-        let queues = self.queues.iter().chain(&self.due).map(|queue| size_of::<Queue>() + queue.bytes());
-        size_of_val(&self.heads[..]) + queues.sum::<usize>()
+        let queues: usize = self.queues.iter().chain(&self.due).map(Queue::bytes).sum();
+        size_of_val(&self.heads[..]) + queues + self.slots.bytes()
     }
 }
 
@@ -242,14 +295,18 @@ impl Answered {
         self.slots.reserve(count);
     }
 
-    /// Cuts them into pieces of at most `most`. There is always one.
-    pub fn pieces(self, most: usize) -> Vec<Self> {
-        if self.keys.len() <= most {
-            return vec![self];
+    #[inline(always)]
+    fn push(&mut self, Row { time, number, key, slot }: Row, cause: Cause) {
+        self.keys.push(key);
+        self.orders.push(Order { cause, end: time, tie: number });
+        self.slots.push(slot);
+    }
+
+    fn slice(&self, rows: &Range<usize>) -> Self {
+        Self {
+            keys: self.keys[rows.clone()].into(),
+            orders: self.orders[rows.clone()].into(),
+            slots: self.slots[rows.clone()].into(),
         }
-        let pieces = self.keys.chunks(most).zip(self.orders.chunks(most)).zip(self.slots.chunks(most));
-        pieces
-            .map(|((keys, orders), slots)| Self { keys: keys.into(), orders: orders.into(), slots: slots.into() })
-            .collect()
     }
 }

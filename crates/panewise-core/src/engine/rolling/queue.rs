@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use crate::aggregate::{Slot, trim};
+use crate::aggregate::Slot;
 use crate::key::KeyId;
+use crate::size::{allocated, trim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Row {
@@ -82,6 +83,10 @@ impl Queue {
         self.in_order.iter().chain(self.stragglers.iter().map(|Reverse(row)| row)).copied()
     }
 
+    pub fn sorted_rows(&self) -> Vec<Row> {
+        Self::of(self.rows().collect()).in_order.into()
+    }
+
     /// Sorts the stragglers in, which is much quicker than taking each from the heap.
     pub fn settle(&mut self) {
         if !self.stragglers.is_empty() {
@@ -96,7 +101,9 @@ impl Queue {
     pub fn break_ties(&mut self, rank: impl Fn(KeyId) -> u64) {
         self.settle();
         let ties = self.in_order.make_contiguous().chunk_by_mut(|a, b| a.time == b.time);
-        ties.for_each(|tied| tied.sort_by_key(|row| rank(row.key)));
+        for tied in ties {
+            tied.sort_by_key(|row| rank(row.key));
+        }
     }
 
     /// Gives back the room that a burst took.
@@ -106,7 +113,7 @@ impl Queue {
     }
 
     pub fn bytes(&self) -> usize {
-        (self.in_order.capacity() + self.stragglers.capacity()) * size_of::<Row>()
+        size_of::<Self>() + allocated::<Row>(self.in_order.capacity()) + allocated::<Row>(self.stragglers.capacity())
     }
 }
 

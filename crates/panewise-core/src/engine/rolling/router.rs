@@ -1,50 +1,38 @@
-//! Routes the rows of a rolling job: first its probes in order of arrival, and then its events key by key.
+//! Routes the rows of a rolling job: in each step first its probes in order of arrival, and then its events by key.
 
+use std::borrow::Cow;
 use std::mem::take;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
+use arrow_array::ArrayRef;
 
-use super::events::{Arrivals, Events};
-use super::history::SavedHistory;
+use super::events::{Arrivals, Events, Outlook};
 use super::probes::{Answered, Judged, Probes};
 use super::queue::Queue;
+use super::saved::{Layout, SavedKey, SavedSlots};
 use super::stock::Stock;
-use super::work::{Answers, Limits, Rolls, Work};
+use super::work::{Answers, Placed, Step};
 use crate::Result;
-use crate::aggregate::{Slot, Waiting};
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
 use crate::engine::closed::CHUNK;
 use crate::engine::halves::{Command, Ledger, Route};
 use crate::engine::late::Late;
-use crate::engine::prepare::Part;
 use crate::engine::round::{Cause, Round, Stamped};
-use crate::expr::true_rows;
+use crate::engine::slice::Part;
 use crate::key::{KeyId, KeyTable, Keys};
 use crate::plan::{Cover, Plan, RollingPlan};
+use crate::sides::set_rows;
 use crate::watermark::NEVER;
 use crate::window::Window;
 
-/// The most answers that a slice works out at once, and that a round without rows does. The more there are, the
-/// more each key has.
-const MOST_AMONG_ROWS: usize = 20 * CHUNK;
-const MOST_ALONE: usize = 4 * CHUNK;
+/// The most rows in a step. The more there are, the more each key has in its turn, and the fewer stay in the cache.
+const STEP_ROWS: usize = 4 * CHUNK;
 
-/// What a snapshot holds of one key. A row that waits is its time and its number.
-pub(in crate::engine) struct SavedKey {
-    pub clock: i64,
-    pub probes: Vec<(i64, u64)>,
-    pub events: Vec<(i64, u64)>,
-    pub history: SavedHistory,
-}
-
-/// The slots of one key's rows that wait, in the order of a [`SavedKey`].
-pub(in crate::engine) struct KeySlots {
-    pub probes: Vec<Slot>,
-    pub events: Waiting,
-}
+/// About the most bytes of one column of a step's answers. One wide event can be in all of them.
+const ANSWER_BYTES: usize = 4 << 20;
 
 /// What is being closed whatever the watermark says.
 enum Forced {
@@ -69,16 +57,37 @@ pub(in crate::engine) struct Router {
     ending: Forced,
     /// The stream's watermark, after the rows that it has taken in.
     mark: i64,
+    /// The bytes of the widest value that an event has had.
+    widest: usize,
+}
+
+/// One step's rows of a part.
+struct Stride<'a> {
+    block: Block<'a>,
+    /// `None` if all rows are both.
+    are_probes: Option<BooleanBuffer>,
+    event_columns: Vec<ArrayRef>,
+    probe_columns: Vec<ArrayRef>,
+}
+
+fn sliced(columns: &[ArrayRef], rows: Range<usize>) -> Vec<ArrayRef> {
+    columns.iter().map(|column| column.slice(rows.start, rows.len())).collect()
+}
+
+/// The `values` at `rows`, or all without any.
+fn picked<'a, T: Copy>(values: &'a [T], rows: Option<&Vec<u32>>) -> Cow<'a, [T]> {
+    rows.map_or(values.into(), |rows| rows.iter().map(|&row| values[row as usize]).collect())
 }
 
 impl Router {
     pub fn new(plan: &Arc<Plan>, rolling: &RollingPlan) -> Self {
         let has_own_values = plan.metrics.reaches.iter().any(|reach| reach.cover == Cover::Probe);
+        let from = plan.range.0.unwrap_or(i64::MIN);
         Self {
             plan: plan.clone(),
             rolling: rolling.clone(),
             table: plan.keys.table(),
-            probes: Probes::new(rolling.ahead, Stock::new(has_own_values)),
+            probes: Probes::new(rolling, from, Stock::new(has_own_values.into())),
             events: Events::new(plan, rolling),
             agenda: Agenda::new(),
             late: vec![],
@@ -86,6 +95,7 @@ impl Router {
             ranks: vec![],
             ending: Forced::None,
             mark: NEVER,
+            widest: 1,
         }
     }
 
@@ -98,29 +108,91 @@ impl Router {
         ids
     }
 
-    pub fn limits(&self) -> Limits {
-        let event_slots = self.events.slot_limit();
-        let probe_slots = self.probes.slot_limit();
-        Limits { event_slots, probe_slots, keys: self.table.id_limit() }
+    /// More than any slot of an event, and than any of a probe.
+    pub fn slot_limits(&self) -> (usize, usize) {
+        (self.events.slot_limit(), self.probes.slot_limit())
     }
 
-    fn roll<'a>(&self, rolls: Rolls, Answered { keys, mut orders, slots }: Answered) -> Work<'a> {
-        if !self.ranks.is_empty() {
-            orders.iter_mut().zip(&keys).for_each(|(order, &key)| order.tie = self.ranks[key as usize]);
+    /// Is told that an event has a value of so many bytes.
+    pub fn note_width(&mut self, bytes: usize) {
+        self.widest = self.widest.max(bytes);
+    }
+
+    fn most_answers(&self, round: &Round) -> usize {
+        (ANSWER_BYTES / self.widest).clamp(1, 2 * STEP_ROWS).min(round.most_windows)
+    }
+
+    /// Judges the rows, and notes those that are late or skipped and the keys that are new.
+    fn judge(&mut self, stride: &Stride<'_>) -> Judged {
+        let block = &stride.block;
+        let judged = self.probes.judge(block, stride.are_probes.as_ref());
+        if let Some(from) = self.plan.range.0 {
+            let is_history = |index: &usize| block.instants[*index] < from;
+            let late_history = judged.late.iter().map(|(index, _)| *index).filter(is_history).count();
+            self.skipped += ((0..block.len()).filter(is_history).count() - late_history) as u64;
         }
-        Work::Roll { rolls, answers: Answers { keys: self.table.values(&keys), orders, slots } }
+        for &key in &judged.new_keys {
+            self.agenda.note(Deadline { end: NEVER + 1, tie: key.into(), key });
+        }
+        self.late.extend(judged.late.iter().map(|(_, late)| *late));
+        self.mark = block.stream_mark_after();
+        judged
     }
 
-    /// The probes that get a window, which those before `--from` do not. `None` if all rows do.
-    fn chosen(&self, block: &Block<'_>, are_probes: Option<&BooleanBuffer>) -> Option<BooleanBuffer> {
-        let Some(from) = self.plan.range.0 else { return are_probes.cloned() };
-        let are_in_range = BooleanBuffer::collect_bool(block.len(), |index| block.instants[index] >= from);
-        Some(are_probes.map_or(are_in_range.clone(), |are_probes| are_probes & &are_in_range))
+    fn step_with_rows(&mut self, stride: Stride<'_>) -> Box<Step> {
+        let Judged { slots: probe_slots, late, answered_at_once, .. } = self.judge(&stride);
+        let Stride { block, are_probes, event_columns, probe_columns } = stride;
+        let event_rows: Option<Vec<_>> = match are_probes {
+            _ if !self.events.are_read() => Some(vec![]),
+            are_probes => are_probes.map(|are_probes| set_rows(&!&are_probes)),
+        };
+        let event_rows = event_rows.as_ref();
+        let place_of = |index: usize| event_rows.map_or(Ok(index), |rows| rows.binary_search(&(index as u32)));
+        let keys = picked(block.keys, event_rows);
+        let times = picked(block.instants, event_rows).into_owned();
+        let late: Vec<_> = late.iter().filter_map(|(index, _)| place_of(*index).ok()).collect();
+        let index_at = |place: usize| event_rows.map_or(place, |rows| rows[place] as usize);
+        let numbered = if self.rolling.is_in_order { 0 } else { keys.len() };
+        let numbers: Vec<_> = (0..numbered).map(|place| block.row(index_at(place))).collect();
+
+        let answered = self.probes.take_answered(self.most_answers(block.round));
+        let slots = self.events.begin_step(keys.len(), &late, answered.keys.len());
+        let arrivals = Arrivals { keys: &keys, times: &times, slots: &slots, numbers: &numbers };
+        let outlook = outlook(&self.probes, &self.ending, self.mark, block.round);
+        if self.rolling.answers_on_arrival {
+            let arrived = |&index: &usize| place_of(index).map_or_else(|before| before, |own| own + 1);
+            self.events.advance_on_arrival(&arrivals, &answered, answered_at_once.iter().map(arrived), outlook);
+        } else {
+            self.events.advance(&arrivals, &answered, outlook);
+        }
+        let events = Placed { columns: event_columns, times, slots };
+        let probes = Placed { columns: probe_columns, times: vec![0; probe_slots.len()], slots: probe_slots };
+        self.end_step(events, probes, answered)
     }
 
-    fn send_answers<'a>(&mut self, answered: Answered, send: &mut dyn FnMut(Work<'a>)) {
-        let (_, rolls) = self.events.advance(None, &answered);
-        send(self.roll(rolls, answered));
+    fn step_with_answers(&mut self, answered: Answered, round: &Round) -> Box<Step> {
+        self.events.begin_step(0, &[], answered.keys.len());
+        self.events.advance(&Arrivals::default(), &answered, outlook(&self.probes, &self.ending, self.mark, round));
+        self.end_step(Placed::default(), Placed::default(), answered)
+    }
+
+    fn end_step(&mut self, events: Placed, probes: Placed, answered: Answered) -> Box<Step> {
+        let Answered { keys, mut orders, slots } = answered;
+        if !self.ranks.is_empty() {
+            for (order, &key) in orders.iter_mut().zip(&keys) {
+                order.tie = self.ranks[key as usize];
+            }
+        }
+        let (moves, turnover) = self.events.end_step();
+        Box::new(Step {
+            events,
+            probes,
+            moves,
+            turnover,
+            answers: Answers { keys: self.table.values(&keys), orders, slots },
+            key_limit: self.table.id_limit(),
+            probe_limit: self.probes.slot_limit(),
+        })
     }
 
     fn purge(&mut self, keys: Vec<KeyId>) {
@@ -128,116 +200,123 @@ impl Router {
         self.ending = Forced::Purged { keys, probes };
     }
 
-    /// Answers the next probe of a round that has no rows. False if there is none.
+    /// Answers the next probe that no row of its own key has to. False if there is none.
     fn close_next(&mut self, round: &Round) -> bool {
         let cause = Cause::closing(round.first_row);
         match &mut self.ending {
             Forced::None => self.probes.close_next_due(self.mark, |end| Some(round.cause_by_stream(end))),
             Forced::All => self.probes.close_next_due(i64::MAX, |_| Some(cause)),
             Forced::Purged { probes, .. } => {
-                probes.pop_if(|_| true).map(|probe| self.probes.answer_if_waiting(probe, cause)).is_some()
+                let Some(probe) = probes.pop_if(|_| true) else { return false };
+                self.probes.answer_if_waiting(probe, cause);
+                true
             }
         }
     }
 
-    /// Frees the keys whose probes are all out, and whose events and clock can matter to no later one.
-    fn free_overtaken(&mut self) -> Vec<Waiting> {
+    /// The keys whose probes are all out, and whose events and clock can matter to no later one. Their clocks go.
+    fn take_overtaken(&mut self) -> Vec<KeyId> {
         // A held value reaches into windows that start after it.
-        let ahead = self.rolling.ahead;
         let hold = self.plan.hold.map_or(0, |hold| hold.saturating_add(1));
         let longest = self.events.longest().and_then(|longest| longest.checked_add(hold)).filter(|_| hold < i64::MAX);
-        let linger = longest.map_or(0, |longest| longest.saturating_sub(ahead - 1)).max(ahead).max(0);
-        let mut freed = vec![];
+        let linger = longest.unwrap_or(0).max(self.rolling.ahead);
+        let mut overtaken = vec![];
         loop {
             let deadline = |key: KeyId| {
                 let clock = Some(self.probes.clock(key)).filter(|clock| *clock != NEVER)?;
                 let end = clock.saturating_add(linger);
                 (longest.is_some() || !self.events.has_any(key)).then_some(Deadline { end, tie: key.into(), key })
             };
-            let Some(first) = self.agenda.first(self.mark, self.table.id_limit(), deadline) else { return freed };
-            freed.push(self.free(first.key));
+            let Some(first) = self.agenda.first(self.mark, self.table.id_limit(), deadline) else { return overtaken };
+            self.probes.forget(first.key);
+            overtaken.push(first.key);
         }
     }
 
-    fn free(&mut self, key: KeyId) -> Waiting {
-        self.probes.forget(key);
-        self.events.forget(key)
+    fn step_that_frees(&mut self, keys: &[KeyId]) -> Box<Step> {
+        self.events.begin_step(0, &[], 0);
+        for &key in keys {
+            self.probes.forget(key);
+            self.events.forget(key);
+        }
+        self.table.remove(keys);
+        self.end_step(Placed::default(), Placed::default(), Answered::default())
     }
 
-    pub fn save(&self, key: KeyId) -> (SavedKey, KeySlots) {
-        let split = |queue: &Queue| -> (Vec<_>, Vec<_>) {
-            let mut rows: Vec<_> = queue.rows().collect();
-            rows.sort();
-            rows.iter().map(|row| ((row.time, row.number), row.slot)).unzip()
-        };
-        let (events, history) = self.events.save(key);
-        let (probes, probe_slots) = split(self.probes.of_key(key));
-        let (events, slots) = split(events);
-        let saved = SavedKey { clock: self.probes.clock(key), probes, events, history };
-        (saved, KeySlots { probes: probe_slots, events: Waiting { key, slots } })
+    pub fn save(&self, key: KeyId) -> SavedKey {
+        let probes = self.probes.of_key(key).sorted_rows().iter().map(|row| (row.time, row.number)).collect();
+        SavedKey { clock: self.probes.clock(key), probes, events: self.events.save(key) }
     }
 
-    pub fn load(&mut self, key: KeyId, saved: SavedKey) -> KeySlots {
-        let probes = self.probes.load(key, saved.clock, &saved.probes);
-        KeySlots { probes, events: self.events.load(key, &saved.events, saved.history) }
+    pub fn load(&mut self, key: KeyId, saved: SavedKey) {
+        self.probes.load(key, saved.clock, &saved.probes);
+        self.events.load(key, saved.events);
+    }
+
+    pub fn slots(&self, key: KeyId, layout: Layout) -> SavedSlots {
+        let probes = self.probes.of_key(key).sorted_rows().iter().map(|row| row.slot).collect();
+        SavedSlots { probes, events: self.events.slots(key, layout) }
     }
 }
 
-/// The indices of the rows that are events.
-fn event_rows(rows: usize, are_probes: Option<&BooleanBuffer>, late: &[(usize, Late)]) -> Vec<u32> {
-    if are_probes.is_none() && late.is_empty() {
-        return (0..rows as u32).collect();
+/// What may still come for each key, when the stream's watermark is at `stream_mark`.
+fn outlook<'a>(
+    probes: &'a Probes,
+    ending: &Forced,
+    stream_mark: i64,
+    round: &Round,
+) -> impl Fn(KeyId) -> Outlook + use<'a> {
+    let floor = if matches!(ending, Forced::None) { stream_mark } else { i64::MAX };
+    let Round { rule, probe_lead, .. } = *round;
+    // Probes that are answered but in no step yet may be of any time.
+    let has_backlog = probes.answered() > 0;
+    move |key| {
+        let settled = rule.key_mark(probes.clock(key)).max(floor);
+        let earliest = match settled {
+            _ if has_backlog => NEVER,
+            NEVER => NEVER,
+            _ => probes.first_time(key).min(settled.saturating_add(probe_lead)),
+        };
+        Outlook { settled, earliest }
     }
-    let mut are_events = BooleanBufferBuilder::new(rows);
-    are_events.append_buffer(&are_probes.map_or_else(|| BooleanBuffer::new_set(rows), |are_probes| !are_probes));
-    late.iter().for_each(|(index, _)| are_events.set_bit(*index, false));
-    let mut indices = Vec::with_capacity(rows);
-    indices.extend(are_events.finish().set_indices_u32());
-    indices
 }
 
 impl Route for Router {
-    type Work<'a> = Work<'a>;
+    type Work<'a> = Box<Step>;
 
     fn take_in<'a>(
         &mut self,
         round: &Round,
         stamped: &Stamped,
         part: &'a Part,
-        send: &mut dyn FnMut(Work<'a>),
+        send: &mut dyn FnMut(Self::Work<'a>),
     ) -> Result<()> {
         let ids = self.add_keys(&part.keys, part.timeline.instants.len());
-        let block = &Block::new(round, stamped, part, 0..ids.len(), &ids, self.table.id_limit());
-        let at = self.rolling.at.map(|at| block.column(&self.plan.metrics.states.inputs, at)).transpose()?;
-        let are_probes = at.as_ref().map(true_rows);
-        let Judged { probes, late, new_keys } =
-            self.probes.judge(block, self.chosen(block, are_probes.as_ref()).as_ref());
-        if let Some(from) = self.plan.range.0 {
-            let is_history = |index: &usize| block.instants[*index] < from;
-            let late_history = late.iter().map(|(index, _)| *index).filter(is_history).count();
-            self.skipped += ((0..block.len()).filter(is_history).count() - late_history) as u64;
+        self.note_width(part.widest_value());
+        let most_rows =
+            STEP_ROWS.min(if self.rolling.answers_on_arrival { self.most_answers(round) } else { STEP_ROWS });
+        let mut events = 0..0;
+        let mut probes = 0..0;
+        for (start, keys) in (0..).step_by(most_rows).zip(ids.chunks(most_rows)) {
+            let are_probes = part.are_probes.as_ref().map(|are_probes| are_probes.slice(start, keys.len()));
+            let only_probes = are_probes.as_ref().map(BooleanBuffer::count_set_bits);
+            events = events.end..events.end + keys.len() - only_probes.unwrap_or(0);
+            probes = probes.end..probes.end + only_probes.unwrap_or(keys.len());
+            send(self.step_with_rows(Stride {
+                block: Block::new(round, stamped, part, start..start + keys.len(), keys, self.table.id_limit()),
+                are_probes,
+                event_columns: sliced(&part.columns, events.clone()),
+                probe_columns: sliced(&part.probe_columns, probes.clone()),
+            }));
         }
-        new_keys.into_iter().for_each(|key| self.agenda.note(Deadline { end: NEVER + 1, tie: key.into(), key }));
-        let rows = &event_rows(ids.len(), are_probes.as_ref(), &late);
-        self.late.extend(late.into_iter().map(|(_, late)| late));
         self.mark = stamped.mark;
-
-        let mut pieces = self.probes.take_answered().pieces(MOST_AMONG_ROWS).into_iter();
-        let first = pieces.next().unwrap_or_default();
-        let horizon = |key: KeyId| {
-            let mark = round.rule.key_mark(self.probes.clock(key)).max(stamped.mark);
-            let is_all_out = pieces.len() == 0;
-            let horizon = mark.saturating_add(self.rolling.ahead.min(1)).min(self.probes.first_end(key));
-            if is_all_out { horizon } else { i64::MIN }
-        };
-        let (events, rolls) = self.events.advance(Some(&Arrivals { block, rows, horizon: &horizon }), &first);
-        send(Work::Rows { part, events, probes, limits: self.limits() });
-        send(self.roll(rolls, first));
-        pieces.for_each(|answered| self.send_answers(answered, send));
+        if self.mark != NEVER {
+            self.probes.due();
+        }
         Ok(())
     }
 
-    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, _: &mut dyn FnMut(Work<'a>)) -> Result<()> {
+    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, _: &mut dyn FnMut(Self::Work<'a>)) -> Result<()> {
         match command {
             Command::None | Command::Report(_) => {}
             Command::Flush => {
@@ -265,27 +344,26 @@ impl Route for Router {
         Ok(())
     }
 
-    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
-        let most_rows = MOST_ALONE.min(round.most_windows);
+    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Self::Work<'a>)) -> Result<(usize, bool)> {
+        let most_rows = self.most_answers(round).min(STEP_ROWS);
         while self.probes.answered() < most_rows && self.close_next(round) {}
-        let rows = self.probes.answered();
+        let answered = self.probes.take_answered(most_rows);
+        let rows = answered.keys.len();
         if rows > 0 {
-            let answered = self.probes.take_answered();
-            self.send_answers(answered, send);
+            send(self.step_with_answers(answered, round));
         }
         let freed = match &mut self.ending {
-            _ if rows >= most_rows => return Ok((rows, true)),
-            Forced::None => self.free_overtaken(),
+            _ if rows == most_rows => return Ok((rows, true)),
+            Forced::None => self.take_overtaken(),
             Forced::All => vec![],
             Forced::Purged { keys, .. } => {
                 let keys = take(keys);
                 self.ending = Forced::None;
-                keys.into_iter().map(|key| self.free(key)).collect()
+                keys
             }
         };
         if !freed.is_empty() {
-            self.table.remove(&freed.iter().map(|each| each.key).collect::<Vec<_>>());
-            send(Work::Forget(freed));
+            send(self.step_that_frees(&freed));
         }
         Ok((rows, false))
     }
@@ -305,8 +383,9 @@ impl Ledger for Router {
     }
 
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {
-        let probes = self.table.used().into_iter().flat_map(|key| self.probes.of_key(key).rows());
-        probes.for_each(|probe| visit(self.rolling.window(probe.time)));
+        for probe in self.table.used().into_iter().flat_map(|key| self.probes.of_key(key).rows()) {
+            visit(self.rolling.window(probe.time));
+        }
     }
 
     fn bytes(&self) -> usize {

@@ -8,6 +8,7 @@ mod states;
 mod table;
 mod version1;
 mod version2;
+mod version3;
 mod whole;
 
 pub(super) use version2::has_elapsed_hours;

@@ -110,8 +110,8 @@ fn replay(
     let column = |field: &FieldRef| {
         rows.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows.len()))
     };
-    let columns = plan.rows.fields().iter().map(column).collect();
-    let batch = batch_of(plan.rows.clone(), columns, rows.len()).map_err(of_another_schema)?;
+    let columns = plan.input.rows.fields().iter().map(column).collect();
+    let batch = batch_of(plan.input.rows.clone(), columns, rows.len()).map_err(of_another_schema)?;
     let inputs = &plan.metrics.states.inputs;
     state.feed(aggregate, &inputs.feed(&inputs.start_for(state, &batch)?, &row_slots, times), 0..rows.len())
 }

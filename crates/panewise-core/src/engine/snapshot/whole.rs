@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::container::{self, damaged};
 use super::table::{Table, encoded_keys, of_another_schema};
-use super::{cells, rolling, states, version1, version2};
+use super::{cells, rolling, states, version1, version2, version3};
 use crate::engine::backlog::Backlog;
 use crate::engine::executor::Executor;
 use crate::engine::shard::Halves;
@@ -20,6 +20,17 @@ use crate::watermark::NEVER;
 use crate::{Error, Result, message};
 
 type Identity = BTreeMap<String, Vec<String>>;
+
+const PROBES: &str = "probes";
+const APART: &str = "an input of their own";
+
+fn identity(plan: &Plan) -> Identity {
+    let mut identity = plan.job.identity().clone();
+    if plan.probes.is_some() {
+        identity.insert(PROBES.into(), vec![APART.into()]);
+    }
+    identity
+}
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -46,7 +57,7 @@ pub(in crate::engine) fn save(executor: &mut Executor, stream: &Stream, sink: im
     let known = |instant: i64| (instant != NEVER).then_some(instant);
     let backlog = executor.backlog_mut().map(Backlog::batches).transpose()?.unwrap_or_default().to_vec();
     let header = Header {
-        job: plan.job.identity().clone(),
+        job: identity(&plan),
         states: states::numbers_by_metric(&plan),
         selected: plan.metrics.selected.clone(),
         tick: plan.axis.tick,
@@ -78,13 +89,18 @@ pub(in crate::engine) fn load(executor: &mut Executor, stream: &mut Stream, snap
     let (version, sections) = container::read(snapshot)?;
     let missing = || damaged("a section is missing");
     let (header, tables) = sections.split_first().ok_or_else(missing)?;
-    let header: Header = serde_json::from_slice(header).map_err(damaged)?;
+    let mut header: Header = serde_json::from_slice(header).map_err(damaged)?;
     let (backlog, tables) =
         tables.split_at_checked(header.backlog).filter(|(_, tables)| tables.len() % 2 == 0).ok_or_else(missing)?;
     let (identity, numbers) = match version {
         1 => (plan.job.displayed_identity(), version1::state_numbers(&plan)),
-        _ => (plan.job.identity().clone(), header.states.concat()),
+        _ => (identity(&plan), header.states.concat()),
     };
+    // Before version 4, two sides were one table with a column that told them apart.
+    if version < 4 && plan.probes.is_some() && header.job.get("at").is_some_and(|at| at == &["_is_probe"]) {
+        header.job.remove("at");
+        header.job.insert(PROBES.into(), vec![APART.into()]);
+    }
     check_job(&header.job, &identity, version)?;
     if header.tick != plan.axis.tick {
         return Err(of_another_schema("the time column's unit differs; cast it to the old one"));
@@ -115,7 +131,10 @@ pub(in crate::engine) fn load(executor: &mut Executor, stream: &mut Stream, snap
             if version < 3 && plan.grid().is_some() {
                 keys = version2::upgraded(keys, &plan)?;
             }
-            load_pair(&plan, executor, &keys, &Table::decode(pair[1])?, &numbers, now)?;
+            if version < 4 && plan.rolling().is_some() {
+                keys = version3::upgraded(&keys)?;
+            }
+            load_pair(&plan, executor, &keys, &Table::decode(pair[1])?, &numbers, version, now)?;
         }
         Ok(())
     };
@@ -151,6 +170,7 @@ fn load_pair(
     keys: &Table,
     panes: &Table,
     numbers: &[usize],
+    version: u32,
     now: i64,
 ) -> Result<()> {
     let mut offsets = vec![0_u32];
@@ -168,7 +188,7 @@ fn load_pair(
         let panes = panes.take(own_panes.collect())?;
         match shard.halves_mut() {
             Halves::Cells(router, calculator) => cells::load(plan, router, calculator, &keys, &panes, numbers, now),
-            Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, numbers),
+            Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, numbers, version),
         }
     })
 }

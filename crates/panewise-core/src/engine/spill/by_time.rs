@@ -25,16 +25,25 @@ enum Edges {
     Panes(Arc<Plan>, i64),
     /// The starts of some sessions, which ascend from the least integer.
     Sessions(Vec<i64>),
+    /// Each instant, but with events so much later. A probe then follows its window, and no event waits for it.
+    Delayed(i64),
 }
 
 impl Edges {
-    /// The edge at or before each instant.
-    fn before(&self, instants: &[i64]) -> Vec<i64> {
+    /// The edge at or before each row.
+    fn before(&self, rows: &SpilledRows) -> Vec<i64> {
+        let instants = rows.instants();
         match self {
             Self::Panes(plan, first_time) => {
                 let mut windower = plan.windower();
                 windower.place(*first_time);
                 instants.iter().map(|&instant| windower.pane(instant).span.start.min(instant)).collect()
+            }
+            Self::Delayed(delay) => {
+                let edge = |(&instant, is_probe): (&i64, bool)| {
+                    if is_probe { instant } else { instant.saturating_add(*delay) }
+                };
+                instants.iter().zip(rows.are_probes().into_iter().flatten()).map(edge).collect()
             }
             Self::Sessions(starts) => {
                 instants.iter().map(|instant| starts[starts.partition_point(|start| start <= instant) - 1]).collect()
@@ -46,24 +55,31 @@ impl Edges {
 /// The rows of `partition`, which has one key.
 pub(super) fn by_time(partition: &Partition, terms: &Terms) -> Result<impl Iterator<Item = Result<Portion>> + use<>> {
     let edges = Arc::new(match terms.plan.windows {
+        Windows::Rolling(ref rolling) if rolling.ahead < 0 => Edges::Delayed(-rolling.ahead),
         Windows::Sessions { gap } => Edges::Sessions(session_starts(partition, gap, terms)?),
         _ => Edges::Panes(terms.plan.clone(), terms.first_time),
     });
     let own_edges = edges.clone();
-    let mut sorter = sorter(move |batch| own_edges.before(instants(batch, SpilledRows::INSTANT)), terms);
+    let mut sorter = sorter(move |batch| own_edges.before(&SpilledRows(batch.clone())), terms);
     // Windows that are filled since `--from` stand among those of other keys by their key's first row to arrive.
     let mut first = None;
     for rows in partition.read() {
         terms.check_not_stopped()?;
         let mut rows = rows?;
-        if first.is_none() {
+        if let Edges::Delayed(_) = *edges {
+            for side in rows.told_apart(terms.plan.range.0.unwrap_or(i64::MIN))? {
+                sorter.push(&side.0)?;
+            }
+            continue;
+        }
+        if first.is_none() && terms.plan.fill.is_some() {
             let own;
             (own, rows) = rows.split_at(1);
             first = Some(Ok(Portion { floor: i64::MIN, rows: own }));
         }
         sorter.push(&rows.0)?;
     }
-    let portion = move |rows: SpilledRows| Portion { floor: edges.before(&rows.instants()[..1])[0], rows };
+    let portion = move |rows: SpilledRows| Portion { floor: edges.before(&rows.split_at(1).0)[0], rows };
     Ok(first.into_iter().chain(in_slices(sorter.take()?, terms.round()).map(move |rows| rows.map(&portion))))
 }
 

@@ -101,6 +101,8 @@ struct Pass<'a> {
     /// A key is filled only up to its last row, so it must have one after every window that closes.
     may_close: bool,
     most_windows: usize,
+    /// How far the watermark trails the floor. A probe whose window ends before it must wait for the earlier ones.
+    probe_lead: i64,
     windows: Scratch,
 }
 
@@ -117,6 +119,7 @@ impl<'a> Pass<'a> {
             watermark: Watermark::of_rule(plan.rule),
             may_close: plan.fill.is_none() || partition.has_one_key(),
             most_windows: (CHUNK_BYTES / partition.row_bytes()).max(1),
+            probe_lead: plan.rolling().map_or(0, |rolling| (1 - rolling.ahead).max(0)),
             windows: Scratch::default(),
         }
     }
@@ -125,9 +128,7 @@ impl<'a> Pass<'a> {
         let plan = &self.terms.plan;
         let mut taken = self.executor.rows();
         if let Some(first) = portions.first().filter(|_| self.may_close && taken > 0) {
-            // A window that ends before its probe must wait for the earlier probes that are still to come.
-            let lead = plan.rolling().map_or(0, |rolling| rolling.ahead.saturating_sub(1).min(0));
-            self.watermark.raise_floor(first.floor.saturating_add(lead));
+            self.watermark.raise_floor(first.floor.saturating_sub(self.probe_lead));
             self.round(vec![], &Command::None)?;
         }
         let mut slices = vec![];
@@ -149,7 +150,8 @@ impl<'a> Pass<'a> {
 
     fn round(&mut self, slices: Vec<Stamped>, command: &Command<'_>) -> Result<()> {
         let round = Round::new(&self.terms.plan, slices, 0, &self.watermark, 0);
-        self.executor.start(Round { most_windows: self.most_windows, ..round }, command)?;
+        self.executor
+            .start(Round { most_windows: self.most_windows, probe_lead: self.probe_lead, ..round }, command)?;
         while let Some(chunks) = self.executor.next_chunks()? {
             self.terms.check_not_stopped()?;
             for chunk in &chunks {

@@ -11,8 +11,8 @@ use super::partition::{Partition, PartitionWriter};
 use super::pass::{Outcome, Terms, pass};
 use super::rows::SpilledRows;
 use crate::engine::executor::Batches;
-use crate::engine::prepare::Part;
 use crate::engine::round::{Order, Stamped};
+use crate::engine::slice::Part;
 use crate::order::{FAN_IN, Sorter};
 use crate::plan::Plan;
 use crate::threads::on_pool;
@@ -36,7 +36,7 @@ pub(in crate::engine) struct Spill {
 
 impl Spill {
     pub fn new(plan: Arc<Plan>, limit: usize, pool: Option<Arc<ThreadPool>>, stop: Arc<AtomicBool>) -> Self {
-        let writers = writers(if plan.key_plans.is_empty() { 1 } else { FAN_IN });
+        let writers = writers(if !plan.has_keys() { 1 } else { FAN_IN });
         Self { plan, limit, pool, stop, writers }
     }
 

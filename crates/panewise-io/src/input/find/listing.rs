@@ -21,6 +21,8 @@ pub(crate) struct Listing {
     /// Those of probes come last.
     pub entries: Vec<Entry>,
     pub tables: Vec<DeltaTable>,
+    /// The columns that those say they have, among the events and among the probes.
+    pub declared: [Vec<Field>; 2],
     /// The paths, globs and URLs that were searched, without their labels.
     pub arguments: Vec<OsString>,
     /// Whether files that a checkpoint has read were taken out.
@@ -46,6 +48,8 @@ impl Listing {
             listing.entries.extend(entries.map(|entry| Entry { label: label.clone(), is_probe, ..entry }));
             let is_partitioned = listing.entries[has_choice.len()..].iter().any(|entry| !entry.partitions.is_empty());
             has_choice.resize(listing.entries.len(), is_partitioned);
+            let declared = tables.iter().flat_map(|table| &table.columns).map(|field| Field::clone(field));
+            listing.declared[usize::from(is_probe)].extend(declared);
             listing.tables.extend(tables);
         }
         if let Some(condition) = &source.partitions {
@@ -58,27 +62,41 @@ impl Listing {
         matches!(&self.entries[..], [Entry { found: Found::Pipe(_), .. }])
     }
 
-    /// The columns that tables say they have.
-    pub fn declared(&self) -> Vec<Field> {
-        self.tables.iter().flat_map(|table| &table.columns).map(|field| Field::clone(field)).collect()
-    }
-
+    /// Applies `condition` to each side whose folders have all of its columns.
     fn choose(&mut self, condition: &str, source: &Source, has_choice: &[bool]) -> Result<()> {
-        let candidates: Vec<_> =
-            self.entries.iter().zip(has_choice).filter(|(_, has)| **has).map(|(entry, _)| entry).collect();
-        if candidates.is_empty() {
-            refuse!("--partitions chooses among name=value folders, and the input has none; use --where for rows");
+        let stated = source.stated_types()?;
+        let rules = Rules::default().with_stated_text(&source.stated_text()?);
+        let mut are_kept = vec![true; self.entries.len()];
+        let mut refusal =
+            message!("--partitions chooses among name=value folders, and the input has none; use --where for rows");
+        let mut has_chosen = false;
+        for (is_probe, declared) in [(true, &self.declared[1]), (false, &self.declared[0])] {
+            let is_candidate = |index: &usize| has_choice[*index] && self.entries[*index].is_probe == is_probe;
+            let indices: Vec<_> = (0..self.entries.len()).filter(is_candidate).collect();
+            let candidates: Vec<_> = indices.iter().map(|&index| &self.entries[index]).collect();
+            let Some(first) = candidates.first() else { continue };
+            let stated = stated.iter().rev().map(|(name, kind)| Field::new(name, kind.clone(), true));
+            let typed: Vec<_> = stated.chain(declared.iter().cloned()).collect();
+            let answers = match chosen(condition, &candidates, &typed, &rules) {
+                Err(Error::Options(lack)) if lack.has_unknown_column() => {
+                    refusal = lack;
+                    continue;
+                }
+                answers => answers?,
+            };
+            if !answers.contains(&true) {
+                let detail = format!("it chooses no folder, of which the first has {}; check it", first.name);
+                return Err(Error::of_option(message!("--partitions"), detail));
+            }
+            has_chosen = true;
+            for (index, is_kept) in indices.into_iter().zip(answers) {
+                are_kept[index] = is_kept;
+            }
         }
-        let stated = source.stated_types()?.into_iter().rev().map(|(name, kind)| Field::new(name, kind, true));
-        let typed: Vec<_> = stated.chain(self.declared()).collect();
-        let answers =
-            chosen(condition, &candidates, &typed, &Rules::default().with_stated_text(&source.stated_text()?))?;
-        if !answers.contains(&true) {
-            let detail = format!("it chooses no folder, of which the first has {}; check it", candidates[0].name);
-            return Err(Error::of_option(message!("--partitions"), detail));
+        if !has_chosen {
+            refuse!("{refusal}");
         }
-        let mut answers = answers.into_iter();
-        let mut are_kept = has_choice.iter().map(|has| !has || answers.next() == Some(true));
+        let mut are_kept = are_kept.into_iter();
         self.entries.retain(|_| are_kept.next() == Some(true));
         Ok(())
     }

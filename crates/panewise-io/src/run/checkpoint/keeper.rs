@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Field;
+use arrow::datatypes::{Field, SchemaRef};
 use panewise::{Engine, Stats};
 use panewise_core::internal::message;
 
@@ -129,9 +129,13 @@ impl Checkpoints {
         Ok(checkpoints)
     }
 
-    /// The columns that earlier runs read.
-    pub fn known_fields(&self) -> Result<Vec<Field>> {
-        self.manifest.columns.iter().map(|(name, kind)| Ok(Field::new(name, kind.parse()?, true))).collect()
+    /// The columns that earlier runs read, and those of their probes unless both are in the first list.
+    pub fn known_fields(&self) -> Result<(Vec<Field>, Option<Vec<Field>>)> {
+        let fields = |columns: &[(String, String)]| -> Result<Vec<_>> {
+            columns.iter().map(|(name, kind)| Ok(Field::new(name, kind.parse()?, true))).collect()
+        };
+        let of_probes = (!self.manifest.has_woven_columns()).then(|| fields(&self.manifest.probe_columns));
+        Ok((fields(&self.manifest.columns)?, of_probes.transpose()?))
     }
 
     /// For each Delta table's id, the version that has been read.
@@ -159,10 +163,11 @@ impl Checkpoints {
         // Other text files tell how to read a new one's dates and numbers.
         let needs_text =
             listing.entries.iter().zip(&tracked).any(|(entry, each)| is_unread(each) && entry.may_be_text());
+        // A first run that comes to its memory limit reads everything again. Only files tell whose a woven column is.
+        let opens_all = self.is_first_run() || self.manifest.has_woven_columns();
         let found = tracked.len();
         for (entry, each) in std::mem::take(&mut listing.entries).into_iter().zip(tracked) {
-            // A first run that comes to its memory limit reads everything again.
-            if is_unread(&each) || self.is_first_run() || (needs_text && entry.may_be_text()) {
+            if is_unread(&each) || opens_all || (needs_text && entry.may_be_text()) {
                 listing.entries.push(entry);
                 self.inputs.push(each);
             } else if each.sources.is_some() {
@@ -229,9 +234,8 @@ impl Checkpoints {
         manifest.is_live = is_live;
         manifest.outputs = outputs;
         manifest.reader_options = settings.source.identity();
-        let columns = engine.input_schema();
-        manifest.columns =
-            columns.fields().iter().map(|field| (field.name().clone(), field.data_type().to_string())).collect();
+        manifest.columns = described(engine.input_schema());
+        manifest.probe_columns = engine.probe_schema().map(described).unwrap_or_default();
         if manifest.version == 1 {
             missing.extend(self.assume_times(engine));
         }
@@ -405,4 +409,9 @@ impl Checkpoints {
         self.folders.claim(&mut self.manifest, &written)?;
         Ok(true)
     }
+}
+
+/// The name and type of each column.
+fn described(schema: SchemaRef) -> Vec<(String, String)> {
+    schema.fields().iter().map(|field| (field.name().clone(), field.data_type().to_string())).collect()
 }

@@ -11,7 +11,7 @@ use crate::error::refuse;
 use crate::input::BadCount;
 
 const MAGIC: &[u8; 8] = b"PANECKPT";
-pub(super) const VERSION: u32 = 3;
+pub(super) const VERSION: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,6 +82,8 @@ pub(super) struct Manifest {
     pub reader_options: Vec<String>,
     /// The name and type of each column read.
     pub columns: Vec<(String, String)>,
+    /// The same for the probes, if they are an input of their own.
+    pub probe_columns: Vec<(String, String)>,
     pub inputs: BTreeMap<String, Bookmark>,
     /// The run's output, then its late output if it has one.
     pub outputs: Vec<String>,
@@ -109,6 +111,11 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
+    /// Whether `columns` has those of both sides of a join, as it had before version 4.
+    pub fn has_woven_columns(&self) -> bool {
+        self.version < 4 && self.probe_columns.is_empty() && self.columns.iter().any(|(name, _)| name == "_is_probe")
+    }
+
     /// The bytes of a checkpoint file that come before its snapshot.
     pub fn encode(&self) -> std::io::Result<Vec<u8>> {
         let json = serde_json::to_vec(self)?;

@@ -1,0 +1,90 @@
+//! Rolling windows for the aggregates that fold. Nothing is ever subtracted.
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+
+use super::columns::lists;
+use super::fold::Fold;
+use super::function::Stat;
+use super::moves::{KeySlots, Merge, Moves, Slot, Turnover};
+use super::state::{Roller, Rows, Saved, TRASH};
+use crate::Result;
+
+pub(super) struct Rolled<F: Fold> {
+    fold: F,
+    stats: Vec<Stat>,
+    /// By slot.
+    states: Vec<F::State>,
+}
+
+fn slots_of(key: &KeySlots) -> impl Iterator<Item = usize> {
+    key.waiting.iter().chain(&key.merged).map(|&slot| slot as usize)
+}
+
+impl<F: Fold> Rolled<F> {
+    pub fn new(fold: F, stats: Vec<Stat>) -> Self {
+        Self { fold, stats, states: vec![] }
+    }
+
+    pub fn state(&self, slot: Slot) -> &F::State {
+        &self.states[slot as usize]
+    }
+
+    /// `complete` may change the windows' states before their results are read.
+    pub fn roll_with(
+        &mut self,
+        moves: &Moves,
+        turnover: &Turnover,
+        complete: impl FnOnce(&mut [F::State]),
+    ) -> Vec<Result<ArrayRef>> {
+        let states = &mut self.states[..];
+        states[TRASH as usize] = F::State::default();
+        for &Merge { to, earlier, later } in &moves.merges {
+            states[to as usize] = self.fold.merge(&states[earlier as usize], &states[later as usize]);
+        }
+        let windows = &mut states[turnover.answers.clone()];
+        complete(windows);
+        let results = self.stats.iter().map(|&stat| self.fold.finish(stat, windows)).collect();
+        turnover.apply(&mut self.states);
+        results
+    }
+}
+
+impl<F: Fold> Roller for Rolled<F> {
+    fn grow(&mut self, slots: usize, _keys: usize) {
+        self.states.resize_with(slots, Default::default);
+    }
+
+    fn add(&mut self, rows: &Rows<'_>) {
+        self.fold.add(&mut self.states, rows);
+    }
+
+    fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>> {
+        self.roll_with(moves, turnover, |_| {})
+    }
+
+    fn save(&self, keys: &[KeySlots]) -> Result<Saved> {
+        let states: Vec<_> = keys.iter().flat_map(slots_of).map(|slot| self.states[slot].clone()).collect();
+        let lengths = || keys.iter().map(|key| key.waiting.len() + key.merged.len());
+        let by_key = |(field, column)| Ok((field, lists(lengths(), column)?));
+        self.fold.save_merged(&states)?.into_iter().map(by_key).collect()
+    }
+
+    fn load(&mut self, keys: &[KeySlots], columns: &[ArrayRef]) -> Result<()> {
+        let fields: Vec<_> = columns.iter().map(|lists| lists.as_list::<i64>().values().clone()).collect();
+        let mut states = self.fold.load_merged(&fields)?.into_iter();
+        for (key, length) in keys.iter().zip(columns[0].as_list::<i64>().offsets().lengths()) {
+            if length != slots_of(key).count() {
+                return Err(crate::Error::Snapshot("the snapshot is damaged: its events and states differ".into()));
+            }
+            for (slot, state) in slots_of(key).zip(states.by_ref()) {
+                self.states[slot] = state;
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&self.states[..]) + self.states.iter().map(F::heap_bytes).sum::<usize>()
+    }
+}

@@ -1,0 +1,165 @@
+//! How the rows of one input are read: which of them count, and their times and keys.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::util::display::array_value_to_string;
+use arrow_array::{Int64Array, NullArray, RecordBatch};
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+
+use super::keys::KeyPlan;
+use super::reads::Reads;
+use crate::batcher::batch_of;
+use crate::error::refuse;
+use crate::expr::{Compiled, Rules, Scope, resolve};
+use crate::job::metric::{Formula, unquote};
+use crate::names::find_column;
+use crate::time::TimeAxis;
+use crate::value::{self, plain_type};
+use crate::{Error, Job, Message, Result, message};
+
+#[derive(Debug)]
+pub(crate) struct InputPlan {
+    pub schema: SchemaRef,
+    /// The input as expressions see it: no dictionaries, and nulls for the columns that they do not read.
+    pub rows: SchemaRef,
+    pub(super) reads: Reads,
+    /// A row must pass all, each of which has its option.
+    pub filters: Vec<(Compiled, Message)>,
+    /// One expression, a date and a time of day, or none under system time.
+    pub time: Vec<Compiled>,
+    /// Those as they were stated.
+    pub time_texts: Vec<String>,
+    /// What a rolling job calls it in its output.
+    pub(super) time_name: String,
+    /// What reads it, and how many of the job's ticks are in one of its own.
+    pub(super) axis: TimeAxis,
+    pub(super) scale: i64,
+    pub keys: Vec<KeyPlan>,
+    pub clock_column: Option<usize>,
+}
+
+fn plain(field: &Field) -> Field {
+    Field::new(field.name(), plain_type(field.data_type()).clone(), true)
+}
+
+/// The columns of an input, as expressions may name them.
+pub(super) fn scope_of(schema: &Schema, rules: &Rules) -> Result<Scope> {
+    let mut names = BTreeSet::new();
+    if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
+        refuse!("the input has two columns named {:?}; rename one", twice.name());
+    }
+    Scope::new(Schema::new(schema.fields().iter().map(|field| plain(field)).collect::<Fields>()), rules)
+}
+
+impl InputPlan {
+    /// It has no filters yet, and reads only what the time and the keys need. `scope` is that of `schema`.
+    pub(super) fn new(job: &Job, schema: &SchemaRef, scope: &Scope) -> Result<Self> {
+        let mut reads = Reads::new(schema);
+        let time_texts: Vec<String> = job.time_parts(schema).into_iter().map(Into::into).collect();
+        let part = |text: &String| {
+            let (expr, division) = resolve(&Formula::Sql(text.clone()), scope.schema(), job.functions())?;
+            reads.note(&expr);
+            scope.compile(expr, division)
+        };
+        let time = time_texts.iter().map(part).collect::<Result<Vec<_>>>();
+        let time = time.map_err(|error| job.on_side(error, "time"))?;
+        let mut kinds: Vec<_> = time.iter().map(|part| part.kind.clone()).collect();
+        if job.time.formula.is_none() {
+            kinds.push(DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
+        }
+        let axis = TimeAxis::new(&kinds, job)?;
+        let keys = job.stage.keys.iter().map(|text| KeyPlan::new(text, job, scope, &mut reads));
+        let keys = keys.collect::<Result<Vec<_>>>().map_err(|error| job.on_side(error, "key"))?;
+        let clock_column = job.clocks.column.as_ref().map(|name| find_column(schema, name)).transpose();
+        let column = |time: &String| find_column(schema, &unquote(time.trim()).unwrap_or(time.trim().into())).ok();
+        let time_column = job.time.formula.as_ref().and_then(column);
+        Ok(Self {
+            schema: schema.clone(),
+            rows: Arc::new(Schema::empty()),
+            reads,
+            filters: vec![],
+            time,
+            time_texts,
+            time_name: time_column.map_or("time", |index| schema.field(index).name()).into(),
+            axis,
+            scale: 1,
+            keys,
+            clock_column: clock_column.map_err(|error| error.within(message!("--clock-column")))?,
+        })
+    }
+
+    /// Is told that nothing more will be read.
+    pub(super) fn finished(mut self) -> Self {
+        let field = |(index, field): (usize, &Arc<Field>)| match self.reads.columns.contains(&index) {
+            true => plain(field),
+            false => Field::new(field.name(), DataType::Null, true),
+        };
+        self.rows = Arc::new(Schema::new(self.schema.fields().iter().enumerate().map(field).collect::<Fields>()));
+        self
+    }
+
+    /// A batch of the input as expressions see it.
+    pub fn rows_of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let column = |(index, column)| match self.reads.columns.contains(&index) {
+            true => value::plain(column),
+            false => Ok(Arc::new(NullArray::new(batch.num_rows())) as _),
+        };
+        let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(batch_of(self.rows.clone(), columns, batch.num_rows())?)
+    }
+
+    /// The event time of each of `rows`, in the job's ticks.
+    pub fn times(&self, rows: &RecordBatch) -> Result<Int64Array> {
+        let columns = self.time.iter().map(|part| part.evaluate(rows)).collect::<Result<Vec<_>>>()?;
+        let ticks = self.axis.read(&columns)?;
+        if self.scale == 1 {
+            return Ok(ticks);
+        }
+        let too_far = || Error::overflow(message!("a time is out of the range of the other side's unit"));
+        ticks.try_unary(|tick| tick.checked_mul(self.scale).ok_or_else(too_far))
+    }
+
+    /// Refuses a batch that has other columns.
+    pub fn check(&self, batch: &RecordBatch) -> Result<()> {
+        let wanted = self.schema.fields();
+        let given = batch.schema_ref().fields();
+        let differs = |(a, b): &(&Arc<Field>, &Arc<Field>)| {
+            a.name() != b.name() || plain_type(a.data_type()) != plain_type(b.data_type())
+        };
+        let show = |field: &Field| format!("{:?} of type {}", field.name(), field.data_type());
+        let fault = match wanted.iter().zip(given).find(differs) {
+            Some((wanted, given)) => format!("{} where {} belongs", show(given), show(wanted)),
+            None if wanted.len() != given.len() => format!("{} columns, not {}", given.len(), wanted.len()),
+            None => return Ok(()),
+        };
+        Err(Error::Data(message!("the batch has {fault}; cast it to the schema that the engine was built with")))
+    }
+
+    /// The keys of the first row of `batch`, as `name=value`. It is empty if the job has none.
+    pub fn show_keys(&self, batch: &RecordBatch) -> String {
+        let show = |key: &KeyPlan| {
+            let value = match self.rows_of(batch).and_then(|rows| key.values(batch, &rows)) {
+                Ok(column) if !column.logical_nulls().is_some_and(|nulls| nulls.is_null(0)) => {
+                    array_value_to_string(&column, 0).unwrap_or_default()
+                }
+                _ => "null".into(),
+            };
+            format!("{}={value}", key.field.name())
+        };
+        self.keys.iter().map(show).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn columns_read(&self) -> Vec<usize> {
+        let keys = self.keys.iter().filter_map(KeyPlan::column);
+        let all = self.reads.columns.iter().copied().chain(keys).chain(self.clock_column);
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The names of the columns that are a key, or a part of the time, as they stand.
+    pub(super) fn leading_columns(&self) -> Vec<String> {
+        let times = self.time.iter().filter_map(|part| part.logical.try_as_col()).map(|column| column.name.clone());
+        let keys = self.keys.iter().filter_map(KeyPlan::column).map(|index| self.schema.field(index).name().clone());
+        times.chain(keys).collect()
+    }
+}

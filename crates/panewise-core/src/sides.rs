@@ -1,0 +1,114 @@
+//! The two sides of a join, and the order in which their rows come. Their columns are never copied into one table.
+
+use std::sync::Arc;
+
+use arrow::buffer::BooleanBuffer;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, UnionArray};
+use arrow_schema::{ArrowError, Field, UnionFields};
+
+use crate::batcher::batch_of;
+
+/// The name of the column that holds both sides.
+const COLUMN: &str = "#sides";
+
+/// One input of a rolling job that has two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The rows that windows hold.
+    Events,
+    /// The rows that get a window.
+    Probes,
+}
+
+/// Rows of both sides.
+pub struct Sides {
+    /// In their own order.
+    pub events: RecordBatch,
+    /// Likewise.
+    pub probes: RecordBatch,
+    /// For each row in order of arrival, whether it is the next probe or the next event.
+    pub are_probes: BooleanBuffer,
+}
+
+impl Sides {
+    /// A batch that can be cut, filtered and queued like any other. Its one column is a dense union of the sides.
+    pub fn packed(self) -> Result<RecordBatch, ArrowError> {
+        let places = Places::of(&self.are_probes);
+        let [events, probes] = [&self.events, &self.probes].map(|side| (0..side.num_rows() as i32).collect::<Vec<_>>());
+        let offsets = places.weave(&events, &probes);
+        let mut kinds = vec![0; offsets.len()];
+        for &row in &places.probes {
+            kinds[row as usize] = 1;
+        }
+        let sides = [self.events, self.probes].map(|side| Arc::new(StructArray::from(side)) as ArrayRef);
+        let fields = sides.iter().map(|side| Field::new("", side.data_type().clone(), true));
+        let union =
+            UnionArray::try_new(UnionFields::from_fields(fields), kinds.into(), Some(offsets.into()), sides.into());
+        RecordBatch::try_from_iter([(COLUMN, Arc::new(union?) as ArrayRef)])
+    }
+
+    /// For each row, 1 for a probe and 0 for an event, and which of its side's it is: what `interleave` takes.
+    pub fn sources(&self) -> Vec<(usize, usize)> {
+        let ranks = Places::of(&self.are_probes).ranks();
+        self.are_probes.iter().zip(ranks).map(|(is_probe, rank)| (is_probe.into(), rank as usize)).collect()
+    }
+
+    /// Undoes [`packed`](Self::packed), also for some of its rows. `None` for any other batch.
+    pub fn of(batch: &RecordBatch) -> Option<Self> {
+        let is_packed = batch.schema_ref().fields().first()?.name() == COLUMN;
+        Self::of_column(batch.column(0)).filter(|_| is_packed)
+    }
+
+    pub(crate) fn of_column(column: &ArrayRef) -> Option<Self> {
+        let union = column.as_union_opt().filter(|union| union.fields().iter().map(|(kind, _)| kind).eq([0, 1]))?;
+        let kinds = union.type_ids();
+        let offsets = union.offsets()?;
+        let are_probes = BooleanBuffer::collect_bool(kinds.len(), |row| kinds[row] == 1);
+        let probes = are_probes.count_set_bits();
+        let side = |kind: i8, count: usize| {
+            let first = kinds.iter().position(|other| *other == kind).map_or(0, |row| offsets[row] as usize);
+            let (fields, columns, _) = union.child(kind).as_struct_opt()?.slice(first, count).into_parts();
+            batch_of(Arc::new(arrow_schema::Schema::new(fields)), columns, count).ok()
+        };
+        Some(Self { events: side(0, kinds.len() - probes)?, probes: side(1, probes)?, are_probes })
+    }
+}
+
+/// Where the rows of each side are among those of both.
+pub(crate) struct Places {
+    pub events: Vec<u32>,
+    pub probes: Vec<u32>,
+}
+
+impl Places {
+    pub fn of(are_probes: &BooleanBuffer) -> Self {
+        Self { events: set_rows(&!are_probes), probes: set_rows(are_probes) }
+    }
+
+    /// One value for each row, from those of each side.
+    pub fn weave<T: Copy + Default>(&self, events: &[T], probes: &[T]) -> Vec<T> {
+        let mut both = vec![T::default(); self.events.len() + self.probes.len()];
+        for (rows, values) in [(&self.events, events), (&self.probes, probes)] {
+            for (&row, &value) in rows.iter().zip(values) {
+                both[row as usize] = value;
+            }
+        }
+        both
+    }
+
+    /// For each row, which of its own side's it is.
+    pub fn ranks(&self) -> Vec<u32> {
+        let counted: Vec<_> = (0..self.events.len().max(self.probes.len()) as u32).collect();
+        self.weave(&counted, &counted)
+    }
+}
+
+/// The indices of the bits that are set.
+pub(crate) fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
+    let mut rows = vec![0; bits.count_set_bits()];
+    for (row, index) in rows.iter_mut().zip(bits.set_indices_u32()) {
+        *row = index;
+    }
+    rows
+}
