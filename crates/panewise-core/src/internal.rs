@@ -32,6 +32,12 @@ pub fn spilling(builder: EngineBuilder) -> EngineBuilder {
     builder.spills()
 }
 
+/// An engine that, if its job is rolling, gives keys of text as dictionaries where its schema has plain text.
+/// It must have no memory limit.
+pub fn packing_text_keys(builder: EngineBuilder) -> EngineBuilder {
+    builder.packs_text_keys()
+}
+
 /// An engine in which a spilled flush or a full aggregate fails soon once `stop` is set.
 pub fn stopping_on(builder: EngineBuilder, stop: Arc<AtomicBool>) -> EngineBuilder {
     builder.stops_on(stop)

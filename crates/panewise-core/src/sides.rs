@@ -1,5 +1,6 @@
 //! The two sides of a join, and the order in which their rows come. Their columns are never copied into one table.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
@@ -34,13 +35,14 @@ pub struct Sides {
 impl Sides {
     /// A batch that can be cut, filtered and queued like any other. Its one column is a dense union of the sides.
     pub fn packed(self) -> Result<RecordBatch, ArrowError> {
-        let places = Places::of(&self.are_probes);
-        let [events, probes] = [&self.events, &self.probes].map(|side| (0..side.num_rows() as i32).collect::<Vec<_>>());
-        let offsets = places.weave(&events, &probes);
-        let mut kinds = vec![0; offsets.len()];
-        for &row in &places.probes {
-            kinds[row as usize] = 1;
-        }
+        let kinds: Vec<_> = self.are_probes.iter().map(i8::from).collect();
+        let mut probes = 0;
+        let offset = |(row, &kind): (i32, &i8)| {
+            let offset = select_unpredictable(kind == 1, probes, row - probes);
+            probes += i32::from(kind);
+            offset
+        };
+        let offsets: Vec<_> = (0..kinds.len() as i32).zip(&kinds).map(offset).collect();
         let sides = [self.events, self.probes].map(|side| Arc::new(StructArray::from(side)) as ArrayRef);
         let fields = sides.iter().map(|side| Field::new("", side.data_type().clone(), true));
         let union =
@@ -106,9 +108,13 @@ impl Places {
 
 /// The indices of the bits that are set.
 pub(crate) fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
-    let mut rows = vec![0; bits.count_set_bits()];
-    for (row, index) in rows.iter_mut().zip(bits.set_indices_u32()) {
-        *row = index;
+    let mut rows = Vec::with_capacity(bits.count_set_bits());
+    for (first, mut word) in (0..).step_by(64).zip(bits.bit_chunks().iter_padded()) {
+        rows.extend((0..word.count_ones()).map(|_| {
+            let row = first + word.trailing_zeros();
+            word &= word - 1;
+            row
+        }));
     }
     rows
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use panewise::host::Spelling;
 use panewise::{JobBuilder, OptionKind};
+use panewise_core::internal::{Side, job_for};
 use pyo3::prelude::*;
 use pyo3_arrow::PySchema;
 
@@ -60,6 +61,12 @@ impl Job {
 
     pub fn get(&self, option: &str) -> Vec<String> {
         self.job.get(option).into()
+    }
+
+    /// The job as one of two inputs sees it, with that one's time and keys.
+    fn side(&self, is_probes: bool) -> PyResult<Self> {
+        let job = job_for(&self.job, if is_probes { Side::Probes } else { Side::Events }).map_err(raised)?;
+        Ok(Self { job, callbacks: self.callbacks.clone() })
     }
 
     fn mentions(&self, column: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Putting the output of a rolling job in the order of its probes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader, UInt64Array, new_null_array};
@@ -7,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
 use panewise::Engine;
-use panewise_core::internal::batch_of;
+use panewise_core::internal::{Batcher, Room, Side, batch_of, job_for};
 use panewise_io::{Result, Source};
 use pyo3::prelude::*;
 
@@ -19,6 +20,12 @@ use crate::table::Table;
 
 /// The column that numbers the probes, and the job's last metric.
 const ROW: &str = "_probe_row";
+
+/// Streaks that are shorter on average cost more than gathering each row does.
+const SHORTEST_STREAK: usize = 128;
+
+/// The rows of a batch that is put together from streaks.
+const BATCH: Room = Room { rows: 1 << 16, bytes: 8 << 20 };
 
 /// The rows that a rolling job answers, each with its number.
 #[pyclass(frozen, module = "panewise._panewise")]
@@ -32,7 +39,39 @@ pub struct Probes {
 fn reading(job: &panewise::Job) -> panewise::Result<panewise::Job> {
     let copy = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, job.get(option));
     let options = ["time", "time_unit", "tz", "ambiguous", "key"];
-    options.iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?.metric("count(*)").build()
+    let reading = options.iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?.metric("count(*)");
+    // As a side, it passes over a unit that is for the other.
+    job_for(&reading.build()?, Side::Events)
+}
+
+/// The numbers in the last column of `batch`.
+fn numbers(batch: &RecordBatch) -> ScalarBuffer<u64> {
+    batch.columns()[batch.num_columns() - 1].as_primitive::<UInt64Type>().values().clone()
+}
+
+/// Answers that follow one another both in a batch of the output and among the probes.
+struct Streak {
+    first_number: u64,
+    batch: usize,
+    rows: Range<usize>,
+}
+
+/// The streaks of the output in the order of their probes, unless they are too short to be worth copying whole.
+fn streaks(answers: &[ScalarBuffer<u64>]) -> Option<Vec<Streak>> {
+    let most = answers.len() + answers.iter().map(|numbers| numbers.len()).sum::<usize>() / SHORTEST_STREAK;
+    let mut streaks = vec![];
+    for (batch, numbers) in answers.iter().enumerate() {
+        let mut start = 0;
+        for streak in numbers.chunk_by(|a, b| a + 1 == *b) {
+            streaks.push(Streak { first_number: streak[0], batch, rows: start..start + streak.len() });
+            start += streak.len();
+        }
+        if streaks.len() > most {
+            return None;
+        }
+    }
+    streaks.sort_unstable_by_key(|streak| streak.first_number);
+    Some(streaks)
 }
 
 impl Probes {
@@ -68,26 +107,37 @@ impl Probes {
         let choosing = job.to_builder().system_time(true).r#where(at);
         let unstated = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, [""; 0]);
         let timed = ["time", "time_unit", "from", "until", "tz", "lateness", "force_trigger", "metric"];
-        let choosing = timed.iter().try_fold(choosing, unstated)?.rolling("1rows").metric("count(*)").build()?;
+        let others = ["event_where", "probe_where", "having", "hold"];
+        let choosing =
+            timed.iter().chain(&others).try_fold(choosing, unstated)?.rolling("1rows").metric("count(*)").build()?;
         let preparer = Engine::new(&choosing, self.schema.clone())?.preparer();
         let choose = |batch| Ok(filter_record_batch(batch, &is_not_null(&preparer.event_times(batch)?)?)?);
         self.batches.iter().map(choose).collect()
     }
 
     fn arrange(&self, output: &Table, job: &panewise::Job) -> Result<Table> {
-        let shown = output.schema.fields().len() - 1;
-        let nullable = output.schema.fields()[..shown].iter().map(|field| Field::clone(field).with_nullable(true));
+        let fields = output.schema.fields();
+        let is_numbered = fields.last().is_some_and(|last| last.name() == ROW);
+        let shown = fields.len() - usize::from(is_numbered);
+        let nullable = fields[..shown].iter().map(|field| Field::clone(field).with_nullable(true));
         let schema = Arc::new(Schema::new(nullable.collect::<Fields>()));
-        let numbers = |batch: &RecordBatch| {
-            batch.columns()[batch.num_columns() - 1].as_primitive::<UInt64Type>().values().clone()
-        };
+        let unnumbered =
+            |batch: &RecordBatch| batch_of(schema.clone(), batch.columns()[..shown].into(), batch.num_rows());
+        let batches = output.batches.iter().map(unnumbered).collect::<Result<Vec<_>, _>>()?;
+        if !is_numbered {
+            return Ok(Table { batches, schema });
+        }
         let answers: Vec<_> = output.batches.iter().map(numbers).collect();
         let probes = self.chosen(job)?;
         let asked: Vec<_> = probes.iter().map(numbers).collect();
-        if answers.iter().flat_map(|numbers| numbers.iter()).eq(asked.iter().flat_map(|numbers| numbers.iter())) {
-            let batch =
-                |batch: &RecordBatch| batch_of(schema.clone(), batch.columns()[..shown].into(), batch.num_rows());
-            return Ok(Table { batches: output.batches.iter().map(batch).collect::<Result<_, _>>()?, schema });
+        let count = |numbers: &[ScalarBuffer<u64>]| numbers.iter().map(|numbers| numbers.len()).sum::<usize>();
+        if let Some(streaks) = (count(&answers) == count(&asked)).then(|| streaks(&answers)).flatten() {
+            let mut batcher = Batcher::new(schema.clone(), BATCH);
+            for Streak { batch, rows, .. } in streaks {
+                batcher.push(&batches[batch].slice(rows.start, rows.len()))?;
+            }
+            batcher.end_batch()?;
+            return Ok(Table { batches: batcher.take().collect(), schema });
         }
         // A probe that has no answer gets the null that comes after the last batch.
         let mut places = vec![(answers.len(), 0); self.rows];
@@ -163,7 +213,12 @@ impl Probes {
         py.detach(|| check().unwrap_or(false))
     }
 
-    /// `output` has the probes' numbers as its last column.
+    /// The numbers of the rows that `at` makes probes.
+    fn chosen_rows(&self, job: &Job) -> PyResult<Vec<u64>> {
+        Ok(self.chosen(job.job()).map_err(raised)?.iter().flat_map(|batch| numbers(batch).to_vec()).collect())
+    }
+
+    /// `output` has the probes' numbers as its last column, unless it has all of them in their order.
     fn answers(&self, py: Python<'_>, output: &Table, job: &Job) -> PyResult<Table> {
         py.detach(|| self.arrange(output, job.job())).map_err(raised)
     }

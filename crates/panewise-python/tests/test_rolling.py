@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import pandas as pd
 import panewise
 import polars as pl
 import pytest
@@ -50,3 +51,41 @@ def test_aggregate_and_the_engine_give_the_command_lines_bits(command):
     assert_frame_equal(pl.DataFrame(panewise.aggregate(trades, **job)), expected, check_exact=True)
     engine = panewise.Engine(trades.schema, **job)
     assert_frame_equal(pl.DataFrame(engine.push(trades)), expected.sort("ts"), check_exact=True)
+
+
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_a_frame_sorted_by_key_keeps_its_order(repeats):
+    trades = pl.read_parquet(TRADES)
+    days = [trades.with_columns(pl.col("ts") + timedelta(days=day)) for day in range(repeats)]
+    trades = pl.concat(days).sort("sym", "ts", maintain_order=True)
+    got = panewise.rolling(trades, **BY, size="30s", metrics={"mean": "avg(price)"})
+    expected = trades.select("ts", "sym", mean=pl.col("price").rolling_mean_by("ts", "30s").over("sym"))
+    assert_frame_equal(pl.DataFrame(got), expected)
+
+
+def test_a_result_for_a_pandas_frame_has_its_index():
+    rows = pd.DataFrame({"t": [3, 1, 2], "v": [4, 1, 2], "name": list("cab")}, index=[30, 10, 20])
+    job = {"time": "t", "time_unit": "s", "size": "unbounded"}
+    got = panewise.rolling(rows, **job, metrics=["*", "sum(v) as total"]).to_pandas()
+    assert list(got.columns) == ["t", "v", "name", "total"]
+    assert rows.assign(total=got["total"])["total"].to_dict() == {30: 7, 10: 1, 20: 3}
+    chosen = panewise.rolling(rows, **job, at="v > 1", metrics={"total": "sum(v)"}).to_pandas()
+    assert chosen["total"].to_dict() == {30: 1, 20: 1}
+
+
+def test_the_two_sides_have_their_own_names():
+    trades, quotes = pl.read_parquet(TRADES), pl.read_parquet(QUOTES)
+    expected = trades.join_asof(quotes.select("ts", "sym", "bid"), on="ts", by="sym", check_sortedness=False)
+    quotes = quotes.rename({"ts": "quoted", "sym": "ticker"})
+    sides = {"time": "quoted", "key": "ticker", "probe_time": "ts", "probe_key": "sym"}
+    for probes in (trades, TRADES):
+        got = panewise.rolling(quotes, probes=probes, **sides, size="unbounded", metrics=["*", "last(bid) as bid"])
+        assert_frame_equal(pl.DataFrame(got), expected, check_column_order=False)
+
+
+def test_a_half_life_equals_pandas():
+    rows = pl.read_parquet(TRADES).filter(pl.col("sym") == pl.col("sym").first()).unique("ts", maintain_order=True)
+    frame = rows.select("ts", "price").to_pandas()
+    got = panewise.rolling(frame, time="ts", size="unbounded", metrics={"mean": "ema(price, '5s')"}).to_pandas()
+    expected = frame["price"].ewm(halflife="5s", times=frame["ts"]).mean()
+    pd.testing.assert_series_equal(got["mean"], expected, check_names=False)

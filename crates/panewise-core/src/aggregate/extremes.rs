@@ -41,6 +41,14 @@ trait Bounds: Clone + Default + Send + 'static {
     type Value: Value;
     fn get(&self) -> Option<&[Self::Value; 2]>;
     fn widen(&mut self, low: &<Self::Value as Value>::Raw, high: &<Self::Value as Value>::Raw);
+
+    fn merge(&self, other: &Self) -> Self {
+        let mut merged = self.clone();
+        if let Some([low, high]) = other.get() {
+            merged.widen(low.raw(), high.raw());
+        }
+        merged
+    }
 }
 
 /// Empty while the bounds are the wrong way round, so a row needs no branch.
@@ -64,6 +72,11 @@ impl Bounds for Words {
     #[inline]
     fn widen(&mut self, low: &i64, high: &i64) {
         self.0 = [self.0[0].min(*low), self.0[1].max(*high)];
+    }
+
+    #[inline]
+    fn merge(&self, other: &Self) -> Self {
+        Self([self.0[0].min(other.0[0]), self.0[1].max(other.0[1])])
     }
 }
 
@@ -101,11 +114,7 @@ impl<B: Bounds> Fold for Range<B> {
 
     #[inline]
     fn merge(&self, a: &B, b: &B) -> B {
-        let mut merged = a.clone();
-        if let Some([low, high]) = b.get() {
-            merged.widen(low.raw(), high.raw());
-        }
-        merged
+        a.merge(b)
     }
 
     fn finish(&self, stat: Stat, windows: &[B]) -> Result<ArrayRef> {

@@ -13,6 +13,7 @@ use super::columns::{integers, integers_of, lists, unlist};
 use super::moves::{Change, KeySlots, Moves, Slot, Turnover};
 use super::state::{Roller, Rows, Saved, TRASH};
 use crate::Result;
+use crate::prefetch::prefetch;
 use crate::size::{allocated, trim};
 use crate::value::{Codec, Value};
 
@@ -46,6 +47,8 @@ pub(super) trait Reader: Send + 'static {
     fn include(&self, _summary: &mut Self::Summary, _event: &Event<Self::Value>, _times: usize) {}
 
     fn exclude(&self, _summary: &mut Self::Summary, _event: &Event<Self::Value>) {}
+
+    fn prefetch(_summary: &Self::Summary) {}
 
     /// How often each event is in `summary`.
     fn contents(_summary: &Self::Summary) -> HashMap<Event<Self::Value>, usize> {
@@ -120,6 +123,14 @@ impl<R: Reader> List<R> {
         self.events.drain(..dropped);
         self.covered = start.saturating_sub(dropped)..self.covered.end - dropped;
         trim(&mut self.events);
+    }
+
+    /// Asks for what a turn begins with, which was last touched many other keys ago.
+    #[inline]
+    fn prefetch(&self) {
+        prefetch(self.events.front());
+        prefetch(self.events.back());
+        R::prefetch(&self.summary);
     }
 
     /// What the summary holds of events that have been dropped, in order of value.
@@ -199,9 +210,15 @@ impl<R: Reader> Roller for Kept<R> {
         let mut windows = vec![0; turnover.answers.len()];
         let mut answered = 0;
         let mut list = &mut List::default();
+        let mut upcoming = moves.changes.iter().filter_map(|change| change.turn()).skip(2);
         for &change in &moves.changes {
             match change {
-                Change::Turn(key) => list = &mut lists[key as usize],
+                Change::Turn(key) => {
+                    if let Some(ahead) = upcoming.next() {
+                        lists[ahead as usize].prefetch();
+                    }
+                    list = &mut lists[key as usize];
+                }
                 Change::Enter { slot, newer } => {
                     list.enter(std::mem::take(&mut waiting[slot as usize]), newer as usize, reader);
                 }

@@ -36,6 +36,13 @@ pub(crate) enum Change {
     Keep(u32),
 }
 
+impl Change {
+    /// The key whose turn it begins, if it begins one.
+    pub fn turn(self) -> Option<KeyId> {
+        if let Self::Turn(key) = self { Some(key) } else { None }
+    }
+}
+
 /// Where a window lies in time, in the terms of its rows' times.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame {

@@ -3,6 +3,7 @@
 //! They lie in short sorted runs. Finding one takes two binary searches that have no branch to mispredict,
 //! where a B-tree's nodes are searched one entry at a time.
 
+use crate::prefetch::prefetch;
 use crate::size::allocated;
 use crate::value::Value;
 
@@ -93,6 +94,17 @@ impl<V: Value> Multiset<V> {
             let end = end.take().unwrap_or(run.values.len());
             run.values[..end].iter().zip(run.counts[..end].iter().copied()).rev()
         })
+    }
+
+    /// Asks for the values of a small set, or a search would wait for each line in turn.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch(self.bounds.first());
+        for run in self.runs.iter().filter(|_| self.runs.len() <= 2) {
+            for line in run.values.chunks(64 / size_of::<V>()) {
+                prefetch(line.first());
+            }
+        }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&V, usize)> {

@@ -9,6 +9,7 @@ use super::function::Stat;
 use super::moves::{KeySlots, Merge, Moves, Slot, Turnover};
 use super::state::{Roller, Rows, Saved, TRASH};
 use crate::Result;
+use crate::prefetch::{AHEAD, prefetch};
 
 pub(super) struct Rolled<F: Fold> {
     fold: F,
@@ -39,7 +40,11 @@ impl<F: Fold> Rolled<F> {
     ) -> Vec<Result<ArrayRef>> {
         let states = &mut self.states[..];
         states[TRASH as usize] = F::State::default();
-        for &Merge { to, earlier, later } in &moves.merges {
+        for (at, &Merge { to, earlier, later }) in moves.merges.iter().enumerate() {
+            if let Some(ahead) = moves.merges.get(at + 2 * AHEAD) {
+                prefetch(states.get(ahead.earlier as usize));
+                prefetch(states.get(ahead.later.max(ahead.to) as usize));
+            }
             states[to as usize] = self.fold.merge(&states[earlier as usize], &states[later as usize]);
         }
         let windows = &mut states[turnover.answers.clone()];

@@ -361,6 +361,13 @@ impl<V: Value> Reader for Tallying<V> {
         tally.get_or_insert_with(|| Tally::new(&self.stats)).include(event, times);
     }
 
+    #[inline]
+    fn prefetch(tally: &Self::Summary) {
+        if let Some(tally) = tally {
+            tally.prefetch();
+        }
+    }
+
     fn contents(tally: &Self::Summary) -> HashMap<Event<V>, usize> {
         tally.as_ref().map(Tally::contents).unwrap_or_default()
     }

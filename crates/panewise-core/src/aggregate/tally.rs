@@ -10,6 +10,7 @@ use super::kept::Event;
 use super::multiset::Multiset;
 use super::ranks::rank;
 use super::sliding::{Answer, counts_for};
+use crate::prefetch::prefetch;
 use crate::size::allocated;
 use crate::value::Value;
 
@@ -118,6 +119,14 @@ impl<V: Value> Tally<V> {
                 let select = |(rank, sorted)| self.bookmarks[index].select(rank, sorted);
                 Answer { count: self.values, values: rank(stat, self.values).zip(sorted.as_ref()).and_then(select) }
             }
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch(self.bookmarks.first());
+        if let Some(sorted) = &self.sorted {
+            sorted.prefetch();
         }
     }
 

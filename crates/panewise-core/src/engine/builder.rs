@@ -35,6 +35,7 @@ pub struct EngineBuilder {
     clock: Arc<dyn Clock>,
     memory_limit: Option<usize>,
     spills: bool,
+    packs_text_keys: bool,
     /// Cuts short the work that one call can take long over.
     stop: Arc<AtomicBool>,
     tracks_memory: bool,
@@ -66,6 +67,7 @@ impl EngineBuilder {
             memory_limit: None,
             probe_schema: None,
             spills: false,
+            packs_text_keys: false,
             stop: Arc::default(),
             tracks_memory: false,
             reports_by_row: true,
@@ -145,6 +147,11 @@ impl EngineBuilder {
         self
     }
 
+    pub(crate) fn packs_text_keys(mut self) -> Self {
+        self.packs_text_keys = true;
+        self
+    }
+
     pub(crate) fn stops_on(mut self, stop: Arc<AtomicBool>) -> Self {
         self.stop = stop;
         self
@@ -156,7 +163,9 @@ impl EngineBuilder {
             let refusal = message!("--threads must be from 1 to {MOST_THREADS}");
             return Err(Error::Job(refusal.spelled(self.job.spelling())));
         }
-        let plan = Arc::new(Plan::new(&self.job, &self.schema, self.probe_schema.as_ref(), &self.stop)?);
+        let mut plan = Plan::new(&self.job, &self.schema, self.probe_schema.as_ref(), &self.stop)?;
+        plan.packs_text_keys = self.packs_text_keys;
+        let plan = Arc::new(plan);
         let count = if !plan.has_keys() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
         let pool = match self.pool {
             None if self.threads > 1 => {

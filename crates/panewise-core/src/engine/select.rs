@@ -152,7 +152,7 @@ impl Undivided {
             },
             null_times,
             host_clocks: None,
-            keys: Keys::woven(&event_keys, &probe_keys, &places)?,
+            keys: plan.keys.weave(&event_keys, &probe_keys, &places)?,
             events: events.rows,
             probes: probes.rows,
             are_probes: Some(are_probes),

@@ -3,15 +3,16 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::compute::{cast, take};
+use arrow::compute::{cast, concat, take};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, StructArray};
+use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, StructArray, new_null_array};
 use arrow_schema::{DataType, Fields};
 
 use super::encoded::Keys;
 use super::table::{KeyTable, Table};
 use crate::Result;
+use crate::sides::Places;
 use crate::time::stored_integers;
 use crate::value::{Bytes, Codec, comparable, plain};
 
@@ -80,8 +81,31 @@ fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
 pub(crate) struct KeyCodec {
     pub fields: Fields,
     codec: Codec,
-    /// The last dictionary's values and their encoding. The batches of a column chunk share them.
-    dictionary: Mutex<Option<(ArrayRef, ArrayRef)>>,
+    /// The encoded values of the last dictionaries. The batches of a column chunk share theirs.
+    dictionaries: Recent,
+    /// The same for the values of two sides together.
+    woven: Recent,
+}
+
+/// The last few arrays that were made, each with those that it was made from.
+#[derive(Debug, Default)]
+struct Recent(Mutex<Vec<(Vec<ArrayRef>, ArrayRef)>>);
+
+impl Recent {
+    /// Each side of a join has its own dictionary, and two threads may be in different chunks.
+    const MOST: usize = 4;
+
+    fn get(&self, sources: &[&ArrayRef], make: impl FnOnce() -> Result<ArrayRef>) -> Result<ArrayRef> {
+        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let are_same = |known: &[ArrayRef]| known.iter().zip(sources).all(|(a, b)| a.to_data().ptr_eq(&b.to_data()));
+        if let Some((_, made)) = recent.iter().find(|(known, _)| are_same(known)) {
+            return Ok(made.clone());
+        }
+        let made = make()?;
+        recent.truncate(Self::MOST - 1);
+        recent.insert(0, (sources.iter().copied().cloned().collect(), made.clone()));
+        Ok(made)
+    }
 }
 
 impl KeyCodec {
@@ -91,7 +115,7 @@ impl KeyCodec {
             [only] => only.data_type().clone(),
             _ => DataType::Struct(fields.clone()),
         })?;
-        Ok(Self { fields, codec, dictionary: Mutex::default() })
+        Ok(Self { fields, codec, dictionaries: Recent::default(), woven: Recent::default() })
     }
 
     pub fn encode(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
@@ -129,24 +153,30 @@ impl KeyCodec {
         else {
             return Ok(None);
         };
-        let mut last = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = last.as_ref().filter(|(values, _)| values.to_data().ptr_eq(&dictionary.values().to_data()));
-        let values = match known {
-            Some((_, encoded)) => encoded.clone(),
-            None => {
-                // One more value, for the rows that are null.
-                let encoded = self.codec.encode(dictionary.values())?;
-                let encoded =
-                    arrow::compute::concat(&[&encoded, &arrow_array::new_null_array(encoded.data_type(), 1)])?;
-                last.insert((dictionary.values().clone(), encoded)).1.clone()
-            }
-        };
-        drop(last);
+        let values = self.dictionaries.get(&[dictionary.values()], || {
+            // One more value, for the rows that are null.
+            let encoded = self.codec.encode(dictionary.values())?;
+            Ok(concat(&[&encoded, &new_null_array(encoded.data_type(), 1)])?)
+        })?;
         let mut places = cast(dictionary.keys(), &DataType::Int32)?.as_primitive::<Int32Type>().clone();
         if places.null_count() > 0 {
             places = places.iter().map(|place| place.unwrap_or(values.len() as i32 - 1)).collect::<Vec<_>>().into();
         }
         Ok(Some(Keys::new(values, Some(places))))
+    }
+
+    /// The keys of two sides as one dictionary.
+    pub fn weave(&self, events: &Keys, probes: &Keys, places: &Places) -> Result<Keys> {
+        if places.events.is_empty() || places.probes.is_empty() {
+            return Ok(if places.events.is_empty() { probes.clone() } else { events.clone() });
+        }
+        let sides = [events.values(), probes.values()];
+        let values = self.woven.get(&sides, || Ok(concat(&[sides[0], sides[1]])?))?;
+        let own_places = |side: &Keys| {
+            side.place_column().map_or_else(|| (0..side.values().len() as i32).collect(), |own| own.values().clone())
+        };
+        let shifted: Vec<_> = own_places(probes).iter().map(|place| place + sides[0].len() as i32).collect();
+        Ok(Keys::new(values, Some(places.weave(&own_places(events), &shifted).into())))
     }
 
     /// The key columns of `values`, which [`KeyTable::values`] gave.

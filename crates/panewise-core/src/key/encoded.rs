@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, Int32Array};
 use arrow_schema::DataType;
@@ -10,7 +10,6 @@ use foldhash::fast::FixedState;
 
 use super::print::Printed;
 use crate::Result;
-use crate::sides::Places;
 use crate::value::Bytes;
 
 /// The keys of a batch, encoded.
@@ -34,6 +33,10 @@ impl Keys {
         self.places.as_ref().map(|places| &places.values()[..])
     }
 
+    pub(super) fn place_column(&self) -> Option<&Int32Array> {
+        self.places.as_ref()
+    }
+
     pub fn take(&self, rows: &dyn Array) -> Result<Self> {
         Ok(match &self.places {
             Some(places) => {
@@ -41,21 +44,6 @@ impl Keys {
             }
             None => Self { values: take(&self.values, rows, None)?, places: None },
         })
-    }
-
-    /// The keys of two sides as one. Those that are dictionaries stay so.
-    pub fn woven(events: &Self, probes: &Self, places: &Places) -> Result<Self> {
-        if places.events.is_empty() || places.probes.is_empty() {
-            return Ok(if places.events.is_empty() { probes.clone() } else { events.clone() });
-        }
-        let shifted = |side: &Self, shift: i32| -> Vec<_> {
-            match side.places() {
-                Some(own) => own.iter().map(|place| place + shift).collect(),
-                None => (shift..).take(side.values.len()).collect(),
-            }
-        };
-        let woven = places.weave(&shifted(events, 0), &shifted(probes, events.values.len() as i32));
-        Ok(Self { values: concat(&[&events.values, &probes.values])?, places: Some(woven.into()) })
     }
 
     /// The key of each row.

@@ -1,10 +1,12 @@
 //! From key columns to shards, and within a shard to dense ids.
 
 mod codec;
+mod dictionary;
 mod encoded;
 mod print;
 mod table;
 
 pub(crate) use codec::KeyCodec;
+pub(crate) use dictionary::{Decoder, Dictionary};
 pub(crate) use encoded::Keys;
 pub(crate) use table::{KeyId, KeyTable};

@@ -67,6 +67,8 @@ pub(crate) struct Metrics {
     pub results: Vec<ResultPlan>,
     /// Whether any metric has `window_start` or `window_end` in it.
     pub reads_bounds: bool,
+    /// The same for any key, outside an aggregate.
+    pub reads_keys: bool,
     /// The names of the metrics that `columns(…)` and `*` stand for.
     pub selected: Vec<String>,
 }

@@ -95,6 +95,8 @@ pub(crate) struct Plan {
     pub metrics: Metrics,
     pub fill: Option<FillPlan>,
     pub output: SchemaRef,
+    /// Whether a rolling job gives its keys of text as dictionaries, for a writer that stores them so.
+    pub packs_text_keys: bool,
     pub rules: Rules,
 }
 
@@ -194,6 +196,7 @@ impl Plan {
             at: sources.at,
             fill: FillPlan::new(job, &metrics.fields)?,
             output: output_schema(job, &time_name, &axis, &keys.fields, &metrics)?,
+            packs_text_keys: false,
             axis,
             range,
             keys,

@@ -148,6 +148,7 @@ impl<'a> Splitter<'a> {
             calls: vec![],
             results: vec![],
             reads_bounds: false,
+            reads_keys: false,
             selected: vec![],
         };
         let closed = bounds.into_iter().chain(keys).chain(extra).map(Arc::new).collect();
@@ -398,7 +399,10 @@ impl<'a> Splitter<'a> {
         // Of a probe's column and a metric that differ in case, the one that is spelled so is meant.
         let metric = metric.filter(|&index| !is_own || self.metrics.fields[index].0.name() == name);
         match only(fixed.iter().map(|field| field.name().as_str()).collect()) {
-            Some(key) if key >= BOUNDS.len() && (!is_own || fixed[key].name() == name) => Ok(column(fixed[key].name())),
+            Some(key) if key >= BOUNDS.len() && (!is_own || fixed[key].name() == name) => {
+                self.metrics.reads_keys = true;
+                Ok(column(fixed[key].name()))
+            }
             Some(bound) if !is_own => self.bound(BOUNDS[bound]),
             _ if self.extra().is_some_and(|extra| extra.name() == name) => Ok(column(EXTRA)),
             _ if let Some(index) = metric => Ok(self.earlier_metric(index)),

@@ -27,6 +27,13 @@ use crate::{Error, Result};
 /// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
 const LARGEST_DICTIONARY: usize = 256 << 10;
 
+/// One group in this many is a trial. Means, deviations and packed integers are noise to Snappy, which takes a
+/// tenth of a rolling job's time to find that out for every group.
+const GROUPS_PER_TRIAL: usize = 16;
+
+/// A column is worth compressing if that saves at least one byte in this many.
+const LEAST_SAVING: i64 = 12;
+
 pub(crate) fn compression(name: &str) -> Result<Compression> {
     Ok(match name.to_lowercase().as_str() {
         "snappy" => Compression::SNAPPY,
@@ -64,7 +71,12 @@ fn failed(error: ParquetError) -> io::Error {
 pub(super) struct ParquetSink {
     fields: Fields,
     file: SerializedFileWriter<FooterPatch>,
+    /// Begins a group in which every column is compressed.
     factory: ArrowRowGroupWriterFactory,
+    /// Begins one in which the columns are not that Snappy did not shrink in the last trial.
+    sparing: Option<ArrowRowGroupWriterFactory>,
+    /// Whether there are trials. Another codec is asked for to make the file small, and so is always used.
+    has_trials: bool,
     /// How many of Parquet's columns each field has.
     leaves: Vec<usize>,
     priority: Priority,
@@ -116,22 +128,54 @@ impl ParquetSink {
             leaves[stored.get_column_root_idx(leaf)] += 1;
         }
         let piece = Piece::new(leaves.iter().sum());
-        Ok(Self { fields, file, factory, leaves, priority, whole: vec![], begun: None, piece, waiting_bytes: 0 })
+        Ok(Self {
+            fields,
+            file,
+            factory,
+            sparing: None,
+            has_trials: compression == Compression::SNAPPY,
+            leaves,
+            priority,
+            whole: vec![],
+            begun: None,
+            piece,
+            waiting_bytes: 0,
+        })
     }
 
     fn end_piece(&mut self) -> Result<(), ParquetError> {
         let number = self.file.flushed_row_groups().len() + self.whole.len();
+        let is_trial = self.has_trials && number.is_multiple_of(GROUPS_PER_TRIAL);
+        let factory = self.sparing.as_ref().filter(|_| !is_trial).unwrap_or(&self.factory);
         let mut group = match self.begun.take() {
             Some(group) => group,
-            None => RowGroup::new(&self.fields, &self.leaves, self.factory.create_column_writers(number)?),
+            None => RowGroup::new(&self.fields, &self.leaves, factory.create_column_writers(number)?),
         };
         self.waiting_bytes += self.piece.bytes();
         group.add(self.piece.end());
-        if group.is_whole() {
-            self.whole.push(group)
-        } else {
-            self.begun = Some(group)
+        if !group.is_whole() {
+            self.begun = Some(group);
+            return Ok(());
         }
+        self.whole.push(group);
+        if is_trial { self.judge_trial() } else { Ok(()) }
+    }
+
+    /// Encodes the trial that has just become whole, so that a file's bytes do not depend on the threads.
+    fn judge_trial(&mut self) -> Result<(), ParquetError> {
+        self.encode_waiting()?;
+        let mut properties = WriterProperties::clone(self.file.properties()).into_builder();
+        for chunk in self.file.flushed_row_groups().last().into_iter().flat_map(|trial| trial.columns()) {
+            if (chunk.uncompressed_size() - chunk.compressed_size()) * LEAST_SAVING < chunk.uncompressed_size() {
+                properties = properties.set_column_compression(chunk.column_path().clone(), Compression::UNCOMPRESSED);
+            }
+        }
+        let like_file = SerializedFileWriter::new(
+            io::sink(),
+            self.file.schema_descr().root_schema_ptr(),
+            properties.build().into(),
+        )?;
+        self.sparing = Some(ArrowRowGroupWriterFactory::new(&like_file, Arc::new(Schema::new(self.fields.clone()))));
         Ok(())
     }
 

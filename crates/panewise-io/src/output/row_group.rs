@@ -9,7 +9,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_
 use parquet::errors::Result;
 use rayon::prelude::*;
 
-use crate::input::strict_cast;
+use crate::input::{plain, strict_cast};
 
 const GROUP_PIECES: usize = 4;
 const PIECE: Room = Room { rows: 1 << 15, bytes: 4 << 20 };
@@ -79,7 +79,9 @@ impl Column {
         for piece in self.waiting.drain(..) {
             let values = concat(&piece.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
             drop(piece);
-            let leaves = compute_leaves(&self.field, &strict_cast(&values, self.field.data_type())?)?;
+            let is_packed = plain(values.data_type()) == self.field.data_type();
+            let values = if is_packed { values } else { strict_cast(&values, self.field.data_type())? };
+            let leaves = compute_leaves(&self.field, &values)?;
             self.writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 use panewise::{Engine, EngineBuilder, Job, Preparer};
-use panewise_core::internal::{Need, message, spilling, stopping_on};
+use panewise_core::internal::{Need, message, packing_text_keys, spilling, stopping_on};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
@@ -151,6 +151,9 @@ impl Inputs<'_> {
         }
         if let Some(limit) = self.settings.memory_limit {
             builder = builder.memory_limit(limit);
+        }
+        if self.settings.takes_dictionaries() {
+            builder = packing_text_keys(builder);
         }
         // A stop ends a live input, whose last windows must still be computed.
         if !self.dataset.is_live {

@@ -299,6 +299,13 @@ impl Settings {
         Ok(format)
     }
 
+    /// Whether the windows go straight to Parquet, which stores text as a dictionary and so need not look at each row's.
+    pub fn takes_dictionaries(&self) -> bool {
+        let is_parquet = matches!(self.format_of(Stream::Windows), Ok(Format::Parquet)) && !self.hands_over_windows;
+        let is_direct = !self.sort && self.partition_by.is_empty() && self.checkpoint.is_none();
+        is_parquet && is_direct && self.memory_limit.is_none()
+    }
+
     pub fn sorts(&self, is_live: bool) -> bool {
         self.sort || (!is_live && matches!(self.format_of(Stream::Windows), Ok(Format::Table | Format::Preview)))
     }

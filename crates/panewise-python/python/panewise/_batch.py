@@ -5,6 +5,7 @@ import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _frames, _options, _panewise
@@ -32,17 +33,32 @@ def _close_runs() -> None:
 class Request:
     """A job and its readers' options, from the keywords of a call."""
 
-    def __init__(self, data: Data, options: Mapping[str, Any], functions: Functions | None) -> None:
+    def __init__(
+        self, data: Data, probes: Data | None, options: Mapping[str, Any], functions: Functions | None
+    ) -> None:
         self.options = _options.with_time_index(options, data)
+        if options.get("time") is None and options.get("probe_time") is None and probes is not None:
+            self.options["probe_time"] = _frames.time_index(probes)
         stated = [(name, self.options.pop(name, None)) for name in ReadOptions.__annotations__]
         self.reading: Reading = [(name, text) for name, value in stated for text in _options.texts(name, value)]
         self.job = _options.job(self.options, functions, unordered=True)
+        self._data, self._probes = data, probes
 
-    def reads(self, column: str) -> bool:
-        return self.job.mentions(column) or any(column.lower() in text.lower() for _, text in self.reading)
+    def _source(self, data: Data, job: _panewise.Job) -> object:
+        # That side knows no *, which stands for columns and not for an index.
+        without_star = self.job.side(False)
 
-    def source(self, data: Data) -> object:
-        return _frames.source(data, self.reads)
+        def is_read(column: str, job: _panewise.Job) -> bool:
+            return job.mentions(column) or any(column.lower() in text.lower() for _, text in self.reading)
+
+        return _frames.source(data, partial(is_read, job=job), partial(is_read, job=without_star))
+
+    def events(self) -> object:
+        """The only input, or that of the events."""
+        return self._source(self._data, self.job if self._probes is None else self.job.side(False))
+
+    def probes(self) -> object | None:
+        return None if self._probes is None else self._source(self._probes, self.job)
 
 
 @contextmanager
@@ -99,8 +115,8 @@ def aggregate(
     """
     stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
     with typed(stated):
-        request = Request(data, stated, functions)
-        events, asked = request.source(data), None if probes is None else request.source(probes)
+        request = Request(data, probes, stated, functions)
+        events, asked = request.events(), request.probes()
         with running(_panewise.Run(request.job, events, asked, request.reading, sort, True, threads)) as run:
             table = run.collect()
     warn(run)
@@ -126,8 +142,8 @@ def stream(
     """
     stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
     with typed(stated):
-        request = Request(data, stated, functions)
-        events, asked = request.source(data), None if probes is None else request.source(probes)
+        request = Request(data, probes, stated, functions)
+        events, asked = request.events(), request.probes()
         with running(_panewise.Run(request.job, events, asked, request.reading, False, False, threads)) as run:
             while (batch := run.next()) is not None:
                 if len(batch):

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from ._keywords import Path
 from ._panewise import DataError, chained
@@ -70,6 +70,11 @@ def _divided(names: Iterable[str], wanted: Wanted) -> tuple[list[str], list[str]
     return kept, list(dict.fromkeys(name for name in names if name not in kept))
 
 
+def index_of(data: object) -> Any:
+    """The index of a pandas frame, and None for any other table."""
+    return cast(Any, data).index if _is(data, "pandas", "DataFrame") else None
+
+
 def time_index(data: object) -> str | None:
     """The name of a pandas frame's index, if that holds times."""
     frame: Any = data
@@ -80,13 +85,13 @@ def time_index(data: object) -> str | None:
     return str(frame.index.name)
 
 
-def _of_pandas(frame: Any, wanted: Wanted) -> Columns:
+def _of_pandas(frame: Any, wanted: Wanted, named: Wanted) -> Columns:
     import pyarrow as pa
 
-    if frame.index.names == [None] and time_index(frame) == _INDEX and wanted(_INDEX):
+    if frame.index.names == [None] and time_index(frame) == _INDEX and named(_INDEX):
         frame = frame.rename_axis(_INDEX)
     levels = [str(name) for name in frame.index.names if name is not None]
-    has_index = any(map(wanted, [*levels, *(f"__index_level_{level}__" for level in range(frame.index.nlevels))]))
+    has_index = any(map(named, [*levels, *(f"__index_level_{level}__" for level in range(frame.index.nlevels))]))
     kept, unread = _divided(map(str, frame.columns), wanted)
     if has_index and not any(map(wanted, kept)):
         kept, unread = [], kept + unread
@@ -154,10 +159,10 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def columns(data: object, wanted: Wanted) -> Columns:
-    """At least the ``wanted`` columns of a frame."""
+def columns(data: object, wanted: Wanted, named: Wanted | None = None) -> Columns:
+    """At least the ``wanted`` columns of a frame, and the levels of its index that are ``named``, or else wanted."""
     if _is(data, "pandas", "DataFrame"):
-        return _of_pandas(data, wanted)
+        return _of_pandas(data, wanted, named or wanted)
     if _is(data, "polars", "DataFrame", "LazyFrame"):
         return _of_polars(data, wanted)
     if _is(data, "duckdb", "DuckDBPyRelation"):
@@ -171,8 +176,8 @@ def columns(data: object, wanted: Wanted) -> Columns:
     )
 
 
-def source(data: Data, wanted: Wanted) -> Columns | Sequence[Path]:
-    """The ``wanted`` columns of a frame, or paths."""
+def source(data: Data, wanted: Wanted, named: Wanted) -> Columns | Sequence[Path]:
+    """Paths, or some :func:`columns` of a frame."""
     if isinstance(data, str | os.PathLike):
         return [data]
-    return data if isinstance(data, list | tuple) else columns(data, wanted)
+    return data if isinstance(data, list | tuple) else columns(data, wanted, named)

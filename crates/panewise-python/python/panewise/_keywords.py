@@ -37,6 +37,12 @@ class JobOptions(TypedDict, total=False):
     gap: Duration | None
     rolling: Duration | tuple[Duration, Duration] | None
     at: str | None
+    answer: str | None
+    probe_time: Names | None
+    probe_time_unit: str | None
+    probe_key: Names | None
+    event_where: str | None
+    probe_where: str | None
     closed: str | None
     origin: Moment | None
     offset: Duration | None
@@ -65,6 +71,7 @@ class JobOptions(TypedDict, total=False):
     # An option that takes several values has a singular and a plural.
     metric: Metrics | None
     keys: Names | None
+    probe_keys: Names | None
     holidays: str | date | Sequence[str | date] | Mapping[Any, str] | None
     fills: Value | Sequence[str] | Mapping[str, Value | None] | None
 

@@ -86,7 +86,15 @@ def texts(name: str, value: object) -> list[str]:
     if isinstance(value, Mapping):
         return [f"{quoted(key) if declared(name) == 'fill' else key}={text(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
-        joint = {"time": ",", "hours": ",", "days": ",", "columns": ",", "sub_window": "..", "rolling": ".."}.get(name)
+        joint = {
+            "time": ",",
+            "probe_time": ",",
+            "hours": ",",
+            "days": ",",
+            "columns": ",",
+            "sub_window": "..",
+            "rolling": "..",
+        }.get(name)
         return [joint.join(map(text, value))] if joint else [text(item) for item in value]
     return [text(value)]
 

@@ -17,6 +17,12 @@ def with_categories(table: Table, keys: Sequence[str], *sources: object) -> Tabl
     return table
 
 
+def with_index(table: Table, index: object) -> Table:
+    """Note the pandas index that the rows of ``table`` have."""
+    vars(table)["index"] = index
+    return table
+
+
 def _categories(table: Table) -> Mapping[str, Any]:
     found: Mapping[str, Any] = vars(table).get("categories", {})
     return found
@@ -50,4 +56,6 @@ def to_pandas(table: Table) -> Any:
         values = frame[name]
         is_known = isinstance(kind, pd.CategoricalDtype) and values.dropna().isin(kind.categories).all()
         frame[name] = values.astype(kind if is_known else "category")
+    if (index := vars(table).get("index")) is not None:
+        frame.index = index
     return frame

@@ -1,14 +1,16 @@
 """A window for each row, in the rows' own order."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _options, _panewise
-from ._batch import Request, running, warn
-from ._frames import Columns, Data
+from ._batch import Reading, Request, running, warn
+from ._frames import Columns, Data, index_of
 from ._keywords import Duration, Metrics, Names, Options, documented, typed
 from ._options import Functions
-from ._panewise import Probes, Table
-from ._results import with_categories
+from ._panewise import Probes, Run, Table
+from ._results import with_categories, with_index
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,6 +32,7 @@ def rolling(
     """Compute ``metrics`` over a window for each probe, and return them in the probes' own order.
 
     The result has the time, the keys and the metrics. A probe that is late or skipped has null metrics.
+    If the probes are a pandas frame, ``to_pandas()`` gives the result their index.
     An unstated ``lateness`` is unbounded.
 
     Args:
@@ -39,7 +42,8 @@ def rolling(
         key: The columns to group by.
         size: How far a window reaches back, such as ``"1h"``, ``"20rows"`` or ``"unbounded"``; or two offsets
             from the probe's time, such as ``("-1s", "1s")``.
-        metrics: As for :func:`aggregate`. A column outside any aggregate is the probe's own value.
+        metrics: As for :func:`aggregate`. A column outside any aggregate is the probe's own value, and
+            ``"*"`` is all of its other columns.
         probes: The rows that get a window, if they are not those of ``data``.
         threads: How many threads work; by default one for each core.
         functions: Python functions that the metrics may call, by name. See :class:`Aggregate`.
@@ -48,30 +52,74 @@ def rolling(
         raise _panewise.JobError("the window is given as size here; leave rolling out")
     stated: dict[str, Any] = {"time": time, "key": key, "rolling": size, "metrics": metrics, **options}
     with typed(stated):
-        request = Request(data, stated, functions)
-        source = request.source(data if probes is None else probes)
-        numbered = Probes(source, request.reading, request.job, probes is None)
-        are_in_order = numbered.are_in_order(request.job)
-        events: object = numbered.table() if probes is None else request.source(data)
-        if probes is not None and are_in_order and isinstance(events, Columns):
-            held = Probes(events, request.reading, request.job, False)
-            events, are_in_order = held.table(), held.are_in_order(request.job)
-        elif probes is not None:
-            are_in_order = False
+        request = Request(data, probes, stated, functions)
+        job = request.job if probes is None else request.job.side(True)
+        source = request.events() if probes is None else request.probes()
+        numbered = Probes(source, request.reading, job, probes is None)
+        runner = _Runner(request, functions, threads)
+        if probes is None:
+            output, run = runner.alone(numbered, isinstance(source, Columns))
+        else:
+            output, run = runner.joined(request.events(), numbered)
+    warn(run)
+    result = with_categories(numbered.answers(output, job), job.get("key"), source)
+    index = index_of(data if probes is None else probes)
+    if index is not None and job.get("at"):
+        index = index.take(numbered.chosen_rows(job))
+    return with_index(result, index)
 
-        numbering = request.options | {"metrics": [*_options.texts("metrics", metrics), Probes.ROW]}
-        if are_in_order and stated.get("lateness") is None:
-            # No row can be late, so none need wait for the end.
-            numbering |= {"lateness": 0, "clock": "stream"}
-        job = _options.job(numbering, functions, unordered=True)
-        reading = request.reading
-        if probes is None and not isinstance(source, Columns):
-            # Files that are the only input have been read already. A type still says how text is ordered.
-            read = {name.lower() for name in numbered.table().column_names}
+
+# Under these, a probe may get no row.
+_DROPPING = ("where", "probe_where", "having", "from", "until")
+
+
+@dataclass
+class _Runner:
+    """Runs a job with the least waiting that its rows allow. Each way gives the same answers."""
+
+    request: Request
+    functions: Functions | None
+    threads: int | None
+
+    def _run(
+        self, events: object, probes: Table | None, reading: Reading, *, is_numbered: bool = True, **clocks: object
+    ) -> tuple[Table, Run]:
+        options = self.request.options | clocks
+        if is_numbered:
+            options["metrics"] = [*_options.texts("metrics", options["metrics"]), Probes.ROW]
+        job = _options.job(options, self.functions, unordered="clock" not in clocks)
+        with running(Run(job, events, probes, reading, False, True, self.threads)) as run:
+            return run.collect(), run
+
+    def _waits_for_all(self) -> bool:
+        return self.request.options.get("lateness") is None
+
+    def _in_order(self, events: object, probes: Table | None, reading: Reading) -> tuple[Table, Run]:
+        """No row can be late, so none need wait for the end, and the answers come in the probes' order."""
+        metrics = _options.texts("metrics", self.request.options["metrics"])
+        is_numbered = any(map(self.request.job.get, _DROPPING)) or "*" in map(str.strip, metrics)
+        return self._run(events, probes, reading, is_numbered=is_numbered, lateness=0, clock="stream")
+
+    def alone(self, rows: Probes, is_frame: bool) -> tuple[Table, Run]:
+        reading = self.request.reading
+        if not is_frame:
+            # The files have been read already. A type still says how text is ordered.
+            read = {name.lower() for name in rows.table().column_names}
             types = [text for option, text in reading if option in ("type", "types")]
             reading = [("type", text) for text in types if text.split("=")[0].strip().lower() in read]
-        asked = None if probes is None else numbered.table()
-        with running(_panewise.Run(job, events, asked, reading, False, True, threads)) as run:
-            output = run.collect()
-    warn(run)
-    return with_categories(numbered.answers(output, request.job), job.get("key"), source)
+        if self._waits_for_all():
+            if rows.are_in_order(self.request.job):
+                return self._in_order(rows.table(), None, reading)
+            # Each key's own rows are in order in most frames. If not, the first that is late ends this try.
+            with suppress(_panewise.DataError):
+                return self._run(rows.table(), None, reading, clock="key")
+        return self._run(rows.table(), None, reading)
+
+    def joined(self, events: object, probes: Probes) -> tuple[Table, Run]:
+        job, reading = self.request.job, self.request.reading
+        if self._waits_for_all() and isinstance(events, Columns) and probes.are_in_order(job.side(True)):
+            held = Probes(events, reading, job.side(False), False)
+            events = held.table()
+            if held.are_in_order(job.side(False)):
+                return self._in_order(events, probes.table(), reading)
+        return self._run(events, probes.table(), reading)

@@ -7,6 +7,7 @@ mod dolphindb;
 mod expressions;
 mod held;
 mod history;
+mod joins;
 mod metrics;
 mod oracle;
 mod random;

@@ -19,6 +19,18 @@ use crate::support::*;
 enum Size {
     Seconds(i64),
     Rows(usize),
+    /// Seconds from the probe's time. Without a start it has the job's.
+    Range(Option<i64>, i64),
+}
+
+/// What is computed of a window, which has each event's number too, for a probe.
+#[derive(Clone, Copy, Debug)]
+enum Measure {
+    Aggregate(Definition),
+    Nearest,
+    Lag(usize),
+    /// `ema(x, '4s')`.
+    Decayed,
 }
 
 #[derive(Debug)]
@@ -33,9 +45,10 @@ struct Rules {
     stream_clock: bool,
     lateness: i64,
     force_trigger: i64,
-    metrics: Vec<(Definition, Option<Size>)>,
-    /// These follow the others, each with its length in seconds.
-    held: Vec<(Held, i64)>,
+    on_arrival: bool,
+    metrics: Vec<(Measure, Option<Size>)>,
+    /// These follow the others, each with its start and its end in seconds from the probe.
+    held: Vec<(Held, i64, i64)>,
     hold: i64,
 }
 
@@ -43,40 +56,69 @@ struct Rules {
 type Numbered = (usize, Row);
 
 impl Rules {
-    fn is_past(&self, time: i64, probe: &Row) -> bool {
-        time > probe.t + self.end || (time == probe.t + self.end && !self.holds_end)
+    /// Whether `time` is after a window that ends `end` seconds from `probe`.
+    fn is_past(&self, time: i64, probe: &Row, end: i64) -> bool {
+        time > probe.t + end || (time == probe.t + end && !self.holds_end)
     }
 
-    fn window(&self, (number, probe): Numbered, events: &[Numbered], size: Option<Size>) -> Vec<Row> {
+    fn window(&self, (number, probe): Numbered, events: &[Numbered], size: Option<Size>) -> Vec<Numbered> {
         let mut events = events.to_vec();
         events.sort_by_key(|(_, row)| row.t);
         events.retain(|(other, row)| match self.size {
             Size::Rows(_) if !self.has_at => (row.t, *other) < (probe.t, number + usize::from(self.holds_end)),
-            _ => !self.is_past(row.t, &probe),
+            _ => !self.is_past(row.t, &probe, self.end),
         });
         let whole = match self.size {
             Size::Rows(rows) => Size::Rows(rows + usize::from(self.holds_start) + usize::from(self.holds_end) - 1),
             seconds => seconds,
         };
+        let is_from = |row: &Row, start: i64| row.t + i64::from(self.holds_start) > probe.t + start;
         for size in [whole].into_iter().chain(size) {
             match size {
-                Size::Rows(rows) => drop(events.drain(..events.len().saturating_sub(rows))),
-                Size::Seconds(length) => {
-                    events.retain(|(_, row)| row.t + i64::from(self.holds_start) > probe.t + self.end - length);
+                Size::Rows(rows) => {
+                    events.retain(|(other, row)| self.has_at || (row.t, *other) <= (probe.t, number));
+                    events.drain(..events.len().saturating_sub(rows));
+                }
+                Size::Seconds(length) => events.retain(|(_, row)| is_from(row, self.end - length)),
+                Size::Range(start, end) => {
+                    events.retain(|(_, row)| is_from(row, start.unwrap_or(-FAR)) && !self.is_past(row.t, &probe, end));
                 }
             }
         }
-        events.into_iter().map(|(_, row)| row).collect()
+        events
     }
 
-    fn held(&self, probe: Numbered, events: &[Numbered], (held, length): (Held, i64)) -> Option<f64> {
-        let inside = self.window(probe, events, Some(Size::Seconds(length)));
+    fn measure(&self, measure: Measure, (number, probe): Numbered, window: &[Numbered]) -> Option<f64> {
+        let rows: Vec<_> = window.iter().map(|(_, row)| *row).collect();
+        match measure {
+            Measure::Aggregate(definition) => definition(&rows),
+            Measure::Nearest => {
+                let both = [rows.iter().rfind(|row| row.t <= probe.t), rows.iter().find(|row| row.t > probe.t)];
+                both.into_iter().flatten().min_by_key(|row| (row.t - probe.t).abs())?.x
+            }
+            Measure::Lag(back) => {
+                let own = if self.has_at { usize::MAX } else { number };
+                window.iter().rev().filter(|(other, row)| (row.t, *other) < (probe.t, own)).nth(back - 1)?.1.x
+            }
+            Measure::Decayed => {
+                let values: Vec<_> = rows.iter().filter_map(|row| Some((row.t, row.x?))).collect();
+                let latest = values.last()?.0;
+                let weight = |time: i64| 0.5_f64.powf((latest - time) as f64 / 4.0);
+                let sum: f64 = values.iter().map(|&(time, x)| weight(time) * x).sum();
+                Some(sum / values.iter().map(|&(time, _)| weight(time)).sum::<f64>())
+            }
+        }
+    }
+
+    fn held(&self, probe: Numbered, events: &[Numbered], (held, start, end): (Held, i64, i64)) -> Option<f64> {
+        let inside = self.window(probe, events, Some(Size::Range(Some(start), end)));
+        let inside: Vec<_> = inside.into_iter().map(|(_, row)| row).collect();
         let mut before: Vec<_> =
-            events.iter().map(|(_, row)| *row).filter(|row| !self.is_past(row.t, &probe.1)).collect();
+            events.iter().map(|(_, row)| *row).filter(|row| !self.is_past(row.t, &probe.1, end)).collect();
         before.sort_by_key(|row| row.t);
         before.truncate(before.len() - inside.len());
-        let end = probe.1.t + self.end;
-        held(&Seen { before: &before, inside: &inside, start: end - length, end, hold: self.hold })
+        let [start, end] = [start, end].map(|offset| probe.1.t + offset);
+        held(&Seen { before: &before, inside: &inside, start, end, hold: self.hold })
     }
 
     /// Each output row as its time, key, own `x` and metrics, and the numbers of the late rows.
@@ -100,11 +142,12 @@ impl Rules {
                 clocks.entry(row.k).and_modify(|clock| *clock = row.t.max(*clock)).or_insert(row.t);
             }
             waiting.sort_by_key(|(number, row)| (row.t, *number));
-            let is_due =
-                |(_, probe): &mut Numbered| number == rows.len() || self.is_past(mark(&clocks, probe.k), probe);
+            let is_due = |(_, probe): &mut Numbered| {
+                self.on_arrival || number == rows.len() || self.is_past(mark(&clocks, probe.k), probe, self.end)
+            };
             for probe @ (_, row) in waiting.extract_if(.., is_due) {
-                let metrics =
-                    self.metrics.iter().map(|(metric, size)| metric(&self.window(probe, &events[&row.k], *size)));
+                let window = |size| self.window(probe, &events[&row.k], size);
+                let metrics = self.metrics.iter().map(|&(measure, size)| self.measure(measure, probe, &window(size)));
                 let metrics = metrics.chain(self.held.iter().map(|&held| self.held(probe, &events[&row.k], held)));
                 output.push([Some(row.t as f64), row.k.map(f64::from), row.x].into_iter().chain(metrics).collect());
             }
@@ -118,11 +161,18 @@ fn spelled(size: Size) -> String {
         Size::Seconds(FAR) => "unbounded".into(),
         Size::Seconds(length) => format!("{length}s"),
         Size::Rows(rows) => format!("{rows}rows"),
+        Size::Range(start, end) => format!("{}..{end}s", start.map(|start| format!("{start}s")).unwrap_or_default()),
     }
 }
 
+/// A start and an end inside a window of `length` seconds that ends at `end`.
+fn random_range(rng: &mut Rng, length: i64, end: i64) -> (i64, i64) {
+    let start = rng.i64(end - length.min(30)..end);
+    (start, if rng.bool() { end } else { rng.i64(start + 1..=end) })
+}
+
 pub fn any_job(rng: &mut Rng) -> Job {
-    random_job(rng).1
+    random_job(rng).1.to_builder().answer("complete").build().unwrap()
 }
 
 fn random_job(rng: &mut Rng) -> (Rules, Job) {
@@ -138,10 +188,12 @@ fn random_job(rng: &mut Rng) -> (Rules, Job) {
         stream_clock: rng.bool(),
         lateness: pick(rng, &[0, 0, 3, 12, FAR]),
         force_trigger: pick(rng, &[FAR, FAR, 0, 9]),
+        on_arrival: false,
         metrics: vec![],
         held: vec![],
         hold: FAR,
     };
+    rules.on_arrival = rules.end <= 0 && rng.u8(..3) == 0;
     let window = match size {
         Size::Seconds(FAR) => format!("unbounded..{}s", rules.end),
         Size::Seconds(length) => format!("{}s..{}s", rules.end - length, rules.end),
@@ -150,6 +202,7 @@ fn random_job(rng: &mut Rng) -> (Rules, Job) {
     let mut job = options("key=k; metric=x")
         .rolling(window)
         .closed(closed)
+        .answer(if rules.on_arrival { "arrival" } else { "complete" })
         .clock(if rules.stream_clock { "stream" } else { "key" })
         .lateness(spelled(Size::Seconds(rules.lateness)))
         .set_all("at", rules.has_at.then_some("n < 2"))
@@ -157,23 +210,38 @@ fn random_job(rng: &mut Rng) -> (Rules, Job) {
             job.set_all("force_trigger", (rules.force_trigger < FAR).then(|| format!("{}s", rules.force_trigger)))
         })
         .unwrap();
-    for index in 0..6 {
+    // Running totals go a way of their own if they are all that a job has.
+    let is_plain = rng.u8(..4) == 0;
+    for index in 0..if is_plain { 2 } else { 6 } {
         let own = match size {
+            Size::Seconds(length) if rules.end > 0 || rng.bool() => {
+                let (start, end) = random_range(rng, length, rules.end);
+                Size::Range(rng.bool().then_some(start), end)
+            }
             Size::Seconds(FAR) if rng.bool() => Size::Rows(rng.usize(1..9)),
             Size::Seconds(length) => Size::Seconds(rng.i64(1..=length.min(30))),
             Size::Rows(rows) => Size::Rows(rng.usize(1..=rows)),
+            range => range,
         };
-        let ((text, definition), own) = (pick(rng, METRICS), (rng.u8(..3) == 0).then_some(own));
-        rules.metrics.push((definition, own));
+        let (text, definition) = pick(rng, METRICS);
+        let others = [("nearest(x)", Measure::Nearest), ("lag(x)", Measure::Lag(1)), ("lag(x, 3)", Measure::Lag(3))];
+        let (text, measure) = match rng.u8(..12) {
+            0 => ("ema(x, '4s')", Measure::Decayed),
+            1 | 2 => pick(rng, &others),
+            _ => (text, Measure::Aggregate(definition)),
+        };
+        let own = (!is_plain && rng.u8(..3) == 0).then_some(own);
+        rules.metrics.push((measure, own));
         job = job.metric(format!("{}{text} as m{index}", own.map(|size| spelled(size) + ": ").unwrap_or_default()));
     }
-    if let (Size::Seconds(whole), true) = (size, rng.bool()) {
+    if let (Size::Seconds(whole), true) = (size, !is_plain && rng.bool()) {
         rules.hold = pick(rng, &[1, 5, 20, FAR]);
         job = job.hold(spelled(Size::Seconds(rules.hold)));
         for index in 0..3 {
-            let ((text, held), length) = (pick(rng, HELD), rng.i64(1..=whole.min(30)));
-            rules.held.push((held, length));
-            job = job.metric(format!("{length}s: {text} as h{index}"));
+            let (text, held) = pick(rng, HELD);
+            let (start, end) = random_range(rng, whole, rules.end);
+            rules.held.push((held, start, end));
+            job = job.metric(format!("{start}s..{end}s: {text} as h{index}"));
         }
     }
     (rules, job.build().unwrap())
@@ -259,10 +327,39 @@ fn large_rolling_outputs_do_not_depend_on_shards() {
     }
 }
 
+/// One row closes more probes than a step answers, and its wide value makes the steps short.
+#[test]
+fn a_burst_of_probes_sees_no_later_event() {
+    let wide = |letter: &str| letter.repeat(100_000);
+    let (early, late) = (wide("a"), wide("b"));
+    let mut input = vec![(1, early.as_str(), 0)];
+    input.extend([(2, "", 1); 200]);
+    input.extend([(3, late.as_str(), 0), (3, "", 1), (4, "c", 0), (5, "", 1)]);
+    let job = job("rolling=unbounded; at=v = 1; metric=left(last(k), 1)");
+    let mut engine = Engine::new(&job, rows(&input).schema()).unwrap();
+    let mut answers = taken(engine.push(&rows(&input[..203])));
+    answers.extend(taken(engine.push(&rows(&input[203..]))));
+    answers.extend(taken(engine.flush()));
+    assert_eq!(answers, [vec!["2 a"; 200], vec!["3 b", "5 c"]].concat());
+}
+
+#[test]
+fn a_half_life_on_a_grid_does_not_depend_on_the_order_of_rows() {
+    let input = rows(&[(30, "a", 11), (0, "a", 6), (10, "a", 0)]);
+    assert_eq!(run("size=1m; lateness=1m; metric=round(ema(v, '10s'), 6)", &input), ["0 60 8.545455"]);
+}
+
 #[test]
 fn memory_holds_only_what_a_window_can_need() {
     let steady =
-        ["rolling=50s; metric=med(x)", "rolling=unbounded; at=x < 0; metric=last(x)", "rolling=9rows; metric=max(x)"];
+        [
+            "rolling=50s; metric=med(x)",
+            "rolling=unbounded; at=x < 0; metric=last(x)",
+            "rolling=9rows; metric=max(x)",
+            "rolling=unbounded; metric=nunique(k); metric=lag(x, 5); metric=sum(abs(deltas(x)))",
+            "rolling=unbounded..9s; metric=nearest(x); metric=..1s: last(x)",
+            "rolling=unbounded; lateness=20s; answer=arrival; metric=sum(x); metric=30s: med(x)",
+        ];
     // Here every row has a key of its own, which must be freed.
     let fleeting =
         ["key=x; clock=stream; rolling=-9s..9s; metric=sum(k)", "key=x; force_trigger=5s; rolling=9s; metric=k"];
@@ -309,6 +406,20 @@ fn bad_rolling_jobs_are_refused_with_the_way_out() {
         ("rolling=1h; metric=ema(v, 0)", "span of 1 or more"),
         ("rolling=1h; metric=t", "two columns named"),
         ("rolling=0..1h", "overflow"),
+        ("rolling=0..1h; metric=1s: last(v)", "..1s: last(x)"),
+        ("rolling=1h; metric=0..1s: last(v)", "not inside the window"),
+        ("rolling=1h; metric=-1s..-5s: last(v)", "ends before it starts"),
+        ("rolling=0..1h; answer=arrival", "yet to come"),
+        ("rolling=1h; metric=lag(v, 0)", "1 or more"),
+        ("rolling=1h; metric=nearest(v) filter (where v > 1)", "--event-where"),
+        ("rolling=1h; metric=ema(deltas(v), '5m')", "--rolling unbounded"),
+        ("rolling=1h; metric=ema(v, '1mo')", "use days"),
+        ("rolling=1h; probe_time=t", "--probes"),
+        ("rolling=1h; event_where=v > 1", "add --probes or --at"),
+        ("size=1h; metric=lag(v)", "needs --rolling"),
+        ("size=1h; metric=..1s: sum(v)", "needs --rolling"),
+        ("size=1h; metric=*", "needs --rolling"),
+        ("size=1h; answer=arrival", "add --rolling"),
         ("size=1h; at=v > 1", "add --rolling"),
         ("size=1h; closed=both", "is for --rolling"),
         ("size=1h; metric=5rows: sum(v)", "needs --rolling"),

@@ -98,6 +98,9 @@ fn a_state_of_many_times_the_limit_is_divided_by_key_or_by_time() {
         ("key=k; size=7s; step=9s; having=count(*) > 1", 2, 10, Order::Sources),
         ("rolling=-9s..4s", 1, 10, Order::None),
         ("rolling=-9s..-7s", 1, 10, Order::Backwards),
+        // The delay is far more than the limit holds, and the window is not.
+        ("rolling=-3h..-10790s; metric=n", 1, 20, Order::None),
+        ("rolling=-3h..-10790s; at=n < 2; metric=s; from=1970-01-01T03:00:00", 1, 20, Order::Exact),
         ("gap=1s", 1, 3, Order::Nearly),
         ("gap=2s", 1, 10, Order::None),
         ("key=k; gap=2s; metric=array_agg(n)", 2, 10, Order::Sources),

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow_array::{ArrayRef, Int64Array};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, Int64Array, new_null_array};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::router::Router;
 use super::work::{Answers, Step};
@@ -13,8 +15,11 @@ use crate::engine::halves::Calculate;
 use crate::engine::round::Round;
 use crate::engine::states::{PARALLEL_ROWS, each_state};
 use crate::expr::true_rows;
+use crate::key::Decoder;
 use crate::plan::{Length, Plan, RollingPlan, StatePlan};
 use crate::threads::Threads;
+use crate::time::is_text;
+use crate::value::plain;
 
 pub(in crate::engine) enum State {
     /// `range` is which of the job's ranges of events it covers.
@@ -37,6 +42,9 @@ pub(in crate::engine) struct Calculator {
     rolling: RollingPlan,
     /// One for each of the plan's states.
     states: Vec<State>,
+    keys: Decoder,
+    /// That of the output, in which keys may be dictionaries.
+    schema: SchemaRef,
 }
 
 impl Calculator {
@@ -51,7 +59,14 @@ impl Calculator {
             }
         };
         let states = plan.metrics.states.plans.iter().map(state).collect();
-        Self { plan: plan.clone(), rolling: rolling.clone(), states }
+        let mut fields: Vec<_> = plan.output.fields().iter().map(|field| Field::clone(field)).collect();
+        for key in &mut fields[1..=plan.keys.fields.len()] {
+            if plan.packs_text_keys && is_text(key.data_type()) {
+                key.set_data_type(DataType::Dictionary(DataType::Int32.into(), key.data_type().clone().into()));
+            }
+        }
+        let schema = Arc::new(Schema::new(fields));
+        Self { plan: plan.clone(), rolling: rolling.clone(), states, keys: Decoder::default(), schema }
     }
 
     /// The results of each state, in the order of the output.
@@ -79,22 +94,27 @@ impl Calculator {
         })
     }
 
-    fn output(&self, answers: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Option<Chunk>> {
+    fn output(&mut self, answers: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Option<Chunk>> {
         let Answers { keys, orders, .. } = answers;
         let plan = &self.plan;
         let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
         let mut columns = vec![shifted(0)?];
-        columns.extend(plan.keys.decode(&keys)?);
+        columns.extend(self.keys.decode(&keys, &plan.keys, plan.packs_text_keys)?);
         let bound = |offset| if plan.metrics.reads_bounds { shifted(offset) } else { Ok(columns[0].clone()) };
         let bounds = [bound(self.rolling.start.unwrap_or(0))?, bound(self.rolling.end)?];
-        let leading = [&bounds, &columns[1..], &columns[..1]].concat();
+        let seen = |key: &ArrayRef| match key.as_any_dictionary_opt() {
+            Some(packed) if !plan.metrics.reads_keys => Ok(new_null_array(packed.values().data_type(), key.len())),
+            _ => plain(key),
+        };
+        let keys = columns[1..].iter().map(seen).collect::<Result<Vec<_>>>()?;
+        let leading = [&bounds, &keys[..], &columns[..1]].concat();
         let mut metrics = plan.metrics.evaluate(leading, &plan.metrics.by_call(results), &[])?;
         let having = metrics.split_off(plan.metrics.fields.len());
         if let Some(started) = round.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
         }
         columns.extend(metrics);
-        chunk_of(&plan.output, columns, orders, having.first().map(true_rows))
+        chunk_of(&self.schema, columns, orders, having.first().map(true_rows))
     }
 
     pub fn states(&self) -> &[State] {

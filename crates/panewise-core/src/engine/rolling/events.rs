@@ -7,14 +7,15 @@ use std::mem::take;
 
 use super::memo::SLOTS_PER_EVENT;
 use super::probes::Answered;
-use super::queue::{Queue, Row};
+use super::queue::{Queue, Row, sorted};
 use super::saved::{Layout, SavedEvents};
 use super::stock::Stock;
 use super::track::{Event, Track};
 use super::windows::{Ask, Cursor, NO_EVENT, Turn, Windows};
-use crate::aggregate::{KeySlots, Moves, Slot, TRASH, Turnover};
+use crate::aggregate::{KeySlots, Merge, Moves, Slot, TRASH, Turnover};
 use crate::key::KeyId;
 use crate::plan::{Plan, RollingPlan};
+use crate::prefetch::{AHEAD, prefetch};
 
 /// The events of a step, in order of arrival. Those that are late have the slot `TRASH`.
 #[derive(Default)]
@@ -43,6 +44,9 @@ struct Key {
     next_own: usize,
     /// Where its prefix grows.
     prefix: Slot,
+    /// Whether it has had an event, and whether `track` has kept one from an earlier step.
+    has_events: bool,
+    keeps_events: bool,
 }
 
 pub(super) struct Events {
@@ -52,7 +56,11 @@ pub(super) struct Events {
     follows_rows: bool,
     /// Whether an event that has entered needs a slot.
     has_merges: bool,
+    /// Whether every metric is a running total of rows in order, as in an as-of join.
+    are_running_totals: bool,
     keys: Vec<Key>,
+    /// How many of them keep events.
+    keeping: usize,
     /// By key, and then range.
     cursors: Vec<Cursor>,
     /// By key: the events that have not entered. It is empty if none need wait.
@@ -74,8 +82,12 @@ impl Events {
             rolling: rolling.clone(),
             follows_rows: rolling.are_probes_events && rolling.ahead >= 0 && ranges.iter().any(Windows::follows_rows),
             has_merges,
+            are_running_totals: rolling.is_in_order
+                && rolling.ahead == 1
+                && matches!(&ranges[..], [only] if only.is_running_total()),
             ranges,
             keys: vec![],
+            keeping: 0,
             cursors: vec![],
             waiting: vec![],
             stock: Stock::new(if has_merges && rolling.revisits() { SLOTS_PER_EVENT } else { 1 }),
@@ -142,6 +154,9 @@ impl Events {
     pub fn advance(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, outlook: impl Fn(KeyId) -> Outlook) {
         let rows = arrivals.keys.iter().zip(arrivals.times).zip(arrivals.slots).enumerate();
         for (place, ((&key, &time), &slot)) in rows.filter(|(_, (_, slot))| **slot != TRASH) {
+            if let Some(&ahead) = arrivals.keys.get(place + AHEAD) {
+                self.keys[ahead as usize].track.prefetch_end();
+            }
             self.give_turn(key);
             match self.waiting.get_mut(key as usize) {
                 Some(queue) => queue.push(Row { time, number: arrivals.numbers[place], key, slot }),
@@ -151,7 +166,13 @@ impl Events {
         let mut asks = self.asks_by_turn(answered);
         let mut first = 0;
         let turns = take(&mut self.turns);
-        for &key in &turns {
+        for (at, &key) in turns.iter().enumerate() {
+            if let Some(&ahead) = turns.get(at + 2) {
+                let Key { track, entered, .. } = &self.keys[ahead as usize];
+                track.prefetch(track.oldest());
+                track.prefetch(*entered);
+                prefetch(self.cursors.get(self.cursors_of(ahead).start));
+            }
             let end = take(&mut self.tallies[key as usize]) as usize - 1;
             self.take_turn(key, &mut asks[first..end], outlook(key));
             first = end;
@@ -210,28 +231,62 @@ impl Events {
         if earliest == i64::MAX { self.forget(key) } else { self.tidy(key, earliest) }
     }
 
-    /// Takes in the step's events, and answers each of `answered` after as many of them as `arrived` says.
+    /// Whether it may have to be told where each answer stands among the events as they came.
+    pub fn follows_arrival(&self) -> bool {
+        self.are_read() && (self.are_running_totals || self.rolling.answers_on_arrival)
+    }
+
+    /// Whether the next step can go by [`accumulate`](Self::accumulate), if it has all the answers that are due.
+    pub fn can_accumulate(&self) -> bool {
+        self.are_running_totals && self.keeping == 0
+    }
+
+    /// A step of running totals, in one pass with one state for each key. When a probe is answered, the events
+    /// that have come are just those of its window. `answers_before` has a count for each event.
+    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, answers_before: &[u32]) {
+        let merges = self.ranges[0].merges_mut();
+        let keys = &mut self.keys[..];
+        let first_answer = self.turnover.answers.start;
+        let answer = |row: usize, keys: &[Key]| Merge {
+            to: (first_answer + row) as Slot,
+            earlier: TRASH,
+            later: keys[answered.keys[row] as usize].prefix,
+        };
+        let mut row = 0;
+        for ((&key, &slot), &before) in arrivals.keys.iter().zip(arrivals.slots).zip(answers_before) {
+            while row < before as usize {
+                merges.push(answer(row, keys));
+                row += 1;
+            }
+            let own = &mut keys[key as usize];
+            own.has_events |= slot != TRASH;
+            merges.push(Merge { to: own.prefix, earlier: own.prefix, later: slot });
+        }
+        merges.extend((row..answered.keys.len()).map(|row| answer(row, keys)));
+    }
+
+    /// Takes in the step's events one at a time, each after as many of `answered` as `answers_before` says.
     pub fn advance_on_arrival(
         &mut self,
         arrivals: &Arrivals<'_>,
         answered: &Answered,
-        arrived: impl Iterator<Item = usize>,
+        answers_before: &[u32],
         outlook: impl Fn(KeyId) -> Outlook,
     ) {
-        let mut next = 0;
-        for (((row, &key), order), arrived) in (0..).zip(&answered.keys).zip(&answered.orders).zip(arrived) {
+        let mut place = 0;
+        for ((row, &key), order) in (0..).zip(&answered.keys).zip(&answered.orders) {
             let mut own = NO_EVENT;
-            for place in next..arrived {
+            while answers_before.get(place).is_some_and(|before| *before <= row) {
                 own = self.insert(arrivals, place);
+                place += 1;
             }
-            next = arrived;
             if !self.rolling.are_probes_events {
                 own = NO_EVENT;
                 self.begin_turn(key);
             }
             self.answer(key, &[Ask { time: order.end, own, row }]);
         }
-        for place in next..arrivals.keys.len() {
+        for place in place..arrivals.keys.len() {
             self.insert(arrivals, place);
         }
         for key in take(&mut self.turns) {
@@ -302,6 +357,10 @@ impl Events {
             }
             event.slot = slot;
         }
+        own.has_events |= own.track.count() > 0;
+        self.keeping -= usize::from(own.keeps_events);
+        own.keeps_events = oldest < own.track.count();
+        self.keeping += usize::from(own.keeps_events);
     }
 
     /// Frees all that a key has, within a step.
@@ -310,6 +369,7 @@ impl Events {
         self.cursors[cursors].fill(Cursor::NEW);
         let own = &mut self.keys[key as usize];
         release(own.track.events_mut(), self.turnover.scratch as Slot, &mut self.stock);
+        self.keeping -= usize::from(own.keeps_events);
         *own = Key { prefix: own.prefix, ..Key::default() };
         for event in self.waiting.get_mut(key as usize).map(take).unwrap_or_default().rows() {
             self.stock.give(event.slot);
@@ -327,7 +387,7 @@ impl Events {
 
     pub fn has_any(&self, key: KeyId) -> bool {
         let is_waiting = self.waiting.get(key as usize).is_some_and(|queue| !queue.is_empty());
-        is_waiting || self.keys[key as usize].track.count() > 0
+        is_waiting || self.keys[key as usize].has_events
     }
 
     /// How long after an event a probe can have it in a window; `None` if there is no bound.
@@ -344,7 +404,7 @@ impl Events {
         let Key { track, entered, .. } = &self.keys[key as usize];
         let row = |event: &Event| Row { time: event.time, number: 0, key, slot: event.slot };
         let mut rows: Vec<_> = track.range(*entered..track.count()).iter().map(row).collect();
-        rows.extend(self.waiting.get(key as usize).into_iter().flat_map(Queue::sorted_rows));
+        rows.extend(self.waiting.get(key as usize).into_iter().flat_map(|queue| sorted(queue.rows())));
         rows
     }
 
@@ -361,7 +421,7 @@ impl Events {
     }
 
     pub fn save(&self, key: KeyId) -> SavedEvents {
-        let Key { ref track, entered, next_own, .. } = self.keys[key as usize];
+        let Key { ref track, entered, next_own, has_events, .. } = self.keys[key as usize];
         let mut known = vec![];
         let cursors = self.ranges.iter().zip(&self.cursors[self.cursors_of(key)]);
         SavedEvents {
@@ -369,6 +429,7 @@ impl Events {
             entered,
             times: track.range(track.oldest()..entered).iter().map(|event| event.time).collect(),
             next_own,
+            has_events,
             cursors: cursors.map(|(windows, cursor)| windows.save(track, entered, cursor, &mut known)).collect(),
             known,
         }
@@ -391,8 +452,11 @@ impl Events {
                 None => track.push(Event { time, slot }),
             }
         }
+        let has_events = saved.has_events || track.count() > 0;
+        let keeps_events = track.oldest() < track.count();
+        self.keeping += usize::from(keeps_events);
         let own = &mut self.keys[key as usize];
-        *own = Key { track, entered, next_own, prefix: own.prefix };
+        *own = Key { track, entered, next_own, prefix: own.prefix, has_events, keeps_events };
     }
 
     pub fn bytes(&self) -> usize {

@@ -20,16 +20,37 @@ use crate::key::KeyId;
 use crate::plan::RollingPlan;
 use crate::watermark::NEVER;
 
-/// All that the usual event reads of its key.
+/// All that the usual row reads of its key: its clock and its first probe, which is seldom followed by others.
 #[derive(Clone, Copy)]
 struct Head {
     clock: i64,
-    /// Where the window of its first probe ends.
+    /// Where the window of the probe ends, or the greatest integer if there is none.
     first_end: i64,
+    number: u64,
+    slot: Slot,
+    has_others: bool,
 }
 
 impl Head {
-    const NEW: Self = Self { clock: NEVER, first_end: i64::MAX };
+    const NEW: Self = Self { clock: NEVER, first_end: i64::MAX, number: 0, slot: TRASH, has_others: false };
+
+    #[inline(always)]
+    fn has_probe(&self) -> bool {
+        self.first_end != i64::MAX
+    }
+
+    /// `ahead` is how long after a probe its window ends.
+    #[inline(always)]
+    fn probe(&self, key: KeyId, ahead: i64) -> Row {
+        Row { time: self.first_end - ahead, number: self.number, key, slot: self.slot }
+    }
+
+    #[inline(always)]
+    fn set_probe(&mut self, probe: Row, ahead: i64) {
+        self.first_end = probe.time + ahead;
+        self.number = probe.number;
+        self.slot = probe.slot;
+    }
 }
 
 /// Probes in the order of the output. An order has the probe's time for its end, and its number for its tie.
@@ -45,8 +66,9 @@ pub(super) struct Answered {
 pub(super) struct Judged {
     /// One for each probe. Those that are late, or before `--from`, have `TRASH`.
     pub slots: Vec<Slot>,
-    /// Under `--answer arrival`, the indices of the others in the block.
-    pub answered_at_once: Vec<usize>,
+    /// If it is asked for: for each row, how many probes had been answered when it came. It counts those that the
+    /// row closes, and not itself.
+    pub answers_before: Vec<u32>,
     /// With its index in the block.
     pub late: Vec<(usize, Late)>,
     /// The keys that had no clock before.
@@ -61,7 +83,8 @@ pub(super) struct Probes {
     answers_on_arrival: bool,
     /// By key.
     heads: Vec<Head>,
-    queues: Vec<Queue>,
+    /// By key: its probes after the first.
+    others: Vec<Queue>,
     /// The probes of all keys, once the stream's watermark can close any. Some have been answered already.
     due: Option<Queue>,
     /// How many have not.
@@ -79,7 +102,7 @@ impl Probes {
             from,
             answers_on_arrival: rolling.answers_on_arrival,
             heads: vec![],
-            queues: vec![],
+            others: vec![],
             due: None,
             waiting: 0,
             slots,
@@ -90,11 +113,11 @@ impl Probes {
 
     pub fn grow(&mut self, keys: usize) {
         self.heads.resize(keys, Head::NEW);
-        self.queues.resize_with(keys, Queue::default);
+        self.others.resize_with(keys, Queue::default);
     }
 
     /// Takes each row in its turn. Without `are_probes`, all are probes.
-    pub fn judge(&mut self, block: &Block<'_>, are_probes: Option<&BooleanBuffer>) -> Judged {
+    pub fn judge(&mut self, block: &Block<'_>, are_probes: Option<&BooleanBuffer>, counts_answers: bool) -> Judged {
         let rule = block.round.rule;
         // Probes that their own key's clock has closed must not pile up.
         self.due.take_if(|due| due.len() > 2 * self.waiting + self.heads.len() + CHUNK);
@@ -104,9 +127,13 @@ impl Probes {
         let count = are_probes.map_or(block.len(), BooleanBuffer::count_set_bits);
         let mut judged = Judged { slots: Vec::with_capacity(count), ..Judged::default() };
         self.answered.reserve(count + count / 8);
-        match rule.stream_lag {
-            Some(_) => self.judge_each::<true>(block, are_probes, &mut judged),
-            None => self.judge_each::<false>(block, are_probes, &mut judged),
+        judged.answers_before.resize(if counts_answers { block.len() } else { 0 }, 0);
+        match (rule.stream_lag, are_probes) {
+            (Some(_), _) => {
+                self.judge_each::<true>(block, |index| are_probes.is_none_or(|all| all.value(index)), &mut judged)
+            }
+            (None, Some(are_probes)) => self.judge_each::<false>(block, |index| are_probes.value(index), &mut judged),
+            (None, None) => self.judge_each::<false>(block, |_| true, &mut judged),
         }
         judged
     }
@@ -115,21 +142,24 @@ impl Probes {
     fn judge_each<const FOLLOWS_STREAM: bool>(
         &mut self,
         block: &Block<'_>,
-        are_probes: Option<&BooleanBuffer>,
+        is_probe: impl Fn(usize) -> bool,
         judged: &mut Judged,
     ) {
         let rule = block.round.rule;
         let floor = block.stream_mark(0);
         let is_punctual = block.is_punctual();
         for (index, (&key, &time)) in block.keys.iter().zip(block.instants).enumerate() {
+            let cause = || Cause::closing(block.row(index));
             let mut stream_mark = floor;
             if FOLLOWS_STREAM {
                 stream_mark = block.stream_mark(index);
-                self.close_by_stream(stream_mark, block.round, Cause::closing(block.row(index)));
+                self.close_by_stream(stream_mark, block.round, cause());
+                stream_mark = stream_mark.max(rule.stream_mark(time));
             }
             let head = &mut self.heads[key as usize];
             let clock = head.clock;
             head.clock = clock.max(time);
+            let mark = rule.key_mark(head.clock).max(stream_mark);
             if clock == NEVER {
                 judged.new_keys.push(key);
             }
@@ -137,14 +167,20 @@ impl Probes {
             if is_late {
                 judged.late.push((index, block.late(index, clock, i64::MAX)));
             }
-            if are_probes.is_none_or(|are_probes| are_probes.value(index)) {
+            // The probes that a row closes by its key's clock are earlier than it, and so make room for it first.
+            if !FOLLOWS_STREAM {
+                self.close_by_key(key, mark, cause);
+            }
+            let mut answers_before = self.answered.keys.len();
+            if is_probe(index) {
                 let mut slot = TRASH;
                 if !is_late && time >= self.from {
                     slot = self.slots.take();
                     let probe = Row { time, number: block.row(index), key, slot };
                     if self.answers_on_arrival {
-                        self.answered.push(probe, Cause::closing(probe.number));
-                        judged.answered_at_once.push(index);
+                        self.answered.push(probe, cause());
+                    } else if !FOLLOWS_STREAM && time + self.ahead <= mark {
+                        self.answered.push(probe, cause());
                     } else {
                         self.add(probe);
                     }
@@ -152,14 +188,14 @@ impl Probes {
                 judged.slots.push(slot);
             }
             if FOLLOWS_STREAM {
-                stream_mark = stream_mark.max(rule.stream_mark(time));
-                while self.close_next_due(stream_mark, |_| Some(Cause::closing(block.row(index)))) {}
+                while self.close_next_due(stream_mark, |_| Some(cause())) {}
+                self.close_by_key(key, mark, cause);
+                if !self.answers_on_arrival {
+                    answers_before = self.answered.keys.len();
+                }
             }
-            let mark = rule.key_mark(clock.max(time)).max(stream_mark);
-            while self.heads[key as usize].first_end <= mark
-                && let Some(probe) = self.queues[key as usize].pop_if(|_| true)
-            {
-                self.answer(probe, Cause::closing(block.row(index)));
+            if let Some(count) = judged.answers_before.get_mut(index) {
+                *count = answers_before as u32;
             }
         }
     }
@@ -167,22 +203,43 @@ impl Probes {
     #[inline(always)]
     fn add(&mut self, probe: Row) {
         let head = &mut self.heads[probe.key as usize];
-        head.first_end = head.first_end.min(probe.time + self.ahead);
-        self.queues[probe.key as usize].push(probe);
+        if head.has_probe() {
+            let first = head.probe(probe.key, self.ahead);
+            self.others[probe.key as usize].push(probe.max(first));
+            head.set_probe(probe.min(first), self.ahead);
+            head.has_others = true;
+        } else {
+            head.set_probe(probe, self.ahead);
+        }
         self.waiting += 1;
         if let Some(due) = &mut self.due {
             due.push(probe);
         }
     }
 
-    /// Takes a probe that has just left its key's queue.
+    /// Answers the probes of `key` whose windows end by `mark`.
     #[inline(always)]
-    fn answer(&mut self, probe: Row, cause: Cause) {
-        let queue = &mut self.queues[probe.key as usize];
-        self.heads[probe.key as usize].first_end = queue.first_time().map_or(i64::MAX, |first| first + self.ahead);
-        queue.trim();
+    fn close_by_key(&mut self, key: KeyId, mark: i64, cause: impl Fn() -> Cause) {
+        while self.heads[key as usize].first_end <= mark && self.heads[key as usize].has_probe() {
+            self.answer_first(key, cause());
+        }
+    }
+
+    /// The key must have a probe.
+    #[inline(always)]
+    fn answer_first(&mut self, key: KeyId, cause: Cause) {
+        let head = &mut self.heads[key as usize];
+        self.answered.push(head.probe(key, self.ahead), cause);
         self.waiting -= 1;
-        self.answered.push(probe, cause);
+        head.first_end = i64::MAX;
+        if head.has_others {
+            let others = &mut self.others[key as usize];
+            if let Some(next) = others.pop_if(|_| true) {
+                head.set_probe(next, self.ahead);
+            }
+            head.has_others = !others.is_empty();
+            others.trim();
+        }
     }
 
     /// Takes the first probe of any key, if its window ends by `mark` and `cause` names one for that end.
@@ -202,8 +259,9 @@ impl Probes {
 
     #[inline]
     pub fn answer_if_waiting(&mut self, probe: Row, cause: Cause) {
-        if self.queues[probe.key as usize].pop_if(|first| first.number == probe.number).is_some() {
-            self.answer(probe, cause);
+        let head = &self.heads[probe.key as usize];
+        if head.has_probe() && head.number == probe.number {
+            self.answer_first(probe.key, cause);
         }
     }
 
@@ -215,12 +273,14 @@ impl Probes {
 
     /// The probes of all keys.
     pub fn due(&mut self) -> &mut Queue {
-        self.due.get_or_insert_with(|| Queue::of(self.queues.iter().flat_map(Queue::rows).collect()))
+        let all = || Queue::of((0..self.heads.len() as KeyId).flat_map(|key| self.of_key(key)).collect());
+        let all = self.due.is_none().then(all);
+        self.due.get_or_insert_with(|| all.unwrap_or_default())
     }
 
     /// Sorts all that wait, because no more will come.
     pub fn settle(&mut self) {
-        for queue in &mut self.queues {
+        for queue in &mut self.others {
             queue.settle();
         }
         self.due().settle();
@@ -253,14 +313,14 @@ impl Probes {
 
     /// The time of the key's first probe that waits, or the greatest integer.
     pub fn first_time(&self, key: KeyId) -> i64 {
-        match self.heads[key as usize].first_end {
-            i64::MAX => i64::MAX,
-            end => end - self.ahead,
-        }
+        let head = &self.heads[key as usize];
+        if head.has_probe() { head.first_end - self.ahead } else { i64::MAX }
     }
 
-    pub fn of_key(&self, key: KeyId) -> &Queue {
-        &self.queues[key as usize]
+    /// The key's probes that wait, in no order.
+    pub fn of_key(&self, key: KeyId) -> impl Iterator<Item = Row> {
+        let head = &self.heads[key as usize];
+        head.has_probe().then(|| head.probe(key, self.ahead)).into_iter().chain(self.others[key as usize].rows())
     }
 
     pub fn slot_limit(&self) -> usize {
@@ -270,7 +330,7 @@ impl Probes {
     /// Frees a key that has no probes.
     pub fn forget(&mut self, key: KeyId) {
         self.heads[key as usize] = Head::NEW;
-        self.queues[key as usize] = Queue::default();
+        self.others[key as usize] = Queue::default();
     }
 
     /// `probes` are in order.
@@ -283,7 +343,7 @@ impl Probes {
     }
 
     pub fn bytes(&self) -> usize {
-        let queues: usize = self.queues.iter().chain(&self.due).map(Queue::bytes).sum();
+        let queues: usize = self.others.iter().chain(&self.due).map(Queue::bytes).sum();
         size_of_val(&self.heads[..]) + queues + self.slots.bytes()
     }
 }

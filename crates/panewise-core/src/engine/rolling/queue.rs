@@ -1,13 +1,13 @@
 //! Rows that wait for the watermark, in order of time and then arrival.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
 
 use crate::aggregate::Slot;
 use crate::key::KeyId;
 use crate::size::{allocated, trim};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
     pub time: i64,
     /// In the whole input.
@@ -15,6 +15,36 @@ pub(super) struct Row {
     pub key: KeyId,
     pub slot: Slot,
 }
+
+impl Row {
+    /// No two rows have the same. One wide number is compared without a branch.
+    #[inline(always)]
+    fn place(&self) -> i128 {
+        i128::from(self.time) << 64 | i128::from(self.number)
+    }
+}
+
+impl Ord for Row {
+    #[inline(always)]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.place().cmp(&other.place())
+    }
+}
+
+impl PartialOrd for Row {
+    #[inline(always)]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Row {
+    fn eq(&self, other: &Self) -> bool {
+        self.place() == other.place()
+    }
+}
+
+impl Eq for Row {}
 
 /// A heap of more rows than this no longer stays in the cache.
 const SMALL_HEAP: usize = 4096;
@@ -33,11 +63,10 @@ impl Queue {
         Self { in_order: rows.into(), stragglers: BinaryHeap::new() }
     }
 
-    /// `row` must have arrived after all the others.
     #[inline(always)]
     pub fn push(&mut self, row: Row) {
         match self.in_order.back() {
-            Some(last) if row.time < last.time => self.stragglers.push(Reverse(row)),
+            Some(last) if row < *last => self.stragglers.push(Reverse(row)),
             _ => self.in_order.push_back(row),
         }
     }
@@ -50,12 +79,6 @@ impl Queue {
 
     pub fn len(&self) -> usize {
         self.in_order.len() + self.stragglers.len()
-    }
-
-    #[inline(always)]
-    pub fn first_time(&self) -> Option<i64> {
-        let first = self.in_order.front()?.time;
-        Some(self.stragglers.peek().map_or(first, |Reverse(straggler)| straggler.time.min(first)))
     }
 
     /// Takes the first row, if it passes `test`.
@@ -81,10 +104,6 @@ impl Queue {
     /// In no order.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         self.in_order.iter().chain(self.stragglers.iter().map(|Reverse(row)| row)).copied()
-    }
-
-    pub fn sorted_rows(&self) -> Vec<Row> {
-        Self::of(self.rows().collect()).in_order.into()
     }
 
     /// Sorts the stragglers in, which is much quicker than taking each from the heap.
@@ -115,6 +134,10 @@ impl Queue {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + allocated::<Row>(self.in_order.capacity()) + allocated::<Row>(self.stragglers.capacity())
     }
+}
+
+pub(super) fn sorted(rows: impl Iterator<Item = Row>) -> Vec<Row> {
+    Queue::of(rows.collect()).in_order.into()
 }
 
 #[cfg(test)]

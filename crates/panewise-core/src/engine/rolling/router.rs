@@ -10,7 +10,7 @@ use arrow_array::ArrayRef;
 
 use super::events::{Arrivals, Events, Outlook};
 use super::probes::{Answered, Judged, Probes};
-use super::queue::Queue;
+use super::queue::{Queue, sorted};
 use super::saved::{Layout, SavedKey, SavedSlots};
 use super::stock::Stock;
 use super::work::{Answers, Placed, Step};
@@ -22,7 +22,7 @@ use crate::engine::halves::{Command, Ledger, Route};
 use crate::engine::late::Late;
 use crate::engine::round::{Cause, Round, Stamped};
 use crate::engine::slice::Part;
-use crate::key::{KeyId, KeyTable, Keys};
+use crate::key::{Dictionary, KeyId, KeyTable, Keys};
 use crate::plan::{Cover, Plan, RollingPlan};
 use crate::sides::set_rows;
 use crate::watermark::NEVER;
@@ -45,6 +45,7 @@ pub(in crate::engine) struct Router {
     plan: Arc<Plan>,
     rolling: RollingPlan,
     table: Box<dyn KeyTable>,
+    dictionary: Dictionary,
     probes: Probes,
     events: Events,
     /// When each key can be freed.
@@ -87,6 +88,7 @@ impl Router {
             plan: plan.clone(),
             rolling: rolling.clone(),
             table: plan.keys.table(),
+            dictionary: Dictionary::default(),
             probes: Probes::new(rolling, from, Stock::new(has_own_values.into())),
             events: Events::new(plan, rolling),
             agenda: Agenda::new(),
@@ -102,7 +104,11 @@ impl Router {
     /// The ids of the first `count` of `keys`.
     pub fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
         let mut ids = Vec::with_capacity(count);
+        let known = self.table.len();
         self.table.ids(keys, count, &mut ids);
+        if self.table.len() > known {
+            self.dictionary = Dictionary::default();
+        }
         self.probes.grow(self.table.id_limit());
         self.events.grow(self.table.id_limit());
         ids
@@ -125,7 +131,7 @@ impl Router {
     /// Judges the rows, and notes those that are late or skipped and the keys that are new.
     fn judge(&mut self, stride: &Stride<'_>) -> Judged {
         let block = &stride.block;
-        let judged = self.probes.judge(block, stride.are_probes.as_ref());
+        let judged = self.probes.judge(block, stride.are_probes.as_ref(), self.events.follows_arrival());
         if let Some(from) = self.plan.range.0 {
             let is_history = |index: &usize| block.instants[*index] < from;
             let late_history = judged.late.iter().map(|(index, _)| *index).filter(is_history).count();
@@ -140,7 +146,8 @@ impl Router {
     }
 
     fn step_with_rows(&mut self, stride: Stride<'_>) -> Box<Step> {
-        let Judged { slots: probe_slots, late, answered_at_once, .. } = self.judge(&stride);
+        let had_no_backlog = self.probes.answered() == 0;
+        let Judged { slots: probe_slots, late, answers_before, .. } = self.judge(&stride);
         let Stride { block, are_probes, event_columns, probe_columns } = stride;
         let event_rows: Option<Vec<_>> = match are_probes {
             _ if !self.events.are_read() => Some(vec![]),
@@ -150,18 +157,21 @@ impl Router {
         let place_of = |index: usize| event_rows.map_or(Ok(index), |rows| rows.binary_search(&(index as u32)));
         let keys = picked(block.keys, event_rows);
         let times = picked(block.instants, event_rows).into_owned();
+        let answers_before = picked(&answers_before, event_rows.filter(|_| self.events.follows_arrival()));
         let late: Vec<_> = late.iter().filter_map(|(index, _)| place_of(*index).ok()).collect();
         let index_at = |place: usize| event_rows.map_or(place, |rows| rows[place] as usize);
         let numbered = if self.rolling.is_in_order { 0 } else { keys.len() };
         let numbers: Vec<_> = (0..numbered).map(|place| block.row(index_at(place))).collect();
 
         let answered = self.probes.take_answered(self.most_answers(block.round));
+        let are_all_fresh = had_no_backlog && self.probes.answered() == 0;
         let slots = self.events.begin_step(keys.len(), &late, answered.keys.len());
         let arrivals = Arrivals { keys: &keys, times: &times, slots: &slots, numbers: &numbers };
-        let outlook = outlook(&self.probes, &self.ending, self.mark, block.round);
-        if self.rolling.answers_on_arrival {
-            let arrived = |&index: &usize| place_of(index).map_or_else(|before| before, |own| own + 1);
-            self.events.advance_on_arrival(&arrivals, &answered, answered_at_once.iter().map(arrived), outlook);
+        let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, block.round);
+        if are_all_fresh && self.events.can_accumulate() {
+            self.events.accumulate(&arrivals, &answered, &answers_before);
+        } else if self.rolling.answers_on_arrival {
+            self.events.advance_on_arrival(&arrivals, &answered, &answers_before, outlook);
         } else {
             self.events.advance(&arrivals, &answered, outlook);
         }
@@ -172,7 +182,8 @@ impl Router {
 
     fn step_with_answers(&mut self, answered: Answered, round: &Round) -> Box<Step> {
         self.events.begin_step(0, &[], answered.keys.len());
-        self.events.advance(&Arrivals::default(), &answered, outlook(&self.probes, &self.ending, self.mark, round));
+        let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, round);
+        self.events.advance(&Arrivals::default(), &answered, outlook);
         self.end_step(Placed::default(), Placed::default(), answered)
     }
 
@@ -189,14 +200,14 @@ impl Router {
             probes,
             moves,
             turnover,
-            answers: Answers { keys: self.table.values(&keys), orders, slots },
+            answers: Answers { keys: self.dictionary.keys_of(keys, &*self.table), orders, slots },
             key_limit: self.table.id_limit(),
             probe_limit: self.probes.slot_limit(),
         })
     }
 
     fn purge(&mut self, keys: Vec<KeyId>) {
-        let probes = Queue::of(keys.iter().flat_map(|&key| self.probes.of_key(key).rows()).collect());
+        let probes = Queue::of(keys.iter().flat_map(|&key| self.probes.of_key(key)).collect());
         self.ending = Forced::Purged { keys, probes };
     }
 
@@ -244,7 +255,7 @@ impl Router {
     }
 
     pub fn save(&self, key: KeyId) -> SavedKey {
-        let probes = self.probes.of_key(key).sorted_rows().iter().map(|row| (row.time, row.number)).collect();
+        let probes = sorted(self.probes.of_key(key)).iter().map(|row| (row.time, row.number)).collect();
         SavedKey { clock: self.probes.clock(key), probes, events: self.events.save(key) }
     }
 
@@ -254,31 +265,20 @@ impl Router {
     }
 
     pub fn slots(&self, key: KeyId, layout: Layout) -> SavedSlots {
-        let probes = self.probes.of_key(key).sorted_rows().iter().map(|row| row.slot).collect();
+        let probes = sorted(self.probes.of_key(key)).iter().map(|row| row.slot).collect();
         SavedSlots { probes, events: self.events.slots(key, layout) }
     }
 }
 
-/// What may still come for each key, when the stream's watermark is at `stream_mark`.
-fn outlook<'a>(
-    probes: &'a Probes,
-    ending: &Forced,
-    stream_mark: i64,
-    round: &Round,
-) -> impl Fn(KeyId) -> Outlook + use<'a> {
+/// What may still come for `key`, when the stream's watermark is at `stream_mark`.
+#[inline]
+fn outlook(key: KeyId, probes: &Probes, ending: &Forced, stream_mark: i64, round: &Round) -> Outlook {
     let floor = if matches!(ending, Forced::None) { stream_mark } else { i64::MAX };
-    let Round { rule, probe_lead, .. } = *round;
+    let settled = round.rule.key_mark(probes.clock(key)).max(floor);
     // Probes that are answered but in no step yet may be of any time.
-    let has_backlog = probes.answered() > 0;
-    move |key| {
-        let settled = rule.key_mark(probes.clock(key)).max(floor);
-        let earliest = match settled {
-            _ if has_backlog => NEVER,
-            NEVER => NEVER,
-            _ => probes.first_time(key).min(settled.saturating_add(probe_lead)),
-        };
-        Outlook { settled, earliest }
-    }
+    let is_open = settled == NEVER || probes.answered() > 0;
+    let earliest = if is_open { NEVER } else { probes.first_time(key).min(settled.saturating_add(round.probe_lead)) };
+    Outlook { settled, earliest }
 }
 
 impl Route for Router {
@@ -333,7 +333,7 @@ impl Route for Router {
                 self.purge(chosen.set_indices().map(|index| used[index]).collect());
             }
             Command::PurgeIdle => {
-                let is_idle = |key: &KeyId| self.probes.of_key(*key).is_empty() && !self.events.has_any(*key);
+                let is_idle = |key: &KeyId| self.probes.of_key(*key).next().is_none() && !self.events.has_any(*key);
                 self.purge(self.table.used().into_iter().filter(is_idle).collect());
             }
         }
@@ -383,7 +383,7 @@ impl Ledger for Router {
     }
 
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {
-        for probe in self.table.used().into_iter().flat_map(|key| self.probes.of_key(key).rows()) {
+        for probe in self.table.used().into_iter().flat_map(|key| self.probes.of_key(key)) {
             visit(self.rolling.window(probe.time));
         }
     }

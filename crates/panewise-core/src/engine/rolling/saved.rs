@@ -13,11 +13,12 @@ pub(in crate::engine) struct SavedKey {
 
 pub(in crate::engine) struct SavedEvents {
     pub waiting: Vec<SavedRow>,
-    /// How many others there have been, and the times of the last ones.
+    /// How many others have been given an index, and the times of the last ones. A running total needs none.
     pub entered: usize,
     pub times: Vec<i64>,
     /// No later probe is an event before this index.
     pub next_own: usize,
+    pub has_events: bool,
     /// One for each range.
     pub cursors: Vec<SavedCursor>,
     /// For each range that has a memo, whether it knows the prefix and the suffix of each of its events.

@@ -92,7 +92,9 @@ impl Sweep {
         if window.end() > self.block_end {
             self.seal(window, track, merges);
         }
-        let mut earlier = if self.after > self.split { prefix } else { EMPTY };
+        // The prefix of an unbounded window is never begun anew, and may have events that were given no index.
+        let has_prefix = self.after > self.split || window.length == Length::Unbounded;
+        let mut earlier = if has_prefix { prefix } else { EMPTY };
         for event in track.range(self.after..end) {
             merges.push(Merge { to: prefix, earlier, later: event.slot });
             earlier = prefix;

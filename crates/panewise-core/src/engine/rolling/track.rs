@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::aggregate::Slot;
+use crate::prefetch::prefetch;
 use crate::size::allocated;
 
 /// So many events are compared at once, which leaves no branch to mispredict.
@@ -54,6 +55,20 @@ impl Track {
     /// Those that have not left.
     pub fn events_mut(&mut self) -> &mut [Event] {
         &mut self.events[self.oldest - self.base..]
+    }
+
+    /// Asks for the place of the next event.
+    #[inline(always)]
+    pub fn prefetch_end(&mut self) {
+        prefetch(self.events.spare_capacity_mut().first());
+    }
+
+    /// Asks for the events from the index `first` on.
+    #[inline(always)]
+    pub fn prefetch(&self, first: usize) {
+        for line in 0..3 {
+            prefetch(self.events.get(first.saturating_sub(self.base) + line * AT_ONCE));
+        }
     }
 
     /// No event may be later.

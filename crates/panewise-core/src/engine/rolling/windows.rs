@@ -75,6 +75,16 @@ impl Windows {
         matches!(self.range.length, Length::Rows(_)) || matches!(self.range.pick, Pick::Lag(_))
     }
 
+    /// Whether all that a window needs is the key's prefix, once the events up to its probe's time are in that.
+    pub fn is_running_total(&self) -> bool {
+        let is_all_so_far = self.range.length == Length::Unbounded && self.range.pick == Pick::All && self.ahead == 1;
+        is_all_so_far && self.has_merges && !self.has_changes
+    }
+
+    pub fn merges_mut(&mut self) -> &mut Vec<Merge> {
+        &mut self.moves.merges
+    }
+
     /// How long after an event a probe can have it in its window; `None` if there is no bound.
     pub fn longest(&self) -> Option<i64> {
         let Length::Ticks(length) = self.range.length else { return None };

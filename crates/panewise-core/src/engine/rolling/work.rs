@@ -4,6 +4,7 @@ use arrow_array::ArrayRef;
 
 use crate::aggregate::{Moves, Slot, Turnover};
 use crate::engine::round::Order;
+use crate::key::Keys;
 
 /// Some rows of one side, each with its time and its slot.
 #[derive(Default)]
@@ -15,8 +16,7 @@ pub(in crate::engine) struct Placed {
 
 /// Probes whose windows are complete, in the order of the output.
 pub(in crate::engine) struct Answers {
-    /// Encoded.
-    pub keys: ArrayRef,
+    pub keys: Keys,
     pub orders: Vec<Order>,
     /// Where their own values wait.
     pub slots: Vec<Slot>,

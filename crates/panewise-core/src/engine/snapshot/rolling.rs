@@ -109,6 +109,7 @@ fn key_columns(keys: &[SavedKey]) -> Result<Saved> {
         ("entered", integers(keys.iter().map(|key| key.events.entered as i64))),
         ("entered_times", list(&|key| key.events.times.clone())?),
         ("next_own", integers(keys.iter().map(|key| key.events.next_own as i64))),
+        ("has_events", integers(keys.iter().map(|key| key.events.has_events.into()))),
         ("oldest", by_range(|cursor| cursor.oldest as i64)?),
         ("prefix_ends", by_range(|cursor| cursor.prefix_end as i64)?),
         ("block_ends", by_range(|cursor| cursor.block_end)?),
@@ -130,6 +131,7 @@ fn saved_keys(keys: &Table) -> Result<Vec<SavedKey>> {
     let event_rows = list("event_rows")?;
     let entered = keys.integers("entered")?;
     let next_own = keys.integers("next_own")?;
+    let has_events = keys.integers("has_events")?;
     let oldest = list("oldest")?;
     let prefix_ends = list("prefix_ends")?;
     let block_ends = list("block_ends")?;
@@ -145,6 +147,7 @@ fn saved_keys(keys: &Table) -> Result<Vec<SavedKey>> {
             entered: entered[key] as usize,
             times,
             next_own: next_own[key] as usize,
+            has_events: has_events[key] != 0,
             cursors: (0..oldest[key].len()).map(cursor).collect(),
             known: known[key].iter().map(|&flag| flag != 0).collect(),
         };

@@ -17,7 +17,7 @@ pub(super) fn upgraded(keys: &Table) -> Result<Table> {
     let mut columns = keys.columns();
     for (name, column) in keys.columns() {
         match (name.as_str(), name.strip_suffix(".values.values")) {
-            ("entered", _) => columns.push(("next_own".into(), column)),
+            ("entered", _) => columns.extend(["next_own", "has_events"].map(|name| (name.into(), column.clone()))),
             ("oldest", _) => columns.push(("prefix_ends".into(), column)),
             (_, Some(number)) => {
                 let kind = column.as_list::<i64>().values().data_type();
