@@ -57,19 +57,25 @@ fn latency() {
 
 /// Scoring a live event: its features are due as soon as it is pushed.
 fn rolling_latency() {
-    for keys in [1000, 100_000] {
-        let mut engine = engine("rolling=1h; closed=left; metric=count(*); metric=x / avg(x); metric=max(x)");
+    let on_arrival = "answer=arrival; lateness=1m";
+    // The last has rows up to 30 s out of order.
+    for (keys, options, delay) in
+        [(1000, "closed=left", 0), (100_000, "closed=left", 0), (1000, on_arrival, 0), (1000, on_arrival, 30_000)]
+    {
+        let mut engine = engine(&format!("rolling=1h; {options}; metric=count(*); metric=x / avg(x); metric=max(x)"));
         let mut rng = fastrand::Rng::with_seed(1);
         engine.push(&data::rows(0..1_000_000, |row| row * 5, |_| rng.i64(0..keys))).unwrap().for_each(drop);
         let push = |row: i64| {
-            let batch = data::rows(row..row + 1, |row| row * 5, |_| rng.i64(0..keys));
+            let behind = rng.i64(0..=delay);
+            let batch = data::rows(row..row + 1, |row| row * 5 - behind, |_| rng.i64(0..keys));
             let (time, answer) = seconds(|| engine.push(&batch).unwrap().into_batch().unwrap());
             assert_eq!(answer.num_rows(), 1);
             time * 1e6
         };
         let mut micros: Vec<_> = (1_000_000..1_020_000).map(push).collect();
         micros.sort_by(f64::total_cmp);
-        println!("a rolling row with {keys} keys held: median {:.1} us, p99 {:.1} us", micros[10_000], micros[19_800]);
+        let (median, p99) = (micros[10_000], micros[19_800]);
+        println!("a rolling row, {options}, {keys} keys, delays to {delay} ms: median {median:.1} us, p99 {p99:.1} us");
     }
 }
 

@@ -36,30 +36,44 @@ def seconds(work: Callable[[], object], runs: int) -> float:
     return statistics.median(times)
 
 
-def totals(result: pl.DataFrame, name: str) -> list[float]:
+def totals(result: pl.DataFrame, metrics: list[str]) -> list[float]:
     """The number of rows, and the sum of each metric."""
-    columns = [metric.split(" as ")[1] for metric in options(name)["metrics"]]
+    columns = [metric.split(" as ")[1] for metric in metrics]
     return [result.height, *result.select(pl.col(columns).cast(pl.Float64).fill_nan(None).sum()).row(0)]
 
 
+def job_for_polars(name: str) -> tuple[str, dict[str, Any], dict[str, Callable[..., pl.LazyFrame]]]:
+    """The data, our keywords, and the ways that Polars has."""
+    if name == "ema":
+        mean = pl.col("price").ewm_mean(span=20, adjust=False).over("sym").alias("mean")
+        keywords = {"time": "ts", "key": "sym", "rolling": "unbounded", "metrics": ["ema(price, 20) as mean"]}
+        return "trades", keywords, {"over": lambda t: t.select("sym", "ts", mean)}
+    # These formulations aggregate each window's rows anew, so their cost grows with the overlap.
+    skipped = {"hop": ("dynamic", "sorted"), "rolling": ("groups",)}.get(name, ())
+    work = WORKLOADS[name]
+    return work.data, options(name), {form: query for form, query in work.polars.items() if form not in skipped}
+
+
 def against_polars(names: list[str]) -> None:
-    for name in names or ("bars", "hop", "many-keys", "rolling"):
-        work, keywords = WORKLOADS[name], options(name)
-        frame = pl.read_parquet(data.ensure(work.data, data.FOLDER, 20_000_000, 1))
+    for name in names or ("bars", "hop", "many-keys", "rolling", "rolling/by-key", "ema"):
+        workload, _, order = name.partition("/")
+        rows, keywords, queries = job_for_polars(workload)
+        frame = pl.read_parquet(data.ensure(rows, data.FOLDER, 20_000_000, 1))
+        if order:
+            frame = frame.sort(keywords["key"], "ts")
         if size := keywords.pop("rolling", None):
             ours = partial(panewise.rolling, frame, size=size, **keywords)
         else:
             ours = partial(panewise.aggregate, frame, **keywords)
-        # These formulations aggregate each window's rows anew, so their cost grows with the overlap.
-        skipped = {"hop": ("dynamic", "sorted"), "rolling": ("groups",)}.get(name, ())
         ways = {
             f"{form}, {engine}": partial(query(frame.lazy()).collect, engine=engine)
-            for form, query in work.polars.items()
+            for form, query in queries.items()
             for engine in ("streaming", "in-memory")
-            if form not in skipped
         }
         fastest = min(ways, key=lambda way: seconds(ways[way], 2))
-        np.testing.assert_allclose(totals(ours().to_polars(), name), totals(ways[fastest](), name), rtol=1e-6)
+        results = ours().to_polars(), ways[fastest]()
+        np.testing.assert_allclose(*(totals(result, keywords["metrics"]) for result in results), rtol=1e-6)
+        del results
         # They take turns, so that drift hits both alike.
         turns = [(seconds(ways[fastest], 1), seconds(ours, 1)) for _ in range(7)]
         peer, own = map(statistics.median, zip(*turns))

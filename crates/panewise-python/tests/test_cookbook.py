@@ -49,6 +49,32 @@ RECIPES = {
            from trades p left join trades e on e.sym = p.sym and e.ts < p.ts and e.ts >= p.ts - interval 5 minute
            group by p.ts, p.sym, p.qty""",
     ),
+    "A label table with its features": (
+        "labelled.parquet",
+        "epoch(scheduled), origin, label, recent, round(usual, 6)",
+        """with numbered as (select *, row_number() over () as row from flights)
+           select epoch(p.scheduled), p.origin, p.dep_delay > 15,
+               count(*) filter (e.departed >= p.scheduled - interval 30 minute), round(avg(e.dep_delay), 6)
+           from numbered p left join (from flights where dep_delay >= 0) e
+               on e.origin = p.origin and e.departed < p.scheduled and e.departed >= p.scheduled - interval 3 hour
+           group by p.row, p.scheduled, p.origin, p.dep_delay""",
+    ),
+    "The same features live and out of order": (
+        "replayed.csv",
+        "epoch(scheduled), origin, known, usual",
+        """with numbered as (select *, row_number() over () as row from flights)
+           select epoch(p.scheduled), p.origin, count(*), avg(e.dep_delay)
+           from numbered p join numbered e on e.origin = p.origin and e.row <= p.row
+               and e.scheduled <= p.scheduled and e.scheduled > p.scheduled - interval 3 hour
+           group by p.row, p.scheduled, p.origin""",
+    ),
+    "Mark-outs": (
+        None,
+        "ts, sym, after_1s, after_1m",
+        """select t.ts, t.sym, a.bid - price, b.bid - price from trades t
+           asof left join quotes a on t.sym = a.sym and t.ts + interval 1 second >= a.ts
+           asof left join quotes b on t.sym = b.sym and t.ts + interval 1 minute >= b.ts""",
+    ),
     "Each trade with its quote": (
         None,
         "ts, sym, bid",

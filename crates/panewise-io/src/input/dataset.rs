@@ -129,6 +129,10 @@ impl Dataset {
             }
             pool.install(|| text::decide_types(&texts(side.inputs).collect::<Vec<_>>(), side.options))?;
         }
+        if let [events, probes] = &self.sides().collect::<Vec<_>>()[..] {
+            let tables = [events, probes].map(|side| texts(side.inputs).collect::<Vec<_>>());
+            text::check_keys([(&tables[0], events.options), (&tables[1], probes.options)])?;
+        }
         Ok(())
     }
 

@@ -175,7 +175,8 @@ impl ParquetSink {
             self.file.schema_descr().root_schema_ptr(),
             properties.build().into(),
         )?;
-        self.sparing = Some(ArrowRowGroupWriterFactory::new(&like_file, Arc::new(Schema::new(self.fields.clone()))));
+        let schema = Arc::new(Schema::new(self.fields.clone()));
+        self.sparing = Some(ArrowRowGroupWriterFactory::try_new(&like_file, schema)?);
         Ok(())
     }
 

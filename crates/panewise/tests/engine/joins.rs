@@ -31,12 +31,14 @@ fn two_inputs_equal_one_that_at_divides() {
 
         let job = job.set_all("at", [""; 0]).unwrap().build().unwrap();
         let schema = to_batch(&rows).schema();
-        let builder = |rng: &mut Rng| Engine::builder(&job, schema.clone()).probes(schema.clone()).shards(rng.usize(1..4));
+        let builder =
+            |rng: &mut Rng| Engine::builder(&job, schema.clone()).probes(schema.clone()).shards(rng.usize(1..4));
         let mut engine = builder(rng).build().unwrap();
         let mut answers = vec![];
         let is_probe = |n: Option<i64>| n.is_some_and(|n| n < 2);
         for run in rows.chunk_by(|a, b| is_probe(a.n) == is_probe(b.n)) {
-            let output = if is_probe(run[0].n) { engine.push_probes(&to_batch(run)) } else { engine.push(&to_batch(run)) };
+            let output =
+                if is_probe(run[0].n) { engine.push_probes(&to_batch(run)) } else { engine.push(&to_batch(run)) };
             answers.push(output.unwrap().into_batch().unwrap());
             if rng.u8(..30) == 0 {
                 let mut snapshot = vec![];
@@ -56,7 +58,8 @@ fn each_side_has_its_own_names_units_and_types() {
         ("ticker", column("7 7 8", "Int32")),
         ("size", column("10 20 30", "Int64")),
     ]);
-    let probes = batch([("t", column("2 3", "Int64")), ("sym", column("7 8", "Float64")), ("size", column("L S", "Utf8"))]);
+    let probes =
+        batch([("t", column("2 3", "Int64")), ("sym", column("7 8", "Float64")), ("size", column("L S", "Utf8"))]);
     let sides = "time=quoted; time_unit=ms; probe_time=t; probe_time_unit=s; key=ticker; probe_key=sym; rolling=1m";
     let answers = join(&format!("{sides}; metric=*; metric=max(size) + 1"), &events, &probes).unwrap();
     let after_time: Vec<_> = answers.iter().map(|row| row.split_once(' ').unwrap().1).collect();
@@ -65,8 +68,10 @@ fn each_side_has_its_own_names_units_and_types() {
 
 #[test]
 fn a_filter_applies_to_each_side_that_has_its_columns() {
-    let events = batch([("t", seconds([1, 2, 3])), ("bid", column("10 99 12", "Int64")), ("v", column("1 1 0", "Int64"))]);
-    let probes = batch([("t", seconds([4, 5, 6])), ("qty", column("5 500 9", "Int64")), ("v", column("1 1 0", "Int64"))]);
+    let events =
+        batch([("t", seconds([1, 2, 3])), ("bid", column("10 99 12", "Int64")), ("v", column("1 1 0", "Int64"))]);
+    let probes =
+        batch([("t", seconds([4, 5, 6])), ("qty", column("5 500 9", "Int64")), ("v", column("1 1 0", "Int64"))]);
     let join = |filter: &str| join(&format!("rolling=unbounded; metric=sum(bid); {filter}"), &events, &probes);
     assert_eq!(join("where=bid < 50").unwrap(), ["4 22", "5 22", "6 22"]);
     assert_eq!(join("where=qty > 100").unwrap(), ["5 121"]);

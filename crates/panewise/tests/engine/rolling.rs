@@ -284,7 +284,7 @@ fn ticks(count: i64) -> RecordBatch {
 }
 
 const FLOATS: &str =
-    "key=k; metric=sum(x); metric=std(x); metric=skew(x); metric=ema(x, 9); metric=7s: avg(x); metric=med(x)";
+    "key=k; metric=sum(x); metric=std(x); metric=skew(x); metric=ema(x, 9); metric=-35s..-28s: avg(x); metric=med(x)";
 
 #[test]
 fn starting_later_changes_no_bit_of_a_full_window() {
@@ -351,15 +351,14 @@ fn a_half_life_on_a_grid_does_not_depend_on_the_order_of_rows() {
 
 #[test]
 fn memory_holds_only_what_a_window_can_need() {
-    let steady =
-        [
-            "rolling=50s; metric=med(x)",
-            "rolling=unbounded; at=x < 0; metric=last(x)",
-            "rolling=9rows; metric=max(x)",
-            "rolling=unbounded; metric=nunique(k); metric=lag(x, 5); metric=sum(abs(deltas(x)))",
-            "rolling=unbounded..9s; metric=nearest(x); metric=..1s: last(x)",
-            "rolling=unbounded; lateness=20s; answer=arrival; metric=sum(x); metric=30s: med(x)",
-        ];
+    let steady = [
+        "rolling=50s; metric=med(x)",
+        "rolling=unbounded; at=x < 0; metric=last(x)",
+        "rolling=9rows; metric=max(x)",
+        "rolling=unbounded; metric=nunique(k); metric=lag(x, 5); metric=sum(abs(deltas(x)))",
+        "rolling=unbounded..9s; metric=nearest(x); metric=..1s: last(x)",
+        "rolling=unbounded; lateness=20s; answer=arrival; metric=sum(x); metric=30s: med(x)",
+    ];
     // Here every row has a key of its own, which must be freed.
     let fleeting =
         ["key=x; clock=stream; rolling=-9s..9s; metric=sum(k)", "key=x; force_trigger=5s; rolling=9s; metric=k"];

@@ -34,7 +34,10 @@ const LATEST_KINDS: [(&str, &str); 3] = [
 
 /// And these with version 4.
 const RANGED_KINDS: [(&str, &str); 3] = [
-    ("rolling-totals", "rolling=unbounded; metric=ema(x, '5s'); metric=sum(deltas(x)); metric=2rows: sum(n); metric=lag(s)"),
+    (
+        "rolling-totals",
+        "rolling=unbounded; metric=ema(x, '5s'); metric=sum(deltas(x)); metric=2rows: sum(n); metric=lag(s)",
+    ),
     ("rolling-arrival", "rolling=9s; lateness=9s; answer=arrival; metric=twavg(x); metric=-6s..-1s: sum(n)"),
     ("rolling-ranges", "rolling=unbounded..3s; metric=..1s: last(x); metric=nearest(s); metric=0..2s: sum(n)"),
 ];
@@ -140,7 +143,8 @@ fn another_job_or_schema_is_refused_with_the_reason() {
 /// Mutates snapshots and mends their checksums, so that the reader behind the checksum is reached.
 #[test]
 fn fuzz_the_reader() {
-    let jobs = KINDS.iter().chain(&LATER_KINDS).chain(&LATEST_KINDS).chain(&RANGED_KINDS).map(|(_, shape)| fixture_job(shape));
+    let jobs =
+        KINDS.iter().chain(&LATER_KINDS).chain(&LATEST_KINDS).chain(&RANGED_KINDS).map(|(_, shape)| fixture_job(shape));
     let seeds: Vec<_> = jobs.map(|job| (job.clone(), snapshot_of(&job).1)).collect();
     fuzz(100, |rng| {
         let (job, bytes) = &seeds[rng.usize(..seeds.len())];
@@ -238,7 +242,8 @@ fn fuzz(cases: u64, case: impl Fn(&mut fastrand::Rng)) {
 fn write_fixtures() {
     let version = SNAPSHOT_VERSIONS[SNAPSHOT_VERSIONS.len() - 1];
     let is_missing = |(name, _): &(&str, _)| !fixture(&format!("v{version}-{name}.snapshot")).exists();
-    for (name, shape) in KINDS.into_iter().chain(LATER_KINDS).chain(LATEST_KINDS).chain(RANGED_KINDS).filter(is_missing) {
+    for (name, shape) in KINDS.into_iter().chain(LATER_KINDS).chain(LATEST_KINDS).chain(RANGED_KINDS).filter(is_missing)
+    {
         write_snapshot_fixture(name, &snapshot_of(&fixture_job(shape)).1);
     }
 }

@@ -177,9 +177,7 @@ impl Probes {
                 if !is_late && time >= self.from {
                     slot = self.slots.take();
                     let probe = Row { time, number: block.row(index), key, slot };
-                    if self.answers_on_arrival {
-                        self.answered.push(probe, cause());
-                    } else if !FOLLOWS_STREAM && time + self.ahead <= mark {
+                    if self.answers_on_arrival || (!FOLLOWS_STREAM && time + self.ahead <= mark) {
                         self.answered.push(probe, cause());
                     } else {
                         self.add(probe);

@@ -86,6 +86,35 @@ pub(super) struct Numbers {
     /// Whether a whole number has more digits than a float keeps.
     is_rounded: bool,
     loss: Loss,
+    pub writing: Writing,
+}
+
+/// The ways in which whole numbers are written. As text, each is another value.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Writing {
+    /// The length of the shortest such as `7`.
+    pub plain: Option<usize>,
+    /// The length of the shortest such as `007`.
+    pub padded: Option<usize>,
+    /// Whether any is like `7.0`, `+7` or `7e0`.
+    pub is_dressed: bool,
+}
+
+impl Writing {
+    fn of(cell: &[u8], value: f64) -> Self {
+        match cell.strip_prefix(b"-").unwrap_or(cell) {
+            _ if value.fract() != 0.0 => Self::default(),
+            digits if !digits.iter().all(u8::is_ascii_digit) => Self { is_dressed: true, ..Self::default() },
+            [b'0', _, ..] => Self { padded: Some(cell.len()), ..Self::default() },
+            _ => Self { plain: Some(cell.len()), ..Self::default() },
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.plain = self.plain.into_iter().chain(other.plain).min();
+        self.padded = self.padded.into_iter().chain(other.padded).min();
+        self.is_dressed |= other.is_dressed;
+    }
 }
 
 impl Numbers {
@@ -102,6 +131,7 @@ impl Numbers {
         }
         self.marks.note(&numbers.map(|number| number.map(f64::to_bits)), line, cell);
         self.is_rounded = self.is_rounded || number::is_rounded(cell, value);
+        self.writing.add(Writing::of(cell, value));
         if number::is_code(cell) {
             self.loss = Loss::Digits;
         } else if !number::is_shortest(cell) {

@@ -7,6 +7,7 @@
 //! sniff     the layout, from the first bytes; `header` finds the header among titles
 //! rows      a chunk's records as cells, or as lines that cannot be read
 //! infer     what a column's cells have shown; `decide` turns that into a `reading` of them
+//! keys      whether the two sides of a join spell their keys alike
 //! parse     a chunk to a batch; `column` reads the cells
 //! table     all of it, behind the seam for formats
 //! ```
@@ -24,6 +25,7 @@ mod fuzz;
 mod header;
 mod infer;
 mod json;
+mod keys;
 mod layout;
 mod number;
 mod options;
@@ -37,6 +39,7 @@ mod table;
 mod time_format;
 mod typed;
 
+pub(crate) use keys::check_keys;
 pub(crate) use options::TextOptions;
 pub(crate) use table::{TextTable, decide_types};
 pub(crate) use time_format::TimeFormat;

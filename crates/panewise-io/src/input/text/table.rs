@@ -140,7 +140,7 @@ impl TextTable {
         }))
     }
 
-    fn layout(&self) -> Arc<Layout> {
+    pub(super) fn layout(&self) -> Arc<Layout> {
         lock(&self.0.layout).clone()
     }
 
