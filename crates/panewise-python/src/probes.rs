@@ -1,7 +1,7 @@
 //! Putting the output of a rolling job in the order of its probes.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader, UInt64Array, new_null_array};
 use arrow::buffer::ScalarBuffer;
@@ -27,12 +27,13 @@ const SHORTEST_STREAK: usize = 128;
 /// The rows of a batch that is put together from streaks.
 const BATCH: Room = Room { rows: 1 << 16, bytes: 8 << 20 };
 
-/// The rows that a rolling job answers, each with its number.
+/// The rows that a rolling job answers.
 #[pyclass(frozen, module = "panewise._panewise")]
 pub struct Probes {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
-    rows: usize,
+    /// The same with their numbers, which a job that keeps their order does not need.
+    numbered: OnceLock<Table>,
 }
 
 /// A job over the same times and keys that binds to the probes alone.
@@ -75,44 +76,46 @@ fn streaks(answers: &[ScalarBuffer<u64>]) -> Option<Vec<Streak>> {
 }
 
 impl Probes {
-    fn of(schema: &Schema) -> Self {
-        let row = Arc::new(Field::new(ROW, DataType::UInt64, false));
-        let fields: Fields = schema.fields().iter().cloned().chain([row]).collect();
-        Self { schema: Arc::new(Schema::new(fields)), batches: vec![], rows: 0 }
-    }
-
-    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let rows = batch.num_rows();
-        let numbers: ArrayRef =
-            Arc::new(UInt64Array::from_iter_values((self.rows..self.rows + rows).map(|row| row as u64)));
-        self.batches.push(batch_of(
-            self.schema.clone(),
-            batch.columns().iter().cloned().chain([numbers]).collect(),
-            rows,
-        )?);
-        self.rows += rows;
-        Ok(())
+    fn of(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self { schema, batches, numbered: OnceLock::new() }
     }
 
     fn of_files(source: &Source, job: &panewise::Job, is_alone: bool) -> Result<Self> {
-        let mut batches = if is_alone { source.read(Some(job), None) } else { source.read_side(job) }?;
-        let mut probes = Self::of(&batches.schema());
-        batches.try_for_each(|batch| probes.add(&batch?))?;
-        Ok(probes)
+        let batches = if is_alone { source.read(Some(job), None) } else { source.read_side(job) }?;
+        Ok(Self::of(batches.schema(), batches.collect::<Result<_, _>>()?))
+    }
+
+    fn with_numbers(&self) -> Result<&Table> {
+        if let Some(table) = self.numbered.get() {
+            return Ok(table);
+        }
+        let row = Arc::new(Field::new(ROW, DataType::UInt64, false));
+        let schema = Arc::new(Schema::new(self.schema.fields().iter().cloned().chain([row]).collect::<Fields>()));
+        let mut batches = vec![];
+        let mut first = 0;
+        for batch in &self.batches {
+            let rows = batch.num_rows();
+            let numbers: ArrayRef =
+                Arc::new(UInt64Array::from_iter_values((first..first + rows).map(|row| row as u64)));
+            batches.push(batch_of(schema.clone(), batch.columns().iter().cloned().chain([numbers]).collect(), rows)?);
+            first += rows;
+        }
+        Ok(self.numbered.get_or_init(|| Table { schema, batches }))
     }
 
     /// The batches without the rows that `at` makes events.
     fn chosen(&self, job: &panewise::Job) -> Result<Vec<RecordBatch>> {
-        let Some(at) = job.probe_condition() else { return Ok(self.batches.clone()) };
+        let Table { schema, batches } = self.with_numbers()?;
+        let Some(at) = job.probe_condition() else { return Ok(batches.clone()) };
         let choosing = job.to_builder().system_time(true).r#where(at);
         let unstated = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, [""; 0]);
         let timed = ["time", "time_unit", "from", "until", "tz", "lateness", "force_trigger", "metric"];
         let others = ["event_where", "probe_where", "having", "hold"];
         let choosing =
             timed.iter().chain(&others).try_fold(choosing, unstated)?.rolling("1rows").metric("count(*)").build()?;
-        let preparer = Engine::new(&choosing, self.schema.clone())?.preparer();
+        let preparer = Engine::new(&choosing, schema.clone())?.preparer();
         let choose = |batch| Ok(filter_record_batch(batch, &is_not_null(&preparer.event_times(batch)?)?)?);
-        self.batches.iter().map(choose).collect()
+        batches.iter().map(choose).collect()
     }
 
     fn arrange(&self, output: &Table, job: &panewise::Job) -> Result<Table> {
@@ -140,13 +143,13 @@ impl Probes {
             return Ok(Table { batches: batcher.take().collect(), schema });
         }
         // A probe that has no answer gets the null that comes after the last batch.
-        let mut places = vec![(answers.len(), 0); self.rows];
+        let mut places = vec![(answers.len(), 0); self.batches.iter().map(RecordBatch::num_rows).sum()];
         for (batch, numbers) in answers.iter().enumerate() {
             for (row, &number) in numbers.iter().enumerate() {
                 places[number as usize] = (batch, row);
             }
         }
-        let preparer = Engine::new(&reading(job)?, self.schema.clone())?.preparer();
+        let preparer = Engine::new(&reading(job)?, self.with_numbers()?.schema.clone())?.preparer();
         let time = schema.field(0);
         let own_time = self.schema.column_with_name(time.name()).filter(|(_, own)| own.data_type() == time.data_type());
         let own_time = own_time.filter(|_| job.time() == Some(time.name())).map(|(index, _)| index);
@@ -184,15 +187,23 @@ impl Probes {
                 py.detach(|| Self::of_files(&options.apply(Source::paths(paths))?, job.job(), is_alone)).map_err(raised)
             }
             Data::Frame(frame) => {
-                let mut probes = Self::of(&frame.schema());
-                frame.each(py, |batch| probes.add(&batch).map_err(raised))?;
-                Ok(probes)
+                let schema = frame.schema();
+                let mut batches = vec![];
+                frame.each(py, |batch| {
+                    batches.push(batch);
+                    Ok(())
+                })?;
+                Ok(Self::of(schema, batches))
             }
         }
     }
 
-    fn table(&self) -> Table {
-        Table { schema: self.schema.clone(), batches: self.batches.clone() }
+    fn table(&self, is_numbered: bool) -> PyResult<Table> {
+        if is_numbered {
+            let Table { schema, batches } = self.with_numbers().map_err(raised)?;
+            return Ok(Table { schema: schema.clone(), batches: batches.clone() });
+        }
+        Ok(Table { schema: self.schema.clone(), batches: self.batches.clone() })
     }
 
     /// Whether no row's time is null, or before that of an earlier row.

@@ -82,19 +82,22 @@ class _Runner:
     threads: int | None
 
     def _run(
-        self, events: object, probes: Table | None, reading: Reading, *, is_numbered: bool = True, **clocks: object
+        self, events: object, probes: Probes, reading: Reading, *, is_numbered: bool = True, **clocks: object
     ) -> tuple[Table, Run]:
+        """Without ``events``, the probes are the only input."""
         options = self.request.options | clocks
         if is_numbered:
             options["metrics"] = [*_options.texts("metrics", options["metrics"]), Probes.ROW]
         job = _options.job(options, self.functions, unordered="clock" not in clocks)
-        with running(Run(job, events, probes, reading, False, True, self.threads)) as run:
+        rows = probes.table(is_numbered)
+        data, apart = (rows, None) if events is None else (events, rows)
+        with running(Run(job, data, apart, reading, False, True, self.threads)) as run:
             return run.collect(), run
 
     def _waits_for_all(self) -> bool:
         return self.request.options.get("lateness") is None
 
-    def _in_order(self, events: object, probes: Table | None, reading: Reading) -> tuple[Table, Run]:
+    def _in_order(self, events: object, probes: Probes, reading: Reading) -> tuple[Table, Run]:
         """No row can be late, so none need wait for the end, and the answers come in the probes' order."""
         metrics = _options.texts("metrics", self.request.options["metrics"])
         is_numbered = any(map(self.request.job.get, _DROPPING)) or "*" in map(str.strip, metrics)
@@ -104,22 +107,22 @@ class _Runner:
         reading = self.request.reading
         if not is_frame:
             # The files have been read already. A type still says how text is ordered.
-            read = {name.lower() for name in rows.table().column_names}
+            read = {name.lower() for name in rows.table(False).column_names}
             types = [text for option, text in reading if option in ("type", "types")]
             reading = [("type", text) for text in types if text.split("=")[0].strip().lower() in read]
         if self._waits_for_all():
             if rows.are_in_order(self.request.job):
-                return self._in_order(rows.table(), None, reading)
+                return self._in_order(None, rows, reading)
             # Each key's own rows are in order in most frames. If not, the first that is late ends this try.
             with suppress(_panewise.DataError):
-                return self._run(rows.table(), None, reading, clock="key")
-        return self._run(rows.table(), None, reading)
+                return self._run(None, rows, reading, clock="key")
+        return self._run(None, rows, reading)
 
     def joined(self, events: object, probes: Probes) -> tuple[Table, Run]:
         job, reading = self.request.job, self.request.reading
         if self._waits_for_all() and isinstance(events, Columns) and probes.are_in_order(job.side(True)):
             held = Probes(events, reading, job.side(False), False)
-            events = held.table()
+            events = held.table(False)
             if held.are_in_order(job.side(False)):
-                return self._in_order(events, probes.table(), reading)
-        return self._run(events, probes.table(), reading)
+                return self._in_order(events, probes, reading)
+        return self._run(events, probes, reading)
