@@ -39,16 +39,11 @@ def compare(title: str, *variants: list[str], runs: int = 5) -> list[tuple[float
 
 
 def job(name: str, *more: str, source: Path | None = None) -> list[str]:
+    """A workload's command. `more` is flags with their values, which replace the workload's own."""
     work = WORKLOADS[name]
-    return [
-        str(source or data.ensure(work.data, data.FOLDER, ROWS, 1)),
-        "--time",
-        "ts",
-        "--key",
-        work.key,
-        *work.args,
-        *more,
-    ]
+    path = source or data.ensure(work.data, data.FOLDER, ROWS, 1)
+    own = [word for pair in zip(work.args[::2], work.args[1::2]) if pair[0] not in more for word in pair]
+    return [str(path), "--time", "ts", "--key", work.key, *own, *more]
 
 
 def overlap(_: Path) -> None:

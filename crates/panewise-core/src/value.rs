@@ -136,7 +136,12 @@ pub(crate) fn plain_type(kind: &DataType) -> &DataType {
 
 pub(crate) fn plain(array: &ArrayRef) -> Result<ArrayRef> {
     let kind = plain_type(array.data_type());
-    Ok(if kind == array.data_type() { array.clone() } else { cast(array, kind)? })
+    converted(array.clone(), kind)
+}
+
+/// A cast that costs nothing where the type is right already.
+fn converted(array: ArrayRef, kind: &DataType) -> Result<ArrayRef> {
+    Ok(if kind == array.data_type() { array } else { cast(&array, kind)? })
 }
 
 /// Gives every NaN one positive pattern, which Arrow ranks above all numbers, and zero one sign.
@@ -238,11 +243,15 @@ impl Codec {
             }
             Form::OrderedFloat => {
                 let word = |x: f64| flip(if x.is_nan() { f64::NAN } else { x + 0.0 }.to_bits() as i64);
-                Arc::new(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().unary::<_, Int64Type>(word))
+                Arc::new(
+                    converted(array.clone(), &DataType::Float64)?
+                        .as_primitive::<Float64Type>()
+                        .unary::<_, Int64Type>(word),
+                )
             }
             Form::FloatBits => {
                 let (_, values, nulls) =
-                    cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone().into_parts();
+                    converted(array.clone(), &DataType::Float64)?.as_primitive::<Float64Type>().clone().into_parts();
                 Arc::new(Int64Array::new(values.into_inner().into(), nulls))
             }
             Form::Text if is_text(array.data_type()) => {
@@ -267,9 +276,10 @@ impl Codec {
             Form::Signed if self.kind == DataType::Int64 => encoded.clone(),
             Form::Signed => from_stored_integers(encoded, &self.kind)?,
             Form::Unsigned => Arc::new(words().unary::<_, UInt64Type>(|x| (x ^ i64::MIN) as u64)),
-            Form::OrderedFloat => cast(&words().unary::<_, Float64Type>(float_of_word), &self.kind)?,
+            Form::OrderedFloat => converted(Arc::new(words().unary::<_, Float64Type>(float_of_word)), &self.kind)?,
             Form::FloatBits => {
-                cast(&Float64Array::new(words().values().inner().clone().into(), words().nulls().cloned()), &self.kind)?
+                let floats = Float64Array::new(words().values().inner().clone().into(), words().nulls().cloned());
+                converted(Arc::new(floats), &self.kind)?
             }
             Form::Text if is_text(&self.kind) => strict_cast(&strict_cast(encoded, &DataType::LargeUtf8)?, &self.kind)?,
             Form::Text => strict_cast(encoded, &self.kind)?,

@@ -21,6 +21,7 @@ SHAPES = [
     {"size": "3h", "step": "25m"},
     {"gap": "45m"},
     {"rolling": "-2h..-10m"},
+    {"rolling": "2h", "answer": "arrival"},
     {"size": "1d", "tz": "Asia/Kathmandu", "fill": "null"},
 ]
 

@@ -1,9 +1,15 @@
 //! Between columns of times and the integers that they store.
 
+use std::sync::Arc;
+
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, Int64Array};
+use arrow_array::types::{
+    ArrowTimestampType, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
+    TimestampSecondType,
+};
+use arrow_array::{Array, ArrayRef, Int64Array, PrimitiveArray};
+use arrow_schema::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::job::duration::SECOND;
@@ -16,19 +22,32 @@ pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> 
 
 /// The integers that a column of times, dates or integers stores.
 pub(crate) fn stored_integers(array: &dyn Array) -> Result<Int64Array> {
-    // Even a cast to the same type builds the array anew, which a push of one row would feel.
-    if let Some(integers) = array.as_primitive_opt::<Int64Type>() {
-        return Ok(integers.clone());
-    }
-    Ok(strict_cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+    // Even a cast that changes no value builds the array anew, which a push of one row would feel.
+    Ok(match array.data_type() {
+        DataType::Int64 => array.as_primitive().clone(),
+        DataType::Timestamp(Second, _) => array.as_primitive::<TimestampSecondType>().reinterpret_cast(),
+        DataType::Timestamp(Millisecond, _) => array.as_primitive::<TimestampMillisecondType>().reinterpret_cast(),
+        DataType::Timestamp(Microsecond, _) => array.as_primitive::<TimestampMicrosecondType>().reinterpret_cast(),
+        DataType::Timestamp(Nanosecond, _) => array.as_primitive::<TimestampNanosecondType>().reinterpret_cast(),
+        _ => strict_cast(array, &DataType::Int64)?.as_primitive().clone(),
+    })
 }
 
 /// The inverse of [`stored_integers`].
 pub(crate) fn from_stored_integers(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    match to {
-        DataType::Date32 | DataType::Time32(_) => strict_cast(&strict_cast(values, &DataType::Int32)?, to),
+    match (to, values.as_primitive_opt()) {
+        (DataType::Timestamp(Second, _), Some(values)) => Ok(as_times::<TimestampSecondType>(values, to)),
+        (DataType::Timestamp(Millisecond, _), Some(values)) => Ok(as_times::<TimestampMillisecondType>(values, to)),
+        (DataType::Timestamp(Microsecond, _), Some(values)) => Ok(as_times::<TimestampMicrosecondType>(values, to)),
+        (DataType::Timestamp(Nanosecond, _), Some(values)) => Ok(as_times::<TimestampNanosecondType>(values, to)),
+        (DataType::Date32 | DataType::Time32(_), _) => strict_cast(&strict_cast(values, &DataType::Int32)?, to),
         _ => strict_cast(values, to),
     }
+}
+
+/// `kind` has the unit of `T`.
+fn as_times<T: ArrowTimestampType>(values: &Int64Array, kind: &DataType) -> ArrayRef {
+    Arc::new(PrimitiveArray::<T>::new(values.values().clone(), values.nulls().cloned()).with_data_type(kind.clone()))
 }
 
 /// Refuses integers that are taken as days since 1970, if the `greatest` lies beyond the year 9999.
@@ -51,9 +70,9 @@ pub fn is_text(kind: &DataType) -> bool {
 /// The nanoseconds in one of `unit`.
 pub fn nanos_in(unit: TimeUnit) -> i64 {
     match unit {
-        TimeUnit::Second => SECOND,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1_000,
-        TimeUnit::Nanosecond => 1,
+        Second => SECOND,
+        Millisecond => 1_000_000,
+        Microsecond => 1_000,
+        Nanosecond => 1,
     }
 }

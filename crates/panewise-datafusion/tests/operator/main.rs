@@ -65,6 +65,8 @@ async fn every_front_end_gives_the_same_bits() {
         &[("gap", "5s"), ("lateness", "0")],
         &[("rolling", "-30s..5s"), ("lateness", "0"), ("at", "qty > 500")],
         &[("rolling", "9rows"), ("lateness", "unbounded")],
+        &[("rolling", "30s"), ("lateness", "5s"), ("answer", "arrival")],
+        &[("rolling", "unbounded..5s"), ("lateness", "0"), ("at", "qty > 500"), ("event_where", "qty > 100")],
     ] {
         let job = Job::builder().time("ts").key("sym").set_all("metric", METRICS).unwrap();
         let (job, (sender, windows)) = (

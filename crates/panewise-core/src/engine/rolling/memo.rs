@@ -3,6 +3,8 @@
 //! Blocks are as in `sweep.rs`, and so are the bits. But here an event has three slots: its own state, the prefix
 //! that ends with it, and the suffix that begins with it. The last two are worked out when a window needs them.
 
+use std::ops::Range;
+
 use super::sweep::{EMPTY, Halves, Located};
 use super::track::Track;
 use crate::aggregate::{Merge, Slot};
@@ -51,20 +53,26 @@ impl Memo {
 
     /// Adds to `merges` what `window` needs. An unbounded one begins with an event whose prefix is known, or the first.
     pub fn locate(&mut self, window: &Located, track: &Track, merges: &mut Vec<Merge>) -> Halves {
-        let split = window.split(track).max(window.events.start);
-        let open = track.range(split..window.events.end);
-        let known = open.iter().rposition(|event| self.knows(event.slot + PREFIX));
-        let mut prefix = known.map_or(EMPTY, |at| open[at].slot + PREFIX);
-        for event in &open[known.map_or(0, |at| at + 1)..] {
+        let Range { start, end } = window.events;
+        let block_start = window.block_start();
+        let is_open = |index: &usize| window.place_of(*index, track) >= block_start;
+        let slot_of = |index: usize| track.at(index).slot;
+
+        // Each search ends at the first slot that is known, so a row in order looks at few events.
+        let unknown = (start..end).rev().take_while(|index| is_open(index) && !self.knows(slot_of(*index) + PREFIX));
+        let first = end - unknown.count();
+        let mut prefix = (start..first).next_back().filter(is_open).map_or(EMPTY, |known| slot_of(known) + PREFIX);
+        for event in track.range(first..end) {
             merges.push(Merge { to: event.slot + PREFIX, earlier: prefix, later: event.slot });
             prefix = event.slot + PREFIX;
             self.set(prefix, true);
         }
 
-        let sealed = track.range(window.events.start..split);
-        let known = sealed.iter().position(|event| self.knows(event.slot + SUFFIX));
-        let mut suffix = known.map_or(EMPTY, |at| sealed[at].slot + SUFFIX);
-        for event in sealed[..known.unwrap_or(sealed.len())].iter().rev() {
+        let unknown = (start..end).take_while(|index| !is_open(index) && !self.knows(slot_of(*index) + SUFFIX));
+        let after = start + unknown.count();
+        let known = (after..end).next().filter(|index| !is_open(index));
+        let mut suffix = known.map_or(EMPTY, |known| slot_of(known) + SUFFIX);
+        for event in track.range(start..after).iter().rev() {
             merges.push(Merge { to: event.slot + SUFFIX, earlier: event.slot, later: suffix });
             suffix = event.slot + SUFFIX;
             self.set(suffix, true);

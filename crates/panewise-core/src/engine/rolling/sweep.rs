@@ -50,7 +50,19 @@ impl Located {
         if let Length::Ticks(_) = self.length { self.limit } else { self.events.end as i64 }
     }
 
-    /// Where the block ends in which it does.
+    /// Where the block begins in which it ends.
+    #[inline(always)]
+    pub fn block_start(&self) -> i64 {
+        match self.length {
+            Length::Ticks(length) | Length::Rows(length) => {
+                let last = self.end() - 1;
+                last.saturating_sub(last.rem_euclid(length))
+            }
+            Length::Unbounded => i64::MIN,
+        }
+    }
+
+    /// Where that block ends.
     fn block_end(&self) -> i64 {
         match self.length {
             Length::Ticks(length) | Length::Rows(length) => {
@@ -61,13 +73,17 @@ impl Located {
         }
     }
 
+    /// Where an event lies, in the terms that blocks are counted in.
+    #[inline(always)]
+    pub fn place_of(&self, index: usize, track: &Track) -> i64 {
+        if let Length::Ticks(_) = self.length { track.at(index).time } else { index as i64 }
+    }
+
     /// The index of the first event of its prefix.
-    pub fn split(&self, track: &Track) -> usize {
-        let last = self.end() - 1;
+    fn split(&self, track: &Track) -> usize {
         match self.length {
-            Length::Ticks(length) => track.seek(last.saturating_sub(last.rem_euclid(length)), self.events.start),
-            Length::Rows(length) => (last - last.rem_euclid(length)).max(0) as usize,
-            Length::Unbounded => 0,
+            Length::Ticks(_) => track.seek(self.block_start(), self.events.start),
+            Length::Rows(_) | Length::Unbounded => self.block_start().max(0) as usize,
         }
     }
 }

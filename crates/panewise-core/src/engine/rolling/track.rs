@@ -120,6 +120,10 @@ impl Track {
 
 /// How many of `events` are before `time`. The first few are.
 fn gallop(events: &[Event], time: i64) -> usize {
+    // A probe that is answered on arrival is mostly the newest row.
+    if events.last().is_some_and(|last| last.time < time) {
+        return events.len();
+    }
     let mut passed = AT_ONCE;
     while events.get(2 * passed - 1).is_some_and(|event| event.time < time) {
         passed *= 2;
