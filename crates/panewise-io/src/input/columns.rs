@@ -81,7 +81,9 @@ impl Columns<'_> {
 
     /// All columns. Those of an earlier run keep their types where those suffice.
     pub fn united(&self) -> Result<Schema> {
-        let (schema, clashes) = self.gather()?;
+        let (schema, mut clashes) = self.gather()?;
+        // A join may name a column that it reads only on the other side.
+        clashes.retain(|clash| self.options.job().is_none() || self.options.use_of(&clash.column).is_some());
         self.check_clashes(&clashes)?;
         Ok(schema)
     }

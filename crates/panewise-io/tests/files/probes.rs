@@ -139,7 +139,8 @@ fn the_checkpoints_of_a_join_still_open() {
         }
         let first = folder.finish(Run::new(&job(JOB), source()).no_flush(true)).unwrap();
         folder.write("quotes/2.csv", "t,k,bid\n9,a,10\n11,b,25\n");
-        folder.write("trades/2.csv", "t,k,qty\n10,a,4\n12,b,5\n");
+        // The trades' own `bid` is not read, and must not be taken for that of the quotes.
+        folder.write("trades/2.csv", "t,k,qty,bid\n10,a,4,1\n12,b,5,2\n");
         let rest = Run::new(&job(JOB), source()).checkpoint(folder.path("state")).output(folder.path("rest.csv"));
         rest.execute().unwrap();
         let rest = crate::rows_of(&folder.path("rest.csv"));
