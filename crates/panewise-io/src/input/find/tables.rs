@@ -1,12 +1,13 @@
 //! Folders that are tables. Reading their files as they lie would count rows that were deleted or rewritten.
 
+use panewise_core::internal::message;
+
+#[cfg(feature = "delta")]
 use super::delta::read as read_delta;
 use super::entry::{Finds, Search};
 use super::spark;
 use crate::layout::TableFormat;
 use crate::{Error, Result};
-#[cfg(feature = "delta")]
-use panewise_core::internal::message;
 
 #[cfg(not(feature = "delta"))]
 fn read_delta(root: &str, _: &Search<'_>, _: &mut Finds) -> Result<()> {
