@@ -32,7 +32,7 @@ pub fn spilling(builder: EngineBuilder) -> EngineBuilder {
     builder.spills()
 }
 
-/// An engine that, if its job is rolling, gives keys of text as dictionaries where its schema has plain text.
+/// An engine that may give keys of text as dictionaries where its schema has plain text.
 /// It must have no memory limit.
 pub fn packing_text_keys(builder: EngineBuilder) -> EngineBuilder {
     builder.packs_text_keys()

@@ -10,14 +10,21 @@ pub(crate) const AHEAD: usize = 16;
 /// table that allows it, takes over a quarter off the `many-keys` and `sessions` workloads. There is no
 /// safe way to ask.
 #[inline(always)]
-#[allow(unsafe_code)]
 pub(crate) fn prefetch<T: ?Sized>(value: Option<&T>) {
-    #[cfg(target_arch = "x86_64")]
     if let Some(value) = value {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+        prefetch_address(std::ptr::from_ref(value).cast());
+    }
+}
+
+/// Any address will do, since nothing is read.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch_address(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
 }

@@ -2,7 +2,8 @@
 
 use arrow::array::{ArrayData, MutableArrayData};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch, make_array};
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef, DictionaryArray, OffsetSizeTrait, RecordBatch, make_array};
 use arrow_schema::{ArrowError, DataType};
 
 use crate::batcher::batch_of;
@@ -31,9 +32,21 @@ pub(crate) fn bytes_of(column: &ArrayRef) -> usize {
         DataType::Map(..) => between(column.as_map().offsets(), Some(column.as_map().entries())),
         DataType::FixedSizeList(..) => bytes_of(column.as_fixed_size_list().values()),
         DataType::Struct(_) => column.as_struct().columns().iter().map(bytes_of).sum(),
+        _ if let Some(bytes) = column.as_dictionary_opt().and_then(unpacked_bytes) => bytes,
         _ if let Some(sides) = Sides::of_column(column) => batch_bytes(&sides.events) + batch_bytes(&sides.probes),
         _ => VIEW_BYTES * rows,
     }
+}
+
+/// What texts in a dictionary take once they are out of it, so that rows are cut alike in both forms.
+fn unpacked_bytes(packed: &DictionaryArray<Int32Type>) -> Option<usize> {
+    let offsets = packed.values().as_string_opt::<i32>()?.value_offsets();
+    let length = |place: i32| offsets.get(place as usize..)?.first_chunk().map(|[start, end]| (end - start) as usize);
+    let texts: usize = match packed.null_count() {
+        0 => packed.keys().values().iter().copied().filter_map(length).sum(),
+        _ => packed.keys().iter().flatten().filter_map(length).sum(),
+    };
+    Some(size_of::<i32>() * packed.len() + texts)
 }
 
 /// The bytes of the widest value of an encoded column, and for any other those of an average one.

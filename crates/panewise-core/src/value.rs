@@ -31,6 +31,8 @@ pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send 
 
     fn column(array: &ArrayRef) -> &Self::Column;
     fn at(column: &Self::Column, row: usize) -> &Self::Raw;
+    /// The value in each row, and any for a null.
+    fn each(column: &Self::Column) -> impl Iterator<Item = &Self::Raw>;
     fn own(raw: &Self::Raw) -> Self;
     fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef;
     fn heap_bytes(&self) -> usize;
@@ -60,6 +62,11 @@ impl Value for i64 {
     }
 
     #[inline]
+    fn each(column: &Int64Array) -> impl Iterator<Item = &Self> {
+        column.values().iter()
+    }
+
+    #[inline]
     fn own(raw: &Self) -> Self {
         *raw
     }
@@ -85,6 +92,10 @@ impl Value for Bytes {
     #[inline]
     fn at(column: &LargeBinaryArray, row: usize) -> &[u8] {
         column.value(row)
+    }
+
+    fn each(column: &LargeBinaryArray) -> impl Iterator<Item = &[u8]> {
+        (0..column.len()).map(|row| column.value(row))
     }
 
     fn own(raw: &[u8]) -> Self {

@@ -9,6 +9,7 @@ use super::ema::weighted;
 use super::fold::{Fold, plain_columns};
 use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Stat};
+use super::records::States;
 use super::state::Rows;
 use crate::Result;
 use crate::error::refuse;
@@ -47,12 +48,10 @@ struct Decayed {
 impl Fold for Decay {
     type State = Decayed;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Decayed], rows: &Rows<'_>) {
-        for ((&slot, &time), &sum) in rows.slots.iter().zip(rows.times).zip(floats_of(&rows.args[0])) {
-            let state = &mut states[slot as usize];
+    fn add(&self, states: States<'_, Decayed>, rows: &Rows<'_>) {
+        states.update(rows.slots, rows.times.iter().zip(floats_of(&rows.args[0])), |state, (&time, &sum)| {
             *state = self.merge(state, &Decayed { time, weight: 1.0, sum });
-        }
+        });
     }
 
     #[inline]

@@ -11,6 +11,7 @@ use super::columns::{floats, floats_of};
 use super::fold::{Fold, plain_columns};
 use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Stat};
+use super::records::States;
 use super::state::Rows;
 use crate::Result;
 use crate::error::refuse;
@@ -65,12 +66,10 @@ pub(super) fn weighted(value: f64, weight: f64) -> f64 {
 impl Fold for Ema {
     type State = Smoothed;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Smoothed], rows: &Rows<'_>) {
-        for (&slot, &first) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
-            let state = &mut states[slot as usize];
+    fn add(&self, states: States<'_, Smoothed>, rows: &Rows<'_>) {
+        states.update(rows.slots, floats_of(&rows.args[0]), |state, &first| {
             *state = self.merge(state, &Smoothed { n: 1, first, weight: 1.0, rest: 0.0 });
-        }
+        });
     }
 
     #[inline]

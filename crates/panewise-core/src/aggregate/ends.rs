@@ -10,6 +10,7 @@ use super::columns::{integers, integers_of};
 use super::fold::Fold;
 use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
+use super::records::States;
 use super::state::{Aggregate, Rows, Saved};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
@@ -83,11 +84,9 @@ impl<V: Value> Both<V> {
     }
 
     #[inline(always)]
-    fn add_all(states: &mut [Self], rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
-        let column = V::column(&rows.args[0]);
-        for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
-            let state = &mut states[slot as usize];
-            let value = V::at(column, row);
+    fn add_all(states: States<'_, Self>, rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
+        let values = V::each(V::column(&rows.args[0]));
+        states.update(rows.slots, rows.times.iter().zip(values).enumerate(), |state, (row, (&time, value))| {
             if time < state.times[FIRST] {
                 state.set(FIRST, time, value, is_valid(row));
             }
@@ -100,15 +99,14 @@ impl<V: Value> Both<V> {
             } else if is_last {
                 state.set(LAST, time, value, is_valid(row));
             }
-        }
+        });
     }
 }
 
 impl<V: Value> Fold for Ends<V> {
     type State = Both<V>;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Both<V>], rows: &Rows<'_>) {
+    fn add(&self, states: States<'_, Both<V>>, rows: &Rows<'_>) {
         // Whether a row is its pane's last cannot be predicted among rows out of order, so words do without a branch.
         let is_mixed = V::IS_WORD && !rows.times[..rows.times.len().min(16)].is_sorted();
         match rows.args[0].nulls() {

@@ -9,6 +9,7 @@ use super::columns::{integers, integers_of};
 use super::fold::Fold;
 use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
+use super::records::States;
 use super::state::{Aggregate, Rows, Saved};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
@@ -103,13 +104,9 @@ struct Range<B>(Codec, PhantomData<B>);
 impl<B: Bounds> Fold for Range<B> {
     type State = B;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [B], rows: &Rows<'_>) {
-        let column = B::Value::column(&rows.args[0]);
-        for (row, &slot) in rows.slots.iter().enumerate() {
-            let value = B::Value::at(column, row);
-            states[slot as usize].widen(value, value);
-        }
+    fn add(&self, states: States<'_, B>, rows: &Rows<'_>) {
+        let values = B::Value::each(B::Value::column(&rows.args[0]));
+        states.update(rows.slots, values, |state, value| state.widen(value, value));
     }
 
     #[inline]
@@ -184,17 +181,14 @@ impl<B: Value, V: Value> AtExtreme<B, V> {
 impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
     type State = Best<B, V>;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
-        let bys = B::column(&rows.args[0]);
+    fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
+        let bys = B::each(B::column(&rows.args[0]));
         let values = V::column(&rows.args[1]);
-        for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
-            let state = &mut states[slot as usize];
-            let by = B::at(bys, row);
+        states.update(rows.slots, bys.zip(rows.times).enumerate(), |state, (row, (by, &time))| {
             if self.beats(by, time, state) {
                 *state = Best { by: Some(B::own(by)), time, value: V::get(values, row) };
             }
-        }
+        });
     }
 
     fn merge(&self, a: &Self::State, b: &Self::State) -> Self::State {

@@ -3,6 +3,7 @@
 use arrow_array::ArrayRef;
 
 use super::function::Stat;
+use super::records::States;
 use super::state::{Rows, Saved};
 use crate::Result;
 
@@ -10,9 +11,8 @@ use crate::Result;
 pub(super) trait Fold: Send + 'static {
     type State: Clone + Default + Send;
 
-    /// Unless its state owns memory, it must treat `TRASH` like any slot, and should be inlined always:
-    /// a block that all goes to one slot is given that state alone, at index 0.
-    fn add(&self, states: &mut [Self::State], rows: &Rows<'_>);
+    /// Adds the rows with [`States::update`].
+    fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>);
     /// All rows of `earlier` come before those of `later`. An empty side must change nothing.
     fn merge(&self, earlier: &Self::State, later: &Self::State) -> Self::State;
     fn finish(&self, stat: Stat, windows: &[Self::State]) -> Result<ArrayRef>;

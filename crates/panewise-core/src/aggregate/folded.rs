@@ -6,8 +6,9 @@ use arrow_array::ArrayRef;
 
 use super::fold::Fold;
 use super::function::{Setup, Stat};
+use super::records::{Field, Packer, States};
 use super::rolled::Rolled;
-use super::state::{Aggregate, BLOCK, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step};
+use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step};
 use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -29,7 +30,7 @@ pub(super) struct Folded<F: Fold> {
     fold: F,
     stats: Vec<Stat>,
     /// By slot.
-    states: Vec<F::State>,
+    states: Field<F::State>,
     /// By place: a pane merged with the later ones of its key, up to the split.
     suffixes: Vec<F::State>,
     /// By key: the panes from the split on, merged.
@@ -40,15 +41,12 @@ pub(super) struct Folded<F: Fold> {
 
 impl<F: Fold> Folded<F> {
     pub fn new(fold: F, setup: &Setup) -> Self {
-        Self { fold, stats: setup.stats.clone(), states: vec![], suffixes: vec![], prefixes: vec![], windows: vec![] }
+        let stats = setup.stats.clone();
+        Self { fold, stats, states: Field::alone(), suffixes: vec![], prefixes: vec![], windows: vec![] }
     }
 
-    pub fn state(&self, slot: Slot) -> &F::State {
-        &self.states[slot as usize]
-    }
-
-    pub fn state_mut(&mut self, slot: Slot) -> &mut F::State {
-        &mut self.states[slot as usize]
+    pub fn states(&self) -> &Field<F::State> {
+        &self.states
     }
 
     pub fn rolled(self) -> Rolled<F> {
@@ -61,93 +59,92 @@ impl<F: Fold> Folded<F> {
         closing: &Closing,
         complete: impl FnOnce(&mut Vec<F::State>),
     ) -> Vec<Result<ArrayRef>> {
+        let Self { fold, states, suffixes, prefixes, windows, .. } = self;
         let mut slots_ahead = closing.slots_read().get(AHEAD..).unwrap_or_default().iter();
         let mut places_ahead = closing.places_read().get(AHEAD..).unwrap_or_default().iter();
-        self.suffixes.resize_with(self.suffixes.len().max(closing.place_limit()), Default::default);
-        self.windows.clear();
-        for &step in closing.steps() {
-            let Self { fold, states, suffixes, prefixes, windows, .. } = self;
-            match step {
-                Step::Whole(slot) => {
-                    prefetch_state(states, slots_ahead.next());
-                    windows.push(take(&mut states[slot as usize]));
-                }
-                Step::Enter(key, slot) => {
-                    prefetch_state(states, slots_ahead.next());
-                    if key as usize >= prefixes.len() {
-                        prefixes.resize_with(key as usize + 1, Default::default);
+        suffixes.resize_with(suffixes.len().max(closing.place_limit()), Default::default);
+        windows.clear();
+        states.with(|mut states| {
+            for &step in closing.steps() {
+                match step {
+                    Step::Whole(slot) => {
+                        states.prefetch(slots_ahead.next());
+                        windows.push(take(&mut states[slot]));
                     }
-                    let prefix = &mut prefixes[key as usize];
-                    let pane = &mut states[slot as usize];
-                    fold.settle(pane);
-                    *prefix = fold.merge(prefix, pane);
+                    Step::Enter(key, slot) => {
+                        states.prefetch(slots_ahead.next());
+                        if key as usize >= prefixes.len() {
+                            prefixes.resize_with(key as usize + 1, Default::default);
+                        }
+                        let prefix = &mut prefixes[key as usize];
+                        fold.settle(&mut states[slot]);
+                        *prefix = fold.merge(prefix, &states[slot]);
+                    }
+                    Step::Leave(_) => {}
+                    Step::Split(key, number) => {
+                        prefixes[key as usize] = split(fold, closing.split(number), &states, suffixes);
+                    }
+                    Step::Sliding(key, place) => {
+                        prefetch_state(suffixes, places_ahead.next());
+                        windows.push(fold.merge(&suffixes[place as usize], &prefixes[key as usize]));
+                    }
+                    Step::Prefix(key) => windows.push(prefixes[key as usize].clone()),
                 }
-                Step::Leave(_) => {}
-                Step::Split(key, number) => self.prefixes[key as usize] = self.split(closing.split(number)),
-                Step::Sliding(key, place) => {
-                    prefetch_state(suffixes, places_ahead.next());
-                    windows.push(fold.merge(&suffixes[place as usize], &prefixes[key as usize]));
-                }
-                Step::Prefix(key) => windows.push(prefixes[key as usize].clone()),
             }
-        }
+        });
         complete(&mut self.windows);
         self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
     }
+}
 
-    /// Merges a window's suffixes, and gives its prefix.
-    fn split(&mut self, Split { suffix, prefix }: Split<'_>) -> F::State {
-        let mut later = F::State::default();
-        for pane in suffix.iter().rev().take(2 * AHEAD) {
-            prefetch_state(&self.states, Some(&pane.slot));
-        }
-        for (at, pane) in suffix.iter().enumerate().rev() {
-            if let Some(ahead) = suffix.get(at.wrapping_sub(2 * AHEAD)) {
-                prefetch_state(&self.states, Some(&ahead.slot));
-                prefetch_state(&self.suffixes, Some(&ahead.place));
-            }
-            later = self.fold.merge(&self.states[pane.slot as usize], &later);
-            self.suffixes[pane.place as usize] = later.clone();
-        }
-        prefix
-            .iter()
-            .fold(F::State::default(), |earlier, pane| self.fold.merge(&earlier, &self.states[pane.slot as usize]))
+/// Merges a window's suffixes, and gives its prefix.
+fn split<F: Fold>(fold: &F, panes: Split<'_>, states: &States<'_, F::State>, suffixes: &mut [F::State]) -> F::State {
+    let mut later = F::State::default();
+    for pane in panes.suffix.iter().rev().take(2 * AHEAD) {
+        states.prefetch(Some(&pane.slot));
     }
+    for (at, pane) in panes.suffix.iter().enumerate().rev() {
+        if let Some(ahead) = panes.suffix.get(at.wrapping_sub(2 * AHEAD)) {
+            states.prefetch(Some(&ahead.slot));
+            prefetch_state(suffixes, Some(&ahead.place));
+        }
+        later = fold.merge(&states[pane.slot], &later);
+        suffixes[pane.place as usize] = later.clone();
+    }
+    panes.prefix.iter().fold(F::State::default(), |earlier, pane| fold.merge(&earlier, &states[pane.slot]))
 }
 
 impl<F: Fold> Aggregate for Folded<F> {
+    fn pack(&mut self, packer: &mut Packer) -> bool {
+        // The work on a state that owns memory is elsewhere, and is worth a thread of its own.
+        let is_small = !std::mem::needs_drop::<F::State>();
+        if is_small {
+            self.states = packer.field();
+        }
+        is_small
+    }
+
     fn grow(&mut self, slots: usize) {
-        self.states.resize_with(slots, Default::default);
+        self.states.grow(slots);
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
-        static ONLY: [Slot; BLOCK] = [0; BLOCK];
-        let is_only = |&&slot: &&Slot| {
-            rows.slots.last() == Some(&slot) && rows.slots.iter().fold(0, |bits, each| bits | each ^ slot) == 0
-        };
-        let only = rows.slots.first().filter(|_| !std::mem::needs_drop::<F::State>()).filter(is_only);
-        let (Some(&slot), Some(slots)) = (only, ONLY.get(..rows.slots.len())) else {
-            return self.fold.add(&mut self.states, rows);
-        };
-        // A local state lives in registers, so a row need not wait for the last one's store.
-        let mut state = [take(&mut self.states[slot as usize])];
-        self.fold.add(&mut state, &Rows { slots, ..*rows });
-        [self.states[slot as usize]] = state;
+        self.states.with(|states| self.fold.add(states, rows));
     }
 
     fn join(&mut self, slot: Slot, later: Slot) {
-        let earlier = take(&mut self.states[slot as usize]);
-        let later = take(&mut self.states[later as usize]);
-        self.states[slot as usize] = self.fold.join(earlier, later);
+        self.states.with(|mut states| states[slot] = self.fold.join(take(&mut states[slot]), take(&mut states[later])));
     }
 
     fn freeze(&mut self, target: Slot, panes: &[Slot]) {
-        let mut merged = F::State::default();
-        for &pane in panes {
-            self.fold.settle(&mut self.states[pane as usize]);
-            merged = self.fold.merge(&merged, &self.states[pane as usize]);
-        }
-        self.states[target as usize] = merged;
+        self.states.with(|mut states| {
+            let mut merged = F::State::default();
+            for &pane in panes {
+                self.fold.settle(&mut states[pane]);
+                merged = self.fold.merge(&merged, &states[pane]);
+            }
+            states[target] = merged;
+        });
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
@@ -155,19 +152,24 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn clear(&mut self, panes: &[Pane]) {
-        for pane in panes {
-            self.states[pane.slot as usize] = F::State::default();
-        }
+        self.states.with(|mut states| {
+            for pane in panes {
+                states[pane.slot] = F::State::default();
+            }
+        });
     }
 
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
-        self.fold.save(&slots.iter().map(|&slot| self.states[slot as usize].clone()).collect::<Vec<_>>())
+        self.fold.save(&self.states.with(|states| slots.iter().map(|&slot| states[slot].clone()).collect::<Vec<_>>()))
     }
 
     fn load(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        for (&slot, state) in slots.iter().zip(self.fold.load(columns)?) {
-            self.states[slot as usize] = state;
-        }
+        let loaded = self.fold.load(columns)?;
+        self.states.with(|mut states| {
+            for (&slot, state) in slots.iter().zip(loaded) {
+                states[slot] = state;
+            }
+        });
         Ok(())
     }
 
@@ -175,7 +177,8 @@ impl<F: Fold> Aggregate for Folded<F> {
         let list = |states: &Vec<F::State>| {
             states.capacity() * size_of::<F::State>() + states.iter().map(F::heap_bytes).sum::<usize>()
         };
-        list(&self.states) + list(&self.suffixes) + list(&self.prefixes)
+        let owned: usize = self.states.with(|states| states.iter().map(F::heap_bytes).sum());
+        self.states.bytes() + owned + list(&self.suffixes) + list(&self.prefixes)
     }
 
     fn into_roller(self: Box<Self>, _is_unbounded: bool) -> Box<dyn Roller> {

@@ -10,6 +10,7 @@ use super::columns::integers_of;
 use super::fold::{Fold, plain_columns};
 use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
+use super::records::States;
 use super::state::{Aggregate, Rows};
 use crate::Result;
 use crate::value::Codec;
@@ -57,12 +58,10 @@ struct Combined {
 impl<C: Fn(i64, i64) -> i64 + Send + 'static> Fold for Logic<C> {
     type State = Combined;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Combined], rows: &Rows<'_>) {
-        for (&slot, &word) in rows.slots.iter().zip(integers_of(&rows.args[0])) {
-            let state = &mut states[slot as usize];
+    fn add(&self, states: States<'_, Combined>, rows: &Rows<'_>) {
+        states.update(rows.slots, integers_of(&rows.args[0]), |state, &word| {
             *state = self.merge(state, &Combined { n: 1, bits: word ^ self.flipped });
-        }
+        });
     }
 
     #[inline]

@@ -25,6 +25,7 @@ mod pairs;
 mod position;
 mod quantile;
 mod ranks;
+mod records;
 mod rolled;
 mod sketch;
 mod sliding;
@@ -34,6 +35,7 @@ mod sums;
 mod tally;
 
 pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Slot, Turnover};
+pub(crate) use records::Packer;
 pub(crate) use state::{
     Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Pane, PaneIndex, Roller, RowKind, Rows, Saved, Step, TRASH,
 };

@@ -11,6 +11,7 @@ use super::columns::{floats, floats_of, integers};
 use super::fold::{Fold, plain_columns};
 use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
+use super::records::States;
 use super::state::{Aggregate, Rows};
 use crate::Result;
 
@@ -83,12 +84,8 @@ struct Mean;
 impl Fold for Mean {
     type State = Total;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Total], rows: &Rows<'_>) {
-        for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
-            let state = &mut states[slot as usize];
-            *state = state.plus(1, x);
-        }
+    fn add(&self, states: States<'_, Total>, rows: &Rows<'_>) {
+        states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| *state = state.plus(1, x));
     }
 
     fn merge(&self, a: &Total, b: &Total) -> Total {
@@ -138,23 +135,20 @@ impl<const ORDER: usize> Moments<ORDER> {
     }
 
     #[inline(always)]
-    fn add_all(states: &mut [Self], rows: &Rows<'_>) {
-        for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
-            let state = &mut states[slot as usize];
-            let before = state.total.n;
-            // As integers, this selects without a branch.
-            let fresh = u64::from(before == 0).wrapping_neg();
-            state.shift = f64::from_bits(state.shift.to_bits() | (x.to_bits() & fresh));
-            state.total = state.total.plus(1, x);
-            let deviation = x - state.shift;
-            let mut power = 1.0;
-            for sum in &mut state.powers {
-                power *= deviation;
-                *sum += power;
-            }
-            if has_doubled(before, before + 1) {
-                state.recentre();
-            }
+    fn add(&mut self, x: f64) {
+        let before = self.total.n;
+        // As integers, this selects without a branch.
+        let fresh = u64::from(before == 0).wrapping_neg();
+        self.shift = f64::from_bits(self.shift.to_bits() | (x.to_bits() & fresh));
+        self.total = self.total.plus(1, x);
+        let deviation = x - self.shift;
+        let mut power = 1.0;
+        for sum in &mut self.powers {
+            power *= deviation;
+            *sum += power;
+        }
+        if has_doubled(before, before + 1) {
+            self.recentre();
         }
     }
 
@@ -215,9 +209,8 @@ macro_rules! moments {
         impl Fold for $fold {
             type State = Moments<$order>;
 
-            #[inline(always)]
-            fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
-                Moments::add_all(states, rows);
+            fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
+                states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| state.add(x));
             }
 
             #[inline]

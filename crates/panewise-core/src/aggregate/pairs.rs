@@ -8,6 +8,7 @@ use super::fold::{Fold, plain_columns};
 use super::folded::folded;
 use super::function::{Family, Function, Stat};
 use super::moments::{has_doubled, not_negative};
+use super::records::States;
 use super::state::Rows;
 use crate::Result;
 
@@ -32,9 +33,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
 static WEIGHTED: Family = Family::new("weighted", 2, |setup| folded(Weighted, setup));
 static COMOMENTS: Family = Family::new("comoments", 2, |setup| folded(Covariance, setup));
 
-fn pairs<'a>(rows: &'a Rows<'_>) -> impl Iterator<Item = (usize, f64, f64)> + 'a {
-    let values = floats_of(&rows.args[0]).iter().zip(floats_of(&rows.args[1]));
-    rows.slots.iter().zip(values).map(|(&slot, (&x, &y))| (slot as usize, x, y))
+fn pairs<'a>(rows: &'a Rows<'_>) -> impl Iterator<Item = (&'a f64, &'a f64)> {
+    floats_of(&rows.args[0]).iter().zip(floats_of(&rows.args[1]))
 }
 
 struct Weighted;
@@ -49,11 +49,10 @@ struct WeightedSum {
 impl Fold for Weighted {
     type State = WeightedSum;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [WeightedSum], rows: &Rows<'_>) {
-        for (slot, x, weight) in pairs(rows) {
-            states[slot] = self.merge(&states[slot], &WeightedSum { n: 1, sum: x * weight, weight });
-        }
+    fn add(&self, states: States<'_, WeightedSum>, rows: &Rows<'_>) {
+        states.update(rows.slots, pairs(rows), |state, (&x, &weight)| {
+            *state = self.merge(state, &WeightedSum { n: 1, sum: x * weight, weight });
+        });
     }
 
     #[inline]
@@ -142,17 +141,15 @@ impl Comoments {
 impl Fold for Covariance {
     type State = Comoments;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Comoments], rows: &Rows<'_>) {
-        for (slot, x, y) in pairs(rows) {
-            let state = &mut states[slot];
+    fn add(&self, states: States<'_, Comoments>, rows: &Rows<'_>) {
+        states.update(rows.slots, pairs(rows), |state, (&x, &y)| {
             if state.n == 0 {
                 state.shift = [x, y];
             }
             let x = x - state.shift[0];
             let y = y - state.shift[1];
             *state = state.plus(&Comoments { n: 1, shift: state.shift, x, y, xx: x * x, yy: y * y, xy: x * y });
-        }
+        });
     }
 
     fn merge(&self, a: &Comoments, b: &Comoments) -> Comoments {

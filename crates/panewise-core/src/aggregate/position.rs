@@ -11,7 +11,8 @@ use super::columns::{integers, integers_of, lists, unlist};
 use super::fold::Fold;
 use super::folded::folded;
 use super::function::{Family, Function, Stat};
-use super::state::{Rows, Saved, TRASH};
+use super::records::States;
+use super::state::{Rows, Saved};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
@@ -117,16 +118,13 @@ impl<V: Value> Position<V> {
 impl<V: Value> Fold for Position<V> {
     type State = Found<V>;
 
-    fn add(&self, states: &mut [Found<V>], rows: &Rows<'_>) {
+    fn add(&self, states: States<'_, Found<V>>, rows: &Rows<'_>) {
         let column = V::column(&rows.args[0]);
-        for (row, (&slot, &time)) in
-            rows.slots.iter().zip(rows.times).enumerate().filter(|(_, (slot, _))| **slot != TRASH)
-        {
-            let state = &mut states[slot as usize];
+        states.update(rows.slots, rows.times.iter().enumerate(), |state, (row, &time)| {
             let value = V::at(column, row);
             let is_better = column.is_valid(row) && self.beats(value, time, state);
             state.push(time, is_better.then(|| V::own(value)));
-        }
+        });
     }
 
     fn merge(&self, earlier: &Found<V>, later: &Found<V>) -> Found<V> {

@@ -61,7 +61,7 @@ impl<F: Fold> Roller for Rolled<F> {
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
-        self.fold.add(&mut self.states, rows);
+        self.fold.add(self.states.as_mut_slice().into(), rows);
     }
 
     fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>> {

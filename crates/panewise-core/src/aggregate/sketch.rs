@@ -19,7 +19,8 @@ use super::columns::{lists, unlist};
 use super::fold::Fold;
 use super::folded::folded;
 use super::function::{Family, Function, Request, Stat};
-use super::state::{Rows, Saved, TRASH};
+use super::records::States;
+use super::state::{Rows, Saved};
 use crate::error::guarded;
 use crate::time::is_text;
 use crate::value::{Bytes, Codec, Value};
@@ -107,15 +108,13 @@ impl<V: Value> Sketching<V> {
 impl<V: Value> Fold for Sketching<V> {
     type State = Seen<V>;
 
-    fn add(&self, states: &mut [Seen<V>], rows: &Rows<'_>) {
-        let column = V::column(&rows.args[0]);
-        for (row, &slot) in rows.slots.iter().enumerate().filter(|(_, slot)| **slot != TRASH) {
-            let state = &mut states[slot as usize];
-            state.values.push(V::own(V::at(column, row)));
+    fn add(&self, states: States<'_, Seen<V>>, rows: &Rows<'_>) {
+        states.update(rows.slots, V::each(V::column(&rows.args[0])), |state, value| {
+            state.values.push(V::own(value));
             if state.values.len() >= MOST_VALUES {
                 self.compact(state);
             }
-        }
+        });
     }
 
     fn merge(&self, a: &Seen<V>, b: &Seen<V>) -> Seen<V> {

@@ -4,6 +4,7 @@ use arrow_array::ArrayRef;
 
 pub(super) use super::moves::Slot;
 use super::moves::{Frame, KeySlots, Moves, Turnover};
+use super::records::Packer;
 use crate::Result;
 use crate::key::KeyId;
 
@@ -185,6 +186,11 @@ impl Closing {
 pub(crate) type Saved = Vec<(&'static str, ArrayRef)>;
 
 pub(crate) trait Aggregate: Send {
+    /// Keeps its states in a field from `packer`, if they are small, and says whether it does. It must have no slots.
+    fn pack(&mut self, _packer: &mut Packer) -> bool {
+        false
+    }
+
     /// Makes room for `slots` slots. New ones are empty.
     fn grow(&mut self, slots: usize);
     fn add(&mut self, rows: &Rows<'_>);

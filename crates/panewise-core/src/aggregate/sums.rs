@@ -14,6 +14,7 @@ use super::fold::{Fold, plain_columns};
 use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat, exact_sum_type};
 use super::moments::MOMENTS;
+use super::records::States;
 use super::state::{Aggregate, Rows};
 use crate::value::primitives;
 use crate::{Error, Result, message};
@@ -69,11 +70,8 @@ struct Counted {
 impl Fold for Count {
     type State = Counted;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Counted], rows: &Rows<'_>) {
-        for &slot in rows.slots {
-            states[slot as usize].n += 1;
-        }
+    fn add(&self, states: States<'_, Counted>, rows: &Rows<'_>) {
+        states.update(rows.slots, rows.slots, |state, _| state.n += 1);
     }
 
     fn merge(&self, a: &Counted, b: &Counted) -> Counted {
@@ -112,12 +110,10 @@ fn powers(setup: &Setup) -> Box<dyn Aggregate> {
 impl<M: Fn(f64) -> f64 + Send + 'static, C: Fn(f64, f64) -> f64 + Send + 'static> Fold for Reduce<M, C> {
     type State = Reduced;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Reduced], rows: &Rows<'_>) {
-        for (&slot, &x) in rows.slots.iter().zip(floats_of(&rows.args[0])) {
-            let state = &mut states[slot as usize];
+    fn add(&self, states: States<'_, Reduced>, rows: &Rows<'_>) {
+        states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| {
             *state = self.merge(state, &Reduced { n: 1, value: (self.map)(x) });
-        }
+        });
     }
 
     #[inline]
@@ -179,12 +175,9 @@ impl Wide {
 impl<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>> Fold for IntegerSum<T> {
     type State = Wide;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Wide], rows: &Rows<'_>) {
-        for (&slot, &x) in rows.slots.iter().zip(rows.args[0].as_primitive::<T>().values()) {
-            let state = &mut states[slot as usize];
-            *state = state.plus(1, x.into());
-        }
+    fn add(&self, states: States<'_, Wide>, rows: &Rows<'_>) {
+        let values = rows.args[0].as_primitive::<T>().values();
+        states.update(rows.slots, values, |state, &x| *state = state.plus(1, x.into()));
     }
 
     fn merge(&self, a: &Wide, b: &Wide) -> Wide {
@@ -221,12 +214,10 @@ struct Wider {
 impl<T: DecimalType> Fold for DecimalSum<T> {
     type State = Wider;
 
-    #[inline(always)]
-    fn add(&self, states: &mut [Wider], rows: &Rows<'_>) {
-        for (&slot, &x) in rows.slots.iter().zip(rows.args[0].as_primitive::<T>().values()) {
-            let state = &mut states[slot as usize];
+    fn add(&self, states: States<'_, Wider>, rows: &Rows<'_>) {
+        states.update(rows.slots, rows.args[0].as_primitive::<T>().values(), |state, &x| {
             *state = self.merge(state, &Wider { n: 1, sum: (self.widen)(x), wraps: 0 });
-        }
+        });
     }
 
     #[inline]

@@ -7,7 +7,6 @@ use arrow_schema::SchemaRef;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::backlog::Backlog;
-use super::bins::Bins;
 use super::executor::Executor;
 use super::facade::Engine;
 use super::memory::Watch;
@@ -179,8 +178,7 @@ impl EngineBuilder {
             let executor = Executor::new(plan.clone(), vec![], pool, None, None);
             return Ok(Engine::assemble(Preparer::new(plan, spill.parts(), self.clock), executor, Some(spill)));
         }
-        let bins = || self.memory_limit.is_none().then(|| Bins::new(count));
-        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row, bins())).collect();
+        let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row)).collect();
         let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
         let backlog = plan.sorts_rows().then(|| Backlog::new(&plan)).transpose()?;
         let executor = Executor::new(plan.clone(), shards, pool, watch, backlog);

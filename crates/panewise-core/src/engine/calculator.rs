@@ -7,23 +7,20 @@ use arrow::buffer::BooleanBuffer;
 use arrow_array::{ArrayRef, BooleanArray, Int64Array};
 
 use super::between::RowsBetween;
-use super::bins::Bins;
 use super::carried::Carried;
-use super::chunk::{Chunk, chunk_of};
+use super::chunk::{Chunk, KeyColumns, chunk_of, seen_by_metrics};
 use super::closed::Closed;
 use super::filler::{Filled, Filling};
-use super::halves::Calculate;
+use super::halves::{Calculate, PARALLEL_ROWS, PARALLEL_WINDOWS};
 use super::lines::{Lines, Windows};
 use super::round::{Order, Round};
-use super::router::{Router, Work};
-use super::slice::Part;
+use super::router::{Placed, Router, Work};
 use super::slots::{Change, Edit, Freeze};
-use super::states::{PARALLEL_ROWS, PARALLEL_WINDOWS, each_state};
 use crate::Result;
-use crate::aggregate::{Aggregate, RowKind, Slot};
+use crate::aggregate::{Aggregate, BLOCK, Packer, RowKind};
 use crate::expr::true_rows;
 use crate::job::Label;
-use crate::key::KeyId;
+use crate::key::{KeyId, Keys};
 use crate::plan::{Feed, Filler, Plan, StatePlan};
 use crate::threads::Threads;
 use crate::window::Window;
@@ -32,84 +29,66 @@ pub(super) struct Calculator {
     plan: Arc<Plan>,
     /// One for each of the plan's states.
     aggregates: Vec<Box<dyn Aggregate>>,
-    /// The states make room for this many slots when they next take rows.
-    slot_limit: usize,
+    /// How many neighbours among those each team has. A team's states lie in the same records.
+    teams: Vec<usize>,
     carried: Carried,
     lines: Option<Lines>,
-    /// `None` under a memory limit, where every row must show in the states at once.
-    bins: Option<Bins>,
+    keys: KeyColumns,
 }
 
 impl Calculator {
-    pub fn new(plan: &Arc<Plan>, bins: Option<Bins>) -> Self {
-        let aggregates = plan.metrics.states.plans.iter().map(StatePlan::build).collect();
+    pub fn new(plan: &Arc<Plan>) -> Self {
+        let mut aggregates: Vec<_> = plan.metrics.states.plans.iter().map(StatePlan::build).collect();
         Self {
             plan: plan.clone(),
+            teams: pack(&mut aggregates, plan),
             aggregates,
-            slot_limit: 0,
             carried: Carried::default(),
             lines: Lines::new(plan),
-            bins,
+            keys: KeyColumns::new(plan),
         }
     }
 
-    fn add(
+    /// Runs `work` on each team. No state reads another, so each team can be on a thread of its own.
+    fn each_team<T: Send>(
         &mut self,
-        part: Option<&Part>,
-        slots: &[Slot],
-        between: &RowsBetween,
-        edits: &[Edit],
         threads: Threads,
-    ) -> Result<()> {
-        if let (Some(part), [], Some(bins)) = (part, edits, &mut self.bins)
-            && between.is_empty()
-            && bins.offer(part, slots, self.aggregates.len())?
-        {
-            return if bins.is_full() { self.add_sorted(threads) } else { Ok(()) };
-        }
-        self.add_sorted(threads)?;
+        work: impl Fn(&[StatePlan], &mut [Box<dyn Aggregate>]) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut states = &self.plan.metrics.states.plans[..];
+        let mut aggregates = &mut self.aggregates[..];
+        let teams =
+            self.teams.iter().filter_map(|&size| states.split_off(..size).zip(aggregates.split_off_mut(..size)));
+        threads.only_if(self.teams.len() > 1).try_map(teams, |(states, aggregates)| work(states, aggregates))
+    }
+
+    fn add(&mut self, rows: &Placed<'_>, threads: Threads) -> Result<()> {
+        let Placed { part, slots, between, edits, slot_limit } = rows;
         let (columns, times) = part.map(|part| (&part.columns[..], &part.timeline.instants[..])).unwrap_or_default();
-        let inputs = &self.plan.metrics.states.inputs;
+        let plan = self.plan.clone();
         let arrivals = Arrivals {
-            count: slots.len(),
-            in_windows: inputs.feed(columns, slots, times),
-            in_none: inputs.feed(columns, between.slots(), times),
+            in_windows: plan.metrics.states.inputs.feed(columns, slots, times),
+            in_none: plan.metrics.states.inputs.feed(columns, between.slots(), times),
             between,
         };
-        let threads = threads.only_if(slots.len() >= PARALLEL_ROWS);
-        each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
-            aggregate.grow(self.slot_limit);
-            arrivals.add_to(state, &mut **aggregate, edits)
+        self.each_team(threads.only_if(slots.len() >= PARALLEL_ROWS), |states, aggregates| {
+            for aggregate in aggregates.iter_mut() {
+                aggregate.grow(*slot_limit);
+            }
+            let mut added = 0;
+            for Edit { position, change } in edits {
+                arrivals.add(states, aggregates, added..*position)?;
+                added = *position;
+                for (state, aggregate) in states.iter().zip(&mut *aggregates) {
+                    edit(state, &mut **aggregate, change);
+                }
+            }
+            arrivals.add(states, aggregates, added..slots.len())
         })?;
         Ok(())
     }
 
-    fn add_sorted(&mut self, threads: Threads) -> Result<()> {
-        let Some(bins) = self.bins.as_mut().filter(|bins| !bins.is_empty()) else { return Ok(()) };
-        let inputs = &self.plan.metrics.states.inputs;
-        each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
-            aggregate.grow(self.slot_limit);
-            bins.feed(inputs, state, &mut **aggregate)
-        })?;
-        bins.clear();
-        Ok(())
-    }
-
-    /// Adds the rows that were put aside, because the states are about to be read.
-    pub fn catch_up(&mut self, threads: Threads) -> Result<()> {
-        if let Some(bins) = &mut self.bins {
-            bins.note_reading();
-        }
-        self.add_sorted(threads)
-    }
-
-    fn output(
-        &mut self,
-        mut closed: Closed,
-        keys: &ArrayRef,
-        round: &Round,
-        threads: Threads,
-    ) -> Result<Option<Chunk>> {
+    fn output(&mut self, mut closed: Closed, keys: &Keys, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
         let plan = self.plan.clone();
         let rows = closed.len();
         let orders = closed.take_orders();
@@ -121,7 +100,8 @@ impl Calculator {
             (self.lines.is_some() || plan.range.0.is_some()).then(|| BooleanBuffer::collect_bool(rows, is_shown));
         let mut leading = Vec::with_capacity(plan.output.fields().len() + 1);
         leading.extend([plan.axis.write(starts)?, plan.axis.write(orders.iter().map(|order| order.end).collect())?]);
-        leading.extend(plan.keys.decode(keys)?);
+        let keys = self.keys.decode(keys, &plan)?;
+        leading.extend(seen_by_metrics(&keys, &plan)?);
         if plan.update.is_some() {
             let are_final = BooleanBuffer::collect_bool(rows, |row| closed.kinds()[row] != RowKind::Provisional);
             leading.push(Arc::new(BooleanArray::from(are_final)));
@@ -130,6 +110,7 @@ impl Calculator {
         let calls = &self.close(&closed, threads.only_if(rows >= PARALLEL_WINDOWS))?;
         let Some(fill) = &plan.fill else {
             let metrics = plan.metrics.evaluate(leading.clone(), calls, &[])?;
+            leading[2..2 + keys.len()].clone_from_slice(&keys);
             return self.chunk(leading, metrics, orders, shown, round);
         };
         let filling = Filling { metrics: &plan.metrics, fill, closed: &closed, leading: &leading, calls };
@@ -184,22 +165,25 @@ impl Calculator {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
         }
         columns.extend(metrics.into_iter().chain(are_final));
-        chunk_of(&plan.output, columns, orders, are_shown.reduce(|a, b| &a & &b))
+        chunk_of(self.keys.schema(), columns, orders, are_shown.reduce(|a, b| &a & &b))
     }
 
     /// The result of each call.
     fn close(&mut self, closed: &Closed, threads: Threads) -> Result<Vec<ArrayRef>> {
-        let results = each_state(&self.plan, &mut self.aggregates, threads, |state, aggregate| {
-            let results = aggregate.close(closed.closing(state.reach)).into_iter().zip(&state.places);
+        let close = |(state, aggregate): (&StatePlan, &mut Box<dyn Aggregate>)| {
+            let results = state.located(aggregate.close(closed.closing(state.reach)));
             aggregate.clear(closed.dropped());
-            results.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
+            results
+        };
+        let by_team = self.each_team(threads, |states, aggregates| {
+            states.iter().zip(aggregates).map(close).collect::<Result<Vec<_>>>()
         })?;
-        Ok(self.plan.metrics.by_call(&results))
+        Ok(self.plan.metrics.by_call(&by_team.concat()))
     }
 
     /// The bytes that it holds besides the states.
     pub fn bytes(&self) -> usize {
-        self.carried.bytes() + self.lines.as_ref().map_or(0, Lines::bytes) + self.bins.as_ref().map_or(0, Bins::bytes)
+        self.carried.bytes() + self.lines.as_ref().map_or(0, Lines::bytes)
     }
 
     pub fn aggregates(&self) -> &[Box<dyn Aggregate>] {
@@ -230,14 +214,8 @@ impl Calculator {
 impl Calculate<Router> for Calculator {
     fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
         match work {
-            Work::Rows { part, slots, between, edits, slot_limit } => {
-                self.slot_limit = slot_limit;
-                self.add(part, &slots, &between, &edits, threads)?;
-            }
-            Work::Windows { closed, keys } => {
-                self.catch_up(threads)?;
-                return self.output(closed, &keys, round, threads);
-            }
+            Work::Rows(rows) => self.add(&rows, threads)?,
+            Work::Windows { closed, keys } => return self.output(closed, &keys, round, threads),
             Work::Forget(keys) => {
                 self.carried.forget(&keys);
                 for aggregate in &mut self.aggregates {
@@ -251,36 +229,57 @@ impl Calculate<Router> for Calculator {
     }
 }
 
+/// Packs the states of neighbours into records, and gives the size of each team.
+fn pack(aggregates: &mut [Box<dyn Aggregate>], plan: &Plan) -> Vec<usize> {
+    let mut packer = Packer::default();
+    let mut teams = vec![];
+    for aggregate in aggregates {
+        // Without keys there is one shard, and only its states can be spread over threads.
+        if !plan.has_keys() || !aggregate.pack(&mut packer) {
+            packer = Packer::default();
+        }
+        match teams.last_mut().filter(|_| packer.fields() > 1) {
+            Some(size) => *size += 1,
+            None => teams.push(1),
+        }
+    }
+    teams
+}
+
+fn edit(state: &StatePlan, aggregate: &mut dyn Aggregate, change: &Change) {
+    match change {
+        Change::Join { slot, later } => aggregate.join(*slot, *later),
+        Change::Freeze { target, window: Freeze { key, end, panes, firsts } } => {
+            let (earlier, own) = panes.split_at(firsts[state.reach] as usize);
+            aggregate.freeze(*target, own);
+            aggregate.look_back(*target, *key, *end, earlier);
+        }
+    }
+}
+
 /// The rows of a slice, ready for the states.
 struct Arrivals<'a> {
-    count: usize,
     in_windows: Feed<'a>,
     in_none: Feed<'a>,
     between: &'a RowsBetween,
 }
 
 impl Arrivals<'_> {
-    fn add_to(&self, state: &StatePlan, aggregate: &mut dyn Aggregate, edits: &[Edit]) -> Result<()> {
-        let mut added = 0;
-        for Edit { position, change } in edits {
-            self.feed(state, aggregate, added..*position)?;
-            added = *position;
-            match change {
-                Change::Join { slot, later } => aggregate.join(*slot, *later),
-                Change::Freeze { target, window: Freeze { key, end, panes, firsts } } => {
-                    let (earlier, own) = panes.split_at(firsts[state.reach] as usize);
-                    aggregate.freeze(*target, own);
-                    aggregate.look_back(*target, *key, *end, earlier);
+    /// A team takes turns over a block of rows, whose records stay in the cache meanwhile.
+    fn add(&self, states: &[StatePlan], aggregates: &mut [Box<dyn Aggregate>], rows: Range<usize>) -> Result<()> {
+        for start in rows.clone().step_by(BLOCK) {
+            let block = start..rows.end.min(start + BLOCK);
+            for (state, aggregate) in states.iter().zip(&mut *aggregates) {
+                if state.holds() && !self.between.is_empty() {
+                    state.feed_to(
+                        &mut |rows| aggregate.hold(rows, self.between.rows()),
+                        &self.in_none,
+                        block.clone(),
+                    )?;
                 }
+                state.feed(&mut **aggregate, &self.in_windows, block.clone())?;
             }
         }
-        self.feed(state, aggregate, added..self.count)
-    }
-
-    fn feed(&self, state: &StatePlan, aggregate: &mut dyn Aggregate, rows: Range<usize>) -> Result<()> {
-        if state.holds() && !self.between.is_empty() {
-            state.feed_to(&mut |rows| aggregate.hold(rows, self.between.rows()), &self.in_none, rows.clone())?;
-        }
-        state.feed(aggregate, &self.in_windows, rows)
+        Ok(())
     }
 }

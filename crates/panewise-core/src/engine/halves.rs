@@ -13,6 +13,10 @@ use crate::key::KeyTable;
 use crate::threads::Threads;
 use crate::window::Window;
 
+/// From this many rows or windows, a calculator's states are worth handing to other threads.
+pub(super) const PARALLEL_ROWS: usize = 8192;
+pub(super) const PARALLEL_WINDOWS: usize = 2048;
+
 /// What a round does, besides taking in its rows and following the stream's watermark.
 pub(super) enum Command<'a> {
     None,

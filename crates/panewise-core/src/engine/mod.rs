@@ -15,7 +15,6 @@
 mod agenda;
 mod backlog;
 mod between;
-mod bins;
 mod block;
 mod builder;
 mod calculator;
@@ -44,7 +43,6 @@ mod slice;
 mod slots;
 mod snapshot;
 mod spill;
-mod states;
 mod stats;
 mod store;
 mod stream;

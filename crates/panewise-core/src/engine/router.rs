@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
-
 use super::between::RowsBetween;
 use super::block::Block;
 use super::closed::Closed;
@@ -22,11 +20,23 @@ use crate::plan::Plan;
 use crate::watermark::NEVER;
 use crate::window::Window;
 
+/// Add each row of `part` to its slot, and make the edits between them.
+pub(super) struct Placed<'a> {
+    pub part: Option<&'a Part>,
+    pub slots: Vec<Slot>,
+    pub between: RowsBetween,
+    pub edits: Vec<Edit>,
+    /// More than any slot.
+    pub slot_limit: usize,
+}
+
 pub(super) enum Work<'a> {
-    /// Add each row of `part` to its slot, and make the edits between them.
-    Rows { part: Option<&'a Part>, slots: Vec<Slot>, between: RowsBetween, edits: Vec<Edit>, slot_limit: usize },
-    /// Compute these rows of output. `keys` are their encoded keys.
-    Windows { closed: Closed, keys: ArrayRef },
+    Rows(Placed<'a>),
+    /// Compute these rows of output.
+    Windows {
+        closed: Closed,
+        keys: Keys,
+    },
     /// These ids will be other keys'.
     Forget(Vec<KeyId>),
     /// No window will follow.
@@ -79,13 +89,13 @@ impl Router {
     }
 
     fn rows_work<'a>(&mut self, part: Option<&'a Part>, slots: Vec<Slot>) -> Work<'a> {
-        Work::Rows {
+        Work::Rows(Placed {
             part,
             slots,
             between: self.context.take_between(),
             edits: self.context.slots.take_edits(),
             slot_limit: self.context.slots.limit(),
-        }
+        })
     }
 
     /// Counts the rows that are before every window that is output. Those in the trash have been counted.
@@ -260,7 +270,7 @@ impl Route for Router {
         let rows = closed.len();
         let has_more = closed.is_full();
         if rows > 0 {
-            send(Work::Windows { keys: self.table.values(closed.keys()), closed });
+            send(Work::Windows { keys: self.table.keys_of(closed.keys()), closed });
         }
         let freed = self.keys_to_free(round, has_more);
         if !freed.is_empty() {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::bins::Bins;
 use super::calculator::Calculator;
 use super::closed::CHUNK;
 use super::halves::{Calculate, Command, Ledger, Route};
@@ -53,9 +52,9 @@ struct Turn<'a> {
 }
 
 impl Shard {
-    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool, bins: Option<Bins>) -> Self {
+    pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool) -> Self {
         let halves = match plan.rolling() {
-            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Calculator::new(plan, bins)),
+            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Calculator::new(plan)),
             Some(own) => {
                 Halves::Rolling(Box::new(rolling::Router::new(plan, own)), rolling::Calculator::new(plan, own))
             }

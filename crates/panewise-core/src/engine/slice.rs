@@ -1,7 +1,5 @@
 //! Rows as the shards take them: their times, keys and arguments.
 
-use std::sync::Arc;
-
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow_array::cast::AsArray;
@@ -59,20 +57,6 @@ impl Part {
     /// The bytes of the widest value that an aggregate is given.
     pub fn widest_value(&self) -> usize {
         self.columns.iter().map(widest_value).max().unwrap_or(0)
-    }
-
-    /// Some `rows` of the columns that are `wanted`. The others are left as they are.
-    pub fn take(&self, rows: &UInt32Array, wanted: impl Fn(usize) -> bool) -> Result<Vec<ArrayRef>> {
-        let mut columns = self.columns.clone();
-        for (index, column) in self.columns.iter().enumerate().filter(|(index, _)| wanted(*index)) {
-            // Several forms of one argument are still the same array.
-            columns[index] = match (0..index).find(|&other| wanted(other) && Arc::ptr_eq(&self.columns[other], column))
-            {
-                Some(twin) => columns[twin].clone(),
-                None => take(column, rows, None)?,
-            };
-        }
-        Ok(columns)
     }
 }
 

@@ -7,32 +7,8 @@ use arrow_array::{ArrayRef, DictionaryArray, Int32Array};
 
 use super::codec::KeyCodec;
 use super::encoded::Keys;
-use super::table::{KeyId, KeyTable};
 use crate::Result;
 use crate::time::is_text;
-
-/// The encoded key of each id. It must be replaced when its table gains a key.
-#[derive(Default)]
-pub(crate) struct Dictionary(Option<ArrayRef>);
-
-impl Dictionary {
-    /// It lists all keys only when there are enough `ids` to pay for that.
-    pub fn keys_of(&mut self, ids: Vec<KeyId>, table: &dyn KeyTable) -> Keys {
-        if ids.len() < table.id_limit() {
-            return Keys::new(table.values(&ids), None);
-        }
-        // A free id has no value of its own, and any other's will do.
-        let list = || {
-            let mut listed = vec![ids.first().copied().unwrap_or_default(); table.id_limit()];
-            for id in table.used() {
-                listed[id as usize] = id;
-            }
-            table.values(&listed)
-        };
-        let values = self.0.get_or_insert_with(list).clone();
-        Keys::new(values, Some(ids.into_iter().map(|id| id as i32).collect::<Vec<_>>().into()))
-    }
-}
 
 /// Decodes keys, and remembers the last list that it has decoded.
 #[derive(Default)]

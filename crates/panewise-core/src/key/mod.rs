@@ -7,6 +7,6 @@ mod print;
 mod table;
 
 pub(crate) use codec::KeyCodec;
-pub(crate) use dictionary::{Decoder, Dictionary};
+pub(crate) use dictionary::Decoder;
 pub(crate) use encoded::Keys;
 pub(crate) use table::{KeyId, KeyTable};

@@ -27,6 +27,8 @@ pub(crate) trait KeyTable: Send {
     /// The id of the key of each of the `rows` rows, adding the keys that are new.
     fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>);
     fn values(&self, ids: &[KeyId]) -> ArrayRef;
+    /// The same, as places in a list of all keys if there are enough `ids` to pay for one.
+    fn keys_of(&mut self, ids: &[KeyId]) -> Keys;
     /// Frees `ids`. Those that are free already are passed over.
     fn remove(&mut self, ids: &[KeyId]);
     /// The ids that are in use, in order.
@@ -73,6 +75,8 @@ pub(super) struct Table<V: Printed> {
     /// The ids of the values of `dictionary` that have been looked up.
     dictionary_ids: Vec<KeyId>,
     dictionary: Option<ArrayRef>,
+    /// The key of each id, if it has been listed since the last was added.
+    listed: Option<ArrayRef>,
 }
 
 impl<V: Printed> Table<V> {
@@ -146,6 +150,7 @@ impl<V: Printed> Table<V> {
 
     #[inline(always)]
     fn new_id(&mut self, value: V) -> KeyId {
+        self.listed = None;
         if let Some(id) = self.free.take() {
             self.values[id as usize] = value;
             return id;
@@ -289,6 +294,18 @@ impl<V: Printed> KeyTable for Table<V> {
             prefetch(ids.get(at + AHEAD).and_then(|&ahead| self.values.get(ahead as usize)));
             (self.null != Some(id)).then(|| &self.values[id as usize])
         }))
+    }
+
+    fn keys_of(&mut self, ids: &[KeyId]) -> Keys {
+        let Some(&any) = ids.first().filter(|_| ids.len() >= self.id_limit()) else {
+            return Keys::new(self.values(ids), None);
+        };
+        // A free id has no value of its own, and any other's will do.
+        let own_or_any = |id| if self.free.contains(id) { any } else { id };
+        let list = || self.values(&(0..self.id_limit() as KeyId).map(own_or_any).collect::<Vec<_>>());
+        let listed = self.listed.clone().unwrap_or_else(list);
+        self.listed = Some(listed.clone());
+        Keys::new(listed, Some(ids.iter().map(|&id| id as i32).collect::<Vec<_>>().into()))
     }
 
     fn remove(&mut self, ids: &[KeyId]) {

@@ -207,6 +207,15 @@ impl StatePlan {
         self.places.iter().map(|place| &**place).collect::<Vec<_>>().join(", ")
     }
 
+    /// Its `results`, or the first failure among them with the metric that it is in.
+    pub fn located(&self, results: Vec<Result<ArrayRef>>) -> Result<Vec<ArrayRef>> {
+        results
+            .into_iter()
+            .zip(&self.places)
+            .map(|(result, place)| result.map_err(|error| error.within(place)))
+            .collect()
+    }
+
     pub fn build(&self) -> Box<dyn Aggregate> {
         match &self.source {
             Source::BuiltIn(family, setup) => (family.build)(setup),

@@ -1,12 +1,10 @@
 //! Writing: one sink for each format, behind one trait, into a file or a folder of parts.
 
-mod column_orders;
 mod format;
 mod parquet;
 mod partition;
 mod parts;
 mod preview;
-mod row_group;
 mod sink;
 mod sort;
 mod table;

@@ -103,35 +103,44 @@ impl<M: Measure> HeldPanes<M> {
     #[inline]
     fn add_points(&mut self, slots: &[Slot], points: impl Iterator<Item = Point<M::Value>>) {
         let Some(log) = &mut self.log else { return self.add_to_lists(slots, points) };
-        for (&slot, point) in slots.iter().zip(log.append(slots, points)).filter(|(slot, _)| **slot != TRASH) {
-            let trace = self.traces.state_mut(slot);
-            if point.time < trace.last.time {
-                return self.give_up_log();
+        let is_in_order = self.traces.states().with(|mut traces| {
+            for (&slot, point) in slots.iter().zip(log.append(slots, points)).filter(|(slot, _)| **slot != TRASH) {
+                if point.time < traces[slot].last.time {
+                    return false;
+                }
+                self.tracing.append(&mut traces[slot], point);
             }
-            self.tracing.append(trace, point);
+            true
+        });
+        if !is_in_order {
+            self.give_up_log();
         }
     }
 
     fn add_to_lists(&mut self, slots: &[Slot], points: impl Iterator<Item = Point<M::Value>>) {
-        for (&slot, point) in slots.iter().zip(points).filter(|(slot, _)| **slot != TRASH) {
-            let open = &mut self.open[slot as usize];
-            if let Some(disorder) = self.disorder
-                && open.points.len() == open.points.capacity().max(FEWEST_TO_SETTLE)
-            {
-                open.settle(disorder, self.traces.state_mut(slot), &self.tracing);
+        self.traces.states().with(|mut traces| {
+            for (&slot, point) in slots.iter().zip(points).filter(|(slot, _)| **slot != TRASH) {
+                let open = &mut self.open[slot as usize];
+                if let Some(disorder) = self.disorder
+                    && open.points.len() == open.points.capacity().max(FEWEST_TO_SETTLE)
+                {
+                    open.settle(disorder, &mut traces[slot], &self.tracing);
+                }
+                open.points.push(point);
             }
-            open.points.push(point);
-        }
+        });
     }
 
     /// Moves the log's values to their panes' lists, from which their traces are made anew.
     #[cold]
     fn give_up_log(&mut self) {
-        for (slot, point) in self.log.take().iter().flat_map(Log::entries) {
-            let open = &mut self.open[slot as usize];
-            *self.traces.state_mut(slot) = open.settled_trace();
-            open.points.push(point.clone());
-        }
+        self.traces.states().with(|mut traces| {
+            for (slot, point) in self.log.take().iter().flat_map(Log::entries) {
+                let open = &mut self.open[slot as usize];
+                traces[slot] = open.settled_trace();
+                open.points.push(point.clone());
+            }
+        });
     }
 
     /// The values that are kept of a pane.
@@ -140,13 +149,18 @@ impl<M: Measure> HeldPanes<M> {
         listed.chain(self.log.iter().flat_map(move |log| log.of_slot(slot)))
     }
 
-    /// The trace of all the pane's values so far.
-    fn trace(&mut self, slot: Slot) -> &mut Trace<M::Value> {
-        let trace = self.traces.state_mut(slot);
-        if let Some(open) = self.open.get_mut(slot as usize) {
-            open.update(trace, &self.tracing);
-        }
-        trace
+    /// Has the pane's trace take in all of its values so far, and gives the last.
+    fn catch_up(&mut self, slot: Slot) -> Point<M::Value> {
+        self.traces.states().with(|mut traces| {
+            if let Some(open) = self.open.get_mut(slot as usize) {
+                open.update(&mut traces[slot], &self.tracing);
+            }
+            traces[slot].last.clone()
+        })
+    }
+
+    fn trace(&self, slot: Slot) -> Trace<M::Value> {
+        self.traces.states().with(|traces| traces[slot].clone())
     }
 
     fn latest(&self, key: KeyId) -> Point<M::Value> {
@@ -160,26 +174,26 @@ impl<M: Measure> HeldPanes<M> {
         &mut self.latest[key as usize]
     }
 
-    /// Lets go of the values of a pane that gets no more rows among them.
-    fn seal(&mut self, slot: Slot) {
-        self.trace(slot);
+    /// Lets go of the values of a pane that gets no more rows among them, and gives the last.
+    fn seal(&mut self, slot: Slot) -> Point<M::Value> {
+        let last = self.catch_up(slot);
         if let Some(open) = self.open.get_mut(slot as usize) {
             *open = Open::default();
         }
         if let Some(log) = &mut self.log {
             log.release(slot);
         }
+        last
     }
 
     /// Takes the key's next pane.
     fn enter(&mut self, key: KeyId, slot: Slot) {
-        self.seal(slot);
-        let last = self.traces.state(slot).last.clone();
+        let last = self.seal(slot);
         // After a restore, the panes that had entered do so again.
         let latest = self.latest_mut(key);
         if last.time > latest.time {
             let prior = std::mem::replace(latest, last);
-            self.traces.state_mut(slot).prior = prior;
+            self.traces.states().with(|mut traces| traces[slot].prior = prior);
         }
     }
 
@@ -233,7 +247,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
 
     fn freeze(&mut self, target: Slot, panes: &[Slot]) {
         for &pane in panes {
-            self.trace(pane);
+            self.catch_up(pane);
         }
         self.traces.freeze(target, panes);
     }
@@ -247,14 +261,16 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     }
 
     fn look_back(&mut self, target: Slot, key: KeyId, end: i64, earlier: &[Slot]) {
-        let open = earlier.iter().rev().find_map(|&pane| Some(self.trace(pane).last.clone()).filter(Point::exists));
+        let open = earlier.iter().rev().find_map(|&pane| Some(self.catch_up(pane)).filter(Point::exists));
         let last = open.unwrap_or_else(|| self.latest(key));
-        let frozen = self.traces.state_mut(target);
-        // Otherwise its first pane has entered, and knows the value before it.
-        if frozen.is_empty() || last.time < frozen.first.time {
-            frozen.prior = last;
-        }
-        frozen.follow(self.between.last_before(key, end));
+        self.traces.states().with(|mut traces| {
+            let frozen = &mut traces[target];
+            // Otherwise its first pane has entered, and knows the value before it.
+            if frozen.is_empty() || last.time < frozen.first.time {
+                frozen.prior = last;
+            }
+            frozen.follow(self.between.last_before(key, end));
+        });
     }
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
@@ -287,7 +303,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     fn save(&self, slots: &[Slot]) -> Result<Saved> {
         let settled = |&slot: &Slot| match self.points(slot).next() {
             Some(_) => self.open[slot as usize].settled_trace(),
-            None => self.traces.state(slot).clone(),
+            None => self.trace(slot),
         };
         let lengths = || slots.iter().map(|&slot| self.points(slot).count());
         let [times, values] = self.tracing.save_points(slots.iter().flat_map(|&slot| self.points(slot)).collect())?;
@@ -302,7 +318,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         let mut points = self.tracing.load_points(times.values(), values.values())?.into_iter();
         self.traces.load(slots, &columns[2..])?;
         for (&slot, length) in slots.iter().zip(times.offsets().lengths()).filter(|_| M::HAS_TOTAL) {
-            let settled = Some(self.traces.state(slot)).filter(|trace| !trace.is_empty()).cloned().map(Box::new);
+            let settled = Some(self.trace(slot)).filter(|trace| !trace.is_empty()).map(Box::new);
             self.open[slot as usize] = Open { settled, ..Open::default() };
             self.add_points(&vec![slot; length], points.by_ref().take(length));
         }

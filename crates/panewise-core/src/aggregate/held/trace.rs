@@ -8,6 +8,7 @@ use crate::aggregate::columns::{integers, integers_of};
 use crate::aggregate::fold::Fold;
 use crate::aggregate::function::Stat;
 use crate::aggregate::moves::Frame;
+use crate::aggregate::records::States;
 use crate::aggregate::state::{Rows, Saved};
 use crate::watermark::NEVER;
 
@@ -153,17 +154,15 @@ impl<M: Measure> Fold for Tracing<M> {
     type State = Trace<M::Value>;
 
     /// It finds only the ends. That is all there is to a single event, or to a measure without a total.
-    #[inline(always)]
-    fn add(&self, states: &mut [Self::State], rows: &Rows<'_>) {
-        for ((&slot, &time), value) in rows.slots.iter().zip(rows.times).zip(M::read(&rows.args[0])) {
-            let trace = &mut states[slot as usize];
+    fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
+        states.update(rows.slots, rows.times.iter().zip(M::read(&rows.args[0])), |trace, (&time, value)| {
             if trace.is_empty() || time < trace.first.time {
                 trace.first = Point { time, value: value.clone() };
             }
             if time >= trace.last.time {
                 trace.last = Point { time, value };
             }
-        }
+        });
     }
 
     #[inline]

@@ -2,24 +2,18 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, Int64Array, new_null_array};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_array::{ArrayRef, Int64Array};
 
 use super::router::Router;
 use super::work::{Answers, Step};
 use crate::Result;
 use crate::aggregate::{Aggregate, Closing, Roller};
-use crate::engine::chunk::{Chunk, chunk_of};
-use crate::engine::halves::Calculate;
+use crate::engine::chunk::{Chunk, KeyColumns, chunk_of, seen_by_metrics};
+use crate::engine::halves::{Calculate, PARALLEL_ROWS};
 use crate::engine::round::Round;
-use crate::engine::states::{PARALLEL_ROWS, each_state};
 use crate::expr::true_rows;
-use crate::key::Decoder;
 use crate::plan::{Length, Plan, RollingPlan, StatePlan};
 use crate::threads::Threads;
-use crate::time::is_text;
-use crate::value::plain;
 
 pub(in crate::engine) enum State {
     /// `range` is which of the job's ranges of events it covers.
@@ -42,9 +36,7 @@ pub(in crate::engine) struct Calculator {
     rolling: RollingPlan,
     /// One for each of the plan's states.
     states: Vec<State>,
-    keys: Decoder,
-    /// That of the output, in which keys may be dictionaries.
-    schema: SchemaRef,
+    keys: KeyColumns,
 }
 
 impl Calculator {
@@ -59,14 +51,7 @@ impl Calculator {
             }
         };
         let states = plan.metrics.states.plans.iter().map(state).collect();
-        let mut fields: Vec<_> = plan.output.fields().iter().map(|field| Field::clone(field)).collect();
-        for key in &mut fields[1..=plan.keys.fields.len()] {
-            if plan.packs_text_keys && is_text(key.data_type()) {
-                key.set_data_type(DataType::Dictionary(DataType::Int32.into(), key.data_type().clone().into()));
-            }
-        }
-        let schema = Arc::new(Schema::new(fields));
-        Self { plan: plan.clone(), rolling: rolling.clone(), states, keys: Decoder::default(), schema }
+        Self { plan: plan.clone(), rolling: rolling.clone(), states, keys: KeyColumns::new(plan) }
     }
 
     /// The results of each state, in the order of the output.
@@ -77,7 +62,7 @@ impl Calculator {
         let probe_feed = states.probe_inputs.feed(&probes.columns, &probes.slots, &probes.times);
         let own_rows = LazyLock::new(|| Closing::of_wholes(&answers.slots));
         let threads = threads.only_if(events.slots.len() + answers.slots.len() >= PARALLEL_ROWS);
-        each_state(&self.plan, &mut self.states, threads, |plan, state| {
+        threads.try_map(states.plans.iter().zip(&mut self.states), |(plan, state)| {
             state.grow(turnover.answers.end, step.probe_limit, step.key_limit);
             let results = match state {
                 State::Events { roller, range } => {
@@ -89,8 +74,7 @@ impl Calculator {
                     own.close(&own_rows)
                 }
             };
-            let places = results.into_iter().zip(&plan.places);
-            places.map(|(result, place)| result.map_err(|error| error.within(place))).collect()
+            plan.located(results)
         })
     }
 
@@ -99,22 +83,17 @@ impl Calculator {
         let plan = &self.plan;
         let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
         let mut columns = vec![shifted(0)?];
-        columns.extend(self.keys.decode(&keys, &plan.keys, plan.packs_text_keys)?);
+        columns.extend(self.keys.decode(&keys, plan)?);
         let bound = |offset| if plan.metrics.reads_bounds { shifted(offset) } else { Ok(columns[0].clone()) };
         let bounds = [bound(self.rolling.start.unwrap_or(0))?, bound(self.rolling.end)?];
-        let seen = |key: &ArrayRef| match key.as_any_dictionary_opt() {
-            Some(packed) if !plan.metrics.reads_keys => Ok(new_null_array(packed.values().data_type(), key.len())),
-            _ => plain(key),
-        };
-        let keys = columns[1..].iter().map(seen).collect::<Result<Vec<_>>>()?;
-        let leading = [&bounds, &keys[..], &columns[..1]].concat();
+        let leading = [&bounds, &seen_by_metrics(&columns[1..], plan)?[..], &columns[..1]].concat();
         let mut metrics = plan.metrics.evaluate(leading, &plan.metrics.by_call(results), &[])?;
         let having = metrics.split_off(plan.metrics.fields.len());
         if let Some(started) = round.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
         }
         columns.extend(metrics);
-        chunk_of(&self.schema, columns, orders, having.first().map(true_rows))
+        chunk_of(self.keys.schema(), columns, orders, having.first().map(true_rows))
     }
 
     pub fn states(&self) -> &[State] {

@@ -22,7 +22,7 @@ use crate::engine::halves::{Command, Ledger, Route};
 use crate::engine::late::Late;
 use crate::engine::round::{Cause, Round, Stamped};
 use crate::engine::slice::Part;
-use crate::key::{Dictionary, KeyId, KeyTable, Keys};
+use crate::key::{KeyId, KeyTable, Keys};
 use crate::plan::{Cover, Plan, RollingPlan};
 use crate::sides::set_rows;
 use crate::watermark::NEVER;
@@ -45,7 +45,6 @@ pub(in crate::engine) struct Router {
     plan: Arc<Plan>,
     rolling: RollingPlan,
     table: Box<dyn KeyTable>,
-    dictionary: Dictionary,
     probes: Probes,
     events: Events,
     /// When each key can be freed.
@@ -88,7 +87,6 @@ impl Router {
             plan: plan.clone(),
             rolling: rolling.clone(),
             table: plan.keys.table(),
-            dictionary: Dictionary::default(),
             probes: Probes::new(rolling, from, Stock::new(has_own_values.into())),
             events: Events::new(plan, rolling),
             agenda: Agenda::new(),
@@ -104,11 +102,7 @@ impl Router {
     /// The ids of the first `count` of `keys`.
     pub fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
         let mut ids = Vec::with_capacity(count);
-        let known = self.table.len();
         self.table.ids(keys, count, &mut ids);
-        if self.table.len() > known {
-            self.dictionary = Dictionary::default();
-        }
         self.probes.grow(self.table.id_limit());
         self.events.grow(self.table.id_limit());
         ids
@@ -200,7 +194,7 @@ impl Router {
             probes,
             moves,
             turnover,
-            answers: Answers { keys: self.dictionary.keys_of(keys, &*self.table), orders, slots },
+            answers: Answers { keys: self.table.keys_of(&keys), orders, slots },
             key_limit: self.table.id_limit(),
             probe_limit: self.probes.slot_limit(),
         })

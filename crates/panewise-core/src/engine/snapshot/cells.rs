@@ -18,7 +18,6 @@ use crate::engine::router::{KeyCell, Router};
 use crate::engine::store::SavedKey;
 use crate::key::KeyId;
 use crate::plan::{Plan, Windows};
-use crate::threads::Threads;
 use crate::window::Window;
 
 /// A pair of tables holds about this many keys and panes, which bounds the memory that encoding takes.
@@ -34,10 +33,9 @@ fn has_extras(plan: &Plan) -> bool {
 pub(super) fn save(
     plan: &Plan,
     router: &mut Router,
-    calculator: &mut Calculator,
+    calculator: &Calculator,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    calculator.catch_up(Threads::One)?;
     let used = router.table().used();
     let cells = router.cells();
     let mut used = &used[..];

@@ -109,7 +109,7 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     fn new(partition: &Partition, terms: &'a Terms) -> Self {
         let Terms { plan, limit, pool, .. } = terms;
-        let shards = vec![Shard::new(plan, 0, false, None)];
+        let shards = vec![Shard::new(plan, 0, false)];
         let mut executor =
             Executor::new(plan.clone(), shards, pool.clone(), Some(Watch::new(plan, Some(*limit))), None);
         executor.place_grid(terms.first_time);

@@ -6,7 +6,7 @@
 
 use std::io::{self, Write};
 
-use super::sink::Bytes;
+use crate::output::Bytes;
 
 /// In Thrift's compact form, a union whose first or second field is an empty struct.
 const TYPE_DEFINED: [u8; 3] = [0x1C, 0, 0];

@@ -1,5 +1,14 @@
 //! Parquet output. Row groups are encoded in parallel, and so are the columns of each.
 
+mod column_orders;
+mod numbers;
+mod packing;
+mod pages;
+mod row_group;
+#[cfg(test)]
+mod tests;
+mod texts;
+
 use std::io;
 use std::sync::Arc;
 
@@ -14,25 +23,15 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
-use super::column_orders::FooterPatch;
-use super::row_group::{Piece, RowGroup};
-use super::sink::buffered;
-use super::sink::{Bytes, Sink, io_error};
+use self::column_orders::FooterPatch;
+use self::row_group::{Column, RowGroup};
+use self::texts::LARGEST_DICTIONARY;
+use super::sink::{Bytes, Sink, buffered, io_error};
 use crate::error::refuse;
 use crate::input::with_leaves;
 use crate::priority::Priority;
 use crate::threads::thread_pool;
 use crate::{Error, Result};
-
-/// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
-const LARGEST_DICTIONARY: usize = 256 << 10;
-
-/// One group in this many is a trial. Means, deviations and packed integers are noise to Snappy, which takes a
-/// tenth of a rolling job's time to find that out for every group.
-const GROUPS_PER_TRIAL: usize = 16;
-
-/// A column is worth compressing if that saves at least one byte in this many.
-const LEAST_SAVING: i64 = 12;
 
 pub(crate) fn compression(name: &str) -> Result<Compression> {
     Ok(match name.to_lowercase().as_str() {
@@ -69,24 +68,13 @@ fn failed(error: ParquetError) -> io::Error {
 }
 
 pub(super) struct ParquetSink {
-    fields: Fields,
+    columns: Vec<Column>,
     file: SerializedFileWriter<FooterPatch>,
-    /// Begins a group in which every column is compressed.
     factory: ArrowRowGroupWriterFactory,
-    /// Begins one in which the columns are not that Snappy did not shrink in the last trial.
-    sparing: Option<ArrowRowGroupWriterFactory>,
-    /// Whether there are trials. Another codec is asked for to make the file small, and so is always used.
-    has_trials: bool,
-    /// How many of Parquet's columns each field has.
-    leaves: Vec<usize>,
     priority: Priority,
     /// The groups that are not in the file yet.
     whole: Vec<RowGroup>,
-    begun: Option<RowGroup>,
-    /// The rows that are in no group yet.
-    piece: Piece,
-    /// Of the groups' pieces that are not encoded yet.
-    waiting_bytes: usize,
+    begun: RowGroup,
 }
 
 /// Parquet has no seconds, and no dates in milliseconds.
@@ -109,6 +97,7 @@ impl ParquetSink {
         let mut properties = WriterProperties::builder()
             .set_dictionary_page_size_limit(LARGEST_DICTIONARY)
             .set_compression(compression)
+            .set_offset_index_disabled(true)
             .set_statistics_enabled(EnabledStatistics::Chunk);
         // Metrics seldom repeat, so a dictionary of them only costs time; bounds and counts are close together.
         for field in fields.iter().filter(|field| field.data_type().is_numeric() || field.data_type().is_temporal()) {
@@ -122,83 +111,37 @@ impl ParquetSink {
         let (file, factory) = ArrowWriter::try_new(FooterPatch::new(bytes), schema, Some(properties.build()))
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(failed)?;
-        let mut leaves = vec![0; fields.len()];
-        let stored = file.schema_descr();
-        for leaf in 0..stored.num_columns() {
-            leaves[stored.get_column_root_idx(leaf)] += 1;
-        }
-        let piece = Piece::new(leaves.iter().sum());
-        Ok(Self {
-            fields,
-            file,
-            factory,
-            sparing: None,
-            has_trials: compression == Compression::SNAPPY,
-            leaves,
-            priority,
-            whole: vec![],
-            begun: None,
-            piece,
-            waiting_bytes: 0,
-        })
+        let columns = Column::all(&fields, file.schema_descr(), compression == Compression::SNAPPY);
+        let begun = RowGroup::new(file.schema_descr().num_columns());
+        Ok(Self { columns, file, factory, priority, whole: vec![], begun })
     }
 
-    fn end_piece(&mut self) -> Result<(), ParquetError> {
-        let number = self.file.flushed_row_groups().len() + self.whole.len();
-        let is_trial = self.has_trials && number.is_multiple_of(GROUPS_PER_TRIAL);
-        let factory = self.sparing.as_ref().filter(|_| !is_trial).unwrap_or(&self.factory);
-        let mut group = match self.begun.take() {
-            Some(group) => group,
-            None => RowGroup::new(&self.fields, &self.leaves, factory.create_column_writers(number)?),
-        };
-        self.waiting_bytes += self.piece.bytes();
-        group.add(self.piece.end());
-        if !group.is_whole() {
-            self.begun = Some(group);
-            return Ok(());
-        }
-        self.whole.push(group);
-        if is_trial { self.judge_trial() } else { Ok(()) }
-    }
-
-    /// Encodes the trial that has just become whole, so that a file's bytes do not depend on the threads.
-    fn judge_trial(&mut self) -> Result<(), ParquetError> {
-        self.encode_waiting()?;
-        let mut properties = WriterProperties::clone(self.file.properties()).into_builder();
-        for chunk in self.file.flushed_row_groups().last().into_iter().flat_map(|trial| trial.columns()) {
-            if (chunk.uncompressed_size() - chunk.compressed_size()) * LEAST_SAVING < chunk.uncompressed_size() {
-                properties = properties.set_column_compression(chunk.column_path().clone(), Compression::UNCOMPRESSED);
-            }
-        }
-        let like_file = SerializedFileWriter::new(
-            io::sink(),
-            self.file.schema_descr().root_schema_ptr(),
-            properties.build().into(),
-        )?;
-        let schema = Arc::new(Schema::new(self.fields.clone()));
-        self.sparing = Some(ArrowRowGroupWriterFactory::try_new(&like_file, schema)?);
-        Ok(())
+    fn end_group(&mut self) {
+        let next = RowGroup::new(self.file.schema_descr().num_columns());
+        self.whole.push(std::mem::replace(&mut self.begun, next));
     }
 
     /// Whether enough groups wait to give every thread a few columns, or no more may wait.
     fn has_enough(&self) -> bool {
         let threads = rayon::current_num_threads();
-        self.whole.len() * self.fields.len() >= 2 * threads
-            || self.waiting_bytes >= self.priority.waiting_bytes(threads)
+        self.whole.len() * self.columns.len() >= 2 * threads
+            || self.whole.iter().map(RowGroup::bytes).sum::<usize>() >= self.priority.waiting_bytes(threads)
     }
 
     fn encode_waiting(&mut self) -> Result<(), ParquetError> {
-        self.waiting_bytes = 0;
-        let (whole, begun) = rayon::join(
-            || self.whole.par_drain(..).with_max_len(1).map(RowGroup::close).collect::<Result<Vec<_>, _>>(),
-            || self.begun.iter_mut().try_for_each(RowGroup::encode),
-        );
-        for chunks in whole? {
+        let first = self.file.flushed_row_groups().len();
+        let encode = |(index, group): (usize, RowGroup)| {
+            group.encode(&self.columns, self.factory.create_column_writers(first + index)?)
+        };
+        let groups: Result<Vec<_>, _> = self.whole.par_drain(..).enumerate().with_max_len(1).map(encode).collect();
+        for chunks in groups? {
             let mut group = self.file.next_row_group()?;
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            for chunk in chunks {
+                chunk.append_to(&mut group)?;
+            }
             group.close()?;
         }
-        begun
+        Ok(())
     }
 }
 
@@ -206,9 +149,9 @@ impl Sink for ParquetSink {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let mut written = 0;
         while written < batch.num_rows() {
-            written += self.piece.take(batch, written).map_err(io_error)?;
-            if self.piece.is_whole() {
-                self.end_piece().map_err(failed)?;
+            written += self.begun.take(batch, written).map_err(io_error)?;
+            if self.begun.is_whole() {
+                self.end_group();
             }
             if self.has_enough() {
                 self.encode_waiting().map_err(failed)?;
@@ -218,13 +161,13 @@ impl Sink for ParquetSink {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        if !self.piece.is_empty() {
-            self.end_piece().map_err(failed)?;
+        if !self.begun.is_empty() {
+            self.end_group();
         }
-        self.whole.extend(self.begun.take());
         self.encode_waiting().map_err(failed)?;
+        let leaves = self.file.schema_descr().num_columns();
         self.file.inner_mut().hold();
         self.file.finish().map_err(failed)?;
-        self.file.inner_mut().release(self.leaves.iter().sum())
+        self.file.inner_mut().release(leaves)
     }
 }

@@ -1,0 +1,307 @@
+//! The states of several aggregates side by side, so that a row which misses the cache does so once.
+//!
+//! ```text
+//!           field 0   field 1   field 2
+//! slot 0  | count   | sum     | range   |    A *record* is one slot's states. It begins on a cache line,
+//! slot 1  | count   | sum     | range   |    where that wastes little. Each aggregate has one *field*.
+//! ```
+//!
+//! A job's states are known only when it is planned, so no struct can hold them, and this needs `unsafe`.
+//! `docs/performance.md` has the gain. All of it rests on one rule, which no code outside this file can break:
+//! each record holds a live value of every field's type, at that field's offset.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::mem::{MaybeUninit, needs_drop, take};
+use std::ops::{Index, IndexMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::state::{Slot, TRASH};
+use crate::prefetch::{AHEAD, prefetch_address};
+
+const LINE: usize = 64;
+
+/// Records of up to this many bytes in all stay in the cache, and asking for them ahead would only cost.
+const CACHED_BYTES: usize = 512 << 10;
+
+/// No state needs a stricter alignment than this has.
+type Word = MaybeUninit<u128>;
+const WORD: usize = size_of::<Word>();
+
+/// What must be done to a field without knowing its type. Each function is given all records.
+struct Erased {
+    offset: usize,
+    fill: unsafe fn(States<'_, u8>, usize),
+    drop: unsafe fn(States<'_, u8>),
+}
+
+/// Writes an empty state into each record from `first` on.
+unsafe fn fill_field<S: Default>(field: States<'_, u8>, first: usize) {
+    for index in first..field.count {
+        // SAFETY: the caller has made room for these records, and the field is an `S`.
+        unsafe { field.address(index).cast::<S>().write(S::default()) }
+    }
+}
+
+unsafe fn drop_field<S>(field: States<'_, u8>) {
+    for index in 0..field.count {
+        // SAFETY: the caller reads the records no more, and the field is an `S`.
+        unsafe { field.address(index).cast::<S>().drop_in_place() }
+    }
+}
+
+#[derive(Default)]
+struct Records {
+    words: Vec<Word>,
+    /// The words before the first record, which bring it to the start of a line.
+    skipped: usize,
+    count: usize,
+    fields: Vec<Erased>,
+    /// The bytes of a record that its fields take, and those from one record to the next.
+    width: usize,
+    stride: usize,
+    alignment: usize,
+}
+
+impl Records {
+    /// The width that they would have with a field of `S`. Records that exist cannot be widened.
+    fn width_with<S>(&self) -> Option<usize> {
+        (self.count == 0).then(|| self.width.next_multiple_of(align_of::<S>()) + size_of::<S>())
+    }
+
+    /// It must have no records.
+    fn add_field<S: Default + Send>(&mut self) -> usize {
+        const { assert!(align_of::<S>() <= WORD && size_of::<S>() > 0) };
+        let offset = self.width.next_multiple_of(align_of::<S>());
+        self.fields.push(Erased { offset, fill: fill_field::<S>, drop: drop_field::<S> });
+        self.width = offset + size_of::<S>();
+        self.alignment = self.alignment.max(align_of::<S>());
+        let padded = self.width.next_power_of_two();
+        let wastes_little = padded <= 2 * LINE && 4 * (padded - self.width) <= padded;
+        self.stride = if wastes_little { padded } else { self.width.next_multiple_of(self.alignment) };
+        offset
+    }
+
+    fn field<S>(&mut self, offset: usize) -> States<'_, S> {
+        let first = self.words.as_mut_ptr().wrapping_add(self.skipped).cast::<u8>().wrapping_add(offset);
+        let leads = offset == 0 && self.count * self.stride > CACHED_BYTES;
+        States { first, stride: self.stride, count: self.count, leads, borrowed: PhantomData }
+    }
+
+    fn grow(&mut self, count: usize) {
+        if count <= self.count {
+            return;
+        }
+        // A plain list can grow where it lies, which one that is aligned to a line cannot.
+        self.words.resize((count * self.stride + LINE).div_ceil(WORD), Word::uninit());
+        let skipped = self.words.as_ptr().addr().wrapping_neg() % LINE / WORD;
+        if skipped != self.skipped {
+            self.words.copy_within(self.skipped..self.skipped + (self.count * self.stride).div_ceil(WORD), skipped);
+            self.skipped = skipped;
+        }
+        for index in 0..self.fields.len() {
+            let Erased { offset, fill, .. } = self.fields[index];
+            let first = self.count;
+            // SAFETY: there is room for `count` records, and `fill` was made for this field.
+            unsafe { fill(States { count, ..self.field(offset) }, first) }
+        }
+        self.count = count;
+    }
+}
+
+impl Drop for Records {
+    fn drop(&mut self) {
+        for Erased { offset, drop, .. } in take(&mut self.fields) {
+            // SAFETY: the records are going, and `drop` was made for this field.
+            unsafe { drop(self.field(offset)) }
+        }
+    }
+}
+
+fn lock(records: &Mutex<Records>) -> MutexGuard<'_, Records> {
+    records.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Puts each next field into the records of the one before, as long as they are narrow enough.
+#[derive(Default)]
+pub(crate) struct Packer {
+    open: Arc<Mutex<Records>>,
+}
+
+impl Packer {
+    /// In wider records, a pass for one field would drag too much else through the cache.
+    const WIDEST: usize = 2 * LINE;
+
+    pub(super) fn field<S: Default + Send>(&mut self) -> Field<S> {
+        if lock(&self.open).width_with::<S>().is_none_or(|width| width > Self::WIDEST) {
+            self.open = Arc::default();
+        }
+        let offset = lock(&self.open).add_field::<S>();
+        Field { records: self.open.clone(), offset, kind: PhantomData }
+    }
+
+    /// How many fields the latest records have.
+    pub fn fields(&self) -> usize {
+        lock(&self.open).fields.len()
+    }
+}
+
+/// One aggregate's state for each slot. Those that share records take turns, and are best run on one thread.
+pub(super) struct Field<S> {
+    records: Arc<Mutex<Records>>,
+    offset: usize,
+    kind: PhantomData<fn(S) -> S>,
+}
+
+impl<S: Default + Send> Field<S> {
+    pub fn alone() -> Self {
+        Packer::default().field()
+    }
+
+    /// Makes room for so many slots, in all fields of its records. New states are empty.
+    pub fn grow(&self, slots: usize) {
+        lock(&self.records).grow(slots);
+    }
+
+    /// `work` must not use any field of the same records.
+    #[inline(always)]
+    pub fn with<T>(&self, work: impl FnOnce(States<'_, S>) -> T) -> T {
+        work(lock(&self.records).field(self.offset))
+    }
+
+    /// Its share of the records' bytes.
+    pub fn bytes(&self) -> usize {
+        let records = lock(&self.records);
+        records.words.capacity() * WORD / records.width * size_of::<S>()
+    }
+}
+
+/// A list of states by slot, which need not be next to one another.
+pub(super) struct States<'a, S> {
+    first: *mut u8,
+    stride: usize,
+    count: usize,
+    /// Whether it is the first field of records that do not fit the cache, and so asks for them ahead.
+    leads: bool,
+    borrowed: PhantomData<&'a mut [S]>,
+}
+
+impl<'a, S> From<&'a mut [S]> for States<'a, S> {
+    fn from(states: &'a mut [S]) -> Self {
+        let first = states.as_mut_ptr().cast();
+        Self { first, stride: size_of::<S>(), count: states.len(), leads: false, borrowed: PhantomData }
+    }
+}
+
+impl<S> States<'_, S> {
+    #[inline(always)]
+    fn address(&self, index: usize) -> *mut u8 {
+        self.first.wrapping_add(index * self.stride)
+    }
+
+    /// The address of a state that exists.
+    #[inline(always)]
+    fn checked(&self, slot: Slot) -> *mut S {
+        assert!((slot as usize) < self.count, "a slot has no state");
+        self.address(slot as usize).cast()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &S> {
+        (0..self.count).map(|slot| &self[slot as Slot])
+    }
+
+    /// Asks for a slot's record, if it is this field's task to.
+    #[inline(always)]
+    pub fn prefetch(&self, slot: Option<&Slot>) {
+        if let (Some(&slot), true) = (slot, self.leads) {
+            prefetch_address(self.address(slot as usize));
+            prefetch_address(self.address(slot as usize).wrapping_add(self.stride - 1));
+        }
+    }
+}
+
+impl<S: Default> States<'_, S> {
+    /// Has `change` add each of `values` to the state of its slot. States that own memory get none for `TRASH`.
+    #[inline(always)]
+    pub fn update<T>(mut self, slots: &[Slot], values: impl IntoIterator<Item = T>, change: impl Fn(&mut S, T)) {
+        let rows = slots.iter().zip(values);
+        if let Some(slot) = only_slot(slots).filter(|_| !needs_drop::<S>()) {
+            // A local state lives in registers, so a row need not wait for the last one's store.
+            let mut state = take(&mut self[slot]);
+            for (_, value) in rows {
+                change(&mut state, value);
+            }
+            self[slot] = state;
+            return;
+        }
+        let upcoming = slots.get(2 * AHEAD..).filter(|_| self.leads).unwrap_or_default();
+        for (row, (&slot, value)) in rows.enumerate() {
+            self.prefetch(upcoming.get(row));
+            if slot != TRASH || !needs_drop::<S>() {
+                change(&mut self[slot], value);
+            }
+        }
+    }
+}
+
+fn only_slot(slots: &[Slot]) -> Option<Slot> {
+    let first = *slots.first().filter(|first| Some(*first) == slots.last())?;
+    (slots.iter().fold(0, |bits, slot| bits | slot ^ first) == 0).then_some(first)
+}
+
+impl<S> Index<Slot> for States<'_, S> {
+    type Output = S;
+
+    #[inline(always)]
+    fn index(&self, slot: Slot) -> &S {
+        // SAFETY: the record exists, so it has a live `S` here, and all records are borrowed.
+        unsafe { &*self.checked(slot) }
+    }
+}
+
+impl<S> IndexMut<Slot> for States<'_, S> {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: Slot) -> &mut S {
+        // SAFETY: as for reading, and nothing else has them meanwhile.
+        unsafe { &mut *self.checked(slot) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_keep_their_values_as_the_records_grow_and_drop_them_at_the_end() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let token = Arc::new(());
+        let mut packer = Packer::default();
+        let bytes = packer.field::<u8>();
+        let wide = packer.field::<u128>();
+        let owners = packer.field::<Option<Arc<()>>>();
+        let apart = packer.field::<[u64; 15]>();
+        assert!(Arc::ptr_eq(&bytes.records, &owners.records) && !Arc::ptr_eq(&bytes.records, &apart.records));
+
+        let mut oracle: Vec<u128> = vec![];
+        let mut others = vec![];
+        while oracle.len() < 50_000 {
+            oracle.resize(oracle.len() + rng.usize(1..=oracle.len() + 1), 0);
+            bytes.grow(oracle.len());
+            // What lies behind the records makes them move when they next grow.
+            others.push(vec![0_u8; rng.usize(1..200)]);
+            let slots: Vec<_> = (0..100).map(|_| rng.u32(..oracle.len() as u32)).collect();
+            bytes.with(|states| states.update(&slots, 0.., |state, _: u32| *state = 1));
+            wide.with(|states| states.update(&slots, 1.., |state, row| *state += row));
+            owners.with(|states| states.update(&slots, 0.., |state, _: u32| *state = Some(token.clone())));
+            for (&slot, row) in slots.iter().zip(1..) {
+                oracle[slot as usize] += row;
+            }
+            wide.with(|states| assert!(states.iter().eq(&oracle)));
+            bytes.with(|states| assert!(states.iter().map(|byte| *byte == 1).eq(oracle.iter().map(|sum| *sum > 0))));
+        }
+        assert_eq!(Arc::strong_count(&token), 1 + oracle[1..].iter().filter(|sum| **sum > 0).count());
+        drop((packer, bytes, wide, owners));
+        assert_eq!(Arc::strong_count(&token), 1);
+    }
+}
