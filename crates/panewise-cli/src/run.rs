@@ -48,9 +48,7 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
 
 pub fn run(arguments: &RunArguments) -> Result<()> {
     let run = configure(arguments)?;
-    if let Some(limit) = arguments.memory_limit {
-        allocator::fit_arenas(limit, arguments.threads);
-    }
+    allocator::fit(arguments.memory_limit, arguments.threads);
     let is_running = Arc::new(AtomicBool::new(false));
     let stop = signals::stop_flag(&is_running).map_err(panewise::Error::from)?;
 
