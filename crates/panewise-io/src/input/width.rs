@@ -93,6 +93,9 @@ mod tests {
         assert_eq!(rows_of_slices(texts(vec![2044; 2000])), [1024, 976]);
         assert_eq!(rows_of_slices(dictionary(vec![10])), [1500, 500]);
         assert_eq!(rows_of_slices(dictionary(vec![4096])), [512, 512, 512, 464]);
-        assert_eq!(rows_of_slices(dictionary([vec![1 << 16], vec![1; 999]].concat())), [1024, 976]);
+        // Every row has the one long value.
+        assert_eq!(rows_of_slices(dictionary([vec![1 << 16], vec![1; 999]].concat()))[..2], [32, 32]);
+        // None has it, but a batch must stay small in case all do.
+        assert_eq!(rows_of_slices(dictionary([vec![1; 999], vec![1 << 16]].concat())), [1024, 976]);
     }
 }

@@ -37,11 +37,11 @@ fn batches_and_row_groups_end_by_bytes_wherever_the_engines_batches_end() {
         };
         assert!(written(run(&source, "last(s)")) == written(run(&source, "last(s)").memory_limit(4 << 20)), "{name}");
     }
-    // 280 rows are the fewest that take 8 MiB, and a row group has four pieces of half that.
+    // 280 rows are the fewest that take 8 MiB, and 559 the fewest that take the 16 MiB of a row group.
     let batches = StreamReader::try_new(File::open(folder.path("out.arrows")).unwrap(), None).unwrap();
     assert_eq!(batches.map(|batch| batch.unwrap().num_rows()).collect::<Vec<_>>(), [280, 280, 280, 280, 80]);
     let file = ParquetMetaDataReader::new().parse_and_finish(&File::open(folder.path("out.parquet")).unwrap()).unwrap();
-    assert_eq!(file.row_groups().iter().map(|group| group.num_rows()).collect::<Vec<_>>(), [560, 560, 80]);
+    assert_eq!(file.row_groups().iter().map(|group| group.num_rows()).collect::<Vec<_>>(), [559, 559, 82]);
 }
 
 #[test]
