@@ -1,6 +1,6 @@
 //! The command line. The job's own flags are in `job`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -278,17 +278,18 @@ pub fn check_repeats(arguments: &[OsString]) -> panewise_io::Result<()> {
         let mut values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
         let (Some(long), Some(first)) = (flag.get_long(), values.next()) else { continue };
         if let Some(other) = values.find(|value| *value != first) {
-            let cure = if flag.get_id() == "where" || flag.get_id() == "having" {
-                "join them with and"
-            } else {
-                "leave one out"
-            };
-            return Err(panewise_io::Error::Options(message!(
-                "--{long} is given twice, as {first:?} and as {other:?}; {cure}"
-            )));
+            return Err(given_twice(long, first, other));
         }
     }
     Ok(())
+}
+
+pub fn given_twice(long: &str, first: &OsStr, other: &OsStr) -> panewise_io::Error {
+    let cure = match long {
+        "where" | "having" => "join them with and",
+        _ => "leave one out",
+    };
+    panewise_io::Error::Options(message!("--{long} is given twice, as {first:?} and as {other:?}; {cure}"))
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -112,7 +112,13 @@ pub fn bench(arguments: &BenchArguments) -> Result<()> {
 /// The job that was given, or the chosen workloads with their data written into `scratch`.
 fn subjects(arguments: &BenchArguments, scratch: &Path) -> Result<Vec<Subject>> {
     if !arguments.input.inputs.is_empty() {
-        return Ok(vec![Subject { name: "job", job: arguments.job.build()?, source: arguments.input.source() }]);
+        if !arguments.job.stage_outputs().is_empty() {
+            return Err(Error::Options(
+                "bench measures a job with one output; leave out those of the earlier stages".into(),
+            ));
+        }
+        let source = arguments.input.source();
+        return Ok(vec![Subject { name: "job", job: source.with_lookups(&arguments.job.build()?)?, source }]);
     }
     let known: Vec<_> = WORKLOADS.iter().map(|known| known.name).collect();
     if let Some(name) = arguments.workload.iter().find(|name| !known.contains(&name.as_str())) {

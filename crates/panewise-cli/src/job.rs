@@ -1,13 +1,14 @@
-//! The job's flags and job files, both made from the engine's table of options.
+//! The job's flags, made from the engine's table of options, and the job that they make together with a job file.
 
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use panewise::host::Spelling;
 use panewise::{Job, JobBuilder, OptionKind};
-use panewise_core::internal::message;
-use panewise_io::{Error, Result};
-use toml::Value;
+use panewise_io::Result;
+
+use crate::arguments::given_twice;
+use crate::job_file::JobFile;
 
 const MAY_BEGIN_WITH_A_MINUS: [&str; 7] = ["offset", "where", "weight", "rolling", "at", "event_where", "probe_where"];
 
@@ -18,9 +19,13 @@ pub fn builder() -> JobBuilder {
     Job::builder().spelling(Spelling::Flags)
 }
 
+/// The options of one stage, each with its values.
+type Flags = Vec<(&'static str, Vec<String>)>;
+
 pub struct JobArguments {
-    file: Option<PathBuf>,
-    flags: Vec<(&'static str, Vec<String>)>,
+    file: Option<JobFile>,
+    /// Those before the first `--then`, and those after each.
+    stages: Vec<Flags>,
 }
 
 impl Args for JobArguments {
@@ -30,20 +35,29 @@ impl Args for JobArguments {
                 Arg::new(option.name).long(option.name.replace('_', "-")).help(option.help).value_name(option.value);
             match option.kind {
                 OptionKind::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
-                OptionKind::Repeated => flag.action(ArgAction::Append).allow_hyphen_values(option.name != "key"),
+                OptionKind::Repeated => {
+                    flag.allow_hyphen_values(["metric", "fill", "holiday", "probe_key"].contains(&option.name))
+                }
                 _ => {
                     flag.allow_hyphen_values(MAY_BEGIN_WITH_A_MINUS.contains(&option.name)).allow_negative_numbers(true)
                 }
             }
         });
+        let then = Arg::new("then")
+            .long("then")
+            .num_args(0)
+            .default_missing_value("true")
+            .help("The job options that follow make a stage that reads the output of the one before");
+        // Other tools' names are taken only to say what they are called here.
+        let foreign = FOREIGN.map(|name| Arg::new(name).long(name).hide(true));
+        // Each stage may give any of them again.
+        let flags = flags.chain([then]).chain(foreign).map(|flag| flag.action(ArgAction::Append));
         let file = Arg::new("job")
             .long("job")
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
-            .help("A TOML file of these options; flags override it");
-        // Other tools' names are taken only to say what they are called here.
-        let foreign = FOREIGN.map(|name| Arg::new(name).long(name).hide(true));
-        command.args([file].into_iter().chain(flags).chain(foreign).map(|flag| flag.help_heading("Job")))
+            .help("A TOML file of any of the options, and of later stages; flags override it");
+        command.args([file].into_iter().chain(flags).map(|flag| flag.help_heading("Job")))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -53,11 +67,19 @@ impl Args for JobArguments {
 
 impl FromArgMatches for JobArguments {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |name| Some((name, matches.get_many::<String>(name)?.cloned().collect()));
-        Ok(Self {
-            file: matches.get_one("job").cloned(),
-            flags: JobBuilder::OPTIONS.iter().map(|option| option.name).chain(FOREIGN).filter_map(given).collect(),
-        })
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let thens: Vec<_> = places("then").collect();
+        let mut stages = vec![Flags::new(); thens.len() + 1];
+        for name in JobBuilder::OPTIONS.iter().map(|option| option.name).chain(FOREIGN) {
+            for (place, value) in places(name).zip(matches.get_many::<String>(name).into_iter().flatten()) {
+                let flags = &mut stages[thens.partition_point(|then| *then < place)];
+                match flags.last_mut().filter(|(last, _)| *last == name) {
+                    Some((_, values)) => values.push(value.clone()),
+                    None => flags.push((name, vec![value.clone()])),
+                }
+            }
+        }
+        Ok(Self { file: None, stages })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -65,41 +87,39 @@ impl FromArgMatches for JobArguments {
     }
 }
 
+fn with_flags(mut stage: JobBuilder, flags: &Flags) -> Result<JobBuilder> {
+    for (name, values) in flags {
+        let takes_one =
+            JobBuilder::OPTIONS.iter().any(|option| option.name == *name && option.kind != OptionKind::Repeated);
+        let [first, others @ ..] = &values[..] else { continue };
+        if let Some(other) = others.iter().find(|other| takes_one && *other != first) {
+            return Err(given_twice(&name.replace('_', "-"), first.as_ref(), other.as_ref()));
+        }
+        stage = stage.set_all(name, if takes_one { &values[..1] } else { values })?;
+    }
+    Ok(stage)
+}
+
 impl JobArguments {
+    /// Is given the file that `--job` names, which is read before the flags can be.
+    pub fn set_file(&mut self, file: Option<JobFile>) {
+        self.file = file;
+    }
+
     pub fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
+        self.file.as_ref().map(JobFile::path)
+    }
+
+    /// The name of each stage before the last that has an output, and its path.
+    pub fn stage_outputs(&self) -> &[(String, PathBuf)] {
+        self.file.as_ref().map_or(&[], JobFile::stage_outputs)
     }
 
     pub fn build(&self) -> Result<Job> {
-        let builder = self.file.as_deref().map_or(Ok(builder()), read_file)?;
-        Ok(self.flags.iter().try_fold(builder, |builder, (name, values)| builder.set_all(name, values))?.build()?)
+        let mut job = with_flags(self.file.as_ref().map_or_else(builder, JobFile::job), &self.stages[0])?;
+        for flags in &self.stages[1..] {
+            job = job.then(with_flags(builder(), flags)?);
+        }
+        Ok(job.build()?)
     }
-}
-
-fn read_file(path: &Path) -> Result<JobBuilder> {
-    let refused = |detail: String| Error::Options(message!("the job file {}: {detail}", path.display()));
-    if !path.exists() && path.to_string_lossy().contains("://") {
-        return Err(Error::Options("--job is a URL, and a job file must be local; download it first".into()));
-    }
-    let text = std::fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let line =
-            error.span().map_or(0, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count()) + 1;
-        refused(format!("line {line}: {}; text goes in quotes, as in size = \"1m\"", error.message()))
-    })?;
-    table.into_iter().try_fold(builder(), |builder, (name, value)| {
-        let text = |value: Value| match value {
-            Value::String(text) => Ok(text),
-            Value::Datetime(time) => Ok(time.to_string()),
-            Value::Array(_) | Value::Table(_) => {
-                Err(refused(format!("{name} must be text, a number, true or false, or a list of those")))
-            }
-            plain => Ok(plain.to_string()),
-        };
-        let values = if let Value::Array(values) = value { values } else { vec![value] };
-        builder
-            .set_once(&name, values.into_iter().map(text).collect::<Result<Vec<_>>>()?)
-            .map_err(|error| refused(error.to_string()))
-    })
 }

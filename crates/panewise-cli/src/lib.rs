@@ -6,6 +6,7 @@ mod bench;
 mod functions;
 mod inspect;
 mod job;
+mod job_file;
 mod progress;
 mod run;
 mod signals;
@@ -15,8 +16,9 @@ mod workloads;
 use std::ffi::OsString;
 use std::io::Write;
 
-use arguments::{Cli, Command};
+use arguments::{BenchArguments, Cli, Command, RunArguments};
 use clap::{CommandFactory, Parser};
+use job_file::JobFile;
 use panewise_io::{Error, Result, printable};
 
 /// `EX_TEMPFAIL`, which schedulers know.
@@ -30,9 +32,15 @@ const TRY_AGAIN: u8 = 75;
 /// assert_eq!(panewise_cli::main(["panewise", "run", "--size"]), 2);
 /// ```
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let job_file = JobFile::read(&mut arguments);
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
+        // The flags may be wrong only for want of what is in the file.
+        Err(_) if let Err(error) = &job_file => {
+            tell("error", &error.to_string());
+            return 2;
+        }
         Err(error) => {
             // There is nowhere left to report a failure to print.
             drop(error.print());
@@ -43,7 +51,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
     if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    let work = || arguments::check_repeats(&arguments).and_then(|()| execute(cli.command));
+    let work = || arguments::check_repeats(&arguments).and_then(|()| execute(cli.command, job_file?));
     let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) if error.is_closed_pipe() => 0,
@@ -74,7 +82,13 @@ pub fn flags() -> Vec<(String, String)> {
     arguments.filter_map(|flag| Some((flag.get_long()?.into(), flag.get_help()?.to_string()))).collect()
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(mut command: Command, job_file: Option<JobFile>) -> Result<()> {
+    if let Command::Run(RunArguments { job, .. })
+    | Command::Explain(RunArguments { job, .. })
+    | Command::Bench(BenchArguments { job, .. }) = &mut command
+    {
+        job.set_file(job_file);
+    }
     match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Explain(arguments) => print(&run::configure(&arguments)?.explain()?),

@@ -31,6 +31,9 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
         .no_flush(arguments.no_flush);
     run = arguments.job.file().into_iter().fold(run, Run::also_reads);
     run = arguments.output.iter().fold(run, Run::output);
+    for (stage, path) in arguments.job.stage_outputs() {
+        run = run.stage_output(stage, path);
+    }
     run = arguments.format.iter().fold(run, Run::format);
     run = arguments.late_output.iter().fold(run, Run::late_output);
     run = arguments.bad_output.iter().fold(run, Run::bad_output);

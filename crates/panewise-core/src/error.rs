@@ -72,6 +72,20 @@ impl Error {
         }
     }
 
+    /// The same error, after the name of the larger part of a job that it happened in.
+    pub(crate) fn after(self, part: &Message) -> Self {
+        let prefixed = |message: Message| message!("{part}: {message}");
+        match self {
+            Self::Job(message) => Self::Job(prefixed(message)),
+            Self::Data(message) => Self::Data(prefixed(message)),
+            Self::MemoryLimit(message) => Self::MemoryLimit(prefixed(message)),
+            Self::Snapshot(message) => Self::Snapshot(prefixed(message)),
+            Self::Overflow { place, detail } => Self::Overflow { place: message!("{part}, {place}"), detail },
+            Self::Evaluation { place, detail } => Self::Evaluation { place: prefixed(place), detail },
+            Self::Unusable(_) | Self::Io(_) | Self::Arrow(_) => self,
+        }
+    }
+
     /// A fault of the job, with `advice` as a sentence of its own.
     pub(crate) fn advising(self, advice: &Message) -> Self {
         if let Self::Job(detail) = self { Self::Job(detail.advised(Some(advice))) } else { self }

@@ -1,9 +1,11 @@
 //! What the other crates of Panewise share with the engine, so that all read times and jobs, and order rows, alike.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 pub use panewise_macros::message;
 
@@ -17,19 +19,23 @@ use crate::job::duration::Span;
 pub use crate::message::{Argument, NamesOptions, PlainArgument};
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
-use crate::plan::Plan;
 pub use crate::plan::{Need, Usage, Use};
 pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
 pub use crate::size::{batch_bytes, compacted_batch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in};
-use crate::{EngineBuilder, Job, Message, Result};
+use crate::{Engine, EngineBuilder, Job, Message, Result};
 
 /// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the
 /// end. It can only be given rows, and flushed without sorting.
 pub fn spilling(builder: EngineBuilder) -> EngineBuilder {
     builder.spills()
+}
+
+/// Whether some stage of `engine` waits for the end, and so would be helped by [`spilling`].
+pub fn can_spill(engine: &Engine) -> bool {
+    engine.has_waiting_stage()
 }
 
 /// An engine that may give keys of text as dictionaries where its schema has plain text.
@@ -50,8 +56,7 @@ pub fn job_for(job: &Job, side: Side) -> Result<Job> {
 
 /// [`Job::columns`] for the events and for the probes.
 pub fn columns_of_sides(job: &Job, events: &SchemaRef, probes: &SchemaRef) -> Result<[Vec<usize>; 2]> {
-    let plan = Plan::new(job, events, Some(probes), &Arc::default())?;
-    Ok([Side::Events, Side::Probes].map(|side| plan.input_of(side).columns_read()))
+    Ok([job.columns_of(Side::Events, events, Some(probes))?, job.columns_of(Side::Probes, events, Some(probes))?])
 }
 
 /// The value of the option `flag`, which is a length of elapsed time.
@@ -83,4 +88,39 @@ pub fn key_texts(job: &Job) -> impl Iterator<Item = &str> {
 /// `job`, with these columns ordered by letter because they were stated to be text.
 pub fn with_stated_text(job: &Job, columns: Vec<String>) -> Result<Job> {
     job.to_builder().with_stated_text(columns).build()
+}
+
+/// What the job does with the columns of its look-up table `name`.
+pub fn usage_of_table(job: &Job, name: &str, table: &Schema) -> Result<Usage> {
+    crate::plan::on_planning_stack(|| Ok(Usage::of_table(job, name, table)))
+}
+
+/// The look-up tables of all stages, each with its rows if the job has been given them.
+pub fn tables(job: &Job) -> BTreeMap<&str, Option<&RecordBatch>> {
+    let of_stage = |stage| Job::lookups(stage).map(|name| (name, stage.table(name)));
+    job.each_stage().flat_map(of_stage).collect()
+}
+
+/// `job`, with the rows of the look-up table `name`.
+pub fn with_table(job: &Job, name: &str, rows: RecordBatch) -> Result<Job> {
+    job.to_builder().with_table(name, rows).build()
+}
+
+/// What a front end needs to know of one stage of a job.
+#[derive(Clone)]
+pub struct StageInfo {
+    /// Its own name, or else its number from 1.
+    pub name: String,
+    /// Whether its rows are output.
+    pub has_output: bool,
+    /// The stage by itself, with the time and the keys that it takes over.
+    pub job: Job,
+}
+
+/// All stages of `job`, in order.
+pub fn stages(job: &Job) -> Vec<StageInfo> {
+    job.stages()
+        .into_iter()
+        .map(|stage| StageInfo { name: stage.name, has_output: stage.has_output, job: stage.job })
+        .collect()
 }

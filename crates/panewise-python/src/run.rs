@@ -28,7 +28,7 @@ enum Event {
     Idle(u64),
     /// No more windows will come. If that is for a failure, the run's threads may still wait for an answer.
     Stopping,
-    End(panewise_io::Result<Summary>),
+    End(Box<panewise_io::Result<Summary>>),
 }
 
 /// Sends windows, and says so when it is dropped.
@@ -98,7 +98,7 @@ impl Waiting {
             Ok(Event::Idle(rows)) => self.caught_up = Some(rows),
             Ok(Event::Stopping) => self.feeds.clear(),
             Ok(Event::End(summary)) => {
-                self.summary = Some(summary);
+                self.summary = Some(*summary);
                 self.events = None;
             }
             Err(RecvTimeoutError::Timeout) => {}
@@ -177,7 +177,7 @@ impl Run {
         }
         let thread = std::thread::Builder::new()
             .name("panewise-run".into())
-            .spawn(move || drop(sender.send(Event::End(run.join_threads(true).execute()))))?;
+            .spawn(move || drop(sender.send(Event::End(run.join_threads(true).execute().into()))))?;
         let waiting =
             Waiting { events: Some(events), feeds, caught_up, asked: None, thread: Some(thread), summary: None };
         Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop })

@@ -11,4 +11,4 @@ mod syntax;
 pub use datafusion_sql::sqlparser::ast;
 pub use planner::{Function, Planner, Table};
 pub use rewrite::{rewrite_children, rewrite_down, rewrite_up};
-pub use syntax::{parse, visit_parts};
+pub use syntax::{parse, visit_parts, visit_parts_down};

@@ -43,6 +43,12 @@ impl Planner {
         self.user.keys().chain(self.standard.keys().filter(|name| !hidden.contains(name))).map(String::as_str).collect()
     }
 
+    /// Whether `name`, in any case, is that of an aggregate.
+    pub fn is_aggregate(&self, name: &str) -> bool {
+        let known = self.names().into_iter().find(|known| known.eq_ignore_ascii_case(name));
+        matches!(known.and_then(|known| self.find(known)), Some(Function::Aggregate(_)))
+    }
+
     fn find(&self, name: &str) -> Option<&Function> {
         self.user.get(name).or_else(|| self.standard.get(name))
     }

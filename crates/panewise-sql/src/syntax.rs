@@ -22,6 +22,22 @@ pub fn visit_parts(tree: &mut ast::Expr, visit: &mut dyn FnMut(&mut ast::Expr) -
     let _ = visit_expressions_mut(tree, visit);
 }
 
+/// Gives `visit` each part before its children, which are those that it has after the visit.
+pub fn visit_parts_down(tree: &mut ast::Expr, visit: &mut dyn FnMut(&mut ast::Expr)) {
+    let ControlFlow::<Infallible>::Continue(()) = tree.visit(&mut Down(visit));
+}
+
+struct Down<'a>(&'a mut dyn FnMut(&mut ast::Expr));
+
+impl VisitorMut for Down<'_> {
+    type Break = Infallible;
+
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Infallible> {
+        self.0(expr);
+        ControlFlow::Continue(())
+    }
+}
+
 /// Rewrites a chain with a subscript in it, such as `a.b[1].c`, so that no field is taken for a column.
 struct FieldNames;
 

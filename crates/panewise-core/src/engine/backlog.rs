@@ -8,12 +8,13 @@ use arrow_array::{RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{Field, Schema, SchemaRef};
 use rayon::ThreadPool;
 
-use super::prepare::Preparer;
 use super::slice::Slice;
+use super::slicer::Slicer;
 use crate::Result;
 use crate::batcher::batch_of;
 use crate::order::Sorter;
 use crate::plan::Plan;
+use crate::sides::Side;
 use crate::size::batch_bytes;
 use crate::value::{plain, plain_type};
 
@@ -90,12 +91,14 @@ impl Backlog {
     /// All rows by time, and then by arrival.
     pub fn release(
         mut self,
-        preparer: Preparer,
+        slicer: Slicer,
         pool: Option<Arc<ThreadPool>>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
         self.batches()?;
         let input = self.input.clone();
-        let times = move |rows: &RecordBatch| Ok(preparer.event_times(&as_input(rows, &input)?)?.values().to_vec());
+        let times = move |rows: &RecordBatch| {
+            Ok(slicer.event_times(&as_input(rows, &input)?, Side::Events, None)?.values().to_vec())
+        };
         let mut sorter = Sorter::new(times, usize::MAX, pool);
         for rows in self.batches {
             sorter.push(&rows)?;

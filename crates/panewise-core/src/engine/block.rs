@@ -1,11 +1,13 @@
 //! A few thousand rows of one shard, as its store sees them.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use arrow_array::ArrayRef;
 
 use super::late::{Behind, Late};
 use super::round::{Cause, Round, Stamped};
+use super::sieve::Sieve;
 use super::slice::Part;
 use crate::Result;
 use crate::key::KeyId;
@@ -22,6 +24,7 @@ pub(super) struct Block<'a> {
     part: &'a Part,
     /// Where it starts in `part`.
     offset: usize,
+    sieve: Option<&'a RefCell<Box<dyn Sieve>>>,
 }
 
 impl<'a> Block<'a> {
@@ -33,7 +36,13 @@ impl<'a> Block<'a> {
         keys: &'a [KeyId],
         key_limit: usize,
     ) -> Self {
-        Self { round, keys, key_limit, stamped, part, offset: rows.start, instants: &part.timeline.instants[rows] }
+        let offset = rows.start;
+        Self { round, keys, key_limit, stamped, part, offset, instants: &part.timeline.instants[rows], sieve: None }
+    }
+
+    /// The block with the sieve for its duplicates, which has begun its part.
+    pub fn sifted_by(self, sieve: Option<&'a RefCell<Box<dyn Sieve>>>) -> Self {
+        Self { sieve, ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -60,10 +69,29 @@ impl<'a> Block<'a> {
         inputs.finish(&self.part.columns, index, self.offset..self.offset + self.len())
     }
 
-    /// Whether it is certain that no row is late, so that a loop need not ask of each.
+    /// Whether it is certain that no row is late or passed over, so that a loop need not ask of each.
     #[inline]
-    pub fn is_punctual(&self) -> bool {
-        self.stamped.is_punctual
+    pub fn keeps_all(&self) -> bool {
+        self.stamped.is_punctual && self.sieve.is_none() && self.part.are_heartbeats.is_none()
+    }
+
+    pub fn is_sifted(&self) -> bool {
+        self.sieve.is_some()
+    }
+
+    #[inline]
+    pub fn is_heartbeat(&self, index: usize) -> bool {
+        self.part.are_heartbeats.as_ref().is_some_and(|all| all.value(self.offset + index))
+    }
+
+    /// Whether a row that is not late only moves the clocks, as a heartbeat or a duplicate does. Rows must be asked
+    /// in their order, and one that is not passed over only once, because it is then remembered.
+    #[inline]
+    pub fn is_passed_over(&self, index: usize) -> bool {
+        let is_duplicate = |sieve: &RefCell<Box<dyn Sieve>>| {
+            sieve.borrow_mut().is_duplicate(self.keys[index], self.instants[index], self.offset + index)
+        };
+        self.is_heartbeat(index) || self.sieve.is_some_and(is_duplicate)
     }
 
     pub fn is_in_order(&self) -> bool {
@@ -109,8 +137,9 @@ impl<'a> Block<'a> {
     /// Judges a row by the watermark as it stood before it. Its first window ends at `first_end`.
     #[inline]
     pub fn is_late(&self, index: usize, key_clock: i64, first_end: i64) -> bool {
-        !self.is_punctual()
+        !self.stamped.is_punctual
             && self.round.rule.is_late(self.instants[index], first_end, self.mark_before(index, key_clock))
+            && !self.is_heartbeat(index)
     }
 
     pub fn late(&self, index: usize, key_clock: i64, first_end: i64) -> Late {

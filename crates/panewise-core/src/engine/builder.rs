@@ -9,12 +9,16 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::backlog::Backlog;
 use super::executor::Executor;
 use super::facade::Engine;
+use super::graph::Graph;
 use super::memory::Watch;
-use super::prepare::Preparer;
+use super::over::Groups;
+use super::prepare::{Preparer, Reader};
 use super::shard::Shard;
 use super::spill::Spill;
+use super::stage::{Outline, Stage};
+use super::windowing::Windowing;
 use crate::clock::{Clock, SystemClock};
-use crate::plan::{Plan, Source, StatePlan};
+use crate::plan::{Plan, Source, StagePlan, StatePlan, plan_stages};
 use crate::{Error, Job, Result, message};
 
 const MOST_THREADS: usize = 1024;
@@ -162,27 +166,53 @@ impl EngineBuilder {
             let refusal = message!("--threads must be from 1 to {MOST_THREADS}");
             return Err(Error::Job(refusal.spelled(self.job.spelling())));
         }
-        let mut plan = Plan::new(&self.job, &self.schema, self.probe_schema.as_ref(), &self.stop)?;
-        plan.packs_text_keys = self.packs_text_keys;
-        let plan = Arc::new(plan);
-        let count = if !plan.has_keys() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
-        let pool = match self.pool {
+        let plans = plan_stages(&self.job, &self.schema, self.probe_schema.as_ref(), &self.stop)?;
+        let pool = match self.pool.clone() {
             None if self.threads > 1 => {
                 let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();
                 Some(Arc::new(pool.map_err(std::io::Error::other)?))
             }
             given => given,
         };
+        let stages = plans.into_iter().map(|plan| self.stage(plan, &pool)).collect::<Result<Vec<_>>>()?;
+        let reader = |stage: &Stage| Reader {
+            slicer: stage.windowing().slicer().clone(),
+            name: (stages.len() > 1).then(|| stage.outline().name.clone()),
+        };
+        let readers = stages.iter().filter(|stage| stage.outline().link.is_none()).map(reader).collect();
+        Ok(Engine::assemble(Preparer::new(readers, self.clock), Graph::new(stages)))
+    }
+
+    fn stage(&self, stage: StagePlan, pool: &Option<Arc<ThreadPool>>) -> Result<Stage> {
+        let outline = Outline {
+            name: stage.name.clone(),
+            link: stage.link,
+            output: stage.output().clone(),
+            has_output: stage.has_output,
+            waits_for_flush: stage.waits_for_flush(),
+            cause_of_waiting: stage.cause_of_waiting().cloned(),
+        };
+        let StagePlan { mut plan, over, .. } = stage;
+        // A later stage finds keys in a dictionary quickly, but rows that are merged or held would copy it.
+        let is_wanted = if outline.has_output { self.packs_text_keys } else { self.memory_limit.is_none() };
+        plan.packs_text_keys = is_wanted && over.is_none() && !plan.role.gives_heartbeats;
+        let plan = Arc::new(plan);
+        let most_held = self.memory_limit.filter(|_| self.spills).map_or(usize::MAX, |limit| limit / 4);
+        let groups = over.map(|over| Groups::new(plan.clone(), over, most_held, pool.clone()));
+        Ok(Stage::new(outline, self.windowing(plan, pool.clone())?, groups))
+    }
+
+    fn windowing(&self, plan: Arc<Plan>, pool: Option<Arc<ThreadPool>>) -> Result<Windowing> {
         if let Some(limit) = self.memory_limit.filter(|_| self.spills && plan.waits_for_flush()) {
-            let spill = Spill::new(plan.clone(), limit, pool.clone(), self.stop);
-            let executor = Executor::new(plan.clone(), vec![], pool, None, None);
-            return Ok(Engine::assemble(Preparer::new(plan, spill.parts(), self.clock), executor, Some(spill)));
+            let spill = Spill::new(plan.clone(), limit, pool.clone(), self.stop.clone());
+            let parts = spill.parts();
+            return Ok(Windowing::new(Executor::new(plan, vec![], pool, None, None), Some(spill), parts));
         }
+        let count = if !plan.has_keys() { 1 } else { self.shards.unwrap_or(usual_shards(&plan, self.threads)) };
         let shards = (0..count).map(|index| Shard::new(&plan, index, self.reports_by_row)).collect();
         let watch = (self.tracks_memory || self.memory_limit.is_some()).then(|| Watch::new(&plan, self.memory_limit));
         let backlog = plan.sorts_rows().then(|| Backlog::new(&plan)).transpose()?;
-        let executor = Executor::new(plan.clone(), shards, pool, watch, backlog);
-        Ok(Engine::assemble(Preparer::new(plan, count, self.clock), executor, None))
+        Ok(Windowing::new(Executor::new(plan, shards, pool, watch, backlog), None, count))
     }
 
     /// Builds the engine with the state of a [snapshot](Engine::snapshot), taken under any number

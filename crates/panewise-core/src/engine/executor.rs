@@ -11,12 +11,13 @@ use super::backlog::Backlog;
 use super::chunk::Chunk;
 use super::closed::CHUNK;
 use super::halves::Command;
+use super::heartbeat::{has_windows, marked, marked_schema};
 use super::late::Late;
 use super::memory::{Memory, Watch};
 use super::round::Round;
 use super::shard::{Pace, Shard};
 use super::slice::Slice;
-use super::stats::Stats;
+use super::stats::{LeftOut, Stats};
 use crate::message::{Message, NamesOptions};
 use crate::order::{KeyRange, RowKeys, sorted_places, take_ready};
 use crate::plan::Plan;
@@ -137,11 +138,14 @@ impl Executor {
     }
 
     fn failing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        work(self).map_err(|error| self.plan.spelled(error)).inspect_err(|error| {
-            self.status = Status::Failed(error.message());
-            self.round = None;
-            self.rest = None;
-        })
+        work(self).map_err(|error| self.plan.spelled(error)).inspect_err(|error| self.fail(error))
+    }
+
+    /// Refuses all further work, because of `error`.
+    pub fn fail(&mut self, error: &Error) {
+        self.status = Status::Failed(error.message());
+        self.round = None;
+        self.rest = None;
     }
 
     /// Starts a round, within a [`step`](Self::step), and gives its late rows in order.
@@ -160,9 +164,9 @@ impl Executor {
             self.count(&stamped.slice, &mut late);
         }
         for shard in &mut self.shards {
-            let (own, skipped) = shard.ledger_mut().take_discarded();
+            let (own, left_out) = shard.ledger_mut().take_discarded();
             late.extend(own);
-            self.stats.count_skipped(skipped);
+            self.stats.count_left_out(left_out);
         }
         self.round = Some(round);
         self.settle(late)
@@ -177,10 +181,10 @@ impl Executor {
         self.settle(late)
     }
 
-    /// Ends the input with the `windows` of the rows that were set aside, of which `skipped` lay in none.
-    pub fn end_with(&mut self, windows: Batches, skipped: u64) {
+    /// Ends the input with the `windows` of the rows that were set aside, of which `left_out` are in none.
+    pub fn end_with(&mut self, windows: Batches, left_out: LeftOut) {
         self.status = Status::Flushed;
-        self.stats.count_skipped(skipped);
+        self.stats.count_left_out(left_out);
         self.rest = Some(windows);
     }
 
@@ -189,6 +193,7 @@ impl Executor {
         let first_row = self.stats.rows;
         late.extend(slice.null_times.iter().map(|&row| Late { row: first_row + u64::from(row), behind: None }));
         self.stats.count_rows(slice.rows as u64);
+        self.stats.unmatched_rows += slice.unmatched as u64;
         self.stats.count_skipped((slice.rows - slice.timeline.instants.len() - slice.null_times.len()) as u64);
         if let Some(watch) = &mut self.watch {
             watch.note_rows(slice.rows, slice.bytes());
@@ -228,18 +233,18 @@ impl Executor {
         let Some(round) = &self.round else { return Ok(None) };
         let pool = self.pool.as_deref();
         // All that a shard closes in one turn may fail `--having`.
-        while self.shards.iter_mut().any(|shard| shard.lane_mut().is_starved()) {
+        while self.shards.iter_mut().flat_map(Shard::lanes_mut).any(|lane| lane.is_starved()) {
             let pace = self.pace(pool, 0);
             on_shards(&mut self.shards, pool, |_, shard| shard.refill(round, pace))?;
         }
-        let chunks = take_ready(self.shards.iter_mut().map(Shard::lane_mut).collect());
-        let is_done = self.shards.iter_mut().all(|shard| shard.lane_mut().is_done());
+        let chunks = take_ready(self.shards.iter_mut().flat_map(Shard::lanes_mut).collect());
+        let is_done = self.shards.iter_mut().flat_map(Shard::lanes_mut).all(|lane| lane.is_done());
         if let Some(done) = self.round.take_if(|_| is_done)
             && let Some(pool) = pool.filter(|_| done.slices.len() * self.shards.len() >= MANY_PARTS)
         {
             pool.spawn(|| drop(done));
         }
-        let windows = chunks.iter().map(Chunk::len).sum();
+        let windows = chunks.iter().filter(|chunk| has_windows(chunk, &self.plan)).map(Chunk::len).sum();
         self.stats.count_windows(windows);
         if let Some(watch) = &mut self.watch {
             watch.note_windows(windows);
@@ -250,8 +255,13 @@ impl Executor {
 
     /// Makes more of the round's windows ready, or ends it.
     fn advance_round(&mut self) -> Result<()> {
-        let Some(chunks) = self.next_chunks()? else { return Ok(()) };
-        if self.shards.len() == 1 {
+        let Some(mut chunks) = self.next_chunks()? else { return Ok(()) };
+        if self.plan.role.gives_heartbeats {
+            let schema = marked_schema(&self.plan);
+            for chunk in chunks.iter_mut().filter(|chunk| has_windows(chunk, &self.plan)) {
+                *chunk = marked(chunk, &schema)?;
+            }
+        } else if self.shards.len() == 1 {
             self.ready.extend(chunks.iter().map(Chunk::batch));
             return Ok(());
         }
@@ -273,10 +283,6 @@ impl Executor {
             }
             Ok(executor.ready.pop_front())
         })
-    }
-
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
     }
 
     fn keys(&self) -> usize {
@@ -310,6 +316,13 @@ impl Executor {
 
     pub fn tracked_memory(&self) -> usize {
         self.watch.as_ref().map_or(0, Watch::bytes)
+    }
+
+    /// Is told how much of the limit the other stages take.
+    pub fn set_memory_elsewhere(&mut self, bytes: usize) {
+        if let Some(watch) = &mut self.watch {
+            watch.set_elsewhere(bytes);
+        }
     }
 
     pub fn most_memory(&self) -> usize {

@@ -1,33 +1,27 @@
 //! The engine as its users see it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::compute::concat_batches;
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{Schema, SchemaRef, SortOptions};
+use arrow_array::RecordBatch;
+use arrow_schema::{SchemaRef, SortOptions};
 
-use super::executor::Executor;
 use super::explain::explain;
+use super::graph::Graph;
 use super::halves::Command;
-use super::late::{Late, LateRows};
+use super::late::LateRows;
 use super::memory::Memory;
 use super::open::{OpenWindow, open_windows};
 use super::prepare::{Prepared, Preparer};
-use super::round::{Round, Stamped};
 use super::shard::Shard;
 use super::snapshot;
-use super::spill::Spill;
+use super::stage::Stage;
 use super::stats::Stats;
-use super::stream::Stream;
-use crate::batcher::batch_of;
 use crate::error::refuse;
-use crate::expr::{Scope, resolve};
-use crate::job::metric::Formula;
-use crate::plan::{Plan, Windows, on_planning_stack, order};
-use crate::sides::Side;
-use crate::watermark::NEVER;
+use crate::job::stages::in_stage;
+use crate::plan::{Plan, order};
 use crate::{Error, Result, message};
 
 /// Runs a [`Job`](crate::Job) over a sequence of record batches. The crate's first page has an example.
@@ -35,12 +29,11 @@ use crate::{Error, Result, message};
 /// A call that fails leaves the engine either unchanged (a batch that has the wrong schema, or on
 /// which an expression fails) or refusing all further use with [`Error::Unusable`]. It never goes
 /// on with half a batch.
+///
+/// In a job of several stages, what it says of clocks and open windows is of the first.
 pub struct Engine {
     preparer: Preparer,
-    stream: Stream,
-    executor: Executor,
-    /// If there is one, it takes the rows, and the executor has no shards.
-    spill: Option<Spill>,
+    graph: Graph,
 }
 
 impl std::fmt::Debug for Engine {
@@ -50,12 +43,17 @@ impl std::fmt::Debug for Engine {
 }
 
 impl Engine {
-    pub(super) fn assemble(preparer: Preparer, executor: Executor, spill: Option<Spill>) -> Self {
-        Self { preparer, stream: Stream::new(executor.plan()), executor, spill }
+    pub(super) fn assemble(preparer: Preparer, graph: Graph) -> Self {
+        Self { preparer, graph }
     }
 
     fn plan(&self) -> &Arc<Plan> {
-        self.executor.plan()
+        self.graph.first().plan()
+    }
+
+    /// The wall clock, which is read only for a job with updates.
+    fn now(&self) -> i64 {
+        if self.graph.stages().iter().any(has_updates) { self.preparer.now() } else { 0 }
     }
 
     /// The schema of the batches that it takes. Any column may also come as a dictionary.
@@ -70,7 +68,14 @@ impl Engine {
 
     /// The schema of the batches that it gives.
     pub fn output_schema(&self) -> SchemaRef {
-        self.plan().output.clone()
+        self.graph.last().outline().output.clone()
+    }
+
+    /// The name and the schema of each stage whose rows [`Output::of_stages`] gives, by the number that it gives them with.
+    pub fn stage_outputs(&self) -> BTreeMap<usize, (String, SchemaRef)> {
+        let outlines = self.graph.stages().iter().map(Stage::outline).enumerate();
+        let outputs = outlines.filter(|(_, outline)| outline.has_output);
+        outputs.map(|(index, outline)| (index, (outline.name.clone(), outline.output.clone()))).collect()
     }
 
     /// The nanoseconds in one *tick*, the unit of the times that its methods take and give.
@@ -90,7 +95,7 @@ impl Engine {
 
     /// Its counts so far.
     pub fn stats(&self) -> Stats {
-        self.executor.stats()
+        self.graph.stats()
     }
 
     /// The furthest watermark of any key, in ticks. There is none before the first row, or under an
@@ -107,76 +112,45 @@ impl Engine {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     pub fn watermark(&self) -> Option<i64> {
-        let stream = self.stream.watermark();
-        let mark = stream.mark().max(self.plan().rule.key_mark(stream.clock()));
-        (mark != NEVER).then(|| mark.saturating_add(self.plan().shift()))
+        self.graph.first().watermark()
     }
 
     /// Takes in a batch, and gives the windows that it closed and its late rows. Unless the job states a lateness,
     /// late rows that are not [taken](Output::take_late) are an error of the output.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
-        self.executor.check_running()?;
-        self.push_all([self.preparer.prepare_on(batch, self.executor.pool().map(Arc::as_ref))?])
+        self.push_by(&self.preparer.clone(), batch)
     }
 
     /// [`push`](Self::push) for the second input of a join. [`EngineBuilder::probes`](crate::EngineBuilder::probes) has an example.
     pub fn push_probes(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
-        self.executor.check_running()?;
-        self.push_all([self.preparer.for_probes().prepare_on(batch, self.executor.pool().map(Arc::as_ref))?])
+        self.push_by(&self.preparer.for_probes(), batch)
+    }
+
+    fn push_by(&mut self, preparer: &Preparer, batch: &RecordBatch) -> Result<Output<'_>> {
+        let executor = self.graph.first().executor();
+        executor.check_running()?;
+        self.push_all([preparer.prepare_on(batch, executor.pool().map(Arc::as_ref))?])
     }
 
     /// The windows that earlier calls closed and that have not been taken.
     pub fn output(&mut self) -> Output<'_> {
-        Output { executor: &mut self.executor, late: VecDeque::new(), has_begun: false }
-    }
-
-    /// A round without rows, after `before` has had its say on the stream.
-    fn command(&mut self, command: &Command<'_>, before: impl FnOnce(&mut Stream)) -> Result<Output<'_>> {
-        let Self { preparer, stream, executor, .. } = self;
-        executor.step(|executor| {
-            before(stream);
-            start_round(executor, stream, preparer, vec![], command)
-        })?;
-        Ok(self.output())
+        Output { now: self.now(), graph: &mut self.graph, late: VecDeque::new(), has_begun: false }
     }
 
     /// Ends the input: every open window closes, and the engine takes no more rows.
     pub fn flush(&mut self) -> Result<Output<'_>> {
-        if self.executor.is_flushed() {
-            return Ok(self.output());
+        let now = self.now();
+        if !self.graph.first().executor().is_flushed() {
+            self.graph.on_readers(|reader| reader.flush(now))?;
         }
-        if let Some((spill, first_time)) = self.spill.take().zip(self.stream.first_time()) {
-            let clock = self.stream.watermark().clock();
-            self.executor.step(|executor| {
-                let (windows, skipped) = spill.finish(first_time, clock)?;
-                executor.end_with(windows, skipped);
-                Ok(())
-            })?;
-            return Ok(self.output());
-        }
-        self.release_backlog()?;
-        self.command(&Command::Flush, |_| {})
-    }
-
-    fn release_backlog(&mut self) -> Result<()> {
-        let Some(backlog) = self.executor.step(|executor| Ok(executor.take_backlog()))? else { return Ok(()) };
-        let release = || {
-            for rows in backlog.release(self.preparer(), self.executor.pool().cloned())? {
-                drop(self.push(&rows?)?);
-            }
-            Ok(())
-        };
-        // Half of the rows cannot be put back.
-        release().or_else(|error| self.executor.step(|_| Err(error)))
+        Ok(self.output())
     }
 
     /// Raises every key's watermark to at least `time`, in ticks, closing the windows that end by then.
     pub fn advance_watermark(&mut self, time: i64) -> Result<Output<'_>> {
-        if matches!(self.plan().windows, Windows::Bars { .. }) {
-            return Ok(self.output());
-        }
-        let instant = time.saturating_sub(self.plan().shift());
-        self.command(&Command::None, |stream| stream.watermark_mut().raise_floor(instant))
+        let now = self.now();
+        self.graph.on_readers(|reader| reader.raise_floor(time.saturating_sub(reader.plan().shift()), now))?;
+        Ok(self.output())
     }
 
     /// Does what is due by the wall clock: closes windows under system time, and reports windows
@@ -186,42 +160,55 @@ impl Engine {
         if self.plan().has_system_time() {
             drop(self.advance_clock(now)?);
         }
-        let Some(every) = self.plan().update else { return Ok(self.output()) };
-        let wait = (i128::from(every) * i128::from(self.tick_nanos()) / 500_000).clamp(2000, i64::MAX.into());
-        self.report_changes(now.saturating_sub(wait as i64))
+        if !self.graph.stages().iter().any(has_updates) {
+            return Ok(self.output());
+        }
+        self.graph.on_each(has_updates, |stage| {
+            let every = i128::from(stage.plan().update.unwrap_or(0)) * i128::from(stage.plan().axis.tick);
+            let wait = (every / 500_000).clamp(2000, i64::MAX.into());
+            stage.obey(&Command::Report(now.saturating_sub(wait as i64)), now)
+        })?;
+        Ok(self.output())
     }
 
     /// Reports the windows of the keys that changed at or before the wall time `since`.
     pub(crate) fn report_changes(&mut self, since: i64) -> Result<Output<'_>> {
-        self.command(&Command::Report(since), |_| {})
+        let now = self.now();
+        self.graph.on_readers(|reader| reader.obey(&Command::Report(since), now))?;
+        Ok(self.output())
+    }
+
+    pub(crate) fn has_waiting_stage(&self) -> bool {
+        let waits =
+            |stage: &Stage| stage.plan().waits_for_flush() || (stage.spans_keys() && stage.outline().waits_for_flush);
+        self.graph.stages().iter().any(waits)
+    }
+
+    /// A key that comes again after a purge gives its windows again, which nothing that reads them could take.
+    fn check_can_purge(&self) -> Result<()> {
+        if !self.graph.is_plain() {
+            refuse!(
+                "keys cannot be purged in a job that has later stages or over (…); the stream's clock frees quiet keys"
+            );
+        }
+        Ok(())
     }
 
     /// Closes all windows of the keys for which `filter`, SQL over the key columns, is true, and
     /// frees those keys. One that comes again starts afresh, so its windows may be output again.
     pub fn purge_keys(&mut self, filter: &str) -> Result<Output<'_>> {
-        let plan = self.plan().clone();
-        if plan.sorts_rows() {
-            let cause = message!(
-                "bars by event time are made only at the flush, so no key can end sooner; give `--lateness 0`"
-            );
-            return Err(plan.spelled(Error::Job(cause)));
-        }
-        let schema = Arc::new(Schema::new(plan.keys.fields.clone()));
-        let condition = on_planning_stack(|| {
-            let (expr, division) = resolve(&Formula::Sql(filter.into()), &schema, plan.job.functions())?;
-            Scope::new(Schema::clone(&schema), &plan.rules)?.condition(expr, division)
-        });
-        let condition = condition.map_err(|error| error.within("the purge filter"))?;
-        let choose = |keys: &ArrayRef| {
-            let keys = batch_of(schema.clone(), plan.keys.decode(keys)?, keys.len())?;
-            condition.mask(&keys).map_err(|error| error.within("the purge filter"))
-        };
-        self.command(&Command::Purge(&choose), |_| {})
+        self.check_can_purge()?;
+        let now = self.now();
+        self.graph.first_mut().purge_keys(filter, now)?;
+        Ok(self.output())
     }
 
     /// Frees the keys that have no open window, and with them their clocks.
     pub fn purge_idle_keys(&mut self) -> Result<Output<'_>> {
-        self.command(&Command::PurgeIdle, |_| {})
+        self.check_can_purge()?;
+        let now = self.now();
+        self.graph.first_mut().obey(&Command::PurgeIdle, now)?;
+        Ok(self.output())
     }
 
     /// Writes all state to `sink`, for [`EngineBuilder::restore`](crate::EngineBuilder::restore).
@@ -239,13 +226,8 @@ impl Engine {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     pub fn snapshot(&mut self, sink: impl Write) -> Result<()> {
-        self.executor.step(|_| Ok(()))?;
-        if self.executor.has_ready() {
-            return Err(Error::Unusable(
-                "closed windows are waiting, and a snapshot would lose them; take the output first".into(),
-            ));
-        }
-        snapshot::save(&mut self.executor, &self.stream, sink)
+        let now = self.now();
+        self.graph.save(sink, now)
     }
 
     /// Whether `snapshot` has windows of elapsed hours, where this engine's lie on a local clock.
@@ -254,21 +236,21 @@ impl Engine {
     }
 
     pub(super) fn load(&mut self, snapshot: &[u8]) -> Result<()> {
-        snapshot::load(&mut self.executor, &mut self.stream, snapshot, self.preparer.now())
-            .map_err(|error| self.plan().spelled(error))
+        self.graph.load(snapshot, self.preparer.now())
     }
 
     /// Measures the state. This walks all of it.
     pub fn memory(&self) -> Memory {
-        self.executor.memory()
+        self.graph.memory()
     }
 
     /// The open windows, in order of start. This walks all keys.
     pub fn open_windows(&mut self) -> Vec<OpenWindow> {
         // Windows that have closed are not open, even if they have not been taken. After a failure
         // there is still a list to give.
-        drop(self.executor.step(|_| Ok(())));
-        open_windows(self.executor.shards_mut().iter_mut().map(Shard::ledger_mut))
+        let executor = self.graph.first_mut().executor_mut();
+        drop(executor.step(|_| Ok(())));
+        open_windows(executor.shards_mut().iter_mut().map(Shard::ledger_mut))
     }
 
     /// The open window that ends first. This walks all keys.
@@ -278,7 +260,7 @@ impl Engine {
 
     /// The plan in words: the output's columns, the panes, and what each metric keeps.
     pub fn explain(&self) -> String {
-        explain(self.plan())
+        explain(self.graph.stages())
     }
 }
 
@@ -312,75 +294,84 @@ impl Engine {
     /// ```
     pub fn push_all(&mut self, batches: impl IntoIterator<Item = Prepared>) -> Result<Output<'_>> {
         let batches: Vec<_> = batches.into_iter().collect();
-        if !batches.iter().all(|prepared| prepared.is_for(self.plan())) {
+        if !batches.iter().all(|prepared| prepared.is_from(&self.preparer)) {
             return Err(Error::Data("the batch was prepared for another engine".into()));
         }
-        let Self { preparer, stream, executor, spill } = self;
-        let late = executor.step(|executor| {
-            let first_row = executor.rows();
-            let mut next_row = first_row;
-            let mut stamped = vec![];
-            let mut sources = vec![];
-            let mut late = vec![];
-            for (batch, side, mut slices) in batches.into_iter().map(Prepared::into_parts) {
-                if let Some(backlog) = executor.backlog_mut() {
-                    backlog.add(&batch, &slices)?;
-                    late.extend(executor.set_aside(&std::mem::take(&mut slices))?);
-                }
-                sources.push((batch, side));
-                for slice in slices {
-                    let rows = slice.rows as u64;
-                    stamped.push(stream.stamp(slice, next_row, executor.plan())?);
-                    next_row += rows;
-                }
-            }
-            if let Some(spill) = spill {
-                // One slice at a time, because keys take far more room once they are out of their dictionary.
-                for stamped in stamped {
-                    spill.add(&stamped)?;
-                    late.extend(executor.set_aside([&stamped.slice])?);
-                }
-            } else {
-                late.extend(start_round(executor, stream, preparer, stamped, &Command::None)?);
-            }
-            late_rows(executor.plan(), &sources, first_row, &late)
-        })?;
-        Ok(Output { executor, late, has_begun: false })
+        let mut sources = vec![];
+        let mut sliced = vec![];
+        for prepared in batches {
+            let batch = prepared.batch().clone();
+            let (side, own) = prepared.into_parts();
+            sources.push((batch, side));
+            sliced.push(own);
+        }
+        let now = self.now();
+        let late = LateRows::of(&sources, &self.graph.push(sliced, now)?)?;
+        Ok(Output { late, ..self.output() })
     }
 
     /// Counts rows that a reader left out because they lie outside the [range](Preparer::time_range).
     pub fn count_skipped(&mut self, rows: u64) {
-        self.executor.count_skipped(rows);
+        for reader in self.graph.readers_mut() {
+            reader.executor_mut().count_skipped(rows);
+        }
     }
 
     /// Gives the stream's first time, in ticks, for `origin = first-row` in an engine that sees only
     /// some of the keys. It does nothing once a row has moved a clock.
     pub fn set_first_time(&mut self, time: i64) {
-        self.stream.begin(time);
+        for reader in self.graph.readers_mut() {
+            reader.set_first_time(time);
+        }
     }
 
     /// Moves the stream's clock to at least `time`, in ticks, as a row of another key would. A host
     /// that gives the engine only some of a stream's keys calls it before the end.
     pub fn advance_clock(&mut self, time: i64) -> Result<Output<'_>> {
-        let instant = time.saturating_sub(self.plan().shift());
-        self.command(&Command::None, |stream| stream.watermark_mut().advance_clock(instant))
+        let now = self.now();
+        self.graph.on_readers(|reader| reader.advance_clock(time, now))?;
+        Ok(self.output())
     }
 
     /// The greatest time that has moved a clock, in ticks.
     pub fn stream_clock(&self) -> Option<i64> {
-        let clock = self.stream.watermark().clock();
-        (clock != NEVER).then(|| clock.saturating_add(self.plan().shift()))
+        self.graph.first().stream_clock()
     }
 
     /// The state's bytes when last measured. It needs [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory)
     /// or a limit.
     pub fn tracked_memory(&self) -> usize {
-        self.executor.tracked_memory()
+        self.graph.tracked_memory()
     }
 
     /// Whether no window can come out before the flush, unless the host closes it.
     pub fn waits_for_flush(&self) -> bool {
-        self.plan().waits_for_flush()
+        match self.graph.stages() {
+            [only] if !only.spans_keys() => only.plan().waits_for_flush(),
+            stages => stages.iter().map(Stage::outline).all(|stage| stage.waits_for_flush || !stage.has_output),
+        }
+    }
+
+    /// Refuses a job that is not fit for an input without an end: one in which a stage would wait for the end,
+    /// although the job did not ask for that.
+    ///
+    /// ```
+    /// # use panewise::{Engine, Job, arrow::datatypes::*};
+    /// # let schema = SchemaRef::new(Schema::new(vec![Field::new("t", DataType::Date32, true), Field::new("k", DataType::Int32, true)]));
+    /// let job = Job::builder().time("t").key("k").size("1d").metric("rank() over (order by count(*))");
+    /// assert!(Engine::new(&job.clone().build()?, schema.clone())?.check_live().is_err());
+    /// assert!(Engine::new(&job.clock("stream").build()?, schema)?.check_live().is_ok());
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn check_live(&self) -> Result<()> {
+        let stages = self.graph.stages();
+        for outline in stages.iter().map(Stage::outline) {
+            let Some(cause) = &outline.cause_of_waiting else { continue };
+            let error =
+                self.plan().spelled(Error::Job(message!("nothing would be output until the input ends: {cause}")));
+            return Err(if stages.len() > 1 { in_stage(error, &outline.name) } else { error });
+        }
+        Ok(())
     }
 
     /// Whether the same rows in another order could give other windows or values. They cannot under an
@@ -395,62 +386,35 @@ impl Engine {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     pub fn needs_order(&self) -> bool {
-        order::needs_order(self.plan())
+        // The order of the first rows of windows is that of the output, which later sums follow.
+        !self.graph.is_plain() || order::needs_order(self.plan())
     }
 
     /// The indices of the output's columns whose values never fall from one row to the next, as long as
     /// the host purges no keys.
     pub fn ascending_columns(&self) -> Vec<usize> {
-        order::ascending_columns(self.plan())
+        if self.graph.is_plain() { order::ascending_columns(self.plan()) } else { vec![] }
     }
 
     /// [`flush`](Self::flush), with its windows in order of end and then of these keys, each given by its
     /// place among the job's keys. Under a linear fill, one that waits for a value comes later.
+    /// The job must have [one plain stage](crate::Job::is_plain).
     pub fn flush_sorted_by(&mut self, keys: &[(usize, SortOptions)]) -> Result<Output<'_>> {
         let count = self.plan().keys.fields.len();
         if let Some((key, _)) = keys.iter().find(|(key, _)| *key >= count) {
             refuse!("cannot sort by key {key}, because the job has {count}; they are numbered from 0");
         }
-        if !self.executor.is_flushed() {
-            self.release_backlog()?;
-            self.executor.step(|executor| executor.rank_keys(keys))?;
+        if !self.graph.is_plain() {
+            refuse!("only the windows of one stage without over (…) can be flushed in order; sort the output instead");
         }
+        let now = self.now();
+        self.graph.first_mut().rank_keys(keys, now)?;
         self.flush()
     }
 }
 
-fn start_round(
-    executor: &mut Executor,
-    stream: &Stream,
-    preparer: &Preparer,
-    slices: Vec<Stamped>,
-    command: &Command<'_>,
-) -> Result<Vec<Late>> {
-    if let Some(time) = stream.first_time() {
-        executor.place_grid(time);
-    }
-    let now = if executor.plan().update.is_some() { preparer.now() } else { 0 };
-    executor.start(Round::new(executor.plan(), slices, executor.rows(), stream.watermark(), now), command)
-}
-
-/// Divides `late`, which is in order, among `batches`, whose first row has the number `first_row`.
-fn late_rows(
-    plan: &Arc<Plan>,
-    batches: &[(RecordBatch, Side)],
-    mut first_row: u64,
-    mut late: &[Late],
-) -> Result<VecDeque<LateRows>> {
-    let mut found = VecDeque::new();
-    for (index, batch) in batches.iter().enumerate() {
-        let next_row = first_row + batch.0.num_rows() as u64;
-        let own;
-        (own, late) = late.split_at(late.partition_point(|late| late.row < next_row));
-        if !own.is_empty() {
-            found.push_back(LateRows::new(plan, batch, index, first_row, own)?);
-        }
-        first_row = next_row;
-    }
-    Ok(found)
+fn has_updates(stage: &Stage) -> bool {
+    stage.plan().update.is_some()
 }
 
 /// The windows that a call closed, as an iterator of batches of bounded size.
@@ -462,21 +426,56 @@ fn late_rows(
 /// first item is that error. The batch's other rows have been taken in, and the engine can go on.
 #[must_use = "the closed windows stay in the engine until they are taken"]
 pub struct Output<'a> {
-    executor: &'a mut Executor,
+    graph: &'a mut Graph,
+    now: i64,
     late: VecDeque<LateRows>,
     has_begun: bool,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
     /// The rows of the pushed batch that were late, if any were. After [`Engine::push_all`], each
     /// call gives those of the next batch that had any.
     pub fn take_late(&mut self) -> Option<LateRows> {
         self.late.pop_front()
     }
 
+    /// The windows of all stages that [have an output](crate::JobBuilder::with_output), each batch with the number of its
+    /// stage, from 0. As a plain iterator it gives those of the last, and leaves the others in the engine.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use panewise::arrow::array::*;
+    /// # use panewise::{Engine, Job};
+    /// let days = RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(vec![0, 1, 40])) as ArrayRef)])?;
+    /// let months = Job::builder().time("day").size("1mo").metric("count(*) as n").with_output();
+    /// let job = months.then(Job::builder().size("1y").metric("max(n)")).build()?;
+    /// let mut engine = Engine::new(&job, days.schema())?;
+    /// drop(engine.push(&days)?);
+    ///
+    /// let mut rows = [0, 0];
+    /// for output in engine.flush()?.of_stages() {
+    ///     let (stage, batch) = output?;
+    ///     rows[stage] += batch.num_rows();
+    /// }
+    /// assert_eq!(rows, [2, 1]);
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn of_stages(mut self) -> impl Iterator<Item = Result<(usize, RecordBatch)>> + use<'a> {
+        std::iter::from_fn(move || {
+            self.first_refusal().map(Err).or_else(|| self.graph.next_of_any(self.now).transpose())
+        })
+    }
+
+    fn first_refusal(&mut self) -> Option<Error> {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return None;
+        }
+        self.late.iter().find_map(LateRows::refusal).map(|(_, refusal)| refusal)
+    }
+
     /// All the windows as one batch, which may have no rows.
     pub fn into_batch(self) -> Result<RecordBatch> {
-        let schema = self.executor.plan().output.clone();
+        let schema = self.graph.last().outline().output.clone();
         let mut batches = self.collect::<Result<Vec<_>>>()?;
         Ok(if batches.len() == 1 { batches.remove(0) } else { concat_batches(&schema, &batches)? })
     }
@@ -486,11 +485,6 @@ impl Iterator for Output<'_> {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if !std::mem::replace(&mut self.has_begun, true)
-            && let Some((_, refusal)) = self.late.iter().find_map(LateRows::refusal)
-        {
-            return Some(Err(refusal));
-        }
-        self.executor.next_batch().transpose()
+        self.first_refusal().map(Err).or_else(|| self.graph.next_of_last(self.now).transpose())
     }
 }

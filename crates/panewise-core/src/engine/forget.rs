@@ -23,7 +23,7 @@ pub(super) struct Forgetting {
     rule: Rule,
     /// Keys that are only waiting to be overtaken, by their own watermark.
     ahead: BinaryHeap<Reverse<(i64, KeyId)>>,
-    /// For how long after its time a held value can reach into an open window, if any is held.
+    /// For how long after its time a row that is remembered can matter to an open window, if any is.
     linger: Option<i64>,
     /// By key; empty without that.
     lingering: Vec<Lingering>,
@@ -50,7 +50,7 @@ impl Forgetting {
             _ => Policy::WhenOvertaken,
         };
         let longest = plan.grid().map_or(0, GridPlan::longest);
-        let linger = plan.hold.map(|hold| hold.saturating_add(longest));
+        let linger = plan.remembers_for().map(|ticks| ticks.saturating_add(longest));
         Self { policy, rule: plan.rule, ahead: BinaryHeap::new(), linger, lingering: vec![] }
     }
 

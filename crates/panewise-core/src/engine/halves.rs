@@ -7,9 +7,11 @@ use arrow_array::ArrayRef;
 use super::chunk::Chunk;
 use super::late::Late;
 use super::round::{Round, Stamped};
+use super::sieve::Sieve;
 use super::slice::Part;
+use super::stats::LeftOut;
 use crate::Result;
-use crate::key::KeyTable;
+use crate::key::{KeyId, KeyTable, Keys};
 use crate::threads::Threads;
 use crate::window::Window;
 
@@ -36,8 +38,24 @@ pub(super) trait Ledger {
     /// Is given the first time to move a clock.
     fn place_grid(&mut self, _first_time: i64) {}
 
-    /// The late rows, and the count of the skipped ones, since the last call.
-    fn take_discarded(&mut self) -> (Vec<Late>, u64);
+    /// The late rows, and the counts of the others that are in no window, since the last call.
+    fn take_discarded(&mut self) -> (Vec<Late>, LeftOut);
+
+    /// Those since the last call, in order.
+    fn take_heartbeats(&mut self) -> Vec<Chunk>;
+
+    /// The least start of an open session, in a stage that tells its frontier.
+    fn first_session_start(&mut self) -> Option<i64> {
+        None
+    }
+
+    fn sieve_mut(&mut self) -> Option<&mut dyn Sieve>;
+
+    /// Has the sieve forget what it can, and all that it knows of the keys `purged`, which are in order.
+    fn sweep(&self, purged: &[KeyId]);
+
+    /// The ids of the first `count` of `keys`, which are about to be loaded.
+    fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId>;
 
     /// Orders the keys of windows that close together by `ranks`, which is by id.
     fn rank(&mut self, ranks: Vec<u64>);
@@ -46,6 +64,9 @@ pub(super) trait Ledger {
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window));
 
     fn bytes(&self) -> usize;
+
+    /// Those are not among its own.
+    fn sieve_bytes(&self) -> usize;
 }
 
 /// The half that decides. It never sees a value.

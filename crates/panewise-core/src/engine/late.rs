@@ -1,8 +1,9 @@
 //! Late rows: what is known of each, and handing them back.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::compute::take;
+use arrow::compute::take_arrays;
 use arrow_array::{RecordBatch, UInt64Array};
 
 use super::prepare::own_input;
@@ -33,12 +34,26 @@ pub(super) struct Behind {
 
 /// The late rows of one batch, in input order.
 pub struct LateRows {
-    plan: Arc<Plan>,
     batch: RecordBatch,
     side: Side,
     batch_index: usize,
     positions: Vec<usize>,
-    behind: Vec<Option<Behind>>,
+    verdicts: Vec<Verdict>,
+}
+
+/// Why a row is late, and in which stage.
+#[derive(Clone)]
+pub(super) struct Verdict {
+    pub plan: Arc<Plan>,
+    pub late: Late,
+}
+
+impl Verdict {
+    /// Whether the job has not agreed to drop the row.
+    pub fn is_refusal(&self) -> bool {
+        let clocks = &self.plan.job.clocks;
+        !clocks.is_lateness_stated || (self.late.behind.is_none() && clocks.lateness.is_none())
+    }
 }
 
 /// Among some late rows, the one that is furthest behind its clock.
@@ -64,24 +79,27 @@ enum Judge {
 }
 
 impl LateRows {
-    /// `late` is in order, and `first_row` is the number of the first row of `batch`.
-    pub(super) fn new(
-        plan: &Arc<Plan>,
-        (batch, side): &(RecordBatch, Side),
-        batch_index: usize,
-        first_row: u64,
-        late: &[Late],
-    ) -> Result<Self> {
-        let rows = UInt64Array::from_iter_values(late.iter().map(|late| late.row - first_row));
-        let columns = batch.columns().iter().map(|column| take(column, &rows, None)).collect::<Result<_, _>>()?;
-        Ok(Self {
-            plan: plan.clone(),
-            batch: batch_of(batch.schema(), columns, late.len())?,
-            side: *side,
-            batch_index,
-            positions: rows.values().iter().map(|&row| row as usize).collect(),
-            behind: late.iter().map(|late| late.behind).collect(),
-        })
+    /// Divides `verdicts`, which are in order, among `batches`. Their rows are numbered from the first of those.
+    pub(super) fn of(batches: &[(RecordBatch, Side)], mut verdicts: &[Verdict]) -> Result<VecDeque<Self>> {
+        let mut found = VecDeque::new();
+        let mut first_row = 0;
+        for (batch_index, (batch, side)) in batches.iter().enumerate() {
+            let next_row = first_row + batch.num_rows() as u64;
+            let own;
+            (own, verdicts) = verdicts.split_at(verdicts.partition_point(|verdict| verdict.late.row < next_row));
+            if !own.is_empty() {
+                let rows = UInt64Array::from_iter_values(own.iter().map(|verdict| verdict.late.row - first_row));
+                found.push_back(Self {
+                    batch: batch_of(batch.schema(), take_arrays(batch.columns(), &rows, None)?, own.len())?,
+                    side: *side,
+                    batch_index,
+                    positions: rows.values().iter().map(|&row| row as usize).collect(),
+                    verdicts: own.to_vec(),
+                });
+            }
+            first_row = next_row;
+        }
+        Ok(found)
     }
 
     /// The rows, with all the columns that they came with.
@@ -102,24 +120,21 @@ impl LateRows {
     /// The first of them that the job has not agreed to drop: where it was in the pushed batch, and why it is late.
     /// Without a stated lateness that is any, and under an unbounded one a row that has no time.
     pub fn refusal(&self) -> Option<(usize, Error)> {
-        let clocks = &self.plan.job.clocks;
-        let is_refused =
-            |behind: &Option<Behind>| !clocks.is_lateness_stated || (behind.is_none() && clocks.lateness.is_none());
-        let index = self.behind.iter().position(is_refused)?;
-        Some((self.positions[index], self.plan.spelled(Error::Data(self.explain(index)))))
+        let index = self.verdicts.iter().position(Verdict::is_refusal)?;
+        Some((self.positions[index], self.verdicts[index].plan.spelled(Error::Data(self.explain(index)))))
     }
 
     /// Why the first of them is late, with its key, both times and the ways out.
     pub fn explain_first(&self) -> String {
-        self.explain(0).spelled(self.plan.job.spelling()).into()
+        self.explain(0).spelled(self.verdicts[0].plan.job.spelling()).into()
     }
 
     fn explain(&self, index: usize) -> Message {
-        let plan = &self.plan;
+        let Verdict { plan, late } = &self.verdicts[index];
         let (input, own) = own_input(plan, self.side, &self.batch.slice(index, 1));
         let keys = input.show_keys(&own);
         let row = if keys.is_empty() { "the row".into() } else { format!("the row with {keys}") };
-        let Some(behind) = self.behind[index] else {
+        let Some(behind) = late.behind else {
             let known: Vec<_> = input.time_texts.iter().map(|part| format!("{} is not null", part.trim())).collect();
             return message!(
                 "{row} has a null time. Skip such rows with `--where {:?}`, or give --lateness a duration to drop and count them",
@@ -175,12 +190,12 @@ impl Behind {
 }
 
 /// The row that is furthest behind. `None` if none of them has a time.
-pub fn furthest_late_row(LateRows { plan, behind, .. }: &LateRows) -> Option<Furthest> {
-    let judged = |(index, behind): (usize, &Option<Behind>)| {
-        let behind = (*behind)?;
+pub fn furthest_late_row(rows: &LateRows) -> Option<Furthest> {
+    let judged = |(index, Verdict { plan, late }): (usize, &Verdict)| {
+        let behind = late.behind?;
         let (clock, judge) = behind.judged_by(plan);
         let [time, clock] = [behind.instant, clock].map(|instant| instant.saturating_add(plan.shift()));
         Some(Furthest { index, time, clock, is_own_clock: judge == Judge::Key })
     };
-    behind.iter().enumerate().filter_map(judged).max_by_key(|late| late.clock.saturating_sub(late.time))
+    rows.verdicts.iter().enumerate().filter_map(judged).max_by_key(|late| late.clock.saturating_sub(late.time))
 }

@@ -4,6 +4,8 @@ use super::shard::Shard;
 use crate::plan::{Plan, Windows};
 use crate::{Error, Result, message};
 
+const REMEMBERED: &str = "the list of rows that may have duplicates";
+
 /// The bytes that an engine's state takes, by what holds them.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -18,10 +20,12 @@ impl Memory {
     pub(super) fn of(shards: &[Shard], plan: &Plan) -> Self {
         let state = |index: usize| shards.iter().map(|shard| shard.state_bytes(index)).sum();
         let states = plan.metrics.states.plans.iter().enumerate();
-        Self {
-            keys: shards.iter().map(Shard::key_bytes).sum(),
-            metrics: states.map(|(index, plan)| (plan.users(), state(index))).collect(),
+        let mut metrics: Vec<_> = states.map(|(index, plan)| (plan.users(), state(index))).collect();
+        if plan.dedupe.is_some() {
+            let bytes = shards.iter().map(|shard| shard.ledger().sieve_bytes()).sum();
+            metrics.push((REMEMBERED.into(), bytes));
         }
+        Self { keys: shards.iter().map(Shard::key_bytes).sum(), metrics }
     }
 
     /// All of it.
@@ -37,6 +41,8 @@ pub(super) struct Watch {
     /// The bytes when last measured.
     bytes: usize,
     most_bytes: usize,
+    /// What other stages take of the limit.
+    elsewhere: usize,
     /// How much the state may have grown since.
     growth: usize,
     bytes_per_row: usize,
@@ -49,7 +55,7 @@ impl Watch {
         let bytes_per_row = 32 * (1 + plan.metrics.states.plans.len());
         let bytes_per_window =
             if plan.overlaps() || plan.rolling().is_some() { 128 * plan.metrics.calls.len() } else { 0 };
-        Self { limit, bytes: 0, most_bytes: 0, growth: 0, bytes_per_row, bytes_per_window }
+        Self { limit, bytes: 0, most_bytes: 0, elsewhere: 0, growth: 0, bytes_per_row, bytes_per_window }
     }
 
     pub fn bytes(&self) -> usize {
@@ -58,6 +64,10 @@ impl Watch {
 
     pub fn most_bytes(&self) -> usize {
         self.most_bytes
+    }
+
+    pub fn set_elsewhere(&mut self, bytes: usize) {
+        self.elsewhere = bytes;
     }
 
     pub fn has_limit(&self) -> bool {
@@ -82,17 +92,21 @@ impl Watch {
         self.bytes = memory.total();
         self.most_bytes = self.most_bytes.max(self.bytes);
         self.growth = 0;
-        let Some(limit) = self.limit.filter(|limit| self.bytes > *limit) else { return Ok(()) };
+        let Some(limit) = self.limit.filter(|limit| self.bytes + self.elsewhere > *limit) else { return Ok(()) };
         let (holder, bytes) = memory.metrics.iter().max_by_key(|(_, bytes)| *bytes).cloned().unwrap_or_default();
         let cure = match plan.windows {
+            _ if self.elsewhere > self.bytes => message!("most of it is in the other stages"),
+            _ if plan.dedupe.as_ref().is_some_and(|dedupe| dedupe.within > 0) && holder == REMEMBERED => {
+                message!("a shorter --dedupe-for remembers fewer rows")
+            }
             _ if plan.sorts_rows() => {
                 message!("bars by event time keep every row; for rows that are in order, give `--lateness 0`")
             }
             Windows::Bars { .. } => message!("a lower --threshold ends bars sooner"),
-            _ if plan.rule.key_lag.or(plan.rule.stream_lag).is_none() => {
+            _ if plan.rule.key_lag.or(plan.rule.stream_lag).is_none() && !plan.role.follows_source => {
                 message!("under `--lateness unbounded` no window closes; give --lateness a duration")
             }
-            _ if plan.rule.stream_lag.is_none() && keys > 1000 => {
+            _ if plan.rule.key_lag.is_some() && plan.rule.stream_lag.is_none() && keys > 1000 => {
                 message!("a key's own clock keeps quiet keys for ever; `--clock stream` or --force-trigger frees them")
             }
             Windows::Rolling(_) => message!("a shorter --rolling or --lateness keeps fewer rows"),
@@ -102,7 +116,7 @@ impl Watch {
         let owners = if keys == 1 { "one key and its".into() } else { format!("{keys} keys and their") };
         Err(Error::MemoryLimit(message!(
             "the state takes {}, over the --memory-limit of {}: {owners} open windows hold {}, and {holder} holds {}. Raise the limit, or bound the state: {cure}",
-            in_units(memory.total()),
+            in_units(self.bytes + self.elsewhere),
             in_units(limit),
             in_units(memory.keys),
             in_units(bytes),

@@ -1,15 +1,19 @@
 //! The engine: batches in, closed windows out. `docs/architecture.md` follows a batch through it.
 //!
 //! ```text
-//! prepare      no state: it has `select` filter, read times, arguments and keys, and partition them into a `slice`
-//! executor         the stream's watermark, the counts, and a shard for each range of keys
-//!   router       where each row's state lives, and when that is finished
-//!     store/       open panes, sessions or bars
-//!     outlet/      complete ones in closing order; overlap and fill
-//!   calculator   the aggregates' states, and the output's columns
-//!   rolling/     the same two halves for a job with a window for each row
-//!   backlog      before the shards, for threshold bars that go by event time
-//! spill/       in front of the executor, for state that does not fit in memory
+//! prepare          no state: it has `select` filter, read times, arguments and keys, and partition them into a `slice`
+//! graph            the stages, and the rows that pass between them
+//!   windowing      a stage's clock and watermark
+//!     spill/       in front of the executor, for state that does not fit in memory
+//!     executor     the counts, and a shard for each range of keys
+//!       backlog    before the shards, for threshold bars that go by event time
+//!       router     where each row's state lives, and when that is finished
+//!         sieve    which rows are duplicates
+//!         store/   open panes, sessions or bars
+//!         outlet/  complete ones in closing order; overlap and fill
+//!       calculator the aggregates' states, and the output's columns
+//!       rolling/   the same two halves for a job with a window for each row
+//!   over/          what spans the keys of a window
 //! ```
 
 mod agenda;
@@ -26,12 +30,15 @@ mod explain;
 mod facade;
 mod filler;
 mod forget;
+mod graph;
 mod halves;
+mod heartbeat;
 mod late;
 mod lines;
 mod memory;
 mod open;
 mod outlet;
+mod over;
 mod prepare;
 mod relay;
 mod rolling;
@@ -39,13 +46,17 @@ mod round;
 mod router;
 mod select;
 mod shard;
+mod sieve;
 mod slice;
+mod slicer;
 mod slots;
 mod snapshot;
 mod spill;
+mod stage;
 mod stats;
 mod store;
 mod stream;
+mod windowing;
 
 pub use builder::EngineBuilder;
 pub use facade::{Engine, Output};

@@ -3,72 +3,104 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use arrow::buffer::BooleanBuffer;
-use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch};
 use rayon::ThreadPool;
-use rayon::prelude::*;
 
-use super::select::{Selected, Undivided};
+use super::select::Arrival;
 use super::slice::Slice;
+use super::slicer::{Sliced, Slicer};
 use crate::clock::Clock;
-use crate::plan::{InputPlan, Plan, Source};
+use crate::job::stages::in_stage;
+use crate::plan::{InputPlan, Plan};
 use crate::sides::{Places, Side, Sides};
 use crate::{Error, Result};
 
-/// A batch is cut into slices of at most this many rows, so that each step finds them in the cache.
-const SLICE_ROWS: usize = 1 << 16;
+/// A stage that reads the input.
+pub(super) struct Reader {
+    pub slicer: Slicer,
+    /// For messages, if the job has several stages.
+    pub name: Option<String>,
+}
+
+impl Reader {
+    fn named(&self, error: Error) -> Error {
+        match &self.name {
+            Some(name) => in_stage(error, name),
+            None => error,
+        }
+    }
+}
 
 /// A batch that is ready for [`Engine::push_all`](super::Engine::push_all).
 pub struct Prepared {
-    plan: Arc<Plan>,
-    batch: RecordBatch,
+    readers: Arc<[Reader]>,
     side: Side,
-    slices: Vec<Slice>,
+    /// One for each of those.
+    sliced: Vec<Sliced>,
 }
 
 impl Prepared {
     /// The batch that it was made from.
     pub fn batch(&self) -> &RecordBatch {
-        &self.batch
+        &self.sliced[0].batch
     }
 
     /// About how many bytes it holds besides its batch, for a pipeline that bounds what is in flight.
     pub fn bytes(&self) -> usize {
-        self.slices.iter().map(Slice::bytes).sum()
+        self.sliced.iter().flat_map(|sliced| &sliced.slices).map(Slice::bytes).sum()
     }
 
     /// The least and the greatest time of its rows that move a clock, in ticks.
     pub fn times(&self) -> Option<(i64, i64)> {
-        let spreads = || self.slices.iter().filter_map(|slice| slice.spread);
-        let least = spreads().map(|spread| spread.least).min()?;
-        let greatest = spreads().map(|spread| spread.greatest).max()?;
-        Some((least.saturating_add(self.plan.shift()), greatest.saturating_add(self.plan.shift())))
+        let mut times = None;
+        for (reader, sliced) in self.readers.iter().zip(&self.sliced) {
+            let shift = reader.slicer.plan().shift();
+            for spread in sliced.slices.iter().filter_map(|slice| slice.spread) {
+                let [least, greatest] = [spread.least, spread.greatest].map(|instant| instant.saturating_add(shift));
+                let (earlier, later) = times.unwrap_or((least, greatest));
+                times = Some((least.min(earlier), greatest.max(later)));
+            }
+        }
+        times
     }
 
-    pub(super) fn is_for(&self, plan: &Arc<Plan>) -> bool {
-        Arc::ptr_eq(&self.plan, plan)
+    pub(super) fn is_from(&self, preparer: &Preparer) -> bool {
+        Arc::ptr_eq(&self.readers, &preparer.readers)
     }
 
-    pub(super) fn into_parts(self) -> (RecordBatch, Side, Vec<Slice>) {
-        (self.batch, self.side, self.slices)
+    pub(super) fn into_parts(self) -> (Side, Vec<Sliced>) {
+        (self.side, self.sliced)
     }
 }
 
 /// Does the part of an engine's work that needs no state, so that a pipeline can do it for many
 /// batches at once, on any thread. Get one from [`Engine::preparer`](super::Engine::preparer).
+///
+/// Where several stages read the input, its keys are those of the first, and a row has a time if it has one in any.
 #[derive(Clone)]
 pub struct Preparer {
-    plan: Arc<Plan>,
+    /// There is at least one.
+    readers: Arc<[Reader]>,
     /// Whose rows it is given, if the engine has two inputs.
     side: Side,
-    shards: usize,
     clock: Arc<dyn Clock>,
     latest: Arc<AtomicI64>,
 }
 
 impl Preparer {
-    pub(super) fn new(plan: Arc<Plan>, shards: usize, clock: Arc<dyn Clock>) -> Self {
-        Self { plan, side: Side::Events, shards, clock, latest: Arc::new(AtomicI64::new(i64::MIN)) }
+    pub(super) fn new(readers: Vec<Reader>, clock: Arc<dyn Clock>) -> Self {
+        Self { readers: readers.into(), side: Side::Events, clock, latest: Arc::new(AtomicI64::new(i64::MIN)) }
+    }
+
+    fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.readers.iter().map(|reader| reader.slicer.plan())
+    }
+
+    fn plan(&self) -> &Plan {
+        self.readers[0].slicer.plan()
     }
 
     /// The same for batches of probes, in an engine that [has them](super::EngineBuilder::probes) as a second input.
@@ -78,12 +110,13 @@ impl Preparer {
     }
 
     fn input(&self) -> &InputPlan {
-        self.plan.input_of(self.side)
+        self.plan().input_of(self.side)
     }
 
     /// The most rows in a batch whose computed arguments are likely to fit `bytes`.
     pub fn rows_within(&self, bytes: usize) -> usize {
-        (bytes / (size_of::<f64>() * self.plan.metrics.states.inputs.computed().max(1))).max(1)
+        let computed: usize = self.plans().map(|plan| plan.metrics.states.inputs.computed()).sum();
+        (bytes / (size_of::<f64>() * computed.max(1))).max(1)
     }
 
     /// The wall clock, held back from ever running backwards.
@@ -95,7 +128,7 @@ impl Preparer {
     /// The ticks from which, and until which, rows can change the output, for a reader that can skip the others.
     /// The first is `from`, or earlier if the job remembers rows from before its windows.
     pub fn time_range(&self) -> (Option<i64>, Option<i64>) {
-        (self.plan.earliest_needed(), self.plan.range.1)
+        (self.plans().map(|plan| plan.earliest_needed()).min().flatten(), self.plan().range.1)
     }
 
     /// The event time of each row, in ticks; see [`Engine::tick_nanos`](super::Engine::tick_nanos).
@@ -106,29 +139,27 @@ impl Preparer {
             let probes: Vec<_> = self.for_probes().event_times(&probes)?.iter().collect();
             return Ok(Places::of(&are_probes).weave(&events, &probes).into());
         }
-        self.input().check(batch)?;
-        let selected = Selected::of(batch, self.input(), &self.plan, self.stamp());
-        let selected = selected.map_err(|error| self.plan.spelled(error))?;
-        if selected.kept.is_none() && self.plan.shift() == 0 {
-            return Ok(Int64Array::new(selected.instants, None));
+        let stamp = self.stamp();
+        let of =
+            |reader: &Reader| reader.slicer.event_times(batch, self.side, stamp).map_err(|error| reader.named(error));
+        let mut times = of(&self.readers[0])?;
+        for reader in &self.readers[1..] {
+            if times.null_count() > 0 {
+                times = zip(&is_not_null(&times)?, &times, &of(reader)?)?.as_primitive().clone();
+            }
         }
-        let mut times = vec![None; batch.num_rows()];
-        for (at, instant) in (0..).zip(&selected.instants) {
-            times[selected.row(at) as usize] = Some(instant + self.plan.shift());
-        }
-        Ok(times.into())
+        Ok(times)
     }
 
     /// The value of each key in each row, whether or not the row is skipped.
     pub fn keys(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         self.input().check(batch)?;
-        let rows = self.input().rows_of(batch)?;
-        self.input().keys.iter().map(|key| key.values(batch, &rows).map_err(|error| self.plan.spelled(error))).collect()
+        self.input().key_columns(batch).map_err(|error| self.plan().spelled(error))
     }
 
     /// [`Engine::format_time`](super::Engine::format_time).
     pub fn format_time(&self, ticks: i64) -> String {
-        self.plan.axis.show(ticks)
+        self.plan().axis.show(ticks)
     }
 
     /// Prepares a batch. A failure here leaves the engine as it was.
@@ -137,66 +168,26 @@ impl Preparer {
     }
 
     pub(super) fn prepare_on(&self, batch: &RecordBatch, pool: Option<&ThreadPool>) -> Result<Prepared> {
-        if self.side == Side::Probes && self.plan.probes.is_none() {
+        if self.side == Side::Probes && self.plan().probes.is_none() {
             return Err(Error::Data("the engine has one input; give its builder the schema of the probes".into()));
         }
-        let rows = batch.num_rows();
-        let most = self.slice_rows();
-        let stamp = self.stamp();
-        let slice = |number: usize| self.slice(&batch.slice(number * most, most.min(rows - number * most)), stamp);
-        let slices: Vec<_> = match pool {
-            _ if rows <= most => vec![self.slice(batch, stamp)],
-            Some(pool) => pool.install(|| (0..rows.div_ceil(most)).into_par_iter().map(slice).collect()),
-            None => (0..rows.div_ceil(most)).map(slice).collect(),
+        let arrival = Arrival { stamp: self.stamp(), are_heartbeats: None };
+        let slice = |reader: &Reader| {
+            reader.slicer.slice_all(batch, self.side, &arrival, pool).map_err(|error| reader.named(error))
         };
-        Ok(Prepared {
-            plan: self.plan.clone(),
-            batch: batch.clone(),
-            side: self.side,
-            slices: slices.into_iter().collect::<Result<_>>().map_err(|error| self.plan.spelled(error))?,
-        })
-    }
-
-    /// A report lists its window's panes, and copies the rows of a full aggregate. It is output when
-    /// its slice ends, so short slices bound how many wait.
-    fn slice_rows(&self) -> usize {
-        let keeps_rows = self.plan.metrics.states.plans.iter().any(|state| matches!(state.source, Source::Full(_)));
-        match self.plan.update {
-            Some(_) if keeps_rows => 128,
-            Some(_) if self.plan.overlaps() => 2048,
-            _ => SLICE_ROWS,
-        }
+        let sliced = self.readers.iter().map(slice).collect::<Result<_>>()?;
+        Ok(Prepared { readers: self.readers.clone(), side: self.side, sliced })
     }
 
     /// The time that rows arriving now get, under system time.
     fn stamp(&self) -> Option<i64> {
-        self.plan.has_system_time().then(|| self.now())
-    }
-
-    fn slice(&self, batch: &RecordBatch, stamp: Option<i64>) -> Result<Slice> {
-        let plan = &self.plan;
-        let Some(probe_input) = &plan.probes else {
-            plan.input.check(batch)?;
-            return Undivided::of_one(batch, plan, stamp)?.divide(plan, self.shards);
-        };
-        let none = |input: &InputPlan| RecordBatch::new_empty(input.schema.clone());
-        let rows = batch.num_rows();
-        let sides = Sides::of(batch).unwrap_or_else(|| match self.side {
-            Side::Events => {
-                Sides { events: batch.clone(), probes: none(probe_input), are_probes: BooleanBuffer::new_unset(rows) }
-            }
-            Side::Probes => {
-                Sides { events: none(&plan.input), probes: batch.clone(), are_probes: BooleanBuffer::new_set(rows) }
-            }
-        });
-        plan.input.check(&sides.events)?;
-        probe_input.check(&sides.probes)?;
-        Undivided::of_two(&sides, probe_input, plan, stamp)?.divide(plan, self.shards)
+        self.plan().has_system_time().then(|| self.now())
     }
 }
 
 /// The position of a row that has the greatest time.
-pub fn latest_row(Prepared { slices, .. }: &Prepared) -> Option<usize> {
+pub fn latest_row(prepared: &Prepared) -> Option<usize> {
+    let slices = &prepared.sliced[0].slices;
     let greatest = |slice: &Slice| slice.spread.map(|spread| spread.greatest);
     let (number, slice) = slices.iter().enumerate().max_by_key(|(_, slice)| greatest(slice))?;
     let index = slice.timeline.instants.iter().rposition(|&instant| Some(instant) == greatest(slice))?;
@@ -206,7 +197,7 @@ pub fn latest_row(Prepared { slices, .. }: &Prepared) -> Option<usize> {
 
 /// The keys of a batch of one row, as `name=value`.
 pub fn show_keys(preparer: &Preparer, row: &RecordBatch) -> String {
-    let (input, row) = own_input(&preparer.plan, preparer.side, row);
+    let (input, row) = own_input(preparer.plan(), preparer.side, row);
     input.show_keys(&row)
 }
 

@@ -1,22 +1,27 @@
 //! The half of a shard that decides: which slot each row goes to, and which windows come out.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::between::RowsBetween;
 use super::block::Block;
+use super::chunk::Chunk;
 use super::closed::Closed;
 use super::forget::Forgetting;
 use super::halves::{Command, Ledger, Route};
+use super::heartbeat::Heartbeats;
 use super::late::Late;
 use super::outlet::SavedSeries;
 use super::round::{Round, Stamped};
+use super::sieve::{Sieve, sieve};
 use super::slice::Part;
 use super::slots::{Cell, Edit};
+use super::stats::LeftOut;
 use super::store::{self, Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::{BLOCK, Slot, TRASH};
 use crate::key::{KeyId, KeyTable, Keys};
-use crate::plan::Plan;
+use crate::plan::{Plan, Windows};
 use crate::watermark::NEVER;
 use crate::window::Window;
 
@@ -63,6 +68,7 @@ pub(super) struct Router {
     table: Box<dyn KeyTable>,
     store: Box<dyn Store>,
     context: Context,
+    sieve: Option<RefCell<Box<dyn Sieve>>>,
     forgetting: Forgetting,
     ending: Forced,
     /// The stream's watermark, after the rows that it has taken in.
@@ -80,6 +86,7 @@ impl Router {
             table: plan.keys.table(),
             store: store::build(plan, reports_by_row),
             context: Context::new(plan),
+            sieve: sieve(plan).map(RefCell::new),
             forgetting: Forgetting::new(plan),
             ending: Forced::None,
             mark: NEVER,
@@ -105,7 +112,21 @@ impl Router {
         self.context.count_skipped(instants.iter().zip(slots).filter(is_history).count());
     }
 
+    /// The first instant that a row of `key` can have without being late.
+    fn earliest_row(&self, key: KeyId) -> i64 {
+        let clock = self.store.clock(key);
+        let rule = self.plan.rule;
+        let mark = rule.key_mark(clock).max(self.mark);
+        match &self.plan.windows {
+            Windows::Bars { .. } => clock,
+            _ if rule.by_row => mark.saturating_sub(rule.early),
+            Windows::Grid(grid) => mark.saturating_sub(grid.longest()),
+            _ => mark.min(self.store.first_start(key).unwrap_or(mark)),
+        }
+    }
+
     fn purge(&mut self, keys: Vec<KeyId>, round: &Round) {
+        self.sweep(&keys);
         self.context.outlet.start_ending(Some(&keys), round.clock);
         self.store.evict(&keys, round, &mut self.context);
         self.ending = Forced::Purged(keys);
@@ -179,13 +200,6 @@ impl Router {
         (self.store.save(key), self.context.outlet.save(key))
     }
 
-    /// The ids of the first `count` of `keys`, which are about to be loaded.
-    pub fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
-        let mut ids = vec![];
-        self.table.ids(keys, count, &mut ids);
-        ids
-    }
-
     /// Loads a key whose cells have these spans and first rows, and adds their slots to `slots`.
     pub fn load(
         &mut self,
@@ -222,11 +236,21 @@ impl Route for Router {
     ) -> Result<()> {
         let mut slots = vec![TRASH; part.timeline.instants.len()];
         self.table.ids(&part.keys, slots.len(), &mut self.ids);
+        if let Some((sieve, values)) = self.sieve.as_mut().zip(part.compared.as_ref()) {
+            sieve.get_mut().begin(values);
+        }
         for (start, slots) in (0..).step_by(BLOCK).zip(slots.chunks_mut(BLOCK)) {
             let rows = start..start + slots.len();
             let block = Block::new(round, stamped, part, rows.clone(), &self.ids[rows], self.table.id_limit());
+            let block = block.sifted_by(self.sieve.as_ref());
             self.context.outlet.see(&block);
             self.store.place(&block, slots, &mut self.context)?;
+            if self.sieve.as_mut().is_some_and(|sieve| sieve.get_mut().is_due()) {
+                self.sweep(&[]);
+            }
+        }
+        if let Some(heartbeats) = &mut self.context.heartbeats {
+            heartbeats.finish_slice(&*self.table)?;
         }
         self.count_history(&part.timeline.instants, &slots);
         self.follow(round, stamped.mark);
@@ -296,8 +320,33 @@ impl Ledger for Router {
         }
     }
 
-    fn take_discarded(&mut self) -> (Vec<Late>, u64) {
+    fn take_discarded(&mut self) -> (Vec<Late>, LeftOut) {
         self.context.take_discarded()
+    }
+
+    fn take_heartbeats(&mut self) -> Vec<Chunk> {
+        self.context.heartbeats.as_mut().map(Heartbeats::take).unwrap_or_default()
+    }
+
+    fn first_session_start(&mut self) -> Option<i64> {
+        self.store.first_session_start()
+    }
+
+    fn sweep(&self, purged: &[KeyId]) {
+        let is_kept = |key: KeyId| self.table.is_used(key) && purged.binary_search(&key).is_err();
+        if let Some(sieve) = &self.sieve {
+            sieve.borrow_mut().sweep(&mut |key| is_kept(key).then(|| self.earliest_row(key)));
+        }
+    }
+
+    fn sieve_mut(&mut self) -> Option<&mut dyn Sieve> {
+        Some(&mut **self.sieve.as_mut()?.get_mut())
+    }
+
+    fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
+        let mut ids = vec![];
+        self.table.ids(keys, count, &mut ids);
+        ids
     }
 
     fn table(&self) -> &dyn KeyTable {
@@ -332,5 +381,9 @@ impl Ledger for Router {
 
     fn bytes(&self) -> usize {
         self.table.bytes() + self.store.bytes() + self.context.outlet.bytes() + self.forgetting.bytes()
+    }
+
+    fn sieve_bytes(&self) -> usize {
+        self.sieve.as_ref().map_or(0, |sieve| sieve.borrow().bytes())
     }
 }

@@ -6,8 +6,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 
 use super::slice::{Part, Slice, Spread, Timeline};
-use crate::key::Keys;
-use crate::plan::{InputPlan, KeyPlan, Plan};
+use crate::key::{KeyCodec, Keys};
+use crate::plan::{InputPlan, KeyPlan, Plan, Widened};
 use crate::sides::{Places, Sides, set_rows};
 use crate::time::stored_integers;
 use crate::watermark::NEVER;
@@ -18,20 +18,56 @@ pub(super) struct Selected {
     /// The index of each in the batch; `None` when they are all of its rows.
     pub kept: Option<Vec<u32>>,
     pub instants: ScalarBuffer<i64>,
+    /// All rows, with what was looked up for them.
+    batch: RecordBatch,
+    /// How many of those have no match.
+    unmatched: usize,
     /// As expressions see them.
     rows: RecordBatch,
     /// The rows that are late for want of a time.
     null_times: Vec<u32>,
+    /// No filter applies to these.
+    are_heartbeats: Option<BooleanBuffer>,
+}
+
+/// What is known of a batch besides its columns.
+#[derive(Clone, Default)]
+pub(super) struct Arrival {
+    /// The time of all rows, under system time.
+    pub stamp: Option<i64>,
+    pub are_heartbeats: Option<BooleanBuffer>,
+}
+
+impl Arrival {
+    pub fn slice(&self, first: usize, rows: usize) -> Self {
+        Self { stamp: self.stamp, are_heartbeats: self.are_heartbeats.as_ref().map(|all| all.slice(first, rows)) }
+    }
+}
+
+fn picked(all: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(rows.len(), |at| all.value(rows[at] as usize))
 }
 
 impl Selected {
-    /// `stamp` is the time of all rows, under system time.
-    pub fn of(batch: &RecordBatch, input: &InputPlan, plan: &Plan, stamp: Option<i64>) -> Result<Self> {
-        let mut selected =
-            Self { kept: None, instants: ScalarBuffer::default(), rows: input.rows_of(batch)?, null_times: vec![] };
+    pub fn of(batch: &RecordBatch, input: &InputPlan, plan: &Plan, arrival: Arrival) -> Result<Self> {
+        let Arrival { stamp, are_heartbeats } = arrival;
+        let Widened { batch, matched } = input.lookups.widen(batch)?;
+        let unmatched = matched.map_or(0, |matched| match &are_heartbeats {
+            Some(are_heartbeats) => (!&(matched.inner() | are_heartbeats)).count_set_bits(),
+            None => matched.null_count(),
+        });
+        let mut selected = Self {
+            kept: None,
+            instants: ScalarBuffer::default(),
+            rows: input.rows_of(&batch)?,
+            batch,
+            unmatched,
+            null_times: vec![],
+            are_heartbeats,
+        };
         for (condition, flag) in &input.filters {
             let keep = condition.mask(&selected.rows).map_err(|error| error.within(flag))?;
-            selected.narrow(&keep.into())?;
+            selected.narrow(keep)?;
         }
         let mut times = match stamp {
             Some(stamp) => Int64Array::from_value(stamp, selected.rows.num_rows()),
@@ -43,10 +79,8 @@ impl Selected {
             let absent = times.nulls().map(|nulls| set_rows(&!nulls.inner())).unwrap_or_default();
             selected.null_times = absent.into_iter().map(|at| selected.row(at)).collect();
             let inside = |time: i64| from.is_none_or(|from| time >= from) && until.is_none_or(|until| time < until);
-            let keep =
-                BooleanBuffer::collect_bool(times.len(), |at| times.is_valid(at) && inside(times.value(at))).into();
-            selected.narrow(&keep)?;
-            times = filter(&times, &keep)?.as_primitive().clone();
+            let keep = BooleanBuffer::collect_bool(times.len(), |at| times.is_valid(at) && inside(times.value(at)));
+            times = filter(&times, &selected.narrow(keep)?)?.as_primitive().clone();
         }
         if plan.shift() > 0 {
             times = times.unary(|time| time.saturating_sub(1));
@@ -60,26 +94,31 @@ impl Selected {
         self.kept.as_ref().map_or(at, |kept| kept[at as usize])
     }
 
-    fn narrow(&mut self, keep: &BooleanArray) -> Result<()> {
+    /// Keeps these rows and the heartbeats, and says which that makes.
+    fn narrow(&mut self, keep: BooleanBuffer) -> Result<BooleanArray> {
+        let keep = BooleanArray::from(self.are_heartbeats.as_ref().map(|beats| beats | &keep).unwrap_or(keep));
         if keep.false_count() > 0 {
-            self.kept = Some(keep.values().set_indices_u32().map(|at| self.row(at)).collect());
-            self.rows = filter_record_batch(&self.rows, keep)?;
+            let places = set_rows(keep.values());
+            self.are_heartbeats = self.are_heartbeats.as_ref().map(|all| picked(all, &places));
+            self.kept = Some(places.into_iter().map(|at| self.row(at)).collect());
+            self.rows = filter_record_batch(&self.rows, &keep)?;
         }
-        Ok(())
+        Ok(keep)
     }
 
     /// The kept rows of a column of the batch, as it came.
-    fn column(&self, column: &ArrayRef) -> Result<ArrayRef> {
+    fn column(&self, index: usize) -> Result<ArrayRef> {
+        let column = self.batch.column(index);
         let Some(kept) = &self.kept else { return Ok(column.clone()) };
         Ok(take(column, &UInt32Array::from(kept.clone()), None)?)
     }
 
-    fn keys(&self, batch: &RecordBatch, input: &InputPlan, plan: &Plan) -> Result<Keys> {
+    fn encode(&self, keys: &[KeyPlan], codec: &KeyCodec) -> Result<Keys> {
         let values = |key: &KeyPlan| match key.column() {
-            Some(index) => key.typed(self.column(batch.column(index))?),
-            None => key.values(batch, &self.rows),
+            Some(index) => key.typed(self.column(index)?),
+            None => key.values(&self.batch, &self.rows),
         };
-        plan.keys.encode(&input.keys.iter().map(values).collect::<Result<Vec<_>>>()?, self.rows.num_rows())
+        codec.encode(&keys.iter().map(values).collect::<Result<Vec<_>>>()?, self.rows.num_rows())
     }
 }
 
@@ -87,6 +126,7 @@ impl Selected {
 pub(super) struct Undivided {
     /// How many rows they were chosen from.
     count: usize,
+    unmatched: usize,
     timeline: Timeline,
     null_times: Vec<u32>,
     /// The stream's clock before each, if a host gives it.
@@ -96,20 +136,26 @@ pub(super) struct Undivided {
     events: RecordBatch,
     probes: RecordBatch,
     are_probes: Option<BooleanBuffer>,
+    /// As in a [`Part`].
+    compared: Option<ArrayRef>,
+    are_heartbeats: Option<BooleanBuffer>,
 }
 
 impl Undivided {
-    pub fn of_one(batch: &RecordBatch, plan: &Plan, stamp: Option<i64>) -> Result<Self> {
-        let selected = Selected::of(batch, &plan.input, plan, stamp)?;
-        let host_clocks = plan.input.clock_column.map(|index| stored_integers(&selected.column(batch.column(index))?));
-        let keys = selected.keys(batch, &plan.input, plan)?;
-        let Selected { kept, instants, rows, null_times } = selected;
+    pub fn of_one(batch: &RecordBatch, plan: &Plan, arrival: Arrival) -> Result<Self> {
+        let selected = Selected::of(batch, &plan.input, plan, arrival)?;
+        let host_clocks = plan.input.clock_column.map(|index| stored_integers(&selected.column(index)?));
+        let keys = selected.encode(&plan.input.keys, &plan.keys)?;
+        let compared =
+            plan.dedupe.as_ref().map(|dedupe| selected.encode(&plan.input.compared, &dedupe.codec)?.unpacked());
+        let Selected { kept, instants, rows, null_times, unmatched, are_heartbeats, .. } = selected;
         let are_probes = plan.at.as_ref().map(|at| at.mask(&rows).map_err(|error| error.within(message!("--at"))));
         let are_probes = are_probes.transpose()?;
         let side =
             |own: Option<BooleanBuffer>| own.map_or(Ok(rows.clone()), |own| filter_record_batch(&rows, &own.into()));
         Ok(Self {
             count: batch.num_rows(),
+            unmatched,
             timeline: Timeline { rows: kept.map(Into::into), instants, ..Timeline::default() },
             null_times,
             host_clocks: host_clocks.transpose()?,
@@ -117,13 +163,15 @@ impl Undivided {
             events: side(are_probes.as_ref().map(|are_probes| !are_probes))?,
             probes: side(are_probes.clone())?,
             are_probes,
+            compared: compared.transpose()?,
+            are_heartbeats,
         })
     }
 
     /// Only the times and the keys of the two sides are woven together.
-    pub fn of_two(sides: &Sides, probe_input: &InputPlan, plan: &Plan, stamp: Option<i64>) -> Result<Self> {
-        let events = Selected::of(&sides.events, &plan.input, plan, stamp)?;
-        let probes = Selected::of(&sides.probes, probe_input, plan, stamp)?;
+    pub fn of_two(sides: &Sides, probe_input: &InputPlan, plan: &Plan, arrival: Arrival) -> Result<Self> {
+        let events = Selected::of(&sides.events, &plan.input, plan, arrival.clone())?;
+        let probes = Selected::of(&sides.probes, probe_input, plan, arrival)?;
         let mut are_probes = sides.are_probes.clone();
         let mut places = Places::of(&are_probes);
         let mut null_times: Vec<_> = events.null_times.iter().map(|&row| places.events[row as usize]).collect();
@@ -137,14 +185,15 @@ impl Undivided {
                 }
             }
             let kept = set_rows(&are_kept.into());
-            are_probes = BooleanBuffer::collect_bool(kept.len(), |at| are_probes.value(kept[at] as usize));
+            are_probes = picked(&are_probes, &kept);
             places = Places::of(&are_probes);
             rows = Some(kept.into());
         }
-        let event_keys = events.keys(&sides.events, &plan.input, plan)?;
-        let probe_keys = probes.keys(&sides.probes, probe_input, plan)?;
+        let event_keys = events.encode(&plan.input.keys, &plan.keys)?;
+        let probe_keys = probes.encode(&probe_input.keys, &plan.keys)?;
         Ok(Self {
             count: sides.are_probes.len(),
+            unmatched: events.unmatched + probes.unmatched,
             timeline: Timeline {
                 rows,
                 instants: places.weave(&events.instants, &probes.instants).into(),
@@ -156,6 +205,8 @@ impl Undivided {
             events: events.rows,
             probes: probes.rows,
             are_probes: Some(are_probes),
+            compared: None,
+            are_heartbeats: None,
         })
     }
 
@@ -171,6 +222,7 @@ impl Undivided {
         let parts = if shards == 1 { vec![self.whole(plan)?] } else { self.parts(plan, shards)? };
         Ok(Slice {
             rows: self.count,
+            unmatched: self.unmatched,
             timeline: self.timeline,
             null_times: self.null_times,
             spread,
@@ -186,6 +238,8 @@ impl Undivided {
             columns: plan.metrics.states.inputs.start(&self.events)?,
             probe_columns: plan.metrics.states.probe_inputs.start(&self.probes)?,
             are_probes: self.are_probes.clone(),
+            compared: self.compared.clone(),
+            are_heartbeats: self.are_heartbeats.clone(),
         })
     }
 
@@ -194,9 +248,8 @@ impl Undivided {
         let own_values = plan.metrics.states.probe_inputs.dividing(&self.probes)?;
         let ranks = self.are_probes.as_ref().map(|are_probes| Places::of(are_probes).ranks()).unwrap_or_default();
         let part = |chosen: Vec<u32>| {
-            let pick =
-                |all: &BooleanBuffer| BooleanBuffer::collect_bool(chosen.len(), |at| all.value(chosen[at] as usize));
-            let are_probes = self.are_probes.as_ref().map(pick);
+            let are_probes = self.are_probes.as_ref().map(|all| picked(all, &chosen));
+            let are_heartbeats = self.are_heartbeats.as_ref().map(|all| picked(all, &chosen));
             let chosen = UInt32Array::from(chosen);
             let in_side =
                 |places: Vec<u32>| places.iter().map(|&at| ranks[chosen.value(at as usize) as usize]).collect();
@@ -210,6 +263,8 @@ impl Undivided {
                 columns: arguments(&events)?,
                 probe_columns: own_values(&probes)?,
                 are_probes,
+                compared: self.compared.as_ref().map(|all| take(all, &chosen, None)).transpose()?,
+                are_heartbeats,
             })
         };
         self.keys.partition(shards).into_iter().map(part).collect()

@@ -36,6 +36,7 @@ pub(super) struct Shard {
     index: usize,
     halves: Halves,
     lane: Lane<Order>,
+    heartbeats: Lane<Order>,
     /// Reports hold memory until they are output, so they cannot be left for later.
     has_reports: bool,
 }
@@ -59,14 +60,18 @@ impl Shard {
                 Halves::Rolling(Box::new(rolling::Router::new(plan, own)), rolling::Calculator::new(plan, own))
             }
         };
-        Self { index, halves, lane: Lane::new(false), has_reports: plan.update.is_some() }
+        Self { index, halves, lane: Lane::new(false), heartbeats: Lane::new(false), has_reports: plan.update.is_some() }
     }
 
     /// Takes in all of the round's rows, or obeys its command, and closes what there is room for.
     ///
     /// A closed window's cells never change, so closing can fall behind the rows by any distance.
     pub fn start(&mut self, round: &Round, command: &Command<'_>, pace: Pace) -> Result<()> {
-        self.take_turn(round, Some(command), pace)
+        self.take_turn(round, Some(command), pace)?;
+        for chunk in self.ledger_mut().take_heartbeats() {
+            self.heartbeats.extend(Some(chunk));
+        }
+        Ok(())
     }
 
     /// Closes more of the round's windows, if there are any and there is room.
@@ -112,8 +117,9 @@ impl Shard {
         &mut self.halves
     }
 
-    pub fn lane_mut(&mut self) -> &mut Lane<Order> {
-        &mut self.lane
+    /// Its windows, and its heartbeats.
+    pub fn lanes_mut(&mut self) -> [&mut Lane<Order>; 2] {
+        [&mut self.lane, &mut self.heartbeats]
     }
 }
 

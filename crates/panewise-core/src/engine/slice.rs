@@ -51,6 +51,10 @@ pub(super) struct Part {
     pub probe_columns: Vec<ArrayRef>,
     /// Which rows are probes and no events. `None` unless a rolling job tells the two apart.
     pub are_probes: Option<BooleanBuffer>,
+    /// The encoded values by which duplicates are told, if they are.
+    pub compared: Option<ArrayRef>,
+    /// Which rows only move their key's clock. `None` unless an earlier stage gives such.
+    pub are_heartbeats: Option<BooleanBuffer>,
 }
 
 impl Part {
@@ -63,6 +67,8 @@ impl Part {
 /// Rows that go through the shards together.
 pub(super) struct Slice {
     pub rows: usize,
+    /// How many of them have no match in a look-up table.
+    pub unmatched: usize,
     pub timeline: Timeline,
     pub null_times: Vec<u32>,
     /// `None` if no row moves a clock.
@@ -78,6 +84,7 @@ impl Slice {
     pub fn of_part(part: Part) -> Self {
         Self {
             rows: part.timeline.instants.len(),
+            unmatched: 0,
             timeline: part.timeline.clone(),
             null_times: vec![],
             spread: Spread::of(&part.timeline.instants),
@@ -89,7 +96,8 @@ impl Slice {
     /// The bytes of its arguments and times. Some may be shared with its batch.
     pub fn bytes(&self) -> usize {
         let part = |part: &Part| {
-            let columns: usize = part.columns.iter().chain(&part.probe_columns).map(bytes_of).sum();
+            let columns: usize =
+                part.columns.iter().chain(&part.probe_columns).chain(&part.compared).map(bytes_of).sum();
             size_of_val(&part.timeline.instants[..]) + columns
         };
         self.parts.iter().map(part).sum()

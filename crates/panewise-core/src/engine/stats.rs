@@ -8,7 +8,9 @@ use super::late::Late;
 use crate::plan::Plan;
 use crate::{Message, format_duration, message};
 
-/// An engine's counts. Every row taken in is in its windows, late, or skipped.
+/// An engine's counts. Every row taken in is in its windows, late, skipped, or a duplicate.
+///
+/// In a job of several stages, the rows taken in are those of the first, and the windows those of the last.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
@@ -18,6 +20,12 @@ pub struct Stats {
     pub late_rows: u64,
     /// Rows that `where` or `until` left out, that are before `from`, or that lie in no window.
     pub skipped_rows: u64,
+    /// Rows that `dedupe` dropped.
+    #[serde(default)]
+    pub duplicate_rows: u64,
+    /// Rows that had no match in a look-up table. They go on with nulls.
+    #[serde(default)]
+    pub unmatched_rows: u64,
     /// Rows output, filled and provisional ones included.
     pub windows: u64,
     /// Keys in memory now.
@@ -26,9 +34,48 @@ pub struct Stats {
     pub hopeless_rows: u64,
     /// A lateness that would have kept all the other late rows.
     pub lateness_needed: Option<Duration>,
+    /// The name and the counts of each stage, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<(String, Stats)>,
+}
+
+/// Rows that are in no window, and were not late.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LeftOut {
+    pub skipped: u64,
+    pub duplicates: u64,
+}
+
+impl LeftOut {
+    pub fn add(&mut self, other: Self) {
+        self.skipped += other.skipped;
+        self.duplicates += other.duplicates;
+    }
 }
 
 impl Stats {
+    /// The counts of a whole job, from those of its stages.
+    pub(super) fn of_stages(stages: Vec<(String, Self)>) -> Self {
+        let all = || stages.iter().map(|(_, stats)| stats);
+        let first = all().next().cloned().unwrap_or_default();
+        // Several stages may read the input, and find the same rows late.
+        let latest = all().rev().max_by_key(|stats| stats.late_rows).unwrap_or(&first);
+        Self {
+            late_rows: latest.late_rows,
+            hopeless_rows: latest.hopeless_rows,
+            lateness_needed: all().filter_map(|stats| stats.lateness_needed).max(),
+            windows: all().next_back().map_or(0, |last| last.windows),
+            keys_held: all().map(|stats| stats.keys_held).sum(),
+            stages,
+            ..first
+        }
+    }
+
+    pub(super) fn count_left_out(&mut self, rows: LeftOut) {
+        self.skipped_rows += rows.skipped;
+        self.duplicate_rows += rows.duplicates;
+    }
+
     pub(super) fn count_rows(&mut self, rows: u64) {
         self.rows += rows;
     }

@@ -4,7 +4,7 @@ use super::round::Stamped;
 use super::slice::{Slice, Spread};
 use crate::plan::Plan;
 use crate::watermark::Watermark;
-use crate::window::Windower;
+use crate::window::{Window, Windower};
 use crate::{Error, Result, message};
 
 pub(super) struct Stream {
@@ -34,6 +34,11 @@ impl Stream {
     /// Takes `time` as the first, unless there has been one.
     pub fn begin(&mut self, time: i64) {
         self.windower.place(*self.first_time.get_or_insert(time));
+    }
+
+    /// The first window of a grid that the watermark `mark` has not closed.
+    pub fn first_open_window(&mut self, mark: i64) -> Window {
+        self.windower.pane(mark).first
     }
 
     /// Moves the clock past `slice`, whose first row has the number `first_row`.

@@ -43,7 +43,7 @@ impl Functions {
     }
 
     /// A planner that knows these functions, and the standard ones that they do not hide.
-    pub(super) fn planner(&self) -> Planner {
+    pub fn planner(&self) -> Planner {
         // Of two with one name, the first given wins.
         let scalars: Vec<_> = self.scalars.iter().rev().cloned().collect();
         let aggregates: Vec<_> = self.aggregates.iter().rev().cloned().collect();

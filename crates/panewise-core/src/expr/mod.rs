@@ -33,7 +33,7 @@ use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 pub use functions::call;
 pub(crate) use functions::{Dialect, Functions, built_in_aggregate, is_standard};
 pub(crate) use numeric::{Division, is_arithmetic, is_bitwise};
-pub(crate) use parse::resolve;
+pub(crate) use parse::{resolve, syntax_tree};
 pub use rules::Rules;
 pub use user::{BoxedError, aggregate_fn};
 
@@ -204,9 +204,7 @@ fn check_scalar(expr: &Expr) -> Result<()> {
     let mut check = |expr: &Expr| {
         fault = match expr {
             Expr::AggregateFunction(call) => Some(format!("the aggregate {}() cannot be used here", call.func.name())),
-            Expr::WindowFunction(_) => {
-                Some("OVER (…) is not supported; use prev, deltas or cumsum inside an aggregate".into())
-            }
+            Expr::WindowFunction(_) => Some("over (…) is not taken in an Expr; write the metric as SQL text".into()),
             Expr::ScalarFunction(call) if sequence::Sequence::of(expr).is_some() => {
                 Some(format!("{0}() works only inside an aggregate, as in max({0}(x))", call.name()))
             }

@@ -72,6 +72,19 @@ fn check_depth<'a>(expr: &'a Expr) -> Result<()> {
 }
 
 fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
+    let mut tree = syntax_tree(text)?;
+    let planner = functions.planner();
+    let mut checked = Ok(());
+    panewise_sql::visit_parts(&mut tree, &mut |expr| {
+        checked = name_exactly(expr, schema, &planner, functions);
+        if checked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    checked?;
+    planner.plan(tree, schema).map_err(refused)
+}
+
+/// The tree of an expression that is small enough to be planned.
+pub(crate) fn syntax_tree(text: &str) -> Result<ast::Expr> {
     if text.len() > LONGEST {
         refuse!("the expression is longer than {LONGEST} bytes; shorten it");
     }
@@ -82,19 +95,15 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
     }
     let mut tree = panewise_sql::parse(text, DEEPEST)
         .map_err(|error| Error::Job(message!("{error}; {}", advice::for_syntax(text))))?;
-    let planner = functions.planner();
     let mut parts = 0;
-    let mut checked = Ok(());
     panewise_sql::visit_parts(&mut tree, &mut |expr| {
         parts += usize::from(!matches!(expr, ast::Expr::Value(_)));
-        checked = match parts {
-            ..=MOST_PARTS => name_exactly(expr, schema, &planner, functions),
-            _ => Err(Error::Job(message!("the expression has more than {MOST_PARTS} parts; simplify it"))),
-        };
-        if checked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        ControlFlow::Continue(())
     });
-    checked?;
-    planner.plan(tree, schema).map_err(refused)
+    if parts > MOST_PARTS {
+        refuse!("the expression has more than {MOST_PARTS} parts; simplify it");
+    }
+    Ok(tree)
 }
 
 fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner, functions: &Functions) -> Result<()> {
@@ -116,6 +125,10 @@ fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner, functi
                 Err(_) => parts[0] = exact(&parts[0].value)?,
             }
         }
+        ast::Expr::Function(function) if function.over.is_some() => refuse!(
+            "over (…) spans the keys of a window, so it belongs in a metric or in --having, outside any aggregate; along a \
+             key's rows use prev, deltas or cumsum inside an aggregate"
+        ),
         ast::Expr::Function(function) => {
             if let [ObjectNamePart::Identifier(name)] = &mut function.name.0[..] {
                 // The parser takes a few bare words, such as `user`, for calls.

@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use datafusion_expr::{AggregateUDF, Expr, ScalarUDF};
 
+use super::stages::Place;
 use super::{Job, Metric};
 use crate::error::refuse;
 use crate::expr::{Dialect, Functions};
@@ -72,6 +74,11 @@ pub struct JobBuilder {
     pub(super) spelling: Spelling,
     /// The columns that a reader was told are text.
     pub(super) stated_text: Vec<String>,
+    /// The rows of the tables that `lookup` names.
+    pub(super) tables: BTreeMap<String, RecordBatch>,
+    pub(super) place: Place,
+    /// The stages that follow this one. They have none of their own.
+    pub(super) later: Vec<JobBuilder>,
 }
 
 /// What Polars and pandas call the options.
@@ -79,7 +86,7 @@ const FOREIGN_OPTIONS: &[(&[&str], &str)] = &[
     (&["every", "freq", "rule"], "size, or step where windows overlap"),
     (&["period"], "size"),
     (&["by", "group_by"], "key"),
-    (&["on", "index_column"], "time"),
+    (&["index_column"], "time"),
     (&["agg"], "metric"),
 ];
 
@@ -111,6 +118,11 @@ options! {
     time_unit "time_unit" Single "min|s|ms|us|ns|excel" "What a numeric time column counts since 1970 UTC, or excel for serial dates"
     system_time "system_time" Switch "true|false" "Stamp rows on arrival instead of reading a time column"
     key "key" Repeated "COL|EXPR [as NAME]" "A column or an expression to group by; give it again for more"
+    no_key "no_key" Switch "true|false" "In a later stage, put all rows together instead of keeping the keys of the stage before"
+    dedupe "dedupe" Repeated "COL|*" "Drop a row that has the same values in these columns as an earlier one of its key and time"
+    dedupe_for "dedupe_for" Single "DURATION|unbounded" "How far apart in time two rows can be and still be duplicates; 0 by default"
+    lookup "lookup" Repeated "PATH" "A small table: each row gets the other columns of its match in it"
+    on "on" Repeated "COL[=ITS_COL]" "The column by which a row finds its match in the look-up table"
     r#where "where" Single "EXPR" "Skip the rows for which this is not true"
     having "having" Single "EXPR" "Output only the rows for which this is true; it sees the metrics by name"
     from "from" Single "TIME" "Output the windows from this time on"
@@ -172,6 +184,59 @@ impl JobBuilder {
     /// Skips the rows for which `filter` is not true: the `where` option as an [`Expr`].
     pub fn where_expr(mut self, filter: Expr) -> Self {
         self.filter = Some(Arc::new(filter));
+        self
+    }
+
+    /// [`lookup`](Self::lookup) for a table that is in memory. Messages call it `name`.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use panewise::arrow::array::*;
+    /// let text = |values: Vec<&str>| Arc::new(StringArray::from(values)) as ArrayRef;
+    /// let symbols = RecordBatch::try_from_iter([("sym", text(vec!["XOM"])), ("sector", text(vec!["energy"]))])?;
+    /// let trades = RecordBatch::try_from_iter([("t", text(vec!["2024-03-04"])), ("sym", text(vec!["XOM"]))])?;
+    /// let job = panewise::Job::builder().time("t").lookup_table("symbols", symbols).on("sym");
+    /// let job = job.key("sector").size("1d").metric("count(*)").build()?;
+    ///
+    /// let mut engine = panewise::Engine::new(&job, trades.schema())?;
+    /// engine.push(&trades)?.into_batch()?;
+    /// assert_eq!(&engine.flush()?.into_batch()?["sector"], &text(vec!["energy"]));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn lookup_table(self, name: &str, rows: RecordBatch) -> Self {
+        self.with_table(name, rows).lookup(name)
+    }
+
+    /// Gives the rows of a table that some stage's `lookup` names.
+    pub(crate) fn with_table(mut self, name: &str, rows: RecordBatch) -> Self {
+        self.tables.insert(name.into(), rows);
+        self
+    }
+
+    /// Adds a stage that reads the output of the one before, or of its [`source`](Self::source). Options that are set
+    /// afterwards are still those of the first stage. [`Job::then`] has an example.
+    pub fn then(mut self, mut stage: JobBuilder) -> Self {
+        let following = std::mem::take(&mut stage.later);
+        self.later.push(stage);
+        self.later.extend(following);
+        self
+    }
+
+    /// Names this stage, for messages and for the [`source`](Self::source) of later ones.
+    pub fn name(mut self, name: &str) -> Self {
+        self.place.name = Some(name.into());
+        self
+    }
+
+    /// Has this stage read the output of the earlier one that has this [`name`](Self::name), or the job's `"input"`.
+    pub fn source(mut self, name: &str) -> Self {
+        self.place.source = Some(name.into());
+        self
+    }
+
+    /// Has this stage give its rows to [`Output::of_stages`](crate::Output::of_stages), as the last one always does.
+    pub fn with_output(mut self) -> Self {
+        self.place.has_output = true;
         self
     }
 
@@ -269,6 +334,6 @@ impl JobBuilder {
     /// Checks everything that can be checked without the input's schema.
     pub fn build(self) -> Result<Job> {
         let spelling = self.spelling;
-        Job::parse(self).map_err(|error| error.spelled(spelling))
+        Job::of_stages(self).map_err(|error| error.spelled(spelling))
     }
 }

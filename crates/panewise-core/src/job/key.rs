@@ -2,7 +2,7 @@
 
 use arrow_schema::Schema;
 
-use super::metric::split_names;
+use super::metric::{split_names, unquote};
 use crate::Result;
 use crate::error::refuse;
 use crate::names::{find_column, matches};
@@ -32,4 +32,10 @@ impl<'a> StatedKey<'a> {
 /// The text of a key without its name.
 pub(crate) fn formula_of(key: &str) -> &str {
     split_names(key.trim()).0
+}
+
+/// What a key is called in the output, apart from its case.
+pub(crate) fn name_of(key: &str) -> String {
+    let (formula, names) = split_names(key.trim());
+    names.and_then(|mut names| names.pop()).or_else(|| unquote(formula)).unwrap_or_else(|| formula.into())
 }

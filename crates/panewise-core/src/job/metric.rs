@@ -102,6 +102,7 @@ impl Metric {
             size,
             selector,
             is_named: names.is_some(),
+            whole: None,
             names: names.unwrap_or_else(|| vec![own_name()]),
         })
     }
@@ -133,6 +134,8 @@ pub(crate) struct StatedMetric {
     pub selector: Option<Selector>,
     /// If not, its text is its name.
     is_named: bool,
+    /// What messages call it, if it is only a part of what the user stated.
+    whole: Option<Message>,
 }
 
 impl StatedMetric {
@@ -143,8 +146,18 @@ impl StatedMetric {
 
     /// The metric that is just this column.
     pub fn of_column(name: &str) -> Self {
-        let formula = Formula::Sql(format!("\"{}\"", name.replace('"', "\"\"")));
-        Self { formula, size: None, names: vec![name.into()], selector: None, is_named: true }
+        Self::named(name, format!("\"{}\"", name.replace('"', "\"\"")))
+    }
+
+    /// The metric that is the expression `text`.
+    pub fn named(name: &str, text: String) -> Self {
+        let formula = Formula::Sql(text);
+        Self { formula, size: None, names: vec![name.into()], selector: None, is_named: true, whole: None }
+    }
+
+    /// The same for a part of the metric or the option `whole`, which has this `size`.
+    pub fn part_of(whole: &Message, name: &str, text: String, size: Option<&Size>) -> Self {
+        Self { size: size.cloned(), whole: Some(whole.clone()), ..Self::named(name, text) }
     }
 
     /// What makes two metrics the same, in a job of this shape.
@@ -196,7 +209,7 @@ impl StatedMetric {
 
     /// How messages refer to it.
     pub fn place(&self) -> Message {
-        message!("metric {:?}", self.names.join(", "))
+        self.whole.clone().unwrap_or_else(|| message!("metric {:?}", self.names.join(", ")))
     }
 }
 

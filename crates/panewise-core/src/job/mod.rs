@@ -5,24 +5,33 @@ pub(crate) mod days;
 pub(crate) mod duration;
 pub(crate) mod fill;
 pub(crate) mod key;
+pub(crate) mod lookup;
 pub(crate) mod metric;
+pub(crate) mod over;
 mod parse;
 pub(crate) mod rolling;
 mod selector;
 mod side;
 mod spelled;
+pub(crate) mod stages;
+pub(crate) mod window_call;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 pub use builder::{JobBuilder, JobOption, OptionKind, OptionValue};
 use days::{Days, Ranges};
 use duration::{DAY, Length, Span};
 use fill::StatedFill;
+use lookup::StatedLookup;
 pub use metric::Metric;
 use metric::{Formula, StatedMetric, split_top_level};
+use over::Over;
 pub(crate) use parse::split_zone;
 use rolling::RollingShape;
+use stages::Graph;
 
 use crate::Result;
 use crate::expr::Functions;
@@ -47,6 +56,8 @@ use crate::time::{Ambiguous, Unit};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Job {
+    /// All stages, if it has several. The other fields are those of the first.
+    graph: Option<Arc<Graph>>,
     stated: JobBuilder,
     /// Each option that affects results, in one spelling: what makes two jobs the same.
     identity: BTreeMap<String, Vec<String>>,
@@ -74,7 +85,9 @@ pub(crate) struct EventTime {
 /// From rows to windows. It says nothing of where the rows come from, or how late they may be.
 #[derive(Clone, Debug)]
 pub(crate) struct Stage {
+    pub lookups: Vec<StatedLookup>,
     pub filter: Option<Formula>,
+    pub dedupe: Option<Dedupe>,
     pub keys: Vec<String>,
     pub shape: Shape,
     pub metrics: Vec<StatedMetric>,
@@ -83,6 +96,28 @@ pub(crate) struct Stage {
     pub having: Option<String>,
     pub label: Label,
     pub elapsed: bool,
+    /// What is computed from all keys' rows. `metrics`, `having` and `label` are then those of the rows that it takes.
+    pub over: Option<Over>,
+}
+
+/// Which rows are duplicates.
+#[derive(Clone, Debug)]
+pub(crate) struct Dedupe {
+    pub columns: Vec<String>,
+    /// How far apart they can be; `None` for no limit.
+    pub within: Option<Span>,
+}
+
+impl Dedupe {
+    /// Whether it compares all columns.
+    pub fn is_star(&self) -> bool {
+        self.columns.iter().any(|column| column.trim() == "*")
+    }
+
+    /// Whether rows of different times can be duplicates.
+    pub fn spans_time(&self) -> bool {
+        self.within.as_ref().is_none_or(|within| within.length.least_nanos() > 0)
+    }
 }
 
 impl Stage {
@@ -187,7 +222,22 @@ impl Job {
 
     /// A builder that holds this job's options, to make a variant of it.
     pub fn to_builder(&self) -> JobBuilder {
-        self.stated.clone()
+        self.graph.as_ref().map_or(&self.stated, |graph| graph.stated()).clone()
+    }
+
+    /// This job with one more stage, which reads the output of the last. It has that one's keys, and its time from
+    /// that one's windows.
+    ///
+    /// ```
+    /// use panewise::Job;
+    ///
+    /// let bars = Job::builder().time("ts").key("sym").size("1m").metric("last(price) as close").build()?;
+    /// let trend = bars.then(Job::builder().rolling("20rows").metric("close / avg(close) - 1 as move"))?;
+    /// assert!(trend.then(Job::builder().size("1h").lateness("1m").metric("max(move)")).is_err());
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn then(&self, stage: JobBuilder) -> Result<Self> {
+        self.to_builder().then(stage).build()
     }
 
     /// The text stated for an option other than `metric`, to show it or hand it on; none if it was left out.
@@ -238,7 +288,7 @@ impl Job {
 
     /// Which bounds of a window it outputs.
     pub fn label(&self) -> Label {
-        self.stage.label
+        self.stage.over.as_ref().map_or(self.stage.label, |over| over.label)
     }
 
     /// How messages about it write its options.
@@ -248,7 +298,7 @@ impl Job {
 
     /// This job with an unstated lateness taken as unbounded, for tables that have no order of their own.
     pub fn for_unordered_input(&self) -> Result<Self> {
-        if !self.clocks.is_lateness_stated && self.time.formula.is_some() {
+        if self.reading_input().any(|stage| !stage.clocks.is_lateness_stated) && self.time.formula.is_some() {
             return self.to_builder().lateness("unbounded").build();
         }
         Ok(self.clone())
@@ -256,6 +306,13 @@ impl Job {
 
     /// Whether the job may read a column of this name, for a reader that has no schema yet.
     pub fn mentions(&self, column: &str) -> bool {
+        self.reading_input().any(|stage| stage.mentions_itself(column))
+    }
+
+    fn mentions_itself(&self, column: &str) -> bool {
+        if self.stage.dedupe.as_ref().is_some_and(Dedupe::is_star) {
+            return true;
+        }
         if self.stage.metrics.iter().flat_map(|metric| &metric.selector).any(|selector| selector.matches(column)) {
             return true;
         }
@@ -272,7 +329,7 @@ impl Job {
         };
         let options = ["time", "key", "metric", "where", "having", "weight", "at", "clock_column"]
             .iter()
-            .chain(&["probe_time", "probe_key", "event_where", "probe_where"])
+            .chain(&["probe_time", "probe_key", "event_where", "probe_where", "dedupe", "on"])
             .filter_map(|name| self.identity.get(*name));
         options.flatten().any(|text| has_column(&text.to_lowercase()))
     }
@@ -288,6 +345,16 @@ impl Job {
 
     pub(crate) fn functions(&self) -> &Functions {
         &self.stated.functions
+    }
+
+    /// The names of its look-up tables.
+    pub(crate) fn lookups(&self) -> impl Iterator<Item = &str> {
+        self.stage.lookups.iter().map(|lookup| lookup.table.as_str())
+    }
+
+    /// The rows of the table that `lookup` calls `name`, if they have been given.
+    pub(crate) fn table(&self, name: &str) -> Option<&RecordBatch> {
+        self.stated.tables.get(name)
     }
 
     pub(crate) fn stated_text(&self) -> &[String] {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::days::{Days, Ranges, WHOLE_DAY, parse_hours};
 use super::duration::{Length, SECOND, Span};
 use super::fill::StatedFill;
+use super::lookup::StatedLookup;
 use super::metric::{Formula, StatedMetric, split_top_level};
 use super::rolling::{Ends, Extent, RollingShape};
-use super::{Clocks, EventTime, GridShape, Job, JobBuilder, Label, Origin, Shape, Stage};
+use super::{Clocks, Dedupe, EventTime, GridShape, Job, JobBuilder, Label, Origin, Shape, Stage};
 use crate::error::refuse;
 use crate::time::{Ambiguous, Unit};
 use crate::{Message, Result, message};
@@ -293,11 +294,7 @@ impl Options<'_> {
     }
 
     fn clocks(&mut self, system_time: bool) -> Result<Clocks> {
-        let lateness = match self.last("lateness") {
-            text if is_unbounded(text) => None,
-            text => Some(Span::parse(&message!("--lateness"), text.map_or("0", String::as_str))?),
-        };
-        self.note("lateness", lateness.as_ref().map_or("unbounded".into(), Span::canonical));
+        let lateness = self.span_or_unbounded("lateness")?;
         Ok(Clocks {
             stream_clock: self.choice("clock", &[("key", false), ("stream", true)])? || system_time,
             lateness,
@@ -370,28 +367,70 @@ impl Options<'_> {
         }
     }
 
+    fn dedupe(&mut self) -> Result<Option<Dedupe>> {
+        let columns = self.list("dedupe");
+        let stated = self.last("dedupe_for");
+        if columns.is_empty() && stated.is_some() {
+            refuse!("--dedupe-for has nothing to compare; add --dedupe with the column that tells rows apart");
+        }
+        if columns.is_empty() {
+            return Ok(None);
+        }
+        let within = self.span_or_unbounded("dedupe_for")?;
+        Ok(Some(Dedupe { columns, within }))
+    }
+
+    /// It is 0 unless it is stated, and `None` if it is unbounded.
+    fn span_or_unbounded(&mut self, name: &str) -> Result<Option<Span>> {
+        let span = match self.last(name) {
+            text if is_unbounded(text) => None,
+            text => Some(Span::parse(&Message::option(name), text.map_or("0", String::as_str))?),
+        };
+        self.note(name, span.as_ref().map_or("unbounded".into(), Span::canonical));
+        Ok(span)
+    }
+
+    /// A table may change, or move, between runs, so only how it is matched is part of the job's identity.
+    fn lookups(&mut self) -> Result<Vec<StatedLookup>> {
+        let on = self.list("on");
+        StatedLookup::pair(self.stated.values.get("lookup").map_or(&[], Vec::as_slice), &on)
+    }
+
+    fn keys(&mut self) -> Result<Vec<String>> {
+        if self.switch("no_key")? {
+            self.exclude(&["key"], message!("--no-key"), "a stage has keys or none")?;
+            self.identity.remove("no_key");
+        }
+        Ok(self.list("key"))
+    }
+
     fn stage(&mut self) -> Result<Stage> {
         let shape = self.shape()?;
-        Ok(Stage {
+        let stage = Stage {
+            lookups: self.lookups()?,
             filter: self.filter()?,
-            keys: self.list("key"),
+            dedupe: self.dedupe()?,
+            keys: self.keys()?,
             hold: if is_unbounded(self.last("hold")) { None } else { self.span("hold", Span::positive)? },
             metrics: self.metrics(&shape)?,
             shape,
             having: self.text("having"),
             label: self.choice("label", &[("both", Label::Both), ("start", Label::Start), ("end", Label::End)])?,
             elapsed: self.switch("elapsed")?,
-        })
+            over: None,
+        };
+        stage.with_over_apart(self.stated)
     }
 }
 
 impl Job {
+    /// One stage by itself.
     pub(super) fn parse(stated: JobBuilder) -> Result<Self> {
         let mut options = Options { stated: &stated, identity: BTreeMap::new() };
         let time = options.event_time()?;
         let stage = options.stage()?;
         let clocks = options.clocks(time.formula.is_none())?;
-        Ok(Self { identity: options.identity, stated, time, clocks, stage, side: None })
+        Ok(Self { graph: None, identity: options.identity, stated, time, clocks, stage, side: None })
     }
 }
 

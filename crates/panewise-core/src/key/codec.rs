@@ -188,6 +188,11 @@ impl KeyCodec {
         })
     }
 
+    /// Whether it encodes keys as words, and not as bytes.
+    pub fn is_word(&self) -> bool {
+        self.codec.is_word()
+    }
+
     pub fn table(&self) -> Box<dyn KeyTable> {
         if self.codec.is_word() { Box::<Table<i64>>::default() } else { Box::<Table<Bytes>>::default() }
     }

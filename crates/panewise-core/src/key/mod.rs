@@ -3,10 +3,12 @@
 mod codec;
 mod dictionary;
 mod encoded;
+mod index;
 mod print;
 mod table;
 
 pub(crate) use codec::KeyCodec;
 pub(crate) use dictionary::Decoder;
 pub(crate) use encoded::Keys;
+pub(crate) use index::{KeyIndex, Repeated};
 pub(crate) use table::{KeyId, KeyTable};

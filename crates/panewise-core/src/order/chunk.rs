@@ -58,7 +58,7 @@ impl<K: Key> Chunk<K> {
     }
 
     /// The batch that it is a part of, and where it lies in that.
-    pub(super) fn source(&self) -> (&RecordBatch, Range<usize>) {
+    pub(crate) fn source(&self) -> (&RecordBatch, Range<usize>) {
         (&self.whole.batch, self.rows.clone())
     }
 

@@ -57,6 +57,11 @@ impl<K: Key> Sorter<K> {
         if self.held_bytes > self.most_bytes { self.save_held() } else { Ok(()) }
     }
 
+    /// What it holds in memory.
+    pub(crate) fn bytes(&self) -> usize {
+        self.held_bytes
+    }
+
     /// Adds a file whose rows are in order already. It must hold no rows in memory.
     pub(crate) fn push_run(&mut self, file: Saved) -> Result<()> {
         self.add_run(SortedRun { file, level: 0 })

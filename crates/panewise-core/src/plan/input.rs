@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::util::display::array_value_to_string;
-use arrow_array::{Int64Array, NullArray, RecordBatch};
+use arrow_array::{ArrayRef, Int64Array, NullArray, RecordBatch};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 
 use super::keys::KeyPlan;
+use super::lookup::Lookups;
 use super::reads::Reads;
 use crate::batcher::batch_of;
 use crate::error::refuse;
@@ -21,6 +22,8 @@ use crate::{Error, Job, Message, Result, message};
 #[derive(Debug)]
 pub(crate) struct InputPlan {
     pub schema: SchemaRef,
+    /// Everything below sees the input with their columns.
+    pub lookups: Lookups,
     /// The input as expressions see it: no dictionaries, and nulls for the columns that they do not read.
     pub rows: SchemaRef,
     pub(super) reads: Reads,
@@ -36,6 +39,8 @@ pub(crate) struct InputPlan {
     pub(super) axis: TimeAxis,
     pub(super) scale: i64,
     pub keys: Vec<KeyPlan>,
+    /// What duplicates have in common, besides their keys.
+    pub compared: Vec<KeyPlan>,
     pub clock_column: Option<usize>,
 }
 
@@ -53,8 +58,9 @@ pub(super) fn scope_of(schema: &Schema, rules: &Rules) -> Result<Scope> {
 }
 
 impl InputPlan {
-    /// It has no filters yet, and reads only what the time and the keys need. `scope` is that of `schema`.
-    pub(super) fn new(job: &Job, schema: &SchemaRef, scope: &Scope) -> Result<Self> {
+    /// It has no filters yet, and reads only what the time and the keys need. `scope` is that of `lookups`.
+    pub(super) fn new(job: &Job, input: &SchemaRef, lookups: Lookups, scope: &Scope) -> Result<Self> {
+        let schema = &lookups.schema().clone();
         let mut reads = Reads::new(schema);
         let time_texts: Vec<String> = job.time_parts(schema).into_iter().map(Into::into).collect();
         let part = |text: &String| {
@@ -74,8 +80,9 @@ impl InputPlan {
         let clock_column = job.clocks.column.as_ref().map(|name| find_column(schema, name)).transpose();
         let column = |time: &String| find_column(schema, &unquote(time.trim()).unwrap_or(time.trim().into())).ok();
         let time_column = job.time.formula.as_ref().and_then(column);
-        Ok(Self {
-            schema: schema.clone(),
+        let mut plan = Self {
+            schema: input.clone(),
+            lookups,
             rows: Arc::new(Schema::empty()),
             reads,
             filters: vec![],
@@ -85,8 +92,22 @@ impl InputPlan {
             axis,
             scale: 1,
             keys,
+            compared: vec![],
             clock_column: clock_column.map_err(|error| error.within(message!("--clock-column")))?,
-        })
+        };
+        plan.compared = plan.plan_compared(job, scope).map_err(|error| error.within(message!("--dedupe")))?;
+        Ok(plan)
+    }
+
+    fn plan_compared(&mut self, job: &Job, scope: &Scope) -> Result<Vec<KeyPlan>> {
+        let Some(dedupe) = &job.stage.dedupe else { return Ok(vec![]) };
+        if !dedupe.is_star() {
+            return dedupe.columns.iter().map(|text| KeyPlan::new(text, job, scope, &mut self.reads)).collect();
+        }
+        // Keys and times are compared by themselves.
+        let leading = self.leading_columns();
+        let others = self.schema.fields().iter().enumerate().filter(|(_, field)| !leading.contains(field.name()));
+        Ok(others.map(|(index, field)| KeyPlan::of_column(plain(field), index)).collect())
     }
 
     /// Is told that nothing more will be read.
@@ -95,11 +116,12 @@ impl InputPlan {
             true => plain(field),
             false => Field::new(field.name(), DataType::Null, true),
         };
-        self.rows = Arc::new(Schema::new(self.schema.fields().iter().enumerate().map(field).collect::<Fields>()));
+        self.rows =
+            Arc::new(Schema::new(self.lookups.schema().fields().iter().enumerate().map(field).collect::<Fields>()));
         self
     }
 
-    /// A batch of the input as expressions see it.
+    /// A [widened](Lookups::widen) batch of the input as expressions see it.
     pub fn rows_of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |(index, column)| match self.reads.columns.contains(&index) {
             true => value::plain(column),
@@ -136,30 +158,37 @@ impl InputPlan {
         Err(Error::Data(message!("the batch has {fault}; cast it to the schema that the engine was built with")))
     }
 
+    /// The value of each key in each row of a batch as it came.
+    pub fn key_columns(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let batch = self.lookups.widen(batch)?.batch;
+        let rows = self.rows_of(&batch)?;
+        self.keys.iter().map(|key| key.values(&batch, &rows)).collect()
+    }
+
     /// The keys of the first row of `batch`, as `name=value`. It is empty if the job has none.
     pub fn show_keys(&self, batch: &RecordBatch) -> String {
-        let show = |key: &KeyPlan| {
-            let value = match self.rows_of(batch).and_then(|rows| key.values(batch, &rows)) {
-                Ok(column) if !column.logical_nulls().is_some_and(|nulls| nulls.is_null(0)) => {
-                    array_value_to_string(&column, 0).unwrap_or_default()
-                }
-                _ => "null".into(),
-            };
+        let Ok(columns) = self.key_columns(batch) else { return String::new() };
+        let show = |(key, column): (&KeyPlan, ArrayRef)| {
+            let is_null = column.logical_nulls().is_some_and(|nulls| nulls.is_null(0));
+            let value = if is_null { "null".into() } else { array_value_to_string(&column, 0).unwrap_or_default() };
             format!("{}={value}", key.field.name())
         };
-        self.keys.iter().map(show).collect::<Vec<_>>().join(", ")
+        self.keys.iter().zip(columns).map(show).collect::<Vec<_>>().join(", ")
     }
 
     pub fn columns_read(&self) -> Vec<usize> {
-        let keys = self.keys.iter().filter_map(KeyPlan::column);
-        let all = self.reads.columns.iter().copied().chain(keys).chain(self.clock_column);
-        all.collect::<BTreeSet<_>>().into_iter().collect()
+        let mut all = self.reads.columns.clone();
+        all.extend(self.keys.iter().chain(&self.compared).filter_map(KeyPlan::column));
+        all.extend(self.lookups.columns_read());
+        all.extend(self.clock_column);
+        all.into_iter().filter(|index| *index < self.schema.fields().len()).collect()
     }
 
     /// The names of the columns that are a key, or a part of the time, as they stand.
     pub(super) fn leading_columns(&self) -> Vec<String> {
         let times = self.time.iter().filter_map(|part| part.logical.try_as_col()).map(|column| column.name.clone());
-        let keys = self.keys.iter().filter_map(KeyPlan::column).map(|index| self.schema.field(index).name().clone());
+        let keys =
+            self.keys.iter().filter_map(KeyPlan::column).map(|index| self.lookups.schema().field(index).name().clone());
         times.chain(keys).collect()
     }
 }

@@ -2,8 +2,9 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{Field, Schema};
+use arrow_schema::{DataType, Field, Schema};
 use datafusion_expr::Expr;
+use datafusion_expr::type_coercion::binary::comparison_coercion;
 
 use super::calls::column;
 use super::reads::Reads;
@@ -11,7 +12,7 @@ use crate::error::refuse;
 use crate::expr::{Compiled, Division, Scope, resolve};
 use crate::job::key::StatedKey;
 use crate::job::metric::Formula;
-use crate::time::strict_cast;
+use crate::time::{is_text, strict_cast};
 use crate::value::{plain, plain_type};
 use crate::{Error, Job, Result, message};
 
@@ -33,19 +34,22 @@ pub(crate) struct KeyPlan {
 }
 
 impl KeyPlan {
+    /// The column at `index`, in the type of `field`.
+    pub(super) fn of_column(field: Field, index: usize) -> Self {
+        Self { field, source: KeySource::Column(index) }
+    }
+
     pub(super) fn new(text: &str, job: &Job, scope: &Scope, reads: &mut Reads) -> Result<Self> {
         let input = scope.schema();
         let (formula, name) = match StatedKey::parse(text, input)? {
-            StatedKey::Column(index) => {
-                return Ok(Self { field: input.field(index).clone(), source: KeySource::Column(index) });
-            }
+            StatedKey::Column(index) => return Ok(Self::of_column(input.field(index).clone(), index)),
             StatedKey::Expression { formula, name } => (formula, name),
         };
         let (written, division) = resolve(&Formula::Sql(formula.into()), input, job.functions())?;
         if let Some(index) = written.try_as_col().and_then(|column| input.index_of(&column.name).ok()) {
             let field = input.field(index);
             let field = field.clone().with_name(name.unwrap_or_else(|| field.name().clone()));
-            return Ok(Self { field, source: KeySource::Column(index) });
+            return Ok(Self::of_column(field, index));
         }
         if name.is_none() && written.column_refs().is_empty() {
             refuse!("{text} is a constant, so all rows would have one key; name a column, without quotes");
@@ -97,5 +101,18 @@ impl KeyPlan {
             KeySource::Column(index) => Some(column(input.field(*index).name())),
             KeySource::Computed { written, .. } => (division == Division::Exact).then(|| Expr::clone(written)),
         }
+    }
+}
+
+/// The type in which two keys are compared by their values.
+pub(super) fn common_type(events: &DataType, probes: &DataType) -> Option<DataType> {
+    let is_zoned = |kind: &DataType| matches!(kind, DataType::Timestamp(_, Some(_)));
+    let are_times = events.is_temporal() && probes.is_temporal() && is_zoned(events) == is_zoned(probes);
+    match (events, probes) {
+        (DataType::Null, kind) | (kind, DataType::Null) => Some(kind.clone()),
+        _ if events == probes || (is_text(events) && is_text(probes)) => Some(probes.clone()),
+        _ if !(are_times || (events.is_numeric() && probes.is_numeric())) => None,
+        _ if events.is_floating() || probes.is_floating() => Some(DataType::Float64),
+        _ => comparison_coercion(events, probes),
     }
 }

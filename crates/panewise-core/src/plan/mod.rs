@@ -1,14 +1,17 @@
 //! A job bound to a schema: everything that is decided before the first row.
 
 mod calls;
+mod dedupe;
 mod fill;
 mod full;
 mod input;
 mod inputs;
 mod keys;
+mod lookup;
 mod metrics;
 mod needs;
 pub(crate) mod order;
+mod over;
 mod paths;
 mod reach;
 mod reads;
@@ -16,6 +19,7 @@ mod rolling;
 mod running;
 mod sources;
 mod split;
+mod stages;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -26,17 +30,21 @@ use arrow_array::StringArray;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
+pub(crate) use dedupe::DedupePlan;
 pub(crate) use fill::{FillPlan, Filler};
 pub(crate) use input::InputPlan;
 pub(crate) use inputs::{Feed, Inputs, Source, StatePlan};
 pub(crate) use keys::KeyPlan;
+pub(crate) use lookup::Widened;
 pub(crate) use metrics::{CallPlan, Metrics, with_one_nan};
 pub use needs::{Need, Use};
+pub(crate) use over::{Aggregation, CallStep, Computation, OverPlan, OverValue};
 pub(crate) use reach::{Cover, EventRange, Length, Pick, Reach};
-use reads::BOUNDS;
+pub(crate) use reads::BOUNDS;
 pub(crate) use rolling::RollingPlan;
 use sources::Sources;
 use split::{Setting, Sizing};
+pub(crate) use stages::{Link, StagePlan, plan_stages};
 pub use usage::Usage;
 
 use crate::aggregate::function::{Form, Hold, exact_sum_type};
@@ -84,6 +92,7 @@ pub(crate) struct Plan {
     /// `--from` and `--until`, in ticks.
     pub range: (Option<i64>, Option<i64>),
     pub keys: KeyCodec,
+    pub dedupe: Option<DedupePlan>,
     pub windows: Windows,
     is_closed_right: bool,
     pub rule: Rule,
@@ -98,6 +107,17 @@ pub(crate) struct Plan {
     /// Whether a rolling job gives its keys of text as dictionaries, for a writer that stores them so.
     pub packs_text_keys: bool,
     pub rules: Rules,
+    pub role: Role,
+}
+
+/// What a stage is to the others.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Role {
+    /// Whether an earlier stage raises its watermark for all keys.
+    pub follows_source: bool,
+    /// Whether a later stage asks for its frontier, and whether for that of each key.
+    pub tells_frontier: bool,
+    pub gives_heartbeats: bool,
 }
 
 /// Runs `work` on a stack deep enough for the deepest expression allowed.
@@ -112,21 +132,24 @@ pub(crate) fn on_planning_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send
 impl Job {
     /// The indices of the columns of `schema` that the job reads, in order.
     pub fn columns(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
-        Ok(Plan::new(self, schema, None, &Arc::default())?.input.columns_read())
+        self.columns_of(Side::Events, schema, None)
+    }
+
+    pub(crate) fn columns_of(&self, side: Side, input: &SchemaRef, probes: Option<&SchemaRef>) -> Result<Vec<usize>> {
+        let stages = plan_stages(self, input, probes, &Arc::default())?;
+        let reading = stages.iter().filter(|stage| stage.link.is_none());
+        let columns: BTreeSet<_> = reading.flat_map(|stage| stage.plan.input_of(side).columns_read()).collect();
+        Ok(columns.into_iter().collect())
     }
 }
 
 impl Plan {
-    /// Setting `stop` makes an aggregate that is slow to compute fail soon.
-    pub fn new(job: &Job, input: &SchemaRef, probes: Option<&SchemaRef>, stop: &Arc<AtomicBool>) -> Result<Self> {
-        on_planning_stack(|| Self::bind(job, input, probes, stop)).map_err(|error| error.spelled(job.spelling()))
-    }
-
     /// `error` as it leaves the library.
     pub fn spelled(&self, error: Error) -> Error {
         error.spelled(self.job.spelling())
     }
 
+    /// It must run on the planning stack.
     fn bind(job: &Job, input: &SchemaRef, probes: Option<&SchemaRef>, stop: &Arc<AtomicBool>) -> Result<Self> {
         let rules = Rules::of(job)?;
         let mut sources = match probes {
@@ -190,6 +213,8 @@ impl Plan {
         }
         Ok(Self {
             rules,
+            role: Role::default(),
+            dedupe: DedupePlan::new(job, &sources.input.plan, axis.tick)?,
             job: job.clone(),
             input: sources.input.plan.finished(),
             probes: sources.probes.map(|probes| probes.plan.finished()),
@@ -227,6 +252,7 @@ impl Plan {
     pub fn waits_for_flush(&self) -> bool {
         let is_driven = self.rule.key_lag.or(self.rule.stream_lag).or(self.update).is_some();
         !is_driven
+            && !self.role.follows_source
             && !self.rolling().is_some_and(|rolling| rolling.answers_on_arrival)
             && !matches!(self.windows, Windows::Bars { .. })
     }
@@ -240,6 +266,8 @@ impl Plan {
     pub fn earliest_needed(&self) -> Option<i64> {
         let from = self.range.0?;
         let earliest = match &self.windows {
+            // Whether a row is kept can depend on one of any age, by way of those between.
+            _ if self.dedupe.as_ref().is_some_and(|dedupe| dedupe.within > 0) => return None,
             Windows::Grid(_) if self.fill.as_ref().is_some_and(FillPlan::looks_back) => return None,
             Windows::Grid(_) | Windows::Bars { .. } => from,
             Windows::Sessions { .. } => return None,
@@ -249,6 +277,12 @@ impl Plan {
             Some(i64::MAX) => None,
             hold => Some(earliest.saturating_sub(hold.unwrap_or(0))),
         }
+    }
+
+    /// For how many ticks a row can matter to later ones besides those of its windows: as a held value, or as the first
+    /// of some duplicates.
+    pub fn remembers_for(&self) -> Option<i64> {
+        self.hold.max(self.dedupe.as_ref().map(|dedupe| dedupe.within.saturating_add(1)))
     }
 
     /// Whether `--from` lets a window be output. A session that was under way then is output whole.

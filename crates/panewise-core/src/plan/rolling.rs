@@ -116,6 +116,18 @@ impl RollingPlan {
         Ok(EventRange { length: self.closed.between(start, end)?, end, pick: Pick::All })
     }
 
+    /// Has for both bounds the least time of a probe that has yet to be answered, when the watermark is at `mark`.
+    pub fn frontier(&self, mark: i64) -> Window {
+        let waiting = if self.answers_on_arrival { 0 } else { (self.ahead - 1).max(0) };
+        let time = mark.saturating_sub(waiting);
+        Window::new(time, time)
+    }
+
+    /// How far a watermark must trail the earliest probe to come, so that none is answered before an earlier one.
+    pub fn probe_lead(&self) -> i64 {
+        (1 - self.ahead).max(0)
+    }
+
     /// The window of a probe at `time`.
     pub fn window(&self, time: i64) -> Window {
         Window::new(self.start.map_or(i64::MIN, |start| time.saturating_add(start)), time.saturating_add(self.end))

@@ -1,16 +1,17 @@
 //! A job's one input or two: what each filter applies to, and how two agree on their times and keys.
 
-use arrow_schema::{DataType, Schema, SchemaRef};
-use datafusion_expr::type_coercion::binary::comparison_coercion;
+use arrow_schema::{Schema, SchemaRef};
 use datafusion_expr::{Expr, lit, when};
 
 use super::input::{InputPlan, scope_of};
+use super::keys::common_type;
+use super::lookup::Lookups;
 use crate::error::refuse;
 use crate::expr::{Compiled, Rules, Scope, refused, resolve};
 use crate::job::metric::Formula;
 use crate::names::{find_column, united};
 use crate::sides::Side;
-use crate::time::{TimeAxis, is_text};
+use crate::time::TimeAxis;
 use crate::{Job, Message, Result, message};
 
 /// An input while it is being planned.
@@ -21,8 +22,9 @@ pub(super) struct Bound {
 
 impl Bound {
     fn new(job: &Job, schema: &SchemaRef, rules: &Rules) -> Result<Self> {
-        let scope = scope_of(schema, rules)?;
-        Ok(Self { plan: InputPlan::new(job, schema, &scope)?, scope })
+        let lookups = Lookups::new(job, schema)?;
+        let scope = scope_of(lookups.schema(), rules)?;
+        Ok(Self { plan: InputPlan::new(job, schema, lookups, &scope)?, scope })
     }
 
     /// Compiles a formula that `flag` gave, after `adapt` has had its say.
@@ -113,8 +115,16 @@ impl Sources {
         if job.clocks.column.is_some() {
             refuse!("--clock-column is for one input, and --probes give a second; tell the probes apart with --at");
         }
+        if job.stage.dedupe.is_some() {
+            refuse!("--dedupe is for one input, and --probes give a second; drop the duplicates in a run of their own");
+        }
         let mut input = Bound::new(&job.for_side(Side::Events)?, events, rules)?;
         let mut probes = Bound::new(&job.for_side(Side::Probes)?, probes, rules)?;
+        for lookup in &job.stage.lookups {
+            if [&input, &probes].iter().all(|side| !side.plan.lookups.has_table(&lookup.table)) {
+                refuse!("`--lookup {}`: neither the events nor the probes have all columns of --on", lookup.table);
+            }
+        }
         if let Some(filter) = &job.stage.filter {
             add_to_both(job, filter, [&mut input, &mut probes])?;
         }
@@ -164,7 +174,7 @@ fn unite_keys(events: &mut InputPlan, probes: &mut InputPlan) -> Result<()> {
     for (of_events, of_probes) in events.keys.iter_mut().zip(&mut probes.keys) {
         let name = of_probes.field.name();
         let [event_kind, probe_kind] = [&of_events.field, &of_probes.field].map(|field| field.data_type());
-        let Some(kind) = key_type(event_kind, probe_kind) else {
+        let Some(kind) = common_type(event_kind, probe_kind) else {
             refuse!(
                 "the key {name} is {probe_kind} in the probes and {event_kind} in the events, so none would match; give \
                  both one type with `--type {name}=TYPE`, or with a cast in --key or --probe-key"
@@ -174,17 +184,4 @@ fn unite_keys(events: &mut InputPlan, probes: &mut InputPlan) -> Result<()> {
         of_events.field = of_probes.field.clone();
     }
     Ok(())
-}
-
-/// The type in which two keys are compared by their values.
-fn key_type(events: &DataType, probes: &DataType) -> Option<DataType> {
-    let is_zoned = |kind: &DataType| matches!(kind, DataType::Timestamp(_, Some(_)));
-    let are_times = events.is_temporal() && probes.is_temporal() && is_zoned(events) == is_zoned(probes);
-    match (events, probes) {
-        (DataType::Null, kind) | (kind, DataType::Null) => Some(kind.clone()),
-        _ if events == probes || (is_text(events) && is_text(probes)) => Some(probes.clone()),
-        _ if !(are_times || (events.is_numeric() && probes.is_numeric())) => None,
-        _ if events.is_floating() || probes.is_floating() => Some(DataType::Float64),
-        _ => comparison_coercion(events, probes),
-    }
 }

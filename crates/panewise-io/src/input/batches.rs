@@ -27,7 +27,8 @@ impl Source {
     /// Reads the columns that `job` needs, or all, on `threads` threads or one for each core.
     pub fn read(&self, job: Option<&Job>, threads: Option<usize>) -> Result<Batches> {
         let pool = thread_pool(threads)?;
-        Batches::new(&self.settled(job, &pool)?, job, &pool)
+        let job = job.map(|job| self.with_lookups(job)).transpose()?;
+        Batches::new(&self.settled(job.as_ref(), &pool)?, job.as_ref(), &pool)
     }
 
     /// The same for one side of a join, which has only some of the columns that `job` needs.
@@ -56,6 +57,7 @@ impl Source {
     /// [`read`](Self::read), a key column may come as a dictionary in some batches.
     pub fn scan(&self, job: &Job, threads: Option<usize>, mut each: impl FnMut(RecordBatch)) -> Result<SchemaRef> {
         let pool = thread_pool(threads)?;
+        let job = &self.with_lookups(job)?;
         let dataset = self.settled(Some(job), &pool)?;
         let schema = dataset.needed(job, &pool)?.remove(0);
         let mut scan =

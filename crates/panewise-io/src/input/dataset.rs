@@ -241,7 +241,9 @@ impl Dataset {
             }
             schemas.push(Arc::new(schema));
         }
-        for (name, _) in self.options(0).types().iter().filter(|_| !self.is_partial) {
+        let options = self.options(0);
+        for (name, _) in options.types().iter().filter(|(name, _)| !self.is_partial && !options.may_be_elsewhere(name))
+        {
             find_in_any(&schemas, name)
                 .map_err(|error| Error::Options(message!("--type: {error}").advised(self.header_advice().as_ref())))?;
         }

@@ -17,6 +17,8 @@ use crate::{Result, Source};
 pub(crate) struct Wanted {
     /// Without one, every column matters.
     pub job: Option<Job>,
+    /// In its place, a job of which this is a look-up table, and the table's name.
+    pub table_of: Option<(Job, String)>,
     /// Expressions over the job's output.
     pub afterwards: Vec<String>,
     /// What the other columns are needed for, if they are read too, though the job does not depend on them.
@@ -175,11 +177,19 @@ impl ReadOptions {
 
     /// Works out what the job does with the columns of `schema`. `other` has those of the other side, if there is one.
     pub fn note_usage(&self, schema: &Schema, other: &Schema) -> Result<()> {
-        if let Some(job) = self.job() {
-            let usage = internal::usage(job, schema, other, &self.wanted.afterwards)?;
-            *self.usage.write().unwrap_or_else(PoisonError::into_inner) = usage;
-        }
+        let usage = match (self.job(), &self.wanted.table_of) {
+            (Some(job), _) => internal::usage(job, schema, other, &self.wanted.afterwards)?,
+            (None, Some((job, name))) => internal::usage_of_table(job, name, schema)?,
+            (None, None) => return Ok(()),
+        };
+        *self.usage.write().unwrap_or_else(PoisonError::into_inner) = usage;
         Ok(())
+    }
+
+    /// Whether a column that `--type` names may be one of another table.
+    pub(super) fn may_be_elsewhere(&self, column: &str) -> bool {
+        let mut tables = self.job().into_iter().flat_map(|job| internal::tables(job).into_values()).flatten();
+        self.wanted.table_of.is_some() || tables.any(|table| panewise::find_column(table.schema_ref(), column).is_ok())
     }
 
     pub(super) fn usage(&self) -> RwLockReadGuard<'_, Usage> {
@@ -218,7 +228,7 @@ impl ReadOptions {
 
     /// How messages about the job write its options.
     pub fn spelling(&self) -> Spelling {
-        self.wanted.job.as_ref().map_or(Spelling::Flags, Job::spelling)
+        self.job().or(self.wanted.table_of.as_ref().map(|(job, _)| job)).map_or(Spelling::Flags, Job::spelling)
     }
 
     pub fn ambiguous(&self) -> Ambiguous {

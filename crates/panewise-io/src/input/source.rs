@@ -198,6 +198,18 @@ impl Source {
         })
     }
 
+    /// Another file, whose values are written as this one's are. Its lines may be laid out in another way.
+    pub(super) fn with_same_values(&self, path: &str) -> Self {
+        Self {
+            types: self.types.clone(),
+            nulls: self.nulls.clone(),
+            decimal: self.decimal.clone(),
+            encoding: self.encoding.clone(),
+            time_format: self.time_format.clone(),
+            ..Self::paths([path])
+        }
+    }
+
     /// The options that decide which rows and values come out. A checkpoint stores them.
     pub(crate) fn identity(&self) -> Vec<String> {
         let single = [

@@ -121,6 +121,27 @@ impl Run {
         self
     }
 
+    /// Writes the windows of the earlier stage `name`, which [has an output](panewise::JobBuilder::with_output), to this
+    /// file or folder. All outputs are committed together.
+    ///
+    /// ```
+    /// # use panewise::Job;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let [sales, days, months] = ["sales.csv", "days.csv", "months.csv"].map(|name| folder.path().join(name));
+    /// std::fs::write(&sales, "day,amount\n2024-03-04,7\n2024-03-05,2\n")?;
+    /// let daily = Job::builder().name("daily").time("day").size("1d").metric("sum(amount) as total").with_output();
+    /// let job = daily.then(Job::builder().size("1mo").metric("max(total) as best")).build()?;
+    /// let run = panewise_io::Run::new(&job, panewise_io::Source::paths([sales]));
+    /// run.stage_output("daily", &days).output(&months).execute()?;
+    /// assert_eq!(std::fs::read_to_string(days)?.lines().count(), 3);
+    /// assert!(std::fs::read_to_string(months)?.ends_with("2024-03-01,2024-04-01,7\n"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stage_output(mut self, name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.settings.stage_outputs.insert(name.into(), path.into());
+        self
+    }
+
     /// Names a file that the caller will write, so that the run refuses it if it is an input or an output.
     pub fn also_writes(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.also_writes.push(path.into());
@@ -139,9 +160,9 @@ impl Run {
         self
     }
 
-    /// The plan in words, without running it.
+    /// The plan in words. It makes the checks that a run begins with, and computes and writes nothing.
     pub fn explain(&self) -> Result<String> {
-        explain(&self.settings)
+        explain(self.settings.clone()).map_err(|error| error.spelled(self.settings.job.spelling()))
     }
 
     /// Runs to the end of the input.
@@ -151,7 +172,7 @@ impl Run {
         settings.hands_over_late = handlers.late.is_some();
         let spelling = settings.job.spelling();
         let mut threads = vec![];
-        let outcome = execute(&settings, &mut handlers, &mut threads);
+        let outcome = settings.read_lookups().and_then(|()| execute(&settings, &mut handlers, &mut threads));
         if settings.joins_threads {
             for thread in threads {
                 drop(thread.join());

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 use panewise::{Engine, EngineBuilder, Job, Preparer};
-use panewise_core::internal::{Need, message, packing_text_keys, spilling, stopping_on};
+use panewise_core::internal::{Need, can_spill, message, packing_text_keys, spilling, stopping_on};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
 use super::feed::Feed;
 use super::intake::{Intake, Taken, future_screen};
-use super::outputs::{Opener, Sorting};
+use super::outputs::{Opener, Sorting, partitioning};
 use super::paths::Written;
 use super::pipeline::{Context, Pipeline, State};
 use super::position::Position;
@@ -35,6 +35,7 @@ const ARGUMENT_BYTES: usize = 8 << 20;
 fn wanted(settings: &Settings) -> Result<Wanted> {
     Ok(Wanted {
         job: Some(settings.bound_job()?),
+        table_of: None,
         afterwards: settings.partition_by.clone(),
         others: settings.reads_all_columns().then_some(Need::AsWritten),
         known: vec![],
@@ -43,11 +44,18 @@ fn wanted(settings: &Settings) -> Result<Wanted> {
     })
 }
 
-pub(super) fn explain(settings: &Settings) -> Result<String> {
+pub(super) fn explain(mut settings: Settings) -> Result<String> {
+    settings.read_lookups()?;
+    let settings = &settings;
+    let written = Written::of(settings);
+    written.check()?;
+    settings.check()?;
     let pool = thread_pool(settings.threads)?;
-    let dataset = Arc::new(Dataset::open(&settings.source, wanted(settings)?, &pool)?);
-    let inputs = Inputs { settings, dataset, pool, can_start_over: false };
-    Ok(inputs.engine_builder(&settings.bound_job()?)?.build()?.explain())
+    let (dataset, _) = open_inputs(settings, &written, None, &mut Handlers::default(), &pool)?;
+    let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over: false };
+    let engine = inputs.engine_builder(&settings.bound_job()?)?.build()?;
+    inputs.check(&engine)?;
+    Ok(engine.explain())
 }
 
 pub(super) fn execute(
@@ -64,7 +72,6 @@ pub(super) fn execute(
     let open = |folder: &_| Checkpoints::open(folder, settings, &mut notes);
     let mut checkpoints = settings.checkpoint.as_deref().map(open).transpose()?;
     let (dataset, missing) = open_inputs(settings, &written, checkpoints.as_mut(), handlers, &pool)?;
-    settings.check_for(dataset.is_live)?;
     let can_start_over = settings.is_unseen_until_end() && handlers.idle.is_none() && !dataset.is_live;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over };
     let mut resumed = checkpoints.map(|checkpoints| Resumed { checkpoints, missing });
@@ -120,6 +127,7 @@ fn open_inputs(
     if is_checkpointed && !is_resumable {
         refuse!("--checkpoint needs inputs that can be read again, or one live pipe; save the input to a file");
     }
+    settings.check_for(dataset.is_live)?;
     Ok((dataset, missing.unwrap_or_default()))
 }
 
@@ -160,6 +168,17 @@ impl Inputs<'_> {
             builder = stopping_on(builder, self.settings.stop.clone());
         }
         Ok(builder.thread_pool(self.pool.clone()).clock(self.settings.clock.clone()))
+    }
+
+    /// Refuses an engine that does not suit the input or the outputs.
+    fn check(&self, engine: &Engine) -> Result<()> {
+        if self.dataset.is_live {
+            engine.check_live()?;
+        }
+        for (index, (_, schema)) in engine.stage_outputs() {
+            partitioning(self.settings, self.settings.stream_of(index), &schema)?;
+        }
+        Ok(())
     }
 
     /// What to read of a side, whose rows have `schema` and go to `preparer`.
@@ -225,8 +244,12 @@ impl Attempt<'_> {
         }
 
         let job = settings.bound_job()?;
-        // Sorting needs the end, whichever bounds are shown.
-        let job = if settings.sorts(dataset.is_live) { job.to_builder().label("both").build()? } else { job };
+        // Sorting needs the end, whichever bounds are shown. A later stage must not see one that is not.
+        let job = if settings.sorts(dataset.is_live) && settings.stages.len() == 1 {
+            job.to_builder().label("both").build()?
+        } else {
+            job
+        };
         let builder = self.inputs.engine_builder(&job)?;
         let may_spill = settings.memory_limit.is_some()
             && settings.flush
@@ -234,7 +257,7 @@ impl Attempt<'_> {
             && dataset.can_be_read_again()
             && missing.is_empty()
             && checkpoints.as_ref().is_none_or(Checkpoints::is_first_run)
-            && builder.clone().build()?.waits_for_flush();
+            && can_spill(&builder.clone().build()?);
         // The state is measured only now and then, and a table that grows is there twice for a moment.
         let margin = settings.memory_limit.filter(|_| may_spill).map(|limit| limit - limit / 4);
         let first = margin.into_iter().fold(builder.clone(), EngineBuilder::memory_limit);
@@ -244,6 +267,7 @@ impl Attempt<'_> {
                 first.restore(&snapshot).map_err(|error| Error::Options(message!("--checkpoint: {error}")))?
             }
         };
+        self.inputs.check(&engine)?;
         let begin = |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut missing);
         match checkpoints.as_mut().map(begin).transpose()? {
             Some(Beginning::Ended) if self.has_rows(&engine, &read)? => return Err(Checkpoints::ended()),

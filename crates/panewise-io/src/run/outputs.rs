@@ -1,7 +1,7 @@
 //! Each of a run's outputs: what encodes its rows, and where they are published.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter};
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -102,8 +102,20 @@ impl Output {
     }
 }
 
-/// For each [`Stream`] that is kept.
-pub(super) type Outputs = [Option<Output>; Stream::COUNT];
+/// The streams that are kept.
+pub(super) type Outputs = BTreeMap<Stream, Output>;
+
+/// How the rows of `stream`, which have `schema`, are divided among folders, if they are.
+pub(super) fn partitioning(
+    settings: &Settings,
+    stream: Stream,
+    schema: &SchemaRef,
+) -> Result<Option<Arc<Partitioning>>> {
+    if !settings.is_partitioned(stream) {
+        return Ok(None);
+    }
+    Ok(Some(Arc::new(Partitioning::new(&settings.partition_by, schema, &Rules::of(&settings.bound_job()?)?)?)))
+}
 
 pub(super) struct Opener<'a> {
     pub settings: &'a Settings,
@@ -117,33 +129,52 @@ pub(super) struct Opener<'a> {
 impl Opener<'_> {
     pub fn open_all(mut self, engine: &Engine, sorting: Sorting, handlers: &mut Handlers) -> Result<Outputs> {
         let settings = self.settings;
-        let schema = engine.output_schema();
-        // To sort, the engine gives both bounds, whichever `--label` shows.
-        let hidden = match settings.job.label() {
-            _ if sorting == Sorting::Nobody => None,
+        let mut outputs = Outputs::new();
+        for (index, (_, schema)) in engine.stage_outputs() {
+            let stream = settings.stream_of(index);
+            let handler = if stream == Stream::Windows { handlers.windows.take() } else { None };
+            outputs.insert(stream, self.open_windows(index, handler, schema, sorting)?);
+        }
+        if settings.keeps_late_rows() {
+            outputs
+                .insert(Stream::Late, self.open(Stream::Late, handlers.late.take(), LateTable::of(engine).schema())?);
+        }
+        if settings.bad_output.is_some() {
+            outputs.insert(Stream::Bad, self.open(Stream::Bad, None, BadLines::schema())?);
+        }
+        Ok(outputs)
+    }
+
+    /// The output of the stage at `index`.
+    fn open_windows(
+        &mut self,
+        index: usize,
+        handler: Option<Handler>,
+        schema: SchemaRef,
+        sorting: Sorting,
+    ) -> Result<Output> {
+        let settings = self.settings;
+        let stream = settings.stream_of(index);
+        if sorting == Sorting::Nobody {
+            return self.open(stream, handler, schema);
+        }
+        let job = &settings.stages[index].job;
+        // To sort, an only stage gives both bounds, whichever `--label` shows.
+        let hidden = match job.label() {
+            _ if settings.stages.len() > 1 => None,
             Label::Both => None,
             Label::End => Some(0),
             Label::Start => Some(1),
         };
         let shown: Vec<_> = (0..schema.fields().len()).filter(|column| Some(*column) != hidden).collect();
-        let mut windows = self.open(Stream::Windows, handlers.windows.take(), Arc::new(schema.project(&shown)?))?;
-        if sorting != Sorting::Nobody {
-            let most_bytes = settings.memory_limit.map_or(usize::MAX, |limit| LEAST_SORTED.max(limit / 4));
-            let sorter = || output::sorter(&schema, self.end_and_keys(), most_bytes, self.pool);
-            let sorter = (sorting == Sorting::Writer).then(sorter).transpose()?;
-            windows.sink = Box::new(Sorted { sink: windows.sink, shown, sorter });
-        }
-        let late = settings
-            .keeps_late_rows()
-            .then(|| self.open(Stream::Late, handlers.late.take(), LateTable::of(engine).schema()));
-        let bad = settings.bad_output.as_ref().map(|_| self.open(Stream::Bad, None, BadLines::schema()));
-        Ok([Some(windows), late.transpose()?, bad.transpose()?])
-    }
-
-    /// The columns of the end, or of a probe's time, and of the keys.
-    fn end_and_keys(&self) -> Range<usize> {
-        let end = usize::from(!self.settings.job.is_rolling());
-        end..end + 1 + self.settings.job.keys().len()
+        let mut output = self.open(stream, handler, Arc::new(schema.project(&shown)?))?;
+        let has_both_bounds = !job.is_rolling() && (job.label() == Label::Both || hidden.is_some());
+        let last_bound = usize::from(has_both_bounds);
+        let most_bytes = settings.memory_limit.map_or(usize::MAX, |limit| LEAST_SORTED.max(limit / 4));
+        let sorter = || output::sorter(&schema, last_bound..last_bound + 1 + job.keys().len(), most_bytes, self.pool);
+        let sorter = (sorting == Sorting::Writer).then(sorter).transpose()?;
+        output.sink = Box::new(Sorted { sink: output.sink, shown, sorter });
+        Ok(output)
     }
 
     fn open(&mut self, stream: Stream, handler: Option<Handler>, schema: SchemaRef) -> Result<Output> {
@@ -168,18 +199,14 @@ impl Opener<'_> {
                 (Route::Caller, output::sink(format, bytes, &schema, style).map_err(failed)?)
             }
             (None, Some(path)) if is_folder(path) => {
-                let is_partitioned = stream == Stream::Windows && !settings.partition_by.is_empty();
-                let rules = Rules::of(&settings.bound_job()?)?;
-                let partitioning =
-                    is_partitioned.then(|| Partitioning::new(&settings.partition_by, &schema, &rules).map(Arc::new));
                 let plan = PartsPlan {
                     format,
                     style,
                     schema: schema.clone(),
-                    partitioning: partitioning.transpose()?,
+                    partitioning: partitioning(settings, stream, &schema)?,
                     pool: self.pool.clone(),
                 };
-                let folder = self.folders[stream as usize].take();
+                let folder = self.folders.remove(&stream);
                 self.open_folder(stream, folder, plan)?
             }
             (None, Some(path)) => {

@@ -14,7 +14,7 @@ use super::dropped::Dropped;
 use super::feed::{Feed, Step};
 use super::intake::{Fault, Taken};
 use super::outputs::Sorting;
-use super::settings::{Handlers, Settings};
+use super::settings::{Handlers, Settings, Stream};
 use super::summary::{Progress, StageTimes, Summary};
 use super::writer::{Load, Report, Request, Writer};
 use crate::input::{Dataset, Polled, Scan, Scanned, Weighed};
@@ -155,11 +155,11 @@ impl<'a> Pipeline<'a> {
         let Some(first) = arrivals.first() else { return Ok(()) };
         self.is_consistent = false;
         self.engine.count_skipped(skipped);
-        let load = Load::new(self.context.settings.priority());
+        let settings = self.context.settings;
         let pushed = self.on_engine(|engine| {
             let mut output = engine.push_all(batches)?;
             let late: Vec<_> = std::iter::from_fn(|| output.take_late()).collect();
-            Ok((late, some_windows(output, load)?))
+            Ok((late, some_windows(output, settings)?))
         });
         let (late, (windows, has_more)) =
             pushed.map_err(|error| self.feed.located(Fault::Engine(error), &first.lines.origin))?;
@@ -195,8 +195,8 @@ impl<'a> Pipeline<'a> {
     /// Gives the writer all windows that have closed.
     fn drain(&mut self) -> Result<()> {
         loop {
-            let load = Load::new(self.context.settings.priority());
-            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output(), load))?;
+            let settings = self.context.settings;
+            let (windows, has_more) = self.on_engine(|engine| some_windows(engine.output(), settings))?;
             self.writer.send_windows(windows)?;
             self.check_stop()?;
             if !has_more {
@@ -329,18 +329,28 @@ fn since(mut stats: Stats, earlier: &Stats) -> Stats {
     stats.rows -= earlier.rows;
     stats.late_rows -= earlier.late_rows;
     stats.skipped_rows -= earlier.skipped_rows;
-    stats.hopeless_rows -= earlier.hopeless_rows;
+    // Among several stages, it is that of the one with the most late rows, which may have been another.
+    stats.hopeless_rows = stats.hopeless_rows.saturating_sub(earlier.hopeless_rows);
+    stats.duplicate_rows -= earlier.duplicate_rows;
+    stats.unmatched_rows -= earlier.unmatched_rows;
     stats.windows -= earlier.windows;
+    for ((_, own), (_, earlier)) in stats.stages.iter_mut().zip(&earlier.stages) {
+        *own = since(std::mem::take(own), earlier);
+    }
     stats
 }
 
-/// As much of the output as fills `load`, and whether there may be more.
-fn some_windows(output: panewise::Output<'_>, mut load: Load) -> panewise::Result<(Vec<RecordBatch>, bool)> {
+/// As much of the output as fills a load, and whether there may be more.
+fn some_windows(
+    output: panewise::Output<'_>,
+    settings: &Settings,
+) -> panewise::Result<(Vec<(Stream, RecordBatch)>, bool)> {
+    let mut load = Load::new(settings.priority());
     let mut batches = vec![];
-    for batch in output {
-        let batch = batch?;
+    for windows in output.of_stages() {
+        let (stage, batch) = windows?;
         load.add(&batch);
-        batches.push(batch);
+        batches.push((settings.stream_of(stage), batch));
         if load.is_full() {
             return Ok((batches, true));
         }

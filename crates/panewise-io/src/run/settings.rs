@@ -1,5 +1,6 @@
 //! What a run has been told, and what follows from that alone.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use panewise::Job;
 use panewise::live::{Clock, SystemClock};
-use panewise_core::internal::message;
+use panewise_core::internal::{self, StageInfo, message};
 
 use super::summary::Progress;
 use crate::error::refuse;
@@ -21,29 +22,54 @@ use crate::priority::Priority;
 use crate::publish::{Folder, Overwrite, Replacing, is_folder, is_replaced};
 use crate::{Result, Source};
 
-/// The kinds of rows that a run gives. Their numbers are stored.
-#[derive(Clone, Copy, PartialEq)]
+/// The kinds of rows that a run gives.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stream {
-    Windows = 0,
-    Late = 1,
-    Bad = 2,
+    /// Those of the last stage.
+    Windows,
+    Late,
+    Bad,
+    /// The windows of the earlier stage that has this index.
+    Stage(u8),
 }
 
 impl Stream {
-    pub const COUNT: usize = 3;
-    pub const ALL: [Self; Self::COUNT] = [Self::Windows, Self::Late, Self::Bad];
-
-    pub fn name(self) -> &'static str {
+    /// Checkpoints store it.
+    pub fn number(self) -> u8 {
         match self {
-            Self::Windows => "windows",
-            Self::Late => "late",
-            Self::Bad => "bad",
+            Self::Windows => 0,
+            Self::Late => 1,
+            Self::Bad => 2,
+            Self::Stage(index) => 3 + index,
         }
+    }
+
+    pub fn numbered(number: u8) -> Self {
+        match number {
+            0 => Self::Windows,
+            1 => Self::Late,
+            2 => Self::Bad,
+            _ => Self::Stage(number - 3),
+        }
+    }
+
+    /// That of the folder in which a checkpoint keeps its parts.
+    pub fn name(self) -> String {
+        match self {
+            Self::Windows => "windows".into(),
+            Self::Late => "late".into(),
+            Self::Bad => "bad".into(),
+            Self::Stage(index) => format!("stage-{index}"),
+        }
+    }
+
+    pub fn has_windows(self) -> bool {
+        matches!(self, Self::Windows | Self::Stage(_))
     }
 }
 
-/// For each [`Stream`], its output if that is a folder.
-pub(super) type Folders = [Option<Folder>; Stream::COUNT];
+/// The outputs that are folders.
+pub(super) type Folders = BTreeMap<Stream, Folder>;
 
 pub(super) type Handler = Box<dyn FnMut(RecordBatch) -> io::Result<()> + Send>;
 
@@ -63,10 +89,14 @@ impl Default for Handlers {
 }
 
 /// [`Run`](crate::Run) documents each of these.
+#[derive(Clone)]
 pub(super) struct Settings {
     pub job: Job,
+    pub stages: Vec<StageInfo>,
     pub source: Source,
     pub output: Option<PathBuf>,
+    /// By the name of the stage.
+    pub stage_outputs: BTreeMap<String, PathBuf>,
     pub late_output: Option<PathBuf>,
     pub bad_output: Option<PathBuf>,
     pub stats: Option<PathBuf>,
@@ -102,6 +132,8 @@ impl Settings {
     pub fn new(job: &Job, source: Source) -> Self {
         Self {
             job: job.clone(),
+            stages: internal::stages(job),
+            stage_outputs: BTreeMap::new(),
             source,
             output: None,
             late_output: None,
@@ -151,7 +183,7 @@ impl Settings {
                     "--checkpoint needs an --output file or folder: rows that have gone down a pipe cannot be taken back after a crash"
                 )
             }
-            () if !self.partition_by.is_empty() && !self.has_folder(Stream::Windows) => {
+            () if !self.partition_by.is_empty() && !self.streams().any(|stream| self.is_partitioned(stream)) => {
                 message!("--partition-by makes folders; give an --output that ends in /")
             }
             () if self.overwrite == Overwrite::Partitions && self.partition_by.is_empty() => {
@@ -173,9 +205,47 @@ impl Settings {
             () if self.max_late.is_some_and(|share| !(0.0..=1.0).contains(&share)) => {
                 message!("--max-late must be from 0% to 100%")
             }
-            () => return Stream::ALL.into_iter().try_for_each(|stream| self.format_of(stream).map(drop)),
+            () => return self.check_streams(),
         };
         refuse!("{refusal}")
+    }
+
+    fn check_streams(&self) -> Result<()> {
+        let earlier = &self.stages[..self.stages.len() - 1];
+        for name in self.stage_outputs.keys() {
+            if !earlier.iter().any(|stage| stage.name == *name && stage.has_output) {
+                refuse!("stage {name} is given an output, and is none of the job's earlier stages that have one");
+            }
+        }
+        if let Some(stage) =
+            earlier.iter().find(|stage| stage.has_output && !self.stage_outputs.contains_key(&stage.name))
+        {
+            refuse!("stage {} has an output, and the run has no path for it; give one", stage.name);
+        }
+        self.streams().try_for_each(|stream| self.format_of(stream).map(drop))
+    }
+
+    /// Reads the job's look-up tables, which no output may then replace.
+    pub fn read_lookups(&mut self) -> Result<()> {
+        let unread = internal::tables(&self.job).into_iter().filter(|(_, rows)| rows.is_none());
+        self.also_reads.extend(unread.map(|(path, _)| path.into()));
+        self.job = self.source.with_lookups(&self.job)?;
+        Ok(())
+    }
+
+    /// All that the job can give, whether or not they are kept.
+    pub fn streams(&self) -> impl Iterator<Item = Stream> {
+        let earlier = (0..).zip(&self.stages[..self.stages.len() - 1]).filter(|(_, stage)| stage.has_output);
+        [Stream::Windows, Stream::Late, Stream::Bad].into_iter().chain(earlier.map(|(index, _)| Stream::Stage(index)))
+    }
+
+    /// That of the stage at `index`.
+    pub fn stream_of(&self, index: usize) -> Stream {
+        if index + 1 == self.stages.len() { Stream::Windows } else { Stream::Stage(index as u8) }
+    }
+
+    pub fn is_partitioned(&self, stream: Stream) -> bool {
+        !self.partition_by.is_empty() && stream.has_windows() && self.has_folder(stream)
     }
 
     /// Refuses settings that do not suit an input that is live, or one that is not.
@@ -186,7 +256,7 @@ impl Settings {
         if !is_live || self.checkpoint.is_none() {
             return Ok(());
         }
-        if let Some(file) = self.output.as_ref().filter(|path| !is_folder(path)) {
+        if let Some(file) = self.output.iter().chain(self.stage_outputs.values()).find(|path| !is_folder(path)) {
             refuse!(
                 "a live input under --checkpoint adds parts at each checkpoint, so {} must be a folder; end it in /",
                 crate::remote::without_secrets(&file.to_string_lossy())
@@ -224,11 +294,12 @@ impl Settings {
             Stream::Windows => self.output.as_ref(),
             Stream::Late => self.late_output.as_ref(),
             Stream::Bad => self.bad_output.as_ref(),
+            Stream::Stage(index) => self.stage_outputs.get(&self.stages.get(usize::from(index))?.name),
         }
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
-        Stream::ALL.into_iter().filter_map(|stream| self.path_of(stream))
+        self.streams().filter_map(|stream| self.path_of(stream))
     }
 
     fn has_folder(&self, stream: Stream) -> bool {
@@ -237,13 +308,13 @@ impl Settings {
 
     /// Takes the outputs that are folders.
     pub fn take_folders(&self) -> Result<Folders> {
-        let paths = Stream::ALL.into_iter().filter_map(|stream| Some((stream, self.path_of(stream)?)));
+        let paths = self.streams().filter_map(|stream| Some((stream, self.path_of(stream)?)));
         let mut paths: Vec<_> = paths.filter(|(_, path)| is_folder(path)).collect();
         // One may be hidden in another, which is then there before it is taken.
         paths.sort_by_key(|(_, path)| std::cmp::Reverse(Place::of(path).to_string().len()));
         let mut folders = Folders::default();
         for (stream, path) in paths {
-            folders[stream as usize] = Some(Folder::take(path, &self.faults)?);
+            folders.insert(stream, Folder::take(path, &self.faults)?);
         }
         Ok(folders)
     }
@@ -260,10 +331,13 @@ impl Settings {
     }
 
     /// For each stream, the options that all parts of its folder must share.
-    pub fn layouts(&self) -> Result<[String; Stream::COUNT]> {
-        let format = |stream| self.format_of(stream).map(|format| format!("--format {}", format.extension()));
+    pub fn layouts(&self) -> Result<BTreeMap<Stream, String>> {
         let partitions: String = self.partition_by.iter().map(|text| format!(" --partition-by {text:?}")).collect();
-        Ok([format(Stream::Windows)? + &partitions, format(Stream::Late)?, format(Stream::Bad)?])
+        let layout = |stream: Stream| {
+            let partitions = if stream.has_windows() { partitions.as_str() } else { "" };
+            Ok((stream, format!("--format {}{partitions}", self.format_of(stream)?.extension())))
+        };
+        self.streams().map(layout).collect()
     }
 
     pub fn keeps_late_rows(&self) -> bool {
@@ -286,7 +360,9 @@ impl Settings {
         let file = self.path_of(stream).filter(|path| !is_folder(path));
         let format = match (stream, file, stated) {
             (Stream::Bad, file, _) => file.and_then(|path| Format::of(path).ok()).unwrap_or(CSV),
-            (Stream::Late, Some(path), _) => Format::of(path).or_else(|error| stated.ok_or(error))?,
+            (Stream::Late | Stream::Stage(_), Some(path), _) => {
+                Format::of(path).or_else(|error| stated.ok_or(error))?
+            }
             (_, _, Some(stated)) => stated,
             (_, Some(path), None) => Format::of(path)?,
             _ if self.has_folder(stream) => Format::Parquet,
@@ -301,7 +377,9 @@ impl Settings {
 
     /// Whether the windows go straight to Parquet, which stores text as a dictionary and so need not look at each row's.
     pub fn takes_dictionaries(&self) -> bool {
-        let is_parquet = matches!(self.format_of(Stream::Windows), Ok(Format::Parquet)) && !self.hands_over_windows;
+        let is_parquet =
+            |stream: Stream| !stream.has_windows() || matches!(self.format_of(stream), Ok(Format::Parquet));
+        let is_parquet = self.streams().all(is_parquet) && !self.hands_over_windows;
         let is_direct = !self.sort && self.partition_by.is_empty() && self.checkpoint.is_none();
         is_parquet && is_direct && self.memory_limit.is_none()
     }

@@ -64,10 +64,12 @@ impl Summary {
     pub(super) fn to_json(&self) -> String {
         let stats = &self.stats;
         let lateness_needed = stats.lateness_needed.filter(|_| stats.late_rows > 0);
-        let json = serde_json::json!({
+        let mut json = serde_json::json!({
             "rows": stats.rows,
             "late_rows": stats.late_rows,
             "skipped_rows": stats.skipped_rows,
+            "duplicate_rows": stats.duplicate_rows,
+            "unmatched_rows": stats.unmatched_rows,
             "bad_rows": self.bad_rows,
             "windows": stats.windows,
             "keys_held": stats.keys_held,
@@ -76,6 +78,22 @@ impl Summary {
             "watermark": self.watermark,
             "state_bytes": self.state_bytes,
         });
+        if !stats.stages.is_empty() {
+            json["stages"] = stats.stages.iter().map(|(name, stats)| of_stage(name, stats)).collect();
+        }
         format!("{json:#}\n")
     }
+}
+
+fn of_stage(name: &str, stats: &Stats) -> serde_json::Value {
+    serde_json::json!({
+        "name": name,
+        "rows": stats.rows,
+        "late_rows": stats.late_rows,
+        "skipped_rows": stats.skipped_rows,
+        "duplicate_rows": stats.duplicate_rows,
+        "unmatched_rows": stats.unmatched_rows,
+        "windows": stats.windows,
+        "keys_held": stats.keys_held,
+    })
 }

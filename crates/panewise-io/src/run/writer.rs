@@ -1,5 +1,6 @@
 //! The thread that owns a run's outputs, its stats and its checkpoints.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -86,7 +87,7 @@ pub(super) struct Writer {
     /// It gives the last summary, if the run finished.
     thread: JoinHandle<Result<Option<Summary>>>,
     /// Windows that wait for more.
-    held: Vec<RecordBatch>,
+    held: BTreeMap<Stream, Vec<RecordBatch>>,
     load: Load,
     priority: Priority,
     is_awaited: bool,
@@ -94,12 +95,12 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn start(charge: Charge, priority: Priority, pool: &Arc<ThreadPool>) -> Result<Self> {
-        let is_awaited = charge.is_live || charge.outputs[Stream::Windows as usize].iter().any(Output::may_block);
+        let is_awaited = charge.is_live || charge.outputs.get(&Stream::Windows).is_some_and(Output::may_block);
         let task = Task::new(charge, pool);
         let (requests, queue) = sync_channel(8);
         let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
         let thread = thread.map_err(panewise::Error::from)?;
-        Ok(Self { requests, thread, held: vec![], load: Load::new(priority), priority, is_awaited })
+        Ok(Self { requests, thread, held: BTreeMap::new(), load: Load::new(priority), priority, is_awaited })
     }
 
     /// Fails only if the writer has; `join` then gives the reason.
@@ -108,14 +109,16 @@ impl Writer {
         self.enqueue(request)
     }
 
-    pub fn send_windows(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
+    pub fn send_windows(&mut self, batches: Vec<(Stream, RecordBatch)>) -> Result<()> {
         let room = Room { rows: usize::MAX, bytes: self.priority.message_bytes() };
-        // The queue counts requests, so a large batch must take several.
-        for batch in batches.into_iter().flat_map(|batch| room.slices(batch)) {
-            self.load.add(&batch);
-            self.held.push(batch);
-            if self.load.is_full() {
-                self.catch_up()?;
+        for (stream, batch) in batches {
+            // The queue counts requests, so a large batch must take several.
+            for batch in room.slices(batch) {
+                self.load.add(&batch);
+                self.held.entry(stream).or_default().push(batch);
+                if self.load.is_full() {
+                    self.catch_up()?;
+                }
             }
         }
         if self.is_awaited { self.catch_up() } else { Ok(()) }
@@ -125,11 +128,10 @@ impl Writer {
     pub fn catch_up(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
         self.load = Load::new(self.priority);
-        match held.is_empty() {
-            true if self.thread.is_finished() => Err(Error::Interrupted),
-            true => Ok(()),
-            false => self.enqueue(Request::Rows(Stream::Windows, held)),
+        if held.is_empty() && self.thread.is_finished() {
+            return Err(Error::Interrupted);
         }
+        held.into_iter().try_for_each(|(stream, batches)| self.enqueue(Request::Rows(stream, batches)))
     }
 
     fn enqueue(&self, request: Request) -> Result<()> {
@@ -163,7 +165,7 @@ struct Task {
     publishes_as_it_goes: bool,
     tally: Tally,
     /// For each stream, how many of its next rows have been written before.
-    repeats: [u64; Stream::COUNT],
+    repeats: BTreeMap<Stream, u64>,
     busy: Duration,
 }
 
@@ -178,7 +180,7 @@ impl Task {
             tally: checkpoints.and_then(Checkpoints::tally).unwrap_or_default(),
             charge,
             pool: pool.clone(),
-            repeats: [0; Stream::COUNT],
+            repeats: BTreeMap::new(),
             busy: Duration::ZERO,
         }
     }
@@ -196,7 +198,7 @@ impl Task {
         loop {
             let request = match queue.try_recv() {
                 Err(TryRecvError::Empty) if self.charge.is_live => {
-                    Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.flush()))?;
+                    self.streams().into_iter().try_for_each(|stream| self.on(stream, |sink| sink.flush()))?;
                     queue.recv().ok()
                 }
                 first => first.ok().or_else(|| queue.recv().ok()),
@@ -209,9 +211,7 @@ impl Task {
                         handler(rows);
                     }
                 }
-                Some(Request::StartOver) => {
-                    self.repeats = [self.tally.windows, self.tally.late, self.tally.bad.lines()]
-                }
+                Some(Request::StartOver) => self.repeats = self.written(),
                 Some(Request::Report(report)) => self.report(*report)?,
                 Some(Request::Finish(report)) => return self.finish(*report).map(Some),
             }
@@ -223,29 +223,43 @@ impl Task {
             Stream::Windows => self.tally.windows += batch.num_rows() as u64,
             Stream::Late => self.tally.late += batch.num_rows() as u64,
             Stream::Bad => self.tally.bad.add(batch),
+            Stream::Stage(index) => *self.tally.stages.entry(index).or_default() += batch.num_rows() as u64,
         }
+    }
+
+    /// How many rows each stream has had.
+    fn written(&self) -> BTreeMap<Stream, u64> {
+        let Tally { windows, late, bad, stages } = &self.tally;
+        let stages = stages.iter().map(|(index, rows)| (Stream::Stage(*index), *rows));
+        stages.chain([(Stream::Windows, *windows), (Stream::Late, *late), (Stream::Bad, bad.lines())]).collect()
+    }
+
+    /// Those that are kept.
+    fn streams(&self) -> Vec<Stream> {
+        self.charge.outputs.keys().copied().collect()
     }
 
     /// Whether the next checkpoint publishes the stream's rows.
     fn is_published_soon(&self, stream: Stream) -> bool {
-        self.publishes_as_it_goes && self.charge.outputs[stream as usize].as_ref().is_some_and(Output::is_committed)
+        self.publishes_as_it_goes && self.charge.outputs.get(&stream).is_some_and(Output::is_committed)
     }
 
     /// Whether a checkpoint must keep the stream's rows. A live run has no end, so it keeps none that are not wanted.
     fn is_spooled(&self, stream: Stream) -> bool {
-        !self.is_published_soon(stream) && (!self.charge.is_live || self.charge.outputs[stream as usize].is_some())
+        !self.is_published_soon(stream) && (!self.charge.is_live || self.charge.outputs.contains_key(&stream))
     }
 
     fn write(&mut self, stream: Stream, batches: Vec<RecordBatch>) -> Result<()> {
         let is_spooled = self.is_spooled(stream);
         let mut new = vec![];
         for mut batch in batches {
-            let repeated = self.repeats[stream as usize].min(batch.num_rows() as u64) as usize;
-            self.repeats[stream as usize] -= repeated as u64;
+            let repeats = self.repeats.entry(stream).or_default();
+            let repeated = (*repeats).min(batch.num_rows() as u64) as usize;
+            *repeats -= repeated as u64;
             if repeated > 0 {
                 batch = batch.slice(repeated, batch.num_rows() - repeated);
             }
-            if let (Stream::Late, Some(late)) = (stream, &self.charge.outputs[stream as usize]) {
+            if let (Stream::Late, Some(late)) = (stream, self.charge.outputs.get(&stream)) {
                 batch = unpacked(&batch, &late.schema)?;
             }
             self.count(stream, &batch);
@@ -260,7 +274,7 @@ impl Task {
     }
 
     fn on(&mut self, stream: Stream, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {
-        let Some(output) = &mut self.charge.outputs[stream as usize] else { return Ok(()) };
+        let Some(output) = self.charge.outputs.get_mut(&stream) else { return Ok(()) };
         let may_block = output.may_block();
         let timed = || {
             let started = Instant::now();
@@ -320,25 +334,25 @@ impl Task {
     }
 
     fn report(&mut self, report: Report) -> Result<()> {
-        let published: Vec<_> = Stream::ALL.into_iter().filter(|stream| self.is_published_soon(*stream)).collect();
+        let published: Vec<_> = self.streams().into_iter().filter(|stream| self.is_published_soon(*stream)).collect();
         published.iter().try_for_each(|stream| self.on(*stream, |sink| sink.finish()))?;
         let stats = self.charge.stats.clone().filter(|path| self.charge.is_live && is_replaced(path));
         self.commit(vec![], report, stats)?;
         let Some(checkpoints) = &self.charge.checkpoints else { return Ok(()) };
-        for (stream, output) in Stream::ALL.into_iter().zip(&mut self.charge.outputs) {
-            match output {
-                Some(output) if published.contains(&stream) => output.begin_parts(stream, checkpoints)?,
+        for (stream, output) in &mut self.charge.outputs {
+            if published.contains(stream) {
+                output.begin_parts(*stream, checkpoints)?;
+            } else {
                 // Synced now, while the engine works, there is less of it to wait for at the end.
-                Some(output) => output.stage()?,
-                None => {}
+                output.stage()?;
             }
         }
         Ok(())
     }
 
     fn finish(mut self, report: Report) -> Result<Summary> {
-        Stream::ALL.into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
-        let outputs = std::mem::take(&mut self.charge.outputs).into_iter().flatten().collect();
+        self.streams().into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
+        let outputs = std::mem::take(&mut self.charge.outputs).into_values().collect();
         self.commit(outputs, report, self.charge.stats.clone())
     }
 }

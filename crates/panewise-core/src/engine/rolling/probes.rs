@@ -64,15 +64,33 @@ pub(super) struct Answered {
 /// What became of a block's rows.
 #[derive(Default)]
 pub(super) struct Judged {
-    /// One for each probe. Those that are late, or before `--from`, have `TRASH`.
+    /// One for each probe. Those that are dropped, or before `--from`, have `TRASH`.
     pub slots: Vec<Slot>,
     /// If it is asked for: for each row, how many probes had been answered when it came. It counts those that the
     /// row closes, and not itself.
     pub answers_before: Vec<u32>,
-    /// With its index in the block.
-    pub late: Vec<(usize, Late)>,
+    /// The indices in the block of the rows that are late or passed over.
+    pub dropped: Vec<usize>,
+    pub late: Vec<Late>,
+    pub duplicates: u64,
     /// The keys that had no clock before.
     pub new_keys: Vec<KeyId>,
+}
+
+impl Judged {
+    /// Whether a row is late or passed over, and notes it if so. `clock` is that of its key before it.
+    #[inline]
+    fn drops(&mut self, block: &Block<'_>, index: usize, clock: i64) -> bool {
+        if block.is_late(index, clock, i64::MAX) {
+            self.late.push(block.late(index, clock, i64::MAX));
+        } else if block.is_passed_over(index) {
+            self.duplicates += u64::from(!block.is_heartbeat(index));
+        } else {
+            return false;
+        }
+        self.dropped.push(index);
+        true
+    }
 }
 
 pub(super) struct Probes {
@@ -147,7 +165,7 @@ impl Probes {
     ) {
         let rule = block.round.rule;
         let floor = block.stream_mark(0);
-        let is_punctual = block.is_punctual();
+        let keeps_all = block.keeps_all();
         for (index, (&key, &time)) in block.keys.iter().zip(block.instants).enumerate() {
             let cause = || Cause::closing(block.row(index));
             let mut stream_mark = floor;
@@ -163,10 +181,7 @@ impl Probes {
             if clock == NEVER {
                 judged.new_keys.push(key);
             }
-            let is_late = !is_punctual && block.is_late(index, clock, i64::MAX);
-            if is_late {
-                judged.late.push((index, block.late(index, clock, i64::MAX)));
-            }
+            let is_dropped = !keeps_all && judged.drops(block, index, clock);
             // The probes that a row closes by its key's clock are earlier than it, and so make room for it first.
             if !FOLLOWS_STREAM {
                 self.close_by_key(key, mark, cause);
@@ -174,7 +189,7 @@ impl Probes {
             let mut answers_before = self.answered.keys.len();
             if is_probe(index) {
                 let mut slot = TRASH;
-                if !is_late && time >= self.from {
+                if !is_dropped && time >= self.from {
                     slot = self.slots.take();
                     let probe = Row { time, number: block.row(index), key, slot };
                     if self.answers_on_arrival || (!FOLLOWS_STREAM && time + self.ahead <= mark) {

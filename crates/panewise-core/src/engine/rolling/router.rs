@@ -1,6 +1,7 @@
 //! Routes the rows of a rolling job: in each step first its probes in order of arrival, and then its events by key.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,11 +18,15 @@ use super::work::{Answers, Placed, Step};
 use crate::Result;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
+use crate::engine::chunk::Chunk;
 use crate::engine::closed::CHUNK;
 use crate::engine::halves::{Command, Ledger, Route};
+use crate::engine::heartbeat::Heartbeats;
 use crate::engine::late::Late;
 use crate::engine::round::{Cause, Round, Stamped};
+use crate::engine::sieve::{Sieve, sieve};
 use crate::engine::slice::Part;
+use crate::engine::stats::LeftOut;
 use crate::key::{KeyId, KeyTable, Keys};
 use crate::plan::{Cover, Plan, RollingPlan};
 use crate::sides::set_rows;
@@ -50,8 +55,10 @@ pub(in crate::engine) struct Router {
     /// When each key can be freed.
     agenda: Agenda,
     late: Vec<Late>,
-    /// The rows before `--from`, which are only events.
-    skipped: u64,
+    /// The rows before `--from`, which are only events, count as skipped.
+    left_out: LeftOut,
+    sieve: Option<RefCell<Box<dyn Sieve>>>,
+    heartbeats: Option<Heartbeats>,
     /// By key. In a sorted flush they order the probes that have the same time.
     ranks: Vec<u64>,
     ending: Forced,
@@ -91,21 +98,14 @@ impl Router {
             events: Events::new(plan, rolling),
             agenda: Agenda::new(),
             late: vec![],
-            skipped: 0,
+            left_out: LeftOut::default(),
+            sieve: sieve(plan).map(RefCell::new),
+            heartbeats: Heartbeats::new(plan),
             ranks: vec![],
             ending: Forced::None,
             mark: NEVER,
             widest: 1,
         }
-    }
-
-    /// The ids of the first `count` of `keys`.
-    pub fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
-        let mut ids = Vec::with_capacity(count);
-        self.table.ids(keys, count, &mut ids);
-        self.probes.grow(self.table.id_limit());
-        self.events.grow(self.table.id_limit());
-        ids
     }
 
     /// More than any slot of an event, and than any of a probe.
@@ -128,20 +128,26 @@ impl Router {
         let judged = self.probes.judge(block, stride.are_probes.as_ref(), self.events.follows_arrival());
         if let Some(from) = self.plan.range.0 {
             let is_history = |index: &usize| block.instants[*index] < from;
-            let late_history = judged.late.iter().map(|(index, _)| *index).filter(is_history).count();
-            self.skipped += ((0..block.len()).filter(is_history).count() - late_history) as u64;
+            let dropped = judged.dropped.iter().copied().filter(is_history).count();
+            self.left_out.skipped += ((0..block.len()).filter(is_history).count() - dropped) as u64;
+        }
+        if let Some(heartbeats) = &mut self.heartbeats {
+            for (index, (&key, &time)) in block.keys.iter().zip(block.instants).enumerate() {
+                heartbeats.note(key, block.row(index), self.rolling.frontier(block.round.rule.key_mark(time)));
+            }
         }
         for &key in &judged.new_keys {
             self.agenda.note(Deadline { end: NEVER + 1, tie: key.into(), key });
         }
-        self.late.extend(judged.late.iter().map(|(_, late)| *late));
+        self.late.extend(&judged.late);
+        self.left_out.duplicates += judged.duplicates;
         self.mark = block.stream_mark_after();
         judged
     }
 
     fn step_with_rows(&mut self, stride: Stride<'_>) -> Box<Step> {
         let had_no_backlog = self.probes.answered() == 0;
-        let Judged { slots: probe_slots, late, answers_before, .. } = self.judge(&stride);
+        let Judged { slots: probe_slots, dropped, answers_before, .. } = self.judge(&stride);
         let Stride { block, are_probes, event_columns, probe_columns } = stride;
         let event_rows: Option<Vec<_>> = match are_probes {
             _ if !self.events.are_read() => Some(vec![]),
@@ -152,14 +158,14 @@ impl Router {
         let keys = picked(block.keys, event_rows);
         let times = picked(block.instants, event_rows).into_owned();
         let answers_before = picked(&answers_before, event_rows.filter(|_| self.events.follows_arrival()));
-        let late: Vec<_> = late.iter().filter_map(|(index, _)| place_of(*index).ok()).collect();
+        let dropped: Vec<_> = dropped.into_iter().filter_map(|index| place_of(index).ok()).collect();
         let index_at = |place: usize| event_rows.map_or(place, |rows| rows[place] as usize);
         let numbered = if self.rolling.is_in_order { 0 } else { keys.len() };
         let numbers: Vec<_> = (0..numbered).map(|place| block.row(index_at(place))).collect();
 
         let answered = self.probes.take_answered(self.most_answers(block.round));
         let are_all_fresh = had_no_backlog && self.probes.answered() == 0;
-        let slots = self.events.begin_step(keys.len(), &late, answered.keys.len());
+        let slots = self.events.begin_step(keys.len(), &dropped, answered.keys.len());
         let arrivals = Arrivals { keys: &keys, times: &times, slots: &slots, numbers: &numbers };
         let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, block.round);
         if are_all_fresh && self.events.can_accumulate() {
@@ -201,6 +207,7 @@ impl Router {
     }
 
     fn purge(&mut self, keys: Vec<KeyId>) {
+        self.sweep(&keys);
         let probes = Queue::of(keys.iter().flat_map(|&key| self.probes.of_key(key)).collect());
         self.ending = Forced::Purged { keys, probes };
     }
@@ -225,6 +232,7 @@ impl Router {
         let hold = self.plan.hold.map_or(0, |hold| hold.saturating_add(1));
         let longest = self.events.longest().and_then(|longest| longest.checked_add(hold)).filter(|_| hold < i64::MAX);
         let linger = longest.unwrap_or(0).max(self.rolling.ahead);
+        let linger = linger.max(self.plan.dedupe.as_ref().map_or(0, |dedupe| dedupe.within.saturating_add(1)));
         let mut overtaken = vec![];
         loop {
             let deadline = |key: KeyId| {
@@ -289,6 +297,11 @@ impl Route for Router {
         self.note_width(part.widest_value());
         let most_rows =
             STEP_ROWS.min(if self.rolling.answers_on_arrival { self.most_answers(round) } else { STEP_ROWS });
+        // The steps change the rest of the router while their blocks ask the sieve.
+        let mut sieve = self.sieve.take();
+        if let Some((sieve, values)) = sieve.as_mut().zip(part.compared.as_ref()) {
+            sieve.get_mut().begin(values);
+        }
         let mut events = 0..0;
         let mut probes = 0..0;
         for (start, keys) in (0..).step_by(most_rows).zip(ids.chunks(most_rows)) {
@@ -296,14 +309,22 @@ impl Route for Router {
             let only_probes = are_probes.as_ref().map(BooleanBuffer::count_set_bits);
             events = events.end..events.end + keys.len() - only_probes.unwrap_or(0);
             probes = probes.end..probes.end + only_probes.unwrap_or(keys.len());
+            let block = Block::new(round, stamped, part, start..start + keys.len(), keys, self.table.id_limit());
             send(self.step_with_rows(Stride {
-                block: Block::new(round, stamped, part, start..start + keys.len(), keys, self.table.id_limit()),
+                block: block.sifted_by(sieve.as_ref()),
                 are_probes,
                 event_columns: sliced(&part.columns, events.clone()),
                 probe_columns: sliced(&part.probe_columns, probes.clone()),
             }));
         }
         self.mark = stamped.mark;
+        self.sieve = sieve;
+        if self.sieve.as_mut().is_some_and(|sieve| sieve.get_mut().is_due()) {
+            self.sweep(&[]);
+        }
+        if let Some(heartbeats) = &mut self.heartbeats {
+            heartbeats.finish_slice(&*self.table)?;
+        }
         if self.mark != NEVER {
             self.probes.due();
         }
@@ -368,8 +389,33 @@ impl Ledger for Router {
         &*self.table
     }
 
-    fn take_discarded(&mut self) -> (Vec<Late>, u64) {
-        (take(&mut self.late), take(&mut self.skipped))
+    fn take_discarded(&mut self) -> (Vec<Late>, LeftOut) {
+        (take(&mut self.late), take(&mut self.left_out))
+    }
+
+    fn take_heartbeats(&mut self) -> Vec<Chunk> {
+        self.heartbeats.as_mut().map(Heartbeats::take).unwrap_or_default()
+    }
+
+    fn sweep(&self, purged: &[KeyId]) {
+        let is_kept = |key: KeyId| self.table.is_used(key) && purged.binary_search(&key).is_err();
+        let rule = self.plan.rule;
+        let earliest = |key| rule.key_mark(self.probes.clock(key)).max(self.mark).saturating_sub(rule.early);
+        if let Some(sieve) = &self.sieve {
+            sieve.borrow_mut().sweep(&mut |key| is_kept(key).then(|| earliest(key)));
+        }
+    }
+
+    fn sieve_mut(&mut self) -> Option<&mut dyn Sieve> {
+        Some(&mut **self.sieve.as_mut()?.get_mut())
+    }
+
+    fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId> {
+        let mut ids = Vec::with_capacity(count);
+        self.table.ids(keys, count, &mut ids);
+        self.probes.grow(self.table.id_limit());
+        self.events.grow(self.table.id_limit());
+        ids
     }
 
     fn rank(&mut self, ranks: Vec<u64>) {
@@ -384,5 +430,9 @@ impl Ledger for Router {
 
     fn bytes(&self) -> usize {
         self.table.bytes() + self.probes.bytes() + self.events.bytes() + self.agenda.bytes()
+    }
+
+    fn sieve_bytes(&self) -> usize {
+        self.sieve.as_ref().map_or(0, |sieve| sieve.borrow().bytes())
     }
 }

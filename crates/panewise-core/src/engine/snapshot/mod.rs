@@ -3,6 +3,7 @@
 
 mod cells;
 mod container;
+mod remembered;
 mod rolling;
 mod states;
 mod table;
@@ -12,4 +13,4 @@ mod version3;
 mod whole;
 
 pub(super) use version2::has_elapsed_hours;
-pub(super) use whole::{load, save};
+pub(super) use whole::{Besides, load, save};

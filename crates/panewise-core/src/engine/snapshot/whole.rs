@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::container::{self, damaged};
 use super::table::{Table, encoded_keys, of_another_schema};
-use super::{cells, rolling, states, version1, version2, version3};
+use super::{cells, remembered, rolling, states, version1, version2, version3};
 use crate::engine::backlog::Backlog;
 use crate::engine::executor::Executor;
 use crate::engine::shard::Halves;
@@ -47,15 +48,57 @@ struct Header {
     clock: Option<i64>,
     watermark: Option<i64>,
     first_time: Option<i64>,
-    /// How many tables of waiting rows come before those of keys and panes.
+    /// How many sections of each kind come before the tables of keys and panes, in this order: tables of rows that wait
+    /// for the end, of rows that duplicates are told by, of rows that wait for other keys, and later stages' snapshots.
     #[serde(default)]
     backlog: usize,
+    #[serde(default)]
+    remembered: usize,
+    #[serde(default)]
+    held: usize,
+    #[serde(default)]
+    later: usize,
+    #[serde(default)]
+    source: Option<usize>,
+    #[serde(default)]
+    grouped_rows: u64,
 }
 
-pub(in crate::engine) fn save(executor: &mut Executor, stream: &Stream, sink: impl Write) -> Result<()> {
+/// What a stage's snapshot holds besides its executor and its stream.
+pub(in crate::engine) struct Besides<'a> {
+    /// The index of the stage that it reads.
+    pub source: Option<usize>,
+    /// The rows that wait for other keys, and how many have been output after that.
+    pub held: Vec<RecordBatch>,
+    pub grouped_rows: u64,
+    /// In the first stage's, the snapshots of the others.
+    pub later: Vec<&'a [u8]>,
+}
+
+fn encode_rows(rows: &RecordBatch) -> Result<Vec<u8>> {
+    let names = rows.schema_ref().fields().iter().map(|field| format!("row.{}", field.name()));
+    Table::encode(names.zip(rows.columns().iter().cloned()).collect())
+}
+
+fn decode_rows(bytes: &[u8], schema: &SchemaRef) -> Result<RecordBatch> {
+    let rows = Table::decode(bytes)?;
+    let columns = schema.fields().iter().map(|field| rows.values(&format!("row.{}", field.name()), field.data_type()));
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+}
+
+pub(in crate::engine) fn save(
+    executor: &mut Executor,
+    stream: &Stream,
+    besides: &Besides<'_>,
+    sink: impl Write,
+) -> Result<()> {
     let plan = executor.plan().clone();
     let known = |instant: i64| (instant != NEVER).then_some(instant);
     let backlog = executor.backlog_mut().map(Backlog::batches).transpose()?.unwrap_or_default().to_vec();
+    let mut remembered = vec![];
+    for shard in executor.shards_mut() {
+        remembered::save(&plan, shard.ledger_mut(), &mut remembered)?;
+    }
     let header = Header {
         job: identity(&plan),
         states: states::numbers_by_metric(&plan),
@@ -66,12 +109,25 @@ pub(in crate::engine) fn save(executor: &mut Executor, stream: &Stream, sink: im
         watermark: known(stream.watermark().floor()),
         first_time: stream.first_time(),
         backlog: backlog.len(),
+        remembered: remembered.len(),
+        held: besides.held.len(),
+        later: besides.later.len(),
+        source: besides.source,
+        grouped_rows: besides.grouped_rows,
     };
     let mut writer = container::Writer::new(sink)?;
     writer.section(&serde_json::to_vec(&header).map_err(std::io::Error::other)?)?;
-    for rows in backlog {
-        let names = rows.schema_ref().fields().iter().map(|field| format!("row.{}", field.name()));
-        writer.section(&Table::encode(names.zip(rows.columns().iter().cloned()).collect())?)?;
+    for rows in &backlog {
+        writer.section(&encode_rows(rows)?)?;
+    }
+    for table in remembered {
+        writer.section(&table)?;
+    }
+    for rows in &besides.held {
+        writer.section(&encode_rows(rows)?)?;
+    }
+    for snapshot in &besides.later {
+        writer.section(snapshot)?;
     }
     for shard in executor.shards_mut() {
         let write = |table: &[u8]| writer.section(table);
@@ -84,14 +140,21 @@ pub(in crate::engine) fn save(executor: &mut Executor, stream: &Stream, sink: im
 }
 
 /// `now` is the wall time.
-pub(in crate::engine) fn load(executor: &mut Executor, stream: &mut Stream, snapshot: &[u8], now: i64) -> Result<()> {
+pub(in crate::engine) fn load<'a>(
+    executor: &mut Executor,
+    stream: &mut Stream,
+    snapshot: &'a [u8],
+    now: i64,
+) -> Result<Besides<'a>> {
     let plan = executor.plan().clone();
     let (version, sections) = container::read(snapshot)?;
     let missing = || damaged("a section is missing");
-    let (header, tables) = sections.split_first().ok_or_else(missing)?;
+    let (header, mut tables) = sections.split_first().ok_or_else(missing)?;
     let mut header: Header = serde_json::from_slice(header).map_err(damaged)?;
-    let (backlog, tables) =
-        tables.split_at_checked(header.backlog).filter(|(_, tables)| tables.len() % 2 == 0).ok_or_else(missing)?;
+    let backlog = tables.split_off(..header.backlog).ok_or_else(missing)?;
+    let remembered = tables.split_off(..header.remembered).ok_or_else(missing)?;
+    let held = tables.split_off(..header.held).ok_or_else(missing)?;
+    let later = tables.split_off(..header.later).filter(|_| tables.len() % 2 == 0).ok_or_else(missing)?;
     let (identity, numbers) = match version {
         1 => (plan.job.displayed_identity(), version1::state_numbers(&plan)),
         _ => (identity(&plan), header.states.concat()),
@@ -124,7 +187,9 @@ pub(in crate::engine) fn load(executor: &mut Executor, stream: &mut Stream, snap
     }
     let load_tables = || {
         for rows in backlog {
-            load_backlog(executor, &Table::decode(rows)?)?;
+            let backlog =
+                executor.backlog_mut().ok_or_else(|| damaged("it has waiting rows, and its job keeps none"))?;
+            backlog.push(decode_rows(rows, &backlog.schema())?)?;
         }
         for pair in tables.chunks(2) {
             let mut keys = Table::decode(pair[0])?;
@@ -136,17 +201,14 @@ pub(in crate::engine) fn load(executor: &mut Executor, stream: &mut Stream, snap
             }
             load_pair(&plan, executor, &keys, &Table::decode(pair[1])?, &numbers, version, now)?;
         }
-        Ok(())
+        for table in remembered {
+            remembered::load(&plan, executor, &Table::decode(table)?)?;
+        }
+        let held = held.iter().map(|rows| decode_rows(rows, &plan.output)).collect::<Result<_>>()?;
+        Ok(Besides { source: header.source, held, grouped_rows: header.grouped_rows, later: later.to_vec() })
     };
     // Arrow's decoder may panic on bytes that were made to match the checksum.
     catching(load_tables).map_err(damaged)?
-}
-
-fn load_backlog(executor: &mut Executor, rows: &Table) -> Result<()> {
-    let backlog = executor.backlog_mut().ok_or_else(|| damaged("it has waiting rows, and its job keeps none"))?;
-    let schema = backlog.schema();
-    let columns = schema.fields().iter().map(|field| rows.values(&format!("row.{}", field.name()), field.data_type()));
-    backlog.push(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
 }
 
 fn check_job(saved: &Identity, own: &Identity, version: u32) -> Result<()> {

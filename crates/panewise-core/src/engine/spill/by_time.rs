@@ -52,6 +52,12 @@ impl Edges {
     }
 }
 
+/// Duplicates must keep their order of arrival, which only those of one instant do, and a row must stay one row.
+pub(super) fn can_go_by_time(plan: &Plan) -> bool {
+    let is_delayed = plan.rolling().is_some_and(|rolling| rolling.ahead < 0);
+    plan.dedupe.as_ref().is_none_or(|dedupe| dedupe.within == 0 && !is_delayed)
+}
+
 /// The rows of `partition`, which has one key.
 pub(super) fn by_time(partition: &Partition, terms: &Terms) -> Result<impl Iterator<Item = Result<Portion>> + use<>> {
     let edges = Arc::new(match terms.plan.windows {

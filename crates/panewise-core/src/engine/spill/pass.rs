@@ -14,7 +14,8 @@ use crate::engine::halves::Command;
 use crate::engine::memory::Watch;
 use crate::engine::round::{Round, Stamped};
 use crate::engine::shard::Shard;
-use crate::plan::Plan;
+use crate::engine::stats::LeftOut;
+use crate::plan::{Plan, RollingPlan};
 use crate::scratch::{Saved, Scratch};
 use crate::threads::on_pool;
 use crate::watermark::Watermark;
@@ -56,8 +57,7 @@ impl Terms {
 /// What came of a partition.
 pub(super) struct Outcome {
     pub windows: Saved,
-    /// The rows that lay in no window.
-    pub skipped: u64,
+    pub left_out: LeftOut,
     /// The most that the state took.
     pub most_bytes: usize,
 }
@@ -119,7 +119,7 @@ impl<'a> Pass<'a> {
             watermark: Watermark::of_rule(plan.rule),
             may_close: plan.fill.is_none() || partition.has_one_key(),
             most_windows: (CHUNK_BYTES / partition.row_bytes()).max(1),
-            probe_lead: plan.rolling().map_or(0, |rolling| (1 - rolling.ahead).max(0)),
+            probe_lead: plan.rolling().map_or(0, RollingPlan::probe_lead),
             windows: Scratch::default(),
         }
     }
@@ -144,8 +144,9 @@ impl<'a> Pass<'a> {
     fn flush(mut self) -> Result<Outcome> {
         self.watermark.advance_clock(self.terms.clock);
         self.round(vec![], &Command::Flush)?;
-        let skipped = self.executor.stats().skipped_rows;
-        Ok(Outcome { windows: self.windows.finish()?, skipped, most_bytes: self.executor.most_memory() })
+        let stats = self.executor.stats();
+        let left_out = LeftOut { skipped: stats.skipped_rows, duplicates: stats.duplicate_rows };
+        Ok(Outcome { windows: self.windows.finish()?, left_out, most_bytes: self.executor.most_memory() })
     }
 
     fn round(&mut self, slices: Vec<Stamped>, command: &Command<'_>) -> Result<()> {

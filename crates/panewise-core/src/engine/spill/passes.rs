@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use rayon::ThreadPool;
 
-use super::by_time::by_time;
+use super::by_time::{by_time, can_go_by_time};
 use super::output::{orders, without_order};
 use super::partition::{Partition, PartitionWriter};
 use super::pass::{Outcome, Terms, pass};
@@ -13,6 +13,7 @@ use super::rows::SpilledRows;
 use crate::engine::executor::Batches;
 use crate::engine::round::{Order, Stamped};
 use crate::engine::slice::Part;
+use crate::engine::stats::LeftOut;
 use crate::order::{FAN_IN, Sorter};
 use crate::plan::Plan;
 use crate::threads::on_pool;
@@ -53,13 +54,13 @@ impl Spill {
         Ok(())
     }
 
-    /// All windows, and the count of the rows that lay in none. The times are as in [`Terms`].
-    pub fn finish(self, first_time: i64, clock: i64) -> Result<(Batches, u64)> {
+    /// All windows, and the counts of the rows that are in none. The times are as in [`Terms`].
+    pub fn finish(self, first_time: i64, clock: i64) -> Result<(Batches, LeftOut)> {
         let Self { plan, limit, pool, stop, writers } = self;
         let schema = plan.output.clone();
         let mut passes = Passes {
             windows: Sorter::new(orders, 0, pool.clone()),
-            skipped: 0,
+            left_out: LeftOut::default(),
             terms: Terms { plan, limit, pool, stop, first_time, clock },
         };
         passes.run(writers, 1).map_err(|error| match error {
@@ -67,7 +68,7 @@ impl Spill {
             other => other,
         })?;
         let windows = passes.windows.take()?.map(move |batch| without_order(&batch?, &schema));
-        Ok((Box::new(windows), passes.skipped))
+        Ok((Box::new(windows), passes.left_out))
     }
 }
 
@@ -78,7 +79,7 @@ fn writers(count: usize) -> Vec<PartitionWriter> {
 struct Passes {
     terms: Terms,
     windows: Sorter<Order>,
-    skipped: u64,
+    left_out: LeftOut,
 }
 
 impl Passes {
@@ -123,6 +124,7 @@ impl Passes {
     fn alone(&mut self, partition: Partition, depth: u64) -> Result<usize> {
         let terms = &self.terms;
         match pass(&partition, partition.by_arrival(terms.round()), terms) {
+            Err(error) if partition.has_one_key() && !can_go_by_time(&terms.plan) => return Err(error),
             Err(Error::MemoryLimit(_)) if partition.has_one_key() => {
                 let outcome = pass(&partition, by_time(&partition, terms)?, terms)?;
                 self.keep(outcome)?;
@@ -150,9 +152,9 @@ impl Passes {
         Ok(writers)
     }
 
-    fn keep(&mut self, Outcome { windows, skipped, most_bytes }: Outcome) -> Result<usize> {
+    fn keep(&mut self, Outcome { windows, left_out, most_bytes }: Outcome) -> Result<usize> {
         self.windows.push_run(windows)?;
-        self.skipped += skipped;
+        self.left_out.add(left_out);
         Ok(most_bytes)
     }
 }

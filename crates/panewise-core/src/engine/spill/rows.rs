@@ -17,7 +17,7 @@ use crate::plan::Plan;
 use crate::sides::Places;
 
 /// Each row's number in the whole input, its instant, its encoded key, whether it is a probe if the job tells
-/// those apart, and then its distinct arguments and its own values. Those of the other side are null.
+/// those apart, what duplicates are told by, and then its distinct arguments and its own values. Those of the other side are null.
 /// Numbers only order the windows of different keys, so a job without keys saves neither.
 pub(super) struct SpilledRows(pub RecordBatch);
 
@@ -26,7 +26,8 @@ impl SpilledRows {
     pub const INSTANT: usize = 1;
     const KEY: usize = 2;
     const IS_PROBE: usize = 3;
-    const FIRST_ARGUMENT: usize = 4;
+    const COMPARED: usize = 4;
+    const FIRST_ARGUMENT: usize = 5;
 
     /// `first_row` is the number of the first row of the part's slice.
     pub fn of(part: &Part, first_row: u64, plan: &Plan) -> Result<Self> {
@@ -39,6 +40,7 @@ impl SpilledRows {
             Arc::new(Int64Array::new(instants.clone(), None)),
             if has_keys { part.keys.unpacked()? } else { absent() },
             part.are_probes.clone().map_or_else(absent, |are_probes| Arc::new(BooleanArray::from(are_probes))),
+            part.compared.clone().unwrap_or_else(absent),
         ];
         let mut arguments = plan.metrics.states.inputs.without_twins(&part.columns);
         let mut own_values = part.probe_columns.clone();
@@ -136,7 +138,8 @@ impl SpilledRows {
             None => [arguments.to_vec(), own_values.to_vec()],
         };
         let columns = states.inputs.with_twins(&arguments);
-        Ok(Slice::of_part(Part { timeline, keys, columns, probe_columns, are_probes }))
+        let compared = plan.dedupe.as_ref().map(|_| self.0.column(Self::COMPARED).clone());
+        Ok(Slice::of_part(Part { timeline, keys, columns, probe_columns, are_probes, compared, are_heartbeats: None }))
     }
 }
 

@@ -173,13 +173,14 @@ impl Aligned {
         let is_last = self.panes.open.back().is_none_or(|(last, _)| last.start <= pane.span.start);
         let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));
         let newest = &mut self.newest[..];
-        if is_last && block.is_punctual() {
+        if is_last && block.keeps_all() {
             return place_in_last(cells, newest, block, rows, slots, &mut context.slots);
         }
         for index in rows {
             prefetch(block.keys.get(index + AHEAD).and_then(|&ahead| newest.get(ahead as usize)));
             slots[index] = match block.is_late(index, NEVER, pane.first.end) {
                 true => context.reject(block, index, NEVER, pane.first.end),
+                false if block.is_passed_over(index) => context.pass_over(block, index, NEVER),
                 false => newest[block.keys[index] as usize].slot_in(cells, block, index, &mut context.slots),
             };
         }
@@ -197,7 +198,8 @@ impl Aligned {
         }));
         for ((index, start), pane) in rows.zip(&starts).zip(&known) {
             let cells = pane.map(|pane| &mut self.panes.all[pane as usize]);
-            let Some(cells) = cells.filter(|cells| !block.is_late(index, NEVER, cells.window().end)) else {
+            let is_kept = |end| block.keeps_all() || !(block.is_late(index, NEVER, end) || block.is_passed_over(index));
+            let Some(cells) = cells.filter(|cells| is_kept(cells.window().end)) else {
                 self.place_run(block, index..index + 1, context.windower.pane(*start), slots, context);
                 continue;
             };

@@ -72,8 +72,17 @@ impl Placer for Bars {
                     continue;
                 }
             }
+            if block.is_passed_over(index) {
+                slots[index] = context.pass_over(block, index, cells.clock(key));
+                continue;
+            }
+            let open = cells.take_first(key);
+            // Later stages are told when a bar begins, and when it first outlasts the end of the one before.
+            if open.is_none_or(|(bar, _)| bar.start == bar.end && bar.end < instant) {
+                context.tell(block, index, Window::new(open.map_or(instant, |(bar, _)| bar.start), instant));
+            }
             let begin = || (Window::new(instant, instant), context.slots.new_cell(block.row(index)));
-            let (bar, cell) = cells.take_first(key).unwrap_or_else(begin);
+            let (bar, cell) = open.unwrap_or_else(begin);
             let bar = Window::new(bar.start.min(instant), bar.end.max(instant));
             slots[index] = cell.slot;
             if self.weigh(key, &weights, index)? {

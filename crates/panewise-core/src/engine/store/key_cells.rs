@@ -1,5 +1,8 @@
 //! Each key's own clock and open cells, for the stores in which keys close apart.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::recent::RecentPanes;
 use super::seam::Context;
 use crate::aggregate::Slot;
@@ -36,12 +39,12 @@ impl Default for Key {
 }
 
 impl Key {
-    /// The slot of the usual row: one that belongs to the newest cell, is not late, and closes nothing.
+    /// The slot of the usual row: one that belongs to the newest cell, is kept, and closes nothing.
     #[inline(always)]
-    fn usual_slot(&self, instant: i64, is_late: impl FnOnce(i64, i64) -> bool) -> Option<Slot> {
+    fn usual_slot(&self, instant: i64, is_dropped: impl FnOnce(i64, i64) -> bool) -> Option<Slot> {
         let (newest, cell) = self.open.back()?;
         let is_usual = newest.start <= instant && instant < self.newest_until && instant < self.due;
-        (is_usual && !is_late(self.clock, newest.end)).then_some(cell.slot)
+        (is_usual && !is_dropped(self.clock, newest.end)).then_some(cell.slot)
     }
 
     #[inline]
@@ -55,11 +58,15 @@ pub(super) struct KeyCells {
     keys: Vec<Key>,
     recent: RecentPanes,
     agenda: Agenda,
+    /// Where sessions start, if that is asked. Some have closed, or have come to start sooner.
+    starts: Option<BinaryHeap<Reverse<(i64, KeyId)>>>,
+    /// How many there were when all were last listed.
+    listed_starts: usize,
 }
 
 impl KeyCells {
     pub fn new() -> Self {
-        Self { keys: vec![], recent: RecentPanes::default(), agenda: Agenda::new() }
+        Self { keys: vec![], recent: RecentPanes::default(), agenda: Agenda::new(), starts: None, listed_starts: 0 }
     }
 
     pub fn grow(&mut self, keys: usize) {
@@ -85,7 +92,7 @@ impl KeyCells {
     #[inline(always)]
     pub fn place_usual(&mut self, block: &Block<'_>, index: usize, slots: &mut [Slot], gap: Option<i64>) -> usize {
         // Each test that a loop can do without takes a good part off its time.
-        match (block.is_punctual(), self.keys.len() <= CACHED_KEYS) {
+        match (block.keeps_all(), self.keys.len() <= CACHED_KEYS) {
             (true, true) => self.place_usual_rows::<true, true>(block, index, slots, gap),
             (true, false) => self.place_usual_rows::<true, false>(block, index, slots, gap),
             (false, _) => self.place_usual_rows::<false, false>(block, index, slots, gap),
@@ -93,7 +100,7 @@ impl KeyCells {
     }
 
     #[inline(always)]
-    fn place_usual_rows<const PUNCTUAL: bool, const CACHED: bool>(
+    fn place_usual_rows<const KEEPS_ALL: bool, const CACHED: bool>(
         &mut self,
         block: &Block<'_>,
         first: usize,
@@ -110,8 +117,9 @@ impl KeyCells {
             }
             let key = &mut keys[ids[index] as usize];
             let instant = instants[index];
-            let is_late = |clock, end| !PUNCTUAL && block.is_late(index, clock, end);
-            let Some(slot) = key.usual_slot(instant, is_late) else { return index };
+            let is_dropped =
+                |clock, end| !KEEPS_ALL && (block.is_late(index, clock, end) || block.is_passed_over(index));
+            let Some(slot) = key.usual_slot(instant, is_dropped) else { return index };
             slots[index] = slot;
             key.clock = key.clock.max(instant);
             if let Some(gap) = gap {
@@ -185,7 +193,7 @@ impl KeyCells {
             self.agenda.note(Deadline { end: claim.end, tie: row, key: id });
             context.slots.new_cell(row)
         };
-        let (_, &mut cell) = key.open.merge(claim, begin, |earlier, later| {
+        let (session, &mut cell) = key.open.merge(claim, begin, |earlier, later| {
             *earlier = Cell { slot: earlier.slot, first_row: earlier.first_row.min(later.first_row) };
             bridged.push((earlier.slot, later.slot));
         });
@@ -193,7 +201,30 @@ impl KeyCells {
             context.slots.join(position, earlier, later);
         }
         key.newest_until = key.open.back().map_or(NEVER, |(newest, _)| newest.end);
+        if let Some(starts) = self.starts.as_mut().filter(|_| session.start == claim.start) {
+            starts.push(Reverse((session.start, id)));
+        }
         cell.slot
+    }
+
+    /// The least start of any key's session.
+    pub fn first_session_start(&mut self) -> Option<i64> {
+        let keys = &self.keys;
+        // One long session keeps all later starts from being reached, so they are listed afresh now and then.
+        self.starts.take_if(|starts| starts.len() > 2 * self.listed_starts + keys.len());
+        let starts = self.starts.get_or_insert_with(|| {
+            let sessions = (0..).zip(keys).flat_map(|(id, key)| key.open.iter().map(move |(session, _)| (session, id)));
+            let starts: BinaryHeap<_> = sessions.map(|(session, id)| Reverse((session.start, id))).collect();
+            self.listed_starts = starts.len();
+            starts
+        });
+        loop {
+            let &Reverse((start, id)) = starts.peek()?;
+            if keys[id as usize].open.front().is_some_and(|(session, _)| session.start == start) {
+                return Some(start);
+            }
+            starts.pop();
+        }
     }
 
     pub fn take_first(&mut self, key: KeyId) -> Option<(Window, Cell)> {
@@ -274,5 +305,6 @@ impl KeyCells {
             + self.keys.iter().map(|key| key.open.heap_bytes()).sum::<usize>()
             + self.recent.bytes()
             + self.agenda.bytes()
+            + self.starts.as_ref().map_or(0, |starts| starts.capacity() * size_of::<(i64, KeyId)>())
     }
 }

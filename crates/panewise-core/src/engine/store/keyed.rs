@@ -46,6 +46,8 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, pane: Pane, 
         context.skip(block, index, clock)
     } else if block.is_late(index, clock, pane.first.end) {
         context.reject(block, index, clock, pane.first.end)
+    } else if block.is_passed_over(index) {
+        context.pass_over(block, index, clock)
     } else {
         cells.slot_in_pane(key, pane, row, context)
     };
@@ -56,6 +58,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, pane: Pane, 
             let at_mark = if pane.span.holds(mark) { pane } else { context.windower.pane(mark) };
             due = rule.key_clock_closing(at_mark.first.end);
             context.outlet.advance(key, mark, row);
+            context.tell(block, index, at_mark.first);
         }
         cells.set_due(key, due);
         if cells.open(key).is_empty() {

@@ -79,6 +79,14 @@ impl<P: Placer> Store for PerKey<P> {
         self.cells.clock(key)
     }
 
+    fn first_start(&self, key: KeyId) -> Option<i64> {
+        self.cells.open(key).front().map(|(window, _)| window.start)
+    }
+
+    fn first_session_start(&mut self) -> Option<i64> {
+        self.cells.first_session_start()
+    }
+
     fn forget(&mut self, keys: &[KeyId]) {
         for &key in keys {
             self.cells.reset(key);

@@ -1,13 +1,17 @@
 //! What a store does, and what it is given to do it with.
 
+use std::sync::Arc;
+
 use crate::Result;
 use crate::aggregate::{Between, Slot, TRASH};
 use crate::engine::between::RowsBetween;
 use crate::engine::block::Block;
+use crate::engine::heartbeat::Heartbeats;
 use crate::engine::late::Late;
 use crate::engine::outlet::Outlet;
 use crate::engine::round::{Cause, Round};
 use crate::engine::slots::{Cell, Slots};
+use crate::engine::stats::LeftOut;
 use crate::key::KeyId;
 use crate::plan::Plan;
 use crate::watermark::NEVER;
@@ -42,6 +46,16 @@ pub(in crate::engine) trait Store: Send {
     /// The key's own clock, or `NEVER` if that decides nothing here.
     fn clock(&self, _key: KeyId) -> i64 {
         NEVER
+    }
+
+    /// Where the key's first open cell starts, if keys have their own.
+    fn first_start(&self, _key: KeyId) -> Option<i64> {
+        None
+    }
+
+    /// The same among all keys, for sessions whose frontier is told.
+    fn first_session_start(&mut self) -> Option<i64> {
+        None
     }
 
     /// Is told that the ids of `keys`, which have no cells, will be other keys'.
@@ -79,20 +93,22 @@ pub(in crate::engine) struct Context {
     pub windower: Windower,
     pub slots: Slots,
     pub outlet: Outlet,
+    pub heartbeats: Option<Heartbeats>,
     late: Vec<Late>,
-    skipped: u64,
+    left_out: LeftOut,
     /// `None` unless the job holds values.
     between: Option<RowsBetween>,
 }
 
 impl Context {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Arc<Plan>) -> Self {
         Self {
             windower: plan.windower(),
             slots: Slots::new(),
             outlet: Outlet::new(plan),
+            heartbeats: Heartbeats::new(plan),
             late: vec![],
-            skipped: 0,
+            left_out: LeftOut::default(),
             between: plan.hold.map(|_| RowsBetween::default()),
         }
     }
@@ -105,7 +121,16 @@ impl Context {
     /// Counts a row that is in no window, and gives the slot for it.
     pub fn skip(&mut self, block: &Block<'_>, index: usize, key_clock: i64) -> Slot {
         let key = block.keys[index];
-        self.skipped += 1;
+        // What a row behind the watermark could match may have been forgotten, so such a one is not asked.
+        let is_behind = block.instants[index] < block.mark_before(index, key_clock);
+        if block.is_heartbeat(index) || (!is_behind && block.is_passed_over(index)) {
+            return self.pass_over(block, index, key_clock);
+        }
+        self.left_out.skipped += 1;
+        if block.is_sifted() {
+            // The key must be kept for as long as this row is remembered.
+            self.outlet.note_idle(key);
+        }
         let Some(between) = &mut self.between else { return self.discard(key, key_clock) };
         let first_end = self.windower.pane(block.mark_before(index, key_clock).max(block.instants[index])).first.end;
         between.push(block.position(index), block.rows_in_slice(), Between { key, first_end });
@@ -116,7 +141,7 @@ impl Context {
 
     /// Counts rows that are only in windows which are not output.
     pub fn count_skipped(&mut self, rows: usize) {
-        self.skipped += rows as u64;
+        self.left_out.skipped += rows as u64;
     }
 
     /// The rows that have been skipped since the last call, if the job holds values.
@@ -131,6 +156,20 @@ impl Context {
         self.discard(block.keys[index], key_clock)
     }
 
+    /// The same for a row that is [passed over](Block::is_passed_over).
+    pub fn pass_over(&mut self, block: &Block<'_>, index: usize, key_clock: i64) -> Slot {
+        self.left_out.duplicates += u64::from(!block.is_heartbeat(index));
+        self.discard(block.keys[index], key_clock)
+    }
+
+    /// Tells later stages that a row took its key to `frontier`, if they ask.
+    #[inline]
+    pub fn tell(&mut self, block: &Block<'_>, index: usize, frontier: Window) {
+        if let Some(heartbeats) = &mut self.heartbeats {
+            heartbeats.note(block.keys[index], block.row(index), frontier);
+        }
+    }
+
     /// A row that went nowhere may be all there is to its key.
     fn discard(&mut self, key: KeyId, key_clock: i64) -> Slot {
         if key_clock == NEVER {
@@ -139,8 +178,8 @@ impl Context {
         TRASH
     }
 
-    /// The late rows, and the count of the skipped ones, since the last call.
-    pub fn take_discarded(&mut self) -> (Vec<Late>, u64) {
-        (std::mem::take(&mut self.late), std::mem::take(&mut self.skipped))
+    /// The late rows, and the counts of the others that are in no window, since the last call.
+    pub fn take_discarded(&mut self) -> (Vec<Late>, LeftOut) {
+        (std::mem::take(&mut self.late), std::mem::take(&mut self.left_out))
     }
 }

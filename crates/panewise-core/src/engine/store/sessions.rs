@@ -6,6 +6,8 @@ use super::seam::Context;
 use crate::Result;
 use crate::aggregate::Slot;
 use crate::engine::block::Block;
+use crate::watermark::NEVER;
+use crate::window::Window;
 
 pub(super) struct Sessions {
     gap: i64,
@@ -28,14 +30,28 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mu
     let first_end = holding.unwrap_or(instant).max(instant + 1);
     let is_late = block.is_late(index, clock, first_end);
     // What this row closes has ended by its own time, or else it was closed before.
-    cells.seal_key(block, index, block.mark_after(index, clock), context);
+    let mark = block.mark_after(index, clock);
+    let ends_a_session = cells.open(key).front().is_some_and(|(session, _)| session.end <= mark);
+    cells.seal_key(block, index, mark, context);
     cells.advance_clock(key, instant);
     let slot = match is_late {
         true => context.reject(block, index, clock, instant + 1),
+        false if block.is_passed_over(index) => context.pass_over(block, index, clock),
         false => cells.slot_in_session(key, context.windower.pane(instant).first, row, block.position(index), context),
     };
-    let first = cells.open(key).front().map(|(session, _)| session.end);
-    cells.set_due(key, first.map_or(i64::MAX, |end| block.round.rule.key_clock_closing(end)));
+    let first = cells.open(key).front().map(|(session, _)| session);
+    let mut due = first.map_or(i64::MAX, |first| block.round.rule.key_clock_closing(first.end));
+    if context.heartbeats.is_some() {
+        // Until the watermark has reached the key's first session, a row can begin an earlier one.
+        let start = first.map_or(i64::MAX, |first| first.start);
+        if ends_a_session || block.mark_before(index, clock) < start {
+            context.tell(block, index, Window::new(start.min(mark), mark.saturating_add(1)));
+        }
+        if mark < start {
+            due = NEVER;
+        }
+    }
+    cells.set_due(key, due);
     if first.is_none() {
         context.outlet.note_idle(key);
     }

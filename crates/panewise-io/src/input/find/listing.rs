@@ -39,7 +39,7 @@ impl Listing {
         let mut has_choice = vec![];
         let events = source.paths.iter().map(|path| (path, false));
         for (argument, is_probe) in events.chain(source.probes.iter().map(|path| (path, true))) {
-            let (label, argument) = split_label(argument);
+            let (label, argument) = split_label(argument, Path::new(""));
             let Finds { mut groups, tables } = find(&argument, search)?;
             listing.arguments.push(argument);
             groups.sort_by(|(a, _), (b, _)| natural_order(a, b));
@@ -102,11 +102,19 @@ impl Listing {
     }
 }
 
-/// `day=1/part.parquet` is a path if there is such a path, and otherwise a label and a path.
-fn split_label(argument: &OsStr) -> (Option<String>, OsString) {
+/// The label of an input, if it has one, and its path, which is relative to `folder`. `day=1/part.parquet` is a path if
+/// there is such a path, and otherwise a label and a path.
+///
+/// ```
+/// let (label, path) = panewise_io::split_label("nyse=trades.csv".as_ref(), "jobs".as_ref());
+/// assert_eq!((label.as_deref(), path.to_str()), (Some("nyse"), Some("trades.csv")));
+/// ```
+pub fn split_label(argument: &OsStr, folder: &Path) -> (Option<String>, OsString) {
     let text = argument.to_string_lossy();
     let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    let exists = || Path::new(argument).exists() || glob::glob(&text).is_ok_and(|mut paths| paths.next().is_some());
+    let whole = folder.join(argument);
+    let exists =
+        || whole.exists() || glob::glob(&whole.to_string_lossy()).is_ok_and(|mut paths| paths.next().is_some());
     match text.split_once('=').filter(|(label, _)| is_label(label) && !exists()) {
         Some((label, path)) => (Some(label.into()), path.into()),
         None => (None, argument.into()),

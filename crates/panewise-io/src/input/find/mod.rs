@@ -20,3 +20,4 @@ mod tables;
 pub(super) use choose::constant_type;
 pub(crate) use entry::{DeltaTable, Entry, Found, Search, Standing};
 pub(crate) use listing::Listing;
+pub use listing::split_label;

@@ -1,5 +1,6 @@
 //! The output folders of a checkpoint: which it may write to, and publishing the parts of its latest commit.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::manifest::Manifest;
@@ -14,9 +15,9 @@ use crate::run::settings::{Folders, Settings, Stream};
 pub(super) struct OutputFolders {
     folders: Folders,
     /// The options that lay out each.
-    layouts: [String; Stream::COUNT],
+    layouts: BTreeMap<Stream, String>,
     /// For each that has other data which its first commit replaces, how that is decided.
-    replacing: [Option<Replacing>; Stream::COUNT],
+    replacing: BTreeMap<Stream, Replacing>,
 }
 
 fn is_named(folder: &Folder, name: &str) -> bool {
@@ -43,47 +44,43 @@ impl OutputFolders {
         Ok(Self { folders: settings.take_folders()?, layouts: settings.layouts()?, ..Self::default() })
     }
 
-    fn each(&self) -> impl Iterator<Item = (Stream, &Folder)> {
-        Stream::ALL.into_iter().filter_map(|stream| Some((stream, self.folders[stream as usize].as_ref()?)))
-    }
-
     pub fn are_none(&self) -> bool {
-        self.each().next().is_none()
+        self.folders.is_empty()
     }
 
     /// Refuses a folder that has parts which the checkpoint does not know, unless it is new and they may be replaced.
     pub fn check(&mut self, manifest: &Manifest, replacing: Replacing) -> Result<()> {
-        for (index, folder) in self.folders.iter().enumerate() {
-            let Some(folder) = folder else { continue };
+        for (stream, folder) in &self.folders {
             let replacing = match earlier_layout(folder, manifest) {
                 None => replacing,
-                Some(earlier) if *earlier == self.layouts[index] => Replacing::NothingMore,
+                Some(earlier) if *earlier == self.layouts[stream] => Replacing::NothingMore,
                 Some(earlier) => {
                     refuse!("{} has parts written with {earlier}; give the same, or another folder", folder.name())
                 }
             };
-            let has_others = !folder.others(&policy(replacing, manifest))?.is_empty();
-            self.replacing[index] = has_others.then_some(replacing);
+            if !folder.others(&policy(replacing, manifest))?.is_empty() {
+                self.replacing.insert(*stream, replacing);
+            }
         }
         Ok(())
     }
 
     pub fn replaces_data(&self) -> bool {
-        self.replacing.iter().any(Option::is_some)
+        !self.replacing.is_empty()
     }
 
     /// Notes in the manifest that the parts in `written` are its next commit, unless what they replace is refused.
     pub fn claim(&mut self, manifest: &mut Manifest, written: &Path) -> Result<()> {
         let replacing = std::mem::take(&mut self.replacing);
         manifest.overwritten.clear();
-        manifest.keeps_other_partitions = replacing.contains(&Some(Replacing::Partitions));
-        for (stream, folder) in self.each() {
-            if let Some(replacing) = replacing[stream as usize] {
+        manifest.keeps_other_partitions = replacing.values().any(|replacing| *replacing == Replacing::Partitions);
+        for (stream, folder) in &self.folders {
+            if let Some(&replacing) = replacing.get(stream) {
                 folder.plan(&written.join(stream.name()), Some(&policy(replacing, manifest)))?;
                 manifest.overwritten.push(folder.name().into());
             }
             if earlier_layout(folder, manifest).is_none() {
-                manifest.folders.insert(folder.name().into(), self.layouts[stream as usize].clone());
+                manifest.folders.insert(folder.name().into(), self.layouts[stream].clone());
             }
         }
         manifest.commits += 1;
@@ -92,8 +89,8 @@ impl OutputFolders {
 
     /// Publishes the parts that a run which has ended committed. Other runs may have had the folders since.
     pub fn recover(&mut self, manifest: &Manifest, written: &Path) -> Result<()> {
-        for stream in Stream::ALL {
-            match &self.folders[stream as usize] {
+        for stream in (0..=u8::MAX).map(Stream::numbered) {
+            match self.folders.get(&stream) {
                 Some(folder) if replacing_of(folder, manifest).is_some() => {}
                 Some(folder) if earlier_layout(folder, manifest).is_some() => {
                     folder.others(&policy(Replacing::NothingMore, manifest))?;
@@ -110,13 +107,12 @@ impl OutputFolders {
 
     /// Publishes the parts of the latest commit, which are in `written`. This may be repeated.
     pub fn publish(&mut self, manifest: &Manifest, written: &Path) -> Result<()> {
-        for (stream, folder) in Stream::ALL.into_iter().zip(&mut self.folders) {
-            let Some(folder) = folder else { continue };
+        for (stream, folder) in &mut self.folders {
             let policy = replacing_of(folder, manifest).map(|replacing| policy(replacing, manifest));
             let plan = folder.plan(&written.join(stream.name()), policy.as_ref())?;
             folder.stage(plan)?;
         }
         // The windows go last, so that their being there means that everything is.
-        self.folders.iter_mut().flatten().rev().try_for_each(Folder::commit)
+        self.folders.values_mut().rev().try_for_each(Folder::commit)
     }
 }

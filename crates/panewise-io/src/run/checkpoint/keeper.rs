@@ -195,7 +195,8 @@ impl Checkpoints {
         is_live: bool,
         missing: &mut Vec<Missing>,
     ) -> Result<Beginning> {
-        let outputs: Vec<_> = settings.output.iter().chain(&settings.late_output).map(|path| name_of(path)).collect();
+        let outputs = settings.output.iter().chain(&settings.late_output).chain(settings.stage_outputs.values());
+        let outputs: Vec<_> = outputs.map(|path| name_of(path)).collect();
         let manifest = &mut self.manifest;
         let has_new = is_live || self.inputs.iter().any(|each| each.bookmark.read.is_some());
         let is_finished = |name: &str| manifest.finished_outputs.iter().any(|earlier| is_same(earlier, name));

@@ -59,6 +59,9 @@ pub(in crate::run) struct Tally {
     pub windows: u64,
     pub late: u64,
     pub bad: BadCount,
+    /// The windows of earlier stages, by their index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stages: BTreeMap<u8, u64>,
 }
 
 /// The producer of a live input resumes from the `rows` in the stats, so a checkpoint counts only once they agree.
@@ -85,7 +88,7 @@ pub(super) struct Manifest {
     /// The same for the probes, if they are an input of their own.
     pub probe_columns: Vec<(String, String)>,
     pub inputs: BTreeMap<String, Bookmark>,
-    /// The run's output, then its late output if it has one.
+    /// The run's output, then its late output if it has one, then those of earlier stages.
     pub outputs: Vec<String>,
     /// Files, which no later run may replace.
     pub finished_outputs: Vec<String>,

@@ -65,14 +65,14 @@ impl Spool {
                 .next()
                 .ok_or_else(damaged)?
                 .map_err(io_error)?;
-            Ok(Some((*Stream::ALL.get(usize::from(stream[0])).ok_or_else(damaged)?, batch)))
+            Ok(Some((Stream::numbered(stream[0]), batch)))
         };
         std::iter::from_fn(move || next().transpose())
     }
 
     pub fn append(&mut self, stream: Stream, batch: &RecordBatch) -> io::Result<()> {
         self.record.clear();
-        self.record.resize(HEADER, stream as u8);
+        self.record.resize(HEADER, stream.number());
         let mut writer = StreamWriter::try_new(&mut self.record, batch.schema_ref()).map_err(io_error)?;
         compacted_batch(batch)
             .and_then(|batch| writer.write(&batch))
@@ -80,7 +80,7 @@ impl Spool {
             .map_err(io_error)?;
         let (header, body) = self.record.split_at_mut(HEADER);
         header[1..9].copy_from_slice(&(body.len() as u64).to_le_bytes());
-        header[9..].copy_from_slice(&checksum_of(stream as u8, body));
+        header[9..].copy_from_slice(&checksum_of(stream.number(), body));
         self.file.write_all(&self.record)?;
         self.length = self.file.stream_position()?;
         Ok(())
