@@ -17,6 +17,7 @@ pub use crate::expr::glossary::{Described, FunctionKind, functions};
 pub use crate::formula::RowFormula;
 use crate::job::duration::Span;
 pub use crate::message::{Argument, NamesOptions, PlainArgument};
+pub use crate::names::ADDED;
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
 pub use crate::plan::{Need, Usage, Use};
@@ -123,4 +124,9 @@ pub fn stages(job: &Job) -> Vec<StageInfo> {
         .into_iter()
         .map(|stage| StageInfo { name: stage.name, has_output: stage.has_output, job: stage.job })
         .collect()
+}
+
+/// Why a share of the keys of the input cannot be run apart from the others, if it cannot.
+pub fn spanning_keys(job: &Job) -> Option<Message> {
+    job.spanning_keys()
 }

@@ -33,6 +33,9 @@ pub(crate) fn find(kind: &str, names: &[&str], name: &str) -> Result<usize> {
     }
 }
 
+/// What begins the name of a column that a front end adds to the user's. `*` and `columns(…)` pass over such.
+pub const ADDED: &str = "#panewise_";
+
 /// Whether `text` has only letters, digits and underscores, and so needs no quotes.
 pub(crate) fn is_word(text: &str) -> bool {
     text.chars().all(|c| c.is_alphanumeric() || c == '_')

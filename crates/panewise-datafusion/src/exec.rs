@@ -45,6 +45,9 @@ impl PanewiseExec {
                 "the input is unbounded, so no window would ever close; state a lateness, as in lateness => '0'"
             );
         }
+        if let Some(cause) = task.unfit_for_live.as_ref().filter(|_| input.boundedness().is_unbounded()) {
+            return plan_err!("{cause}");
+        }
         let schema = task.schema.inner();
         let sort = |index: usize, options| {
             PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), index)), options)

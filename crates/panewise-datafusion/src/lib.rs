@@ -66,7 +66,7 @@ impl DataFrameExt for DataFrame {
         let job =
             state.aggregate_functions().values().cloned().fold(job, |job, function| job.aggregate_function(function));
         let schema = input.schema().clone();
-        let plan = node::plan(input, &job.build().map_err(failure)?, order_by, |text| {
+        let plan = node::plan(input, &job.build().map_err(failure)?, vec![], order_by, |text| {
             state.create_logical_expr(text, &schema)
         })?;
         Ok(DataFrame::new(state, plan))

@@ -8,19 +8,24 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::FieldRef;
-use datafusion::common::{Column, DFSchema, DFSchemaRef, internal_err};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, LogicalPlanBuilder, SortExpr, UserDefinedLogicalNodeCore,
 };
 use panewise::{Engine, Job};
+use panewise_core::internal::ADDED;
 
 use crate::{event_time, failure};
 
 /// What the node does, whatever its input becomes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Task {
     pub job: Job,
+    /// The queries that give its look-up tables, by name. Until they have run, the job has those without rows.
+    pub lookups: Vec<(String, LogicalPlan)>,
+    /// Why it cannot take an input without an end, if it cannot.
+    pub unfit_for_live: Option<String>,
     /// The input is the columns that the job reads, then one for each of these.
     pub order: Vec<SortOptions>,
     /// Whether the user gave the order, and a lateness.
@@ -59,6 +64,7 @@ pub(crate) struct Node {
 pub(crate) fn plan(
     input: LogicalPlan,
     job: &Job,
+    lookups: Vec<(String, LogicalPlan)>,
     mut order_by: Vec<SortExpr>,
     parse: impl FnMut(&str) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
@@ -72,11 +78,14 @@ pub(crate) fn plan(
         );
     }
     let order = order_by.iter().map(|sort| SortOptions::new(!sort.asc, sort.nulls_first)).collect();
-    let keys = order_by.into_iter().enumerate().map(|(index, sort)| sort.expr.alias(format!("#order{index}")));
+    let keys = order_by.into_iter().enumerate().map(|(index, sort)| sort.expr.alias(format!("{ADDED}order{index}")));
     let input = LogicalPlanBuilder::from(input).project(read.into_iter().map(column).chain(keys))?.build()?;
     let stated = job;
     let job = job.for_unordered_input().map_err(failure)?;
     let engine = Engine::new(&job, input.schema().inner().clone()).map_err(failure)?;
+    if engine.stage_outputs().len() > 1 {
+        return plan_err!("a query has one result, and this job gives that of an earlier stage too; run each apart");
+    }
     let output = engine.output_schema();
     let ascending = engine.ascending_columns();
     let is_bound = |field: &&FieldRef| ["window_start", "window_end"].contains(&field.name().as_str());
@@ -85,6 +94,8 @@ pub(crate) fn plan(
         true => (1, Some(0)),
     };
     let task = Task {
+        lookups,
+        unfit_for_live: engine.check_live().err().map(|error| error.to_string()),
         order,
         states_order,
         states_lateness: stated.states_lateness() == job.states_lateness(),

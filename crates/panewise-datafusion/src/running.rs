@@ -42,7 +42,7 @@ pub(crate) struct Running {
     is_flushed: bool,
     memory: MemoryReservation,
     baseline: BaselineMetrics,
-    counts: [Gauge; 4],
+    counts: [Gauge; 6],
 }
 
 impl Running {
@@ -72,7 +72,7 @@ impl Running {
             is_flushed: false,
             memory: MemoryConsumer::new("PanewiseExec").register(context.memory_pool()),
             baseline: BaselineMetrics::new(metrics, 0),
-            counts: ["input_rows", "late_rows", "skipped_rows", "keys_held"]
+            counts: ["input_rows", "late_rows", "skipped_rows", "duplicate_rows", "unmatched_rows", "keys_held"]
                 .map(|name| MetricBuilder::new(metrics).gauge(name, 0)),
         })
     }
@@ -122,12 +122,20 @@ impl Running {
             (Action::Push(batch), _) => engine.push(&batch).and_then(check_late_rows).map_err(failure)?,
             (Action::Advance, Intake::Replay(replay)) => self.pool.install(|| replay.advance(engine))?,
             (Action::Tick, _) => drop(engine.tick().map_err(failure)?),
+            (Action::Flush, _) if self.sorted_by.is_empty() => drop(engine.flush().map_err(failure)?),
             (Action::Flush, _) => drop(engine.flush_sorted_by(&self.sorted_by).map_err(failure)?),
             (Action::Take | Action::Advance, _) => {}
         }
         let windows = engine.output().next().transpose().map_err(failure)?;
         let stats = engine.stats();
-        let counts = [stats.rows, stats.late_rows, stats.skipped_rows, stats.keys_held];
+        let counts = [
+            stats.rows,
+            stats.late_rows,
+            stats.skipped_rows,
+            stats.duplicate_rows,
+            stats.unmatched_rows,
+            stats.keys_held,
+        ];
         for (gauge, count) in self.counts.iter().zip(counts) {
             gauge.set(count as usize);
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::CatalogProviderList;
 use datafusion::common::{DFSchema, plan_datafusion_err, plan_err};
 use datafusion::datasource::provider_as_source;
@@ -13,8 +14,8 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::FutureExt;
-use panewise::Job;
 use panewise::host::Spelling;
+use panewise::{Job, JobBuilder};
 
 use crate::{failure, node};
 
@@ -48,6 +49,11 @@ fn parse<T>(text: &str, part: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserEr
         .try_with_sql(text)
         .and_then(whole)
         .map_err(|error| plan_datafusion_err!("in {text:?}: {error}"))
+}
+
+/// The items of a list, or else the value itself.
+fn items(value: &Expr) -> &[Expr] {
+    if let Expr::Array(list) = value { &list.elem } else { std::slice::from_ref(value) }
 }
 
 fn texts(value: &Expr) -> Result<Vec<String>> {
@@ -109,6 +115,43 @@ impl Relation {
         })
     }
 
+    /// Gives `stage` an option. The queries of look-up tables are added to `lookups`.
+    fn set(
+        &self,
+        mut stage: JobBuilder,
+        (name, value): (&str, &Expr),
+        lookups: &mut Vec<(String, LogicalPlan)>,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<JobBuilder> {
+        match name {
+            "lookup" | "lookups" => {
+                for table in items(value) {
+                    let name = texts(table).ok().and_then(|mut texts| texts.pop()).unwrap_or_else(|| table.to_string());
+                    let query = self.input(&parse(&name, |parser| parser.parse_expr())?, context)?;
+                    stage = stage.lookup_table(&name, RecordBatch::new_empty(query.schema().inner().clone()));
+                    lookups.push((name, query));
+                }
+                Ok(stage)
+            }
+            "then" => {
+                for later in items(value) {
+                    let Expr::Dictionary(options) = later else {
+                        return plan_err!(
+                            "then takes stages, as in then => [{{size: '1h', metrics: ['max(high)']}}], not {later}"
+                        );
+                    };
+                    let mut later = Job::builder();
+                    for option in options {
+                        later = self.set(later, (&option.key.value.to_lowercase(), &option.value), lookups, context)?;
+                    }
+                    stage = stage.then(later);
+                }
+                Ok(stage)
+            }
+            _ => stage.set_once(name, texts(value)?).map_err(failure),
+        }
+    }
+
     fn plan(&self, arguments: &[FunctionArg], context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
         let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(table)), options)) = arguments.split_first() else {
             return plan_err!(
@@ -129,25 +172,26 @@ impl Relation {
             .filter_map(|name| provider.get_aggregate_meta(name))
             .fold(job, |job, function| job.aggregate_function(function));
         let mut order_by = vec![];
+        let mut lookups = vec![];
         for option in options {
             let (name, value) = match option {
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
                 | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. } => {
-                    (name.value.to_lowercase(), texts(value)?)
+                    (name.value.to_lowercase(), value)
                 }
                 other => {
                     return plan_err!("panewise() takes its options by name, as in size => '1m', and {other} has none");
                 }
             };
             if name != "order_by" {
-                job = job.set_once(&name, value).map_err(failure)?;
+                job = self.set(job, (&name, value), &mut lookups, context)?;
                 continue;
             }
-            for text in value {
+            for text in texts(value)? {
                 order_by.extend(sorts(&text, &schema, context)?);
             }
         }
-        node::plan(input, &job.build().map_err(failure)?, order_by, |text| {
+        node::plan(input, &job.build().map_err(failure)?, lookups, order_by, |text| {
             context.sql_to_expr(parse(text, |parser| parser.parse_expr())?, &schema)
         })
     }

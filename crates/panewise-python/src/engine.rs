@@ -90,6 +90,10 @@ impl Engine {
         Ok((dropped, refusal))
     }
 
+    fn check_live(&self, py: Python<'_>) -> PyResult<()> {
+        self.engine.try_with(py, |engine| engine.check_live())
+    }
+
     fn output(&self, py: Python<'_>) -> PyResult<Table> {
         self.windows(py, |engine| Ok(engine.output()))
     }
@@ -151,6 +155,8 @@ impl Engine {
             ("rows", stats.rows),
             ("late_rows", stats.late_rows),
             ("skipped_rows", stats.skipped_rows),
+            ("duplicate_rows", stats.duplicate_rows),
+            ("unmatched_rows", stats.unmatched_rows),
             ("windows", stats.windows),
             ("keys_held", stats.keys_held),
         ]))

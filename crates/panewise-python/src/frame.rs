@@ -37,6 +37,17 @@ impl Frame {
         batch_of(self.schema(), columns, rows)
     }
 
+    /// All its rows.
+    pub fn into_batch(self, py: Python<'_>) -> PyResult<RecordBatch> {
+        let schema = self.schema();
+        let mut batches = vec![];
+        self.each(py, |batch| {
+            batches.push(batch);
+            Ok(())
+        })?;
+        arrow::compute::concat_batches(&schema, &batches).map_err(raised)
+    }
+
     /// Visits the batches that are left, with a look at Ctrl-C before each.
     pub fn each(mut self, py: Python<'_>, mut visit: impl FnMut(RecordBatch) -> PyResult<()>) -> PyResult<()> {
         while let Some(batch) = py.detach(|| self.next()) {

@@ -4,12 +4,27 @@ use std::sync::Arc;
 
 use panewise::host::Spelling;
 use panewise::{JobBuilder, OptionKind};
-use panewise_core::internal::{Side, job_for};
+use panewise_core::internal::{Side, job_for, spanning_keys, tables, with_table};
+use panewise_io::Source;
 use pyo3::prelude::*;
 use pyo3_arrow::PySchema;
 
 use crate::callbacks::{Callbacks, Function};
+use crate::frame::Frame;
 use crate::raised;
+use crate::run::Reading;
+use crate::table::Table;
+
+/// Those of one stage, each with its values.
+type Options = Vec<(String, Vec<String>)>;
+
+fn with_stages(first: JobBuilder, stages: &[Options]) -> panewise::Result<JobBuilder> {
+    let stated = |stage, options: &Options| {
+        options.iter().try_fold(stage, |stage: JobBuilder, (name, values)| stage.set_all(name, values))
+    };
+    let Some((own, later)) = stages.split_first() else { return Ok(first) };
+    later.iter().try_fold(stated(first, own)?, |job, options| Ok(job.then(stated(JobBuilder::default(), options)?)))
+}
 
 #[pyclass(frozen, module = "panewise._panewise")]
 pub struct Job {
@@ -30,15 +45,35 @@ impl Job {
 #[pymethods]
 impl Job {
     #[new]
-    fn new(options: Vec<(String, Vec<String>)>, functions: Vec<Function>, unordered: bool) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        stages: Vec<Options>,
+        tables: Vec<(String, Bound<'_, PyAny>)>,
+        reading: Reading,
+        functions: Vec<Function>,
+        unordered: bool,
+    ) -> PyResult<Self> {
         let callbacks = Arc::<Callbacks>::default();
         let builder = panewise::Job::builder().spelling(Spelling::Python);
         let builder =
             functions.into_iter().map(|each| callbacks.aggregate(each)).fold(builder, JobBuilder::aggregate_function);
-        let builder = options.iter().try_fold(builder, |builder, (name, values)| builder.set_all(name, values));
-        let job = builder.and_then(JobBuilder::build).map_err(raised)?;
+        let mut job = with_stages(builder, &stages).and_then(JobBuilder::build).map_err(raised)?;
+        for (name, rows) in tables {
+            job = with_table(&job, &name, Frame::of(&rows)?.into_batch(py)?).map_err(raised)?;
+        }
+        let job = py.detach(|| reading.apply(Source::default())?.with_lookups(&job)).map_err(raised)?;
         let job = if unordered { job.for_unordered_input().map_err(raised)? } else { job };
         Ok(Self { job, callbacks })
+    }
+
+    /// The rows of its look-up table `name`.
+    fn table(&self, name: &str) -> Option<Table> {
+        tables(&self.job).remove(name)?.cloned().map(Table::of)
+    }
+
+    /// Why a share of its keys cannot be run apart from the others, if it cannot.
+    fn spanning_keys(&self) -> Option<String> {
+        spanning_keys(&self.job).map(|cause| cause.spelled(Spelling::Python).into())
     }
 
     /// The name of each of a job's options, and whether it takes several values.

@@ -8,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, filter_record_batch, interleave, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt64Type};
 use panewise::Engine;
-use panewise_core::internal::{Batcher, Room, Side, batch_of, job_for};
+use panewise_core::internal::{Batcher, Room, Side, batch_of, job_for, tables, with_table};
 use panewise_io::{Result, Source};
 use pyo3::prelude::*;
 
@@ -18,8 +18,8 @@ use crate::raised;
 use crate::run::Reading;
 use crate::table::Table;
 
-/// The column that numbers the probes, and the job's last metric.
-const ROW: &str = "_probe_row";
+/// The column that numbers the probes, and the job's last metric. It begins with [`ADDED`](panewise_core::internal::ADDED).
+const ROW: &str = "#panewise_row";
 
 /// Streaks that are shorter on average cost more than gathering each row does.
 const SHORTEST_STREAK: usize = 128;
@@ -39,10 +39,14 @@ pub struct Probes {
 /// A job over the same times and keys that binds to the probes alone.
 fn reading(job: &panewise::Job) -> panewise::Result<panewise::Job> {
     let copy = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, job.get(option));
-    let options = ["time", "time_unit", "tz", "ambiguous", "key"];
+    let options = ["time", "time_unit", "tz", "ambiguous", "key", "lookup", "on"];
     let reading = options.iter().try_fold(panewise::Job::builder().rolling("1rows"), copy)?.metric("count(*)");
+    let mut reading = reading.build()?;
+    for (name, rows) in tables(job) {
+        reading = rows.map_or(Ok(reading.clone()), |rows| with_table(&reading, name, rows.clone()))?;
+    }
     // As a side, it passes over a unit that is for the other.
-    job_for(&reading.build()?, Side::Events)
+    job_for(&reading, Side::Events)
 }
 
 /// The numbers in the last column of `batch`.

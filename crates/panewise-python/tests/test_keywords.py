@@ -24,7 +24,7 @@ def test_every_option_is_a_documented_keyword(function):
 
 def test_every_keyword_is_an_option():
     stated = {"time", "key", "size", "metrics", *panewise.JobOptions.__annotations__}
-    assert set(map(declared, stated)) == {name for name, _ in Job.options()}
+    assert set(map(declared, stated)) == {"then", *(name for name, _ in Job.options())}
 
 
 @pytest.mark.parametrize(

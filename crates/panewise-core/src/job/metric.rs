@@ -11,6 +11,7 @@ use super::selector::Selector;
 use super::spelled::spell;
 use crate::error::refuse;
 use crate::expr::Functions;
+use crate::names::ADDED;
 use crate::names::{is_word, suggest};
 use crate::{Message, Result, message};
 
@@ -181,7 +182,7 @@ impl StatedMetric {
     pub fn for_each_column(&self, input: &Schema) -> Result<Vec<Self>> {
         let Some(selector) = &self.selector else { return Ok(vec![self.clone()]) };
         let text = self.formula.to_string();
-        let columns = input.fields().iter().map(|field| field.name().as_str());
+        let columns = input.fields().iter().map(|field| field.name().as_str()).filter(|name| !name.starts_with(ADDED));
         let metric = |column: &str| Self {
             formula: Formula::Sql(selector.replace(&text, &format!("\"{}\"", column.replace('"', "\"\"")))),
             names: match self.is_named {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::key::name_of;
-use super::{Job, JobBuilder, Shape};
+use super::{Job, JobBuilder, Origin, Shape};
 use crate::error::refuse;
 use crate::names::suggest;
 use crate::plan::BOUNDS;
@@ -230,9 +230,34 @@ impl Job {
         Ok(Self { graph: Some(Arc::new(Graph { stated, stages })), ..first })
     }
 
-    /// Whether it has one stage, and no metric that spans keys. Then any share of the keys can be run apart.
+    /// Whether it has one stage, and no metric that spans keys.
     pub fn is_plain(&self) -> bool {
         self.each_stage().count() == 1 && self.stage.over.is_none()
+    }
+
+    /// Why a share of the first stage's keys cannot be run apart from the others, if it cannot.
+    pub(crate) fn spanning_keys(&self) -> Option<Message> {
+        let stages = self.stages();
+        // What each stage's output calls the keys of the first.
+        let shared: Vec<_> = self.keys().iter().map(|key| name_of(key).to_lowercase()).collect();
+        for stage in stages.iter().filter(|_| !shared.is_empty()) {
+            let name = &stage.name;
+            if let Some(step) = stage.job.stage.over.as_ref().and_then(|over| over.steps.first()) {
+                return Some(message!("{} has over (…), which needs all keys", step.place.clone()));
+            }
+            if stage.source.is_none() {
+                continue;
+            }
+            let keeps =
+                |key: &String| stage.job.keys().iter().any(|own| own.trim().trim_matches('"').to_lowercase() == *key);
+            if !shared.iter().all(keeps) {
+                return Some(message!("stage {name} puts the rows of several keys together"));
+            }
+            if stage.job.stage.grid().is_some_and(|grid| matches!(grid.origin, Origin::FirstRow { .. })) {
+                return Some(message!("the --origin of stage {name} is the first row of all keys"));
+            }
+        }
+        None
     }
 
     /// All stages in order. The first reads the input, and the last has the job's output.

@@ -14,7 +14,7 @@ use crate::batcher::batch_of;
 use crate::error::refuse;
 use crate::expr::{Compiled, Rules, Scope, resolve};
 use crate::job::metric::{Formula, unquote};
-use crate::names::find_column;
+use crate::names::{ADDED, find_column};
 use crate::time::TimeAxis;
 use crate::value::{self, plain_type};
 use crate::{Error, Job, Message, Result, message};
@@ -106,7 +106,10 @@ impl InputPlan {
         }
         // Keys and times are compared by themselves.
         let leading = self.leading_columns();
-        let others = self.schema.fields().iter().enumerate().filter(|(_, field)| !leading.contains(field.name()));
+        let is_compared = |(index, field): &(usize, &Arc<Field>)| {
+            !(leading.contains(field.name()) || field.name().starts_with(ADDED) || self.clock_column == Some(*index))
+        };
+        let others = self.schema.fields().iter().enumerate().filter(is_compared);
         Ok(others.map(|(index, field)| KeyPlan::of_column(plain(field), index)).collect())
     }
 

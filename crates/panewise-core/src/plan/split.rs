@@ -20,6 +20,7 @@ use crate::error::refuse;
 use crate::expr::{Division, Scope, external, refused, resolve};
 use crate::job::metric::{Formula, StatedMetric};
 use crate::job::rolling::Size;
+use crate::names::ADDED;
 use crate::names::{self, find_column, united};
 use crate::window::GridPlan;
 use crate::{Job, Message, Result, message};
@@ -169,7 +170,7 @@ impl<'a> Splitter<'a> {
                 job.stage.metrics.iter().any(|other| is_itself(other) && other.names[0].eq_ignore_ascii_case(name))
             };
             let names = own.fields().iter().map(|field| field.name());
-            let others = names.filter(|name| !leading.contains(name) && !is_stated(name));
+            let others = names.filter(|name| !(leading.contains(name) || is_stated(name) || name.starts_with(ADDED)));
             return Ok(others.map(|name| StatedMetric::of_column(name)).collect());
         }
         let of_both = stated.for_each_column(&united(rows.schema(), own))?;

@@ -54,7 +54,7 @@ pub(super) fn explain(mut settings: Settings) -> Result<String> {
     let (dataset, _) = open_inputs(settings, &written, None, &mut Handlers::default(), &pool)?;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over: false };
     let engine = inputs.engine_builder(&settings.bound_job()?)?.build()?;
-    inputs.check(&engine)?;
+    inputs.check(&engine, false)?;
     Ok(engine.explain())
 }
 
@@ -170,9 +170,9 @@ impl Inputs<'_> {
         Ok(builder.thread_pool(self.pool.clone()).clock(self.settings.clock.clone()))
     }
 
-    /// Refuses an engine that does not suit the input or the outputs.
-    fn check(&self, engine: &Engine) -> Result<()> {
-        if self.dataset.is_live {
+    /// Refuses an engine that does not suit the input or the outputs. A host that `is_feeding` rows is as live as a pipe.
+    fn check(&self, engine: &Engine, is_feeding: bool) -> Result<()> {
+        if self.dataset.is_live || is_feeding {
             engine.check_live()?;
         }
         for (index, (_, schema)) in engine.stage_outputs() {
@@ -267,7 +267,7 @@ impl Attempt<'_> {
                 first.restore(&snapshot).map_err(|error| Error::Options(message!("--checkpoint: {error}")))?
             }
         };
-        self.inputs.check(&engine)?;
+        self.inputs.check(&engine, handlers.idle.is_some())?;
         let begin = |checkpoints: &mut Checkpoints| checkpoints.begin(settings, &engine, dataset.is_live, &mut missing);
         match checkpoints.as_mut().map(begin).transpose()? {
             Some(Beginning::Ended) if self.has_rows(&engine, &read)? => return Err(Checkpoints::ended()),

@@ -41,7 +41,8 @@ class Request:
             self.options["probe_time"] = _frames.time_index(probes)
         stated = [(name, self.options.pop(name, None)) for name in ReadOptions.__annotations__]
         self.reading: Reading = [(name, text) for name, value in stated for text in _options.texts(name, value)]
-        self.job = _options.job(self.options, functions, unordered=True)
+        self.job = _options.job(self.options, functions, unordered=True, reading=self.reading)
+        self.options = _options.with_tables(self.options, self.job)
         self._data, self._probes = data, probes
 
     def _source(self, data: Data, job: _panewise.Job) -> object:

@@ -47,6 +47,7 @@ class Engine:
                 schema = _panewise.schema_of(_frames.columns(schema, job.mentions))
             self._settings = job, schema, threads
             self._engine = _panewise.Engine(*self._settings, None)
+            self._engine.check_live()
         self.late: Table | None = None
         self._names = set(self._engine.column_names())
         self._pushed = Columns(None)
@@ -100,5 +101,5 @@ class Engine:
         return self
 
     def stats(self) -> dict[str, int]:
-        """The counts ``rows``, ``late_rows``, ``skipped_rows``, ``windows`` and ``keys_held``."""
+        """Counts of rows: all, and those late, skipped, duplicate or unmatched, and of its windows and keys."""
         return self._engine.stats()

@@ -85,6 +85,11 @@ def time_index(data: object) -> str | None:
     return str(frame.index.name)
 
 
+def is_named_level(name: str) -> bool:
+    """Whether a level of a pandas index has this name of its own, and not for want of one."""
+    return name != _INDEX and not name.startswith("__index_level_")
+
+
 def _of_pandas(frame: Any, wanted: Wanted, named: Wanted) -> Columns:
     import pyarrow as pa
 

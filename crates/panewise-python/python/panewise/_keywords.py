@@ -29,6 +29,12 @@ class JobOptions(TypedDict, total=False):
 
     time_unit: str | None
     system_time: bool | None
+    no_key: bool | None
+    dedupe: Names | None
+    dedupe_for: Duration | None
+    lookup: object
+    on: Names | Mapping[str, str] | None
+    then: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
     where: str | None
     having: str | None
     from_: Moment | None
@@ -108,6 +114,10 @@ class Options(JobOptions, ReadOptions, total=False):
 
 _TYPES: dict[str, object] = {"time": Names, "key": Names, "size": Duration, "metrics": Metrics}
 _TYPES |= Options.__annotations__
+_OWN_HELP = {
+    "lookup": "A small table, as a frame or a path, or a list of such: each row gets the other columns of its match",
+    "then": "Later stages, each a dict of these options, and each reading the output of the one before",
+}
 _PLURALS = {f"{name}s": name for name, repeats in Job.options() if repeats}
 
 
@@ -118,6 +128,8 @@ def declared(keyword: str) -> str:
 
 
 def _fits(value: object, kind: Any) -> bool:
+    if kind is Any:
+        return True
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, types.UnionType):
         return any(_fits(value, part) for part in parts)
@@ -165,7 +177,7 @@ def documented(options: type) -> Callable[[Function], Function]:
     """Show each of ``options`` in the function's signature and docstring, in place of ``**options``."""
 
     def document(function: Function) -> Function:
-        signature, helps = inspect.signature(function), dict(Job.help())
+        signature, helps = inspect.signature(function), dict(Job.help()) | _OWN_HELP
         keywords = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
             for name, kind in options.__annotations__.items()

@@ -1,13 +1,15 @@
 """Python values as the options of a job."""
 
-from collections.abc import Callable, Mapping, Set
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from numbers import Number
 from typing import Any
 
 from . import _panewise
-from ._frames import quoted, time_index
+from ._frames import columns, is_named_level, quoted, time_index
 from ._keywords import WrongTypeError, declared
 
 
@@ -106,12 +108,66 @@ def with_time_index(options: Mapping[str, Any], data: object) -> dict[str, Any]:
     return dict(options)
 
 
-def job(options: Mapping[str, object], functions: Functions | None, *, unordered: bool) -> _panewise.Job:
-    """``unordered`` takes an unstated lateness as unbounded."""
-    given = {name: value for name, value in options.items() if value is not None}
+def stages(options: Mapping[str, object]) -> list[Mapping[str, object]]:
+    """The options of each stage, in order."""
+    later = options.get("then") or []
+    later = [later] if isinstance(later, Mapping) else later
+    if not (isinstance(later, list | tuple) and all(isinstance(stage, Mapping) for stage in later)):
+        raise WrongTypeError(f"then is a list of stages, each a dict such as {{'size': '1h', ...}}, and not {later!r}")
+    own = {name: value for name, value in options.items() if name != "then" and value is not None}
+    return [own, *(each for stage in later for each in stages(stage))]
+
+
+def lookups(value: object) -> list[Any]:
+    """The tables that the option ``lookup`` has."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _stated(stage: Mapping[str, object], tables: list[tuple[str, object]]) -> list[tuple[str, list[str]]]:
+    """The values of a stage's options. Its look-up tables that are frames are added to ``tables``."""
+
+    def table_name(table: object) -> str:
+        if isinstance(table, str | os.PathLike):
+            return os.fspath(table)
+        name = f"table {len(tables) + 1}"
+        tables.append((name, columns(table, lambda _: True, is_named_level)))
+        return name
+
     keywords: dict[str, str] = {}
-    for name in given:
+    stated = []
+    for name, value in stage.items():
         if (other := keywords.setdefault(declared(name), name)) != name:
             raise WrongTypeError(f"{other} and {name} are the same option; give all of its values to one of them")
-    stated = [(name.rstrip("_"), texts(name, value)) for name, value in given.items()]
-    return _panewise.Job(stated, native_functions(functions), unordered)
+        values = list(map(table_name, lookups(value))) if declared(name) == "lookup" else texts(name, value)
+        stated.append((name.rstrip("_"), values))
+    return stated
+
+
+def job(
+    options: Mapping[str, object],
+    functions: Functions | None,
+    *,
+    unordered: bool,
+    reading: Sequence[tuple[str, str]] = (),
+) -> _panewise.Job:
+    """``unordered`` takes an unstated lateness as unbounded. ``reading`` has the readers' options."""
+    tables: list[tuple[str, object]] = []
+    stated = [_stated(stage, tables) for stage in stages(options)]
+    return _panewise.Job(stated, tables, reading, native_functions(functions), unordered)
+
+
+def with_tables(options: Mapping[str, Any], job: _panewise.Job) -> dict[str, Any]:
+    """``options``, with the rows that ``job`` has read for them in the place of each look-up table."""
+    frames = itertools.count(1)
+
+    def rows(table: object) -> object:
+        return job.table(os.fspath(table) if isinstance(table, str | os.PathLike) else f"table {next(frames)}")
+
+    def filled(stage: Mapping[str, object]) -> dict[str, Any]:
+        return {
+            name: list(map(rows, lookups(value))) if declared(name) == "lookup" else value
+            for name, value in stage.items()
+        }
+
+    first, *later = map(filled, stages(options))
+    return {**options, **first, "then": later}

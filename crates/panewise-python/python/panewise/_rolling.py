@@ -50,6 +50,8 @@ def rolling(
     """
     if "rolling" in options:
         raise _panewise.JobError("the window is given as size here; leave rolling out")
+    if options.get("then"):
+        raise _panewise.JobError("this gives a row for each probe, so it has no later stages; use aggregate(rolling=...)")
     stated: dict[str, Any] = {"time": time, "key": key, "rolling": size, "metrics": metrics, **options}
     with typed(stated):
         request = Request(data, probes, stated, functions)
@@ -70,7 +72,7 @@ def rolling(
 
 
 # Under these, a probe may get no row.
-_DROPPING = ("where", "probe_where", "having", "from", "until")
+_DROPPING = ("where", "probe_where", "having", "dedupe", "from", "until")
 
 
 @dataclass

@@ -19,7 +19,7 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from . import _options, _panewise
-from ._keywords import Duration, JobOptions, Metrics, Names, documented, typed
+from ._keywords import Duration, JobOptions, Metrics, Names, declared, documented, typed
 from ._options import Functions
 from ._panewise import DataError, JobError
 
@@ -224,6 +224,18 @@ def _partition() -> int:
     return context.partitionId() if context else 0
 
 
+def _with_collected_lookups(options: dict[str, Any]) -> dict[str, Any]:
+    """``options``, with each look-up table that is one of Spark's brought to the driver."""
+
+    def collected(name: str, value: object) -> object:
+        if declared(name) != "lookup":
+            return value
+        return [table.toArrow() if isinstance(table, DataFrame) else table for table in _options.lookups(value)]
+
+    first, *later = ({name: collected(name, value) for name, value in s.items()} for s in _options.stages(options))
+    return {**first, "then": later}
+
+
 def _run(
     df: DataFrame,
     order_by: OrderBy,
@@ -234,9 +246,17 @@ def _run(
     late: bool,
 ) -> DataFrame:
     for name in ("system_time", "elapsed", "clock_column"):
-        if options.get(name):
+        if any(stage.get(name) for stage in _options.stages(options)):
             raise JobError(f"{name} cannot give the same answer on a cluster as on one machine; leave it out")
+    options = _with_collected_lookups(options)
     job = _options.job(options, user_functions, unordered=True)
+    if (cause := job.spanning_keys()) is not None:
+        raise JobError(
+            f"{cause}, and on Spark each engine has only some; run what comes before it here, and then that on the result,"
+            " with another call or with Spark's own window functions"
+        )
+    # The workers may not see the driver's files.
+    options = _options.with_tables(options, job)
     task = _Task(
         options, user_functions, _arrow_schema(df, {name for name in df.columns if late or job.mentions(name)})
     )
@@ -246,8 +266,9 @@ def _run(
     task.columns = pa.schema([task.columns.field(name).with_nullable(True) for name in kept])
     windows = pa.table(task.engine().output()).schema
     output = task.columns if late else pa.schema([field.with_type(_storable(field.type)) for field in windows])
-    times = windows.names[:1] if job.get("rolling") else ("window_start", "window_end")
-    key_fields = [field for field in windows if field.name not in times][: len(job.get("key"))]
+    first_stage = pa.table(_Task({**options, "then": None}, user_functions, task.columns).engine().output()).schema
+    times = first_stage.names[:1] if job.get("rolling") else ("window_start", "window_end")
+    key_fields = [field for field in first_stage if field.name not in times][: len(job.get("key"))]
 
     rows, order_names = _with_order(df, order_by, kept, read)
     stated = bool(order_names)

@@ -2,12 +2,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod calendars;
+mod dedupe;
 mod definitions;
 mod dolphindb;
 mod expressions;
 mod held;
 mod history;
 mod joins;
+mod lookups;
 mod metrics;
 mod oracle;
 mod random;
@@ -15,6 +17,7 @@ mod released;
 mod rolling;
 mod snapshots;
 mod spill;
+mod stages;
 mod streaming;
 mod support;
 mod zones;

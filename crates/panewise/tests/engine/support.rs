@@ -1,20 +1,31 @@
 //! Small inputs, and outputs as text.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fastrand::Rng;
 use panewise::arrow::array::*;
-use panewise::arrow::compute::cast;
-use panewise::arrow::datatypes::DataType;
+use panewise::arrow::compute::{cast, concat_batches};
+use panewise::arrow::datatypes::{DataType, SchemaRef};
 use panewise::arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise::{Engine, Job, JobBuilder, Result};
+use panewise::{Engine, Job, JobBuilder, Result, Stats};
 
 /// Options written `name=value; name=value`, on the time column `t`.
 pub fn options(text: &str) -> JobBuilder {
+    with_options(Job::builder().spelling(panewise::host::Spelling::Flags).time("t"), text)
+}
+
+/// The same, with later stages after each `|`.
+pub fn staged(text: &str) -> JobBuilder {
+    let (first, later) = text.split_once('|').map_or((text, None), |(first, later)| (first, Some(later)));
+    let later = later.into_iter().flat_map(|later| later.split('|'));
+    later.fold(options(first), |job, stage| job.then(with_options(Job::builder(), stage)))
+}
+
+pub fn with_options(job: JobBuilder, text: &str) -> JobBuilder {
     let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
-    pairs.fold(Job::builder().spelling(panewise::host::Spelling::Flags).time("t"), |job, (name, value)| {
-        job.set(name.trim(), value).unwrap()
-    })
+    pairs.fold(job, |job, (name, value)| job.set(name.trim(), value).unwrap())
 }
 
 pub fn job(text: &str) -> Job {
@@ -88,4 +99,41 @@ pub fn write_snapshot_fixture(name: &str, bytes: &[u8]) {
 pub fn assert_fails<T>(outcome: Result<T>, words: &str) {
     let message = outcome.err().unwrap_or_else(|| panic!("no error; expected {words:?}")).to_string();
     assert!(message.contains(words), "{message:?} lacks {words:?}");
+}
+
+/// The output of each stage that has one, and the counts, with the input cut, shared out and resumed at random.
+pub fn run_at_random(job: &Job, input: &RecordBatch, rng: &mut Rng) -> (BTreeMap<usize, RecordBatch>, Stats) {
+    let builder =
+        |rng: &mut Rng| Engine::builder(job, input.schema()).threads(rng.usize(1..=2)).shards(rng.usize(1..=3));
+    let mut engine = builder(rng).build().unwrap();
+    let mut batches = vec![];
+    let most_rows = [1, 7, 100][rng.usize(..3)];
+    let mut first = 0;
+    while first < input.num_rows() {
+        let rows = rng.usize(1..=most_rows).min(input.num_rows() - first);
+        let mut output = engine.push(&input.slice(first, rows)).unwrap();
+        output.take_late();
+        first += rows;
+        if rng.bool() {
+            continue;
+        }
+        batches.extend(output.of_stages().map(Result::unwrap));
+        if rng.usize(..input.num_rows()) < 4 * rows {
+            let mut snapshot = vec![];
+            engine.snapshot(&mut snapshot).unwrap();
+            engine = builder(rng).restore(&snapshot).unwrap();
+        }
+    }
+    batches.extend(engine.flush().unwrap().of_stages().map(Result::unwrap));
+    let whole = |(stage, (_, schema)): (usize, (String, SchemaRef))| {
+        let own = batches.iter().filter(|(own, _)| *own == stage).map(|(_, batch)| batch);
+        (stage, concat_batches(&schema, own).unwrap())
+    };
+    (engine.stage_outputs().into_iter().map(whole).collect(), engine.stats())
+}
+
+pub fn sorted_text(batch: &RecordBatch) -> Vec<String> {
+    let mut rows = text(batch);
+    rows.sort();
+    rows
 }
