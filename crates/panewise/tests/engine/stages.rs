@@ -48,6 +48,7 @@ fn random_stage(rng: &mut Rng, keys: Vec<&'static str>, is_last: bool) -> Stage 
     };
     let is_grid = options.starts_with("size");
     let is_rolling = options.starts_with("rolling");
+    let looks_ahead = options.ends_with("..5s") || options.ends_with("..9s");
     let is_right = is_grid && rng.u8(..4) == 0;
     let updates = is_grid && is_last && rng.u8(..12) == 0;
     let mut add = |odds: u8, is_fit: bool, option: &str| {
@@ -60,7 +61,7 @@ fn random_stage(rng: &mut Rng, keys: Vec<&'static str>, is_last: bool) -> Stage 
     add(1, true, "metric=sum(x) + count(*) as x; metric=last(x) as y");
     add(6, is_grid && !updates, "fill=ffill");
     add(12, is_grid && !is_right, "origin=first-row");
-    add(8, is_rolling, "answer=arrival");
+    add(8, is_rolling && !looks_ahead, "answer=arrival");
     add(8, !updates && (is_grid || is_rolling), "metric=twavg(x) as held");
     add(6, true, "where=x > 0");
     add(6, true, "having=y < 5");
