@@ -117,6 +117,12 @@ RECIPES = {
            select start, sym, close / lag(close) over (partition by sym order by start) - 1 as change
            from bars qualify abs(change) > 0.005""",
     ),
+    "Minutes, hours and days from one reading": (
+        "days/*.parquet",
+        "origin, flights, mean_miles, worst",
+        """select origin, count(*), avg(distance), max(dep_delay) from flights
+           group by origin, timezone('America/New_York', departed)::date""",
+    ),
     "Latency for each endpoint": (
         None,
         "window_start, endpoint, n, p95",
@@ -187,3 +193,16 @@ def test_bands_and_macd_are_those_of_pandas(recipe):
         macd = close.ewm(span=12, adjust=False).mean() - close.ewm(span=26, adjust=False).mean()
         assert own["upper"].tolist() == pytest.approx((recent.mean() + 2 * recent.std(ddof=0)).tolist())
         assert own["signal"].tolist() == pytest.approx(macd.ewm(span=9, adjust=False).mean().tolist())
+
+
+def test_the_movers_are_those_of_pandas(recipe):
+    recipe("The ten biggest movers, live")
+    trades = pd.read_parquet("testdata/trades.parquet")
+    macds = {}
+    for sym, own in trades.groupby("sym"):
+        close = own.resample("10s", on="ts", label="right")["price"].last().dropna()
+        macd = 100 * (close.ewm(span=12, adjust=False).mean() - close.ewm(span=26, adjust=False).mean()) / close
+        macds[sym] = macd.resample("1min", closed="right", label="right").last()
+    places = pd.DataFrame(macds).abs().rank(axis=1, ascending=False, method="min").stack().dropna()
+    got = pd.read_csv("printed.csv").sort_values(["window_end", "sym"])
+    assert len(got) > 10 and got["place"].tolist() == places.tolist()

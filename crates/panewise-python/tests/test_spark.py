@@ -184,3 +184,23 @@ def test_what_a_spark_stream_wrote_is_read_by_its_log(spark, cli, tmp_path):
     part.with_name("failed.parquet").write_bytes(part.read_bytes())
     job = "--time t --time-unit s --key k --size 1d --lateness unbounded --metric 'count(*)'"
     assert cli(f"sink {job}").endswith(",a b%,12\n")
+
+
+@pytest.mark.parametrize("clock", ["key", "stream"])
+def test_stages_that_keep_their_keys_give_the_rows_of_one_machine(spark, flights, clock):
+    groups = pa.table({"carrier": ["AA", "DL", "B6"], "alliance": ["one", "sky", "sky"]})
+    job = JOB | {"key": "alliance", "size": "1h", "clock": clock, "on": "carrier", "dedupe": "distance", "dedupe_for": "1h"}
+    job["then"] = [{"rolling": "3rows", "metrics": "avg(sd) as m"}, {"size": "2h", "fill": "null", "metrics": "sum(m)"}]
+    expected = panewise.aggregate(flights, **job, lookup=groups).to_arrow()
+    df = spark.read.parquet(str(flights)).repartition(4)
+    got = panewise.spark.aggregate(df, "seq", **job, lookup=spark.createDataFrame(groups)).toArrow()
+    assert as_set(got) == as_set(expected)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"then": [{"no_key": True, "size": "1d", "metrics": "max(sd)"}]}, {"metrics": "rank() over (order by count(*))"}],
+)
+def test_what_spans_keys_is_refused_with_the_way_out(spark, flights, more):
+    with pytest.raises(panewise.JobError, match="each engine has only some; run"):
+        panewise.spark.aggregate(spark.read.parquet(str(flights)), **JOB | {"size": "1h"} | more)

@@ -4,6 +4,7 @@
 
 mod misreads;
 mod service;
+mod stages;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;

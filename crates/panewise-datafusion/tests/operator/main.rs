@@ -197,3 +197,31 @@ async fn its_state_counts_against_the_memory_pool() {
         query(&context, &format!("select * from panewise(live, lateness => 0, {BARS})")).await.unwrap_err().to_string();
     assert!(error.contains("Resources exhausted") && error.contains("PanewiseExec"), "{error}");
 }
+
+#[tokio::test]
+async fn stages_and_look_ups_give_what_sql_gives() {
+    let context = context(3);
+    query(&context, "create table symbols (sym text, sector text) as values ('ACME', 'tools'), ('BOLT', 'tools')")
+        .await
+        .unwrap();
+    let expected = "select sector, max(n) as peak, cast(rank() over (order by max(n) desc) as bigint) as place from (
+        select sector, date_trunc('minute', ts), count(*) as n from trades left join symbols using (sym) group by 1, 2)
+        group by sector order by place";
+    for table in ["symbols", "'symbols'", "(select * from symbols)"] {
+        let staged = format!(
+            "select sector, peak, place from panewise((select * from trades union all select * from trades), time => 'ts', \
+             dedupe => '*', lookup => {table}, on => 'sym', key => 'sector', size => '1m', metrics => ['count(*) as n'], \
+             then => [{{size: '1d', metrics: ['max(n) as peak', 'rank() over (order by peak desc) as place']}}]) order by place"
+        );
+        assert_eq!(query(&context, &staged).await.unwrap(), query(&context, expected).await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_star_gives_only_the_columns_of_the_table() {
+    let rows = context(1)
+        .sql("select * from panewise(trades, time => 'ts', rolling => '1m', metrics => ['*'])")
+        .await
+        .unwrap();
+    assert_eq!(rows.schema().field_names(), ["ts", "sym", "price", "qty"]);
+}

@@ -42,6 +42,10 @@ const RANGED_KINDS: [(&str, &str); 3] = [
     ("rolling-ranges", "rolling=unbounded..3s; metric=..1s: last(x); metric=nearest(s); metric=0..2s: sum(n)"),
 ];
 
+/// This too came with version 4.
+const STAGES: &str = "key=k; dedupe=s; dedupe_for=20s; size=5s; metric=sum(n) as n | rolling=2rows; metric=avg(n) as mean \
+                      | size=10s; metric=max(mean) as most; metric=rank() over (order by most)";
+
 /// The committed snapshots hold the first eight of these rows, so they must never change.
 fn input() -> RecordBatch {
     let cycle = |values: &[&'static str]| values.iter().copied().cycle().take(12).collect::<Vec<_>>();
@@ -116,6 +120,18 @@ fn the_snapshots_of_every_format_still_open() {
 }
 
 #[test]
+fn a_snapshot_of_stages_still_opens() {
+    let job = staged(STAGES).build().unwrap();
+    for version in &SNAPSHOT_VERSIONS[3..] {
+        let saved = std::fs::read(fixture(&format!("v{version}-stages.snapshot"))).unwrap();
+        assert_eq!(
+            [snapshot_of(&job).0, resume(&job, &saved).unwrap()].concat(),
+            text(&try_run(&job, &input()).unwrap())
+        );
+    }
+}
+
+#[test]
 fn any_cut_or_flipped_byte_is_refused() {
     let job = job("size=10s; metric=sum(n)");
     let (_, bytes) = snapshot_of(&job);
@@ -145,7 +161,7 @@ fn another_job_or_schema_is_refused_with_the_reason() {
 fn fuzz_the_reader() {
     let jobs =
         KINDS.iter().chain(&LATER_KINDS).chain(&LATEST_KINDS).chain(&RANGED_KINDS).map(|(_, shape)| fixture_job(shape));
-    let seeds: Vec<_> = jobs.map(|job| (job.clone(), snapshot_of(&job).1)).collect();
+    let seeds: Vec<_> = jobs.chain(staged(STAGES).build()).map(|job| (job.clone(), snapshot_of(&job).1)).collect();
     fuzz(100, |rng| {
         let (job, bytes) = &seeds[rng.usize(..seeds.len())];
         let mut body = bytes[..bytes.len() - 4].to_vec();
@@ -245,5 +261,8 @@ fn write_fixtures() {
     for (name, shape) in KINDS.into_iter().chain(LATER_KINDS).chain(LATEST_KINDS).chain(RANGED_KINDS).filter(is_missing)
     {
         write_snapshot_fixture(name, &snapshot_of(&fixture_job(shape)).1);
+    }
+    if is_missing(&("stages", STAGES)) {
+        write_snapshot_fixture("stages", &snapshot_of(&staged(STAGES).build().unwrap()).1);
     }
 }

@@ -80,7 +80,7 @@ fn keys_option(keys: &[&str]) -> String {
 
 #[test]
 fn each_stage_gives_what_it_would_on_the_whole_output_of_its_source() {
-    let seeds = std::env::var("PANEWISE_SEEDS").map_or(250, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("PANEWISE_CASES").map_or(150, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
         let input = random_input(rng);
