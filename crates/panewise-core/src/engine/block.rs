@@ -86,7 +86,7 @@ impl<'a> Block<'a> {
 
     /// Whether a row that is not late only moves the clocks, as a heartbeat or a duplicate does. Rows must be asked
     /// in their order, and one that is not passed over only once, because it is then remembered.
-    #[inline]
+    #[inline(always)]
     pub fn is_passed_over(&self, index: usize) -> bool {
         let is_duplicate = |sieve: &RefCell<Box<dyn Sieve>>| {
             sieve.borrow_mut().is_duplicate(self.keys[index], self.instants[index], self.offset + index)
@@ -135,7 +135,7 @@ impl<'a> Block<'a> {
     }
 
     /// Judges a row by the watermark as it stood before it. Its first window ends at `first_end`.
-    #[inline]
+    #[inline(always)]
     pub fn is_late(&self, index: usize, key_clock: i64, first_end: i64) -> bool {
         !self.stamped.is_punctual
             && self.round.rule.is_late(self.instants[index], first_end, self.mark_before(index, key_clock))

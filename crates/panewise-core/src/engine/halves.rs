@@ -51,8 +51,32 @@ pub(super) trait Ledger {
 
     fn sieve_mut(&mut self) -> Option<&mut dyn Sieve>;
 
-    /// Has the sieve forget what it can, and all that it knows of the keys `purged`, which are in order.
-    fn sweep(&self, purged: &[KeyId]);
+    /// The first instant that a row of `key` can have without being late.
+    fn earliest_row(&mut self, key: KeyId) -> i64;
+
+    /// Has the sieve forget what it can, and all that it knows of the keys `purged`.
+    fn sweep(&mut self, purged: &[KeyId]) {
+        if self.sieve_mut().is_none() {
+            return;
+        }
+        let mut earliest = vec![None; self.table().id_limit()];
+        for key in self.table().used() {
+            earliest[key as usize] = Some(self.earliest_row(key));
+        }
+        for &key in purged {
+            earliest[key as usize] = None;
+        }
+        if let Some(sieve) = self.sieve_mut() {
+            sieve.sweep(&earliest);
+        }
+    }
+
+    fn sweep_if_due(&mut self) {
+        let keys = self.table().id_limit();
+        if self.sieve_mut().is_some_and(|sieve| sieve.is_due(keys)) {
+            self.sweep(&[]);
+        }
+    }
 
     /// The ids of the first `count` of `keys`, which are about to be loaded.
     fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId>;

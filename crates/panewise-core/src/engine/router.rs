@@ -112,19 +112,6 @@ impl Router {
         self.context.count_skipped(instants.iter().zip(slots).filter(is_history).count());
     }
 
-    /// The first instant that a row of `key` can have without being late.
-    fn earliest_row(&self, key: KeyId) -> i64 {
-        let clock = self.store.clock(key);
-        let rule = self.plan.rule;
-        let mark = rule.key_mark(clock).max(self.mark);
-        match &self.plan.windows {
-            Windows::Bars { .. } => clock,
-            _ if rule.by_row => mark.saturating_sub(rule.early),
-            Windows::Grid(grid) => mark.saturating_sub(grid.longest()),
-            _ => mark.min(self.store.first_start(key).unwrap_or(mark)),
-        }
-    }
-
     fn purge(&mut self, keys: Vec<KeyId>, round: &Round) {
         self.sweep(&keys);
         self.context.outlet.start_ending(Some(&keys), round.clock);
@@ -245,9 +232,7 @@ impl Route for Router {
             let block = block.sifted_by(self.sieve.as_ref());
             self.context.outlet.see(&block);
             self.store.place(&block, slots, &mut self.context)?;
-            if self.sieve.as_mut().is_some_and(|sieve| sieve.get_mut().is_due()) {
-                self.sweep(&[]);
-            }
+            self.sweep_if_due();
         }
         if let Some(heartbeats) = &mut self.context.heartbeats {
             heartbeats.finish_slice(&*self.table)?;
@@ -332,10 +317,15 @@ impl Ledger for Router {
         self.store.first_session_start()
     }
 
-    fn sweep(&self, purged: &[KeyId]) {
-        let is_kept = |key: KeyId| self.table.is_used(key) && purged.binary_search(&key).is_err();
-        if let Some(sieve) = &self.sieve {
-            sieve.borrow_mut().sweep(&mut |key| is_kept(key).then(|| self.earliest_row(key)));
+    fn earliest_row(&mut self, key: KeyId) -> i64 {
+        let clock = self.store.clock(key);
+        let rule = self.plan.rule;
+        let mark = rule.key_mark(clock).max(self.mark);
+        match &self.plan.windows {
+            Windows::Bars { .. } => clock,
+            _ if rule.by_row || mark == NEVER => mark.saturating_sub(rule.early),
+            Windows::Grid(_) => mark.min(self.context.windower.pane(mark).first.start),
+            _ => mark.min(self.store.first_start(key).unwrap_or(mark)),
         }
     }
 

@@ -31,7 +31,6 @@ pub(crate) trait KeyTable: Send {
     fn keys_of(&mut self, ids: &[KeyId]) -> Keys;
     /// Frees `ids`. Those that are free already are passed over.
     fn remove(&mut self, ids: &[KeyId]);
-    fn is_used(&self, id: KeyId) -> bool;
     /// The ids that are in use, in order.
     fn used(&self) -> Vec<KeyId>;
     fn len(&self) -> usize;
@@ -335,12 +334,8 @@ impl<V: Printed> KeyTable for Table<V> {
         }
     }
 
-    fn is_used(&self, id: KeyId) -> bool {
-        !self.free.contains(id)
-    }
-
     fn used(&self) -> Vec<KeyId> {
-        (0..self.values.len() as KeyId).filter(|&id| self.is_used(id)).collect()
+        (0..self.values.len() as KeyId).filter(|&id| !self.free.contains(id)).collect()
     }
 
     fn len(&self) -> usize {

@@ -38,7 +38,7 @@ pub(crate) use keys::KeyPlan;
 pub(crate) use lookup::Widened;
 pub(crate) use metrics::{CallPlan, Metrics, with_one_nan};
 pub use needs::{Need, Use};
-pub(crate) use over::{Aggregation, CallStep, Computation, OverPlan, OverValue};
+pub(crate) use over::{Aggregation, CallStep, Computation, OverPlan, OverStep, OverValue};
 pub(crate) use reach::{Cover, EventRange, Length, Pick, Reach};
 pub(crate) use reads::BOUNDS;
 pub(crate) use rolling::RollingPlan;
@@ -282,7 +282,14 @@ impl Plan {
     /// For how many ticks a row can matter to later ones besides those of its windows: as a held value, or as the first
     /// of some duplicates.
     pub fn remembers_for(&self) -> Option<i64> {
-        self.hold.max(self.dedupe.as_ref().map(|dedupe| dedupe.within.saturating_add(1)))
+        // A row of the same instant is late once the cell of the first has closed, if it is in one that a clock closes.
+        let closes_with_cell = match &self.windows {
+            Windows::Grid(grid) => !grid.has_gaps,
+            Windows::Sessions { .. } => true,
+            Windows::Bars { .. } | Windows::Rolling(_) => false,
+        };
+        let dedupe = self.dedupe.as_ref().filter(|dedupe| dedupe.within > 0 || !closes_with_cell);
+        self.hold.max(dedupe.map(|dedupe| dedupe.within.saturating_add(1)))
     }
 
     /// Whether `--from` lets a window be output. A session that was under way then is output whole.

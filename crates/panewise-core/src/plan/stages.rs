@@ -72,6 +72,8 @@ pub(crate) struct StagePlan {
     pub link: Option<Link>,
     pub has_output: bool,
     closing: Closing,
+    /// Whether it is a rolling stage in which each row is known to be later than the last of its key.
+    has_rising_times: bool,
 }
 
 impl Plan {
@@ -149,7 +151,15 @@ impl StagePlan {
             }
             closing => closing,
         };
-        Ok(Self { name: node.name.clone(), plan, over, link, has_output: node.has_output, closing })
+        Ok(Self {
+            name: node.name.clone(),
+            plan,
+            over,
+            link,
+            has_output: node.has_output,
+            closing,
+            has_rising_times: false,
+        })
     }
 
     /// How far one of its rows can be behind an earlier one of its key.
@@ -246,7 +256,6 @@ impl StagePlan {
                     && plan.keys.fields.len() == self.plan.keys.fields.len()
                     && !goes_by_rows
                     && !plan.grid().is_some_and(GridPlan::waits_for_first_row);
-                self.plan.role.gives_heartbeats |= link.takes_heartbeats;
                 plan = bind(&lateness)?;
                 plan.own_closing()
             }
@@ -264,7 +273,31 @@ impl StagePlan {
                 self.name
             )),
         };
-        Self::new(node, plan, Some(link), closing, stop)
+        let has_rising_ends = match &self.plan.windows {
+            Windows::Grid(grid) => grid.tumbling,
+            Windows::Sessions { .. } => true,
+            Windows::Bars { .. } | Windows::Rolling(_) => self.has_rising_times,
+        };
+        let reads_ends = link.takes_heartbeats && plan.rolling().is_some() && matches!(bound, Some((Bound::End, _)));
+        Ok(Self {
+            has_rising_times: has_rising_ends && reads_ends,
+            ..Self::new(node, plan, Some(link), closing, stop)?
+        })
+    }
+
+    /// Has it do without heartbeats if it can answer each row as that comes, and need not pass them on.
+    fn spare_heartbeats(&mut self) {
+        let Some((rolling, link)) = self.plan.rolling().zip(self.link.as_mut()) else { return };
+        if !link.takes_heartbeats || self.plan.role.gives_heartbeats {
+            return;
+        }
+        if rolling.answers_on_arrival || rolling.ahead <= 0 {
+            link.takes_heartbeats = false;
+        } else if rolling.ahead == 1 && self.has_rising_times {
+            // The window ends with its row's own instant, at which nothing more can come.
+            link.takes_heartbeats = false;
+            self.plan.rule.early = 1;
+        }
     }
 }
 
@@ -292,6 +325,12 @@ pub(crate) fn plan_stages(
         for node in &nodes {
             let stage = add(&mut stages, node);
             stages.push(stage.map_err(|error| if nodes.len() > 1 { in_stage(error, &node.name) } else { error })?);
+        }
+        for index in (0..stages.len()).rev() {
+            stages[index].spare_heartbeats();
+            if let Some(link) = stages[index].link {
+                stages[link.source].plan.role.gives_heartbeats |= link.takes_heartbeats;
+            }
         }
         Ok(stages)
     };

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{DynComparator, make_comparator};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{concat_batches, filter_record_batch, is_not_null, take, take_arrays};
+use arrow::compute::{concat_batches, is_not_null, take, take_arrays, take_record_batch};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Float64Array, Int64Array, RecordBatch, TimestampNanosecondArray, UInt32Array};
 
-use super::sorted::{Sorted, Standing, order_columns, row_keys};
+use super::sorted::{Sorted, Standing, sort_column};
 use crate::Result;
 use crate::engine::windowing::Windowing;
 use crate::job::window_call::Ranking;
@@ -81,23 +81,46 @@ fn aggregate(Aggregation { plan, frame }: &Aggregation, rows: &RecordBatch, sort
     Ok(take(values, &UInt32Array::from(places), None)?)
 }
 
-/// `rows`, without most of those that `call` ranks after `last_rank`.
+/// `rows`, without those that the first value of its order puts after `last_rank` others of their group. The groups
+/// need not be whole.
 pub(super) fn only_the_best(
     call: &CallStep,
     rows: &RecordBatch,
     groups: &[Range<usize>],
     last_rank: usize,
 ) -> Result<RecordBatch> {
-    if call.order.is_empty() || !call.partition.is_empty() {
+    let Some((value, options)) = call.order.first().filter(|_| call.partition.is_empty()) else {
         return Ok(rows.clone());
-    }
-    let keys = row_keys(&order_columns(call, rows)?)?;
-    let mut are_kept = Vec::with_capacity(keys.len());
+    };
+    let (values, options) = sort_column(value, *options, rows)?;
+    let compare = make_comparator(&values, &values, options)?;
+    let mut kept = vec![];
     for group in groups {
-        let keys = &keys[group.clone()];
-        let mut best: Vec<_> = keys.iter().collect();
-        let (_, &mut last, _) = best.select_nth_unstable(last_rank.min(keys.len()) - 1);
-        are_kept.extend(keys.iter().map(|key| key <= last));
+        // Once a few rows have been seen, nearly all others lose to the last of the best.
+        let mut best: Vec<usize> = vec![];
+        let mut last = None;
+        let mut most = last_rank.saturating_mul(2);
+        for row in group.clone() {
+            if last.is_some_and(|last| compare(row, last).is_gt()) {
+                continue;
+            }
+            best.push(row);
+            if best.len() >= most {
+                last = Some(keep_best(&mut best, last_rank, &compare));
+                most = 2 * best.len();
+            }
+        }
+        if best.len() > last_rank {
+            keep_best(&mut best, last_rank, &compare);
+        }
+        kept.extend(best.into_iter().map(|row| row as u32));
     }
-    Ok(filter_record_batch(rows, &BooleanBuffer::from(are_kept).into())?)
+    Ok(take_record_batch(rows, &UInt32Array::from(kept))?)
+}
+
+/// Leaves the first `count` of `rows` by `compare` in their order, with all that tie with the last, which it gives.
+fn keep_best(rows: &mut Vec<usize>, count: usize, compare: &DynComparator) -> usize {
+    let last = *rows.clone().select_nth_unstable_by(count - 1, |a, b| compare(*a, *b)).1;
+    rows.retain(|&row| compare(row, last).is_le());
+    last
 }

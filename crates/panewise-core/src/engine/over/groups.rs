@@ -11,7 +11,7 @@ use super::calls::{compute, only_the_best};
 use crate::batcher::batch_of;
 use crate::engine::executor::Batches;
 use crate::order::Sorter;
-use crate::plan::{OverPlan, OverValue, Plan};
+use crate::plan::{OverPlan, OverStep, OverValue, Plan};
 use crate::time::stored_integers;
 use crate::window::Window;
 use crate::{Result, message};
@@ -55,6 +55,7 @@ impl Groups {
     }
 
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        let batch = &self.pruned(batch)?;
         let ends = stored_integers(batch.column(bound_count(&self.plan) - 1))?;
         self.first_end = self.first_end.into_iter().chain(arrow::compute::min(&ends)).min();
         self.held.push(batch)
@@ -92,7 +93,7 @@ impl Groups {
             if complete.is_empty() {
                 continue;
             }
-            let output = self.computed(concat_batches(&self.plan.output, &complete)?)?;
+            let output = self.computed(&concat_batches(&self.plan.output, &complete)?)?;
             if output.num_rows() > 0 {
                 return Ok(Some(output));
             }
@@ -123,18 +124,23 @@ impl Groups {
         Ok(partition(&rows.columns()[..bound_count(&self.plan)])?.ranges())
     }
 
+    /// `rows`, without those that can be on no top list.
+    fn pruned(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let Some(OverStep { value: OverValue::Call(call), place, .. }) = self.over.steps.first() else {
+            return Ok(rows.clone());
+        };
+        let Some(last_rank) = call.last_rank else { return Ok(rows.clone()) };
+        only_the_best(call, rows, &self.groups_in(rows)?, last_rank).map_err(|error| error.within(place))
+    }
+
     /// The output of whole groups.
-    fn computed(&self, mut rows: RecordBatch) -> Result<RecordBatch> {
+    fn computed(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        // Which rows are left so far depends on how they were cut, and a formula may fail on any.
+        let mut rows = self.pruned(rows)?;
         for step in &self.over.steps {
             let column = match &step.value {
                 OverValue::Formula(formula) => formula.evaluate(&rows),
-                OverValue::Call(call) => {
-                    if let Some(last_rank) = call.last_rank {
-                        let best = only_the_best(call, &rows, &self.groups_in(&rows)?, last_rank);
-                        rows = best.map_err(|error| error.within(&step.place))?;
-                    }
-                    compute(call, &rows, &self.groups_in(&rows)?)
-                }
+                OverValue::Call(call) => compute(call, &rows, &self.groups_in(&rows)?),
             };
             let mut columns = rows.columns().to_vec();
             let replaced = step.column..columns.len().min(step.column + 1);

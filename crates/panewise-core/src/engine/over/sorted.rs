@@ -18,16 +18,11 @@ const ASCENDING: SortOptions = SortOptions { descending: false, nulls_first: fal
 
 pub(super) type SortColumn = (ArrayRef, SortOptions);
 
-fn sort_column(value: &Compiled, options: SortOptions, rows: &RecordBatch) -> Result<SortColumn> {
+pub(super) fn sort_column(value: &Compiled, options: SortOptions, rows: &RecordBatch) -> Result<SortColumn> {
     Ok((comparable(&value.evaluate(rows)?), options))
 }
 
-/// The values of the call's `order by`.
-pub(super) fn order_columns(call: &CallStep, rows: &RecordBatch) -> Result<Vec<SortColumn>> {
-    call.order.iter().map(|(value, options)| sort_column(value, *options, rows)).collect()
-}
-
-pub(super) fn row_keys(columns: &[SortColumn]) -> Result<Vec<RowKey>> {
+fn row_keys(columns: &[SortColumn]) -> Result<Vec<RowKey>> {
     let keys = RowKeys::new(columns.iter().map(|(column, options)| (column.data_type(), *options)))?;
     keys.of(&columns.iter().map(|(column, _)| column.clone()).collect::<Vec<_>>())
 }
@@ -59,7 +54,9 @@ impl Sorted {
             columns.push(sort_column(value, ASCENDING, rows)?);
         }
         let partitioning = columns.len();
-        columns.extend(order_columns(call, rows)?);
+        for (value, options) in &call.order {
+            columns.push(sort_column(value, *options, rows)?);
+        }
         let ordering = columns.len();
         for key in &call.ties {
             columns.push(sort_column(key, ASCENDING, rows)?);

@@ -319,9 +319,7 @@ impl Route for Router {
         }
         self.mark = stamped.mark;
         self.sieve = sieve;
-        if self.sieve.as_mut().is_some_and(|sieve| sieve.get_mut().is_due()) {
-            self.sweep(&[]);
-        }
+        self.sweep_if_due();
         if let Some(heartbeats) = &mut self.heartbeats {
             heartbeats.finish_slice(&*self.table)?;
         }
@@ -397,13 +395,9 @@ impl Ledger for Router {
         self.heartbeats.as_mut().map(Heartbeats::take).unwrap_or_default()
     }
 
-    fn sweep(&self, purged: &[KeyId]) {
-        let is_kept = |key: KeyId| self.table.is_used(key) && purged.binary_search(&key).is_err();
+    fn earliest_row(&mut self, key: KeyId) -> i64 {
         let rule = self.plan.rule;
-        let earliest = |key| rule.key_mark(self.probes.clock(key)).max(self.mark).saturating_sub(rule.early);
-        if let Some(sieve) = &self.sieve {
-            sieve.borrow_mut().sweep(&mut |key| is_kept(key).then(|| earliest(key)));
-        }
+        rule.key_mark(self.probes.clock(key)).max(self.mark).saturating_sub(rule.early)
     }
 
     fn sieve_mut(&mut self) -> Option<&mut dyn Sieve> {
