@@ -40,14 +40,18 @@ _ALL_COUNTS = _counts(_BIDS, ("count(distinct bidder)", "bidders"), ("count(dist
 _PRICES = "min(price) as least, max(price) as most, avg(price) as mean, sum(price) as total"
 _DAY = "date_format(ts, 'yyyy-MM-dd')"
 _PERIOD = "time_bucket(interval 10 seconds, ts)"
-_AUCTION = "item, description, initial_bid, reserve, expires, seller, category, a.ts as opened, a.extra as auction_extra"
+_AUCTION = (
+    "item, description, initial_bid, reserve, expires, seller, category, a.ts as opened, a.extra as auction_extra"
+)
 _IN_TIME = "auctions a join bids b on a.id = b.auction and b.ts between a.ts and a.expires"
 _HOPPING = (
     "select window_start, window_end, auction, count(*) as bids "
     "from table(hop(table bids, descriptor(ts), interval '2' second, interval '10' second)) "
     "group by window_start, window_end, auction"
 )
-_CHANNELS = "case lower(channel) when 'apple' then '0' when 'google' then '1' when 'facebook' then '2' when 'baidu' then '3'"
+_CHANNELS = (
+    "case lower(channel) when 'apple' then '0' when 'google' then '1' when 'facebook' then '2' when 'baidu' then '3'"
+)
 _HAS_CHANNEL = "lower(channel) in ('apple', 'google', 'facebook', 'baidu')"
 _CHANNEL_ID = "regexp_extract(url, '(&|^)channel_id=([^&]*)', 2)"
 
@@ -64,9 +68,11 @@ QUERIES = {
         f"from (select category, max(price) as winning from {_IN_TIME} group by id, category) group by category"
     ),
     5: Query(
-        "select time_bucket(interval 2 seconds, ts) + to_seconds(later) as window_end, auction, count(*) as bids "
-        "from bids, range(2, 12, 2) steps(later) group by 1, 2 qualify bids = max(bids) over (partition by window_end)",
-        f"select c.window_end, auction, bids from ({_HOPPING}) c join (select window_start, window_end, max(bids) as most "
+        "from (select time_bucket(interval 2 seconds, ts) + to_seconds(later) as window_end, auction, count(*) as bids "
+        "from bids, range(2, 12, 2) steps(later) group by 1, 2) "
+        "qualify bids = max(bids) over (partition by window_end)",
+        f"select c.window_end, auction, bids from ({_HOPPING}) c "
+        "join (select window_start, window_end, max(bids) as most "
         f"from ({_HOPPING}) group by window_start, window_end) m "
         "on c.window_start = m.window_start and c.window_end = m.window_end and bids >= most",
     ),
@@ -97,18 +103,18 @@ QUERIES = {
             "partition by auction order by winning desc, won",
             1,
         ),
-        compared="select columns(name -> name not in ('winner', 'winning_extra', 'place') and name not like 'window%') "
-        "from answer",
+        compared="select auction, item, description, initial_bid, reserve, expires, seller, category, opened, "
+        "auction_extra, winning, won from answer",
     ),
     10: Query(
         "select ts, auction, bidder, price, extra, strftime(ts, '%Y-%m-%d') as dt, strftime(ts, '%H:%M') as hm from bids",
         f"select ts, auction, bidder, price, extra, {_DAY}, date_format(ts, 'HH:mm') from bids",
     ),
     11: Query(
-        "select bidder, min(ts) as window_start, max(ts) + interval 10 seconds as window_end, count(*) as bids from ("
-        "select *, sum(begins::int) over (partition by bidder order by ts) as visit from ("
-        "select *, ts - lag(ts, 1, '2000-01-01') over (partition by bidder order by ts) >= interval 10 seconds as begins "
-        "from bids)) group by bidder, visit",
+        "select bidder, min(ts) as window_start, max(ts) + interval 10 seconds as window_end, count(*) as bids "
+        "from (select *, sum(begins::int) over (partition by bidder order by ts) as visit from ("
+        "select *, ts - lag(ts, 1, '2000-01-01') over (partition by bidder order by ts) >= interval 10 seconds "
+        "as begins from bids)) group by bidder, visit",
         "select bidder, count(*), session_start(ts, interval '10' second), session_end(ts, interval '10' second) "
         "from bids group by bidder, session(ts, interval '10' second)",
     ),
@@ -121,8 +127,8 @@ QUERIES = {
     13: Query("select ts, auction, bidder, price, label from bids join codes on mod(auction, 10000) = code"),
     14: Query(
         "select ts, auction, bidder, 0.908 * price as euros, "
-        "case when hour(ts) between 8 and 18 then 'day' when hour(ts) in (7, 19) then 'other' else 'night' end as daytime, "
-        "extra, char_length(extra) - char_length(replace(extra, 'c', '')) as cs "
+        "case when hour(ts) between 8 and 18 then 'day' when hour(ts) in (7, 19) then 'other' else 'night' end "
+        "as daytime, extra, char_length(extra) - char_length(replace(extra, 'c', '')) as cs "
         "from bids where 0.908 * price > 1000000 and 0.908 * price < 50000000"
     ),
     15: Query(
@@ -150,7 +156,10 @@ QUERIES = {
     ),
     19: Query(
         _ranked(
-            "auction, bidder, price, channel, url, ts, extra, place", "bids", "partition by auction order by price desc", 10
+            "auction, bidder, price, channel, url, ts, extra, place",
+            "bids",
+            "partition by auction order by price desc",
+            10,
         ),
         compared="select auction, price, place from answer",
     ),

@@ -50,7 +50,7 @@ def run_job(binary: str, number: int, folder: Path, ending: str, *output: str) -
 
 def check(number: int, folder: Path, answer: Path) -> int:
     """How many rows the job has given, which must be those of DuckDB."""
-    db, query = duckdb.connect(config={"timezone": "UTC"}), QUERIES[number]
+    db, query = duckdb.connect(), QUERIES[number]
     db.execute("set enable_progress_bar = false")
     for table in TABLES:
         db.execute(f"create view {table} as from '{folder / table}.parquet'")
@@ -102,7 +102,9 @@ def main() -> None:
         if arguments.runs:
             discard = ("--output", os.devnull, "--format", "arrows")
             parquet, csv = (
-                statistics.median(run_job(arguments.binary, number, folder, end, *discard) for _ in range(arguments.runs))
+                statistics.median(
+                    run_job(arguments.binary, number, folder, end, *discard) for _ in range(arguments.runs)
+                )
                 for end in ("parquet", "csv")
             )
             cells += [rate(parquet), rate(csv)]

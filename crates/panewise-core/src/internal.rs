@@ -130,3 +130,11 @@ pub fn stages(job: &Job) -> Vec<StageInfo> {
 pub fn spanning_keys(job: &Job) -> Option<Message> {
     job.spanning_keys()
 }
+
+/// The texts of what the input's rows are grouped or looked up by. A column that is such is best read as a dictionary.
+pub fn grouped_by(job: &Job) -> impl Iterator<Item = &String> {
+    job.reading_input().flat_map(|job| {
+        let matched = job.stage.lookups.iter().flat_map(|lookup| &lookup.on).map(|on| &on.of_input);
+        job.keys().iter().chain(matched)
+    })
+}

@@ -189,7 +189,14 @@ def test_what_a_spark_stream_wrote_is_read_by_its_log(spark, cli, tmp_path):
 @pytest.mark.parametrize("clock", ["key", "stream"])
 def test_stages_that_keep_their_keys_give_the_rows_of_one_machine(spark, flights, clock):
     groups = pa.table({"carrier": ["AA", "DL", "B6"], "alliance": ["one", "sky", "sky"]})
-    job = JOB | {"key": "alliance", "size": "1h", "clock": clock, "on": "carrier", "dedupe": "distance", "dedupe_for": "1h"}
+    job = JOB | {
+        "key": "alliance",
+        "size": "1h",
+        "clock": clock,
+        "on": "carrier",
+        "dedupe": "distance",
+        "dedupe_for": "1h",
+    }
     job["then"] = [{"rolling": "3rows", "metrics": "avg(sd) as m"}, {"size": "2h", "fill": "null", "metrics": "sum(m)"}]
     expected = panewise.aggregate(flights, **job, lookup=groups).to_arrow()
     df = spark.read.parquet(str(flights)).repartition(4)

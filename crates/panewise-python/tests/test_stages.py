@@ -40,17 +40,22 @@ CALLS = [
 def test_a_window_function_is_that_of_duckdb(call):
     metrics = {"n": "count(*)", "delay": "max(dep_delay) filter (where dep_delay > -3)", "x": call.format(ties="")}
     got = panewise.aggregate(FLIGHTS, time="departed", key=["origin", "carrier"], size="6h", tz="UTC", metrics=metrics)
-    db = duckdb.connect(config={"timezone": "UTC"})
+    db = duckdb.connect()
     db.register("flights", FLIGHTS)
     db.register("got", got.to_arrow())
-    db.sql(f"""create table keys as select epoch(time_bucket(interval 6 hour, departed)) as start, origin, carrier,
+    db.sql(f"""create table keys as select floor(epoch(departed) / 21600) as start, origin, carrier,
                count(*) as n, {metrics["delay"]} as delay from flights group by 1, 2, 3""")
     peer = call.format(ties=", origin, carrier")
     if "n - avg(n)" in peer:
-        peer, source = "rank() over (order by d)", "(select *, n - avg(n) over (partition by start, origin) as d from keys)"
+        peer, source = (
+            "rank() over (order by d)",
+            "(select *, n - avg(n) over (partition by start, origin) as d from keys)",
+        )
     else:
         source = "keys"
-    peer = peer.replace("over (partition by ", "OVER (partition by start, ").replace("over (", "over (partition by start ")
+    peer = peer.replace("over (partition by ", "OVER (partition by start, ").replace(
+        "over (", "over (partition by start "
+    )
     expected = db.sql(f"select ({peer})::text from {source} order by start, origin, carrier").fetchall()
     given = db.sql("select x::text from got order by window_start, origin, carrier").fetchall()
 

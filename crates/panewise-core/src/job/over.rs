@@ -148,7 +148,7 @@ impl Splitter {
             refuse!("{place}: a metric with over (…) is one column; write one for each");
         };
         // This keeps its place among the columns.
-        self.metrics.push(StatedMetric::named(name, "count(*)".into()));
+        self.metrics.push(StatedMetric::named(name, "0".into()));
         self.of_all_keys.push(name.to_lowercase());
         self.steps.push(OverStep { name: name.clone(), place, value: OverValue::Formula(rest) });
         Ok(())
@@ -197,6 +197,14 @@ impl Stage {
         if self.update().is_some() {
             refuse!(
                 "{place}: over (…) needs the final rows of all keys, and --update reports each key apart; leave one out"
+            );
+        }
+        let is_filled = |step: &&OverStep| {
+            self.fill().iter().flat_map(|fill| &fill.metric).any(|name| name.eq_ignore_ascii_case(&step.name))
+        };
+        if let Some(OverStep { name, .. }) = steps.iter().find(is_filled) {
+            refuse!(
+                "--fill names {name}, which over (…) computes after the filling; name the metric that it is computed from"
             );
         }
         let over = Over { steps, having, hidden, label: self.label };

@@ -120,7 +120,12 @@ impl Selection {
     }
 
     pub fn with_keys_of(self, job: &Job) -> Self {
-        Self { keys: job.keys().iter().filter_map(|key| find_column(&self.schema, key).ok()).collect(), ..self }
+        Self {
+            keys: panewise_core::internal::grouped_by(job)
+                .filter_map(|key| find_column(&self.schema, key).ok())
+                .collect(),
+            ..self
+        }
     }
 }
 

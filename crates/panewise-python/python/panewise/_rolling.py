@@ -51,7 +51,9 @@ def rolling(
     if "rolling" in options:
         raise _panewise.JobError("the window is given as size here; leave rolling out")
     if options.get("then"):
-        raise _panewise.JobError("this gives a row for each probe, so it has no later stages; use aggregate(rolling=...)")
+        raise _panewise.JobError(
+            "this gives a row for each probe, so it has no later stages; use aggregate(rolling=...)"
+        )
     stated: dict[str, Any] = {"time": time, "key": key, "rolling": size, "metrics": metrics, **options}
     with typed(stated):
         request = Request(data, probes, stated, functions)

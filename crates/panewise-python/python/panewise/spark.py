@@ -252,8 +252,8 @@ def _run(
     job = _options.job(options, user_functions, unordered=True)
     if (cause := job.spanning_keys()) is not None:
         raise JobError(
-            f"{cause}, and on Spark each engine has only some; run what comes before it here, and then that on the result,"
-            " with another call or with Spark's own window functions"
+            f"{cause}, and on Spark each engine has only some; run what comes before it here, and then that on"
+            " the result, with another call or with Spark's own window functions"
         )
     # The workers may not see the driver's files.
     options = _options.with_tables(options, job)

@@ -267,6 +267,7 @@ fn a_mistake_names_its_stage() {
         ),
         (format!("{first}; update=0 | size=1m; metric=sum(s)"), "give --update to the last stage"),
         (format!("{first}; label=end | size=1m; metric=sum(s)"), "give --label to the last stage"),
+        (format!("{first}; metric=sum(s) over () as all; fill=all=0"), "computes after the filling"),
         (format!("{first} | gap=1m; metric=rank() over (order by sum(s))"), "sessions or bars of its own"),
         (format!("{first} | size=1m; metric=sum(s) * 9223372036854775807 as big"), "stage 2"),
     ] {
@@ -304,4 +305,12 @@ fn memory_stays_flat_along_a_chain() {
         }
         assert!(sizes[11] <= 2 * sizes[1], "{sizes:?}");
     }
+}
+
+#[test]
+fn a_metric_over_all_keys_needs_no_aggregate_and_sees_filled_rows() {
+    let input = rows(&[(0, "b", 1), (1, "a", 2), (15, "a", 4), (25, "b", 8)]);
+    assert_eq!(run("key=k; size=1m; metric=row_number() over ()", &input), ["0 60 b 2", "0 60 a 1"]);
+    let filled = run("key=k; size=10s; label=end; fill=ffill; metric=sum(last(v)) over ()", &input);
+    assert_eq!(filled, ["10 b 3", "10 a 3", "20 b 5", "20 a 5", "30 b 8"]);
 }
