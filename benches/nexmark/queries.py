@@ -107,7 +107,8 @@ QUERIES = {
         "auction_extra, winning, won from answer",
     ),
     10: Query(
-        "select ts, auction, bidder, price, extra, strftime(ts, '%Y-%m-%d') as dt, strftime(ts, '%H:%M') as hm from bids",
+        "select ts, auction, bidder, price, extra, strftime(ts, '%Y-%m-%d') as dt, strftime(ts, '%H:%M') as hm "
+        "from bids",
         f"select ts, auction, bidder, price, extra, {_DAY}, date_format(ts, 'HH:mm') from bids",
     ),
     11: Query(
