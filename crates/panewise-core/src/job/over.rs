@@ -148,7 +148,7 @@ impl Splitter {
             refuse!("{place}: a metric with over (…) is one column; write one for each");
         };
         // This keeps its place among the columns.
-        self.metrics.push(StatedMetric::named(name, "0".into()));
+        self.metrics.push(StatedMetric::named(name, "count(*)".into()));
         self.of_all_keys.push(name.to_lowercase());
         self.steps.push(OverStep { name: name.clone(), place, value: OverValue::Formula(rest) });
         Ok(())

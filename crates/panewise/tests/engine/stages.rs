@@ -312,5 +312,5 @@ fn a_metric_over_all_keys_needs_no_aggregate_and_sees_filled_rows() {
     let input = rows(&[(0, "b", 1), (1, "a", 2), (15, "a", 4), (25, "b", 8)]);
     assert_eq!(run("key=k; size=1m; metric=row_number() over ()", &input), ["0 60 b 2", "0 60 a 1"]);
     let filled = run("key=k; size=10s; label=end; fill=ffill; metric=sum(last(v)) over ()", &input);
-    assert_eq!(filled, ["10 b 3", "10 a 3", "20 b 5", "20 a 5", "30 b 8"]);
+    assert_eq!(filled, ["10 a 3", "10 b 3", "20 b 5", "20 a 5", "30 b 8"]);
 }
