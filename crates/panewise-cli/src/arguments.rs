@@ -198,6 +198,9 @@ pub struct RunArguments {
     /// The most rows in a batch
     #[arg(long, value_name = "N", help_heading = "Run")]
     pub batch_size: Option<usize>,
+    /// Keep the output folder equal to a full run, computing again only what new, changed and removed files reach
+    #[arg(long, help_heading = "Run")]
+    pub refresh: bool,
     /// Save progress in this folder, and go on from what is saved there
     #[arg(long, value_name = "DIR", help_heading = "Run")]
     pub checkpoint: Option<PathBuf>,

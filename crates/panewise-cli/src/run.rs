@@ -26,6 +26,7 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
         .raw_text(arguments.raw_text)
         .sort(arguments.sort)
         .overwrite(overwrite)
+        .refresh(arguments.refresh)
         .accept_rewritten(arguments.accept_rewritten)
         .skip_rewritten(arguments.skip_rewritten)
         .no_flush(arguments.no_flush);

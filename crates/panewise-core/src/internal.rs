@@ -16,11 +16,12 @@ pub use crate::expr::Rules;
 pub use crate::expr::glossary::{Described, FunctionKind, functions};
 pub use crate::formula::RowFormula;
 use crate::job::duration::Span;
+use crate::job::stages::Node;
 pub use crate::message::{Argument, NamesOptions, PlainArgument};
 pub use crate::names::ADDED;
 pub use crate::nesting::{reshape, unite as unite_nested};
 pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
-pub use crate::plan::{Need, Usage, Use};
+pub use crate::plan::{Horizon, Need, Usage, Use};
 pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
 pub use crate::size::{batch_bytes, compacted_batch};
@@ -137,4 +138,23 @@ pub fn grouped_by(job: &Job) -> impl Iterator<Item = &String> {
         let matched = job.stage.lookups.iter().flat_map(|lookup| &lookup.on).map(|on| &on.of_input);
         job.keys().iter().chain(matched)
     })
+}
+
+/// How far from the time in the first column of a stage's row the input rows that decide it can lie.
+pub fn horizon(engine: &Engine, stage: usize) -> Horizon {
+    engine.horizon(stage)
+}
+
+/// Whether a stage of `job` has a clock that can make a row late.
+pub fn has_late_rows(job: &Job) -> bool {
+    job.reading_input().any(|stage| stage.clocks.lateness.is_some() || stage.clocks.force_trigger.is_some())
+}
+
+/// A text that differs between any two jobs that can give different rows from the same input and look-up tables.
+pub fn identity(job: &Job) -> String {
+    let describe = |stage: &Node| {
+        let ambiguous = stage.job.get("ambiguous");
+        format!("{:?}", (&stage.name, stage.source, stage.has_output, stage.job.identity(), ambiguous))
+    };
+    job.stages().iter().map(describe).collect()
 }

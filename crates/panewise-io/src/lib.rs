@@ -29,4 +29,4 @@ pub use input::{Batches, Source, split_label};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
 pub use output::{TableText, encode_parquet, printable};
 pub use publish::{Overwrite, write_file};
-pub use run::{Progress, Run, StageTimes, Summary};
+pub use run::{Progress, Refreshed, Run, StageTimes, Summary};

@@ -189,6 +189,7 @@ impl EngineBuilder {
             link: stage.link,
             output: stage.output().clone(),
             has_output: stage.has_output,
+            horizon: stage.horizon(),
             waits_for_flush: stage.waits_for_flush(),
             cause_of_waiting: stage.cause_of_waiting().cloned(),
         };

@@ -21,7 +21,7 @@ use super::stage::Stage;
 use super::stats::Stats;
 use crate::error::refuse;
 use crate::job::stages::in_stage;
-use crate::plan::{Plan, order};
+use crate::plan::{Horizon, Plan, order};
 use crate::{Error, Result, message};
 
 /// Runs a [`Job`](crate::Job) over a sequence of record batches. The crate's first page has an example.
@@ -176,6 +176,10 @@ impl Engine {
         let now = self.now();
         self.graph.on_readers(|reader| reader.obey(&Command::Report(since), now))?;
         Ok(self.output())
+    }
+
+    pub(crate) fn horizon(&self, stage: usize) -> Horizon {
+        self.graph.stages().get(stage).map_or(Horizon::ENDLESS, |stage| stage.outline().horizon)
     }
 
     pub(crate) fn has_waiting_stage(&self) -> bool {

@@ -13,7 +13,7 @@ use super::select::Arrival;
 use super::snapshot::Besides;
 use super::stats::Stats;
 use super::windowing::Windowing;
-use crate::plan::{Link, Plan, RollingPlan};
+use crate::plan::{Horizon, Link, Plan, RollingPlan};
 use crate::size::batch_bytes;
 use crate::window::Window;
 use crate::{Error, Message, Result};
@@ -29,6 +29,7 @@ pub(super) struct Outline {
     pub link: Option<Link>,
     pub output: SchemaRef,
     pub has_output: bool,
+    pub horizon: Horizon,
     pub waits_for_flush: bool,
     /// Why it does, where the job did not ask for that.
     pub cause_of_waiting: Option<Message>,

@@ -15,6 +15,7 @@ use std::sync::atomic::AtomicBool;
 
 use arrow_schema::{DataType, SchemaRef};
 
+use super::horizon::{Horizon, Horizons};
 use super::over::OverPlan;
 use super::reads::BOUNDS;
 use super::{GridPlan, Plan, RollingPlan, Windows, on_planning_stack};
@@ -74,6 +75,8 @@ pub(crate) struct StagePlan {
     closing: Closing,
     /// Whether it is a rolling stage in which each row is known to be later than the last of its key.
     has_rising_times: bool,
+    /// In the job's input.
+    horizons: Horizons,
 }
 
 impl Plan {
@@ -125,6 +128,18 @@ impl StagePlan {
         if let Closing::AtEnd(cause) = &self.closing { cause.as_ref() } else { None }
     }
 
+    /// That of the time in the first column of its rows.
+    pub fn horizon(&self) -> Horizon {
+        self.horizon_of(if self.plan.job.label() == Label::End { Bound::End } else { Bound::Start })
+    }
+
+    fn horizon_of(&self, bound: Bound) -> Horizon {
+        match bound {
+            Bound::Start => self.horizons.of_start,
+            Bound::End => self.horizons.of_end,
+        }
+    }
+
     /// Whether its rows may wait for the frontier.
     pub fn has_frontier(&self) -> bool {
         self.plan.has_frontier() && !matches!(self.plan.windows, Windows::Bars { .. })
@@ -153,6 +168,7 @@ impl StagePlan {
         };
         Ok(Self {
             name: node.name.clone(),
+            horizons: Horizons::of(&plan),
             plan,
             over,
             link,
@@ -279,8 +295,10 @@ impl StagePlan {
             Windows::Bars { .. } | Windows::Rolling(_) => self.has_rising_times,
         };
         let reads_ends = link.takes_heartbeats && plan.rolling().is_some() && matches!(bound, Some((Bound::End, _)));
+        let horizon = bound.map_or(Horizon::ENDLESS, |(bound, _)| self.horizon_of(bound));
         Ok(Self {
             has_rising_times: has_rising_ends && reads_ends,
+            horizons: Horizons::of(&plan).after(horizon),
             ..Self::new(node, plan, Some(link), closing, stop)?
         })
     }

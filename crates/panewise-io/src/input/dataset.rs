@@ -38,7 +38,7 @@ pub(crate) struct Dataset {
     pub inputs: Vec<Input>,
     /// One, or that of the events and then that of the probes.
     groups: Vec<Group>,
-    /// Whether files that a checkpoint has read were left out.
+    /// Whether files that an earlier run has read were left out.
     is_partial: bool,
     pub is_live: bool,
     pub merge_by: Option<String>,

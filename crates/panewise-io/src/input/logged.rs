@@ -12,8 +12,9 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use super::types::{convert, plain, same_name, strict_cast};
 
 /// Gives the numbers of the rows that do not count, in order. It is not called for a file that is not read.
-pub(super) type DeletedRows = Box<dyn FnOnce() -> Result<Vec<u64>, String> + Send + Sync>;
+pub(super) type DeletedRows = Arc<dyn Fn() -> Result<Vec<u64>, String> + Send + Sync>;
 
+#[derive(Clone)]
 pub(super) struct Logged {
     pub columns: Arc<LoggedColumns>,
     pub deleted_rows: Option<DeletedRows>,

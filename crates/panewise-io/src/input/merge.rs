@@ -36,6 +36,11 @@ pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Stretch
     {
         return merged(dataset, selection, column);
     }
+    in_turn(dataset, selection)
+}
+
+/// The rows of one input after another.
+pub(crate) fn in_turn(dataset: &Arc<Dataset>, selection: &Selection) -> Stretches {
     let dataset = dataset.clone();
     let selection = selection.clone();
     Box::new((0..dataset.inputs.len()).flat_map(move |index| stretches_of(&dataset, index, &selection)))

@@ -40,7 +40,7 @@ pub(crate) use dataset::Dataset;
 pub use find::split_label;
 pub(crate) use find::{DeltaTable, Entry, Found, Listing, Search, Standing};
 pub(crate) use location::{Location, Peeked, Stream};
-pub(crate) use merge::in_order;
+pub(crate) use merge::{in_order, in_turn};
 pub(crate) use options::{ReadOptions, Wanted};
 pub(crate) use probes::merged_with_probes;
 pub(crate) use prune::Pruning;

@@ -225,6 +225,21 @@ impl Source {
         single.chain(nulls).chain(self.line_options()).chain(self.cell_options()).collect()
     }
 
+    /// Those, and the options that a checkpoint lets change because they leave the rows that it has read as they were.
+    pub(crate) fn whole_identity(&self) -> Vec<String> {
+        let others = [
+            ("--input-format", &self.input_format),
+            ("--on-error", &self.on_error),
+            ("--union-by-name", &self.union_by_name),
+        ];
+        let types = self.types.iter().map(|text| format!("--type {text}"));
+        self.identity().into_iter().chain(stated(&others)).chain(types).collect()
+    }
+
+    pub(crate) fn has_reader(&self) -> bool {
+        self.reader.is_some() || self.probe_reader.is_some()
+    }
+
     /// The stated options that choose the lines of text.
     pub(crate) fn line_options(&self) -> Vec<String> {
         stated(&[("--skip-lines", &self.skip_lines), ("--comment", &self.comment)])

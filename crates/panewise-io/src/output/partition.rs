@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
 use panewise_core::internal::{RowFormula, Rules, message};
 
+use super::spans::Spans;
 use super::times::printable_times;
 use crate::error::refuse;
 use crate::input::same_name;
@@ -56,46 +58,67 @@ impl Partitioning {
         Ok(Self { formulas, file_schema: Arc::new(schema.project(&kept)?), kept })
     }
 
+    pub(super) fn has_folders(&self) -> bool {
+        !self.formulas.is_empty()
+    }
+
     pub(super) fn file_schema(&self) -> &SchemaRef {
         &self.file_schema
     }
 }
 
+/// The rows that may share a part.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Partition {
+    pub folder: String,
+    pub span: Option<i64>,
+}
+
 /// Numbers the partitions in the order in which they are first seen.
 pub(super) struct Partitions {
     partitioning: Arc<Partitioning>,
+    spans: Option<Spans>,
     converter: RowConverter,
     numbers: HashMap<Vec<u8>, u32>,
     /// By number.
-    folders: Vec<String>,
+    seen: Vec<Partition>,
     /// The number, and then the files' columns.
     numbered: SchemaRef,
 }
 
 impl Partitions {
-    pub fn new(partitioning: Arc<Partitioning>) -> Result<Self> {
-        let kinds = partitioning.formulas.iter().map(|formula| SortField::new(formula.field().data_type().clone()));
+    pub fn new(partitioning: Arc<Partitioning>, spans: Option<Spans>) -> Result<Self> {
+        let kinds = partitioning.formulas.iter().map(|formula| formula.field().data_type().clone());
+        let kinds = kinds.chain(spans.as_ref().map(|_| DataType::Int64)).map(SortField::new);
         let number = Arc::new(Field::new("partition", DataType::UInt32, false));
         let fields: Fields = [number].into_iter().chain(partitioning.file_schema.fields().iter().cloned()).collect();
         Ok(Self {
             converter: RowConverter::new(kinds.collect())?,
             numbers: HashMap::new(),
-            folders: vec![],
+            seen: vec![],
             numbered: Arc::new(Schema::new(fields)),
             partitioning,
+            spans,
         })
     }
 
-    pub fn folder(&self, number: u32) -> &str {
-        &self.folders[number as usize]
+    pub fn get(&self, number: u32) -> &Partition {
+        &self.seen[number as usize]
     }
 
     /// The rows as the files hold them, after the number of each one's partition.
     pub fn numbered(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let batch = &match &self.spans {
+            Some(spans) => filter_record_batch(batch, &spans.are_wanted(&spans.of(batch.column(0))?))?,
+            None => batch.clone(),
+        };
         let values = self.partitioning.formulas.iter().map(|formula| formula.evaluate(batch));
-        let values = values
+        let mut values = values
             .collect::<Result<Vec<_>, _>>()
             .map_err(|error| Error::of_option(message!("--partition-by"), message!("{error}")))?;
+        if let Some(spans) = &self.spans {
+            values.push(Arc::new(spans.of(batch.column(0))?));
+        }
         let mut numbers = Vec::with_capacity(batch.num_rows());
         for (row, key) in self.converter.convert_columns(&values)?.iter().enumerate() {
             let known = self.numbers.get(key.data()).copied();
@@ -106,9 +129,10 @@ impl Partitions {
         Ok(RecordBatch::try_new(self.numbered.clone(), [numbers].into_iter().chain(kept).collect())?)
     }
 
+    /// `values` has a column for each formula, and then the spans if there are any.
     fn add(&mut self, key: &[u8], values: &[ArrayRef], row: usize) -> Result<u32> {
         let refused = |detail: String| Error::of_option(message!("--partition-by"), detail);
-        if self.folders.len() == MOST_PARTITIONS {
+        if self.seen.len() == MOST_PARTITIONS {
             return Err(refused(format!("it makes more than {MOST_PARTITIONS} folders; choose a coarser expression")));
         }
         let mut names = vec![];
@@ -132,8 +156,9 @@ impl Partitions {
             }
             names.push(name);
         }
-        let number = self.folders.len() as u32;
-        self.folders.push(names.join("/"));
+        let number = self.seen.len() as u32;
+        let span = values.get(names.len()).map(|spans| spans.as_primitive::<Int64Type>().value(row));
+        self.seen.push(Partition { folder: names.join("/"), span });
         self.numbers.insert(key.into(), number);
         Ok(number)
     }

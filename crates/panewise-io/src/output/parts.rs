@@ -15,8 +15,9 @@ use rayon::ThreadPool;
 use walkdir::WalkDir;
 
 use super::format::{Format, sink};
-use super::partition::{Partitioning, Partitions};
+use super::partition::{Partition, Partitioning, Partitions};
 use super::sink::{Sink, Style, buffered};
+use super::spans::Spans;
 use crate::disk::{WriteBehind, sync_folder};
 use crate::error::as_io;
 use crate::place::folder_of;
@@ -28,8 +29,15 @@ const PART_BYTES: u64 = 3 << 30;
 /// More partitioned rows than this go through temporary files.
 const HELD_BYTES: usize = 16 << 20;
 
+/// What the parts are for, which their names tell.
+pub(crate) enum Naming {
+    Run,
+    Checkpoint(Commit),
+    Refresh(Spans),
+}
+
 struct Part {
-    partition: String,
+    partition: Partition,
     file: Arc<File>,
     sink: Box<dyn Sink>,
     rows: usize,
@@ -44,8 +52,7 @@ impl Part {
 /// Writes one part after another.
 struct Files {
     staging: PathBuf,
-    /// `None` without a checkpoint.
-    commit: Option<Commit>,
+    naming: Naming,
     format: Format,
     style: Style,
     schema: SchemaRef,
@@ -54,17 +61,18 @@ struct Files {
 }
 
 impl Files {
-    fn begin(&mut self, partition: &str) -> io::Result<Part> {
-        let stem = match &self.commit {
-            Some(commit) => commit.stem_of_part(self.count),
-            None => format!("part-{:06}", self.count),
+    fn begin(&mut self, partition: &Partition) -> io::Result<Part> {
+        let stem = match &self.naming {
+            Naming::Run => format!("part-{:06}", self.count),
+            Naming::Checkpoint(commit) => commit.stem_of_part(self.count),
+            Naming::Refresh(spans) => spans.stem_of_part(partition.span, self.count),
         };
         self.count += 1;
-        let path = self.staging.join(partition).join(format!("{stem}.{}.{STAGED}", self.format.extension()));
+        let path = self.staging.join(&partition.folder).join(format!("{stem}.{}.{STAGED}", self.format.extension()));
         fs::create_dir_all(folder_of(&path))?;
         let file = Arc::new(File::create(path)?);
         let sink = sink(self.format, buffered(WriteBehind::new(file.clone())), &self.schema, self.style)?;
-        Ok(Part { partition: partition.into(), file, sink, rows: 0 })
+        Ok(Part { partition: partition.clone(), file, sink, rows: 0 })
     }
 
     fn close(&mut self) -> io::Result<()> {
@@ -73,10 +81,10 @@ impl Files {
         file.sync_all()
     }
 
-    fn write(&mut self, partition: &str, batch: &RecordBatch) -> io::Result<()> {
+    fn write(&mut self, partition: &Partition, batch: &RecordBatch) -> io::Result<()> {
         let mut written = 0;
         while written < batch.num_rows() {
-            let mut part = match self.open.take_if(|part| part.partition == partition && part.has_room()) {
+            let mut part = match self.open.take_if(|part| part.partition == *partition && part.has_room()) {
                 Some(part) => part,
                 None => self.close().and_then(|()| self.begin(partition))?,
             };
@@ -93,12 +101,14 @@ impl Files {
 pub(crate) struct Parts {
     files: Files,
     partitioned: Option<(Partitions, Sorter<u32>)>,
+    has_folders: bool,
 }
 
 impl Parts {
+    /// A refresh needs a `partitioning`, if only one without expressions.
     pub fn new(
         staging: PathBuf,
-        commit: Option<Commit>,
+        naming: Naming,
         (format, style): (Format, Style),
         schema: &SchemaRef,
         partitioning: Option<Arc<Partitioning>>,
@@ -109,9 +119,11 @@ impl Parts {
         let with_sorter = |partitions| (partitions, Sorter::new(numbers, HELD_BYTES, Some(pool.clone())));
         // Nobody reads a part before it is whole.
         let style = Style { is_live: false, ..style };
+        let spans = if let Naming::Refresh(spans) = &naming { Some(spans.clone()) } else { None };
         Ok(Self {
-            files: Files { staging, commit, format, style, schema, open: None, count: 0 },
-            partitioned: partitioning.map(Partitions::new).transpose()?.map(with_sorter),
+            files: Files { staging, naming, format, style, schema, open: None, count: 0 },
+            has_folders: partitioning.as_ref().is_some_and(|partitioning| partitioning.has_folders()),
+            partitioned: partitioning.map(|own| Partitions::new(own, spans)).transpose()?.map(with_sorter),
         })
     }
 }
@@ -120,32 +132,30 @@ impl Sink for Parts {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         match &mut self.partitioned {
             Some((partitions, sorter)) => sorter.push(&partitions.numbered(batch).map_err(as_io)?).map_err(as_io),
-            None => self.files.write("", batch),
+            None => self.files.write(&Partition::default(), batch),
         }
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        match &mut self.partitioned {
-            Some((partitions, sorter)) => {
-                for batch in sorter.take().map_err(as_io)? {
-                    let mut batch = batch.map_err(as_io)?;
-                    let numbers = batch.remove_column(0);
-                    let mut start = 0;
-                    for run in numbers.as_primitive::<UInt32Type>().values().chunk_by(u32::eq) {
-                        self.files.write(partitions.folder(run[0]), &batch.slice(start, run.len()))?;
-                        start += run.len();
-                    }
+        if let Some((partitions, sorter)) = &mut self.partitioned {
+            for batch in sorter.take().map_err(as_io)? {
+                let mut batch = batch.map_err(as_io)?;
+                let numbers = batch.remove_column(0);
+                let mut start = 0;
+                for run in numbers.as_primitive::<UInt32Type>().values().chunk_by(u32::eq) {
+                    self.files.write(partitions.get(run[0]), &batch.slice(start, run.len()))?;
+                    start += run.len();
                 }
             }
-            // A reader of a result without rows still needs its columns. Under a checkpoint, more will come.
-            None if self.files.count == 0 && self.files.commit.is_none() => {
-                self.files.open = Some(self.files.begin("")?)
-            }
-            None => {}
+        }
+        let is_checkpointed = matches!(self.files.naming, Naming::Checkpoint(_));
+        // A reader of a result without rows still needs its columns. Under a checkpoint, more will come.
+        if self.files.count == 0 && !self.has_folders && !is_checkpointed {
+            self.files.open = Some(self.files.begin(&Partition::default())?);
         }
         self.files.close()?;
         // A checkpoint counts on finding its parts here after a power cut.
-        if self.files.count > 0 && self.files.commit.is_some() {
+        if self.files.count > 0 && is_checkpointed {
             for folder in WalkDir::new(&self.files.staging).into_iter().filter_entry(|entry| entry.file_type().is_dir())
             {
                 sync_folder(folder?.path())?;

@@ -60,6 +60,10 @@ impl Store for BucketFolder {
         Ok(contents)
     }
 
+    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.bucket.get(&self.key(name))?.map(|(bytes, _)| bytes.into()))
+    }
+
     fn scratch(&mut self) -> io::Result<PathBuf> {
         Ok(self.scratch.insert(Scratch::new()?).path())
     }

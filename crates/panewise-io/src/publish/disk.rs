@@ -132,6 +132,10 @@ impl Store for Disk {
         Ok(contents)
     }
 
+    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        if_there(fs::read(self.root.join(name)))
+    }
+
     /// Some readers stumble over any file within the folder, hidden or not. So it is beside it, unless that is
     /// closed to this user or on another disk.
     fn scratch(&mut self) -> io::Result<PathBuf> {

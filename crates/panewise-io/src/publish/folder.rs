@@ -47,6 +47,17 @@ pub(crate) struct Plan {
     replaces: bool,
 }
 
+impl Plan {
+    /// Each of the `parts` is a name and a local file.
+    pub fn new(parts: Vec<(String, PathBuf)>, mut removed: Vec<String>) -> Self {
+        let (parts, files): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let replaces = !removed.is_empty();
+        let names: HashSet<_> = parts.iter().collect();
+        removed.retain(|name| !names.contains(name));
+        Self { change: Change::new(parts, removed), files, replaces }
+    }
+}
+
 impl Folder {
     pub fn name_of(place: &Place) -> String {
         format!("{}/", place.to_string().trim_end_matches('/'))
@@ -80,12 +91,26 @@ impl Folder {
         &self.name
     }
 
-    fn failed(&self, error: io::Error) -> Error {
+    pub fn failed(&self, error: io::Error) -> Error {
         Error::output(&self.name, error)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.faults.step(|| self.store.read(name)).map_err(|error| self.failed(error))
+    }
+
+    /// An empty local folder to write parts to. It goes when this is dropped.
+    pub fn scratch(&mut self) -> Result<PathBuf> {
+        self.store.scratch().map_err(|error| self.failed(error))
     }
 
     /// Its files that are not a checkpoint's own. They are refused unless `policy` lets some be replaced.
     pub fn others(&self, policy: &Policy) -> Result<Vec<String>> {
+        policy.others(&self.name, self.files()?)
+    }
+
+    /// Those that a reader would come to.
+    pub fn files(&self) -> Result<Vec<String>> {
         let Contents { files, table } =
             self.faults.step(|| self.store.contents()).map_err(|error| self.failed(error))?;
         if let Some(format) = table {
@@ -94,21 +119,18 @@ impl Folder {
                 self.name
             );
         }
-        policy.others(&self.name, files)
+        Ok(files)
     }
 
     /// What publishing the parts in the local folder `written` would do. Without a policy they are only added.
     pub fn plan(&self, written: &Path, policy: Option<&Policy>) -> Result<Plan> {
-        let (parts, files): (Vec<_>, Vec<_>) =
-            parts_in(written).map_err(|error| self.failed(error))?.into_iter().unzip();
-        let mut removed = match policy {
-            Some(policy) => policy.replaced(&self.name, self.others(policy)?, &parts)?,
+        let parts = parts_in(written).map_err(|error| self.failed(error))?;
+        let names: Vec<_> = parts.iter().map(|(name, _)| name.clone()).collect();
+        let removed = match policy {
+            Some(policy) => policy.replaced(&self.name, self.others(policy)?, &names)?,
             None => vec![],
         };
-        let replaces = !removed.is_empty();
-        let names: HashSet<_> = parts.iter().collect();
-        removed.retain(|name| !names.contains(name));
-        Ok(Plan { change: Change::new(parts, removed), files, replaces })
+        Ok(Plan::new(parts, removed))
     }
 
     pub fn stage(&mut self, Plan { change, files, replaces }: Plan) -> Result<()> {
@@ -172,7 +194,7 @@ impl Drop for Folder {
 }
 
 /// The name that each part in a local folder is to have, and its file.
-fn parts_in(written: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+pub(crate) fn parts_in(written: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let mut parts = vec![];
     if !written.exists() {
         return Ok(parts);
@@ -198,7 +220,7 @@ pub(crate) struct WholeFolder {
 impl WholeFolder {
     pub fn new(mut folder: Folder, policy: Policy) -> Result<Self> {
         folder.others(&policy)?;
-        let written = folder.store.scratch().map_err(|error| folder.failed(error))?;
+        let written = folder.scratch()?;
         Ok(Self { folder, policy, written })
     }
 

@@ -26,12 +26,12 @@ mod store;
 
 pub use file::write_file;
 pub(crate) use file::{descriptor, is_replaced, stage_file, take_file};
-pub(crate) use folder::{Folder, STAGED, WholeFolder, is_folder};
+pub(crate) use folder::{Folder, Plan, STAGED, WholeFolder, is_folder, parts_in};
 pub(crate) use lease::random_id;
 pub(crate) use lock::try_lock;
 pub use policy::Overwrite;
 pub(crate) use policy::{Commit, Policy, Replacing};
-pub(crate) use store::{folder_mid_commit, is_mid_commit_on_disk};
+pub(crate) use store::{LEDGER, folder_mid_commit, is_mid_commit_on_disk};
 
 use crate::Result;
 

@@ -15,6 +15,9 @@ pub(super) const LOCK: &str = "lock";
 /// On a disk, the record of a change is committed by being given this name.
 pub(super) const COMMITTED: &str = "commit";
 
+/// The one hidden file that a change may place: what `--refresh` remembers of a folder.
+pub(crate) const LEDGER: &str = "_panewise_refresh";
+
 /// What a commit does to a folder. Names are paths within it, with `/` between their parts.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Change {
@@ -43,7 +46,7 @@ impl Change {
     }
 
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let is_inside = |name: &String| is_visible(name) && Path::new(name).is_relative();
+        let is_inside = |name: &String| name == LEDGER || (is_visible(name) && Path::new(name).is_relative());
         let is_sound = |change: &Self| {
             change.version == Self::VERSION
                 && change.parts.iter().chain(&change.removed).chain([&change.id]).all(is_inside)
@@ -70,6 +73,9 @@ pub(super) trait Store: Send + Sync {
     fn is_remote(&self) -> bool;
 
     fn contents(&self) -> io::Result<Contents>;
+
+    /// The whole of a small file, if it is there.
+    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>>;
 
     /// An empty local folder from which files are quick to stage. It goes when the store is released.
     fn scratch(&mut self) -> io::Result<PathBuf>;

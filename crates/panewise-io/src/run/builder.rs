@@ -10,6 +10,7 @@ use panewise::Job;
 use panewise::live::Clock;
 
 use super::execute::{execute, explain};
+use super::refresh;
 use super::settings::{Handlers, Settings};
 use super::summary::{Progress, Summary};
 use crate::{Overwrite, Result, Source};
@@ -65,6 +66,20 @@ impl Run {
         raw_text(raw: bool) settings.raw_text = raw;
         /// What may be removed from an output folder, once all that replaces it is stored. `true` is [`Overwrite::Folder`].
         overwrite(overwrite: impl Into<Overwrite>) settings.overwrite = overwrite.into();
+        /// Keeps the output folders equal to one run over the whole input as it is now, with no row late. Only what
+        /// the files that were added, changed or removed can reach is computed again.
+        ///
+        /// ```
+        /// # let folder = tempfile::tempdir()?;
+        /// # let (sales, totals) = (folder.path().join("sales.csv"), folder.path().join("totals/"));
+        /// std::fs::write(&sales, "day,amount\n2024-03-04,7\n")?;
+        /// let job = panewise::Job::builder().time("day").size("1d").metric("sum(amount)").build()?;
+        /// let refresh = || panewise_io::Run::new(&job, panewise_io::Source::paths([&sales])).output(&totals).refresh(true);
+        /// assert_eq!(refresh().execute()?.refreshed.map(|done| done.files_read), Some(1));
+        /// assert_eq!(refresh().execute()?.refreshed.map(|done| done.files_read), Some(0));
+        /// # Ok::<(), Box<dyn std::error::Error>>(())
+        /// ```
+        refresh(refresh: bool) settings.refresh = refresh;
         /// Orders the whole output by end and key. It is held in memory, unless there is a memory limit.
         sort(sort: bool) settings.sort = sort;
         /// Leaves the windows open at the end of the input.
@@ -161,8 +176,14 @@ impl Run {
     }
 
     /// The plan in words. It makes the checks that a run begins with, and computes and writes nothing.
+    ///
+    /// For a [refresh](Self::refresh) it also says what would be read and replaced, for which it reads the files that
+    /// have changed.
     pub fn explain(&self) -> Result<String> {
-        explain(self.settings.clone()).map_err(|error| error.spelled(self.settings.job.spelling()))
+        let mut settings = self.settings.clone();
+        let explain = if settings.refresh { refresh::explain } else { explain };
+        let outcome = settings.read_lookups().and_then(|()| explain(&settings));
+        outcome.map_err(|error| error.spelled(self.settings.job.spelling()))
     }
 
     /// Runs to the end of the input.
@@ -172,6 +193,7 @@ impl Run {
         settings.hands_over_late = handlers.late.is_some();
         let spelling = settings.job.spelling();
         let mut threads = vec![];
+        let execute = if settings.refresh { refresh::execute } else { execute };
         let outcome = settings.read_lookups().and_then(|()| execute(&settings, &mut handlers, &mut threads));
         if settings.joins_threads {
             for thread in threads {

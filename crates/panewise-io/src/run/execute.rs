@@ -4,49 +4,29 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use arrow::datatypes::SchemaRef;
-use panewise::{Engine, EngineBuilder, Job, Preparer};
-use panewise_core::internal::{Need, can_spill, message, packing_text_keys, spilling, stopping_on};
+use panewise::{Engine, EngineBuilder};
+use panewise_core::internal::{can_spill, message, spilling};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
 use super::feed::Feed;
-use super::intake::{Intake, Taken, future_screen};
-use super::outputs::{Opener, Sorting, partitioning};
+use super::inputs::{Inputs, wanted};
+use super::outputs::{Opener, Sorting};
 use super::paths::Written;
 use super::pipeline::{Context, Pipeline, State};
 use super::position::Position;
+use super::refresh::Revisions;
 use super::rewritten::Rewritten;
 use super::settings::{Folders, Handlers, Settings};
 use super::summary::{Progress, Summary};
 use super::writer::{Charge, Request, Writer};
 use crate::error::refuse;
-use crate::input::{
-    BatchSize, Dataset, Listing, Pruning, Scan, Search, Selection, in_order, merged_with_probes, with_marks,
-};
-use crate::input::{ReadOptions, Wanted};
+use crate::input::{Dataset, Listing, ReadOptions, Search};
 use crate::publish::write_file;
 use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
 
-/// Batches are made shorter if their computed arguments would take more than this.
-const ARGUMENT_BYTES: usize = 8 << 20;
-
-fn wanted(settings: &Settings) -> Result<Wanted> {
-    Ok(Wanted {
-        job: Some(settings.bound_job()?),
-        table_of: None,
-        afterwards: settings.partition_by.clone(),
-        others: settings.reads_all_columns().then_some(Need::AsWritten),
-        known: vec![],
-        known_of_probes: Some(vec![]),
-        is_continued: settings.checkpoint.is_some() && !settings.flush,
-    })
-}
-
-pub(super) fn explain(mut settings: Settings) -> Result<String> {
-    settings.read_lookups()?;
-    let settings = &settings;
+pub(super) fn explain(settings: &Settings) -> Result<String> {
     let written = Written::of(settings);
     written.check()?;
     settings.check()?;
@@ -78,7 +58,7 @@ pub(super) fn execute(
     let mut attempts = 0;
     loop {
         attempts += 1;
-        let attempt = Attempt { inputs: &inputs, started, notes: notes.clone() };
+        let attempt = Attempt { inputs: &inputs, started, notes: notes.clone(), revisions: Revisions::new() };
         match attempt.run(resumed.take(), handlers) {
             // The first column to widen is likely the only one. After another, all are settled in one reading.
             Err(Error::Retyped(_)) if can_start_over && attempts == 1 => {}
@@ -131,108 +111,21 @@ fn open_inputs(
     Ok((dataset, missing.unwrap_or_default()))
 }
 
-struct Inputs<'a> {
-    settings: &'a Settings,
-    dataset: Arc<Dataset>,
-    pool: Arc<ThreadPool>,
-    /// Whether the run can be begun anew when a text column turns out to need a wider type.
-    can_start_over: bool,
-}
-
-impl Inputs<'_> {
-    /// The columns to read of each side.
-    fn schemas(&self) -> Result<Vec<SchemaRef>> {
-        let job = self.settings.bound_job()?;
-        let mut needed = self.dataset.needed(&job, &self.pool)?;
-        if !self.can_start_over {
-            self.dataset.settle_types(&self.pool)?;
-            needed = self.dataset.needed(&job, &self.pool)?;
-        }
-        if self.settings.reads_all_columns() { self.dataset.schemas() } else { Ok(needed) }
-    }
-
-    fn engine_builder(&self, job: &Job) -> Result<EngineBuilder> {
-        let mut schemas = self.schemas()?;
-        let mut builder = Engine::builder(job, schemas.remove(0));
-        if let Some(probes) = schemas.pop() {
-            builder = builder.probes(probes);
-        }
-        if let Some(limit) = self.settings.memory_limit {
-            builder = builder.memory_limit(limit);
-        }
-        if self.settings.takes_dictionaries() {
-            builder = packing_text_keys(builder);
-        }
-        // A stop ends a live input, whose last windows must still be computed.
-        if !self.dataset.is_live {
-            builder = stopping_on(builder, self.settings.stop.clone());
-        }
-        Ok(builder.thread_pool(self.pool.clone()).clock(self.settings.clock.clone()))
-    }
-
-    /// Refuses an engine that does not suit the input or the outputs. A host that `is_feeding` rows is as live as a pipe.
-    fn check(&self, engine: &Engine, is_feeding: bool) -> Result<()> {
-        if self.dataset.is_live || is_feeding {
-            engine.check_live()?;
-        }
-        for (index, (_, schema)) in engine.stage_outputs() {
-            partitioning(self.settings, self.settings.stream_of(index), &schema)?;
-        }
-        Ok(())
-    }
-
-    /// What to read of a side, whose rows have `schema` and go to `preparer`.
-    fn selection(&self, side: usize, schema: SchemaRef, preparer: Preparer, engine: &Engine) -> Selection {
-        let Self { settings, dataset, .. } = self;
-        let job = dataset.options(side).job().unwrap_or(&settings.job);
-        let most_rows =
-            preparer.rows_within(ARGUMENT_BYTES).min(settings.checkpoint_rows.try_into().unwrap_or(usize::MAX));
-        let pruning = Pruning::new(job, &schema, engine).map(Arc::new);
-        let screen = settings.max_future.map(|lead| future_screen(preparer, engine.tick_nanos(), lead, settings));
-        let schema = if screen.is_some() { with_marks(&schema) } else { schema };
-        Selection {
-            pruning,
-            screen,
-            batch_size: BatchSize { rows: settings.batch_size.min(most_rows), priority: settings.priority() },
-            ..Selection::all(dataset, side, schema).with_keys_of(job)
-        }
-    }
-
-    /// Starts to decode and prepare for `engine`, after the rows that have been `read` of each input.
-    fn scan(&self, engine: &Engine, read: &[Option<u64>]) -> Result<Scan<Result<Taken>>> {
-        let Self { settings, dataset, pool, .. } = self;
-        let preparer = engine.preparer();
-        let events = self.selection(0, engine.input_schema(), preparer.clone(), engine).after(read);
-        let stretches = match engine.probe_schema() {
-            Some(schema) => {
-                let probes = self.selection(1, schema, preparer.for_probes(), engine).after(read);
-                merged_with_probes(dataset, [&events, &probes], &preparer, pool)?
-            }
-            None => in_order(dataset, &events),
-        };
-        let intake = Intake {
-            preparer,
-            is_stamped: settings.job.time().is_none(),
-            skips_bad_lines: settings.skips_bad_lines(),
-            keeps_rows_before_fault: dataset.is_live && !dataset.has_probes() && dataset.merge_by.is_none(),
-        };
-        Scan::start_weighed(stretches, settings.priority(), pool, move |batch| intake.weighed(batch))
-    }
-}
-
-struct Resumed {
+pub(super) struct Resumed {
     checkpoints: Checkpoints,
     missing: Vec<Missing>,
 }
 
-struct Attempt<'a> {
-    inputs: &'a Inputs<'a>,
-    started: Instant,
-    notes: Vec<String>,
+pub(super) struct Attempt<'a> {
+    pub inputs: &'a Inputs<'a>,
+    pub started: Instant,
+    pub notes: Vec<String>,
+    /// The outputs, if the run is a refresh.
+    pub revisions: Revisions,
 }
 
 impl Attempt<'_> {
-    fn run(mut self, resumed: Option<Resumed>, handlers: &mut Handlers) -> Result<Summary> {
+    pub fn run(mut self, resumed: Option<Resumed>, handlers: &mut Handlers) -> Result<Summary> {
         let Inputs { settings, dataset, pool, .. } = self.inputs;
         let (mut checkpoints, missing) = resumed.map(|resumed| (resumed.checkpoints, resumed.missing)).unzip();
         let mut missing = missing.unwrap_or_default();
@@ -318,7 +211,7 @@ impl Attempt<'_> {
     }
 
     fn start_writer(
-        &self,
+        &mut self,
         engine: &Engine,
         sorting: Sorting,
         checkpoints: Option<Checkpoints>,
@@ -326,8 +219,10 @@ impl Attempt<'_> {
     ) -> Result<Writer> {
         let Inputs { settings, dataset, pool, .. } = self.inputs;
         let is_live = dataset.is_live;
-        let folders = if checkpoints.is_some() { Folders::default() } else { settings.take_folders()? };
-        let opener = Opener { settings, folders, checkpoints: checkpoints.as_ref(), is_live, pool };
+        let are_taken = checkpoints.is_some() || settings.refresh;
+        let folders = if are_taken { Folders::default() } else { settings.take_folders()? };
+        let revisions = std::mem::take(&mut self.revisions);
+        let opener = Opener { settings, folders, revisions, checkpoints: checkpoints.as_ref(), is_live, pool };
         let charge = Charge {
             outputs: opener.open_all(engine, sorting, handlers)?,
             checkpoints,

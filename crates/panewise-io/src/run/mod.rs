@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! builder      the public face; it fills in `settings`
-//! execute      checks the paths, finds the inputs, builds the engine
+//! execute      checks the paths, finds the `inputs`, builds the engine
+//! refresh      or first chooses the files to read, and the spans of output to replace
 //! pipeline     the one loop: from the `feed`, through the engine, to the writer
 //!   feed         the batches that `intake` has prepared, their `position`, and those that were `rewritten`
 //!   cadence      when the engine takes a step, ticks, and is saved: all that differs between replay and live
@@ -16,6 +17,7 @@ mod checkpoint;
 mod dropped;
 mod execute;
 mod feed;
+mod inputs;
 mod intake;
 mod late;
 mod late_table;
@@ -23,6 +25,7 @@ mod outputs;
 mod paths;
 mod pipeline;
 mod position;
+mod refresh;
 mod rewritten;
 mod settings;
 #[cfg(test)]
@@ -31,4 +34,4 @@ mod summary;
 mod writer;
 
 pub use builder::Run;
-pub use summary::{Progress, StageTimes, Summary};
+pub use summary::{Progress, Refreshed, StageTimes, Summary};

@@ -14,10 +14,11 @@ use rayon::ThreadPool;
 
 use super::checkpoint::Checkpoints;
 use super::late_table::LateTable;
+use super::refresh::{Revision, Revisions};
 use super::settings::{Folders, Handler, Handlers, Settings, Stream};
 use crate::input::BadLines;
-use crate::output::{self, Callback, Format, Partitioning, Parts, Sink, Sorted, Style};
-use crate::publish::{Commit, Destination, Folder, Policy, WholeFolder, is_folder, take_file};
+use crate::output::{self, Callback, Format, Naming, Partitioning, Parts, Sink, Sorted, Style};
+use crate::publish::{Destination, Policy, WholeFolder, is_folder, take_file};
 use crate::remote::{Address, without_secrets};
 use crate::{Error, Result};
 
@@ -43,10 +44,10 @@ struct PartsPlan {
 }
 
 impl PartsPlan {
-    fn sink(&self, staging: PathBuf, commit: Option<Commit>) -> Result<Box<dyn Sink>> {
+    fn sink(&self, staging: PathBuf, naming: Naming) -> Result<Box<dyn Sink>> {
         let parts = Parts::new(
             staging,
-            commit,
+            naming,
             (self.format, self.style),
             &self.schema,
             self.partitioning.clone(),
@@ -61,6 +62,8 @@ enum Route {
     Caller,
     /// A file or a folder that is published when the run ends.
     AtEnd(Box<dyn Destination>),
+    /// A folder of which some spans are replaced when the run ends.
+    Refresh(Box<Revision>),
     /// A folder that gets its parts from the checkpoint.
     Checkpoint(PartsPlan),
 }
@@ -87,18 +90,31 @@ impl Output {
     pub fn begin_parts(&mut self, stream: Stream, checkpoints: &Checkpoints) -> Result<()> {
         if let Route::Checkpoint(plan) = &self.route {
             let (staging, commit) = checkpoints.next_parts(stream);
-            self.sink = plan.sink(staging, Some(commit))?;
+            self.sink = plan.sink(staging, Naming::Checkpoint(commit))?;
         }
         Ok(())
     }
 
     pub fn stage(&mut self) -> Result<()> {
-        if let Route::AtEnd(destination) = &mut self.route { destination.stage() } else { Ok(()) }
+        match &mut self.route {
+            Route::AtEnd(destination) => destination.stage(),
+            Route::Refresh(revision) => revision.stage(),
+            Route::Caller | Route::Checkpoint(_) => Ok(()),
+        }
+    }
+
+    /// Under a refresh, once it has been staged.
+    pub fn spans_replaced(&self) -> u64 {
+        if let Route::Refresh(revision) = &self.route { revision.spans_replaced() } else { 0 }
     }
 
     /// Its sink must have finished, and it must have been staged since.
     pub fn commit(self) -> Result<()> {
-        if let Route::AtEnd(destination) = self.route { destination.commit() } else { Ok(()) }
+        match self.route {
+            Route::AtEnd(destination) => destination.commit(),
+            Route::Refresh(revision) => revision.commit(),
+            Route::Caller | Route::Checkpoint(_) => Ok(()),
+        }
     }
 }
 
@@ -111,7 +127,7 @@ pub(super) fn partitioning(
     stream: Stream,
     schema: &SchemaRef,
 ) -> Result<Option<Arc<Partitioning>>> {
-    if !settings.is_partitioned(stream) {
+    if !settings.is_partitioned(stream) && !settings.refresh {
         return Ok(None);
     }
     Ok(Some(Arc::new(Partitioning::new(&settings.partition_by, schema, &Rules::of(&settings.bound_job()?)?)?)))
@@ -121,6 +137,7 @@ pub(super) struct Opener<'a> {
     pub settings: &'a Settings,
     /// Those that have been taken. A checkpoint keeps its own.
     pub folders: Folders,
+    pub revisions: Revisions,
     pub checkpoints: Option<&'a Checkpoints>,
     pub is_live: bool,
     pub pool: &'a Arc<ThreadPool>,
@@ -206,8 +223,7 @@ impl Opener<'_> {
                     partitioning: partitioning(settings, stream, &schema)?,
                     pool: self.pool.clone(),
                 };
-                let folder = self.folders.remove(&stream);
-                self.open_folder(stream, folder, plan)?
+                self.open_folder(stream, plan)?
             }
             (None, Some(path)) => {
                 let (file, bytes) = take_file(path)?;
@@ -223,16 +239,20 @@ impl Opener<'_> {
         Ok(Output { name, schema, sink, route })
     }
 
-    fn open_folder(&self, stream: Stream, folder: Option<Folder>, plan: PartsPlan) -> Result<(Route, Box<dyn Sink>)> {
-        match (folder, self.checkpoints) {
+    fn open_folder(&mut self, stream: Stream, plan: PartsPlan) -> Result<(Route, Box<dyn Sink>)> {
+        if let Some(revision) = self.revisions.remove(&stream) {
+            let sink = plan.sink(revision.written().into(), Naming::Refresh(revision.spans().clone()))?;
+            return Ok((Route::Refresh(Box::new(revision)), sink));
+        }
+        match (self.folders.remove(&stream), self.checkpoints) {
             (Some(folder), _) => {
                 let folder = WholeFolder::new(folder, Policy { replacing: self.settings.replacing(), own: None })?;
-                let sink = plan.sink(folder.written().into(), None)?;
+                let sink = plan.sink(folder.written().into(), Naming::Run)?;
                 Ok((Route::AtEnd(Box::new(folder)), sink))
             }
             (None, Some(checkpoints)) => {
                 let (staging, commit) = checkpoints.next_parts(stream);
-                let sink = plan.sink(staging, Some(commit))?;
+                let sink = plan.sink(staging, Naming::Checkpoint(commit))?;
                 Ok((Route::Checkpoint(plan), sink))
             }
             (None, None) => Err(Error::output("the output", io::Error::other("its folder was not taken"))),

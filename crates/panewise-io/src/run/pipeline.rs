@@ -15,7 +15,7 @@ use super::feed::{Feed, Step};
 use super::intake::{Fault, Taken};
 use super::outputs::Sorting;
 use super::settings::{Handlers, Settings, Stream};
-use super::summary::{Progress, StageTimes, Summary};
+use super::summary::{Progress, Refreshed, StageTimes, Summary};
 use super::writer::{Load, Report, Request, Writer};
 use crate::input::{Dataset, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
@@ -285,6 +285,7 @@ impl<'a> Pipeline<'a> {
     fn summary(&self, with_state: bool) -> Summary {
         let stats = since(self.engine.stats(), &self.context.baseline);
         let warning = self.dropped.late_warning(&stats);
+        let files_read = self.context.dataset.inputs.len() as u64;
         Summary {
             warnings: Vec::from_iter(
                 warning.map(|warning| warning.spelled(self.context.settings.job.spelling()).into()),
@@ -296,6 +297,7 @@ impl<'a> Pipeline<'a> {
             elapsed: self.context.started.elapsed(),
             stages: self.stages,
             bad_rows: 0,
+            refreshed: self.context.settings.refresh.then_some(Refreshed { files_read, spans_replaced: 0 }),
         }
     }
 

@@ -110,6 +110,7 @@ pub(super) struct Settings {
     pub raw_text: bool,
     pub partition_by: Vec<String>,
     pub overwrite: Overwrite,
+    pub refresh: bool,
     pub sort: bool,
     pub flush: bool,
     pub threads: Option<usize>,
@@ -148,6 +149,7 @@ impl Settings {
             raw_text: false,
             partition_by: vec![],
             overwrite: Overwrite::Nothing,
+            refresh: false,
             sort: false,
             flush: true,
             threads: None,
@@ -302,7 +304,7 @@ impl Settings {
         self.streams().filter_map(|stream| self.path_of(stream))
     }
 
-    fn has_folder(&self, stream: Stream) -> bool {
+    pub fn has_folder(&self, stream: Stream) -> bool {
         self.path_of(stream).is_some_and(|path| is_folder(path))
     }
 
@@ -380,7 +382,7 @@ impl Settings {
         let is_parquet =
             |stream: Stream| !stream.has_windows() || matches!(self.format_of(stream), Ok(Format::Parquet));
         let is_parquet = self.streams().all(is_parquet) && !self.hands_over_windows;
-        let is_direct = !self.sort && self.partition_by.is_empty() && self.checkpoint.is_none();
+        let is_direct = !self.sort && self.partition_by.is_empty() && self.checkpoint.is_none() && !self.refresh;
         is_parquet && is_direct && self.memory_limit.is_none()
     }
 

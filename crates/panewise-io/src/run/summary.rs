@@ -36,6 +36,16 @@ pub struct StageTimes {
     pub encode: Duration,
 }
 
+/// What a [refresh](crate::Run::refresh) had to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refreshed {
+    /// The input files that it opened.
+    pub files_read: u64,
+    /// The spans of time that got or lost parts, in all outputs.
+    pub spans_replaced: u64,
+}
+
 /// What a run did.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -57,6 +67,8 @@ pub struct Summary {
     pub warnings: Vec<String>,
     /// What the run did that changes no result: it had nothing new to read, or passed over a damaged checkpoint.
     pub notes: Vec<String>,
+    /// `None` unless it was a refresh.
+    pub refreshed: Option<Refreshed>,
 }
 
 impl Summary {
@@ -78,6 +90,10 @@ impl Summary {
             "watermark": self.watermark,
             "state_bytes": self.state_bytes,
         });
+        if let Some(refreshed) = self.refreshed {
+            json["files_read"] = refreshed.files_read.into();
+            json["spans_replaced"] = refreshed.spans_replaced.into();
+        }
         if !stats.stages.is_empty() {
             json["stages"] = stats.stages.iter().map(|(name, stats)| of_stage(name, stats)).collect();
         }

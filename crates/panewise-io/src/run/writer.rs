@@ -309,6 +309,9 @@ impl Task {
         let mut summary = self.completed(report.summary);
         let Charge { checkpoints, is_live, faults, .. } = &mut self.charge;
         outputs.iter_mut().try_for_each(Output::stage)?;
+        if let Some(refreshed) = &mut summary.refreshed {
+            refreshed.spans_replaced = outputs.iter().map(Output::spans_replaced).sum();
+        }
         let mut staged_stats = stats.as_ref().map(|path| stage_file(path, summary.to_json().as_bytes())).transpose()?;
         let awaited = stats.as_deref().filter(|path| *is_live && is_replaced(path));
         let mut checkpoint = None;

@@ -10,6 +10,7 @@ mod parts;
 mod pipeline;
 mod probes;
 mod publishing;
+mod refresh;
 mod remote;
 mod spill;
 mod text;
@@ -68,7 +69,8 @@ fn rows_of(path: &Path) -> String {
 /// The rows of the CSV parts below a folder, in order of their names.
 fn rows_of_parts(folder: &Path) -> String {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().map(std::result::Result::unwrap);
-    entries.filter(|entry| entry.file_type().is_file()).map(|entry| rows_of(entry.path())).collect::<Vec<_>>().join("|")
+    let parts = entries.filter(|entry| entry.file_type().is_file() && entry.path().extension().is_some());
+    parts.map(|entry| rows_of(entry.path())).collect::<Vec<_>>().join("|")
 }
 
 fn parquet(batch: &RecordBatch, group_rows: usize) -> Vec<u8> {

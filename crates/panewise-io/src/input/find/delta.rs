@@ -101,7 +101,7 @@ impl Log {
         let mut logged = Logged { columns: self.columns.clone(), deleted_rows: None };
         if let Some(vector) = file.deletion_vector.clone() {
             let log = self.clone();
-            logged.deleted_rows = Some(Box::new(move || asking(|| log.table.deleted_rows(&vector))));
+            logged.deleted_rows = Some(Arc::new(move || asking(|| log.table.deleted_rows(&vector))));
         }
         Ok(Entry {
             identity: Some(self.identity(&file.key())),

@@ -71,6 +71,25 @@ impl Entry {
         }
     }
 
+    /// `None` for a pipe.
+    pub fn location(&self) -> Option<&Location> {
+        if let Found::Stored(location) = &self.found { Some(location) } else { None }
+    }
+
+    /// Another entry for the same file. `None` for a pipe.
+    pub(super) fn again(&self) -> Option<Self> {
+        Some(Self {
+            name: self.name.clone(),
+            identity: self.identity.clone(),
+            label: self.label.clone(),
+            partitions: self.partitions.clone(),
+            standing: Standing::Unknown,
+            logged: self.logged.clone(),
+            is_probe: self.is_probe,
+            found: Found::Stored(self.location()?.clone()),
+        })
+    }
+
     pub fn may_be_text(&self) -> bool {
         !matches!(Format::from_name(self.stem_and_extension().1), Some(Format::Parquet | Format::Arrow))
     }

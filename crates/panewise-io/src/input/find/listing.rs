@@ -25,7 +25,7 @@ pub(crate) struct Listing {
     pub declared: [Vec<Field>; 2],
     /// The paths, globs and URLs that were searched, without their labels.
     pub arguments: Vec<OsString>,
-    /// Whether files that a checkpoint has read were taken out.
+    /// Whether files that an earlier run has read were taken out.
     pub is_partial: bool,
 }
 
@@ -56,6 +56,17 @@ impl Listing {
             listing.choose(condition, source, &has_choice)?;
         }
         Ok(listing)
+    }
+
+    /// The files that `are_chosen`, to be opened by themselves.
+    pub fn only(&self, are_chosen: &[bool]) -> Self {
+        let chosen = self.entries.iter().zip(are_chosen).filter(|(_, is_chosen)| **is_chosen);
+        Self {
+            entries: chosen.filter_map(|(entry, _)| entry.again()).collect(),
+            declared: self.declared.clone(),
+            is_partial: are_chosen.contains(&false),
+            ..Self::default()
+        }
     }
 
     pub fn is_one_pipe(&self) -> bool {

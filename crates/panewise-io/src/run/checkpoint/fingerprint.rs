@@ -14,7 +14,7 @@ const BLOCK: u64 = 1 << 20;
 const END: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Fingerprint {
+pub(in crate::run) struct Fingerprint {
     size: u64,
     /// The time of the last change, or an object's version. It is empty if the server has none.
     version: String,

@@ -10,6 +10,7 @@ mod manifest;
 mod spool;
 
 pub(super) use files::is_checkpoint_file;
+pub(super) use fingerprint::Fingerprint;
 pub(super) use keeper::{Beginning, Checkpoints, Save};
 pub(super) use known::{Missing, Whereabouts};
 pub(super) use manifest::{Ending, Tally, Times};
