@@ -168,7 +168,7 @@ pub struct RunArguments {
     /// Replace the data in an output folder: all of it, or with =partitions those that the run writes
     #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true, help_heading = "Output")]
     pub overwrite: Option<Option<Replaced>>,
-    /// The format, whatever the extension: any of those, or table, which has every row and digit
+    /// The format, whatever the extension: any of those; table, which has every row and digit; or delta for a folder
     #[arg(long, help_heading = "Output")]
     pub format: Option<String>,
     /// Parquet's codec: snappy, zstd, gzip, lz4 or none
@@ -198,7 +198,7 @@ pub struct RunArguments {
     /// The most rows in a batch
     #[arg(long, value_name = "N", help_heading = "Run")]
     pub batch_size: Option<usize>,
-    /// Keep the output folder equal to a full run, computing again only what new, changed and removed files reach
+    /// Keep the output folder or table equal to a full run, computing again only what new, changed and removed files reach
     #[arg(long, help_heading = "Run")]
     pub refresh: bool,
     /// Save progress in this folder, and go on from what is saved there

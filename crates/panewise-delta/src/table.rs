@@ -8,25 +8,19 @@ use arrow::json::ArrayWriter;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::engine_data::FilteredEngineData;
 use delta_kernel::scan::state::ScanFile;
 use delta_kernel::table_features::ColumnMappingMode;
-use delta_kernel::{Engine, Snapshot, SnapshotRef};
-use delta_kernel_default_engine::DefaultEngineBuilder;
-use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
-use object_store::ObjectStore;
-use object_store::path::Path;
-use object_store::prefix::PrefixStore;
+use delta_kernel::{Engine, SnapshotRef};
 use serde::Deserialize;
-use tokio::runtime::Handle;
-use url::Url;
 
 use crate::Failure;
 use crate::file::{Action, DataFile, actions_in};
 
 /// A table at its latest version.
 pub struct Table {
-    engine: Box<dyn Engine>,
-    snapshot: SnapshotRef,
+    engine: Arc<dyn Engine>,
+    pub(crate) snapshot: SnapshotRef,
     /// The logical and the physical name of each column whose values are in the log, and not in the files.
     partition_columns: Vec<(String, String)>,
 }
@@ -38,22 +32,8 @@ struct Scanned {
     deletion_vector: Option<DeletionVectorDescriptor>,
 }
 
-/// The kernel's engine takes a `%` in a listed path for an escape. So a root that has one is kept from it, and the
-/// table seems to be all of the store.
-fn without_escapes(root: &Url, store: Arc<dyn ObjectStore>) -> Result<(Url, Arc<dyn ObjectStore>), Failure> {
-    if !root.path().contains("%25") {
-        return Ok((root.clone(), store));
-    }
-    Ok((root.join("/")?, Arc::new(PrefixStore::new(store, Path::from_url_path(root.path())?))))
-}
-
 impl Table {
-    /// Reads the log under `root`, which ends in a slash. The requests run on `runtime`.
-    pub fn open(root: &Url, store: Arc<dyn ObjectStore>, runtime: Handle) -> Result<Self, Failure> {
-        let (root, store) = without_escapes(root, store)?;
-        let executor = Arc::new(TokioMultiThreadExecutor::new(runtime));
-        let engine = Box::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build());
-        let snapshot = Snapshot::builder_for(root).build(&*engine)?;
+    pub(crate) fn new(engine: Arc<dyn Engine>, snapshot: SnapshotRef) -> Result<Self, Failure> {
         let configuration = snapshot.table_configuration();
         let schema = snapshot.schema();
         let mut partition_columns = vec![];
@@ -133,6 +113,23 @@ impl Table {
             }
         }
         Ok(files)
+    }
+
+    /// The log's entries of the files whose paths `are_wanted`, as a transaction takes them to remove the files.
+    pub(crate) fn entries(&self, are_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<FilteredEngineData>, Failure> {
+        let mut entries = vec![];
+        for metadata in self.snapshot.clone().scan_builder().build()?.scan_metadata(&*self.engine)? {
+            let metadata = metadata?;
+            let files = metadata.visit_scan_files(vec![], Vec::<ScanFile>::push)?;
+            let chosen = files.iter().map(|file| are_wanted(&file.path)).collect();
+            entries.push(FilteredEngineData::try_new(metadata.scan_files.apply_selection_vector()?, chosen)?);
+        }
+        Ok(entries)
+    }
+
+    /// The version that `application` gave its last commit.
+    pub fn last_commit_of(&self, application: &str) -> Result<Option<i64>, Failure> {
+        Ok(self.snapshot.get_app_id_version(application, &*self.engine)?)
     }
 
     /// The numbers of the rows that a vector deletes, from 0 and in order.

@@ -9,6 +9,7 @@ mod frame;
 mod guarded;
 mod job;
 mod probes;
+mod refresh;
 mod run;
 mod table;
 

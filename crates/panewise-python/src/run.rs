@@ -14,6 +14,7 @@ use crate::feed::Feed;
 use crate::frame::{Data, Frame};
 use crate::guarded::Guarded;
 use crate::job::Job;
+use crate::refresh::Refresh;
 use crate::table::Table;
 use crate::{DataError, raised};
 
@@ -52,7 +53,7 @@ pub struct Reading(Vec<(String, String)>);
 
 impl Reading {
     /// It belongs to the run, and not to the source.
-    const BAD_OUTPUT: &str = "bad_output";
+    pub const BAD_OUTPUT: &str = "bad_output";
 
     pub fn apply(&self, source: Source) -> panewise_io::Result<Source> {
         let set = |source: Source, (name, value): &(String, String)| {
@@ -63,7 +64,7 @@ impl Reading {
         self.0.iter().filter(|(name, _)| name != Self::BAD_OUTPUT).try_fold(source, set)
     }
 
-    fn get(&self, option: &str) -> Option<&String> {
+    pub fn get(&self, option: &str) -> Option<&String> {
         self.0.iter().rfind(|(name, _)| name == option).map(|(_, value)| value)
     }
 }
@@ -125,6 +126,25 @@ pub struct Run {
     stop: Arc<AtomicBool>,
 }
 
+impl Run {
+    fn start(
+        job: &Job,
+        run: panewise_io::Run,
+        (sender, events): (SyncSender<Event>, Receiver<Event>),
+        feeds: Vec<Feed>,
+        caught_up: Option<u64>,
+    ) -> PyResult<Self> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let run = run.stop_flag(stop.clone()).join_threads(true);
+        let thread = std::thread::Builder::new()
+            .name("panewise-run".into())
+            .spawn(move || drop(sender.send(Event::End(run.execute().into()))))?;
+        let waiting =
+            Waiting { events: Some(events), feeds, caught_up, asked: None, thread: Some(thread), summary: None };
+        Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop })
+    }
+}
+
 #[pymethods]
 impl Run {
     /// Unless it `sort`s or `collects`, windows are given as soon as they close.
@@ -160,11 +180,9 @@ impl Run {
             Some(Data::Paths(paths)) => paths.iter().fold(source, Source::probes),
             Some(Data::Frame(frame)) => source.probe_reader(reader(frame)),
         };
-        let stop = Arc::new(AtomicBool::new(false));
         let windows = Windows(sender.clone());
         let mut run = panewise_io::Run::new(job.job(), reading.apply(source).map_err(raised)?)
             .sort(sort)
-            .stop_flag(stop.clone())
             .on_windows(move |batch| windows.send(batch));
         run = reading.get(Reading::BAD_OUTPUT).into_iter().fold(run, panewise_io::Run::bad_output);
         run = threads.into_iter().fold(run, panewise_io::Run::threads);
@@ -175,12 +193,30 @@ impl Run {
             let sender = sender.clone();
             run = run.on_idle(move |rows| drop(sender.send(Event::Idle(rows))));
         }
-        let thread = std::thread::Builder::new()
-            .name("panewise-run".into())
-            .spawn(move || drop(sender.send(Event::End(run.join_threads(true).execute().into()))))?;
-        let waiting =
-            Waiting { events: Some(events), feeds, caught_up, asked: None, thread: Some(thread), summary: None };
-        Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop })
+        Self::start(job, run, (sender, events), feeds, caught_up)
+    }
+
+    /// It gives no batches.
+    #[staticmethod]
+    fn refreshing(job: &Job, refresh: Refresh) -> PyResult<Self> {
+        Self::start(job, refresh.run(job).map_err(raised)?, sync_channel(1), vec![], None)
+    }
+
+    #[staticmethod]
+    fn explain_refresh(py: Python<'_>, job: &Job, refresh: Refresh) -> PyResult<String> {
+        let run = refresh.run(job).map_err(raised)?;
+        py.detach(move || run.explain()).map_err(raised)
+    }
+
+    /// The files read, the spans replaced, and the notes of a refresh that has ended.
+    fn refreshed(&self, py: Python<'_>) -> PyResult<(u64, u64, Vec<String>)> {
+        let outcome = self.waiting.with(py, |waiting| match &waiting.summary {
+            Some(Ok(Summary { refreshed: Some(done), notes, .. })) => {
+                Some((done.files_read, done.spans_replaced, notes.clone()))
+            }
+            _ => None,
+        })?;
+        outcome.ok_or_else(|| DataError::new_err("the run is no refresh that has ended"))
     }
 
     /// The next batch, or `None` at the end.

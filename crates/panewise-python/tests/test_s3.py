@@ -141,3 +141,19 @@ def test_an_unfinished_commit_is_not_read_and_is_finished_by_the_next_run(cli, s
     assert "middle of a commit" in cli(f"s3://bucket/out {DAYS}", fails=True)
     assert "other data" in cli(f"in.csv {DAYS} -o s3://bucket/out/", fails=True)
     assert store.objects() == {"out/new.csv": days(5, 1).encode()}
+
+
+@pytest.mark.parametrize("form", ["parquet", "delta"])
+def test_a_refresh_from_s3_to_s3(cli, store, tmp_path, form):
+    def refresh():
+        cli(f"s3://bucket/in {BY_DAY.replace('csv', form)} --refresh -o s3://bucket/out/ --stats stats.json")
+        total = "--time window_start --size 1y --lateness unbounded --metric 'sum(s)' --metric 'count(*)'"
+        read_back = cli(f"s3://bucket/out {total}").strip().split(",")[-2:]
+        return json.loads((tmp_path / "stats.json").read_text())["files_read"], *map(int, read_back)
+
+    for day in range(12):
+        store.put(f"in/{day}.csv", f"t,v\n{day * 86400},1\n{day * 86400 + 80000},1\n")
+    assert [refresh(), refresh()] == [(12, 24, 12), (0, 24, 12)]
+    store.put("in/5.csv", f"t,v\n{5 * 86400},100\n")
+    assert refresh() == (5, 122, 12)
+    assert not [key for key in store.keys() if ".panewise/" in key]

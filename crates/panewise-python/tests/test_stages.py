@@ -21,7 +21,7 @@ CALLS = [
     "row_number() over (order by n desc{ties})",
     "ntile(4) over (order by delay{ties})",
     "lag(delay) over (order by n{ties})",
-    "lead(n, 2, -0.5) over (partition by origin order by delay desc{ties})",
+    "lead(n, 2, -1) over (partition by origin order by delay desc{ties})",
     "n / sum(n) over ()",
     "stddev(delay) over (partition by origin)",
     "count(distinct n) over ()",
@@ -31,7 +31,7 @@ CALLS = [
     "max(delay) over (order by n{ties} rows between 1 following and unbounded following)",
     "avg(delay) over (order by n groups between 2 preceding and 1 preceding)",
     "first_value(carrier) over (order by n desc{ties})",
-    "last_value(carrier) over (order by n desc{ties})",
+    "last_value(carrier) over (order by n desc{ties} rows between current row and 2 following)",
     "rank() over (order by n - avg(n) over (partition by origin))",
 ]
 

@@ -9,13 +9,15 @@ use arrow::ipc::writer::{FileWriter, StreamWriter};
 use panewise_core::internal::{Batcher, Room, compacted_batch};
 
 use super::sink::{Bytes, Sink, Style, io_error};
-use super::{parquet, preview, table, text};
+use super::{delta, parquet, preview, table, text};
 use crate::Result;
 use crate::error::refuse;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
     Parquet,
+    /// Parquet in the types that a Delta table has.
+    Delta,
     ArrowFile,
     ArrowStream,
     Delimited(u8),
@@ -42,7 +44,13 @@ impl Format {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        Self::from_name(name).map_or_else(|| refuse!("`--format {name:?}` is not known; use {}", Self::NAMES), Ok)
+        match name.eq_ignore_ascii_case("delta") {
+            true if cfg!(feature = "delta") => return Ok(Self::Delta),
+            true => refuse!("this build cannot write Delta tables; build it with the cargo feature delta"),
+            false => {}
+        }
+        Self::from_name(name)
+            .map_or_else(|| refuse!("`--format {name:?}` is not known; use delta, {}", Self::NAMES), Ok)
     }
 
     pub fn of(path: &Path) -> Result<Self> {
@@ -59,9 +67,14 @@ impl Format {
         )
     }
 
+    /// As a checkpoint stores it.
+    pub fn name(self) -> &'static str {
+        if self == Self::Delta { "delta" } else { self.extension() }
+    }
+
     pub fn extension(self) -> &'static str {
         match self {
-            Self::Parquet => "parquet",
+            Self::Parquet | Self::Delta => "parquet",
             Self::ArrowFile => "arrow",
             Self::ArrowStream => "arrows",
             Self::Delimited(b',') => "csv",
@@ -80,6 +93,10 @@ pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Styl
     let sink: Box<dyn Sink> = match format {
         Format::Parquet => {
             return Ok(Box::new(parquet::ParquetSink::new(bytes, schema, style.compression, style.priority)?));
+        }
+        Format::Delta => {
+            let schema = delta::stored(schema);
+            return Ok(Box::new(delta::Converted { sink: sink(Format::Parquet, bytes, &schema, style)?, schema }));
         }
         Format::ArrowFile => Box::new(FileWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),

@@ -1,5 +1,6 @@
 //! Writing: one sink for each format, behind one trait, into a file or a folder of parts.
 
+mod delta;
 mod format;
 mod parquet;
 mod partition;
@@ -12,6 +13,9 @@ mod table;
 mod text;
 mod times;
 
+#[cfg(feature = "delta")]
+pub(crate) use delta::read_shape;
+pub(crate) use delta::{SHAPE, table_columns};
 pub(crate) use format::{Format, sink};
 pub(crate) use parquet::compression;
 pub use parquet::encode_parquet;

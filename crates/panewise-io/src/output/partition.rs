@@ -58,6 +58,11 @@ impl Partitioning {
         Ok(Self { formulas, file_schema: Arc::new(schema.project(&kept)?), kept })
     }
 
+    /// Those whose values name the folders.
+    pub(super) fn fields(&self) -> impl Iterator<Item = Field> {
+        self.formulas.iter().map(|formula| Field::clone(&formula.field()))
+    }
+
     pub(super) fn has_folders(&self) -> bool {
         !self.formulas.is_empty()
     }

@@ -14,6 +14,7 @@ use panewise_core::internal::Sorter;
 use rayon::ThreadPool;
 use walkdir::WalkDir;
 
+use super::delta::{table_columns, write_shape};
 use super::format::{Format, sink};
 use super::partition::{Partition, Partitioning, Partitions};
 use super::sink::{Sink, Style, buffered};
@@ -32,6 +33,8 @@ const HELD_BYTES: usize = 16 << 20;
 /// What the parts are for, which their names tell.
 pub(crate) enum Naming {
     Run,
+    /// A table keeps the parts that it replaces, so their names have this id of the run.
+    Unique(String),
     Checkpoint(Commit),
     Refresh(Spans),
 }
@@ -64,6 +67,7 @@ impl Files {
     fn begin(&mut self, partition: &Partition) -> io::Result<Part> {
         let stem = match &self.naming {
             Naming::Run => format!("part-{:06}", self.count),
+            Naming::Unique(id) => format!("part-{:06}-{id}", self.count),
             Naming::Checkpoint(commit) => commit.stem_of_part(self.count),
             Naming::Refresh(spans) => spans.stem_of_part(partition.span, self.count),
         };
@@ -114,6 +118,10 @@ impl Parts {
         partitioning: Option<Arc<Partitioning>>,
         pool: &Arc<ThreadPool>,
     ) -> crate::Result<Self> {
+        if format == Format::Delta {
+            let columns = table_columns(schema, partitioning.as_deref())?;
+            write_shape(&staging, &columns).map_err(|error| crate::Error::output(staging.display(), error))?;
+        }
         let schema = partitioning.as_ref().map_or(schema, |partitioning| partitioning.file_schema()).clone();
         let numbers = |rows: &RecordBatch| Ok(rows.column(0).as_primitive::<UInt32Type>().values().to_vec());
         let with_sorter = |partitions| (partitions, Sorter::new(numbers, HELD_BYTES, Some(pool.clone())));

@@ -14,6 +14,8 @@ use crate::remote::{Bucket, check_key};
 
 pub(super) struct BucketFolder {
     bucket: Arc<dyn Bucket>,
+    /// The bucket's URL.
+    site: String,
     /// What the keys of its files begin with: nothing, or a path and a slash.
     prefix: String,
     lease: Lease,
@@ -22,10 +24,10 @@ pub(super) struct BucketFolder {
 
 impl BucketFolder {
     /// `key` has no last slash.
-    pub fn take(bucket: Arc<dyn Bucket>, key: &str, timing: Timing) -> io::Result<Self> {
+    pub fn take(bucket: Arc<dyn Bucket>, site: &str, key: &str, timing: Timing) -> io::Result<Self> {
         let prefix = if key.is_empty() { String::new() } else { format!("{key}/") };
         let lease = Lease::take(bucket.clone(), format!("{prefix}{WORK}/{LOCK}"), timing)?;
-        Ok(Self { bucket, prefix, lease, scratch: None })
+        Ok(Self { bucket, site: site.into(), prefix, lease, scratch: None })
     }
 
     fn key(&self, name: &str) -> String {
@@ -38,6 +40,10 @@ impl BucketFolder {
 }
 
 impl Store for BucketFolder {
+    fn root(&self) -> String {
+        format!("{}/{}", self.site, self.prefix)
+    }
+
     fn is_remote(&self) -> bool {
         true
     }
@@ -77,7 +83,7 @@ impl Store for BucketFolder {
         self.lease.set_committed(Some(&change.id))
     }
 
-    fn committed(&self) -> io::Result<Option<Change>> {
+    fn committed(&mut self) -> io::Result<Option<Change>> {
         let Some(id) = self.lease.committed() else { return Ok(None) };
         let (bytes, _) = self.bucket.get(&self.work_key(&id))?.unwrap_or_default();
         Change::decode(&bytes).map(Some)

@@ -114,6 +114,10 @@ impl Disk {
 }
 
 impl Store for Disk {
+    fn root(&self) -> String {
+        self.root.to_string_lossy().into()
+    }
+
     fn is_remote(&self) -> bool {
         false
     }
@@ -175,7 +179,7 @@ impl Store for Disk {
         sync_folder(&self.work())
     }
 
-    fn committed(&self) -> io::Result<Option<Change>> {
+    fn committed(&mut self) -> io::Result<Option<Change>> {
         if_there(fs::read(self.work().join(COMMITTED)))?.map(|bytes| Change::decode(&bytes)).transpose()
     }
 
@@ -204,12 +208,17 @@ impl Store for Disk {
         Ok(())
     }
 
-    fn finish(&mut self, change: &Change) -> io::Result<()> {
+    fn sync(&self, change: &Change) -> io::Result<()> {
         let names = change.parts.iter().chain(&change.removed);
         let folders: BTreeSet<_> = names.flat_map(|name| Path::new(name).ancestors().skip(1)).collect();
         for folder in folders {
             if_there(sync_folder(&self.root.join(folder)))?;
         }
+        Ok(())
+    }
+
+    fn finish(&mut self, change: &Change) -> io::Result<()> {
+        self.sync(change)?;
         fs::remove_file(self.work().join(COMMITTED))?;
         // A record that came back after a power cut would remove the parts of a later run.
         sync_folder(&self.work())?;

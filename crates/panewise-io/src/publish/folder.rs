@@ -15,6 +15,7 @@ use super::policy::Policy;
 use super::store::{Change, Contents, Store, WORK};
 use crate::error::{InUse, refuse};
 use crate::faults::Faults;
+use crate::output::{Format, SHAPE};
 use crate::place::Place;
 use crate::remote::{self, Address};
 use crate::{Error, Result};
@@ -47,32 +48,29 @@ pub(crate) struct Plan {
     replaces: bool,
 }
 
-impl Plan {
-    /// Each of the `parts` is a name and a local file.
-    pub fn new(parts: Vec<(String, PathBuf)>, mut removed: Vec<String>) -> Self {
-        let (parts, files): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-        let replaces = !removed.is_empty();
-        let names: HashSet<_> = parts.iter().collect();
-        removed.retain(|name| !names.contains(name));
-        Self { change: Change::new(parts, removed), files, replaces }
-    }
-}
-
 impl Folder {
     pub fn name_of(place: &Place) -> String {
         format!("{}/", place.to_string().trim_end_matches('/'))
     }
 
-    pub fn take(path: &Path, faults: &Faults) -> Result<Self> {
+    pub fn take(path: &Path, format: Format, faults: &Faults) -> Result<Self> {
         let place = Place::of(path);
         let name = Self::name_of(&place);
         let store: io::Result<Box<dyn Store>> = match &place {
-            Place::Object { bucket, key } => remote::bucket(&format!("s3://{bucket}"))
-                .and_then(|bucket| Ok(Box::new(BucketFolder::take(bucket, key, Timing::REAL)?) as _)),
+            Place::Object { bucket, key } => {
+                let site = format!("s3://{bucket}");
+                remote::bucket(&site)
+                    .and_then(|bucket| Ok(Box::new(BucketFolder::take(bucket, &site, key, Timing::REAL)?) as _))
+            }
             Place::Local(full) => Disk::take(full).map(|disk| Box::new(disk) as _),
             Place::Elsewhere(_) => Err(io::ErrorKind::Unsupported.into()),
         };
         let store = store.map_err(|error| Error::output(&name, error))?;
+        let store = match format {
+            #[cfg(feature = "delta")]
+            Format::Delta => Box::new(super::table::TableStore::on(store, faults.clone())),
+            _ => store,
+        };
         Self::on(store, name, faults.clone())
     }
 
@@ -81,6 +79,10 @@ impl Folder {
         let mut folder = Self { name, store, faults, staged: None };
         let unfinished = folder.faults.step(|| folder.store.committed()).map_err(|error| folder.failed(error))?;
         match unfinished {
+            Some(change) if change.is_of_table() != folder.store.is_table() => {
+                let way = if change.is_of_table() { "with" } else { "without" };
+                refuse!("{} has an unfinished commit of a run {way} `--format delta`; run that again", folder.name)
+            }
             Some(change) => folder.apply(&change)?,
             None => folder.sweep(),
         }
@@ -115,7 +117,8 @@ impl Folder {
             self.faults.step(|| self.store.contents()).map_err(|error| self.failed(error))?;
         if let Some(format) = table {
             refuse!(
-                "{} holds the files of a table ({format}), which Panewise does not write; choose another folder",
+                "{} holds the files of a table ({format}), which only its log may change; choose another folder, or for \
+                 a Delta table give `--format delta`",
                 self.name
             );
         }
@@ -130,7 +133,22 @@ impl Folder {
             Some(policy) => policy.replaced(&self.name, self.others(policy)?, &names)?,
             None => vec![],
         };
-        Ok(Plan::new(parts, removed))
+        self.expect(written)?;
+        Ok(self.plan_of(parts, removed))
+    }
+
+    /// Fails if it cannot take the kind of parts that the local folder `written` is for. A table must be asked this.
+    pub fn expect(&self, written: &Path) -> Result<()> {
+        self.store.expect(written).map_err(|error| self.failed(error))
+    }
+
+    /// Each of the `parts` is a name and a local file.
+    pub fn plan_of(&self, parts: Vec<(String, PathBuf)>, mut removed: Vec<String>) -> Plan {
+        let (parts, files): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let replaces = !removed.is_empty();
+        let names: HashSet<_> = parts.iter().collect();
+        removed.retain(|name| !names.contains(name));
+        Plan { change: Change::new(parts, removed, self.store.is_table()), files, replaces }
     }
 
     pub fn stage(&mut self, Plan { change, files, replaces }: Plan) -> Result<()> {
@@ -201,7 +219,7 @@ pub(crate) fn parts_in(written: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     }
     for entry in WalkDir::new(written).sort_by_file_name() {
         let entry = entry?;
-        if entry.file_type().is_file() {
+        if entry.file_type().is_file() && entry.file_name() != SHAPE {
             let name = name_within(written, entry.path())?;
             let name = name.strip_suffix(&format!(".{STAGED}")).unwrap_or(&name).to_owned();
             parts.push((name, entry.into_path()));
@@ -227,6 +245,10 @@ impl WholeFolder {
     /// The local folder to write the parts to.
     pub fn written(&self) -> &Path {
         &self.written
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.folder
     }
 }
 

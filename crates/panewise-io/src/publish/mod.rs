@@ -1,4 +1,4 @@
-//! Publishing: one protocol for every output, on a disk or on S3, with or without a checkpoint.
+//! Publishing: one protocol for every output, on a disk or on S3, a Delta `table` too, with or without a checkpoint.
 //!
 //! ```text
 //! take     a `lock` on a disk, or a `lease` on S3. What a killed run left is finished or removed
@@ -23,10 +23,12 @@ mod scratch;
 #[cfg(test)]
 mod simulation;
 mod store;
+#[cfg(feature = "delta")]
+mod table;
 
 pub use file::write_file;
 pub(crate) use file::{descriptor, is_replaced, stage_file, take_file};
-pub(crate) use folder::{Folder, Plan, STAGED, WholeFolder, is_folder, parts_in};
+pub(crate) use folder::{Folder, STAGED, WholeFolder, is_folder, parts_in};
 pub(crate) use lease::random_id;
 pub(crate) use lock::try_lock;
 pub use policy::Overwrite;

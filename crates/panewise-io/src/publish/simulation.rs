@@ -41,7 +41,7 @@ impl Home {
             Self::Disk(root) => Disk::take(&root.join("out")).map(|disk| Box::new(disk) as _),
             Self::Bucket(objects) => {
                 let client = Arc::new(Client { objects: objects.clone(), faults: requests });
-                BucketFolder::take(client, "out", IMPATIENT).map(|folder| Box::new(folder) as _)
+                BucketFolder::take(client, "s3://bucket", "out", IMPATIENT).map(|folder| Box::new(folder) as _)
             }
         };
         Folder::on(store.map_err(|error| Error::output("out/", error))?, "out/".into(), steps)

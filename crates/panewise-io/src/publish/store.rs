@@ -30,10 +30,17 @@ pub(super) struct Change {
 }
 
 impl Change {
-    const VERSION: u32 = 1;
+    const OF_FOLDER: u32 = 1;
+    /// It counts only if the table's log has it too, and its removed files stay.
+    const OF_TABLE: u32 = 2;
 
-    pub fn new(parts: Vec<String>, removed: Vec<String>) -> Self {
-        Self { version: Self::VERSION, id: lease::random_id(), parts, removed }
+    pub fn new(parts: Vec<String>, removed: Vec<String>, is_of_table: bool) -> Self {
+        let version = if is_of_table { Self::OF_TABLE } else { Self::OF_FOLDER };
+        Self { version, id: lease::random_id(), parts, removed }
+    }
+
+    pub fn is_of_table(&self) -> bool {
+        self.version == Self::OF_TABLE
     }
 
     /// The name in [`WORK`] of the part with this index. It has no extension, so that no glob for data matches it.
@@ -48,8 +55,8 @@ impl Change {
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
         let is_inside = |name: &String| name == LEDGER || (is_visible(name) && Path::new(name).is_relative());
         let is_sound = |change: &Self| {
-            change.version == Self::VERSION
-                && change.parts.iter().chain(&change.removed).chain([&change.id]).all(is_inside)
+            let removes_inside = change.version == Self::OF_FOLDER && change.removed.iter().all(is_inside);
+            (removes_inside || change.is_of_table()) && change.parts.iter().chain([&change.id]).all(is_inside)
         };
         serde_json::from_slice(bytes).ok().filter(is_sound).ok_or_else(|| {
             io::Error::other(format!(
@@ -69,6 +76,15 @@ pub(super) struct Contents {
 
 /// A folder that this run has taken. Once another run has it, nothing here changes it.
 pub(super) trait Store: Send + Sync {
+    /// The path or the URL under which its files are now.
+    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
+    fn root(&self) -> String;
+
+    /// Whether it has a log that says which of its files count.
+    fn is_table(&self) -> bool {
+        false
+    }
+
     /// Whether its steps are requests, which are worth making side by side.
     fn is_remote(&self) -> bool;
 
@@ -80,6 +96,11 @@ pub(super) trait Store: Send + Sync {
     /// An empty local folder from which files are quick to stage. It goes when the store is released.
     fn scratch(&mut self) -> io::Result<PathBuf>;
 
+    /// Fails if it cannot take the kind of parts that the local folder `written` is for.
+    fn expect(&self, _written: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Stores the synced local `file` under a hidden name. The file stays.
     fn stage(&self, staged: &str, file: &Path) -> io::Result<()>;
 
@@ -87,7 +108,7 @@ pub(super) trait Store: Send + Sync {
     fn commit(&self, change: &Change) -> io::Result<()>;
 
     /// The change that is committed and not finished.
-    fn committed(&self) -> io::Result<Option<Change>>;
+    fn committed(&mut self) -> io::Result<Option<Change>>;
 
     /// Gives a staged file its name, in place of any file that has it. This may be repeated.
     fn place(&self, staged: &str, name: &str) -> io::Result<()>;
@@ -95,7 +116,12 @@ pub(super) trait Store: Send + Sync {
     /// Removes those of these files that are there.
     fn remove(&self, names: &[String]) -> io::Result<()>;
 
-    /// Makes what was placed and removed last, and then forgets the change.
+    /// Makes what was placed and removed last.
+    fn sync(&self, _change: &Change) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Does that, and then forgets the change.
     fn finish(&mut self, change: &Change) -> io::Result<()>;
 
     /// Removes all that is staged. No change may be unfinished.

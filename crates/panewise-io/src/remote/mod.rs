@@ -1,5 +1,7 @@
 //! Objects behind `s3://` and `https://`. Only `http`, `network`, `s3` and `transport` need the feature `remote`.
 
+#[cfg(feature = "delta")]
+pub(crate) mod delta;
 #[cfg(feature = "remote")]
 mod http;
 #[cfg(feature = "remote")]

@@ -58,7 +58,8 @@ impl Run {
         /// For a host that feeds a [reader](Source::reader) itself: whenever no more rows are at hand and all
         /// closed windows have been handed over, `handler` is told how many rows have been read.
         on_idle(handler: impl FnMut(u64) + Send + 'static) handlers.idle = Some(Box::new(handler));
-        /// `parquet`, `arrow`, `arrows`, `csv`, `tsv`, `jsonl` or `table`, whatever the extension.
+        /// `parquet`, `arrow`, `arrows`, `csv`, `tsv`, `jsonl` or `table`, whatever the extension. With `delta`, a folder
+        /// is a Delta table.
         format(name: impl Into<String>) settings.format = Some(name.into());
         /// Parquet's codec: `snappy` (the default), `zstd`, `gzip`, `lz4` or `none`.
         compression(name: impl Into<String>) settings.compression = name.into();

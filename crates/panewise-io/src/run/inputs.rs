@@ -18,6 +18,7 @@ use crate::input::{
     BadLines, BatchSize, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Wanted, Weighed, in_order,
     in_turn, merged_with_probes, with_marks,
 };
+use crate::output::{Format, table_columns};
 use crate::{Error, Result};
 
 /// How long a stop may go unnoticed.
@@ -82,7 +83,11 @@ impl Inputs<'_> {
             engine.check_live()?;
         }
         for (index, (_, schema)) in engine.stage_outputs() {
-            partitioning(self.settings, self.settings.stream_of(index), &schema)?;
+            let stream = self.settings.stream_of(index);
+            let partitioning = partitioning(self.settings, stream, &schema)?;
+            if self.settings.format_of(stream)? == Format::Delta {
+                table_columns(&schema, partitioning.as_deref())?;
+            }
         }
         Ok(())
     }

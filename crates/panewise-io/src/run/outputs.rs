@@ -18,7 +18,7 @@ use super::refresh::{Revision, Revisions};
 use super::settings::{Folders, Handler, Handlers, Settings, Stream};
 use crate::input::BadLines;
 use crate::output::{self, Callback, Format, Naming, Partitioning, Parts, Sink, Sorted, Style};
-use crate::publish::{Destination, Policy, WholeFolder, is_folder, take_file};
+use crate::publish::{Destination, Policy, WholeFolder, is_folder, random_id, take_file};
 use crate::remote::{Address, without_secrets};
 use crate::{Error, Result};
 
@@ -242,12 +242,15 @@ impl Opener<'_> {
     fn open_folder(&mut self, stream: Stream, plan: PartsPlan) -> Result<(Route, Box<dyn Sink>)> {
         if let Some(revision) = self.revisions.remove(&stream) {
             let sink = plan.sink(revision.written().into(), Naming::Refresh(revision.spans().clone()))?;
+            revision.folder().expect(revision.written())?;
             return Ok((Route::Refresh(Box::new(revision)), sink));
         }
         match (self.folders.remove(&stream), self.checkpoints) {
             (Some(folder), _) => {
                 let folder = WholeFolder::new(folder, Policy { replacing: self.settings.replacing(), own: None })?;
-                let sink = plan.sink(folder.written().into(), Naming::Run)?;
+                let naming = if plan.format == Format::Delta { Naming::Unique(random_id()) } else { Naming::Run };
+                let sink = plan.sink(folder.written().into(), naming)?;
+                folder.folder().expect(folder.written())?;
                 Ok((Route::AtEnd(Box::new(folder)), sink))
             }
             (None, Some(checkpoints)) => {

@@ -143,8 +143,8 @@ fn refusal(new: &str, gone: &[&str]) -> Error {
         message!(
             "it has rows from the times of files that the checkpoint read and that have gone ({}), so after a compaction, \
              an update or a reload they would count twice. Give --accept-rewritten if its rows are new, or \
-             --skip-rewritten to skip the rows of those times. To count them as they now are, start again with an empty \
-             checkpoint folder and --overwrite",
+             --skip-rewritten to skip the rows of those times. To count them as they now are, give --refresh and \
+             --overwrite in place of --checkpoint",
             names.join(", ")
         ),
     )

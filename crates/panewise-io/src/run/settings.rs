@@ -316,7 +316,7 @@ impl Settings {
         paths.sort_by_key(|(_, path)| std::cmp::Reverse(Place::of(path).to_string().len()));
         let mut folders = Folders::default();
         for (stream, path) in paths {
-            folders.insert(stream, Folder::take(path, &self.faults)?);
+            folders.insert(stream, Folder::take(path, self.format_of(stream)?, &self.faults)?);
         }
         Ok(folders)
     }
@@ -337,7 +337,7 @@ impl Settings {
         let partitions: String = self.partition_by.iter().map(|text| format!(" --partition-by {text:?}")).collect();
         let layout = |stream: Stream| {
             let partitions = if stream.has_windows() { partitions.as_str() } else { "" };
-            Ok((stream, format!("--format {}{partitions}", self.format_of(stream)?.extension())))
+            Ok((stream, format!("--format {}{partitions}", self.format_of(stream)?.name())))
         };
         self.streams().map(layout).collect()
     }
@@ -365,12 +365,16 @@ impl Settings {
             (Stream::Late | Stream::Stage(_), Some(path), _) => {
                 Format::of(path).or_else(|error| stated.ok_or(error))?
             }
+            (Stream::Late, None, Some(Format::Delta)) => Format::Parquet,
             (_, _, Some(stated)) => stated,
             (_, Some(path), None) => Format::of(path)?,
             _ if self.has_folder(stream) => Format::Parquet,
             _ if self.prints_to_terminal() => Format::Preview,
             _ => CSV,
         };
+        if format == Format::Delta && !self.has_folder(stream) {
+            refuse!("`--format delta` writes a table, which is a folder; give an --output that ends in /");
+        }
         if self.prints_to_terminal() && stream == Stream::Windows && format.is_binary() {
             refuse!("this format is binary, and the output is a terminal; give --output, or a pipe");
         }

@@ -9,6 +9,7 @@ from ._engine import Engine
 from ._keywords import JobOptions, Options
 from ._options import Aggregate, DoubtWarning, LateRowsWarning
 from ._panewise import DataError, Error, JobError, SnapshotError, Table, __version__
+from ._refresh import Refreshed, refresh
 from ._rolling import rolling
 
 __all__ = [
@@ -21,12 +22,14 @@ __all__ = [
     "JobOptions",
     "LateRowsWarning",
     "Options",
+    "Refreshed",
     "SnapshotError",
     "Table",
     "TimeSeriesEngine",
     "TimeSeriesEngineBuilder",
     "__version__",
     "aggregate",
+    "refresh",
     "rolling",
     "stream",
 ]

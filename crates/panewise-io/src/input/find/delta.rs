@@ -1,14 +1,11 @@
 //! The files of a Delta table, as its log gives them. Our own reader reads them.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use object_store::local::LocalFileSystem;
 use panewise_delta::{Action, DataFile, Failure, Table};
 use percent_encoding::percent_decode_str;
-use url::Url;
 
 use super::entry::{DeltaTable, Entry, Finds, Found, Search, Standing};
 use super::history::{Files, History};
@@ -16,26 +13,15 @@ use super::order::natural_order;
 use crate::input::location::Location;
 use crate::input::logged::{Logged, LoggedColumns};
 use crate::layout::partitions;
-use crate::remote::Address;
-use crate::remote::network::{Network, blocking};
-use crate::remote::s3::{S3, plain_message};
+use crate::remote::delta::{TableSite, asking};
 use crate::{Error, Result};
 
 struct Log {
     /// As the user gave it, without a last slash.
     root: String,
-    url: Url,
-    bucket: Option<S3>,
     table: Table,
     columns: Arc<LoggedColumns>,
-    /// The table's requests run on it.
-    _network: Arc<Network>,
-}
-
-/// Does something with the kernel, which may panic on a damaged log.
-fn asking<T: Send>(work: impl FnOnce() -> Result<T, Failure> + Send) -> Result<T, String> {
-    let outcome = blocking(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
-    outcome.unwrap_or_else(|_| Err("its log is damaged".into())).map_err(|error| plain_message(&error.to_string()))
+    site: TableSite,
 }
 
 pub(super) fn read(root: &str, search: &Search<'_>, finds: &mut Finds) -> Result<()> {
@@ -49,21 +35,11 @@ pub(super) fn read(root: &str, search: &Search<'_>, finds: &mut Finds) -> Result
 
 impl Log {
     fn open(root: &str) -> Result<Self, Failure> {
-        let (url, bucket) = match Address::of(root) {
-            Address::S3 { site, key } => {
-                let mut url = Url::parse(site)?;
-                let names = key.split('/').filter(|name| !name.is_empty());
-                url.path_segments_mut().map_err(|()| "it has no bucket")?.extend(names).push("");
-                (url, Some(S3::open(site)?))
-            }
-            _ => (Url::from_directory_path(Path::new(root).canonicalize()?).map_err(|()| "it is no folder")?, None),
-        };
-        let store = bucket.as_ref().map_or(Arc::new(LocalFileSystem::new()) as _, S3::store);
-        let network = Network::shared()?;
-        let table = Table::open(&url, store, network.handle().clone())?;
+        let site = TableSite::of(root)?;
+        let table = site.log.table()?.ok_or("its log has no commit")?;
         let (logical, physical) = table.stored_columns()?;
         let columns = Arc::new(LoggedColumns::new(&logical, physical, table.finds_columns_by_id()));
-        Ok(Self { root: root.into(), url, bucket, table, columns, _network: network })
+        Ok(Self { root: root.into(), table, columns, site })
     }
 
     /// `None` if the log no longer has all of these commits.
@@ -88,9 +64,9 @@ impl Log {
     }
 
     fn entry(self: &Arc<Self>, file: &DataFile, standing: Standing) -> Result<Entry, Failure> {
-        let url = self.url.join(&file.path)?;
-        let location = match &self.bucket {
-            Some(bucket) if url.host() == self.url.host() => {
+        let url = self.site.url.join(&file.path)?;
+        let location = match &self.site.bucket {
+            Some(bucket) if url.host() == self.site.url.host() => {
                 let size = file.size.ok_or("its log lacks the size of a file")?;
                 let key = percent_decode_str(url.path()).decode_utf8_lossy();
                 Location::Remote(bucket.immutable(key.trim_start_matches('/'), size)?)

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use hashbrown::{HashMap, HashSet};
+use panewise_core::internal::message;
 use rayon::prelude::*;
 
 use super::fingerprint::Fingerprint;
@@ -80,8 +81,11 @@ impl<'a> Candidate<'a> {
         }
         let now = now.with_content(self.location).map_err(|error| self.failed(error))?;
         if !known.fingerprint.has_content_of(&now) {
-            let advice = "it has changed since the checkpoint read it; restore it, or start again with an empty folder";
-            return Err(Error::input(self.name, advice));
+            let advice = message!(
+                "it has changed since the checkpoint read it; restore it, or start again with an empty folder. For input \
+                 that is corrected, give --refresh in place of --checkpoint"
+            );
+            return Err(Error::advising(self.name, advice));
         }
         Ok(Bookmark { fingerprint: now, ..known.clone() })
     }

@@ -44,7 +44,7 @@ fn lines(work: &Work<'_>, settings: &Settings) -> Vec<String> {
     for (revision, timeline) in work.revisions.values().zip(work.timelines.values()) {
         let (replaced, kept) = revision.parts_replaced_and_kept();
         let spans = revision.spans().wanted.iter().map(|spans| between(timeline.bounds(spans))).collect();
-        lines.push(format!("In {}: {}", revision.name(), reach(*timeline)));
+        lines.push(format!("In {}: {}", revision.folder().name(), reach(*timeline)));
         lines.push(format!("  Computes: {}", some_of(spans)));
         lines.push(format!("  Parts: {replaced} replaced, {kept} kept"));
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::ledger::Ledger;
 use crate::input::Location;
 use crate::output::Spans;
-use crate::publish::{Folder, LEDGER, Plan, parts_in};
+use crate::publish::{Folder, LEDGER, parts_in};
 use crate::run::checkpoint::Fingerprint;
 use crate::run::settings::Stream;
 use crate::{Error, Result};
@@ -60,8 +60,8 @@ impl Revision {
         Ok(Self { written: folder.scratch()?, folder, spans, ledger, removed: files, watched, spans_replaced: 0 })
     }
 
-    pub fn name(&self) -> &str {
-        self.folder.name()
+    pub fn folder(&self) -> &Folder {
+        &self.folder
     }
 
     /// The local folder to write the parts to.
@@ -94,7 +94,8 @@ impl Revision {
         self.spans_replaced = spans.len() as u64;
         self.ledger.parts.extend(names.cloned());
         parts.push((LEDGER.into(), self.write_ledger().map_err(|error| self.folder.failed(error))?));
-        self.folder.stage(Plan::new(parts, std::mem::take(&mut self.removed)))
+        let plan = self.folder.plan_of(parts, std::mem::take(&mut self.removed));
+        self.folder.stage(plan)
     }
 
     fn write_ledger(&self) -> std::io::Result<PathBuf> {

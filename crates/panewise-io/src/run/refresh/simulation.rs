@@ -7,11 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use arrow::array::ArrayRef;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, TimeUnit};
+use arrow::util::display::array_value_to_string;
 use fastrand::Rng;
 use panewise::{Job, JobBuilder};
-use walkdir::WalkDir;
 
 use crate::faults::Faults;
+use crate::publish::LEDGER;
 use crate::{Error, Run, Source, Summary};
 
 /// Four days before New York's clocks go back.
@@ -59,6 +63,7 @@ struct History {
     is_partitioned: bool,
     is_merged: bool,
     is_sorted: bool,
+    is_table: bool,
     files_made: usize,
 }
 
@@ -87,6 +92,7 @@ impl History {
             is_partitioned: rng.u8(..3) == 0,
             is_merged: rng.u8(..5) == 0,
             is_sorted: rng.u8(..5) == 0,
+            is_table: cfg!(feature = "delta") && seed.is_multiple_of(9),
             files_made: 0,
             rng,
         }
@@ -132,7 +138,8 @@ impl History {
         let source = Source::paths([self.folder.join("in")]);
         let source = if self.has_probes { source.probes(self.folder.join("probes")) } else { source };
         let source = if self.is_merged { source.merge_by("t") } else { source };
-        let mut run = Run::new(job, source).output(self.folder.join(format!("{name}/last/"))).format("csv");
+        let format = if self.is_table && name == "refreshed" { "delta" } else { "parquet" };
+        let mut run = Run::new(job, source).output(self.folder.join(format!("{name}/last/"))).format(format);
         if self.has_early_output {
             run = run.stage_output("first", self.folder.join(format!("{name}/first/")));
         }
@@ -161,14 +168,28 @@ impl History {
         unreachable!()
     }
 
-    /// Each with the folder that it is in.
+    /// Times are given in microseconds, as a table has them.
     fn rows_of(&self, name: &str) -> Vec<String> {
-        let root = self.folder.join(name);
         let mut rows = vec![];
-        for part in WalkDir::new(&root).into_iter().map(|entry| entry.unwrap().into_path()) {
-            if part.extension().is_some_and(|extension| extension == "csv") {
-                let folder = part.parent().unwrap().strip_prefix(&root).unwrap().display().to_string();
-                rows.extend(fs::read_to_string(&part).unwrap().lines().skip(1).map(|row| format!("{folder} {row}")));
+        for output in
+            ["first", "last"].map(|output| self.folder.join(name).join(output)).iter().filter(|output| output.exists())
+        {
+            let is_table = output.join("_delta_log").exists();
+            if !is_table && output.read_dir().unwrap().all(|entry| entry.unwrap().file_name() == LEDGER) {
+                continue;
+            }
+            for batch in Source::paths([output]).read(None, Some(1)).unwrap() {
+                let batch = batch.unwrap();
+                let plain = |column: &ArrayRef| match column.data_type() {
+                    DataType::Timestamp(..) => cast(column, &DataType::Timestamp(TimeUnit::Microsecond, None)).unwrap(),
+                    _ => column.clone(),
+                };
+                let columns: Vec<_> = batch.columns().iter().map(plain).collect();
+                for row in 0..batch.num_rows() {
+                    let cells: Vec<_> =
+                        columns.iter().map(|column| array_value_to_string(column, row).unwrap()).collect();
+                    rows.push(format!("{:?} {}", output.file_name(), cells.join(" ")));
+                }
             }
         }
         rows.sort();
@@ -176,11 +197,11 @@ impl History {
     }
 }
 
-#[test]
-fn a_refreshed_folder_equals_a_full_run() {
-    let cases = std::env::var("PANEWISE_CASES").map_or(200, |cases| cases.parse().unwrap());
+/// Those of every other seed, from `first` on.
+fn run_histories(first: u64) {
+    let cases: u64 = std::env::var("PANEWISE_CASES").map_or(200, |cases| cases.parse().unwrap());
     let (mut crashes, mut partial) = (0, 0);
-    for seed in 0..cases {
+    for seed in (first..cases).step_by(2) {
         let folder = tempfile::tempdir().unwrap();
         let mut history = History::new(seed, folder.path());
         for name in ["refreshed", "full"] {
@@ -201,5 +222,15 @@ fn a_refreshed_folder_equals_a_full_run() {
             history.change();
         }
     }
-    assert!(crashes > cases / 4 && partial > cases / 4, "{crashes} crashes, {partial} partial refreshes");
+    assert!(crashes > cases / 8 && partial > cases / 8, "{crashes} crashes, {partial} partial refreshes");
+}
+
+#[test]
+fn a_refreshed_folder_equals_a_full_run_under_even_seeds() {
+    run_histories(0);
+}
+
+#[test]
+fn a_refreshed_folder_equals_a_full_run_under_odd_seeds() {
+    run_histories(1);
 }
