@@ -1,5 +1,6 @@
 //! Many inputs as one table, or as the two of a join.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -138,6 +139,11 @@ impl Dataset {
 
     pub fn can_be_read_again(&self) -> bool {
         self.inputs.iter().all(|input| input.location.is_some())
+    }
+
+    /// See [`TextTable::with_null_words`].
+    pub fn with_null_words(&self) -> BTreeSet<String> {
+        self.texts().flat_map(TextTable::with_null_words).collect()
     }
 
     pub fn has_probes(&self) -> bool {

@@ -77,6 +77,16 @@ fn a_type_that_widens_or_narrows_is_that_of_a_full_run() {
 }
 
 #[test]
+fn na_stays_text_where_a_file_that_is_not_reached_has_words() {
+    let folder = month();
+    let ids = "time=t; size=1d; label=start; metric=nunique(x)";
+    folder.write("in/1.csv", "t,x\n2024-03-01T01:00:00,some\n2024-03-01T23:00:00,words\n");
+    files_read(&folder, ids);
+    folder.write("in/15.csv", "t,x\n2024-03-15T01:00:00,007\n2024-03-15T23:00:00,NA\n");
+    assert_eq!(files_read(&folder, ids), 30);
+}
+
+#[test]
 fn another_job_or_look_up_table_computes_everything() {
     let folder = month();
     files_read(&folder, DAILY);

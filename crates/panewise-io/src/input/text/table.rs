@@ -174,6 +174,13 @@ impl TextTable {
         Ok(())
     }
 
+    /// The columns of text in which `NA` and the like are null, because no file that is read has other words in them.
+    pub fn with_null_words(&self) -> Vec<String> {
+        let layout = self.layout();
+        let columns = layout.columns().iter().filter(|column| column.reading.has_null_words);
+        columns.map(|column| column.name.clone()).collect()
+    }
+
     pub fn is_stored(&self) -> bool {
         self.0.location.is_some()
     }

@@ -218,6 +218,7 @@ impl<'a> Planner<'a> {
         for schema in [engine.input_schema()].into_iter().chain(engine.probe_schema()).chain(written) {
             columns.extend(schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())));
         }
+        columns.extend(inputs.dataset.with_null_words().iter().map(|name| format!("{name} with NA as null")));
         if let Some(ledger) = ledgers.iter().flatten().find(|ledger| ledger.columns != columns) {
             let mut differing = ledger.columns.iter().zip(&columns).filter(|(before, now)| before != now);
             match differing.next() {
