@@ -78,7 +78,8 @@ fn a_type_that_widens_or_narrows_is_that_of_a_full_run() {
 
 #[test]
 fn na_stays_text_where_a_file_that_is_not_reached_has_words() {
-    let folder = month();
+    let folder = Folder::new();
+    (2..=30).for_each(|day| write_day(&folder, day, "007"));
     let ids = "time=t; size=1d; label=start; metric=nunique(x)";
     folder.write("in/1.csv", "t,x\n2024-03-01T01:00:00,some\n2024-03-01T23:00:00,words\n");
     files_read(&folder, ids);
