@@ -7,7 +7,7 @@
 //! ```
 //!
 //! A job's states are known only when it is planned, so no struct can hold them, and this needs `unsafe`.
-//! `docs/performance.md` has the gain. All of it rests on one rule, which no code outside this file can break:
+//! All of it rests on one rule, which no code outside this file can break:
 //! each record holds a live value of every field's type, at that field's offset.
 
 #![allow(unsafe_code)]
