@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
@@ -113,17 +112,15 @@ impl Partitions {
 
     /// The rows as the files hold them, after the number of each one's partition.
     pub fn numbered(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let batch = &match &self.spans {
-            Some(spans) => filter_record_batch(batch, &spans.are_wanted(&spans.of(batch.column(0))?))?,
-            None => batch.clone(),
+        let (batch, spans) = match &self.spans {
+            Some(spans) => spans.wanted_rows(batch).map(|(rows, spans)| (rows, Some(spans)))?,
+            None => (batch.clone(), None),
         };
-        let values = self.partitioning.formulas.iter().map(|formula| formula.evaluate(batch));
+        let values = self.partitioning.formulas.iter().map(|formula| formula.evaluate(&batch));
         let mut values = values
             .collect::<Result<Vec<_>, _>>()
             .map_err(|error| Error::of_option(message!("--partition-by"), message!("{error}")))?;
-        if let Some(spans) = &self.spans {
-            values.push(Arc::new(spans.of(batch.column(0))?));
-        }
+        values.extend(spans);
         let mut numbers = Vec::with_capacity(batch.num_rows());
         for (row, key) in self.converter.convert_columns(&values)?.iter().enumerate() {
             let known = self.numbers.get(key.data()).copied();

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
-use arrow::compute::cast;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::{cast, filter, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
 use panewise_core::internal::nanos_in;
 
@@ -65,7 +65,7 @@ pub(crate) struct Spans {
 
 impl Spans {
     /// The span of each of the `times`.
-    pub(super) fn of(&self, times: &ArrayRef) -> Result<Int64Array> {
+    fn of(&self, times: &ArrayRef) -> Result<Int64Array> {
         let Some(length) = self.seconds else { return Ok(Int64Array::from_value(0, times.len())) };
         let ticks = cast(times, &DataType::Int64)?;
         let ticks = ticks.as_primitive::<Int64Type>();
@@ -81,8 +81,11 @@ impl Spans {
         Ok(seconds.unary(|second| second.div_euclid(length)))
     }
 
-    pub(super) fn are_wanted(&self, spans: &Int64Array) -> BooleanArray {
-        BooleanArray::from_unary(spans, |span| self.wanted.contains(span))
+    /// The rows that lie in a wanted span, and the span of each.
+    pub(super) fn wanted_rows(&self, batch: &RecordBatch) -> Result<(RecordBatch, ArrayRef)> {
+        let spans = self.of(batch.column(0))?;
+        let are_wanted = BooleanArray::from_unary(&spans, |span| self.wanted.contains(span));
+        Ok((filter_record_batch(batch, &are_wanted)?, filter(&spans, &are_wanted)?))
     }
 
     /// A part without rows has no `span`.

@@ -33,9 +33,7 @@ pub(super) fn explain(settings: &Settings) -> Result<String> {
     let pool = thread_pool(settings.threads)?;
     let (dataset, _) = open_inputs(settings, &written, None, &mut Handlers::default(), &pool)?;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over: false };
-    let engine = inputs.engine_builder(&settings.bound_job()?)?.build()?;
-    inputs.check(&engine, false)?;
-    Ok(engine.explain())
+    Ok(inputs.checked_engine()?.explain())
 }
 
 pub(super) fn execute(

@@ -77,6 +77,13 @@ impl Inputs<'_> {
         Ok(builder.thread_pool(self.pool.clone()).clock(self.settings.clock.clone()))
     }
 
+    /// An engine that is only asked about its plan, after the checks that a run begins with.
+    pub fn checked_engine(&self) -> Result<Engine> {
+        let engine = self.engine_builder(&self.settings.bound_job()?)?.build()?;
+        self.check(&engine, false)?;
+        Ok(engine)
+    }
+
     /// Refuses an engine that does not suit the input or the outputs. A host that `is_feeding` rows is as live as a pipe.
     pub fn check(&self, engine: &Engine, is_feeding: bool) -> Result<()> {
         if self.dataset.is_live || is_feeding {

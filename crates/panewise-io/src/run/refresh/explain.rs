@@ -20,7 +20,7 @@ pub(in crate::run) fn explain(settings: &Settings) -> Result<String> {
     Planner::new(settings, thread_pool(settings.threads)?)?.with_plan(|outcome| match outcome {
         Outcome::NothingChanged => Ok("Refresh\n  Nothing has changed, so nothing would be read or replaced.\n".into()),
         Outcome::Work(work) => {
-            let job = work.inputs.engine_builder(&settings.bound_job()?)?.build()?.explain();
+            let job = work.inputs.checked_engine()?.explain();
             Ok(format!("{job}Refresh\n  {}\n", lines(&work, settings).join("\n  ")))
         }
     })

@@ -210,8 +210,7 @@ impl<'a> Planner<'a> {
         let options = ReadOptions::of_each_side(&settings.source, wanted(settings)?)?;
         let dataset = Dataset::of(self.listing.only(are_chosen), &settings.source, options, &Search::default(), pool)?;
         let inputs = Inputs { settings, dataset: Arc::new(dataset), pool: pool.clone(), can_start_over: false };
-        let engine = inputs.engine_builder(&settings.bound_job()?)?.build()?;
-        inputs.check(&engine, false)?;
+        let engine = inputs.checked_engine()?;
 
         let written = engine.stage_outputs().into_values().map(|(_, schema)| schema);
         let mut columns = vec![];
