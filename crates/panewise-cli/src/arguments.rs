@@ -9,6 +9,7 @@ use panewise_core::internal::message;
 use panewise_io::Source;
 
 use crate::job::JobArguments;
+use crate::log::LogFormat;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,7 +23,12 @@ Examples:
   Visits, from a live pipe:
     tail -f clicks.jsonl | panewise run - --time ts --key user --gap 15m --clock stream --metric 'count(*) as n'
 
-Exit status: 0; 2 for a bad job; 1 for bad data or I/O. After Ctrl-C it dies of that signal, which a shell shows as 130.";
+  A service from topic to topic, which sends no window twice:
+    panewise run kafka://localhost:9092/clicks --time ts --key page --size 1m --clock stream --lateness 5s \\
+        --metric 'count(*) as n' --checkpoint state --output kafka://localhost:9092/views --listen 127.0.0.1:9464
+
+Exit status: 0; 2 for a bad job; 1 for bad data or I/O; 75 for a cause that may pass.
+After Ctrl-C it dies of that signal, which a shell shows as 130.";
 
 /// Metrics for each key and time window, the same to the bit live and in replay.
 #[derive(Parser)]
@@ -34,7 +40,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a job over files or a live pipe
+    /// Run a job over files, a live pipe or Kafka topics
     #[command(after_help = EXAMPLES, args_override_self = true)]
     Run(RunArguments),
     /// Show a job's output schema, panes and state, without running it
@@ -53,7 +59,7 @@ pub enum Command {
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputArguments {
-    /// Files, folders, Delta tables, globs, s3:// and https:// URLs, or - for standard input; each may be LABEL=PATH
+    /// Files, folders, Delta tables, globs, s3:// and https:// URLs, kafka://HOST:PORT/TOPIC, or - for standard input; each may be LABEL=PATH
     #[arg(value_name = "INPUT")]
     pub inputs: Vec<OsString>,
     /// Read only the name=value folders for which this is true, such as "day >= '2024-03-01'"
@@ -159,7 +165,7 @@ pub struct RunArguments {
     /// In a rolling job, the rows that get a window; they are merged with the other inputs by event time
     #[arg(long, value_name = "INPUT", help_heading = "Input")]
     pub probes: Vec<OsString>,
-    /// Write to this file (.parquet, .arrow, .arrows, .csv, .tsv, .jsonl) or, ending in /, folder; it may be on s3://
+    /// Write to this file (.parquet, .arrow, .arrows, .csv, .tsv, .jsonl) or, ending in /, folder; it may be on s3://, or a kafka:// topic
     #[arg(long, short, value_name = "PATH", help_heading = "Output")]
     pub output: Option<PathBuf>,
     /// Divide an output folder into name=value folders by this; give it again for more levels
@@ -168,7 +174,7 @@ pub struct RunArguments {
     /// Replace the data in an output folder: all of it, or with =partitions those that the run writes
     #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true, help_heading = "Output")]
     pub overwrite: Option<Option<Replaced>>,
-    /// The format, whatever the extension: any of those; table, which has every row and digit; or delta for a folder
+    /// The format, whatever the extension: any of those; table, which has every row and digit; delta for a folder; or avro for a topic
     #[arg(long, help_heading = "Output")]
     pub format: Option<String>,
     /// Parquet's codec: snappy, zstd, gzip, lz4 or none
@@ -225,6 +231,47 @@ pub struct RunArguments {
     /// Keep the state within this size, such as 4GB: by temporary files under an unbounded lateness, or else by failing
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Run")]
     pub memory_limit: Option<usize>,
+    #[command(flatten)]
+    pub stream: StreamArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Streams")]
+pub struct StreamArguments {
+    /// A file of librdkafka's settings as name=value lines, such as those for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    kafka_config: Option<PathBuf>,
+    /// A schema registry; with one, the values of topics are Avro
+    #[arg(long, value_name = "URL")]
+    schema_registry: Option<String>,
+    /// Where a topic is read from if no checkpoint says [default: earliest]
+    #[arg(long, value_name = "earliest|latest|TIME")]
+    start: Option<String>,
+    /// End each topic at the offsets that were last when the run began
+    #[arg(long)]
+    stop_at_end: bool,
+    /// Do not wait for a partition that has been silent for this long; when all are, or a pipe is, go on by the wall clock
+    #[arg(long, value_name = "D")]
+    idle: Option<String>,
+    /// Drop the rows that a pipe sends again, which these columns tell
+    #[arg(long, value_name = "[PARTITION_COL,]OFFSET_COL")]
+    position: Option<String>,
+    /// Serve /metrics for Prometheus, and /healthz, at an address such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<String>,
+    /// How messages are written to standard error [default: text]
+    #[arg(long, value_name = "text|json", hide_possible_values = true)]
+    log_format: Option<LogFormat>,
+}
+
+impl StreamArguments {
+    pub fn apply(&self, source: Source) -> Source {
+        let mut source = self.kafka_config.iter().fold(source, Source::kafka_config);
+        source = self.schema_registry.iter().fold(source, Source::schema_registry);
+        source = self.start.iter().fold(source, Source::start);
+        source = self.idle.iter().fold(source, Source::idle);
+        self.position.iter().fold(source, Source::position).stop_at_end(self.stop_at_end)
+    }
 }
 
 #[derive(Args)]
@@ -292,7 +339,10 @@ pub fn given_twice(long: &str, first: &OsStr, other: &OsStr) -> panewise_io::Err
         "where" | "having" => "join them with and",
         _ => "leave one out",
     };
-    panewise_io::Error::Options(message!("--{long} is given twice, as {first:?} and as {other:?}; {cure}"))
+    // A URL may have a password in it.
+    let has_url = [first, other].iter().any(|value| value.to_string_lossy().contains("://"));
+    let values = if has_url { String::new() } else { format!(", as {first:?} and as {other:?}") };
+    panewise_io::Error::Options(message!("--{long} is given twice{values}; {cure}"))
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {

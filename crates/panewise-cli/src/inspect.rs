@@ -4,6 +4,7 @@ use panewise::format_duration;
 use panewise_io::{Disorder, Result, printable};
 
 use crate::arguments::InspectArguments;
+use crate::log::{Level, Log};
 
 const SECOND: i128 = 1_000_000_000;
 const BUCKETS: [(&str, i128); 8] = [
@@ -17,7 +18,7 @@ const BUCKETS: [(&str, i128); 8] = [
     ("more", i128::MAX),
 ];
 
-pub fn inspect(arguments: &InspectArguments) -> Result<String> {
+pub fn inspect(arguments: &InspectArguments, log: &Log) -> Result<String> {
     let options = crate::job::builder()
         .set_all("time", &arguments.time)?
         .set_all("time_unit", &arguments.time_unit)?
@@ -25,7 +26,7 @@ pub fn inspect(arguments: &InspectArguments) -> Result<String> {
         .set_all("key", &arguments.key)?;
     let found = panewise_io::inspect(&arguments.input.source(), options)?;
     for warning in &found.warnings {
-        crate::tell("warning", warning);
+        log.tell(Level::Warning, warning);
     }
     let width = found.schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0).min(60);
     let mut lines = vec!["Columns".to_owned()];

@@ -14,8 +14,19 @@ use crate::arguments::Cli;
 use crate::job::builder;
 
 /// The options whose values are paths, by their ids.
-const PATHS: [&str; 9] =
-    ["inputs", "probes", "output", "late_output", "bad_output", "stats", "checkpoint", "lookup", "lookups"];
+const PATHS: [&str; 11] = [
+    "inputs",
+    "probes",
+    "output",
+    "late_output",
+    "bad_output",
+    "stats",
+    "checkpoint",
+    "lookup",
+    "lookups",
+    "kafka_config",
+    "schema_registry",
+];
 
 pub struct JobFile {
     path: PathBuf,

@@ -7,6 +7,7 @@ mod functions;
 mod inspect;
 mod job;
 mod job_file;
+mod log;
 mod progress;
 mod run;
 mod signals;
@@ -19,13 +20,14 @@ use std::io::Write;
 use arguments::{BenchArguments, Cli, Command, RunArguments};
 use clap::{CommandFactory, Parser};
 use job_file::JobFile;
+use log::{Level, Log};
 use panewise_io::{Error, Result, printable};
 
 /// `EX_TEMPFAIL`, which schedulers know.
 const TRY_AGAIN: u8 = 75;
 
 /// Runs the command with these arguments, the first being its name, and gives its exit status:
-/// 0, 2 for a bad job, 1 for bad data or I/O, 75 if another run has the output or the checkpoint, or 130 when
+/// 0, 2 for a bad job, 1 for bad data or I/O, 75 for a cause that may pass, such as a busy checkpoint, or 130 when
 /// SIGTERM stopped it. After Ctrl-C it does not return: once the run has ended, the process dies of that signal.
 ///
 /// ```
@@ -34,11 +36,16 @@ const TRY_AGAIN: u8 = 75;
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let job_file = JobFile::read(&mut arguments);
+    let log = Log::of(&arguments);
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         // The flags may be wrong only for want of what is in the file.
         Err(_) if let Err(error) = &job_file => {
-            tell("error", &error.to_string());
+            log.tell(Level::Error, &error.to_string());
+            return 2;
+        }
+        Err(error) if log.is_json() && error.use_stderr() => {
+            log.tell(Level::Error, error.to_string().trim().trim_start_matches("error: "));
             return 2;
         }
         Err(error) => {
@@ -51,21 +58,21 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
     if std::env::var_os("PANEWISE_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    let work = || arguments::check_repeats(&arguments).and_then(|()| execute(cli.command, job_file?));
+    let work = || arguments::check_repeats(&arguments).and_then(|()| execute(cli.command, job_file?, &log));
     let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) if error.is_closed_pipe() => 0,
         Ok(Err(error)) => {
-            tell("error", &error.to_string());
+            log.tell(Level::Error, &error.to_string());
             match error {
-                Error::Busy(_) => TRY_AGAIN,
+                _ if error.is_passing() => TRY_AGAIN,
                 Error::Interrupted => signals::INTERRUPTED,
                 _ => 1 + u8::from(error.is_usage()),
             }
         }
         Err(_) => {
-            tell(
-                "error",
+            log.tell(
+                Level::Error,
                 "Panewise failed on a fault of its own; run again with PANEWISE_DEBUG=1 and report what it prints",
             );
             1
@@ -82,7 +89,7 @@ pub fn flags() -> Vec<(String, String)> {
     arguments.filter_map(|flag| Some((flag.get_long()?.into(), flag.get_help()?.to_string()))).collect()
 }
 
-fn execute(mut command: Command, job_file: Option<JobFile>) -> Result<()> {
+fn execute(mut command: Command, job_file: Option<JobFile>, log: &Log) -> Result<()> {
     if let Command::Run(RunArguments { job, .. })
     | Command::Explain(RunArguments { job, .. })
     | Command::Bench(BenchArguments { job, .. }) = &mut command
@@ -90,9 +97,9 @@ fn execute(mut command: Command, job_file: Option<JobFile>) -> Result<()> {
         job.set_file(job_file);
     }
     match command {
-        Command::Run(arguments) => run::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments, log),
         Command::Explain(arguments) => print(&run::configure(&arguments)?.explain()?),
-        Command::Inspect(arguments) => print(&inspect::inspect(&arguments)?),
+        Command::Inspect(arguments) => print(&inspect::inspect(&arguments, log)?),
         Command::Functions { word } => print(&functions::list(word.as_deref())?),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Completions { shell } => {
@@ -101,10 +108,6 @@ fn execute(mut command: Command, job_file: Option<JobFile>) -> Result<()> {
             write_out(&script)
         }
     }
-}
-
-fn tell(kind: &str, message: &str) {
-    drop(writeln!(std::io::stderr(), "{kind}: {}", printable(message)));
 }
 
 /// Prints text that may hold names or values from the data.

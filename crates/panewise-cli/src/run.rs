@@ -1,20 +1,20 @@
 //! `panewise run`.
 
-use std::collections::HashSet;
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::ProgressBar;
 use panewise_io::{Overwrite, Progress, Result, Run, Source};
 
 use crate::arguments::{Replaced, RunArguments};
+use crate::log::{Level, Log};
 use crate::progress::Display;
 use crate::{allocator, signals};
 
 pub fn configure(arguments: &RunArguments) -> Result<Run> {
     let source = arguments.probes.iter().fold(arguments.input.source(), Source::probes);
-    let mut run = Run::new(&arguments.job.build()?, source);
+    let mut run = Run::new(&arguments.job.build()?, arguments.stream.apply(source));
     let overwrite = match arguments.overwrite {
         None => Overwrite::Nothing,
         Some(None) => Overwrite::Folder,
@@ -45,12 +45,13 @@ pub fn configure(arguments: &RunArguments) -> Result<Run> {
     run = arguments.max_late.into_iter().fold(run, Run::max_late);
     run = arguments.checkpoint.iter().fold(run, Run::checkpoint);
     run = arguments.checkpoint_rows.into_iter().fold(run, Run::checkpoint_rows);
+    run = arguments.stream.listen.iter().fold(run, Run::listen);
     run = arguments.threads.into_iter().fold(run, Run::threads);
     run = arguments.batch_size.into_iter().fold(run, Run::batch_size);
     Ok(arguments.memory_limit.into_iter().fold(run, Run::memory_limit))
 }
 
-pub fn run(arguments: &RunArguments) -> Result<()> {
+pub fn run(arguments: &RunArguments, log: &Log) -> Result<()> {
     let run = configure(arguments)?;
     allocator::fit(arguments.memory_limit, arguments.threads);
     let is_running = Arc::new(AtomicBool::new(false));
@@ -58,7 +59,8 @@ pub fn run(arguments: &RunArguments) -> Result<()> {
 
     let bar = ProgressBar::hidden();
     let prints_as_it_goes = arguments.output.is_none() && std::io::stdout().is_terminal() && arguments.format.is_some();
-    let mut display = (std::io::stderr().is_terminal() && !prints_as_it_goes).then(|| Display::new(bar.clone()));
+    let mut display =
+        (std::io::stderr().is_terminal() && !prints_as_it_goes && !log.is_json()).then(|| Display::new(bar.clone()));
     let has_begun = is_running.clone();
     let show = move |progress: Progress| {
         has_begun.store(progress.files_seen.is_none(), Ordering::Relaxed);
@@ -67,22 +69,17 @@ pub fn run(arguments: &RunArguments) -> Result<()> {
         }
     };
 
-    // A live run gives its warnings as they arise, and again in its summary.
-    let told = Arc::new(Mutex::new(HashSet::new()));
-    let warn = move |warning: &str| {
-        if told.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.to_owned()) {
-            crate::tell("warning", warning);
-        }
-    };
-    let outcome = run.stop_flag(stop).on_progress(show).on_warning(warn.clone()).execute();
+    let own_log = log.clone();
+    let warn = move |warning: &str| own_log.tell(Level::Warning, warning);
+    let outcome = run.stop_flag(stop).on_progress(show).on_warning(warn).execute();
     is_running.store(true, Ordering::Relaxed);
     bar.finish_and_clear();
     let summary = outcome?;
     for note in &summary.notes {
-        crate::tell("note", note);
+        log.tell(Level::Note, note);
     }
     for warning in &summary.warnings {
-        warn(warning);
+        log.tell(Level::Warning, warning);
     }
     Ok(())
 }

@@ -10,7 +10,8 @@ use arrow_schema::{Schema, SchemaRef};
 pub use panewise_macros::message;
 
 pub use crate::batcher::{Batcher, Room, batch_of};
-pub use crate::engine::{Furthest, furthest_late_row, latest_row, show_keys};
+use crate::engine::LeftOut;
+pub use crate::engine::{Furthest, furthest_late_row, latest_row, show_keys, times_of_all};
 use crate::error::refuse;
 pub use crate::expr::Rules;
 pub use crate::expr::glossary::{Described, FunctionKind, functions};
@@ -20,7 +21,7 @@ use crate::job::stages::Node;
 pub use crate::message::{Argument, NamesOptions, PlainArgument};
 pub use crate::names::ADDED;
 pub use crate::nesting::{reshape, unite as unite_nested};
-pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Merge, RowKey, RowKeys, Sorter};
+pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Lane, Merge, RowKey, RowKeys, Sorter, take_ready};
 pub use crate::plan::{Horizon, Need, Usage, Use};
 pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
@@ -49,6 +50,17 @@ pub fn packing_text_keys(builder: EngineBuilder) -> EngineBuilder {
 /// An engine in which a spilled flush or a full aggregate fails soon once `stop` is set.
 pub fn stopping_on(builder: EngineBuilder, stop: Arc<AtomicBool>) -> EngineBuilder {
     builder.stops_on(stop)
+}
+
+/// Counts rows that a reader left out because it had been sent them before.
+pub fn count_duplicates(engine: &mut Engine, rows: u64) {
+    engine.count_left_out(LeftOut { skipped: 0, duplicates: rows });
+}
+
+/// Moves the clocks to at least `time`, in ticks, although no row has come. Where each key has its own clock, and the
+/// job does not say how far those may lag, all move.
+pub fn pass_time(engine: &mut Engine, time: i64) -> Result<()> {
+    engine.pass_time(time)
 }
 
 /// `job` with the time and the keys of one of its two inputs, for whatever reads that.

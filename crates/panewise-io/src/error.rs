@@ -40,6 +40,12 @@ pub enum Error {
     /// Another run has an output or the checkpoint, so the same run may work later.
     #[error("{0}")]
     Busy(String),
+    /// A store, a broker or a registry does not answer, so the same run may work later.
+    #[error("{0}")]
+    OutOfReach(Message),
+    /// A broker or a schema registry has refused, or no longer has what the run needs.
+    #[error("{0}")]
+    Broker(Message),
     /// The run was asked to stop.
     #[error("interrupted")]
     Interrupted,
@@ -54,6 +60,11 @@ impl Error {
         matches!(self, Self::Options(_) | Self::Engine(panewise::Error::Job(_)))
     }
 
+    /// Whether the cause may pass, so that the same run is worth trying again.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Busy(_) | Self::OutOfReach(_))
+    }
+
     /// Whether the reader of the output has gone away.
     pub fn is_closed_pipe(&self) -> bool {
         matches!(self, Self::Output { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe)
@@ -66,6 +77,8 @@ impl Error {
             Self::Engine(error) => Self::Engine(error.spelled(spelling)),
             Self::Options(message) => Self::Options(spell(message)),
             Self::Retyped(message) => Self::Retyped(spell(message)),
+            Self::OutOfReach(message) => Self::OutOfReach(spell(message)),
+            Self::Broker(message) => Self::Broker(spell(message)),
             Self::Input { place, detail } => Self::Input { place: spell(place), detail: spell(detail) },
             Self::Output { .. } | Self::Busy(_) | Self::Interrupted => self,
         }
@@ -80,12 +93,33 @@ impl Error {
         Self::Input { place: place.to_string().into(), detail }
     }
 
-    /// An [`Error::Output`], or [`Error::Busy`] if that is what `source` says.
+    /// A failure to get at the bytes of an input.
+    pub(crate) fn reading(place: impl Display, error: &(dyn std::error::Error + 'static)) -> Self {
+        if Unanswered::is_cause_of(error) {
+            Self::OutOfReach(format!("{place}: {error}").into())
+        } else {
+            Self::input(place, error)
+        }
+    }
+
+    #[cfg(not(feature = "kafka"))]
+    pub(crate) fn without_kafka() -> Self {
+        Self::Options("this build cannot reach Kafka; build it with the cargo feature kafka".into())
+    }
+
+    /// An [`Error::Output`], unless `source` says that it is of another kind.
     pub fn output(place: impl Display, source: std::io::Error) -> Self {
         if InUse::is(&source) {
             return Self::Busy(format!("{place} is in use by another run; wait for it, or write to another place"));
         }
-        Self::Output { place: place.to_string(), source }
+        if Unanswered::is_cause_of(&source) {
+            return Self::OutOfReach(format!("cannot write {place}: {source}").into());
+        }
+        match source.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(Self::OutOfReach(message)) => Self::OutOfReach(message.clone()),
+            Some(Self::Broker(message)) => Self::Broker(message.clone()),
+            _ => Self::Output { place: place.to_string(), source },
+        }
     }
 
     /// A fault of the values that `option` gives.
@@ -98,7 +132,9 @@ impl NamesOptions for Error {
     fn message(&self) -> Message {
         match self {
             Self::Engine(error) => error.message(),
-            Self::Options(message) | Self::Retyped(message) => message.clone(),
+            Self::Options(message) | Self::Retyped(message) | Self::OutOfReach(message) | Self::Broker(message) => {
+                message.clone()
+            }
             Self::Input { place, detail } => message!("{place}: {detail}"),
             Self::Output { .. } | Self::Busy(_) | Self::Interrupted => self.to_string().into(),
         }
@@ -126,6 +162,20 @@ impl InUse {
     }
 }
 
+/// The cause of a request that was given up, although it had failed only in ways that may pass.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unanswered(pub String);
+
+impl Unanswered {
+    fn is_cause_of(error: &(dyn std::error::Error + 'static)) -> bool {
+        // An I/O error passes over what it holds when it is asked for its source.
+        let held = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+        let cause = held.map(|held| held as &(dyn std::error::Error + 'static)).or(error.source());
+        error.is::<Self>() || cause.is_some_and(Self::is_cause_of)
+    }
+}
+
 /// For a sink, whose failures are those of I/O.
 pub(crate) fn as_io(error: impl Into<Error>) -> std::io::Error {
     std::io::Error::other(error.into())
@@ -138,9 +188,13 @@ macro_rules! refuse {
 pub(crate) use refuse;
 
 /// Runs a decoder, which may fail or even panic on a damaged file.
-pub(crate) fn decoding<T, E: Display>(place: impl Display, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+pub(crate) fn decoding<T, E: std::error::Error + 'static>(
+    place: impl Display,
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T> {
     let detail = match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) if Unanswered::is_cause_of(&error) => return Err(Error::reading(place, &error)),
         Ok(Err(error)) => error.to_string(),
         Err(_) => "the decoder met impossible values".into(),
     };

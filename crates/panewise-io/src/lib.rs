@@ -10,6 +10,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "kafka")]
+mod brokers;
 mod disk;
 mod error;
 mod faults;
@@ -29,4 +31,4 @@ pub use input::{Batches, Source, split_label};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
 pub use output::{TableText, encode_parquet, printable};
 pub use publish::{Overwrite, write_file};
-pub use run::{Progress, Refreshed, Run, StageTimes, Summary};
+pub use run::{PartitionPosition, Progress, Refreshed, Run, StageTimes, Summary};

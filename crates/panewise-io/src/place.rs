@@ -24,7 +24,7 @@ impl Place {
             Address::Local => Self::Local(resolved(path.as_ref())),
             Address::S3 { site, key } => Self::object(site.split_once("://").unwrap_or_default().1, key),
             Address::Http => Self::behind_url(&without_secrets(&text)),
-            Address::Other { .. } => Self::Elsewhere(without_secrets(&text)),
+            Address::Kafka | Address::Other { .. } => Self::Elsewhere(without_secrets(&text)),
         }
     }
 

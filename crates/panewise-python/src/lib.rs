@@ -24,7 +24,7 @@ pyo3::create_exception!(panewise, DataError, Error, "The data cannot be read, or
 pyo3::create_exception!(panewise, SnapshotError, Error, "A snapshot is damaged, too new, or of another job.");
 
 fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
-    use panewise_io::Error::{Busy, Engine, Interrupted, Output};
+    use panewise_io::Error::{Broker, Busy, Engine, Interrupted, OutOfReach, Output};
     let error = error.into().spelled(Spelling::Python);
     let message = error.to_string();
     match error {
@@ -32,7 +32,9 @@ fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
         Interrupted => PyKeyboardInterrupt::new_err(message),
         Engine(panewise::Error::Snapshot(_)) => SnapshotError::new_err(message),
         Engine(panewise::Error::Unusable(_)) => Error::new_err(message),
-        Busy(_) | Output { .. } | Engine(panewise::Error::Io(_)) => PyOSError::new_err(message),
+        Busy(_) | OutOfReach(_) | Broker(_) | Output { .. } | Engine(panewise::Error::Io(_)) => {
+            PyOSError::new_err(message)
+        }
         _ => DataError::new_err(message),
     }
 }

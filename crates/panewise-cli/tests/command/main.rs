@@ -2,6 +2,8 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used)]
 
+#[cfg(all(feature = "kafka", feature = "delta"))]
+mod kafka;
 mod misreads;
 mod service;
 mod stages;

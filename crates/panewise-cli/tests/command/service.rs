@@ -169,3 +169,68 @@ fn nohup_is_obeyed() {
     );
     assert!(shell(&script).1.ends_with(",2\n"));
 }
+
+#[test]
+fn under_position_rows_that_are_sent_again_are_dropped() {
+    let run = format!(
+        "panewise run - {SECONDS} --size 1h --label end --metric 'sum(x)' --position p,o --checkpoint state --stats s.json"
+    );
+    let script = format!(
+        "printf 'p,o,t,x\\n0,5,1,1\\n00,5,2,2\\n0,5,1,1\\n' | {run} --no-flush
+        printf 'p,o,t,x\\n0,4,1,16\\n00,5,2,2\\n00,9,3,4\\n7,0,3,8\\n' | {run} --no-flush
+        printf 'p,o,t,x\\n7,,3,8\\n' | {run} --no-flush || {run} < /dev/null; cat s.json"
+    );
+    let (_, output, message) = shell(&script);
+    let (windows, stats) = output.split_at(output.find('{').unwrap());
+    let stats: serde_json::Value = serde_json::from_str(stats).unwrap();
+    assert!(windows.ends_with("Z,15\n") && stats["rows"] == 7 && stats["duplicate_rows"] == 3, "{output}");
+    let next: Vec<_> = (0..3).map(|at| &stats["positions"][at]["next_offset"]).collect();
+    assert_eq!(next, [6, 10, 1]);
+    assert!(message.contains("row 1: it has no whole number for the offset"), "{message}");
+}
+
+#[test]
+fn under_idle_a_silent_pipe_closes_its_windows() {
+    let script = format!(
+        "(printf 't,k\\n1700000000,a\\n'; until grep -q ,a, out; do sleep 0.05; done) |
+        timeout 60 panewise run - {SECONDS} --key k --size 1s --label end --metric 'count(*)' --idle 100ms > out; cat out"
+    );
+    assert_eq!(shell(&script), (0, "window_end,k,count(*)\n2023-11-14T22:13:21Z,a,1\n".into(), String::new()));
+}
+
+#[test]
+fn a_run_that_has_too_many_late_rows_says_so_in_its_stats() {
+    let run = format!("{SECONDS} --size 1s --lateness 0 --metric 'count(*)' --max-late 1% --stats s.json");
+    let stats = |script: String| serde_json::from_str::<serde_json::Value>(&shell(&script).1).unwrap();
+    let of_file = stats(format!("printf 't\\n9\\n1\\n' > in.csv; panewise run in.csv {run} -o out.csv || cat s.json"));
+    assert!(of_file["late_rows"] == 1 && of_file["error"].as_str().unwrap().contains("--max-late"), "{of_file}");
+    // Its producer must still resume where the checkpoint is.
+    let live = stats(format!("printf 't\\n9\\n1\\n' | panewise run - {run} -o out/ --checkpoint state || cat s.json"));
+    assert!(live["rows"] == 0 && live["uncommitted"]["late_rows"] == 1, "{live}");
+}
+
+#[test]
+fn every_message_can_be_a_json_object() {
+    let run =
+        format!("printf 't\\n9\\n1\\n' | panewise run - {SECONDS} --size 1s --metric 'count(*)' --log-format json");
+    for (options, level, words) in
+        [("--lateness 0", "WARN", "late"), ("", "ERROR", "is late"), ("--no-such-flag", "ERROR", "--no-such-flag")]
+    {
+        let (_, _, messages) = shell(&format!("{run} {options}"));
+        assert!(!messages.is_empty());
+        for line in messages.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()) {
+            let is_whole = line["timestamp"].is_string() && line["message"].as_str().unwrap().contains(words);
+            assert!(is_whole && line["level"] == level, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_run_over_files_that_printed_goes_on_from_its_checkpoint() {
+    let run = format!(
+        "panewise run *.csv {SECONDS} --size 10s --label end --metric 'count(*)' --checkpoint state --no-flush"
+    );
+    let script = format!("printf 't\\n1\\n11\\n' > 1.csv; {run}; printf 't\\n12\\n21\\n' > 2.csv; {run}");
+    let expected = "window_end,count(*)\n1970-01-01T00:00:10Z,1\nwindow_end,count(*)\n1970-01-01T00:00:20Z,2\n";
+    assert_eq!(shell(&script), (0, expected.into(), String::new()));
+}

@@ -301,9 +301,10 @@ impl Executor {
         self.stats = stats;
     }
 
-    pub fn count_skipped(&mut self, rows: u64) {
-        self.stats.count_rows(rows);
-        self.stats.count_skipped(rows);
+    /// Counts rows that never came to it.
+    pub fn count_unseen(&mut self, rows: LeftOut) {
+        self.stats.count_rows(rows.skipped + rows.duplicates);
+        self.stats.count_left_out(rows);
     }
 
     pub fn memory(&self) -> Memory {

@@ -18,7 +18,7 @@ use super::prepare::{Prepared, Preparer};
 use super::shard::Shard;
 use super::snapshot;
 use super::stage::Stage;
-use super::stats::Stats;
+use super::stats::{LeftOut, Stats};
 use crate::error::refuse;
 use crate::job::stages::in_stage;
 use crate::plan::{Horizon, Plan, order};
@@ -316,9 +316,18 @@ impl Engine {
 
     /// Counts rows that a reader left out because they lie outside the [range](Preparer::time_range).
     pub fn count_skipped(&mut self, rows: u64) {
+        self.count_left_out(LeftOut { skipped: rows, duplicates: 0 });
+    }
+
+    pub(crate) fn count_left_out(&mut self, rows: LeftOut) {
         for reader in self.graph.readers_mut() {
-            reader.executor_mut().count_skipped(rows);
+            reader.executor_mut().count_unseen(rows);
         }
+    }
+
+    pub(crate) fn pass_time(&mut self, time: i64) -> Result<()> {
+        let now = self.now();
+        self.graph.on_readers(|reader| reader.pass_time(time, now))
     }
 
     /// Gives the stream's first time, in ticks, for `origin = first-row` in an engine that sees only

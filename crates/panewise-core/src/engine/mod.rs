@@ -63,5 +63,6 @@ pub use facade::{Engine, Output};
 pub use late::{Furthest, LateRows, furthest_late_row};
 pub use memory::Memory;
 pub use open::OpenWindow;
-pub use prepare::{Prepared, Preparer, latest_row, show_keys};
+pub use prepare::{Prepared, Preparer, latest_row, show_keys, times_of_all};
+pub(crate) use stats::LeftOut;
 pub use stats::Stats;

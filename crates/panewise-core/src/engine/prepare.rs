@@ -195,6 +195,12 @@ pub fn latest_row(prepared: &Prepared) -> Option<usize> {
     Some(rows_before + slice.timeline.row(index) as usize)
 }
 
+/// The event time of each row, in ticks, whether or not the job skips it.
+pub fn times_of_all(preparer: &Preparer, batch: &RecordBatch) -> Result<Int64Array> {
+    let input = preparer.input();
+    input.times(&input.rows_of(&input.lookups.widen(batch)?.batch)?)
+}
+
 /// The keys of a batch of one row, as `name=value`.
 pub fn show_keys(preparer: &Preparer, row: &RecordBatch) -> String {
     let (input, row) = own_input(preparer.plan(), preparer.side, row);

@@ -41,7 +41,7 @@ pub struct Stats {
 
 /// Rows that are in no window, and were not late.
 #[derive(Clone, Copy, Default)]
-pub(super) struct LeftOut {
+pub(crate) struct LeftOut {
     pub skipped: u64,
     pub duplicates: u64,
 }

@@ -180,6 +180,12 @@ impl Windowing {
         self.round(&Command::None, now, |stream| stream.watermark_mut().advance_clock(instant))
     }
 
+    /// See [`pass_time`](crate::internal::pass_time).
+    pub fn pass_time(&mut self, time: i64, now: i64) -> Result<()> {
+        self.advance_clock(time, now)?;
+        if self.plan().rule.stream_lag.is_some() { Ok(()) } else { self.raise_floor(self.furthest_mark(), now) }
+    }
+
     pub fn set_first_time(&mut self, time: i64) {
         self.stream.begin(time);
     }

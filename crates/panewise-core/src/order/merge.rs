@@ -20,17 +20,19 @@ pub const FAN_IN: usize = 32;
 const MOST_AT_ONCE: usize = 8;
 
 /// The rows of one sequence that have arrived, and have not been taken.
-pub(crate) struct Lane<K> {
+pub struct Lane<K> {
     /// None is empty.
     chunks: VecDeque<Chunk<K>>,
     has_more: bool,
 }
 
 impl<K: Key> Lane<K> {
+    /// An empty one.
     pub fn new(has_more: bool) -> Self {
         Self { chunks: VecDeque::new(), has_more }
     }
 
+    /// Adds rows that come after all that it has had.
     pub fn extend(&mut self, chunk: Option<Chunk<K>>) {
         self.chunks.extend(chunk.filter(|chunk| chunk.len() > 0));
     }
@@ -40,15 +42,17 @@ impl<K: Key> Lane<K> {
         self.has_more
     }
 
+    /// Says whether others must wait for its next row.
     pub fn set_has_more(&mut self, has_more: bool) {
         self.has_more = has_more;
     }
 
+    /// How many rows it has.
     pub fn waiting(&self) -> usize {
         self.chunks.iter().map(Chunk::len).sum()
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         !self.has_more && self.chunks.is_empty()
     }
 
@@ -70,7 +74,7 @@ impl<K: Key> Lane<K> {
 }
 
 /// Takes the rows that no lane can still put another before, lane by lane. No lane may be starved.
-pub(crate) fn take_ready<K: Key>(lanes: Vec<&mut Lane<K>>) -> Vec<Chunk<K>> {
+pub fn take_ready<K: Key>(lanes: Vec<&mut Lane<K>>) -> Vec<Chunk<K>> {
     let open = lanes.iter().enumerate().filter(|(_, lane)| lane.has_more);
     let limit = open.filter_map(|(index, lane)| Some((lane.chunks.back()?.keys().last()?.clone(), index))).min();
     let mut taken = vec![];

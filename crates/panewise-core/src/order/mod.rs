@@ -20,8 +20,7 @@ mod tests;
 
 pub(crate) use chunk::sorted_places;
 pub use chunk::{Chunk, Key};
-pub use merge::{FAN_IN, Merge};
-pub(crate) use merge::{Lane, take_ready};
+pub use merge::{FAN_IN, Lane, Merge, take_ready};
 pub use range::KeyRange;
 pub use row_key::{RowKey, RowKeys};
 pub use sorter::Sorter;

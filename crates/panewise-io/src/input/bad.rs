@@ -14,7 +14,8 @@ use panewise::host::{Message, Spelling};
 use panewise_core::internal::{batch_of, message};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use super::{Decoded, ReadOptions};
+use crate::{Error, Result};
 
 /// No user's column has this name, because no command line can hold it.
 pub(super) const MARKS: &str = "\0bad";
@@ -26,6 +27,35 @@ pub(crate) struct BadLine {
     pub line: Option<u64>,
     pub reason: Message,
     pub text: String,
+}
+
+/// A line that could not be read. Its row of the batch holds nothing of use.
+pub(super) struct Fault {
+    pub bad: BadLine,
+    /// Whether the line may be sound, and the reading wrong. It is then never skipped.
+    pub is_fatal: bool,
+}
+
+/// `batch` up to the first of `faults` that is not skipped, with the marks of those that are. It is of the input
+/// called `file`, in which `place` says where a line is.
+pub(super) fn without_faults(
+    mut batch: RecordBatch,
+    faults: Vec<Fault>,
+    file: &str,
+    place: impl Fn(&BadLine) -> String,
+    options: &ReadOptions,
+) -> Result<Decoded> {
+    let mut fault = None;
+    if let Some(Fault { bad, is_fatal }) = faults.iter().find(|fault| fault.is_fatal || !options.skips_bad_lines()) {
+        let skip =
+            if *is_fatal { Message::default() } else { message!(". To pass over such lines, give `--on-error skip`") };
+        fault = Some(Error::advising(place(bad), message!("{}{skip}", bad.reason)));
+        batch = batch.slice(0, bad.row);
+    }
+    if options.skips_bad_lines() {
+        batch = mark_bad_lines(batch, file, options.spelling(), faults.into_iter().map(|fault| fault.bad))?;
+    }
+    Ok(Decoded { batch, fault })
 }
 
 const FILE: usize = 0;
@@ -64,7 +94,7 @@ pub(crate) fn with_marks(schema: &Schema) -> SchemaRef {
 }
 
 /// Adds the column of marks to a batch of the input called `file`.
-pub(crate) fn mark_bad_lines(
+fn mark_bad_lines(
     batch: RecordBatch,
     file: &str,
     spelling: Spelling,
@@ -129,14 +159,14 @@ impl BadLines {
         self.lines.column(REASON).as_string::<i32>().value(0)
     }
 
-    /// The lines. One that has no number says in its reason which row of its input it is, as `row_of` tells
+    /// The lines. One that has no number says in its reason where in its input it is, as `spot_of` tells
     /// from its position in the batch.
-    pub fn placed(&self, row_of: impl Fn(usize) -> u64) -> Result<RecordBatch> {
+    pub fn placed(&self, spot_of: impl Fn(usize) -> String) -> Result<RecordBatch> {
         let mut columns = self.lines.columns().to_vec();
         let positions = !&self.is_good;
         let reason = |(index, position): (usize, usize)| match self.lines.column(REASON).as_string::<i32>().value(index)
         {
-            reason if self.lines.column(LINE).is_null(index) => Some(format!("row {}: {reason}", row_of(position))),
+            reason if self.lines.column(LINE).is_null(index) => Some(format!("{}: {reason}", spot_of(position))),
             reason => Some(reason.into()),
         };
         columns[REASON] = Arc::new(positions.set_indices().enumerate().map(reason).collect::<StringArray>());

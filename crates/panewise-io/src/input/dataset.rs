@@ -20,8 +20,10 @@ use super::opened::{Input, of_reader, open};
 use super::options::{ReadOptions, Wanted, switch};
 use super::parquet::LastSchema;
 use super::source::Source;
+use super::streaming::Warn;
 use super::table::{Piece, Request, Table};
 use super::text::{self, TextTable};
+use super::topic::TopicTable;
 use super::types::plain;
 use super::width::BatchSize;
 use crate::error::refuse;
@@ -45,6 +47,7 @@ pub(crate) struct Dataset {
     pub merge_by: Option<String>,
     source_column: Option<String>,
     unites_by_name: bool,
+    warn: Option<Warn>,
 }
 
 impl Dataset {
@@ -77,8 +80,11 @@ impl Dataset {
             inputs.extend(reader.map(|reader: Box<dyn RecordBatchReader + Send>| of_reader(name, reader)));
             groups.push(Group { inputs: first..inputs.len(), options, declared });
         }
+        // Topics with an end are read as files are, unless a checkpoint may go on with them.
+        let have_end = groups[0].options.streaming().stops_at_end && !search.is_checkpointed;
         let dataset = Self {
-            is_live: inputs.iter().any(|input| input.location.is_none() && !input.is_in_memory),
+            is_live: inputs.iter().any(|input| input.is_pipe() || (input.topic.is_some() && !have_end)),
+            warn: search.host.map(|host| host.warn.clone()),
             inputs,
             groups,
             is_partial: listing.is_partial,
@@ -89,8 +95,50 @@ impl Dataset {
         if !dataset.is_partial {
             dataset.check_text_options(source)?;
         }
+        dataset.check_streaming(source)?;
         dataset.decide_types(pool)?;
         Ok(dataset)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<TopicTable>> {
+        self.inputs.iter().filter_map(|input| input.topic.as_ref())
+    }
+
+    pub(super) fn warn(&self, warning: Message) {
+        if let Some(warn) = &self.warn {
+            warn(warning);
+        }
+    }
+
+    /// Refuses what cannot be done with topics, and options for topics and pipes where there are none.
+    fn check_streaming(&self, source: &Source) -> Result<()> {
+        let streaming = self.options(0).streaming();
+        let has_topics = self.topics().next().is_some();
+        for inputs in self.groups.iter().map(|group| &self.inputs[group.inputs.clone()]) {
+            let keys: BTreeSet<_> = inputs.iter().filter_map(|input| Some(input.topic.as_ref()?.key())).collect();
+            if !keys.is_empty() && keys.len() < inputs.len() {
+                refuse!(
+                    "a topic can be read only with topics of other names; to begin with files, run those first under \
+                     --checkpoint and --no-flush"
+                );
+            }
+        }
+        if !has_topics && (source.start.is_some() || streaming.stops_at_end) {
+            refuse!("--start and --stop-at-end are for a topic, and no input is one; leave them out");
+        }
+        if has_topics && self.merge_by.is_some() {
+            refuse!("--merge-by is for files and pipes, since topics are merged by event time; leave it out");
+        }
+        if streaming.idle.is_some() && !has_topics && !self.is_live {
+            refuse!("--idle is for a topic or a pipe, and the input is neither; leave it out");
+        }
+        if streaming.idle.is_some() && self.merge_by.is_some() {
+            refuse!("--idle cannot tell which input --merge-by waits for; leave one out");
+        }
+        if streaming.position.is_some() && (has_topics || self.has_probes()) {
+            refuse!("--position is for one pipe, without --probes; a topic's offsets are kept without it");
+        }
+        Ok(())
     }
 
     /// Each table: the only one, or the events and then the probes.
@@ -190,11 +238,13 @@ impl Dataset {
             _ => job.columns(&schemas[0]).map(|columns| vec![columns]),
         };
         let read = read.map_err(|error| self.with_advice(error))?;
-        if let Some(name) = &self.merge_by {
-            find_in_any(&schemas, name).map_err(|error| Error::Options(message!("--merge-by: {error}")))?;
+        let ordering = || self.options(0).ordering_columns();
+        for (option, name) in ordering() {
+            find_in_any(&schemas, name)
+                .map_err(|error| Error::Options(message!("{}: {error}", Message::option(option))))?;
         }
         let project = |(schema, mut columns): (&SchemaRef, Vec<usize>)| {
-            columns.extend(self.merge_by.as_ref().and_then(|name| find_column(schema, name).ok()));
+            columns.extend(ordering().filter_map(|(_, name)| find_column(schema, name).ok()));
             columns.sort_unstable();
             columns.dedup();
             Ok(Arc::new(schema.project(&columns)?))
@@ -321,7 +371,7 @@ fn open_all(
     let last_schema = LastSchema::default();
     let opened = entries.into_par_iter().map(|entry| {
         (search.on_file)();
-        open(entry, source, options, &last_schema)
+        open(entry, source, options, search, &last_schema)
     });
     let opened: Vec<_> = pool.install(|| opened.collect());
     opened.into_iter().collect()

@@ -10,10 +10,15 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use panewise_core::internal::{Chunk, FAN_IN, Merge, Room, RowKey, RowKeys, Saved};
+use rayon::ThreadPool;
 
 use super::BatchSize;
 use super::dataset::Dataset;
-use super::stretch::{Origin, Selection, Stretch, Stretches, stretches_of};
+use super::opened::Input;
+use super::origin::Origin;
+use super::silence::with_lulls;
+use super::stretch::{Selection, Stretch, Stretches, stretches_of};
+use super::topic;
 use crate::Result;
 
 /// The rows that each input has in memory.
@@ -30,13 +35,18 @@ struct Inputs {
 }
 
 /// The rows of all inputs: one input after another, or merged if the dataset says so.
-pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection) -> Stretches {
+pub(crate) fn in_order(dataset: &Arc<Dataset>, selection: &Selection, pool: &Arc<ThreadPool>) -> Result<Stretches> {
+    let inputs = &dataset.inputs[dataset.inputs_of(selection.side)];
+    if inputs.iter().any(|input| input.topic.is_some()) {
+        return topic::merged(dataset, selection, pool);
+    }
     // Of two sides, one may lack the column.
     if let Some(column) = dataset.merge_by.as_ref().and_then(|name| panewise::find_column(&selection.schema, name).ok())
     {
-        return merged(dataset, selection, column);
+        return Ok(merged(dataset, selection, column));
     }
-    in_turn(dataset, selection)
+    let idle = dataset.options(selection.side).streaming().idle.filter(|_| inputs.iter().any(Input::is_pipe));
+    Ok(idle.into_iter().fold(in_turn(dataset, selection), with_lulls))
 }
 
 /// The rows of one input after another.
@@ -70,7 +80,7 @@ impl Inputs {
         let schema = self.tagged.clone();
         let batches = stretches_of(&self.dataset, index, &self.selection).flat_map(|stretch| match stretch {
             Ok(Stretch::Rows(batches)) => batches,
-            Ok(Stretch::Pruned(..)) => Box::new(std::iter::empty()),
+            Ok(Stretch::Pruned(..) | Stretch::Lull(_)) => Box::new(std::iter::empty()),
             Err(error) => Box::new(std::iter::once(Err(error))),
         });
         Box::new(batches.map(move |batch| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
 
-use super::find::{Entry, Found, Standing};
+use super::find::{Entry, Found, Search, Standing};
 use super::ipc::{self, ArrowTable};
 use super::location::Location;
 use super::options::ReadOptions;
@@ -13,6 +13,7 @@ use super::parquet::{self, LastSchema, ParquetTable};
 use super::source::Source;
 use super::table::{Format, Table};
 use super::text::TextTable;
+use super::topic::{self, TopicTable};
 use crate::error::refuse;
 use crate::layout::Constant;
 use crate::{Error, Result};
@@ -26,6 +27,8 @@ pub(crate) struct Input {
     pub table: Box<dyn Table>,
     /// The same table, if it is text, whose types are still open.
     pub text: Option<TextTable>,
+    /// The same table, if it is a topic.
+    pub topic: Option<Arc<TopicTable>>,
     /// Whether a table's log says that its rows are in no earlier file.
     pub is_appended: bool,
     /// Whether it is a caller's own batches, whose types are the caller's choice.
@@ -38,41 +41,54 @@ pub(crate) struct Input {
     pub(super) has_local_partitions: bool,
 }
 
-pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -> Input {
-    let table = Box::new(ArrowTable::of_reader(name, reader));
-    Input {
-        name: name.into(),
-        location: None,
-        constants: vec![],
-        table,
-        text: None,
-        is_appended: false,
-        is_in_memory: true,
-        label: None,
-        is_of_table: false,
-        has_local_partitions: false,
+impl Input {
+    pub(super) fn read_once(name: &str, table: Box<dyn Table>) -> Self {
+        Self {
+            name: name.into(),
+            location: None,
+            constants: vec![],
+            table,
+            text: None,
+            topic: None,
+            is_appended: false,
+            is_in_memory: false,
+            label: None,
+            is_of_table: false,
+            has_local_partitions: false,
+        }
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.location.is_none() && self.topic.is_none() && !self.is_in_memory
     }
 }
 
+pub(super) fn of_reader(name: &str, reader: Box<dyn RecordBatchReader + Send>) -> Input {
+    Input { is_in_memory: true, ..Input::read_once(name, Box::new(ArrowTable::of_reader(name, reader))) }
+}
+
 pub(super) fn open(
-    entry: Entry,
+    mut entry: Entry,
     source: &Source,
     options: &Arc<ReadOptions>,
+    search: &Search<'_>,
     last_schema: &LastSchema,
 ) -> Result<Input> {
+    let head = match &mut entry.found {
+        Found::Topic => return topic::open(&entry, source, options, search),
+        Found::Stored(location) => {
+            location.open().and_then(|blob| Ok(blob.read(0, blob.size.min(8) as usize, 8)?.to_vec()))
+        }
+        Found::Pipe(stream) => stream.peek(6, 6).map(|peeked| peeked.bytes.to_vec()),
+    };
     let (stem, extension) = entry.stem_and_extension();
     let by_extension = Format::from_name(extension);
     let stem = if entry.name == "standard input" { "stdin" } else { stem };
     let label = entry.label.clone().unwrap_or_else(|| stem.into());
     let Entry { name, partitions: mut constants, mut found, standing, logged, label: stated_label, .. } = entry;
     let is_of_table = logged.is_some();
-    let failed = |error: std::io::Error| Error::input(&name, error);
-    let head = match &mut found {
-        Found::Stored(location) => {
-            location.open().and_then(|blob| blob.read(0, blob.size.min(8) as usize, 8)).map_err(failed)?.to_vec()
-        }
-        Found::Pipe(stream) => stream.peek(6, 6).map_err(failed)?.bytes.to_vec(),
-    };
+    let failed = |error: std::io::Error| Error::reading(&name, &error);
+    let head = head.map_err(failed)?;
     let stated = source.input_format.as_ref().map(|format| match Format::from_name(format) {
         Some(format) => Ok(format),
         None => refuse!("`--input-format {format:?}` is not known; use parquet, arrow, csv, tsv or jsonl"),
@@ -108,6 +124,7 @@ pub(super) fn open(
         (format, Found::Pipe(stream)) => {
             Box::new(text.insert(TextTable::piped(&name, stream, format, options)?).clone())
         }
+        (_, Found::Topic) => return Err(Error::input(&name, "a topic is no file")),
     };
     constants.extend(source.source_column.clone().map(|column| (column, Some(label))));
     Ok(Input {
@@ -116,6 +133,7 @@ pub(super) fn open(
         constants,
         table,
         text,
+        topic: None,
         is_appended: standing == Standing::Appended,
         is_in_memory: false,
         label: stated_label,

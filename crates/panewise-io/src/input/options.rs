@@ -8,6 +8,7 @@ use panewise::Job;
 use panewise::host::{Message, Spelling};
 use panewise_core::internal::{self, Ambiguous, Need, Rules, Side, Usage, Use, message};
 
+use super::streaming::{PositionColumns, Streaming};
 use super::text::{TextOptions, TimeFormat};
 use crate::error::refuse;
 use crate::{Result, Source};
@@ -42,6 +43,7 @@ pub(crate) struct ReadOptions {
     /// The parts of `--time`, each with the format that is stated for it.
     time_parts: Vec<(String, Option<Arc<TimeFormat>>)>,
     merge_by: Option<String>,
+    streaming: Streaming,
     wanted: Wanted,
     ambiguous: Ambiguous,
     /// It can be told only once the columns of all inputs are known.
@@ -115,6 +117,7 @@ impl ReadOptions {
             time_parts: wanted.job.iter().flat_map(|job| time_parts(job, time_format.as_ref())).collect(),
             time_format,
             merge_by: source.merge_by.clone(),
+            streaming: Streaming::of(source)?,
             ambiguous: wanted.job.as_ref().map(Rules::of).transpose()?.unwrap_or_default().ambiguous(),
             wanted,
             usage: RwLock::default(),
@@ -167,7 +170,21 @@ impl ReadOptions {
 
     /// Whether a column's values may matter. The others are read as text if there is any doubt.
     pub fn mentions(&self, name: &str) -> bool {
-        self.job().is_none_or(|job| job.mentions(name)) || self.merge_by.iter().any(|column| same(column, name))
+        self.job().is_none_or(|job| job.mentions(name)) || self.orders_by(name)
+    }
+
+    /// The columns that the reader itself goes by, each with the option that names it.
+    pub(super) fn ordering_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let positions = self.streaming.position.iter().flat_map(PositionColumns::names);
+        self.merge_by.iter().map(|name| ("merge_by", name)).chain(positions.map(|name| ("position", name)))
+    }
+
+    fn orders_by(&self, name: &str) -> bool {
+        self.ordering_columns().any(|(_, column)| same(column, name))
+    }
+
+    pub fn streaming(&self) -> &Streaming {
+        &self.streaming
     }
 
     /// Whether a column may be read at all.
@@ -199,11 +216,14 @@ impl ReadOptions {
     /// What the job and the merge do with a column. `None` if they do not read it.
     pub(super) fn use_of(&self, name: &str) -> Option<Use> {
         let own = self.usage().of_column(name).filter(|_| self.mentions(name));
-        if !self.merge_by.iter().any(|column| same(column, name)) {
+        if !self.orders_by(name) {
             return own;
         }
         let own = own.unwrap_or_default();
-        Some(Use { need: own.need.max(Need::Value), ..own })
+        let partition = self.streaming.position.as_ref().and_then(|columns| columns.partition.as_ref());
+        // A partition is a name, even where it looks like a number.
+        let need = if partition.is_some_and(|column| same(column, name)) { Need::AsWritten } else { Need::Value };
+        Some(Use { need: own.need.max(need), ..own })
     }
 
     pub(super) fn use_of_others(&self) -> Option<Use> {

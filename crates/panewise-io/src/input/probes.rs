@@ -5,18 +5,19 @@
 //! two batches takes only a search. Both sides are decoded on the pool, and so is the order within a cut worked out.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, RecordBatch};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::interleave;
 use panewise::Preparer;
-use panewise_core::internal::Sides;
+use panewise_core::internal::{Sides, message};
 use rayon::ThreadPool;
 
 use super::bad::{marks_of, with_marks, without_marks};
 use super::scan::{Polled, Scan, Scanned};
-use super::stretch::{Stretch, Stretches};
+use super::streaming::LONG_WAIT;
+use super::stretch::{LULL, Stretch, Stretches};
 use super::{Dataset, Origin, Selection};
 use crate::Result;
 
@@ -56,23 +57,35 @@ struct Side {
     /// Never empty.
     rows: Option<Clocked>,
     no_rows: Clocked,
+    /// For how long it has had no row, while that makes it idle.
+    silence: Option<Duration>,
 }
 
 impl Side {
-    /// Waits until it has rows or has ended, unless it first comes to rows that were pruned.
+    /// Takes what has come, and waits a little for more if it is starved. It gives any rows that were pruned.
     fn fill(&mut self) -> Result<Option<Stretch>> {
+        let began = Instant::now();
         while let (None, Some(scan)) = (&self.rows, &mut self.scan) {
-            match scan.poll(Duration::MAX)? {
-                Polled::Drained | Polled::Waiting => {}
+            let wait = if self.silence.is_some() { Duration::ZERO } else { LULL.saturating_sub(began.elapsed()) };
+            match scan.poll(wait)? {
+                Polled::Waiting => break,
+                Polled::Drained => {}
                 Polled::Done => self.scan = None,
+                Polled::Ready(Scanned::Lull(silence)) => self.silence = silence,
                 Polled::Ready(Scanned::Pruned(input, rows)) => return Ok(Some(Stretch::Pruned(input, rows))),
                 Polled::Ready(Scanned::Rows(rows, origin)) => {
                     let (batch, clocks) = rows.value;
                     self.rows = (!clocks.is_empty()).then_some(Clocked { batch, clocks, origin });
+                    self.silence = None;
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Whether the other side must wait for its next row.
+    fn is_starved(&self) -> bool {
+        self.rows.is_none() && self.scan.is_some() && self.silence.is_none()
     }
 
     fn last_clock(&self) -> Option<i64> {
@@ -100,7 +113,7 @@ impl Side {
         };
         let batch = RecordBatch::new_empty(selection.schema.clone());
         let no_rows = Clocked { batch, clocks: ScalarBuffer::default(), origin: Origin::Input(0) };
-        Ok(Self { scan: Some(Scan::start(dataset, selection, pool, with_clocks)?), rows: None, no_rows })
+        Ok(Self { scan: Some(Scan::start(dataset, selection, pool, with_clocks)?), rows: None, no_rows, silence: None })
     }
 }
 
@@ -111,23 +124,67 @@ pub(crate) fn merged_with_probes(
     preparer: &Preparer,
     pool: &Arc<ThreadPool>,
 ) -> Result<Stretches> {
-    let mut events = Side::start(dataset, of_events, preparer.clone(), pool)?;
-    let mut probes = Side::start(dataset, of_probes, preparer.for_probes(), pool)?;
-    let most_rows = of_events.batch_size.rows;
-    let mut next = move || -> Result<Option<Stretch>> {
+    let mut join = Join {
+        events: Side::start(dataset, of_events, preparer.clone(), pool)?,
+        probes: Side::start(dataset, of_probes, preparer.for_probes(), pool)?,
+        most_rows: of_events.batch_size.rows,
+        dataset: dataset.clone(),
+        held_since: None,
+        has_warned: false,
+    };
+    Ok(Box::new(std::iter::from_fn(move || join.next_stretch().transpose())))
+}
+
+struct Join {
+    events: Side,
+    probes: Side,
+    most_rows: usize,
+    dataset: Arc<Dataset>,
+    /// Since when the rows of one side have waited for the other.
+    held_since: Option<Instant>,
+    has_warned: bool,
+}
+
+impl Join {
+    fn next_stretch(&mut self) -> Result<Option<Stretch>> {
+        let Self { events, probes, .. } = self;
         if let Some(pruned) = events.fill()?.map_or_else(|| probes.fill(), |pruned| Ok(Some(pruned)))? {
             return Ok(Some(pruned));
         }
+        if events.is_starved() || probes.is_starved() {
+            self.name_laggard();
+            return Ok(Some(Stretch::Lull(None)));
+        }
+        (self.held_since, self.has_warned) = (None, false);
         let last_event = events.last_clock();
         let last_probe = probes.last_clock();
-        let cut = Cut {
+        if last_event.or(last_probe).is_none() {
+            let idle = [events, probes].into_iter().filter(|side| side.scan.is_some());
+            let Some(silence) = idle.filter_map(|side| side.silence).min() else { return Ok(None) };
+            std::thread::sleep(LULL);
+            return Ok(Some(Stretch::Lull(Some(silence))));
+        }
+        Ok(Some(Stretch::Rows(Box::new(Cut {
             events: events.take_while(|clock| last_probe.is_none_or(|last| clock <= last)),
             probes: probes.take_while(|clock| last_event.is_none_or(|last| clock < last)),
-            most_rows,
+            most_rows: self.most_rows,
+        }))))
+    }
+
+    fn name_laggard(&mut self) {
+        let laggard = match (&self.events.rows, &self.probes.rows) {
+            (None, Some(_)) if self.dataset.is_live => "events",
+            (Some(_), None) if self.dataset.is_live => "probes",
+            _ => return,
         };
-        Ok(last_event.or(last_probe).map(|_| Stretch::Rows(Box::new(cut))))
-    };
-    Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+        let waited = self.held_since.get_or_insert_with(Instant::now).elapsed();
+        if waited >= LONG_WAIT && !std::mem::replace(&mut self.has_warned, true) {
+            self.dataset.warn(message!(
+                "the run has waited a minute for the {laggard}, whose next row may be the earliest; --idle lets it go on \
+                 without a silent input"
+            ));
+        }
+    }
 }
 
 /// Events and probes that come before all later ones. Their batches are made only once a thread takes them up.

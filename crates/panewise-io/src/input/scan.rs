@@ -10,7 +10,8 @@ use rayon::ThreadPool;
 
 use super::dataset::Dataset;
 use super::merge::in_order;
-use super::stretch::{Origin, Selection, Stretch, Stretches};
+use super::origin::Origin;
+use super::stretch::{Selection, Stretch, Stretches};
 use crate::priority::Priority;
 use crate::threads::helping;
 use crate::{Error, Result};
@@ -38,6 +39,8 @@ pub(crate) enum Scanned<T> {
     /// Its bytes include the batch's.
     Rows(Weighed<T>, Origin),
     Pruned(usize, u64),
+    /// See [`Stretch::Lull`].
+    Lull(Option<Duration>),
 }
 
 pub(crate) enum Polled<T> {
@@ -139,6 +142,7 @@ impl<T: Send + 'static> Receiving<T> {
         match stretch {
             Err(error) => only(Err(error)),
             Ok(Stretch::Pruned(input, rows)) => only(Ok(Scanned::Pruned(input, rows))),
+            Ok(Stretch::Lull(silence)) => only(Ok(Scanned::Lull(silence))),
             Ok(Stretch::Rows(batches)) => {
                 let decoder =
                     Decoder { batches, sender, queue: Arc::downgrade(&queue), shared: shared.clone(), bytes: 0 };
@@ -185,9 +189,8 @@ impl<T: Send + 'static> Scan<T> {
         pool: &Arc<ThreadPool>,
         then: impl Fn(RecordBatch) -> T + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_weighed(in_order(dataset, selection), selection.batch_size.priority, pool, move |batch| Weighed {
-            value: then(batch),
-            bytes: 0,
+        Self::start_weighed(in_order(dataset, selection, pool)?, selection.batch_size.priority, pool, move |batch| {
+            Weighed { value: then(batch), bytes: 0 }
         })
     }
 

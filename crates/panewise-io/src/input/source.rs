@@ -1,14 +1,16 @@
 //! What to read, as the user states it.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::DataType;
 
-use super::types;
+use super::{split_label, types};
 use crate::Result;
 use crate::error::refuse;
+use crate::remote::is_topic;
 
 type SharedReader = Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>;
 
@@ -40,6 +42,12 @@ pub struct Source {
     pub(crate) pad_rows: Option<String>,
     pub(crate) on_error: Option<String>,
     pub(crate) union_by_name: Option<String>,
+    pub(crate) kafka_config: Option<PathBuf>,
+    pub(crate) schema_registry: Option<String>,
+    pub(crate) start: Option<String>,
+    pub(crate) stop_at_end: Option<String>,
+    pub(crate) idle: Option<String>,
+    pub(crate) position: Option<String>,
 }
 
 fn stated(options: &[(&str, &Option<String>)]) -> Vec<String> {
@@ -57,7 +65,7 @@ macro_rules! text_options {
 }
 
 impl Source {
-    /// Files, folders, globs, `s3://` and `https://` URLs, or `-` for standard input. Each may be
+    /// Files, folders, globs, `s3://` and `https://` URLs, `kafka://` topics, or `-` for standard input. Each may be
     /// written `LABEL=PATH`, for [`source_column`](Self::source_column).
     pub fn paths(paths: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         Self { paths: paths.into_iter().map(|path| path.as_ref().into()).collect(), ..Self::default() }
@@ -144,7 +152,29 @@ impl Source {
         self
     }
 
+    /// A file of librdkafka's settings, such as those for TLS and SASL. It serves a run's output topics too.
+    pub fn kafka_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kafka_config = Some(path.into());
+        self
+    }
+
+    /// Ends each topic at the offsets that were last when the run began.
+    pub fn stop_at_end(mut self, stops: bool) -> Self {
+        self.stop_at_end = Some(stops.to_string());
+        self
+    }
+
     text_options! {
+        /// The URL of a schema registry. With one, the values of a run's topics are Avro.
+        schema_registry
+        /// Where a topic is read from if no checkpoint says: `earliest` (the default), `latest`, or an instant.
+        start
+        /// How long a partition may be silent, such as `30s`, before it is not waited for. When all are, or a pipe is,
+        /// the stream's clock goes on with the wall clock.
+        idle
+        /// `OFFSET_COL` or `PARTITION_COL,OFFSET_COL`. A row whose offset is not the greatest so far in its partition
+        /// is dropped as a duplicate, also after a restart from a checkpoint.
+        position
         /// `parquet`, `arrow`, `csv`, `tsv` or `jsonl`. By default it is told by content and extension.
         input_format
         /// The character between cells, `tab`, or `spaces` for runs of blanks.
@@ -194,6 +224,12 @@ impl Source {
             "skip_lines" => Self { skip_lines: Some(value.into()), ..self },
             "pad_rows" => Self { pad_rows: Some(value.into()), ..self },
             "union_by_name" => Self { union_by_name: Some(value.into()), ..self },
+            "kafka_config" => self.kafka_config(value.into()),
+            "schema_registry" => self.schema_registry(value),
+            "start" => self.start(value),
+            "stop_at_end" => Self { stop_at_end: Some(value.into()), ..self },
+            "idle" => self.idle(value),
+            "position" => self.position(value),
             _ => return None,
         })
     }
@@ -234,6 +270,10 @@ impl Source {
         ];
         let types = self.types.iter().map(|text| format!("--type {text}"));
         self.identity().into_iter().chain(stated(&others)).chain(types).collect()
+    }
+
+    pub(crate) fn has_topics(&self) -> bool {
+        self.paths.iter().chain(&self.probes).any(|path| is_topic(split_label(path, "".as_ref()).1))
     }
 
     pub(crate) fn has_reader(&self) -> bool {

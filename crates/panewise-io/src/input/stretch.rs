@@ -1,14 +1,12 @@
 //! Cutting a dataset into stretches that can be decoded apart, and giving their rows one schema.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::{
-    Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray, UInt32Array, new_null_array,
-};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use panewise::host::Message;
-use panewise::{Job, find_column};
+use panewise::{Job, Preparer, find_column};
 use panewise_core::internal::{DateOrder, batch_of, message, parse_time};
 
 use super::bad::{MARKS, with_marks};
@@ -16,70 +14,14 @@ use super::columns::Places;
 use super::dataset::Dataset;
 use super::opened::Input;
 use super::options::ReadOptions;
+use super::origin::Origin;
 use super::text::read_as_stated;
 use super::types::{convert, plain};
 use super::{BATCH_SIZE, BatchSize, Piece, Pruning, Request, same_name};
 use crate::{Error, Result};
 
-/// Which input the rows of a batch are from.
-#[derive(Clone)]
-pub(crate) enum Origin {
-    Input(usize),
-    Merged(UInt32Array),
-    /// Those of the events and of the probes, and which rows are probes.
-    Woven(Box<[Self; 2]>, BooleanBuffer),
-}
-
-impl Origin {
-    pub(super) fn slice(&self, start: usize, rows: usize) -> Self {
-        match self {
-            Self::Merged(inputs) => Self::Merged(inputs.slice(start, rows)),
-            // Only the sides of woven rows are ever cut.
-            other => other.clone(),
-        }
-    }
-
-    /// The input of a row, and how many rows of that input come before it here.
-    pub fn of_row(&self, position: usize) -> (usize, usize) {
-        match self {
-            Self::Input(input) => (*input, position),
-            Self::Merged(inputs) => {
-                let input = inputs.value(position);
-                (input as usize, inputs.values()[..position].iter().filter(|other| **other == input).count())
-            }
-            Self::Woven(sides, are_probes) => match are_probes.slice(0, position).count_set_bits() {
-                probes if are_probes.value(position) => sides[1].of_row(probes),
-                probes => sides[0].of_row(position - probes),
-            },
-        }
-    }
-
-    /// The input of each of its `rows`.
-    pub fn inputs(&self, rows: usize) -> Vec<usize> {
-        match self {
-            Self::Input(input) => vec![*input; rows],
-            Self::Merged(inputs) => inputs.values().iter().map(|&input| input as usize).collect(),
-            Self::Woven(sides, are_probes) => {
-                let probes = are_probes.count_set_bits();
-                let mut sides = [sides[0].inputs(rows - probes), sides[1].inputs(probes)].map(Vec::into_iter);
-                are_probes.iter().filter_map(|is_probe| sides[usize::from(is_probe)].next()).collect()
-            }
-        }
-    }
-
-    /// Tells `add` how many of its `rows` are of which input.
-    pub fn count(&self, rows: u64, add: &mut impl FnMut(usize, u64)) {
-        match self {
-            Self::Input(input) => add(*input, rows),
-            Self::Merged(inputs) => inputs.values().iter().for_each(|&input| add(input as usize, 1)),
-            Self::Woven(sides, are_probes) => {
-                let probes = are_probes.count_set_bits() as u64;
-                sides[0].count(rows - probes, add);
-                sides[1].count(probes, add);
-            }
-        }
-    }
-}
+/// An input that has nothing to give says so this often, so that a run can close windows, or end.
+pub(super) const LULL: Duration = Duration::from_millis(20);
 
 /// Marks more rows of a batch as bad. It is given the name of their input.
 pub(crate) type Screen = Arc<dyn Fn(RecordBatch, &str) -> Result<RecordBatch> + Send + Sync>;
@@ -87,6 +29,11 @@ pub(crate) type Screen = Arc<dyn Fn(RecordBatch, &str) -> Result<RecordBatch> + 
 /// What a scan reads.
 #[derive(Clone)]
 pub(crate) struct Selection {
+    /// It is 1 for the probes.
+    pub side: usize,
+    /// That of the side's job, by whose event time the partitions of topics are merged.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub preparer: Option<Preparer>,
     pub schema: SchemaRef,
     /// The columns that may stay dictionaries.
     pub keys: Vec<usize>,
@@ -105,6 +52,8 @@ impl Selection {
         let inputs = dataset.inputs_of(side);
         let schema = if dataset.options(side).skips_bad_lines() { with_marks(&schema) } else { schema };
         Self {
+            side,
+            preparer: None,
             schema,
             keys: vec![],
             batch_size: BatchSize::of_rows(BATCH_SIZE),
@@ -133,6 +82,8 @@ impl Selection {
 pub(crate) enum Stretch {
     Rows(Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>),
     Pruned(usize, u64),
+    /// There are no rows for now. It has the length of the silence, once that makes the input idle.
+    Lull(Option<Duration>),
 }
 
 pub(crate) type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
@@ -147,34 +98,69 @@ pub(super) fn stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Sel
     try_stretches_of(dataset, index, selection).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }
 
+/// Gives the batches of one input the columns of a selection.
+pub(super) struct Conformer {
+    dataset: Arc<Dataset>,
+    input: usize,
+    feeds: Vec<Supplier>,
+    schema: SchemaRef,
+    screen: Option<Screen>,
+}
+
+impl Conformer {
+    /// It also gives what to ask the input for.
+    pub fn new(dataset: &Arc<Dataset>, input: usize, selection: &Selection) -> Result<(Self, Request)> {
+        let schema = selection.schema.clone();
+        let (columns, feeds) = find_feeds(&dataset.inputs[input], &schema, dataset.options_for(input))?;
+        let keys = selection
+            .keys
+            .iter()
+            .filter_map(|&key| if let Supplier::Column(at) = feeds[key] { Some(columns[at]) } else { None })
+            .collect();
+        let mut kinds = vec![DataType::Null; columns.len()];
+        for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
+            if let Supplier::Column(at) = feed {
+                kinds[*at] = field.data_type().clone();
+            }
+        }
+        let skip = selection.skip[input].unwrap_or(0);
+        let request = Request {
+            columns,
+            kinds,
+            keys,
+            batch_size: selection.batch_size,
+            skip,
+            pruning: selection.pruning.clone(),
+        };
+        Ok((Self { dataset: dataset.clone(), input, feeds, schema, screen: selection.screen.clone() }, request))
+    }
+
+    /// Whether the input has one time for all its rows, which is not wanted.
+    fn is_pruned(&self, pruning: &Pruning) -> bool {
+        let feed = self.schema.index_of(pruning.column()).ok().map(|index| &self.feeds[index]);
+        let Some(Supplier::Constant(value)) = feed else { return false };
+        pruning.may_hold_wanted(value, value).is_some_and(|wanted| !wanted[0])
+    }
+
+    pub fn finish(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let batch = conform(&self.dataset, batch, &self.feeds, &self.schema, self.input)?;
+        match &self.screen {
+            Some(screen) => screen(batch, &self.dataset.inputs[self.input].name),
+            None => Ok(batch),
+        }
+    }
+}
+
 fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection) -> Result<Stretches> {
-    let input = &dataset.inputs[index];
-    let schema = selection.schema.clone();
+    let table = &dataset.inputs[index].table;
     let Some(mut skip) = selection.skip[index] else { return Ok(Box::new(std::iter::empty())) };
-    let (columns, feeds) = find_feeds(input, &schema, dataset.options_for(index))?;
-    let feed_of = |name: &str| schema.index_of(name).ok().map(|index| &feeds[index]);
-    if let Some(pruning) = &selection.pruning
-        && let (Some(Supplier::Constant(value)), Some(rows)) = (feed_of(pruning.column()), input.table.rows())
-        && pruning.may_hold_wanted(value, value).is_some_and(|wanted| !wanted[0])
+    let (conformer, request) = Conformer::new(dataset, index, selection)?;
+    if let (Some(pruning), Some(rows)) = (&selection.pruning, table.rows())
+        && conformer.is_pruned(pruning)
     {
         return Ok(Box::new(std::iter::once(Ok(Stretch::Pruned(index, rows.saturating_sub(skip))))));
     }
-    let keys = selection
-        .keys
-        .iter()
-        .filter_map(|&key| if let Supplier::Column(at) = feeds[key] { Some(columns[at]) } else { None })
-        .collect();
-    let mut kinds = vec![DataType::Null; columns.len()];
-    for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
-        if let Supplier::Column(at) = feed {
-            kinds[*at] = field.data_type().clone();
-        }
-    }
-    let request =
-        Request { columns, kinds, keys, batch_size: selection.batch_size, skip, pruning: selection.pruning.clone() };
-    let dataset = dataset.clone();
-    let feeds = Arc::new(feeds);
-    let screen = selection.screen.clone();
+    let conformer = Arc::new(conformer);
     let stretch = move |piece: Result<Piece>| {
         let mut batches = match piece? {
             Piece::Rows(batches) => batches,
@@ -192,18 +178,11 @@ fn try_stretches_of(dataset: &Arc<Dataset>, index: usize, selection: &Selection)
             skip -= passed as u64;
             rest = Some(Ok(batch.slice(passed, batch.num_rows() - passed)));
         }
-        let dataset = dataset.clone();
-        let feeds = feeds.clone();
-        let schema = schema.clone();
-        let screen = screen.clone();
-        let finish = move |batch: Result<RecordBatch>| {
-            let batch = conform(&dataset, &batch?, &feeds, &schema, index)?;
-            let batch = screen.iter().try_fold(batch, |batch, screen| screen(batch, &dataset.inputs[index].name))?;
-            Ok((batch, Origin::Input(index)))
-        };
+        let conformer = conformer.clone();
+        let finish = move |batch: Result<RecordBatch>| Ok((conformer.finish(&batch?)?, Origin::Input(index)));
         Ok(Stretch::Rows(Box::new(rest.into_iter().chain(batches).map(finish))))
     };
-    Ok(Box::new(input.table.pieces(&request)?.map(stretch)))
+    Ok(Box::new(table.pieces(&request)?.map(stretch)))
 }
 
 fn conform(
@@ -266,7 +245,7 @@ fn find_feeds(input: &Input, schema: &Schema, options: &ReadOptions) -> Result<(
         if let Some(found) = found {
             return Ok(Supplier::Column(columns.partition_point(|column| column < found)));
         }
-        if field.name() == MARKS && input.text.is_some() && options.skips_bad_lines() {
+        if field.name() == MARKS && (input.text.is_some() || input.topic.is_some()) && options.skips_bad_lines() {
             return Ok(Supplier::Column(columns.len()));
         }
         let Some((name, Some(text))) = input.constants.iter().rfind(|(name, _)| same_name(name, field.name())) else {

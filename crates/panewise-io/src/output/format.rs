@@ -22,6 +22,8 @@ pub(crate) enum Format {
     ArrowStream,
     Delimited(u8),
     Jsonl,
+    /// Only for the messages of a topic.
+    Avro,
     Table,
     /// A table that is cut down to fit a terminal. It has no name, and is the default there.
     Preview,
@@ -44,6 +46,9 @@ impl Format {
     }
 
     pub fn named(name: &str) -> Result<Self> {
+        if name.eq_ignore_ascii_case("avro") {
+            return Ok(Self::Avro);
+        }
         match name.eq_ignore_ascii_case("delta") {
             true if cfg!(feature = "delta") => return Ok(Self::Delta),
             true => refuse!("this build cannot write Delta tables; build it with the cargo feature delta"),
@@ -80,8 +85,18 @@ impl Format {
             Self::Delimited(b',') => "csv",
             Self::Delimited(_) => "tsv",
             Self::Jsonl => "jsonl",
+            Self::Avro => "avro",
             Self::Table | Self::Preview => "txt",
         }
+    }
+
+    pub fn suits_topic(self) -> bool {
+        matches!(self, Self::Jsonl | Self::Avro)
+    }
+
+    /// Whether none of its rows can be read without its last bytes.
+    pub fn has_footer(self) -> bool {
+        matches!(self, Self::Parquet | Self::ArrowFile)
     }
 
     pub fn is_binary(self) -> bool {
@@ -102,6 +117,7 @@ pub(crate) fn sink(format: Format, bytes: Bytes, schema: &SchemaRef, style: Styl
         Format::ArrowStream => Box::new(StreamWriter::try_new(bytes, schema).map_err(io_error)?),
         Format::Delimited(delimiter) => Box::new(text::TextSink::new(bytes, schema, Some(delimiter), style)?),
         Format::Jsonl => Box::new(text::TextSink::new(bytes, schema, None, style)?),
+        Format::Avro => return Err(io::Error::other("Avro is only for topics")),
         Format::Preview => return Ok(Box::new(preview::Preview::new(bytes, schema, style.is_live))),
         Format::Table => return Ok(Box::new(table::TableSink::new(bytes, schema))),
     };

@@ -1,11 +1,14 @@
 //! What every output is behind.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use parquet::basic::Compression;
+use serde::{Deserialize, Serialize};
 
+use crate::input::TopicTable;
 use crate::priority::Priority;
 
 pub(crate) type Bytes = Box<dyn Write + Send>;
@@ -21,7 +24,36 @@ pub(crate) trait Sink: Send {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+    /// Passes it on for good, before a checkpoint counts it as output. A topic says how far it has got.
+    fn settle(&mut self) -> io::Result<Option<Sent>> {
+        self.flush().map(|()| None)
+    }
     fn finish(&mut self) -> io::Result<()>;
+}
+
+/// What a checkpoint remembers of a topic that is an output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sent {
+    pub cluster: Option<String>,
+    /// For each partition, an offset from which on it had no message of the run's.
+    pub ends: BTreeMap<i32, i64>,
+    /// How many rows with each mark were sent before a crash, and have yet to come again.
+    pub ahead: BTreeMap<String, u64>,
+}
+
+/// How rows are sent to a topic.
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+pub(crate) struct TopicPlan<'a> {
+    pub url: &'a str,
+    pub is_avro: bool,
+    /// The columns that make a message's key, and those that tell a row from others.
+    pub keys: Vec<usize>,
+    pub identity: Vec<usize>,
+    /// `None` without a checkpoint.
+    pub checkpoint_id: Option<&'a str>,
+    pub earlier: Option<&'a Sent>,
+    /// The topics that the run reads.
+    pub inputs: Vec<&'a TopicTable>,
 }
 
 /// Keeps the kind of an I/O error, by which a closed pipe is known.

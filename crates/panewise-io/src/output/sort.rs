@@ -10,7 +10,7 @@ use arrow::datatypes::Schema;
 use panewise_core::internal::{RowKey, RowKeys, Sorter};
 use rayon::ThreadPool;
 
-use super::sink::{Sink, io_error};
+use super::sink::{Sent, Sink, io_error};
 use crate::Result;
 use crate::error::as_io;
 
@@ -40,6 +40,10 @@ impl Sink for Sorted {
             Some(sorter) => sorter.push(batch).map_err(as_io),
             None => self.sink.write(&batch.project(&self.shown).map_err(io_error)?),
         }
+    }
+
+    fn settle(&mut self) -> io::Result<Option<Sent>> {
+        self.sink.settle()
     }
 
     fn finish(&mut self) -> io::Result<()> {

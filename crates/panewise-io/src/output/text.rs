@@ -91,7 +91,7 @@ fn delimited(batch: &RecordBatch, delimiter: u8, style: Style) -> Result<String,
     Ok(lines)
 }
 
-fn json_lines(batch: &RecordBatch, style: Style) -> Result<Vec<u8>, ArrowError> {
+pub(super) fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     let names = batch.schema_ref().fields().iter().map(|field| field.name());
     let columns = batch.columns().iter().map(printable_times).collect::<Result<Vec<_>, _>>()?;
     let mut bytes = vec![];
@@ -99,19 +99,20 @@ fn json_lines(batch: &RecordBatch, style: Style) -> Result<Vec<u8>, ArrowError> 
         .with_explicit_nulls(true)
         .build::<_, LineDelimited>(&mut bytes)
         .write(&RecordBatch::try_from_iter(names.zip(columns))?)?;
-    if !style.is_terminal {
-        return Ok(bytes);
-    }
-    Ok(String::from_utf8_lossy(&bytes)
-        .lines()
-        .flat_map(|line| (printable(line) + "\n").into_owned().into_bytes())
-        .collect())
+    Ok(bytes)
 }
 
 fn encode(batch: &RecordBatch, delimiter: Option<u8>, style: Style) -> Result<Vec<u8>, ArrowError> {
     match delimiter {
         Some(delimiter) => delimited(batch, delimiter, style).map(String::into_bytes),
-        None => json_lines(batch, style),
+        None if style.is_terminal => {
+            let bytes = json_lines(batch)?;
+            Ok(String::from_utf8_lossy(&bytes)
+                .lines()
+                .flat_map(|line| (printable(line) + "\n").into_owned().into_bytes())
+                .collect())
+        }
+        None => json_lines(batch),
     }
 }
 

@@ -28,7 +28,11 @@ const REMOVED_AT_ONCE: usize = 1000;
 
 pub(crate) fn is_folder(path: &Path) -> bool {
     let text = path.to_string_lossy();
-    text.ends_with(std::path::is_separator) || matches!(Address::of(&text), Address::S3 { key: "", .. })
+    match Address::of(&text) {
+        Address::S3 { key: "", .. } => true,
+        Address::Kafka => false,
+        _ => text.ends_with(std::path::is_separator),
+    }
 }
 
 /// A folder that this run has taken, until it is dropped.

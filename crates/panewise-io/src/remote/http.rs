@@ -18,6 +18,7 @@ use url::{Position, Url};
 use super::network::{LONGEST_SILENCE, Network, PATIENCE, Pauses, replaced};
 use super::seam::{Object, Page};
 use crate::disk::read_exactly;
+use crate::error::Unanswered;
 
 /// A server that has never answered is more likely misspelt than busy.
 const FIRST_CONTACT: Duration = Duration::from_secs(1);
@@ -75,7 +76,7 @@ fn patiently<T>(unreached: Duration, attempt: impl Fn() -> Result<T, Failure>) -
             Err(Failure::Passing(error)) => (error, PATIENCE),
             Err(Failure::Lasting(error)) => return Err(error),
         };
-        std::thread::sleep(pauses.next(patience).ok_or(error)?);
+        std::thread::sleep(pauses.next(patience).ok_or_else(|| io::Error::other(Unanswered(error.to_string())))?);
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) use s3::bucket;
 #[cfg(test)]
 pub(crate) use seam::Visit;
 pub(crate) use seam::{Bucket, Object, check_key};
-pub(crate) use urls::{Address, without_secrets};
+pub(crate) use urls::{Address, is_topic, without_secrets};
 
 #[cfg(not(feature = "remote"))]
 mod absent {

@@ -19,6 +19,8 @@ use super::seam::{Bucket, Object, Visit, check_key};
 use super::transport::{Connector, Denied, unmarked_key};
 use super::urls::without_secrets;
 use crate::disk::read_exactly;
+use crate::error::Unanswered;
+use object_store::client::{HttpError, HttpErrorKind};
 
 /// A larger file is uploaded in parts of this size, or of what it takes to stay within S3's count of them.
 const PART_BYTES: u64 = 8 << 20;
@@ -32,11 +34,23 @@ pub(crate) fn plain_message(message: &str) -> String {
     words.chain(["Code", "Message"].into_iter().filter_map(element).map(String::from)).collect::<Vec<_>>().join(" ")
 }
 
+/// The client keeps the status of an answer to itself, but for its `message`.
+fn may_pass(error: &(dyn std::error::Error + 'static), message: &str) -> bool {
+    use HttpErrorKind::{Connect, Interrupted, Request, Timeout};
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    let kind = causes.find_map(|cause| cause.downcast_ref::<HttpError>()).map(HttpError::kind);
+    matches!(kind, Some(Connect | Interrupted | Request | Timeout))
+        || ["status code: 5", "status code: 429"].iter().any(|status| message.contains(status))
+}
+
 fn failed(error: Error) -> io::Error {
     let message = plain_message(&error.to_string());
     if matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. }) || Denied::is_cause_of(&error) {
         let cure = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or set AWS_SKIP_SIGNATURE=true for a public bucket";
         return io::Error::new(io::ErrorKind::PermissionDenied, format!("{message}; {cure}"));
+    }
+    if may_pass(&error, &message) {
+        return io::Error::other(Unanswered(message));
     }
     if matches!(error, Error::Precondition { .. }) { replaced() } else { io::Error::other(message) }
 }

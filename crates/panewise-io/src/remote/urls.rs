@@ -10,6 +10,7 @@ pub(crate) enum Address<'a> {
         key: &'a str,
     },
     Http,
+    Kafka,
     Other {
         scheme: &'a str,
     },
@@ -29,6 +30,7 @@ impl<'a> Address<'a> {
                 Self::S3 { site: &text[..text.len() - rest.len() + bucket.len()], key }
             }
             "http" | "https" => Self::Http,
+            "kafka" => Self::Kafka,
             _ => Self::Other { scheme },
         }
     }
@@ -36,6 +38,10 @@ impl<'a> Address<'a> {
     pub fn is_local(self) -> bool {
         matches!(self, Self::Local)
     }
+}
+
+pub(crate) fn is_topic(path: impl AsRef<std::ffi::OsStr>) -> bool {
+    matches!(Address::of(&path.as_ref().to_string_lossy()), Address::Kafka)
 }
 
 /// `text` with any URL in it cut at its query, and without its user and password.

@@ -1,8 +1,8 @@
 //! The public face of a run.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -10,6 +10,7 @@ use panewise::Job;
 use panewise::live::Clock;
 
 use super::execute::{execute, explain};
+use super::monitor::Monitor;
 use super::refresh;
 use super::settings::{Handlers, Settings};
 use super::summary::{Progress, Summary};
@@ -43,7 +44,7 @@ impl Run {
 
     setters! {
         /// Writes the windows to this file, in the format of its extension, or to this folder of parts if it ends
-        /// in `/`. It may be an `s3://` URL, as may the other two outputs.
+        /// in `/`. It may be an `s3://` URL or a `kafka://` topic, as may the other two outputs.
         output(path: impl Into<PathBuf>) settings.output = Some(path.into()).filter(|path| path.as_os_str() != "-");
         /// Writes the late rows, with all their columns, to this file or folder.
         late_output(path: impl Into<PathBuf>) settings.late_output = Some(path.into());
@@ -59,7 +60,7 @@ impl Run {
         /// closed windows have been handed over, `handler` is told how many rows have been read.
         on_idle(handler: impl FnMut(u64) + Send + 'static) handlers.idle = Some(Box::new(handler));
         /// `parquet`, `arrow`, `arrows`, `csv`, `tsv`, `jsonl` or `table`, whatever the extension. With `delta`, a folder
-        /// is a Delta table.
+        /// is a Delta table. A topic takes `jsonl` or `avro`.
         format(name: impl Into<String>) settings.format = Some(name.into());
         /// Parquet's codec: `snappy` (the default), `zstd`, `gzip`, `lz4` or `none`.
         compression(name: impl Into<String>) settings.compression = name.into();
@@ -117,7 +118,9 @@ impl Run {
         /// Is told of progress as files are found, and after each batch.
         on_progress(handler: impl FnMut(Progress) + Send + 'static) handlers.progress = Box::new(handler);
         /// Is given the warnings of a live run as they arise. The [`Summary`] still has those that hold at the end.
-        on_warning(handler: impl FnMut(&str) + Send + 'static) handlers.warning = Box::new(handler);
+        on_warning(handler: impl FnMut(&str) + Send + 'static) settings.on_warning = Arc::new(Mutex::new(handler));
+        /// Serves `/metrics` for Prometheus and `/healthz` at this address, such as `127.0.0.1:9464`, while it runs.
+        listen(address: impl Into<String>) settings.listen = Some(address.into());
     }
 
     /// Adds a level of `name=value` folders to the output, from `EXPR as NAME` or the name of one of its columns.
@@ -195,7 +198,13 @@ impl Run {
         let spelling = settings.job.spelling();
         let mut threads = vec![];
         let execute = if settings.refresh { refresh::execute } else { execute };
-        let outcome = settings.read_lookups().and_then(|()| execute(&settings, &mut handlers, &mut threads));
+        let mut run = || {
+            let listen = |address| Monitor::start(address, &settings.board);
+            let _monitor = settings.listen.as_deref().map(listen).transpose()?;
+            settings.read_lookups()?;
+            execute(&settings, &mut handlers, &mut threads)
+        };
+        let outcome = run();
         if settings.joins_threads {
             for thread in threads {
                 drop(thread.join());

@@ -12,6 +12,9 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 /// How often a live run without a checkpoint rewrites its stats.
 const STATS_EVERY: Duration = Duration::from_secs(5);
 
+/// How often a run that listens posts its counts.
+const POST_EVERY: Duration = Duration::from_millis(200);
+
 /// The engine takes this many bytes of batches at once for each thread, so that its threads seldom
 /// wait for one another, up to `LARGEST_STEP`.
 const STEP_BYTES: usize = 4 << 20;
@@ -20,6 +23,7 @@ const LARGEST_STEP: usize = 128 << 20;
 pub(super) struct Cadence {
     step_bytes: usize,
     timer: Option<Timer>,
+    post_timer: Option<Timer>,
     /// A report is due after so many rows, or after so long.
     report_rows: Option<u64>,
     report_period: Option<Duration>,
@@ -40,6 +44,7 @@ impl Cadence {
         Self {
             step_bytes: if gathers { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 },
             timer: has_timer.then(Timer::default),
+            post_timer: settings.listen.as_ref().map(|_| Timer::new(POST_EVERY)),
             report_rows: saves.then_some(settings.checkpoint_rows),
             report_period: is_live.then_some(period),
             reported: None,
@@ -57,6 +62,10 @@ impl Cadence {
 
     pub fn take_due_tick(&mut self) -> bool {
         self.timer.as_mut().is_some_and(Timer::take_due)
+    }
+
+    pub fn take_due_post(&mut self) -> bool {
+        self.post_timer.as_mut().is_some_and(Timer::take_due)
     }
 
     /// Whether a checkpoint or a live run's stats are due, now that `rows` have been read.

@@ -18,7 +18,6 @@ use crate::{Error, Result};
 pub(super) struct Dropped<'a> {
     settings: &'a Settings,
     dataset: &'a Dataset,
-    on_warning: &'a mut (dyn FnMut(&str) + Send),
     /// What a live run has warned of, by its text or its topic.
     told: HashSet<String>,
     clock_watch: ClockWatch<'a>,
@@ -27,16 +26,11 @@ pub(super) struct Dropped<'a> {
 }
 
 impl<'a> Dropped<'a> {
-    pub fn new(
-        settings: &'a Settings,
-        dataset: &'a Dataset,
-        engine: &Engine,
-        on_warning: &'a mut (dyn FnMut(&str) + Send),
-    ) -> Self {
+    pub fn new(settings: &'a Settings, dataset: &'a Dataset, engine: &Engine) -> Self {
         let clock_watch = ClockWatch::new(engine.preparer(), engine.tick_nanos());
         let explains_late_rows = settings.job.states_lateness() && !engine.waits_for_flush();
         let late_table = LateTable::of(engine);
-        Self { settings, dataset, on_warning, told: HashSet::new(), clock_watch, explains_late_rows, late_table }
+        Self { settings, dataset, told: HashSet::new(), clock_watch, explains_late_rows, late_table }
     }
 
     /// The row of a batch that later rows may be late for.
@@ -73,7 +67,7 @@ impl<'a> Dropped<'a> {
             }
         }
         if let Some(bad) = bad {
-            let bad = bad.placed(|line| position.place(&lines.origin, line).row)?;
+            let bad = bad.placed(|line| position.place(&lines.origin, line).within.to_string())?;
             let first = BadCount::describe_first(&bad);
             self.warn("bad lines", &format!("bad lines are being skipped; the first is {first}"));
             writer.send(Request::Rows(Stream::Bad, vec![bad]))?;
@@ -84,7 +78,7 @@ impl<'a> Dropped<'a> {
     /// A live run gives a warning at once, and once for each topic.
     fn warn(&mut self, topic: &str, warning: &str) {
         if self.dataset.is_live && self.told.insert(topic.into()) {
-            (self.on_warning)(warning);
+            (self.settings.host().warn)(warning.into());
         }
     }
 

@@ -16,12 +16,13 @@ use super::paths::Written;
 use super::pipeline::{Context, Pipeline, State};
 use super::position::Position;
 use super::refresh::Revisions;
+use super::repeats::Repeats;
 use super::rewritten::Rewritten;
 use super::settings::{Folders, Handlers, Settings};
 use super::summary::{Progress, Summary};
 use super::writer::{Charge, Request, Writer};
 use crate::error::refuse;
-use crate::input::{Dataset, Listing, ReadOptions, Search};
+use crate::input::{Dataset, Listing, Purpose, ReadOptions, Search};
 use crate::publish::write_file;
 use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
@@ -31,7 +32,7 @@ pub(super) fn explain(settings: &Settings) -> Result<String> {
     written.check()?;
     settings.check()?;
     let pool = thread_pool(settings.threads)?;
-    let (dataset, _) = open_inputs(settings, &written, None, &mut Handlers::default(), &pool)?;
+    let (dataset, _) = open_inputs(settings, &written, None, Purpose::Look, &mut Handlers::default(), &pool)?;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over: false };
     Ok(inputs.checked_engine()?.explain())
 }
@@ -49,7 +50,7 @@ pub(super) fn execute(
     let mut notes = vec![];
     let open = |folder: &_| Checkpoints::open(folder, settings, &mut notes);
     let mut checkpoints = settings.checkpoint.as_deref().map(open).transpose()?;
-    let (dataset, missing) = open_inputs(settings, &written, checkpoints.as_mut(), handlers, &pool)?;
+    let (dataset, missing) = open_inputs(settings, &written, checkpoints.as_mut(), Purpose::Run, handlers, &pool)?;
     let can_start_over = settings.is_unseen_until_end() && handlers.idle.is_none() && !dataset.is_live;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over };
     let mut resumed = checkpoints.map(|checkpoints| Resumed { checkpoints, missing });
@@ -71,6 +72,7 @@ fn open_inputs(
     settings: &Settings,
     written: &Written<'_>,
     checkpoints: Option<&mut Checkpoints>,
+    purpose: Purpose,
     handlers: &mut Handlers,
     pool: &ThreadPool,
 ) -> Result<(Dataset, Vec<Missing>)> {
@@ -87,23 +89,33 @@ fn open_inputs(
         handler(Progress { files_seen: Some(*files), ..Progress::default() });
     };
     let versions = checkpoints.as_deref().map(Checkpoints::table_versions).cloned().unwrap_or_default();
-    let search = Search { versions: &versions, on_file: &on_file };
+    let offsets = checkpoints.as_deref().map(Checkpoints::offsets).cloned().unwrap_or_default();
+    let is_checkpointed = settings.checkpoint.is_some();
+    let host = settings.host();
+    let search = Search {
+        versions: &versions,
+        on_file: &on_file,
+        offsets: &offsets,
+        is_checkpointed,
+        host: Some(&host),
+        purpose,
+    };
     let mut listing = Listing::of(source, &search)?;
     written.check_against(&listing)?;
-    let is_checkpointed = checkpoints.is_some();
-    if listing.is_one_pipe() {
-        options[0].keep_known_types(source);
+    let is_stream = listing.is_stream();
+    for options in options.iter_mut().filter(|_| is_stream) {
+        options.keep_known_types(source);
     }
     let missing =
         checkpoints.map(|checkpoints| pool.install(|| checkpoints.recognise(&mut listing, settings))).transpose()?;
-    let is_one_pipe = listing.is_one_pipe();
+    let streams = listing.entries.len();
     let dataset = Dataset::of(listing, source, options, &search, pool)?;
-    let is_resumable = match is_one_pipe {
-        true => dataset.is_live && dataset.inputs.len() == 1,
+    let is_resumable = match is_stream {
+        true => dataset.is_live && dataset.inputs.len() == streams,
         false => dataset.can_be_read_again(),
     };
     if is_checkpointed && !is_resumable {
-        refuse!("--checkpoint needs inputs that can be read again, or one live pipe; save the input to a file");
+        refuse!("--checkpoint needs inputs that can be read again, topics, or one live pipe; save the input to a file");
     }
     settings.check_for(dataset.is_live)?;
     Ok((dataset, missing.unwrap_or_default()))
@@ -182,12 +194,15 @@ impl Attempt<'_> {
             started: self.started,
             notes: std::mem::take(&mut self.notes),
         };
+        let offsets = checkpoints.as_ref().map(Checkpoints::offsets).cloned().unwrap_or_default();
         let drive = || {
             let mut writer = self.start_writer(&engine, sorting, checkpoints, handlers)?;
             let mut pass = |writer: &mut Writer, engine: Engine, state, read: Vec<_>, missing| {
                 let scan = self.inputs.scan(&engine, &read)?;
                 let rewritten = Rewritten::new(settings, dataset, missing);
-                let feed = Feed::new(engine.preparer(), Position::new(dataset, read), rewritten);
+                let columns = dataset.options(0).streaming().position.as_ref();
+                let repeats = columns.map(|columns| Repeats::new(columns, &engine.input_schema(), &offsets));
+                let feed = Feed::new(engine.preparer(), Position::new(dataset, read), rewritten, repeats.transpose()?);
                 Pipeline::new(&context, engine, state, feed, handlers, writer).run(scan)
             };
             let outcome = match pass(&mut writer, engine, State::InMemory, read, missing) {
@@ -220,11 +235,12 @@ impl Attempt<'_> {
         let are_taken = checkpoints.is_some() || settings.refresh;
         let folders = if are_taken { Folders::default() } else { settings.take_folders()? };
         let revisions = std::mem::take(&mut self.revisions);
-        let opener = Opener { settings, folders, revisions, checkpoints: checkpoints.as_ref(), is_live, pool };
+        let opener = Opener { settings, folders, revisions, checkpoints: checkpoints.as_ref(), dataset, pool };
         let charge = Charge {
             outputs: opener.open_all(engine, sorting, handlers)?,
             checkpoints,
             stats: settings.stats.clone(),
+            board: settings.board.clone(),
             on_idle: handlers.idle.take(),
             is_live,
             spelling: settings.job.spelling(),

@@ -9,7 +9,9 @@ use super::checkpoint::{Ending, Save, Times};
 use super::intake::{Batch, Fault, Taken};
 use super::late::Pushed;
 use super::position::{Lines, Position};
+use super::repeats::Repeats;
 use super::rewritten::Rewritten;
+use super::summary::PartitionPosition;
 use crate::input::{BadLines, Origin};
 use crate::{Error, Result};
 
@@ -27,6 +29,8 @@ pub(super) struct Step {
     pub arrivals: Vec<Arrival>,
     /// The rows that were taken out of them as rewritten.
     pub skipped: u64,
+    /// The same for those that had been sent before.
+    pub repeated: u64,
     lines: u64,
     bytes: usize,
 }
@@ -36,12 +40,13 @@ pub(super) struct Feed<'a> {
     /// Before the step.
     position: Position<'a>,
     rewritten: Rewritten<'a>,
+    repeats: Option<Repeats>,
     step: Step,
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(preparer: Preparer, position: Position<'a>, rewritten: Rewritten<'a>) -> Self {
-        Self { preparer, position, rewritten, step: Step::default() }
+    pub fn new(preparer: Preparer, position: Position<'a>, rewritten: Rewritten<'a>, repeats: Option<Repeats>) -> Self {
+        Self { preparer, position, rewritten, repeats, step: Step::default() }
     }
 
     pub fn position(&mut self) -> &mut Position<'a> {
@@ -61,7 +66,7 @@ impl<'a> Feed<'a> {
         std::mem::take(&mut self.step)
     }
 
-    /// Adds a batch to the step, and gives the fault that ended it early, if one did.
+    /// Adds a batch to the step. If a fault ended it early, it gives that, with the origin of the rows that are left.
     ///
     /// `latest_in` is asked for the `latest` of [`Pushed`].
     pub fn add(
@@ -70,30 +75,58 @@ impl<'a> Feed<'a> {
         bytes: usize,
         origin: &Origin,
         latest_in: impl Fn(&Prepared) -> Option<(i64, usize)>,
-    ) -> Result<Option<Fault>> {
+    ) -> Result<Option<(Fault, Origin)>> {
+        let takes_none = |fault: Option<Fault>| Ok(fault.map(|fault| (fault, origin.clone())));
         let mut rows = match rows {
-            None => return Ok(fault),
+            None => return takes_none(fault),
             Some(Batch::Prepared(rows)) => rows,
             Some(Batch::Raw(batch)) => match self.preparer.prepare(&batch) {
                 Ok(rows) => rows,
-                Err(error) => return Ok(Some(Fault::Engine(error))),
+                Err(error) => return takes_none(Some(Fault::Engine(error))),
             },
         };
         let are_rows = bad.as_ref().map(|bad| bad.is_good.clone());
-        let count = are_rows.as_ref().map_or(rows.batch().num_rows(), BooleanBuffer::len) as u64;
+        let count = are_rows.as_ref().map_or(rows.batch().num_rows(), BooleanBuffer::len);
         let times = rows.times().map(|(least, greatest)| Times { least, greatest });
-        let mut lines = Lines { origin: origin.clone(), count, are_rows, times };
+        let mut lines = Lines { origin: origin.slice(0, count), count: count as u64, are_rows, times };
+        if let Some(repeats) = &mut self.repeats {
+            if let Some(fault) = repeats.check(rows.batch(), |row| lines.of_row(row))? {
+                return takes_none(Some(fault));
+            }
+            if let Some(are_new) = repeats.sift(rows.batch())? {
+                self.step.repeated += self.keep(&are_new, &mut rows, &mut lines)?;
+            }
+        }
         if let Some(are_kept) = self.rewritten.sift(&rows, &lines, &self.preparer)? {
-            rows = self.preparer.prepare(&filter_record_batch(rows.batch(), &are_kept.clone().into())?)?;
-            lines.keep(&are_kept);
-            self.step.skipped += (are_kept.len() - are_kept.count_set_bits()) as u64;
+            self.step.skipped += self.keep(&are_kept, &mut rows, &mut lines)?;
         }
         let pushed = Pushed { batch: rows.batch().clone(), latest: latest_in(&rows) };
-        self.step.lines += count;
+        self.step.lines += lines.count;
         self.step.bytes += bytes;
         self.step.arrivals.push(Arrival { lines, bad, pushed });
         self.step.batches.push(rows);
-        Ok(fault)
+        Ok(fault.map(|fault| (fault, origin.slice(count, usize::MAX))))
+    }
+
+    /// Takes out the rows that are not kept, and gives how many those are.
+    fn keep(&self, are_kept: &BooleanBuffer, rows: &mut Prepared, lines: &mut Lines) -> Result<u64> {
+        *rows = self.preparer.prepare(&filter_record_batch(rows.batch(), &are_kept.clone().into())?)?;
+        lines.keep(are_kept);
+        Ok((are_kept.len() - are_kept.count_set_bits()) as u64)
+    }
+
+    /// How far each partition of a topic, or of `--position`, has been read. `pipe` is the name of the latter's input.
+    pub fn positions(&self, pipe: &str) -> Vec<PartitionPosition> {
+        let mut positions = self.position.of_partitions();
+        for (partition, &next_offset) in self.repeats.iter().flat_map(Repeats::next) {
+            positions.push(PartitionPosition {
+                input: pipe.into(),
+                partition: partition.clone(),
+                next_offset,
+                lag: None,
+            });
+        }
+        positions
     }
 
     /// Says where a fault was, if the rows caused it. `origin` is that of the engine's next rows.
@@ -101,9 +134,13 @@ impl<'a> Feed<'a> {
         match fault {
             Fault::Engine(error @ (panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. })) => {
                 let place = self.position.place(origin, 0);
-                Error::advising(format_args!("{}, at or after row {}", place.name, place.row), message!("{error}"))
+                Error::advising(format_args!("{}, at or after {}", place.name, place.within), message!("{error}"))
             }
             Fault::Engine(error) => error.into(),
+            Fault::Unplaced { position } => Error::advising(
+                self.position.place(origin, position),
+                message!("it has no whole number for the offset of --position; have the producer give each row one"),
+            ),
             Fault::Bad { position, reason } => {
                 let detail = message!("{reason}. To pass over such rows, give `--on-error skip`");
                 Error::advising(self.position.place(origin, position), detail)
@@ -115,6 +152,10 @@ impl<'a> Feed<'a> {
     pub fn save(&self, snapshot: Vec<u8>, ending: Option<Ending>) -> Save {
         let read = self.position.read().to_vec();
         let times = self.position.times().to_vec();
-        Save { read, times, accepted: self.rewritten.accepted(), snapshot, ending }
+        let mut offsets = self.position.saved_offsets();
+        if let Some(repeats) = &self.repeats {
+            repeats.save(&mut offsets);
+        }
+        Save { read, times, offsets, accepted: self.rewritten.accepted(), snapshot, ending }
     }
 }

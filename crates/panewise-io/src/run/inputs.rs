@@ -18,7 +18,8 @@ use crate::input::{
     BadLines, BatchSize, Dataset, Origin, Polled, Pruning, Scan, Scanned, Selection, Wanted, Weighed, in_order,
     in_turn, merged_with_probes, with_marks,
 };
-use crate::output::{Format, table_columns};
+use crate::output::{Format, check_topic, table_columns};
+use crate::remote::is_topic;
 use crate::{Error, Result};
 
 /// How long a stop may go unnoticed.
@@ -92,8 +93,13 @@ impl Inputs<'_> {
         for (index, (_, schema)) in engine.stage_outputs() {
             let stream = self.settings.stream_of(index);
             let partitioning = partitioning(self.settings, stream, &schema)?;
-            if self.settings.format_of(stream)? == Format::Delta {
+            let format = self.settings.format_of(stream)?;
+            if format == Format::Delta {
                 table_columns(&schema, partitioning.as_deref())?;
+            }
+            if let Some(url) = self.settings.path_of(stream).filter(|path| is_topic(path)) {
+                let Settings { source, .. } = self.settings;
+                check_topic(&url.to_string_lossy(), format == Format::Avro, &schema, source, &self.settings.host())?;
             }
         }
         Ok(())
@@ -106,9 +112,11 @@ impl Inputs<'_> {
         let most_rows =
             preparer.rows_within(ARGUMENT_BYTES).min(settings.checkpoint_rows.try_into().unwrap_or(usize::MAX));
         let pruning = Pruning::new(job, &schema, engine).map(Arc::new);
-        let screen = settings.max_future.map(|lead| future_screen(preparer, engine.tick_nanos(), lead, settings));
+        let screen =
+            settings.max_future.map(|lead| future_screen(preparer.clone(), engine.tick_nanos(), lead, settings));
         let schema = if screen.is_some() { with_marks(&schema) } else { schema };
         Selection {
+            preparer: Some(preparer),
             pruning,
             screen,
             batch_size: BatchSize { rows: settings.batch_size.min(most_rows), priority: settings.priority() },
@@ -126,7 +134,7 @@ impl Inputs<'_> {
                 let probes = self.selection(1, schema, preparer.for_probes(), engine).after(read);
                 merged_with_probes(dataset, [&events, &probes], &preparer, pool)?
             }
-            None => in_order(dataset, &events),
+            None => in_order(dataset, &events, pool)?,
         };
         let intake = Intake {
             preparer,

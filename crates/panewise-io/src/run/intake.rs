@@ -25,6 +25,8 @@ pub(super) enum Fault {
     Engine(panewise::Error),
     /// A bad row that may not be skipped, at this position among the batch's lines.
     Bad { position: usize, reason: String },
+    /// A row that lacks the offset which `--position` goes by.
+    Unplaced { position: usize },
 }
 
 pub(super) struct Taken {

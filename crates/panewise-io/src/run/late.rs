@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use panewise::{LateRows, Prepared, Preparer, format_duration};
 use panewise_core::internal::{Furthest, furthest_late_row, latest_row, show_keys};
 
-use super::position::RowNumber;
+use super::position::RowPlace;
 
 /// After the first late row, another is explained only if it is this many times as far behind.
 const FURTHER: i64 = 4;
@@ -22,7 +22,7 @@ pub(super) struct Pushed {
 struct Latest<'a> {
     time: i64,
     row: RecordBatch,
-    place: RowNumber<'a>,
+    place: RowPlace<'a>,
 }
 
 pub(super) struct ClockWatch<'a> {
@@ -56,7 +56,7 @@ impl<'a> ClockWatch<'a> {
     }
 
     /// Is shown each batch in turn. `place` takes a row's position. It says whether the explanation has changed.
-    pub fn see(&mut self, pushed: &Pushed, late: Option<&LateRows>, place: impl Fn(usize) -> RowNumber<'a>) -> bool {
+    pub fn see(&mut self, pushed: &Pushed, late: Option<&LateRows>, place: impl Fn(usize) -> RowPlace<'a>) -> bool {
         let is_further = |late: &Furthest| {
             late.clock.saturating_sub(late.time) / FURTHER > self.behind || self.explanation.is_none()
         };
@@ -76,7 +76,7 @@ impl<'a> ClockWatch<'a> {
         batch: &RecordBatch,
         position: usize,
         late: Furthest,
-        place: &impl Fn(usize) -> RowNumber<'a>,
+        place: &impl Fn(usize) -> RowPlace<'a>,
     ) -> String {
         let keys_of = |row: &RecordBatch| show_keys(&self.preparer, row);
         let late_keys = keys_of(&batch.slice(position, 1));

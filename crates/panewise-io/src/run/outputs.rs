@@ -16,10 +16,10 @@ use super::checkpoint::Checkpoints;
 use super::late_table::LateTable;
 use super::refresh::{Revision, Revisions};
 use super::settings::{Folders, Handler, Handlers, Settings, Stream};
-use crate::input::BadLines;
-use crate::output::{self, Callback, Format, Naming, Partitioning, Parts, Sink, Sorted, Style};
+use crate::input::{BadLines, Dataset};
+use crate::output::{self, Callback, Format, Naming, Partitioning, Parts, Sink, Sorted, Style, TopicPlan, topic_sink};
 use crate::publish::{Destination, Policy, WholeFolder, is_folder, random_id, take_file};
-use crate::remote::{Address, without_secrets};
+use crate::remote::{Address, is_topic, without_secrets};
 use crate::{Error, Result};
 
 /// Under a memory limit, `--sort` holds a quarter of it, but no less than this.
@@ -60,6 +60,8 @@ impl PartsPlan {
 enum Route {
     /// Standard output, or a function.
     Caller,
+    /// The topic of this name.
+    Topic(String),
     /// A file or a folder that is published when the run ends.
     AtEnd(Box<dyn Destination>),
     /// A folder of which some spans are replaced when the run ends.
@@ -77,9 +79,13 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// Whether writing to it may block for long.
-    pub fn may_block(&self) -> bool {
-        matches!(self.route, Route::Caller)
+    /// Whether its rows are out as soon as its sink has passed them on. Writing to it may block for long.
+    pub fn is_streamed(&self) -> bool {
+        matches!(self.route, Route::Caller | Route::Topic(_))
+    }
+
+    pub fn topic(&self) -> Option<&str> {
+        if let Route::Topic(name) = &self.route { Some(name) } else { None }
     }
 
     pub fn is_committed(&self) -> bool {
@@ -99,7 +105,7 @@ impl Output {
         match &mut self.route {
             Route::AtEnd(destination) => destination.stage(),
             Route::Refresh(revision) => revision.stage(),
-            Route::Caller | Route::Checkpoint(_) => Ok(()),
+            Route::Caller | Route::Topic(_) | Route::Checkpoint(_) => Ok(()),
         }
     }
 
@@ -113,7 +119,7 @@ impl Output {
         match self.route {
             Route::AtEnd(destination) => destination.commit(),
             Route::Refresh(revision) => revision.commit(),
-            Route::Caller | Route::Checkpoint(_) => Ok(()),
+            Route::Caller | Route::Topic(_) | Route::Checkpoint(_) => Ok(()),
         }
     }
 }
@@ -139,7 +145,7 @@ pub(super) struct Opener<'a> {
     pub folders: Folders,
     pub revisions: Revisions,
     pub checkpoints: Option<&'a Checkpoints>,
-    pub is_live: bool,
+    pub dataset: &'a Dataset,
     pub pool: &'a Arc<ThreadPool>,
 }
 
@@ -204,7 +210,8 @@ impl Opener<'_> {
             compression: output::compression(&settings.compression)?,
             guards_formulas: !settings.raw_text,
             is_terminal: path.is_none() && settings.prints_to_terminal(),
-            is_live: self.is_live,
+            // What a checkpoint counts as printed must not be held back.
+            is_live: self.dataset.is_live || (path.is_none() && self.checkpoints.is_some()),
             priority: settings.priority(),
         };
         let (route, sink): (_, Box<dyn Sink>) = match (handler, path) {
@@ -214,6 +221,9 @@ impl Opener<'_> {
             (None, None) => {
                 let bytes = Box::new(BufWriter::new(io::stdout()));
                 (Route::Caller, output::sink(format, bytes, &schema, style).map_err(failed)?)
+            }
+            (None, Some(path)) if is_topic(path) => {
+                self.open_topic(stream, &path.to_string_lossy(), format, &schema)?
             }
             (None, Some(path)) if is_folder(path) => {
                 let plan = PartsPlan {
@@ -233,10 +243,43 @@ impl Opener<'_> {
         // The disk that may fill up is the one that the rows go to first.
         let name = match (&route, &settings.checkpoint) {
             (Route::Checkpoint(_), Some(folder)) => format!("the checkpoint in {}", folder.display()),
-            _ if Address::of(&name).is_local() => name,
+            _ if Address::of(&name).is_local() || is_topic(&name) => name,
             _ => format!("the copy of {name} in {} (TMPDIR)", std::env::temp_dir().display()),
         };
         Ok(Output { name, schema, sink, route })
+    }
+
+    fn open_topic(
+        &self,
+        stream: Stream,
+        url: &str,
+        format: Format,
+        schema: &SchemaRef,
+    ) -> Result<(Route, Box<dyn Sink>)> {
+        let settings = self.settings;
+        let width = schema.fields().len();
+        let stage = (0..settings.stages.len()).find(|index| settings.stream_of(*index) == stream);
+        let (keys, identity) = match stage.map(|index| &settings.stages[index].job) {
+            Some(job) => {
+                let bounds = if job.is_rolling() || job.label() != Label::Both { 1 } else { 2 };
+                let keys = bounds..bounds + job.keys().len();
+                // A final row must not be taken for one of the updates before it.
+                let is_final = (!job.get("update").is_empty()).then_some(width - 1);
+                (keys.clone().collect(), (0..keys.end).chain(is_final).collect())
+            }
+            None => (vec![], (0..width).collect()),
+        };
+        let name = url.rsplit('/').next().unwrap_or_default();
+        let plan = TopicPlan {
+            url,
+            is_avro: format == Format::Avro,
+            keys,
+            identity,
+            checkpoint_id: self.checkpoints.map(Checkpoints::id),
+            earlier: self.checkpoints.and_then(|checkpoints| checkpoints.sent(name)),
+            inputs: self.dataset.topics().map(Arc::as_ref).collect(),
+        };
+        Ok((Route::Topic(name.into()), topic_sink(plan, schema, &settings.source, &settings.host())?))
     }
 
     fn open_folder(&mut self, stream: Stream, plan: PartsPlan) -> Result<(Route, Box<dyn Sink>)> {

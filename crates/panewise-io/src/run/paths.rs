@@ -13,7 +13,7 @@ use crate::input::{Found, Listing, Location};
 use crate::layout::{TableFormat, is_visible};
 use crate::place::{Place, resolved};
 use crate::publish::{Overwrite, descriptor, is_folder, is_replaced};
-use crate::remote::{self, Address, without_secrets};
+use crate::remote::{self, Address, is_topic, without_secrets};
 use crate::{Error, Result};
 
 /// Everything that a run writes.
@@ -53,7 +53,7 @@ impl<'a> Written<'a> {
     pub fn check(&self) -> Result<()> {
         self.check_urls()?;
         self.check_among_themselves()?;
-        for read in self.settings.also_reads.iter().map(Place::of) {
+        for read in self.settings.also_reads.iter().chain(&self.settings.source.kafka_config).map(Place::of) {
             if self.outputs().any(|output| read.is_seen_in(output)) {
                 refuse!("{read} is read by the run, and an output would replace it; write to another place");
             }
@@ -86,7 +86,7 @@ impl<'a> Written<'a> {
                 Address::S3 { site, .. } => {
                     drop(remote::bucket(site).map_err(|error| Error::output(shown(path), error))?)
                 }
-                Address::Local => {}
+                Address::Local | Address::Kafka => {}
             }
         }
         let mut local_only = self.afterwards.iter().copied().chain(&self.settings.checkpoint);
@@ -135,7 +135,7 @@ impl<'a> Written<'a> {
             let input = match &entry.found {
                 Found::Stored(Location::File(file)) => Place::of(file.path()),
                 Found::Stored(_) => Place::of(&entry.name),
-                Found::Pipe(_) => continue,
+                Found::Pipe(_) | Found::Topic => continue,
             };
             match existing.iter().find(|output| input.is_seen_in(output)) {
                 Some(output) if input.is(output) => {
@@ -147,7 +147,7 @@ impl<'a> Written<'a> {
                 None => {}
             }
         }
-        for argument in listing.arguments.iter().filter(|argument| *argument != "-") {
+        for argument in listing.arguments.iter().filter(|argument| *argument != "-" && !is_topic(argument)) {
             let input = shown(argument.as_ref());
             let reach = Reach::of(argument);
             if let Some(written) = self.outputs().chain(&self.checkpoint).find(|written| reach.has(written)) {

@@ -6,12 +6,14 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use panewise::{Engine, EngineBuilder, Stats};
+use panewise_core::internal::{count_duplicates, pass_time};
 use rayon::ThreadPool;
 
 use super::cadence::Cadence;
 use super::checkpoint::{Ending, Save};
 use super::dropped::Dropped;
 use super::feed::{Feed, Step};
+use super::idle::Idle;
 use super::intake::{Fault, Taken};
 use super::outputs::Sorting;
 use super::settings::{Handlers, Settings, Stream};
@@ -57,6 +59,9 @@ pub(super) struct Pipeline<'a> {
     /// Whether the engine, the position and the output agree, so that they can be saved.
     is_consistent: bool,
     stages: StageTimes,
+    idle: Idle,
+    /// When it was last measured.
+    state_bytes: usize,
 }
 
 impl<'a> Pipeline<'a> {
@@ -69,7 +74,7 @@ impl<'a> Pipeline<'a> {
         writer: &'a mut Writer,
     ) -> Self {
         Self {
-            dropped: Dropped::new(context.settings, context.dataset, &engine, &mut handlers.warning),
+            dropped: Dropped::new(context.settings, context.dataset, &engine),
             on_progress: &mut handlers.progress,
             // The option can be added to a checkpoint of any history, and a live run's history has no end.
             judged_since: if context.dataset.is_live { engine.stats() } else { context.baseline.clone() },
@@ -80,6 +85,8 @@ impl<'a> Pipeline<'a> {
             writer,
             is_consistent: true,
             stages: StageTimes::default(),
+            idle: Idle::new(),
+            state_bytes: 0,
         }
     }
 
@@ -91,6 +98,12 @@ impl<'a> Pipeline<'a> {
         let outcome = outcome.and_then(|()| self.end()).or_else(|error| self.check_stop().and(Err(error)));
         if outcome.is_err() && self.context.dataset.is_live {
             self.keep_what_closed();
+        }
+        if let (Err(_), Err(refusal)) = (&outcome, self.check_late_share()) {
+            let reason = refusal.spelled(self.context.settings.job.spelling()).to_string();
+            let summary = Box::new(self.summary(false));
+            // The first failure is the one to report.
+            drop(self.writer.send(Request::Refuse(summary, reason)));
         }
         outcome
     }
@@ -115,7 +128,11 @@ impl<'a> Pipeline<'a> {
                 self.push()?;
             }
             if cadence.take_due_tick() {
-                self.tick()?;
+                self.step(|engine| engine.tick().map(drop))?;
+            }
+            if cadence.take_due_post() {
+                let summary = Box::new(self.summary(false));
+                self.writer.send(Request::Post(summary))?;
             }
             self.tell_progress(total_rows, false);
         }
@@ -130,12 +147,20 @@ impl<'a> Pipeline<'a> {
                 self.writer.send(Request::Idle(self.feed.lines()))?;
             }
             Polled::Drained | Polled::Done => {}
-            Polled::Waiting => {
+            Polled::Waiting | Polled::Ready(Scanned::Lull(None)) => {
                 self.push()?;
                 self.writer.catch_up()?;
             }
+            Polled::Ready(Scanned::Lull(Some(silence))) => {
+                self.push()?;
+                if let Some(time) = self.idle.clock_after(silence, &self.engine) {
+                    self.step(|engine| pass_time(engine, time))?;
+                }
+            }
             Polled::Ready(Scanned::Rows(Weighed { value, bytes }, origin)) => {
-                if let Some(fault) = self.feed.add(value?, bytes, &origin, |rows| self.dropped.latest_in(rows))? {
+                self.idle.note_rows();
+                let added = self.feed.add(value?, bytes, &origin, |rows| self.dropped.latest_in(rows))?;
+                if let Some((fault, origin)) = added {
                     self.push()?;
                     return Err(self.feed.located(fault, &origin));
                 }
@@ -151,10 +176,11 @@ impl<'a> Pipeline<'a> {
 
     /// Gives the step to the engine, and its output to the writer.
     fn push(&mut self) -> Result<()> {
-        let Step { batches, arrivals, skipped, .. } = self.feed.take_step();
+        let Step { batches, arrivals, skipped, repeated, .. } = self.feed.take_step();
         let Some(first) = arrivals.first() else { return Ok(()) };
         self.is_consistent = false;
         self.engine.count_skipped(skipped);
+        count_duplicates(&mut self.engine, repeated);
         let settings = self.context.settings;
         let pushed = self.on_engine(|engine| {
             let mut output = engine.push_all(batches)?;
@@ -184,9 +210,10 @@ impl<'a> Pipeline<'a> {
         settled
     }
 
-    fn tick(&mut self) -> Result<()> {
+    /// Has the engine do `work`, which needs no rows, and gives the writer what that closes.
+    fn step(&mut self, work: impl FnOnce(&mut Engine) -> panewise::Result<()> + Send) -> Result<()> {
         self.is_consistent = false;
-        self.on_engine(|engine| engine.tick().map(drop))?;
+        self.on_engine(work)?;
         self.drain()?;
         self.is_consistent = true;
         Ok(())
@@ -215,7 +242,8 @@ impl<'a> Pipeline<'a> {
             outcome => outcome?,
         }
         let save = self.save(None)?;
-        let summary = self.summary(is_live && self.context.settings.stats.is_some());
+        let Settings { stats, listen, .. } = self.context.settings;
+        let summary = self.summary((is_live && stats.is_some()) || listen.is_some());
         self.writer.send(Request::Report(Box::new(Report { summary, save })))
     }
 
@@ -242,6 +270,7 @@ impl<'a> Pipeline<'a> {
 
     fn finish(&mut self, ending: Ending) -> Result<()> {
         let save = self.save(Some(ending))?;
+        self.state_bytes = 0;
         let summary = self.summary(ending == Ending::LeftOpen);
         self.writer.send(Request::Finish(Box::new(Report { summary, save })))
     }
@@ -282,10 +311,15 @@ impl<'a> Pipeline<'a> {
     }
 
     /// The counts so far. `with_state` measures the state, which walks all of it.
-    fn summary(&self, with_state: bool) -> Summary {
+    fn summary(&mut self, with_state: bool) -> Summary {
+        if with_state {
+            self.state_bytes = self.engine.memory().total();
+        }
+        let dataset = self.context.dataset;
+        let is_stream = dataset.is_live || dataset.topics().next().is_some();
         let stats = since(self.engine.stats(), &self.context.baseline);
         let warning = self.dropped.late_warning(&stats);
-        let files_read = self.context.dataset.inputs.len() as u64;
+        let files_read = dataset.inputs.len() as u64;
         Summary {
             warnings: Vec::from_iter(
                 warning.map(|warning| warning.spelled(self.context.settings.job.spelling()).into()),
@@ -293,12 +327,21 @@ impl<'a> Pipeline<'a> {
             notes: self.context.notes.clone(),
             stats,
             watermark: self.engine.watermark().map(|time| self.engine.format_time(time)),
-            state_bytes: if with_state { self.engine.memory().total() } else { 0 },
+            state_bytes: self.state_bytes,
             elapsed: self.context.started.elapsed(),
             stages: self.stages,
             bad_rows: 0,
             refreshed: self.context.settings.refresh.then_some(Refreshed { files_read, spans_replaced: 0 }),
+            positions: self.feed.positions(dataset.inputs.first().map_or("", |input| &input.name)),
+            lag_seconds: self.lag_seconds().filter(|_| is_stream),
+            last_row_at: self.idle.last_row_at().filter(|_| is_stream),
+            is_out_of_reach: dataset.topics().any(|topic| topic.is_out_of_reach()),
         }
+    }
+
+    fn lag_seconds(&self) -> Option<f64> {
+        let clock_millis = i128::from(self.engine.stream_clock()?) * i128::from(self.engine.tick_nanos()) / 1_000_000;
+        Some((i128::from(self.context.settings.clock.now_millis()) - clock_millis) as f64 / 1000.0)
     }
 
     fn tell_progress(&mut self, total_rows: Option<u64>, is_read: bool) {

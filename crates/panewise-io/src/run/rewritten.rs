@@ -100,7 +100,7 @@ impl<'a> Rewritten<'a> {
     fn look_for(&mut self, matters: impl Fn(&Missing) -> bool) -> Result<()> {
         for mut file in std::mem::take(&mut self.missing) {
             if file.whereabouts == Whereabouts::Unknown && matters(&file) {
-                if self.exists(&file.key).map_err(|error| Error::input(&file.key, error))? {
+                if self.exists(&file.key).map_err(|error| Error::reading(&file.key, &error))? {
                     continue;
                 }
                 file.whereabouts = Whereabouts::Gone;
@@ -124,7 +124,7 @@ impl<'a> Rewritten<'a> {
             }
             Address::Local => Ok(Path::new(name).exists()),
             // Its signature is not kept, so it cannot be asked for.
-            Address::Http | Address::Other { .. } => Ok(true),
+            Address::Http | Address::Kafka | Address::Other { .. } => Ok(true),
         }
     }
 }

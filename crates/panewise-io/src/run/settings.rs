@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use panewise::Job;
+use panewise::host::Message;
 use panewise::live::{Clock, SystemClock};
 use panewise_core::internal::{self, StageInfo, message};
 
+use super::monitor::Board;
 use super::summary::Progress;
 use crate::error::refuse;
 use crate::faults::Faults;
-use crate::input::BATCH_SIZE;
+use crate::input::{BATCH_SIZE, Host};
 use crate::output::{self, Format};
 use crate::place::Place;
 use crate::priority::Priority;
 use crate::publish::{Folder, Overwrite, Replacing, is_folder, is_replaced};
+use crate::remote::is_topic;
 use crate::{Result, Source};
 
 /// The kinds of rows that a run gives.
@@ -73,18 +76,19 @@ pub(super) type Folders = BTreeMap<Stream, Folder>;
 
 pub(super) type Handler = Box<dyn FnMut(RecordBatch) -> io::Result<()> + Send>;
 
+type OnWarning = dyn FnMut(&str) + Send;
+
 /// The caller's functions.
 pub(super) struct Handlers {
     pub windows: Option<Handler>,
     pub late: Option<Handler>,
     pub idle: Option<Box<dyn FnMut(u64) + Send>>,
     pub progress: Box<dyn FnMut(Progress) + Send>,
-    pub warning: Box<dyn FnMut(&str) + Send>,
 }
 
 impl Default for Handlers {
     fn default() -> Self {
-        Self { windows: None, late: None, idle: None, progress: Box::new(|_| {}), warning: Box::new(|_| {}) }
+        Self { windows: None, late: None, idle: None, progress: Box::new(|_| {}) }
     }
 }
 
@@ -126,6 +130,10 @@ pub(super) struct Settings {
     pub max_late: Option<f64>,
     pub clock: Arc<dyn Clock>,
     pub stop: Arc<AtomicBool>,
+    pub on_warning: Arc<Mutex<OnWarning>>,
+    pub listen: Option<String>,
+    /// It is served only if the run listens.
+    pub board: Board,
     pub faults: Faults,
 }
 
@@ -165,6 +173,9 @@ impl Settings {
             max_late: None,
             clock: Arc::new(SystemClock),
             stop: Arc::default(),
+            on_warning: Arc::new(Mutex::new(|_: &str| {})),
+            listen: None,
+            board: Board::default(),
             faults: Faults::default(),
         }
     }
@@ -180,10 +191,24 @@ impl Settings {
             () if self.bad_output.is_some() && !self.skips_bad_lines() => {
                 message!("--bad-output saves the lines that are skipped; give `--on-error skip` with it")
             }
-            () if self.checkpoint.is_some() && (self.output.is_none() || hands_over) => {
+            () if self.checkpoint.is_some() && hands_over => {
+                message!("--checkpoint needs an --output: rows that a function has been given could be lost in a crash")
+            }
+            () if self.checkpoint.is_some()
+                && self.output.is_none()
+                && self.format_of(Stream::Windows)?.has_footer() =>
+            {
                 message!(
-                    "--checkpoint needs an --output file or folder: rows that have gone down a pipe cannot be taken back after a crash"
+                    "under --checkpoint, standard output must be readable wherever it is cut; use csv, jsonl or arrows"
                 )
+            }
+            () if (self.source.kafka_config.is_some() || self.source.schema_registry.is_some())
+                && !self.has_topics() =>
+            {
+                message!("--kafka-config and --schema-registry are for topics, and the run has none; leave them out")
+            }
+            () if self.refresh && (self.has_topics() || self.source.position.is_some()) => {
+                message!("--refresh compares files with files, and takes no topic or --position; use --checkpoint")
             }
             () if !self.partition_by.is_empty() && !self.streams().any(|stream| self.is_partitioned(stream)) => {
                 message!("--partition-by makes folders; give an --output that ends in /")
@@ -227,6 +252,19 @@ impl Settings {
         self.streams().try_for_each(|stream| self.format_of(stream).map(drop))
     }
 
+    fn has_topics(&self) -> bool {
+        self.source.has_topics() || self.outputs().any(is_topic)
+    }
+
+    pub fn host(&self) -> Host {
+        let handler = self.on_warning.clone();
+        let spelling = self.job.spelling();
+        let warn = move |warning: Message| {
+            handler.lock().unwrap_or_else(PoisonError::into_inner)(&warning.spelled(spelling));
+        };
+        Host { stop: self.stop.clone(), warn: Arc::new(warn) }
+    }
+
     /// Reads the job's look-up tables, which no output may then replace.
     pub fn read_lookups(&mut self) -> Result<()> {
         let unread = internal::tables(&self.job).into_iter().filter(|(_, rows)| rows.is_none());
@@ -258,7 +296,8 @@ impl Settings {
         if !is_live || self.checkpoint.is_none() {
             return Ok(());
         }
-        if let Some(file) = self.output.iter().chain(self.stage_outputs.values()).find(|path| !is_folder(path)) {
+        let mut of_windows = self.output.iter().chain(self.stage_outputs.values());
+        if let Some(file) = of_windows.find(|path| !is_folder(path) && !is_topic(path)) {
             refuse!(
                 "a live input under --checkpoint adds parts at each checkpoint, so {} must be a folder; end it in /",
                 crate::remote::without_secrets(&file.to_string_lossy())
@@ -359,13 +398,16 @@ impl Settings {
         const CSV: Format = Format::Delimited(b',');
         output::compression(&self.compression)?;
         let stated = self.format.as_deref().map(Format::named).transpose()?;
+        if self.path_of(stream).is_some_and(is_topic) {
+            return self.format_of_topic(stated.filter(|format| stream == Stream::Windows || format.suits_topic()));
+        }
         let file = self.path_of(stream).filter(|path| !is_folder(path));
         let format = match (stream, file, stated) {
             (Stream::Bad, file, _) => file.and_then(|path| Format::of(path).ok()).unwrap_or(CSV),
             (Stream::Late | Stream::Stage(_), Some(path), _) => {
                 Format::of(path).or_else(|error| stated.ok_or(error))?
             }
-            (Stream::Late, None, Some(Format::Delta)) => Format::Parquet,
+            (Stream::Late, None, Some(Format::Delta | Format::Avro)) => Format::Parquet,
             (_, _, Some(stated)) => stated,
             (_, Some(path), None) => Format::of(path)?,
             _ if self.has_folder(stream) => Format::Parquet,
@@ -375,10 +417,21 @@ impl Settings {
         if format == Format::Delta && !self.has_folder(stream) {
             refuse!("`--format delta` writes a table, which is a folder; give an --output that ends in /");
         }
+        if format == Format::Avro {
+            refuse!("`--format avro` is for a topic; give every output that is none the extension of its format");
+        }
         if self.prints_to_terminal() && stream == Stream::Windows && format.is_binary() {
             refuse!("this format is binary, and the output is a terminal; give --output, or a pipe");
         }
         Ok(format)
+    }
+
+    fn format_of_topic(&self, stated: Option<Format>) -> Result<Format> {
+        match (stated, &self.source.schema_registry) {
+            (Some(Format::Jsonl), _) | (None, None) => Ok(Format::Jsonl),
+            (Some(Format::Avro) | None, Some(_)) => Ok(Format::Avro),
+            _ => refuse!("a topic takes `--format jsonl`, or avro with --schema-registry"),
+        }
     }
 
     /// Whether the windows go straight to Parquet, which stores text as a dictionary and so need not look at each row's.
@@ -397,7 +450,7 @@ impl Settings {
     /// Whether no output can be seen before the run ends.
     pub fn is_unseen_until_end(&self) -> bool {
         self.output.is_some()
-            && self.outputs().all(|path| is_folder(path) || is_replaced(path))
+            && self.outputs().all(|path| is_folder(path) || (is_replaced(path) && !is_topic(path)))
             && !self.hands_over_windows
             && !self.hands_over_late
             && self.checkpoint.is_none()

@@ -1,7 +1,8 @@
 //! What a run tells of itself.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use chrono::{DateTime, SecondsFormat, Utc};
 use panewise::{Stats, format_duration};
 
 /// How far a run has come.
@@ -12,7 +13,7 @@ pub struct Progress {
     pub rows: u64,
     /// Rows in all, if the inputs tell without being read.
     pub total_rows: Option<u64>,
-    /// Whether the input is a pipe.
+    /// Whether the input is a pipe, or a topic that has no end.
     pub is_live: bool,
     /// Whether the input has ended, and only the last windows are left to write.
     pub is_read: bool,
@@ -46,6 +47,20 @@ pub struct Refreshed {
     pub spans_replaced: u64,
 }
 
+/// How far one partition has been read: of a topic, or as [`Source::position`](crate::Source::position) tells.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionPosition {
+    /// The topic's URL, or the name of the pipe.
+    pub input: String,
+    /// Its number or name. It is empty if there is only a column of offsets.
+    pub partition: String,
+    /// The least offset that has not been read.
+    pub next_offset: i64,
+    /// How many offsets a topic had beyond that, when its brokers were last asked.
+    pub lag: Option<u64>,
+}
+
 /// What a run did.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -69,11 +84,24 @@ pub struct Summary {
     pub notes: Vec<String>,
     /// `None` unless it was a refresh.
     pub refreshed: Option<Refreshed>,
+    /// Those of its topics, or of the partitions in its pipe.
+    pub positions: Vec<PartitionPosition>,
+    /// How far the stream's clock is behind the wall clock, for a live input or a topic. A time without a zone is
+    /// taken to be in UTC.
+    pub lag_seconds: Option<f64>,
+    /// When such an input last gave this process a row.
+    pub last_row_at: Option<SystemTime>,
+    /// Whether the brokers of an input do not answer.
+    pub is_out_of_reach: bool,
 }
 
 impl Summary {
     /// The content of the file of [`Run::stats`](crate::Run::stats).
-    pub(super) fn to_json(&self) -> String {
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.json())
+    }
+
+    pub(super) fn json(&self) -> serde_json::Value {
         let stats = &self.stats;
         let lateness_needed = stats.lateness_needed.filter(|_| stats.late_rows > 0);
         let mut json = serde_json::json!({
@@ -97,8 +125,28 @@ impl Summary {
         if !stats.stages.is_empty() {
             json["stages"] = stats.stages.iter().map(|(name, stats)| of_stage(name, stats)).collect();
         }
-        format!("{json:#}\n")
+        if self.lag_seconds.is_some() || self.last_row_at.is_some() {
+            let written = |time| DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Millis, true);
+            json["lag_seconds"] = self.lag_seconds.into();
+            json["last_row_at"] = self.last_row_at.map(written).into();
+        }
+        if let Some(lag) = self.positions.iter().filter_map(|position| position.lag).reduce(u64::saturating_add) {
+            json["lag_messages"] = lag.into();
+        }
+        if !self.positions.is_empty() {
+            json["positions"] = self.positions.iter().map(of_partition).collect();
+        }
+        json
     }
+}
+
+fn of_partition(position: &PartitionPosition) -> serde_json::Value {
+    serde_json::json!({
+        "input": position.input,
+        "partition": position.partition,
+        "next_offset": position.next_offset,
+        "lag_messages": position.lag,
+    })
 }
 
 fn of_stage(name: &str, stats: &Stats) -> serde_json::Value {

@@ -14,6 +14,7 @@ use panewise_core::internal::{Room, batch_bytes};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, Save, Tally};
+use super::monitor::Board;
 use super::outputs::{Output, Outputs};
 use super::settings::Stream;
 use super::summary::Summary;
@@ -21,7 +22,7 @@ use crate::faults::Faults;
 use crate::input::unpacked;
 use crate::output::Sink;
 use crate::priority::Priority;
-use crate::publish::{is_replaced, stage_file};
+use crate::publish::{is_replaced, stage_file, write_file};
 use crate::threads::helping;
 use crate::{Error, Result};
 
@@ -65,7 +66,11 @@ pub(super) enum Request {
     Idle(u64),
     /// The input is read again from its start. The rows that have been written will come once more.
     StartOver,
+    /// The counts so far, for the board.
+    Post(Box<Summary>),
     Report(Box<Report>),
+    /// The run fails with these counts, for this reason. Only the stats are written.
+    Refuse(Box<Summary>, String),
     /// Publishes the outputs. Without it, they are discarded.
     Finish(Box<Report>),
 }
@@ -75,6 +80,7 @@ pub(super) struct Charge {
     pub outputs: Outputs,
     pub checkpoints: Option<Checkpoints>,
     pub stats: Option<PathBuf>,
+    pub board: Board,
     pub on_idle: Option<Box<dyn FnMut(u64) + Send>>,
     pub is_live: bool,
     pub spelling: Spelling,
@@ -95,7 +101,7 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn start(charge: Charge, priority: Priority, pool: &Arc<ThreadPool>) -> Result<Self> {
-        let is_awaited = charge.is_live || charge.outputs.get(&Stream::Windows).is_some_and(Output::may_block);
+        let is_awaited = charge.is_live || charge.outputs.get(&Stream::Windows).is_some_and(Output::is_streamed);
         let task = Task::new(charge, pool);
         let (requests, queue) = sync_channel(8);
         let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
@@ -212,6 +218,8 @@ impl Task {
                     }
                 }
                 Some(Request::StartOver) => self.repeats = self.written(),
+                Some(Request::Post(summary)) => self.charge.board.post(self.completed(*summary)),
+                Some(Request::Refuse(summary, reason)) => self.refuse(*summary, reason)?,
                 Some(Request::Report(report)) => self.report(*report)?,
                 Some(Request::Finish(report)) => return self.finish(*report).map(Some),
             }
@@ -246,7 +254,11 @@ impl Task {
 
     /// Whether a checkpoint must keep the stream's rows. A live run has no end, so it keeps none that are not wanted.
     fn is_spooled(&self, stream: Stream) -> bool {
-        !self.is_published_soon(stream) && (!self.charge.is_live || self.charge.outputs.contains_key(&stream))
+        match self.charge.outputs.get(&stream) {
+            Some(output) if output.is_streamed() => self.charge.is_sorted && stream.has_windows(),
+            Some(_) => !self.is_published_soon(stream),
+            None => !self.charge.is_live,
+        }
     }
 
     fn write(&mut self, stream: Stream, batches: Vec<RecordBatch>) -> Result<()> {
@@ -275,7 +287,7 @@ impl Task {
 
     fn on(&mut self, stream: Stream, work: impl FnOnce(&mut dyn Sink) -> io::Result<()> + Send) -> Result<()> {
         let Some(output) = self.charge.outputs.get_mut(&stream) else { return Ok(()) };
-        let may_block = output.may_block();
+        let may_block = output.is_streamed();
         let timed = || {
             let started = Instant::now();
             let outcome = work(&mut *output.sink);
@@ -336,7 +348,34 @@ impl Task {
         Ok(summary)
     }
 
+    fn refuse(&self, summary: Summary, reason: String) -> Result<()> {
+        let Some(path) = &self.charge.stats else { return Ok(()) };
+        let mut json = self.completed(summary).json();
+        // A live checkpoint stands only while the stats have its counts.
+        if self.charge.is_live && self.charge.checkpoints.is_some() && is_replaced(path) {
+            let saved = std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            let Some(saved @ serde_json::Value::Object(_)) = saved else { return Ok(()) };
+            let uncommitted = std::mem::replace(&mut json, saved);
+            json["uncommitted"] = uncommitted;
+        }
+        json["error"] = reason.into();
+        write_file(path, format!("{json:#}\n").as_bytes())
+    }
+
+    /// Has the rows that have gone to a topic or to standard output stored or printed, so that a checkpoint may count them.
+    fn settle(&mut self) -> Result<()> {
+        let Charge { outputs, checkpoints: Some(checkpoints), .. } = &mut self.charge else { return Ok(()) };
+        for output in outputs.values_mut().filter(|output| output.is_streamed()) {
+            let sent = output.sink.settle().map_err(|error| Error::output(&output.name, error))?;
+            if let Some((topic, sent)) = output.topic().zip(sent) {
+                checkpoints.note_sent(topic, sent);
+            }
+        }
+        Ok(())
+    }
+
     fn report(&mut self, report: Report) -> Result<()> {
+        self.settle()?;
         let published: Vec<_> = self.streams().into_iter().filter(|stream| self.is_published_soon(*stream)).collect();
         published.iter().try_for_each(|stream| self.on(*stream, |sink| sink.finish()))?;
         let stats = self.charge.stats.clone().filter(|path| self.charge.is_live && is_replaced(path));
@@ -355,6 +394,7 @@ impl Task {
 
     fn finish(mut self, report: Report) -> Result<Summary> {
         self.streams().into_iter().try_for_each(|stream| self.on(stream, |sink| sink.finish()))?;
+        self.settle()?;
         let outputs = std::mem::take(&mut self.charge.outputs).into_values().collect();
         self.commit(outputs, report, self.charge.stats.clone())
     }

@@ -31,7 +31,7 @@ fn is_literal(bucket: &dyn Bucket, key: &str) -> bool {
 pub(super) fn find(site: &str, key: &str, search: &Search<'_>) -> Result<Finds> {
     let url = |key: &str| format!("{site}/{key}");
     let shown = without_secrets(&url(key));
-    let failed = |error| Error::input(&shown, error);
+    let failed = |error: std::io::Error| Error::reading(&shown, &error);
     let bucket = remote::bucket(site).map_err(failed)?;
     let mut finds = Finds::default();
     let key = key.trim_start_matches('/');

@@ -5,29 +5,54 @@ use std::collections::BTreeMap;
 use arrow::datatypes::Fields;
 use hashbrown::HashSet;
 
-use crate::input::Format;
 use crate::input::location::{Location, Stream};
 use crate::input::logged::Logged;
+use crate::input::{Format, Host, SavedOffsets};
 use crate::layout::{Constant, partitions};
 
+/// Why inputs are opened.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Run,
+    /// Nothing may wait for rows that have yet to come.
+    Look,
+}
+
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 pub(crate) struct Search<'a> {
     /// For each Delta table's id, the version that a checkpoint has read.
     #[cfg_attr(not(feature = "delta"), expect(dead_code))]
     pub versions: &'a BTreeMap<String, u64>,
     /// Is called for each file that is found or opened.
     pub on_file: &'a (dyn Fn() + Sync),
+    /// How far a checkpoint has read each topic.
+    pub offsets: &'a SavedOffsets,
+    pub is_checkpointed: bool,
+    /// `None` outside a run.
+    pub host: Option<&'a Host>,
+    pub purpose: Purpose,
 }
 
 impl Default for Search<'_> {
     fn default() -> Self {
         static NONE: BTreeMap<String, u64> = BTreeMap::new();
-        Self { versions: &NONE, on_file: &|| {} }
+        static NO_OFFSETS: SavedOffsets = SavedOffsets::new();
+        Self {
+            versions: &NONE,
+            on_file: &|| {},
+            offsets: &NO_OFFSETS,
+            is_checkpointed: false,
+            host: None,
+            purpose: Purpose::Look,
+        }
     }
 }
 
 pub(crate) enum Found {
     Stored(Location),
     Pipe(Stream),
+    /// Its name is its URL.
+    Topic,
 }
 
 /// What a table's log says of a file, since the version that a checkpoint has read.
@@ -71,7 +96,7 @@ impl Entry {
         }
     }
 
-    /// `None` for a pipe.
+    /// `None` for a pipe or a topic.
     pub fn location(&self) -> Option<&Location> {
         if let Found::Stored(location) = &self.found { Some(location) } else { None }
     }

@@ -69,8 +69,13 @@ impl Listing {
         }
     }
 
-    pub fn is_one_pipe(&self) -> bool {
-        matches!(&self.entries[..], [Entry { found: Found::Pipe(_), .. }])
+    /// Whether it is one pipe, or topics alone. A checkpoint then has no files to recognise.
+    pub fn is_stream(&self) -> bool {
+        match &self.entries[..] {
+            [] => false,
+            [Entry { found: Found::Pipe(_), .. }] => true,
+            entries => entries.iter().all(|entry| matches!(entry.found, Found::Topic)),
+        }
     }
 
     /// Applies `condition` to each side whose folders have all of its columns.
@@ -135,7 +140,7 @@ pub fn split_label(argument: &OsStr, folder: &Path) -> (Option<String>, OsString
 fn find(argument: &OsStr, search: &Search<'_>) -> Result<Finds> {
     let text = argument.to_string_lossy();
     let shown = without_secrets(&text);
-    let failed = |error: std::io::Error| Error::input(&shown, error);
+    let failed = |error: std::io::Error| Error::reading(&shown, &error);
     let mut finds = Finds::default();
     match Address::of(&text) {
         Address::Local if text == "-" => {
@@ -148,6 +153,10 @@ fn find(argument: &OsStr, search: &Search<'_>) -> Result<Finds> {
             let entry = Entry::new(page.name, Found::Stored(Location::Remote(page.object)));
             finds.groups.push((entry.name.clone(), vec![Entry { identity: Some(page.identity), ..entry }]));
         }
+        Address::Kafka if shown != text => {
+            refuse!("{shown} was given with a user or a query, which a topic does not take; use --kafka-config")
+        }
+        Address::Kafka => finds.add_file(shown.clone(), Found::Topic),
         Address::Other { scheme } => refuse!(
             "{scheme}:// is not supported; give a path, a signed https:// URL, or s3:// with AWS_ENDPOINT for a store that speaks S3"
         ),

@@ -18,6 +18,6 @@ mod spark;
 mod tables;
 
 pub(super) use choose::constant_type;
-pub(crate) use entry::{DeltaTable, Entry, Found, Search, Standing};
+pub(crate) use entry::{DeltaTable, Entry, Found, Purpose, Search, Standing};
 pub(crate) use listing::Listing;
 pub use listing::split_label;

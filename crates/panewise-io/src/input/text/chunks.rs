@@ -65,8 +65,10 @@ impl Chunks {
             bytes.reserve(CHUNK);
             text.take(CHUNK as u64).read_to_end(bytes)
         };
-        let read =
-            read.map_err(|error| self.failed(held, message!("{error}; the file may be damaged or cut short")))?;
+        let read = read.map_err(|error| match Error::reading(&self.name, &error) {
+            passing if passing.is_passing() => passing,
+            _ => self.failed(held, message!("{error}; the file may be damaged or cut short")),
+        })?;
         // A CR LF that was cut in two is still one line ending.
         if self.last == b'\r' && self.rest.bytes.first() == Some(&b'\n') {
             self.last = self.rest.bytes.remove(0);

@@ -13,7 +13,7 @@ use super::header::Header;
 use super::infer::Evidence;
 use super::reading::Reading;
 use super::rows::Records;
-use super::syntax::Syntax;
+use super::syntax::{Form, Syntax};
 use crate::input::ReadOptions;
 use crate::{Error, Result};
 
@@ -96,7 +96,10 @@ impl Layout {
     }
 
     pub fn place(&self, line: u64) -> impl Display + '_ {
-        std::fmt::from_fn(move |f| write!(f, "{}, line {line}", self.name))
+        std::fmt::from_fn(move |f| match self.syntax.form {
+            Form::JsonMessages => f.write_str(&self.name),
+            _ => write!(f, "{}, line {line}", self.name),
+        })
     }
 
     pub fn add_column(&mut self, name: &str) -> Result<()> {

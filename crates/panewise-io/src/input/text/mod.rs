@@ -9,7 +9,7 @@
 //! infer     what a column's cells have shown; `decide` turns that into a `reading` of them
 //! keys      whether the two sides of a join spell their keys alike
 //! parse     a chunk to a batch; `column` reads the cells
-//! table     all of it, behind the seam for formats
+//! table     all of it, behind the seam for formats, or for the `messages` of a topic
 //! ```
 //!
 //! Types are inferred from a file's first rows. A later cell that needs a wider type widens the
@@ -27,6 +27,8 @@ mod infer;
 mod json;
 mod keys;
 mod layout;
+#[cfg(feature = "kafka")]
+mod messages;
 mod number;
 mod options;
 mod parse;
@@ -41,6 +43,8 @@ mod typed;
 
 pub(crate) use keys::check_keys;
 pub(crate) use options::TextOptions;
+#[cfg(feature = "kafka")]
+pub(super) use table::PATIENCE;
 pub(crate) use table::{TextTable, decide_types};
 pub(crate) use time_format::TimeFormat;
 pub(crate) use typed::{formatted_type, read_as_stated};

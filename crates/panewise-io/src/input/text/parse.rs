@@ -16,16 +16,9 @@ use super::reading::Misfit;
 use super::record::count_lines;
 use super::rows::Records;
 use super::time_format::Mismatch;
-use crate::input::BadLine;
 use crate::input::ReadOptions;
+use crate::input::bad::{BadLine, Fault};
 use crate::{Error, Result};
-
-/// A line that could not be read. Its row of the batch holds nothing of use.
-pub(super) struct Fault {
-    pub bad: BadLine,
-    /// Whether the line may be sound, and the reading wrong. It is then never skipped.
-    pub is_fatal: bool,
-}
 
 pub(super) struct Parsed {
     pub batch: RecordBatch,

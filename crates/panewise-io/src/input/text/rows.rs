@@ -167,10 +167,13 @@ impl<'a> Records<'a> {
     }
 
     fn read_object(&mut self) -> Result<bool, Message> {
-        if self.record.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0x1A) {
-            return Ok(false);
-        }
-        let each = if matches!(self.syntax.form, Form::JsonLines) { "line" } else { "element" };
+        let is_blank = || self.record.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0x1A);
+        let each = match self.syntax.form {
+            Form::JsonMessages => "message",
+            _ if is_blank() => return Ok(false),
+            Form::JsonLines => "line",
+            _ => "element",
+        };
         self.object
             .read(self.record)
             .map(|()| true)

@@ -12,6 +12,9 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub(super) enum Form {
     Delimited(Dialect),
     JsonLines,
+    /// Lines that were messages, and of which none is passed over.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    JsonMessages,
     /// Objects that may span lines or share one, in an array or one after another.
     JsonObjects {
         in_array: bool,
@@ -43,7 +46,7 @@ impl Syntax {
             }
             _ => match self.form {
                 Form::Delimited(dialect) => dialect.record(text, ending),
-                Form::JsonLines => Record::to_line_end(text, 0, Kind::Plain, ending),
+                Form::JsonLines | Form::JsonMessages => Record::to_line_end(text, 0, Kind::Plain, ending),
                 Form::JsonObjects { .. } => json::object(text, ending),
             },
         }
@@ -63,7 +66,7 @@ impl Syntax {
     pub fn last_boundary(&self, text: &[u8]) -> usize {
         let are_lines = match self.form {
             Form::Delimited(dialect) => dialect.special().is_none_or(|special| memchr(special, text).is_none()),
-            Form::JsonLines => true,
+            Form::JsonLines | Form::JsonMessages => true,
             Form::JsonObjects { .. } => false,
         };
         match are_lines {

@@ -14,19 +14,18 @@ use super::chunks::{Chunk, Chunks, Flow, LONGEST_RECORD};
 use super::decide::{self, Precedents};
 use super::decode::{self, Bytes, decoded};
 use super::layout::Layout;
-use super::parse::{Fault, Parsed, parse};
+use super::parse::{Parsed, parse};
 use super::record::TextEnd;
 use super::sniff::Head;
 use crate::input::ReadOptions;
-use crate::input::{
-    Decoded, Format, Location, Peeked, Piece, Pieces, Request, Stream, Table, holds, mark_bad_lines, same_name,
-};
+use crate::input::bad::{BadLine, without_faults};
+use crate::input::{Decoded, Format, Location, Peeked, Piece, Pieces, Request, Stream, Table, holds, same_name};
 use crate::{Error, Result};
 
 /// The bytes that types are inferred from.
 const SAMPLE: usize = 64 << 10;
 /// How long a pipe is given to bring the rows that decide how to read it.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(in crate::input) const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct TextTable(Arc<Shared>);
@@ -75,7 +74,7 @@ pub(crate) fn decide_types(tables: &[&TextTable], options: &ReadOptions) -> Resu
 
 impl TextTable {
     pub fn stored(name: &str, location: Location, format: Option<Format>, options: &Arc<ReadOptions>) -> Result<Self> {
-        let failed = |error| Error::input(name, error);
+        let failed = |error: std::io::Error| Error::reading(name, &error);
         let decode::Decoded { mut text, is_transcoded } =
             location.reader().and_then(|bytes| decoded(bytes, options)).map_err(failed)?;
         let mut bytes = vec![];
@@ -101,7 +100,7 @@ impl TextTable {
         let mut length = 0;
         let mut first_row_came: Option<Instant> = None;
         // A live source may be slow, so the sample is what has come once there is a row, if that decides all.
-        let mut layout = loop {
+        let layout = loop {
             let least = if first_row_came.is_some() { 0 } else { length + 1 };
             let Peeked { bytes, is_all } = text.peek(least, SAMPLE.max(2 * length)).map_err(failed)?;
             let ending = if is_all { pipe_ending(options) } else { TextEnd::Open };
@@ -117,19 +116,29 @@ impl TextTable {
                 return Err(too_long(name));
             }
         };
-        // A pipe cannot be read again, so a member that may come later must have its column now.
-        for (name, _) in options.types() {
-            if layout.header().is_none() && !layout.columns().iter().any(|column| same_name(&column.name, name)) {
-                layout.add_column(name)?;
-                layout.observe(&Chunk { bytes: vec![], line: 0 }, &[layout.columns().len() - 1], options)?;
-            }
-        }
         let table = Self::new(layout, options, None);
+        table.add_stated_columns(&[])?;
         *lock(&table.0.pipe) = Some(Box::new(std::io::BufReader::new(text)));
         Ok(table)
     }
 
-    fn new(layout: Layout, options: &Arc<ReadOptions>, location: Option<Location>) -> Self {
+    /// JSON that cannot be read again must have the column of a member that may come later. `others` are no members.
+    pub(in crate::input) fn add_stated_columns(&self, others: &[&str]) -> Result<()> {
+        let options = &self.0.options;
+        let mut layout = Layout::clone(&self.layout());
+        for (name, _) in options.types() {
+            let mut known = layout.columns().iter().map(|column| column.name.as_str()).chain(others.iter().copied());
+            if layout.header().is_none() && !known.any(|known| same_name(known, name)) {
+                drop(known);
+                layout.add_column(name)?;
+                layout.observe(&Chunk { bytes: vec![], line: 0 }, &[layout.columns().len() - 1], options)?;
+            }
+        }
+        *lock(&self.0.layout) = Arc::new(layout);
+        Ok(())
+    }
+
+    pub(super) fn new(layout: Layout, options: &Arc<ReadOptions>, location: Option<Location>) -> Self {
         Self(Arc::new(Shared {
             is_settled: AtomicBool::new(layout.is_whole() || location.is_none()),
             layout: Mutex::new(Arc::new(layout)),
@@ -153,7 +162,7 @@ impl TextTable {
             (None, Some(text)) => layout.chunks(text, Flow::Live(pipe_ending(options))),
             (None, None) => Err(std::io::Error::other("it can be read only once")),
         };
-        chunks.map_err(|error| Error::input(layout.name(), error))
+        chunks.map_err(|error| Error::reading(layout.name(), &error))
     }
 
     /// Reads on while a column that matters has shown no value, or only values that read two ways.
@@ -283,42 +292,42 @@ impl TextTable {
         Ok(Some(current.clone()))
     }
 
-    /// Reads the `wanted` columns of a chunk, widening them as need be, if `allow` lets the layout change so.
-    fn read(
+    /// Parses the `wanted` columns of a chunk, widening them as need be, if `allow` lets the layout change so.
+    pub(super) fn parse(
         &self,
         chunk: &Chunk,
         mut layout: Arc<Layout>,
         wanted: impl Fn(&Layout) -> Vec<usize>,
         allow: impl Fn(&Layout, &Layout) -> Result<()>,
-    ) -> Result<Decoded> {
-        let options = &self.0.options;
-        let Parsed { mut batch, faults, .. } = loop {
-            let parsed = parse(&layout, chunk, &wanted(&layout), options)?;
-            let Some(wider) = self.widen(&layout, chunk, &parsed)? else { break parsed };
+    ) -> Result<Parsed> {
+        loop {
+            let parsed = parse(&layout, chunk, &wanted(&layout), &self.0.options)?;
+            let Some(wider) = self.widen(&layout, chunk, &parsed)? else { return Ok(parsed) };
             allow(&layout, &wider)?;
             layout = wider;
-        };
-        let mut fault = None;
-        if let Some(Fault { bad, is_fatal }) = faults.iter().find(|fault| fault.is_fatal || !options.skips_bad_lines())
-        {
-            let skip = if *is_fatal {
-                Message::default()
-            } else {
-                message!(". To pass over such lines, give `--on-error skip`")
-            };
-            let error = Error::advising(layout.place(bad.line.unwrap_or(chunk.line)), message!("{}{skip}", bad.reason));
-            if self.is_stored() {
-                return Err(error);
-            }
-            // A pipe cannot be read again, so the rows before the fault still count.
-            batch = batch.slice(0, bad.row);
-            fault = Some(error);
         }
-        if options.skips_bad_lines() {
-            batch =
-                mark_bad_lines(batch, layout.name(), options.spelling(), faults.into_iter().map(|fault| fault.bad))?;
+    }
+
+    /// The same, and then deals with the lines that could not be read.
+    fn read(
+        &self,
+        chunk: &Chunk,
+        layout: Arc<Layout>,
+        wanted: impl Fn(&Layout) -> Vec<usize>,
+        allow: impl Fn(&Layout, &Layout) -> Result<()>,
+    ) -> Result<Decoded> {
+        let Parsed { batch, faults, .. } = self.parse(chunk, layout.clone(), wanted, allow)?;
+        let place = |bad: &BadLine| layout.place(bad.line.unwrap_or(chunk.line)).to_string();
+        match without_faults(batch, faults, layout.name(), place, &self.0.options)? {
+            // A pipe cannot be read again, so there the rows before the fault still count.
+            Decoded { fault: Some(error), .. } if self.is_stored() => Err(error),
+            decoded => Ok(decoded),
         }
-        Ok(Decoded { batch, fault })
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(in crate::input) fn is_decided(&self) -> bool {
+        decide::undecided(&self.layout(), &self.0.options).is_empty()
     }
 }
 

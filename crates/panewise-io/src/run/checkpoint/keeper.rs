@@ -19,9 +19,11 @@ use super::spool::Spool;
 use crate::disk::sync_folder;
 use crate::error::refuse;
 use crate::faults::Faults;
-use crate::input::{DeltaTable, Listing};
+use crate::input::{DeltaTable, Listing, SavedOffsets};
+use crate::output::Sent;
 use crate::place::Place;
 use crate::publish::{Commit, Destination, is_folder, random_id};
+use crate::remote::is_topic;
 use crate::run::settings::{Settings, Stream};
 use crate::{Error, Result};
 
@@ -31,6 +33,7 @@ pub(in crate::run) struct Save {
     pub read: Vec<Option<u64>>,
     /// For each input, the times of the rows that this attempt has read.
     pub times: Vec<Option<Times>>,
+    pub offsets: SavedOffsets,
     /// The missing files whose rewriting has been accepted.
     pub accepted: Vec<String>,
     pub snapshot: Vec<u8>,
@@ -114,7 +117,11 @@ impl Checkpoints {
             inputs: vec![],
             repeats: vec![],
             tables: BTreeMap::new(),
-            output_files: settings.outputs().filter(|path| !is_folder(path)).map(|path| name_of(path)).collect(),
+            output_files: settings
+                .outputs()
+                .filter(|path| !is_folder(path) && !is_topic(path))
+                .map(|path| name_of(path))
+                .collect(),
             folders: OutputFolders::default(),
             skips_rewritten: settings.skip_rewritten,
             spool: None,
@@ -143,6 +150,25 @@ impl Checkpoints {
         &self.manifest.tables
     }
 
+    pub fn offsets(&self) -> &SavedOffsets {
+        &self.manifest.offsets
+    }
+
+    /// It is in the name of every part, and in the mark of every message.
+    pub fn id(&self) -> &str {
+        &self.manifest.id
+    }
+
+    /// How far the output topic of this name had got.
+    pub fn sent(&self, topic: &str) -> Option<&Sent> {
+        self.manifest.sent.get(topic)
+    }
+
+    /// Has the next checkpoint say how far an output topic has got.
+    pub fn note_sent(&mut self, topic: &str, sent: Sent) {
+        self.manifest.sent.insert(topic.into(), sent);
+    }
+
     /// Whether no earlier run has left anything in the state.
     pub fn is_first_run(&self) -> bool {
         self.manifest.run <= u64::from(self.manifest.ending.is_none())
@@ -150,7 +176,7 @@ impl Checkpoints {
 
     /// Takes the files that need not be opened out of `listing`, and gives those that have been read and are not in it.
     pub fn recognise(&mut self, listing: &mut Listing, settings: &Settings) -> Result<Vec<Missing>> {
-        if listing.is_one_pipe() {
+        if listing.is_stream() {
             return Ok(vec![]);
         }
         let reads_names = settings.source.source_column.is_some();
@@ -218,7 +244,9 @@ impl Checkpoints {
                 if is_live || (!are_same && is_bound) {
                     refuse!(
                         "the checkpoint is of an unfinished run that writes {}; give the same inputs and outputs to finish it",
-                        manifest.outputs.join(" and ")
+                        Some(manifest.outputs.join(" and "))
+                            .filter(|names| !names.is_empty())
+                            .unwrap_or("to standard output".into())
                     );
                 }
             }
@@ -377,6 +405,7 @@ impl Checkpoints {
             bookmark.read = read;
             bookmark.times = times.map(|times| times.with(bookmark.times)).or(bookmark.times);
         }
+        manifest.offsets.extend(save.offsets.clone());
         manifest.tally = Some(tally.clone());
         // A live run can be left at any checkpoint.
         manifest.ending = save.ending.or(manifest.is_live.then_some(Ending::LeftOpen));

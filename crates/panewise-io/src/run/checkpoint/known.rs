@@ -53,8 +53,8 @@ impl<'a> Candidate<'a> {
         let (path, location) = match &entry.found {
             Found::Stored(location @ Location::File(file)) => (resolved(file.path()).display().to_string(), location),
             Found::Stored(location) => (entry.name.clone(), location),
-            Found::Pipe(_) => refuse!(
-                "--checkpoint takes files, or one pipe alone, and {} is among other inputs; run the files first with --no-flush",
+            Found::Pipe(_) | Found::Topic => refuse!(
+                "--checkpoint takes files, or topics, or one pipe alone, and {} is among other inputs; run the files first with --no-flush",
                 entry.name
             ),
         };
@@ -66,7 +66,7 @@ impl<'a> Candidate<'a> {
     }
 
     fn failed(&self, error: io::Error) -> Error {
-        Error::input(self.name, error)
+        Error::reading(self.name, &error)
     }
 
     /// `known`, unless the file in its place has changed.

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::Fingerprint;
 use crate::Result;
 use crate::error::refuse;
-use crate::input::BadCount;
+use crate::input::{BadCount, SavedOffsets};
+use crate::output::Sent;
 
 const MAGIC: &[u8; 8] = b"PANECKPT";
-pub(super) const VERSION: u32 = 4;
+pub(super) const VERSION: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -111,6 +112,10 @@ pub(super) struct Manifest {
     /// For each Delta table's id, the version of which all files are known that `partitions` chooses.
     pub tables: BTreeMap<String, u64>,
     pub partitions: Option<String>,
+    /// How far each topic has been read, and each pipe under `--position`.
+    pub offsets: SavedOffsets,
+    /// How far each topic that is an output has got, by its name.
+    pub sent: BTreeMap<String, Sent>,
 }
 
 impl Manifest {

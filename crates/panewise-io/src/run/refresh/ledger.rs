@@ -41,7 +41,7 @@ impl Noted {
         };
         Ok(Self {
             key: FileKey { name: name.clone(), identity: identity.clone(), label: label.clone(), is_probe: *is_probe },
-            fingerprint: Fingerprint::from_outside(location).map_err(|error| Error::input(name, error))?,
+            fingerprint: Fingerprint::from_outside(location).map_err(|error| Error::reading(name, &error))?,
             times: None,
         })
     }

@@ -27,7 +27,7 @@ impl Watched {
     /// Rows of a later state could lie outside the times that the ledger has, where no refresh would look for them.
     fn check(&self) -> Result<()> {
         let Location::File(_) = self.location else { return Ok(()) };
-        let now = Fingerprint::from_outside(&self.location).map_err(|error| Error::input(&self.name, error))?;
+        let now = Fingerprint::from_outside(&self.location).map_err(|error| Error::reading(&self.name, &error))?;
         if !self.fingerprint.is_untouched(&now) {
             return Err(Error::Busy(format!("{} was replaced or changed during the run; run again", self.name)));
         }
