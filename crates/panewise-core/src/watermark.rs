@@ -86,6 +86,8 @@ pub struct Watermark {
     clock: i64,
     /// The least that the watermark is, whatever the clock says.
     floor: i64,
+    /// No key's watermark had come further under an earlier, lesser lateness.
+    earlier_mark: i64,
     windows: HashMap<u64, Window>,
     by_end: BTreeSet<(i64, u64)>,
 }
@@ -113,7 +115,15 @@ impl Watermark {
     }
 
     pub(crate) fn of_rule(rule: Rule) -> Self {
-        Self { rule, streams: None, clock: NEVER, floor: NEVER, windows: HashMap::new(), by_end: BTreeSet::new() }
+        Self {
+            rule,
+            streams: None,
+            clock: NEVER,
+            floor: NEVER,
+            earlier_mark: NEVER,
+            windows: HashMap::new(),
+            by_end: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn clock(&self) -> i64 {
@@ -137,10 +147,25 @@ impl Watermark {
         self.floor = self.floor.max(instant);
     }
 
+    pub(crate) fn earlier_mark(&self) -> i64 {
+        self.earlier_mark
+    }
+
+    pub(crate) fn raise_earlier_mark(&mut self, instant: i64) {
+        self.earlier_mark = self.earlier_mark.max(instant);
+    }
+
+    /// Keeps closed what `rule`, which had a lesser lateness, has closed by now. The keys' clocks must see to their own.
+    pub(crate) fn keep_marks_of(&mut self, rule: Rule) {
+        self.raise_floor(rule.stream_mark(self.clock));
+        self.raise_earlier_mark(rule.key_mark(self.clock));
+    }
+
     /// Whether it is certain that no row is late, among rows from the instant `least` on that are at
     /// most `disorder` behind one another.
     pub(crate) fn admits_all(&self, least: i64, disorder: i64) -> bool {
-        least >= self.floor && self.rule.tolerates(disorder.max(self.clock.saturating_sub(least)))
+        least >= self.floor.max(self.earlier_mark)
+            && self.rule.tolerates(disorder.max(self.clock.saturating_sub(least)))
     }
 
     /// Reads the settings `latenessMs` and `earlierEmitMs`, for times that count `ticks_per_ms`

@@ -234,3 +234,21 @@ fn a_run_over_files_that_printed_goes_on_from_its_checkpoint() {
     let expected = "window_end,count(*)\n1970-01-01T00:00:10Z,1\nwindow_end,count(*)\n1970-01-01T00:00:20Z,2\n";
     assert_eq!(shell(&script), (0, expected.into(), String::new()));
 }
+
+#[test]
+fn a_service_gains_a_metric_and_a_table_that_would_not_take_it_is_refused_at_once() {
+    let run = format!(
+        "panewise run - {SECONDS} --size 10s --label end --metric 'sum(x) as total' --checkpoint state --no-flush"
+    );
+    let script = format!(
+        "printf 't,x,y\\n1,1,1\\n11,2,2\\n' | {run} -o table/ --format delta
+        more() {{ printf 't,x,y\\n12,4,4\\n21,8,8\\n31,0,0\\n' | {run} --metric 'max(y) as most' \"$@\"; }}
+        more -o table/ --format delta || more"
+    );
+    let (status, output, message) = shell(&script);
+    assert_eq!(
+        (status, output.as_str()),
+        (0, "window_end,total,most\n1970-01-01T00:00:20Z,6,\n1970-01-01T00:00:30Z,8,8\n")
+    );
+    assert!(message.contains("choose another"), "{message}");
+}

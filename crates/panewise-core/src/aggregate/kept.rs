@@ -279,6 +279,12 @@ impl<R: Reader> Roller for Kept<R> {
         }
     }
 
+    fn miss(&mut self, keys: &[KeySlots]) {
+        for key in keys {
+            self.lists[key.key as usize].events = (0..key.kept).map(|_| Event::Filtered).collect();
+        }
+    }
+
     fn bytes(&self) -> usize {
         let owned: usize = self.waiting.iter().filter_map(Event::value).map(Value::heap_bytes).sum();
         size_of_val(&self.waiting[..]) + owned + self.lists.iter().map(List::bytes).sum::<usize>()

@@ -190,7 +190,11 @@ impl<const ORDER: usize> Moments<ORDER> {
             // The sum of equal values may be rounded, and a z-score would then be an infinity.
             Stat::Avg => floats(windows.map(|state| {
                 let n = state.total.n as f64;
-                Some(if variance(state, 0)? == 0.0 { state.shift + state.powers[0] / n } else { state.total.sum / n })
+                let mean = state.total.sum / n;
+                let value = state.shift + state.powers[0] / n;
+                // Where a deviation was added to a job under way, the powers lack the rows before that.
+                let have_all_rows = !mean.is_finite() || (value - mean).abs() <= n * f64::EPSILON * mean.abs();
+                Some(if variance(state, 0)? == 0.0 && have_all_rows { value } else { mean })
             })),
             _ => Total::finish(stat, windows.map(|state| state.total)),
         }

@@ -102,6 +102,8 @@ impl Turnover {
 /// The slots that hold one key's states for one range, in the order of a snapshot.
 pub(crate) struct KeySlots {
     pub key: KeyId,
+    /// How many of its events have entered, and may still be in a window.
+    pub kept: usize,
     /// Its events that have not entered its list.
     pub waiting: Vec<Slot>,
     /// Its prefix, and then the states of the other events.

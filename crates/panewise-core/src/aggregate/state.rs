@@ -243,6 +243,8 @@ pub(crate) trait Roller: Send {
     fn save(&self, keys: &[KeySlots]) -> Result<Saved>;
     /// `columns` have the types that `save` gives.
     fn load(&mut self, keys: &[KeySlots], columns: &[ArrayRef]) -> Result<()>;
+    /// In the place of `load`, for a state that has been added: it has missed the events that these keys keep.
+    fn miss(&mut self, _keys: &[KeySlots]) {}
     fn bytes(&self) -> usize;
 }
 

@@ -219,11 +219,42 @@ impl EngineBuilder {
     /// Builds the engine with the state of a [snapshot](Engine::snapshot), taken under any number
     /// of threads. One that is damaged, or of another job or schema, is refused with the reason.
     pub fn restore(self, snapshot: &[u8]) -> Result<Engine> {
+        self.build_from(snapshot, false)
+    }
+
+    /// The same for a job that may have changed where that falsifies no state: in `having`, to a greater lateness,
+    /// in a holiday that is still to come, or by metrics that are dropped or added. An aggregate that is added is null
+    /// in the windows that had begun.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use panewise::arrow::array::*;
+    /// # use panewise::{Engine, Job};
+    /// let days = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as ArrayRef)]);
+    /// let job = Job::builder().time("day").size("1mo").metric("count(*) as n");
+    /// let mut engine = Engine::new(&job.clone().build()?, days(vec![])?.schema())?;
+    /// engine.push(&days(vec![0, 1])?)?.into_batch()?;
+    /// let mut saved = vec![];
+    /// engine.snapshot(&mut saved)?;
+    ///
+    /// let job = job.metric("min(day) as first").build()?;
+    /// let mut engine = Engine::builder(&job, days(vec![])?.schema()).restore_changed(&saved)?;
+    /// drop(engine.push(&days(vec![2, 40])?)?);
+    /// let months = engine.flush()?.into_batch()?;
+    /// assert_eq!(months["n"].as_ref(), &Int64Array::from(vec![3, 1]));
+    /// assert_eq!(months["first"].as_ref(), &Date32Array::from(vec![None, Some(40)]));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn restore_changed(self, snapshot: &[u8]) -> Result<Engine> {
+        self.build_from(snapshot, true)
+    }
+
+    fn build_from(self, snapshot: &[u8], takes_changes: bool) -> Result<Engine> {
         let mut engine = self.clone().build()?;
         if engine.is_off_the_grid_of(snapshot) {
             engine = Self { job: self.job.keeping_elapsed_hours(), ..self }.build()?;
         }
-        engine.load(snapshot)?;
+        engine.load(snapshot, takes_changes)?;
         Ok(engine)
     }
 }

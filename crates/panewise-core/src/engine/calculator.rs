@@ -98,6 +98,13 @@ impl Calculator {
         };
         let shown =
             (self.lines.is_some() || plan.range.0.is_some()).then(|| BooleanBuffer::collect_bool(rows, is_shown));
+        let mut calls = self.close(&closed, threads.only_if(rows >= PARALLEL_WINDOWS))?;
+        plan.metrics.hide_partial(&mut calls, |_| {
+            let computed = starts.iter().zip(closed.kinds()).filter(|(_, kind)| **kind != RowKind::Filled);
+            computed.map(|(start, _)| *start).collect()
+        })?;
+        let calls = &calls;
+
         let mut leading = Vec::with_capacity(plan.output.fields().len() + 1);
         leading.extend([plan.axis.write(starts)?, plan.axis.write(orders.iter().map(|order| order.end).collect())?]);
         let keys = self.keys.decode(keys, &plan)?;
@@ -107,7 +114,6 @@ impl Calculator {
             leading.push(Arc::new(BooleanArray::from(are_final)));
         }
 
-        let calls = &self.close(&closed, threads.only_if(rows >= PARALLEL_WINDOWS))?;
         let Some(fill) = &plan.fill else {
             let metrics = plan.metrics.evaluate(leading.clone(), calls, &[])?;
             leading[2..2 + keys.len()].clone_from_slice(&keys);

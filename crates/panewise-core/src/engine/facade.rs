@@ -239,8 +239,8 @@ impl Engine {
         snapshot::has_elapsed_hours(self.plan(), snapshot)
     }
 
-    pub(super) fn load(&mut self, snapshot: &[u8]) -> Result<()> {
-        self.graph.load(snapshot, self.preparer.now())
+    pub(super) fn load(&mut self, snapshot: &[u8], takes_changes: bool) -> Result<()> {
+        self.graph.load(snapshot, takes_changes, self.preparer.now())
     }
 
     /// Measures the state. This walks all of it.

@@ -12,6 +12,7 @@ use super::heartbeat::Emitted;
 use super::late::Verdict;
 use super::memory::Memory;
 use super::slicer::Sliced;
+use super::snapshot::Leeway;
 use super::stage::Stage;
 use super::stats::Stats;
 use super::windowing::Windowing;
@@ -242,8 +243,14 @@ impl Graph {
         self.stages[0].save(later.iter().map(Vec::as_slice).collect(), sink)
     }
 
-    pub fn load(&mut self, snapshot: &[u8], now: i64) -> Result<()> {
-        let later = self.on_stage(0, |stage| stage.load(snapshot, now))?;
+    pub fn load(&mut self, snapshot: &[u8], takes_changes: bool, now: i64) -> Result<()> {
+        let sources: Vec<_> = self.stages.iter().filter_map(|stage| Some(stage.outline().link?.source)).collect();
+        let leeway = |index: usize| match takes_changes {
+            false => Leeway::None,
+            true if sources.contains(&index) => Leeway::Read,
+            true => Leeway::Unread,
+        };
+        let later = self.on_stage(0, |stage| stage.load(snapshot, leeway(0), now))?;
         if later.len() + 1 != self.stages.len() {
             return Err(Error::Snapshot(message!(
                 "the snapshot is of another job: it had {} stages, and now has {}; restore the old job, or start afresh",
@@ -252,7 +259,7 @@ impl Graph {
             )));
         }
         for (index, snapshot) in (1..).zip(later) {
-            self.on_stage(index, |stage| stage.load(snapshot, now))?;
+            self.on_stage(index, |stage| stage.load(snapshot, leeway(index), now))?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::heartbeat::Emitted;
 use super::memory::Memory;
 use super::over::Groups;
 use super::select::Arrival;
-use super::snapshot::Besides;
+use super::snapshot::{Besides, Leeway};
 use super::stats::Stats;
 use super::windowing::Windowing;
 use crate::plan::{Horizon, Link, Plan, RollingPlan};
@@ -173,8 +173,8 @@ impl Stage {
     }
 
     /// Loads its state, and gives the snapshots of the later stages that were saved with it.
-    pub fn load<'a>(&mut self, snapshot: &'a [u8], now: i64) -> Result<Vec<&'a [u8]>> {
-        let Besides { source, held, grouped_rows, later } = self.windowing.load(snapshot, now)?;
+    pub fn load<'a>(&mut self, snapshot: &'a [u8], leeway: Leeway, now: i64) -> Result<Vec<&'a [u8]>> {
+        let Besides { source, held, grouped_rows, later } = self.windowing.load(snapshot, leeway, now)?;
         if source != self.outline.link.map(|link| link.source) {
             return Err(Error::Snapshot(
                 "the snapshot is of another job: its source differs; restore the old job, or start afresh".into(),

@@ -13,7 +13,7 @@ use super::round::{Round, Stamped};
 use super::select::Arrival;
 use super::shard::Shard;
 use super::slicer::{Sliced, Slicer};
-use super::snapshot::{self, Besides};
+use super::snapshot::{self, Besides, Leeway};
 use super::spill::Spill;
 use super::stream::Stream;
 use crate::batcher::batch_of;
@@ -200,7 +200,7 @@ impl Windowing {
 
     fn furthest_mark(&self) -> i64 {
         let stream = self.stream.watermark();
-        stream.mark().max(self.plan().rule.key_mark(stream.clock()))
+        stream.mark().max(self.plan().rule.key_mark(stream.clock())).max(stream.earlier_mark())
     }
 
     /// The furthest watermark of any key, as a time.
@@ -254,8 +254,8 @@ impl Windowing {
         snapshot::save(&mut self.executor, &self.stream, besides, sink)
     }
 
-    pub fn load<'a>(&mut self, snapshot: &'a [u8], now: i64) -> Result<Besides<'a>> {
-        snapshot::load(&mut self.executor, &mut self.stream, snapshot, now)
+    pub fn load<'a>(&mut self, snapshot: &'a [u8], leeway: Leeway, now: i64) -> Result<Besides<'a>> {
+        snapshot::load(&mut self.executor, &mut self.stream, snapshot, leeway, now)
     }
 }
 

@@ -12,7 +12,7 @@ mod parse;
 pub(crate) mod rolling;
 mod selector;
 mod side;
-mod spelled;
+pub(crate) mod spelled;
 pub(crate) mod stages;
 pub(crate) mod window_call;
 

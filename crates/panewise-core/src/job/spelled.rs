@@ -7,7 +7,7 @@ use datafusion_expr::expr::{AggregateFunctionParams, NullTreatment};
 use datafusion_expr::{Expr, Like};
 
 /// Each node is its name, and then its children in brackets: `>(column "qty", Int32 "100")`.
-pub(super) fn spell(expr: &Expr) -> String {
+pub(crate) fn spell(expr: &Expr) -> String {
     let mut children = vec![];
     let listed = expr.apply_children(|child| {
         children.push(spell(child));

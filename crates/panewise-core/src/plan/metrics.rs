@@ -1,7 +1,9 @@
 //! A job's metrics: aggregate states, and the expressions over their results.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::nullif;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
@@ -64,6 +66,10 @@ pub(crate) struct Metrics {
     pub(super) operands: Vec<Operand>,
     /// In the order of the job's text.
     pub calls: Vec<CallPlan>,
+    /// For each of those, a text that it has in any job.
+    pub call_texts: Vec<String>,
+    /// For each, the stream's clock when it was added to a job under way. Only a snapshot can tell that.
+    pub(super) additions: OnceLock<Vec<Option<i64>>>,
     pub results: Vec<ResultPlan>,
     /// Whether any metric has `window_start` or `window_end` in it.
     pub reads_bounds: bool,
@@ -77,6 +83,56 @@ impl Metrics {
     /// The result of each call, from those of each state.
     pub fn by_call(&self, states: &[Vec<ArrayRef>]) -> Vec<ArrayRef> {
         self.calls.iter().map(|call| states[call.state][call.output].clone()).collect()
+    }
+
+    pub fn note_added(&self, clocks: Vec<Option<i64>>) {
+        if clocks.iter().any(Option::is_some) {
+            self.additions.get_or_init(|| clocks);
+        }
+    }
+
+    pub fn added_at(&self, call: usize) -> Option<i64> {
+        self.additions.get()?[call]
+    }
+
+    /// Makes the result of each call that was added null in the windows that had begun by then, of whose rows it has
+    /// missed some. `starts` gives the first instant of each window under a call's cover.
+    pub fn hide_partial(&self, calls: &mut [ArrayRef], starts: impl Fn(Cover) -> Vec<i64>) -> Result<()> {
+        for ((call, column), added_at) in self.calls.iter().zip(calls).zip(self.additions.get().into_iter().flatten()) {
+            let cover = self.reaches[self.states.plans[call.state].reach].cover;
+            // A probe's own column is simply null in the probes that were waiting.
+            let Some(added_at) = added_at.filter(|_| cover != Cover::Probe && !column.data_type().is_null()) else {
+                continue;
+            };
+            let are_partial: BooleanBuffer = starts(cover).into_iter().map(|start| start <= added_at).collect();
+            if are_partial.count_set_bits() > 0 {
+                *column = nullif(column, &are_partial.into())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The indices of the calls that `--having` depends on, by itself or through metrics.
+    pub fn calls_behind_having(&self) -> BTreeSet<usize> {
+        let mut unread: Vec<_> =
+            self.results.iter().filter(|result| result.columns.start == self.fields.len()).collect();
+        let first_operand = self.closed.fields().len() - self.operands.len();
+        let mut seen = BTreeSet::new();
+        let mut calls = BTreeSet::new();
+        while let Some(result) = unread.pop() {
+            let columns = result.value.logical.column_refs().into_iter();
+            let places =
+                columns.filter_map(|column| self.closed.index_of(&column.name).ok()?.checked_sub(first_operand));
+            for place in places.filter(|place| seen.insert(*place)) {
+                match self.operands[place] {
+                    Operand::Call(index) => _ = calls.insert(index),
+                    Operand::Field(index) => {
+                        unread.extend(self.results.iter().find(|own| own.columns.contains(&index)))
+                    }
+                }
+            }
+        }
+        calls
     }
 
     /// The metrics' columns, and then that of `--having` if the job has it.

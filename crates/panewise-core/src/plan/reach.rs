@@ -1,5 +1,7 @@
 //! The sizes that a job's metrics cover.
 
+use std::fmt;
+
 use crate::window::{Window, Windower};
 
 /// The part of a window that a metric covers, counted from its end.
@@ -38,6 +40,34 @@ pub(crate) enum Pick {
     Nearest,
     /// The one that is so many before the probe.
     Lag(usize),
+}
+
+/// Snapshots store it.
+impl fmt::Display for Cover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole => f.write_str("whole"),
+            Self::Steps(steps) => write!(f, "{steps} steps"),
+            Self::Events(range) => range.fmt(f),
+            Self::Probe => f.write_str("probe"),
+        }
+    }
+}
+
+/// Snapshots store it.
+impl fmt::Display for EventRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pick {
+            Pick::All => {}
+            Pick::Nearest => f.write_str("nearest of ")?,
+            Pick::Lag(rows) => write!(f, "lag {rows} of ")?,
+        }
+        match self.length {
+            Length::Unbounded => write!(f, "all to {}", self.end),
+            Length::Ticks(ticks) => write!(f, "{ticks} ticks to {}", self.end),
+            Length::Rows(rows) => write!(f, "{rows} rows to {}", self.end),
+        }
+    }
 }
 
 /// One size, and what the states of that size do.

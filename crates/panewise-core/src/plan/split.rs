@@ -20,6 +20,7 @@ use crate::error::refuse;
 use crate::expr::{Division, Scope, external, refused, resolve};
 use crate::job::metric::{Formula, StatedMetric};
 use crate::job::rolling::Size;
+use crate::job::spelled::spell;
 use crate::names::ADDED;
 use crate::names::{self, find_column, united};
 use crate::window::GridPlan;
@@ -147,6 +148,8 @@ impl<'a> Splitter<'a> {
             closed: Arc::new(Schema::empty()),
             operands: vec![],
             calls: vec![],
+            call_texts: vec![],
+            additions: Default::default(),
             results: vec![],
             reads_bounds: false,
             reads_keys: false,
@@ -327,6 +330,9 @@ impl<'a> Splitter<'a> {
         })?;
         self.read.inside.push(call.clone());
         self.pass_on_stated_text(&call);
+        // Only where there is a division does it matter what that gives.
+        let text = spell(&call);
+        let text = if site.division == Division::AsTyped && text.contains("/(") { text + " as typed" } else { text };
         let Expr::AggregateFunction(call) = call else { refuse!("{call} is not an aggregate") };
         let name = call.func.name().to_owned();
         let cover = match (self.metrics.reaches[site.reach].cover, pick_of(&call)?) {
@@ -354,7 +360,7 @@ impl<'a> Splitter<'a> {
                 _ => {}
             }
         }
-        Ok(self.result_of(planned))
+        Ok(self.result_of(planned, format!("{cover}: {text}")))
     }
 
     /// Has the result of the next call ordered by letter, if its `source` is.
@@ -412,7 +418,7 @@ impl<'a> Splitter<'a> {
                 self.pass_on_stated_text(&column(name));
                 let site = Site { scope, reach: self.reach(Cover::Probe), ..*site };
                 let planned = self.metrics.states.add_own(name, &site)?;
-                Ok(self.result_of(planned))
+                Ok(self.result_of(planned, format!("{}: {name}", Cover::Probe)))
             }
             _ if site.is_rolling => refuse!(
                 "{name} is a column of the events, and outside an aggregate a column is the probe's; put it in one, as \
@@ -444,7 +450,8 @@ impl<'a> Splitter<'a> {
     }
 
     /// Notes a call that has been planned, and gives the column that stands for its result.
-    fn result_of(&mut self, Planned { state, output, kind }: Planned) -> Expr {
+    fn result_of(&mut self, Planned { state, output, kind }: Planned, text: String) -> Expr {
+        self.metrics.call_texts.push(text);
         let index = self.metrics.calls.len();
         self.metrics.calls.push(CallPlan { metric: self.metrics.results.len(), state, output });
         self.operand(Operand::Call(index), format!("#aggregate{index}"), kind)

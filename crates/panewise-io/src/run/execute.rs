@@ -164,10 +164,12 @@ impl Attempt<'_> {
         // The state is measured only now and then, and a table that grows is there twice for a moment.
         let margin = settings.memory_limit.filter(|_| may_spill).map(|limit| limit - limit / 4);
         let first = margin.into_iter().fold(builder.clone(), EngineBuilder::memory_limit);
+        let may_change = checkpoints.as_ref().is_some_and(Checkpoints::is_between_runs);
+        let restore = if may_change { EngineBuilder::restore_changed } else { EngineBuilder::restore };
         let engine = match checkpoints.as_mut().and_then(Checkpoints::take_snapshot) {
             None => first.build()?,
             Some(snapshot) => {
-                first.restore(&snapshot).map_err(|error| Error::Options(message!("--checkpoint: {error}")))?
+                restore(first, &snapshot).map_err(|error| Error::Options(message!("--checkpoint: {error}")))?
             }
         };
         self.inputs.check(&engine, handlers.idle.is_some())?;

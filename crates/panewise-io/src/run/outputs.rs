@@ -299,6 +299,7 @@ impl Opener<'_> {
             (None, Some(checkpoints)) => {
                 let (staging, commit) = checkpoints.next_parts(stream);
                 let sink = plan.sink(staging, Naming::Checkpoint(commit))?;
+                checkpoints.expect_parts(stream)?;
                 Ok((Route::Checkpoint(plan), sink))
             }
             (None, None) => Err(Error::output("the output", io::Error::other("its folder was not taken"))),

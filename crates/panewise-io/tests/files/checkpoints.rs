@@ -63,7 +63,7 @@ fn thirty_nights_into_one_folder_give_them_too_though_the_input_is_moved() {
 #[test]
 fn checkpoint_folders_of_every_format_still_open() {
     let saved = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoints");
-    for version in ["v1", "v2", "v3", "v4"] {
+    for version in ["v1", "v2", "v3", "v4", "v5"] {
         let folder = Folder::new();
         for file in fs::read_dir(saved.join(version)).unwrap().map(Result::unwrap) {
             folder.write(&format!("state/{}", file.file_name().display()), fs::read(file.path()).unwrap());

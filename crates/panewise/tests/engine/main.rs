@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod calendars;
+mod changes;
 mod dedupe;
 mod definitions;
 mod dolphindb;

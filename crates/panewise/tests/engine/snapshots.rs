@@ -266,3 +266,16 @@ fn write_fixtures() {
         write_snapshot_fixture("stages", &snapshot_of(&staged(STAGES).build().unwrap()).1);
     }
 }
+
+#[test]
+fn a_snapshot_of_the_release_takes_a_metric_more() {
+    let saved = std::fs::read(fixture("v2-hopping.snapshot")).unwrap();
+    let earlier = fixture_job(KINDS[1].1);
+    let later = earlier.to_builder().metric("max(n)").build().unwrap();
+    let mut engine = Engine::builder(&later, input().schema()).restore_changed(&saved).unwrap();
+    drop(engine.push(&input().slice(8, 4)).unwrap());
+    let rows = taken(engine.flush());
+    let (kept, added): (Vec<_>, Vec<_>) = rows.iter().filter_map(|row| row.rsplit_once(' ')).unzip();
+    assert_eq!(kept, resume(&earlier, &saved).unwrap());
+    assert!(added[0] == "null" && added[added.len() - 1] != "null", "{added:?}");
+}

@@ -83,7 +83,7 @@ pub fn run(options: &str, input: &RecordBatch) -> Vec<String> {
 }
 
 /// Each has fixtures. The last is the one that is written now.
-pub const SNAPSHOT_VERSIONS: [u32; 4] = [1, 2, 3, 4];
+pub const SNAPSHOT_VERSIONS: [u32; 5] = [1, 2, 3, 4, 5];
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/snapshots").join(name)

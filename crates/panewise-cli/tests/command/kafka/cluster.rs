@@ -67,7 +67,7 @@ impl Cluster {
             mock.create_topic(topic, *partitions, BROKERS).unwrap();
         }
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", mock.bootstrap_servers()).set("enable.idempotence", "true");
+        config.set("bootstrap.servers", mock.bootstrap_servers()).set("max.in.flight", "1");
         Self { producer: config.set("linger.ms", "1").create().unwrap(), mock, folder: tempfile::tempdir().unwrap() }
     }
 
@@ -134,13 +134,13 @@ impl Cluster {
         self.messages(topic).iter().map(|message| message.payload_view::<str>().unwrap().unwrap().into()).collect()
     }
 
-    /// Starts `panewise run` with these words, in which `@` stands for the cluster's URL. What it prints is added to
-    /// the files `stdout` and `stderr`.
+    /// Starts `panewise run` with these words, in which `@` stands for the cluster's URL and `~` for a space. What it
+    /// prints is added to the files `stdout` and `stderr`.
     pub fn start(&self, words: &str) -> Running {
         let words = words.replace('@', &format!("kafka://{}/", self.mock.bootstrap_servers()));
         let log = |name| fs::File::options().create(true).append(true).open(self.folder().join(name)).unwrap();
         let mut command = Command::new(BINARY);
-        command.arg("run").args(words.split_whitespace()).current_dir(self.folder());
+        command.arg("run").args(words.split_whitespace().map(|word| word.replace('~', " "))).current_dir(self.folder());
         Running(command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn().unwrap())
     }
 

@@ -13,9 +13,10 @@ const PARTITIONS: usize = 8;
 const ROWS: i64 = 6000;
 const KILLS: usize = 50;
 /// The sums and the last values depend on the order of the rows.
-const WINDOWS: &str = "--size 20s --step 10s --clock stream --metric sum(x) --metric last(x) --metric count(*)";
+const WINDOWS: &str =
+    "--size 20s --step 10s --clock stream --metric sum(x)~as~total --metric last(x)~as~close --metric count(*)~as~n";
 /// Many of its rows have the same time and key.
-const ROLLING: &str = "--rolling 10s --metric sum(x) --metric x";
+const ROLLING: &str = "--rolling 10s --metric sum(x)~as~total --metric x";
 const OUTPUTS: [(&str, &str); 3] = [("folder", "folder/"), ("table", "table/ --format delta"), ("topic", "@out")];
 
 struct Row {
@@ -56,8 +57,15 @@ impl Trial {
         }
         let cluster = Cluster::new(&[("in", PARTITIONS as i32), ("out", 3)]);
         cluster.write("rows.jsonl", &merged(&unsent));
-        // The brokers' faults are got over sooner.
-        cluster.write("quick", "fetch.error.backoff.ms=10\nretry.backoff.ms=10\nreconnect.backoff.max.ms=100\n");
+        for partition in 0..3 {
+            cluster.mock.partition_leader("out", partition, Some(1)).unwrap();
+        }
+        // The mock does not check the sequence numbers that keep retries in order, so one request goes at a time. The rest
+        // has faults got over sooner.
+        cluster.write(
+            "quick",
+            "max.in.flight=1\nfetch.error.backoff.ms=10\nretry.backoff.ms=10\nreconnect.backoff.max.ms=100\n",
+        );
         let job = format!("--time t --time-unit s --key k --lateness 3s {shape}");
         Self { cluster, job, unsent, has_faults, rng }
     }
@@ -98,11 +106,11 @@ impl Trial {
             mock.request_errors(request, &[errors[rng.usize(..errors.len())]]);
         }
         mock.partition_leader("in", rng.i32(0..PARTITIONS as i32), Some(rng.i32(1..=BROKERS))).unwrap();
-        mock.partition_leader("out", rng.i32(0..3), Some(rng.i32(1..=BROKERS))).unwrap();
-        let broker = rng.i32(1..=BROKERS);
+        // Nor does it know a batch that it has stored, so the broker that goes down has no output to acknowledge.
+        mock.partition_leader("out", rng.i32(0..3), Some(rng.i32(1..BROKERS))).unwrap();
         if rng.u8(..4) == 0 {
-            mock.broker_down(broker).unwrap();
-            mock.broker_up(broker).unwrap();
+            mock.broker_down(BROKERS).unwrap();
+            mock.broker_up(BROKERS).unwrap();
         }
     }
 

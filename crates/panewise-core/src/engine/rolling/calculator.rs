@@ -12,7 +12,7 @@ use crate::engine::chunk::{Chunk, KeyColumns, chunk_of, seen_by_metrics};
 use crate::engine::halves::{Calculate, PARALLEL_ROWS};
 use crate::engine::round::Round;
 use crate::expr::true_rows;
-use crate::plan::{Length, Plan, RollingPlan, StatePlan};
+use crate::plan::{Cover, EventRange, Length, Plan, RollingPlan, StatePlan};
 use crate::threads::Threads;
 
 pub(in crate::engine) enum State {
@@ -87,7 +87,17 @@ impl Calculator {
         let bound = |offset| if plan.metrics.reads_bounds { shifted(offset) } else { Ok(columns[0].clone()) };
         let bounds = [bound(self.rolling.start.unwrap_or(0))?, bound(self.rolling.end)?];
         let leading = [&bounds, &seen_by_metrics(&columns[1..], plan)?[..], &columns[..1]].concat();
-        let mut metrics = plan.metrics.evaluate(leading, &plan.metrics.by_call(results), &[])?;
+        let mut calls = plan.metrics.by_call(results);
+        plan.metrics.hide_partial(&mut calls, |cover| {
+            let reach = match cover {
+                Cover::Events(range @ EventRange { length: Length::Ticks(length), .. }) => {
+                    self.rolling.ahead_of(range) - length
+                }
+                _ => i64::MIN,
+            };
+            orders.iter().map(|order| order.end.saturating_add(reach)).collect()
+        })?;
+        let mut metrics = plan.metrics.evaluate(leading, &calls, &[])?;
         let having = metrics.split_off(plan.metrics.fields.len());
         if let Some(started) = round.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));

@@ -414,6 +414,7 @@ impl Events {
         let waiting: Vec<_> = self.waiting_rows(key).iter().map(|row| row.slot).collect();
         let of_range = |(windows, cursor): (&Windows, &Cursor)| KeySlots {
             key,
+            kept: own.entered.saturating_sub(cursor.oldest()),
             waiting: waiting.clone(),
             merged: windows.slots(&own.turn(), own.entered, cursor, layout),
         };

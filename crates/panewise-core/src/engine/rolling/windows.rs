@@ -33,6 +33,10 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub const NEW: Self = Self { oldest: 0, sweep: Sweep::NEW };
+
+    pub fn oldest(&self) -> usize {
+        self.oldest
+    }
 }
 
 /// One key's share of a step.

@@ -7,6 +7,7 @@ use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{ArrayRef, Decimal128Array, Int64Array};
 use arrow_schema::DataType;
 
+use super::fit::{Fit, day_too_near};
 use super::states;
 use super::table::{Table, encoded_keys, key_values};
 use crate::Result;
@@ -85,6 +86,7 @@ fn key_columns(
             ("next_end", following(|window| window.end)),
             ("tie", integers(series.iter().map(|series| series.tie as i64))),
             ("filled", integers(series.iter().map(|series| series.filled as i64))),
+            ("fill_clock", integers(series.iter().map(|series| series.clock))),
             ("carried", calculator.carried().save(plan.fill.as_ref(), keys)?),
             ("unreported_starts", unreported(|window| window.start)?),
             ("unreported_ends", unreported(|window| window.end)?),
@@ -110,14 +112,14 @@ fn pane_columns(plan: &Plan, calculator: &Calculator, cells: &[KeyCell]) -> Resu
     Ok(columns)
 }
 
-/// Loads keys that are all this shard's, and their panes. `numbers` has the saved state of each call.
+/// Loads keys that are all this shard's, and their panes.
 pub(super) fn load(
     plan: &Plan,
     router: &mut Router,
     calculator: &mut Calculator,
     keys: &Table,
     panes: &Table,
-    numbers: &[usize],
+    fit: &Fit,
     now: i64,
 ) -> Result<()> {
     let ids = router.add_keys(&encoded_keys(plan, keys)?, keys.rows());
@@ -125,8 +127,12 @@ pub(super) fn load(
         panes.integers("start")?.iter().zip(panes.integers("end")?).map(|(&start, &end)| Window::new(start, end));
     let mut cells = spans.zip(panes.integers("first_row")?.iter().map(|&row| row as u64));
     let mut slots = vec![];
-    for ((&id, saved), &count) in ids.iter().zip(saved_keys(plan, keys)?).zip(keys.integers("panes")?) {
-        router.load(id, saved, cells.by_ref().take(count as usize), now, &mut slots);
+    for ((&id, (mut key, series)), &count) in ids.iter().zip(saved_keys(plan, keys)?).zip(keys.integers("panes")?) {
+        if series.following.zip(fit.changed_day).is_some_and(|(window, day)| window.end > day) {
+            return Err(day_too_near());
+        }
+        key.clock = fit.shifted(key.clock);
+        router.load(id, (key, series), cells.by_ref().take(count as usize), now, &mut slots);
     }
     if let Some(codec) = plan.fill.as_ref().and_then(|fill| fill.codec.as_ref()) {
         calculator.carried_mut().load(codec, &ids, &keys.values("carried", &codec.kind)?)?;
@@ -140,8 +146,8 @@ pub(super) fn load(
     for aggregate in aggregates.iter_mut() {
         aggregate.grow(slot_limit);
     }
-    states::load(plan, aggregates, &slots, panes, numbers)?;
-    states::load_keys(plan, aggregates, &ids, keys, numbers)
+    states::load(plan, aggregates, &slots, panes, fit)?;
+    states::load_keys(plan, aggregates, &ids, keys, fit)
 }
 
 fn saved_keys(plan: &Plan, keys: &Table) -> Result<Vec<(SavedKey, SavedSeries)>> {
@@ -160,6 +166,8 @@ fn saved_keys(plan: &Plan, keys: &Table) -> Result<Vec<(SavedKey, SavedSeries)>>
     let following = optional("next_start")?.iter().zip(optional("next_end")?);
     let ties = keys.integers("tie")?;
     let filled = keys.integers("filled")?;
+    // Before version 5, the two clocks could not differ.
+    let fill_clocks = if keys.get("fill_clock").is_some() { keys.integers("fill_clock")? } else { clocks };
     let unreported_starts = times("unreported_starts")?;
     let unreported_ends = times("unreported_ends")?;
     let weights = keys.column("weight", &WEIGHT)?.as_primitive::<Decimal128Type>();
@@ -169,7 +177,7 @@ fn saved_keys(plan: &Plan, keys: &Table) -> Result<Vec<(SavedKey, SavedSeries)>>
         let following = start.zip(end).map(|(start, end)| Window::new(start, end));
         (
             SavedKey { clock: clocks[row], unreported, weight: weights.value(row) },
-            SavedSeries { following, tie: ties[row] as u64, clock: clocks[row], filled: filled[row] as u64 },
+            SavedSeries { following, tie: ties[row] as u64, clock: fill_clocks[row], filled: filled[row] as u64 },
         )
     };
     Ok(following.enumerate().map(saved).collect())

@@ -6,7 +6,7 @@ use crate::{Error, Result, message};
 
 const MAGIC: &[u8; 8] = b"PANEWISE";
 /// The version that is written. All from 1 on are read.
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
 
 pub(super) fn damaged(why: impl std::fmt::Display) -> Error {
     Error::Snapshot(message!("the snapshot is damaged: {why}; use an earlier one, or start again without it"))

@@ -3,6 +3,8 @@
 
 mod cells;
 mod container;
+mod fit;
+mod header;
 mod remembered;
 mod rolling;
 mod states;
@@ -12,5 +14,6 @@ mod version2;
 mod version3;
 mod whole;
 
+pub(super) use fit::Leeway;
 pub(super) use version2::has_elapsed_hours;
 pub(super) use whole::{Besides, load, save};

@@ -4,6 +4,7 @@ use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 
+use super::fit::Fit;
 use super::states::sources;
 use super::table::{Table, column_name, encoded_keys, key_values, of_another_schema};
 use super::version3;
@@ -156,13 +157,13 @@ fn saved_keys(keys: &Table) -> Result<Vec<SavedKey>> {
     Ok(list("entered_times")?.into_iter().enumerate().map(saved).collect())
 }
 
-/// Loads keys that are all this shard's. `numbers` has the saved state of each call.
+/// Loads keys that are all this shard's.
 pub(super) fn load(
     plan: &Plan,
     router: &mut Router,
     calculator: &mut Calculator,
     keys: &Table,
-    numbers: &[usize],
+    fit: &Fit,
     version: u32,
 ) -> Result<()> {
     let layout = if version < 4 { Layout::Sealed } else { Layout::Current };
@@ -171,24 +172,39 @@ pub(super) fn load(
         if version < 4 {
             version3::upgrade_key(&mut key, plan);
         }
+        key.clock = fit.shifted(key.clock);
+        let SavedEvents { cursors, entered, .. } = &mut key.events;
+        // A range that has been added begins after the events so far.
+        let added = SavedCursor { oldest: *entered, prefix_end: *entered, block_end: i64::MIN };
+        *cursors = fit.cursors.iter().map(|saved| saved.map_or(added, |saved| cursors[saved])).collect();
         router.load(id, key);
     }
     let slots = Slots::of(&ids, layout, router, plan);
     let no_slots = Slots::of(&[], layout, router, plan);
     let (event_slots, probe_slots) = router.slot_limits();
     let states = plan.metrics.states.plans.iter().zip(calculator.states_mut());
-    for ((state, own), sources) in states.zip(sources(plan, numbers)) {
+    for ((state, own), sources) in states.zip(sources(plan, fit)) {
+        own.grow(event_slots, probe_slots, router.table().id_limit());
+        if sources.is_empty() {
+            if let State::Events { roller, range } = own {
+                roller.miss(&slots.events[*range]);
+            }
+            continue;
+        }
         let find = |own: &State| keys.state(state.name(), &no_slots.save(own)?, &sources);
         let mut columns = find(own)?;
         // A state that was begun with all of its rows goes on with them.
         if let (None, State::Events { roller, .. }, true) = (&columns, &mut *own, state.runs_on()) {
             *roller = state.build().into_roller(true);
+            own.grow(event_slots, probe_slots, router.table().id_limit());
             columns = find(own)?;
+        }
+        if columns.is_none() && fit.has_added_calls() {
+            columns = keys.grown_state(state.name(), slots.save(own)?, &sources)?;
         }
         let Some(columns) = columns else {
             return Err(of_another_schema(format_args!("it has another kind of state for {}", state.users())));
         };
-        own.grow(event_slots, probe_slots, router.table().id_limit());
         slots.load(own, &columns)?;
         for lists in &columns {
             router.note_width(lists.as_list_opt::<i64>().map_or(0, |lists| widest_value(lists.values())));

@@ -8,6 +8,7 @@ use arrow_array::{Array, ArrayRef, new_null_array};
 use arrow_schema::FieldRef;
 
 use super::container::damaged;
+use super::fit::Fit;
 use super::table::{Table, column_name, of_another_schema};
 use crate::Result;
 use crate::aggregate::columns::integers_of;
@@ -16,11 +17,11 @@ use crate::batcher::batch_of;
 use crate::key::KeyId;
 use crate::plan::{Plan, StatePlan};
 
-/// For each state, the saved states of its calls. `numbers` has that of each call.
-pub(super) fn sources(plan: &Plan, numbers: &[usize]) -> Vec<Vec<usize>> {
+/// For each state, the saved states of its calls. It has none if they have all been added.
+pub(super) fn sources(plan: &Plan, fit: &Fit) -> Vec<Vec<usize>> {
     let mut sources = vec![vec![]; plan.metrics.states.plans.len()];
-    for (call, &number) in plan.metrics.calls.iter().zip(numbers) {
-        sources[call.state].push(number);
+    for (call, number) in plan.metrics.calls.iter().zip(&fit.numbers) {
+        sources[call.state].extend(number);
     }
     sources
 }
@@ -54,25 +55,35 @@ pub(super) fn load_keys(
     aggregates: &mut [Box<dyn Aggregate>],
     ids: &[KeyId],
     keys: &Table,
-    numbers: &[usize],
+    fit: &Fit,
 ) -> Result<()> {
-    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources(plan, numbers)) {
+    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources(plan, fit)) {
+        if sources.is_empty() {
+            continue;
+        }
         let columns = keys.state(state.name(), &aggregate.save_keys(&[])?, &sources)?;
         aggregate.load_keys(ids, &columns.ok_or_else(|| damaged("the held values are missing"))?)?;
     }
     Ok(())
 }
 
-/// Loads a row of `panes` into each of `slots`. `numbers` has the saved state of each call.
+/// Loads a row of `panes` into each of `slots`.
 pub(super) fn load(
     plan: &Plan,
     aggregates: &mut [Box<dyn Aggregate>],
     slots: &[Slot],
     panes: &Table,
-    numbers: &[usize],
+    fit: &Fit,
 ) -> Result<()> {
-    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources(plan, numbers)) {
-        if let Some(columns) = panes.state(state.name(), &aggregate.save(&[])?, &sources)? {
+    for ((state, aggregate), sources) in plan.metrics.states.plans.iter().zip(aggregates).zip(sources(plan, fit)) {
+        if sources.is_empty() {
+            continue;
+        }
+        let mut columns = panes.state(state.name(), &aggregate.save(&[])?, &sources)?;
+        if columns.is_none() && fit.has_added_calls() {
+            columns = panes.grown_state(state.name(), aggregate.save(slots)?, &sources)?;
+        }
+        if let Some(columns) = columns {
             aggregate.load(slots, &columns)?;
             continue;
         }

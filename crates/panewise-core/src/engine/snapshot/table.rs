@@ -113,6 +113,19 @@ impl Table {
         numbers.iter().find(has_fields).map(columns).transpose()
     }
 
+    /// The same for a state that has gained fields for a call that was added. It keeps those as they are in `empty`,
+    /// so no other call may trust them.
+    pub fn grown_state(&self, family: &str, empty: Saved, numbers: &[usize]) -> Result<Option<Vec<ArrayRef>>> {
+        let has_field = |number: usize, field: &str| self.get(&column_name(number, family, field)).is_some();
+        let has_any = |number: &usize| empty.iter().any(|(field, _)| has_field(*number, field));
+        let Some(number) = numbers.iter().copied().find(has_any) else { return Ok(None) };
+        let column = |(field, empty): (&str, ArrayRef)| match has_field(number, field) {
+            true => self.values(&column_name(number, family, field), empty.data_type()),
+            false => Ok(empty),
+        };
+        empty.into_iter().map(column).collect::<Result<_>>().map(Some)
+    }
+
     pub fn integers(&self, name: &str) -> Result<&[i64]> {
         self.column(name, &DataType::Int64).map(integers_of)
     }

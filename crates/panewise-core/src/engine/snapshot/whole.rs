@@ -1,68 +1,23 @@
 //! A whole snapshot: its header, and its tables divided among the shards.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use serde::{Deserialize, Serialize};
 
 use super::container::{self, damaged};
-use super::table::{Table, encoded_keys, of_another_schema};
-use super::{cells, remembered, rolling, states, version1, version2, version3};
+use super::fit::{Fit, Leeway};
+use super::header::{Header, SavedCall, identity, ranges};
+use super::table::{Table, encoded_keys};
+use super::{cells, remembered, rolling, states, version2, version3};
+use crate::Result;
 use crate::engine::backlog::Backlog;
 use crate::engine::executor::Executor;
 use crate::engine::shard::Halves;
-use crate::engine::stats::Stats;
 use crate::engine::stream::Stream;
 use crate::error::catching;
 use crate::plan::Plan;
 use crate::watermark::NEVER;
-use crate::{Error, Result, message};
-
-type Identity = BTreeMap<String, Vec<String>>;
-
-const PROBES: &str = "probes";
-const APART: &str = "an input of their own";
-
-fn identity(plan: &Plan) -> Identity {
-    let mut identity = plan.job.identity().clone();
-    if plan.probes.is_some() {
-        identity.insert(PROBES.into(), vec![APART.into()]);
-    }
-    identity
-}
-
-#[derive(Serialize, Deserialize)]
-struct Header {
-    job: Identity,
-    /// For each metric, the number of the state of each of its calls. Version 1 lacks it.
-    #[serde(default)]
-    states: Vec<Vec<usize>>,
-    /// The names of the metrics that `columns(…)` stood for.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    selected: Vec<String>,
-    /// Nanoseconds in a tick.
-    tick: i64,
-    stats: Stats,
-    clock: Option<i64>,
-    watermark: Option<i64>,
-    first_time: Option<i64>,
-    /// How many sections of each kind come before the tables of keys and panes, in this order: tables of rows that wait
-    /// for the end, of rows that duplicates are told by, of rows that wait for other keys, and later stages' snapshots.
-    #[serde(default)]
-    backlog: usize,
-    #[serde(default)]
-    remembered: usize,
-    #[serde(default)]
-    held: usize,
-    #[serde(default)]
-    later: usize,
-    #[serde(default)]
-    source: Option<usize>,
-    #[serde(default)]
-    grouped_rows: u64,
-}
 
 /// What a stage's snapshot holds besides its executor and its stream.
 pub(in crate::engine) struct Besides<'a> {
@@ -99,14 +54,20 @@ pub(in crate::engine) fn save(
     for shard in executor.shards_mut() {
         remembered::save(&plan, shard.ledger_mut(), &mut remembered)?;
     }
+    let calls = plan.metrics.call_texts.iter().enumerate();
     let header = Header {
         job: identity(&plan),
         states: states::numbers_by_metric(&plan),
+        calls: calls
+            .map(|(index, text)| SavedCall { text: text.clone(), added_at: plan.metrics.added_at(index) })
+            .collect(),
+        ranges: ranges(&plan),
         selected: plan.metrics.selected.clone(),
         tick: plan.axis.tick,
         stats: executor.stats(),
         clock: known(stream.watermark().clock()),
         watermark: known(stream.watermark().floor()),
+        earlier_watermark: known(stream.watermark().earlier_mark()),
         first_time: stream.first_time(),
         backlog: backlog.len(),
         remembered: remembered.len(),
@@ -144,6 +105,7 @@ pub(in crate::engine) fn load<'a>(
     executor: &mut Executor,
     stream: &mut Stream,
     snapshot: &'a [u8],
+    leeway: Leeway,
     now: i64,
 ) -> Result<Besides<'a>> {
     let plan = executor.plan().clone();
@@ -155,32 +117,19 @@ pub(in crate::engine) fn load<'a>(
     let remembered = tables.split_off(..header.remembered).ok_or_else(missing)?;
     let held = tables.split_off(..header.held).ok_or_else(missing)?;
     let later = tables.split_off(..header.later).filter(|_| tables.len() % 2 == 0).ok_or_else(missing)?;
-    let (identity, numbers) = match version {
-        1 => (plan.job.displayed_identity(), version1::state_numbers(&plan)),
-        _ => (identity(&plan), header.states.concat()),
-    };
-    // Before version 4, two sides were one table with a column that told them apart.
-    if version < 4 && plan.probes.is_some() && header.job.get("at").is_some_and(|at| at == &["_is_probe"]) {
-        header.job.remove("at");
-        header.job.insert(PROBES.into(), vec![APART.into()]);
+    if version < 4 && plan.probes.is_some() {
+        header.part_the_sides();
     }
-    check_job(&header.job, &identity, version)?;
-    if header.tick != plan.axis.tick {
-        return Err(of_another_schema("the time column's unit differs; cast it to the old one"));
-    }
-    if header.selected != plan.metrics.selected {
-        let was = header.selected.join(", ");
-        let is = plan.metrics.selected.join(", ");
-        return Err(of_another_schema(format_args!(
-            "columns(…) gave {was} and now gives {is}; start afresh, or narrow the input"
-        )));
-    }
-    if numbers.len() != plan.metrics.calls.len() {
-        return Err(damaged("its states and its metrics do not agree"));
-    }
+    let fit = Fit::of(&plan, &header, version, leeway)?;
+    plan.metrics.note_added(fit.added_at.clone());
     executor.resume_stats(header.stats);
-    stream.watermark_mut().advance_clock(header.clock.unwrap_or(NEVER));
-    stream.watermark_mut().raise_floor(header.watermark.unwrap_or(NEVER));
+    let watermark = stream.watermark_mut();
+    watermark.advance_clock(header.clock.unwrap_or(NEVER));
+    watermark.raise_floor(header.watermark.unwrap_or(NEVER));
+    watermark.raise_earlier_mark(header.earlier_watermark.unwrap_or(NEVER));
+    if let Some(rule) = fit.earlier_rule {
+        watermark.keep_marks_of(rule);
+    }
     if let Some(time) = header.first_time {
         stream.begin(time);
         executor.place_grid(time);
@@ -199,7 +148,7 @@ pub(in crate::engine) fn load<'a>(
             if version < 4 && plan.rolling().is_some() {
                 keys = version3::upgraded(&keys)?;
             }
-            load_pair(&plan, executor, &keys, &Table::decode(pair[1])?, &numbers, version, now)?;
+            load_pair(&plan, executor, &keys, &Table::decode(pair[1])?, &fit, version, now)?;
         }
         for table in remembered {
             remembered::load(&plan, executor, &Table::decode(table)?)?;
@@ -211,27 +160,12 @@ pub(in crate::engine) fn load<'a>(
     catching(load_tables).map_err(damaged)?
 }
 
-fn check_job(saved: &Identity, own: &Identity, version: u32) -> Result<()> {
-    let values = |identity: &Identity, name: &str| -> Vec<String> {
-        let values = identity.get(name).into_iter().flatten();
-        values.map(|value| if version < 3 { version2::respelled(name, value) } else { value.clone() }).collect()
-    };
-    let differs = |name: &&String| saved.get(*name) != own.get(*name) && values(saved, name) != values(own, name);
-    let Some(name) = saved.keys().chain(own.keys()).find(differs) else { return Ok(()) };
-    let show = |values: Option<&Vec<String>>| values.map_or("unstated".into(), |values| values.join("; "));
-    let was = show(saved.get(name));
-    let is = show(own.get(name));
-    Err(Error::Snapshot(message!(
-        "the snapshot is of another job: {name} was {was} and is now {is}; restore the old job, or start afresh"
-    )))
-}
-
 fn load_pair(
     plan: &Plan,
     executor: &mut Executor,
     keys: &Table,
     panes: &Table,
-    numbers: &[usize],
+    fit: &Fit,
     version: u32,
     now: i64,
 ) -> Result<()> {
@@ -249,8 +183,8 @@ fn load_pair(
         let keys = keys.take(owned[index].clone())?;
         let panes = panes.take(own_panes.collect())?;
         match shard.halves_mut() {
-            Halves::Cells(router, calculator) => cells::load(plan, router, calculator, &keys, &panes, numbers, now),
-            Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, numbers, version),
+            Halves::Cells(router, calculator) => cells::load(plan, router, calculator, &keys, &panes, fit, now),
+            Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, fit, version),
         }
     })
 }

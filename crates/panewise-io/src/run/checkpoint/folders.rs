@@ -44,6 +44,10 @@ impl OutputFolders {
         Ok(Self { folders: settings.take_folders()?, layouts: settings.layouts()?, ..Self::default() })
     }
 
+    pub fn get(&self, stream: Stream) -> Option<&Folder> {
+        self.folders.get(&stream)
+    }
+
     pub fn are_none(&self) -> bool {
         self.folders.is_empty()
     }

@@ -169,6 +169,16 @@ impl Checkpoints {
         self.manifest.sent.insert(topic.into(), sent);
     }
 
+    /// Whether no output of the last run has yet to be written again, so that the next may have another job.
+    pub fn is_between_runs(&self) -> bool {
+        self.manifest.ending.is_some()
+    }
+
+    /// Refuses parts like those that have been begun for `stream`, if its folder would not take them.
+    pub fn expect_parts(&self, stream: Stream) -> Result<()> {
+        self.folders.get(stream).map_or(Ok(()), |folder| folder.expect(&self.next_parts(stream).0))
+    }
+
     /// Whether no earlier run has left anything in the state.
     pub fn is_first_run(&self) -> bool {
         self.manifest.run <= u64::from(self.manifest.ending.is_none())
