@@ -349,8 +349,8 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     panewise_core::internal::parse_duration(&"the duration".into(), text).map_err(|error| error.to_string())
 }
 
-/// A bare 1 could mean all rows or one in a hundred, so only fractions go without the sign.
-fn parse_share(text: &str) -> Result<f64, String> {
+/// A share such as `1%` or `0.01`. A bare 1 could mean all rows or one in a hundred, so it is refused.
+pub fn parse_share(text: &str) -> Result<f64, String> {
     let share = match text.trim().strip_suffix('%') {
         Some(percent) => percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0),
         None => text.trim().parse().ok().filter(|share| *share < 1.0),
@@ -358,7 +358,8 @@ fn parse_share(text: &str) -> Result<f64, String> {
     share.filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| "write a share from 0% to 100%, like 1%".into())
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
+/// The bytes of a size such as `512MiB` or `4GB`.
+pub fn parse_size(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let unit = unit.to_lowercase();
     let scale = match unit.strip_suffix('b').unwrap_or(&unit).as_bytes() {

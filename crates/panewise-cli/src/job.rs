@@ -9,6 +9,7 @@ use panewise_io::Result;
 
 use crate::arguments::given_twice;
 use crate::job_file::JobFile;
+use crate::stages::Stages;
 
 const MAY_BEGIN_WITH_A_MINUS: [&str; 7] = ["offset", "where", "weight", "rolling", "at", "event_where", "probe_where"];
 
@@ -23,7 +24,8 @@ pub fn builder() -> JobBuilder {
 type Flags = Vec<(&'static str, Vec<String>)>;
 
 pub struct JobArguments {
-    file: Option<JobFile>,
+    file: Option<PathBuf>,
+    of_file: Stages,
     /// Those before the first `--then`, and those after each.
     stages: Vec<Flags>,
 }
@@ -79,7 +81,7 @@ impl FromArgMatches for JobArguments {
                 }
             }
         }
-        Ok(Self { file: None, stages })
+        Ok(Self { file: None, of_file: Stages { job: builder(), outputs: vec![] }, stages })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -102,21 +104,25 @@ fn with_flags(mut stage: JobBuilder, flags: &Flags) -> Result<JobBuilder> {
 
 impl JobArguments {
     /// Is given the file that `--job` names, which is read before the flags can be.
-    pub fn set_file(&mut self, file: Option<JobFile>) {
-        self.file = file;
+    pub fn set_file(&mut self, file: Option<JobFile>) -> Result<()> {
+        if let Some(file) = file {
+            self.of_file = Stages::of(file.stages())?;
+            self.file = Some(file.path().into());
+        }
+        Ok(())
     }
 
     pub fn file(&self) -> Option<&Path> {
-        self.file.as_ref().map(JobFile::path)
+        self.file.as_deref()
     }
 
     /// The name of each stage before the last that has an output, and its path.
     pub fn stage_outputs(&self) -> &[(String, PathBuf)] {
-        self.file.as_ref().map_or(&[], JobFile::stage_outputs)
+        &self.of_file.outputs
     }
 
     pub fn build(&self) -> Result<Job> {
-        let mut job = with_flags(self.file.as_ref().map_or_else(builder, JobFile::job), &self.stages[0])?;
+        let mut job = with_flags(self.of_file.job.clone(), &self.stages[0])?;
         for flags in &self.stages[1..] {
             job = job.then(with_flags(builder(), flags)?);
         }

@@ -1,17 +1,14 @@
-//! A job file: the options of a job and of its stages, and any of a run's, which become flags.
+//! A job file: the options of a job and of its stages, and any of a run's.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, CommandFactory};
-use panewise::JobBuilder;
+use clap::{Arg, CommandFactory};
 use panewise_core::internal::message;
 use panewise_io::{Error, Result};
 use toml::{Table, Value};
 
 use crate::arguments::Cli;
-use crate::job::builder;
+use crate::stages::{Stage, Stated};
 
 /// The options whose values are paths, by their ids.
 const PATHS: [&str; 11] = [
@@ -28,31 +25,15 @@ const PATHS: [&str; 11] = [
     "schema_registry",
 ];
 
+/// What a job file states, with its paths as they are from the current folder.
 pub struct JobFile {
     path: PathBuf,
-    job: JobBuilder,
-    stage_outputs: Vec<(String, PathBuf)>,
-}
-
-/// A file while it is being read.
-struct Reader<'a> {
-    path: &'a Path,
-    /// The command that it is for, and the flags that this was given.
-    command: &'a Command,
-    given: &'a ArgMatches,
-    flags: Vec<OsString>,
-    inputs: Vec<OsString>,
-}
-
-/// A stage as the file has it.
-struct Stage {
-    job: JobBuilder,
-    name: Option<String>,
-    output: Option<PathBuf>,
+    stages: Vec<Stage>,
+    run_options: Vec<Stated>,
 }
 
 /// The option of a run that a file calls `name`. Those of a job are none.
-fn run_option(name: &str) -> Option<Arg> {
+pub fn run_option(name: &str) -> Option<Arg> {
     let name = if name == "input" { "inputs".into() } else { name.replace('-', "_") };
     let is_it =
         |flag: &&Arg| flag.get_id() == &name || flag.get_long().is_some_and(|long| long.replace('-', "_") == name);
@@ -61,8 +42,49 @@ fn run_option(name: &str) -> Option<Arg> {
     flags.filter(|flag| flag.get_help_heading() != Some("Job")).find(is_it).cloned()
 }
 
-impl Reader<'_> {
-    fn refused(&self, detail: impl std::fmt::Display) -> Error {
+impl JobFile {
+    /// Reads a file. `is_continued` is whether more stages will follow its own, so that its last is not the run's.
+    pub fn read(path: &Path, is_continued: bool) -> Result<Self> {
+        let mut file = Self { path: path.into(), stages: vec![], run_options: vec![] };
+        let mut top = file.table()?;
+        let later = top.remove("stage").map_or(Ok(vec![]), Value::try_into::<Vec<Table>>);
+        let later = later.map_err(|_| file.refused("each stage begins with a line [[stage]], in double brackets"))?;
+        file.add_stage(top, None)?;
+        for (number, table) in (1..).zip(later) {
+            file.add_stage(table, Some(number))?;
+        }
+
+        // The run's output is that of the last stage. If that states its own, the one at the top is the first stage's.
+        let last = file.stages.len() - 1;
+        let mut output = file.stages[last].output.take_if(|_| last == 0 || !is_continued);
+        if output.is_none() {
+            output = file.stages[0].output.take();
+        }
+        if file.stages[0].output.is_some() && !file.stages[0].has_metrics() {
+            return Err(file.refused("output is given both at the top and in the last [[stage]]; leave one out"));
+        }
+        if let Some(path) = output {
+            file.run_options.push(("output".into(), vec![path.display().to_string()]));
+        }
+        Ok(file)
+    }
+
+    /// Where it was read from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The top of the file, and each `[[stage]]`.
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// The options that are not a job's, named as their flags are but with underscores. The inputs are `inputs`.
+    pub fn run_options(&self) -> &[Stated] {
+        &self.run_options
+    }
+
+    pub(crate) fn refused(&self, detail: impl std::fmt::Display) -> Error {
         Error::Options(message!("the job file {}: {}", self.path.display(), detail.to_string()))
     }
 
@@ -70,7 +92,7 @@ impl Reader<'_> {
         if !self.path.exists() && self.path.to_string_lossy().contains("://") {
             return Err(Error::Options("--job is a URL, and a job file must be local; download it first".into()));
         }
-        let text = std::fs::read_to_string(self.path).map_err(|error| self.refused(error))?;
+        let text = std::fs::read_to_string(&self.path).map_err(|error| self.refused(error))?;
         let text = text.trim_start_matches('\u{feff}');
         text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().map_or(0, |span| span.start);
@@ -133,46 +155,16 @@ impl Reader<'_> {
         }
     }
 
-    fn is_given(&self, id: &str) -> bool {
-        self.given.try_contains_id(id).is_ok() && self.given.value_source(id) == Some(ValueSource::CommandLine)
-    }
-
-    /// Adds the flags for an option of a run, unless the command was given its own or has no such option.
-    fn add_flags(&mut self, name: &str, option: &Arg, texts: Vec<String>) -> Result<()> {
-        if self.is_given(option.get_id().as_str())
-            || self.command.get_arguments().all(|own| own.get_id() != option.get_id())
-        {
-            return Ok(());
-        }
-        let Some(long) = option.get_long() else {
-            self.inputs.extend(texts.into_iter().map(Into::into));
-            return Ok(());
-        };
-        let needs_value = option.get_action().takes_values();
-        for text in texts {
-            match text.as_str() {
-                "true" if !needs_value || option.is_require_equals_set() => self.flags.push(format!("--{long}").into()),
-                "false" if !needs_value || option.is_require_equals_set() => {}
-                _ if !needs_value => return Err(self.refused(format!("{name} must be true or false"))),
-                _ => self.flags.push(format!("--{long}={text}").into()),
-            }
-        }
-        Ok(())
-    }
-
     /// `number` is that of its `[[stage]]`, unless it is the top of the file.
-    fn stage(&mut self, mut table: Table, number: Option<usize>) -> Result<Stage> {
-        let name = self.take_text(&mut table, "name")?;
-        let place = name.clone().or(number.map(|number| number.to_string())).filter(|_| number.is_some());
+    fn add_stage(&mut self, mut table: Table, number: Option<usize>) -> Result<()> {
+        let mut stage = Stage {
+            name: self.take_text(&mut table, "name")?,
+            output: self.take_text(&mut table, "output")?.map(Into::into),
+            source: self.take_text(&mut table, "source")?,
+            options: vec![],
+        };
+        let place = number.map(|number| stage.name.clone().unwrap_or_else(|| number.to_string()));
         let place = place.map(|place| format!("in [[stage]] {place}, ")).unwrap_or_default();
-        let output = self.take_text(&mut table, "output")?.map(Into::into);
-        let mut job = builder();
-        if let Some(name) = &name {
-            job = job.name(name);
-        }
-        if let Some(source) = self.take_text(&mut table, "source")? {
-            job = job.source(&source);
-        }
         for (name, value) in table {
             match run_option(&name) {
                 Some(_) if number.is_some() => {
@@ -180,89 +172,19 @@ impl Reader<'_> {
                         self.refused(format!("{place}{name} is for the whole run; put it before the first [[stage]]"))
                     );
                 }
-                Some(option) => self.add_flags(&name, &option, self.texts(&name, option.get_id().as_str(), value)?)?,
+                Some(option) => {
+                    let id = option.get_id().as_str();
+                    let texts = self.texts(&name, id, value)?;
+                    self.run_options.push((option.get_long().unwrap_or(id).replace('-', "_"), texts));
+                }
                 None => {
-                    let set = job.set_once(&name, self.texts(&name, &name, value)?);
-                    job = set.map_err(|error| self.refused(format!("{place}{error}")))?;
+                    let texts = self.texts(&name, &name, value)?;
+                    stage.options.push((name, texts));
                 }
             }
         }
-        Ok(Stage { job, name, output })
-    }
-
-    fn read(&mut self) -> Result<JobFile> {
-        let mut top = self.table()?;
-        let later = top.remove("stage").map_or(Ok(vec![]), Value::try_into::<Vec<Table>>);
-        let later = later.map_err(|_| self.refused("each stage begins with a line [[stage]], in double brackets"))?;
-        let is_a_stage = later.is_empty() || ["metric", "metrics"].iter().any(|name| top.contains_key(*name));
-        let mut stages = vec![self.stage(top, None)?];
-        for (number, table) in (1..).zip(later) {
-            stages.push(self.stage(table, Some(number))?);
-        }
-
-        // The run's output is that of the last stage. If that states its own, the one at the top is the first stage's.
-        let last = stages.len() - 1;
-        let has_more_stages = self.is_given("then");
-        let mut output = stages[last].output.take_if(|_| last == 0 || !has_more_stages);
-        if output.is_none() {
-            output = stages[0].output.take();
-        }
-        if stages[0].output.is_some() && !is_a_stage {
-            return Err(self.refused("output is given both at the top and in the last [[stage]]; leave one out"));
-        }
-        if let Some((option, path)) = run_option("output").zip(output) {
-            self.add_flags("output", &option, vec![path.display().to_string()])?;
-        }
-
-        let mut job: Option<JobBuilder> = None;
-        let mut stage_outputs = vec![];
-        for (number, mut stage) in (usize::from(is_a_stage)..).zip(stages) {
-            if let Some(path) = stage.output {
-                let name = stage.name.unwrap_or_else(|| number.to_string());
-                stage.job = stage.job.name(&name).with_output();
-                stage_outputs.push((name, path));
-            }
-            job = Some(match job {
-                Some(job) => job.then(stage.job),
-                None => stage.job,
-            });
-        }
-        Ok(JobFile { path: self.path.into(), job: job.unwrap_or_else(builder), stage_outputs })
-    }
-}
-
-impl JobFile {
-    /// Reads the file that `arguments` name, if they do, and adds to them the run's options that are only in that.
-    pub fn read(arguments: &mut Vec<OsString>) -> Result<Option<Self>> {
-        // The flags may lack what the file has. Any other fault in them is reported when they are parsed again.
-        let command = Cli::command();
-        let Ok(matches) = command.clone().ignore_errors(true).try_get_matches_from(&*arguments) else {
-            return Ok(None);
-        };
-        let Some((name, given)) = matches.subcommand() else { return Ok(None) };
-        let path = given.try_get_one::<PathBuf>("job").ok().flatten();
-        let Some((path, command)) = path.zip(command.find_subcommand(name)) else { return Ok(None) };
-        let mut reader = Reader { path, command, given, flags: vec![], inputs: vec![] };
-        let file = reader.read()?;
-        // They follow the program and the subcommand.
-        arguments.splice(2..2, reader.flags);
-        if !reader.inputs.is_empty() {
-            arguments.push("--".into());
-            arguments.extend(reader.inputs);
-        }
-        Ok(Some(file))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn job(&self) -> JobBuilder {
-        self.job.clone()
-    }
-
-    /// The name of each stage before the last that has an output, and its path.
-    pub fn stage_outputs(&self) -> &[(String, PathBuf)] {
-        &self.stage_outputs
+        drop(stage.builder().map_err(|error| self.refused(format!("{place}{error}")))?);
+        self.stages.push(stage);
+        Ok(())
     }
 }

@@ -3,14 +3,18 @@
 mod allocator;
 mod arguments;
 mod bench;
+mod file_flags;
 mod functions;
+pub mod host;
 mod inspect;
 mod job;
 mod job_file;
 mod log;
+mod pace;
 mod progress;
 mod run;
 mod signals;
+mod stages;
 mod usage;
 mod workloads;
 
@@ -35,7 +39,7 @@ const TRY_AGAIN: u8 = 75;
 /// ```
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
-    let job_file = JobFile::read(&mut arguments);
+    let job_file = file_flags::add(&mut arguments);
     let log = Log::of(&arguments);
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
@@ -82,19 +86,12 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
     status
 }
 
-/// Each flag of `run` with its help, so that the Python package can document its keywords in the same words.
-pub fn flags() -> Vec<(String, String)> {
-    let command = Cli::command();
-    let arguments = command.find_subcommand("run").into_iter().flat_map(clap::Command::get_arguments);
-    arguments.filter_map(|flag| Some((flag.get_long()?.into(), flag.get_help()?.to_string()))).collect()
-}
-
 fn execute(mut command: Command, job_file: Option<JobFile>, log: &Log) -> Result<()> {
     if let Command::Run(RunArguments { job, .. })
     | Command::Explain(RunArguments { job, .. })
     | Command::Bench(BenchArguments { job, .. }) = &mut command
     {
-        job.set_file(job_file);
+        job.set_file(job_file)?;
     }
     match command {
         Command::Run(arguments) => run::run(&arguments, log),

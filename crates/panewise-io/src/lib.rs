@@ -27,7 +27,7 @@ mod run;
 mod threads;
 
 pub use error::{Error, Result};
-pub use input::{Batches, Source, split_label};
+pub use input::{Batches, Source, parse_type, split_label};
 pub use inspect::{Disorder, Inspection, TimeProfile, inspect};
 pub use output::{TableText, encode_parquet, printable};
 pub use publish::{Overwrite, write_file};

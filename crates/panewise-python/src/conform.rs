@@ -36,7 +36,7 @@ pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<R
     Ok(batch_of(Arc::new(Schema::new(fields)), columns, rows)?)
 }
 
-fn plain(kind: &DataType) -> &DataType {
+pub fn plain(kind: &DataType) -> &DataType {
     if let DataType::Dictionary(_, values) = kind { values } else { kind }
 }
 

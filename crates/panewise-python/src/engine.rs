@@ -7,6 +7,7 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use panewise::Output;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pyo3_arrow::{PyArray, PyRecordBatch, PySchema};
 
 use crate::conform::conform;
@@ -14,6 +15,7 @@ use crate::frame::Frame;
 use crate::guarded::Guarded;
 use crate::job::Job;
 use crate::raised;
+use crate::rows::RowReader;
 use crate::table::Table;
 
 /// Rows pushed between two looks at Ctrl-C.
@@ -28,12 +30,16 @@ pub fn each_slice(py: Python<'_>, data: Frame, mut push: impl FnMut(&RecordBatch
     })
 }
 
+/// The windows, the places of the late rows, and why the first of those is refused.
+type Answer<'py> = (Option<Vec<Bound<'py, PyDict>>>, Vec<usize>, Option<String>);
+
 #[pyclass(frozen, module = "panewise._panewise")]
 pub struct Engine {
     engine: Guarded<panewise::Engine>,
     schema: SchemaRef,
     /// The columns of `schema` that the job reads.
     read: Vec<usize>,
+    rows: RowReader,
 }
 
 impl Engine {
@@ -51,15 +57,25 @@ impl Engine {
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(py: Python<'_>, job: &Job, schema: PySchema, threads: usize, snapshot: Option<&[u8]>) -> PyResult<Self> {
+    #[pyo3(signature = (job, schema, threads, snapshot, is_changed=false))]
+    fn new(
+        py: Python<'_>,
+        job: &Job,
+        schema: PySchema,
+        threads: usize,
+        snapshot: Option<&[u8]>,
+        is_changed: bool,
+    ) -> PyResult<Self> {
         let schema = schema.into_inner();
         let builder = panewise::Engine::builder(job.job(), schema.clone()).threads(threads);
         let engine = py.detach(|| match snapshot {
             None => builder.build(),
+            Some(bytes) if is_changed => builder.restore_changed(bytes),
             Some(bytes) => builder.restore(bytes),
         });
         let engine = Guarded::new(engine.map_err(raised)?, job.callbacks().clone(), threads > 1);
-        Ok(Self { engine, read: job.job().columns(&schema).map_err(raised)?, schema })
+        let read = job.job().columns(&schema).map_err(raised)?;
+        Ok(Self { engine, rows: RowReader::new(py, &schema, &read), read, schema })
     }
 
     /// The names of its input's columns, but for those that hold only nulls.
@@ -88,6 +104,21 @@ impl Engine {
             })
         })?;
         Ok((dropped, refusal))
+    }
+
+    /// Gives the windows, unless rows were late. Then it gives their places and what [`Self::push`] does, and the
+    /// windows wait.
+    fn push_rows<'py>(&self, py: Python<'py>, rows: Vec<Bound<'py, PyDict>>) -> PyResult<Answer<'py>> {
+        let batch = self.rows.batch(py, &rows)?;
+        let (windows, late, refusal) = self.engine.try_with(py, |engine| {
+            let schema = engine.output_schema();
+            let mut output = engine.push(&batch)?;
+            Ok(match output.take_late() {
+                Some(late) => (None, late.positions().to_vec(), late.refusal().map(|(_, error)| error.to_string())),
+                None => (Some(Table { schema, batches: output.collect::<Result<_, _>>()? }), vec![], None),
+            })
+        })?;
+        Ok((windows.map(|windows| windows.to_dicts(py)).transpose()?, late, refusal))
     }
 
     fn check_live(&self, py: Python<'_>) -> PyResult<()> {

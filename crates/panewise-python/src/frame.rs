@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchReader};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use panewise_core::internal::batch_of;
 use pyo3::exceptions::PyKeyboardInterrupt;
@@ -26,15 +26,22 @@ impl Frame {
         let unread: Vec<String> = data.getattr_opt("_unread")?.map_or(Ok(vec![]), |names| names.extract())?;
         let own = reader.schema();
         let nulls = unread.into_iter().map(|name| Arc::new(Field::new(name, DataType::Null, true)));
-        let fields: Fields = own.fields().iter().cloned().chain(nulls).collect();
+        let untyped: Vec<String> = data.getattr_opt("_untyped")?.map_or(Ok(vec![]), |names| names.extract())?;
+        let restored = |field: &FieldRef| match untyped.contains(field.name()) {
+            true => Arc::new(Field::new(field.name(), DataType::Null, true)),
+            false => field.clone(),
+        };
+        let fields: Fields = own.fields().iter().map(restored).chain(nulls).collect();
         Ok(Self { reader, schema: Arc::new(Schema::new_with_metadata(fields, own.metadata().clone())) })
     }
 
     fn widened(&self, batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
         let rows = batch.num_rows();
-        let nulls = std::iter::repeat_with(|| Arc::new(NullArray::new(rows)) as ArrayRef);
-        let columns = batch.columns().iter().cloned().chain(nulls).take(self.schema.fields().len()).collect();
-        batch_of(self.schema(), columns, rows)
+        let column = |(index, field): (usize, &FieldRef)| match batch.columns().get(index) {
+            Some(column) if !field.data_type().is_null() => column.clone(),
+            _ => Arc::new(NullArray::new(rows)) as ArrayRef,
+        };
+        batch_of(self.schema(), self.schema.fields().iter().enumerate().map(column).collect(), rows)
     }
 
     /// All its rows.

@@ -9,32 +9,36 @@ mod frame;
 mod guarded;
 mod job;
 mod probes;
-mod refresh;
+mod request;
+mod rows;
 mod run;
+mod settings;
 mod table;
+mod watcher;
 
 use arrow::array::RecordBatchReader;
 use panewise::host::Spelling;
-use pyo3::exceptions::{PyException, PyKeyboardInterrupt, PyOSError};
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 
-pyo3::create_exception!(panewise, Error, PyException, "The base of Panewise's own errors.");
-pyo3::create_exception!(panewise, JobError, Error, "The job is wrong, or does not fit the data's schema.");
-pyo3::create_exception!(panewise, DataError, Error, "The data cannot be read, or a metric failed on it.");
-pyo3::create_exception!(panewise, SnapshotError, Error, "A snapshot is damaged, too new, or of another job.");
+pyo3::import_exception!(panewise._errors, Error);
+pyo3::import_exception!(panewise._errors, JobError);
+pyo3::import_exception!(panewise._errors, DataError);
+pyo3::import_exception!(panewise._errors, SnapshotError);
+pyo3::import_exception!(panewise._errors, StorageError);
+pyo3::import_exception!(panewise._errors, TryAgainError);
 
 fn raised(error: impl Into<panewise_io::Error>) -> PyErr {
-    use panewise_io::Error::{Broker, Busy, Engine, Interrupted, OutOfReach, Output};
+    use panewise_io::Error::{Broker, Engine, Interrupted, Output};
     let error = error.into().spelled(Spelling::Python);
     let message = error.to_string();
     match error {
+        _ if error.is_passing() => TryAgainError::new_err(message),
         _ if error.is_usage() => JobError::new_err(message),
         Interrupted => PyKeyboardInterrupt::new_err(message),
         Engine(panewise::Error::Snapshot(_)) => SnapshotError::new_err(message),
         Engine(panewise::Error::Unusable(_)) => Error::new_err(message),
-        Busy(_) | OutOfReach(_) | Broker(_) | Output { .. } | Engine(panewise::Error::Io(_)) => {
-            PyOSError::new_err(message)
-        }
+        Broker(_) | Output { .. } | Engine(panewise::Error::Io(_)) => StorageError::new_err(message),
         _ => DataError::new_err(message),
     }
 }
@@ -68,19 +72,17 @@ fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
 
 #[pymodule]
 fn _panewise(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let py = module.py();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    for error in
-        [py.get_type::<Error>(), py.get_type::<JobError>(), py.get_type::<DataError>(), py.get_type::<SnapshotError>()]
-    {
-        module.add(error.name()?, error)?;
-    }
     module.add_class::<job::Job>()?;
     module.add_class::<table::Table>()?;
+    module.add_class::<run::Delivery>()?;
     module.add_class::<run::Run>()?;
     module.add_class::<probes::Probes>()?;
     module.add_class::<engine::Engine>()?;
     module.add_class::<dolphindb::TimeSeriesEngine>()?;
+    module.add_function(wrap_pyfunction!(job::read_job_file, module)?)?;
+    module.add_function(wrap_pyfunction!(request::explain, module)?)?;
+    module.add_function(wrap_pyfunction!(rows::declared_schema, module)?)?;
     module.add_function(wrap_pyfunction!(schema_of, module)?)?;
     module.add_function(wrap_pyfunction!(chained, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)

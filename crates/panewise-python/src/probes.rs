@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use crate::frame::Data;
 use crate::job::Job;
 use crate::raised;
-use crate::run::Reading;
+use crate::settings::Reading;
 use crate::table::Table;
 
 /// The column that numbers the probes, and the job's last metric. It begins with [`ADDED`](panewise_core::internal::ADDED).

@@ -6,17 +6,16 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
-use panewise_io::{Source, Summary};
+use arrow::array::RecordBatch;
+use panewise_io::Summary;
 use pyo3::prelude::*;
 
+use crate::DataError;
 use crate::feed::Feed;
-use crate::frame::{Data, Frame};
 use crate::guarded::Guarded;
-use crate::job::Job;
-use crate::refresh::Refresh;
+use crate::request::Request;
 use crate::table::Table;
-use crate::{DataError, raised};
+use crate::watcher::Watcher;
 
 /// The longest wait between two looks at Ctrl-C.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -47,26 +46,27 @@ impl Drop for Windows {
     }
 }
 
-/// The readers' options, by name.
-#[derive(FromPyObject)]
-pub struct Reading(Vec<(String, String)>);
+/// What becomes of a run's windows.
+#[pyclass(frozen, eq, from_py_object, module = "panewise._panewise")]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Delivery {
+    /// The caller gets them all at the end.
+    Collected,
+    /// The caller gets them as soon as they close.
+    Streamed,
+    /// They go to the run's output.
+    Written,
+}
 
-impl Reading {
-    /// It belongs to the run, and not to the source.
-    pub const BAD_OUTPUT: &str = "bad_output";
-
-    pub fn apply(&self, source: Source) -> panewise_io::Result<Source> {
-        let set = |source: Source, (name, value): &(String, String)| {
-            source
-                .set(name, value)
-                .ok_or_else(|| panewise_io::Error::Options(format!("there is no option {name}").into()))
-        };
-        self.0.iter().filter(|(name, _)| name != Self::BAD_OUTPUT).try_fold(source, set)
-    }
-
-    pub fn get(&self, option: &str) -> Option<&String> {
-        self.0.iter().rfind(|(name, _)| name == option).map(|(_, value)| value)
-    }
+/// When a frame is read for the run.
+#[derive(Clone, Copy)]
+enum Supply {
+    /// Several batches at a time.
+    Ahead,
+    /// One batch at a time, because the next may be long in coming.
+    WhenAsked,
+    /// The same, and only once the caller has taken the windows of the earlier rows. It has those of this many.
+    WhenCaughtUp(u64),
 }
 
 /// The caller's side of a run.
@@ -74,10 +74,8 @@ struct Waiting {
     /// `None` once it has ended.
     events: Option<Receiver<Event>>,
     feeds: Vec<Feed>,
-    /// Set where a frame is read only once the windows of its earlier rows have been taken, because its next
-    /// batch may be long in coming. It is the rows whose windows have been.
-    caught_up: Option<u64>,
-    /// The feed that must wait for that.
+    supply: Supply,
+    /// The feed that waits for an answer.
     asked: Option<usize>,
     thread: Option<JoinHandle<()>>,
     summary: Option<panewise_io::Result<Summary>>,
@@ -87,16 +85,16 @@ impl Waiting {
     /// Does one thing that the run needs, or waits a little.
     fn step(&mut self) -> PyResult<Option<RecordBatch>> {
         if let Some(feed) = self.asked.and_then(|index| self.feeds.get_mut(index))
-            && self.caught_up.is_none_or(|rows| rows == feed.rows())
+            && !matches!(self.supply, Supply::WhenCaughtUp(rows) if rows != feed.rows())
         {
             self.asked = None;
-            return feed.answer(self.caught_up.is_none()).map(|()| None);
+            return feed.answer(matches!(self.supply, Supply::Ahead)).map(|()| None);
         }
         let Some(events) = &self.events else { return Ok(None) };
         match events.recv_timeout(PATIENCE) {
             Ok(Event::Windows(batch)) => return Ok(Some(batch)),
             Ok(Event::Asked(index)) => self.asked = Some(index),
-            Ok(Event::Idle(rows)) => self.caught_up = Some(rows),
+            Ok(Event::Idle(rows)) => self.supply = Supply::WhenCaughtUp(rows),
             Ok(Event::Stopping) => self.feeds.clear(),
             Ok(Event::End(summary)) => {
                 self.summary = Some(*summary);
@@ -124,45 +122,21 @@ impl Waiting {
 pub struct Run {
     waiting: Guarded<Waiting>,
     stop: Arc<AtomicBool>,
-}
-
-impl Run {
-    fn start(
-        job: &Job,
-        run: panewise_io::Run,
-        (sender, events): (SyncSender<Event>, Receiver<Event>),
-        feeds: Vec<Feed>,
-        caught_up: Option<u64>,
-    ) -> PyResult<Self> {
-        let stop = Arc::new(AtomicBool::new(false));
-        let run = run.stop_flag(stop.clone()).join_threads(true);
-        let thread = std::thread::Builder::new()
-            .name("panewise-run".into())
-            .spawn(move || drop(sender.send(Event::End(run.execute().into()))))?;
-        let waiting =
-            Waiting { events: Some(events), feeds, caught_up, asked: None, thread: Some(thread), summary: None };
-        Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop })
-    }
+    watcher: Watcher,
 }
 
 #[pymethods]
 impl Run {
-    /// Unless it `sort`s or `collects`, windows are given as soon as they close.
     #[new]
-    fn new(
-        job: &Job,
-        data: &Bound<'_, PyAny>,
-        probes: Option<&Bound<'_, PyAny>>,
-        reading: Reading,
-        sort: bool,
-        collects: bool,
-        threads: Option<usize>,
-    ) -> PyResult<Self> {
+    fn new(request: Request<'_>, delivery: Delivery, show: Option<Py<PyAny>>) -> PyResult<Self> {
+        let job = request.job();
         let (sender, events) = sync_channel(16);
         let mut feeds = vec![];
-        let mut reader = |frame: Frame| -> Box<dyn RecordBatchReader + Send> {
+        let mut has_frames = false;
+        let mut run = request.run(|frame| {
+            has_frames = true;
             // The wall clock closes these windows while the frame is silent, so the caller must stay free.
-            if !collects && job.job().time().is_none() {
+            if delivery == Delivery::Streamed && job.job().time().is_none() {
                 return Box::new(frame);
             }
             let sender = sender.clone();
@@ -170,53 +144,44 @@ impl Run {
             let (feed, reader) = Feed::new(frame, move || sender.send(Event::Asked(index)).is_ok());
             feeds.push(feed);
             Box::new(reader)
+        })?;
+        if delivery != Delivery::Written {
+            let windows = Windows(sender.clone());
+            run = run.on_windows(move |batch| windows.send(batch));
+        }
+        let supply = match delivery {
+            // A merge holds rows back until it has seen later ones, so it would never catch up.
+            Delivery::Streamed if !request.is_merged() && !feeds.is_empty() => Supply::WhenCaughtUp(0),
+            Delivery::Written => Supply::WhenAsked,
+            _ => Supply::Ahead,
         };
-        let source = match Data::of(data)? {
-            Data::Paths(paths) => Source::paths(paths),
-            Data::Frame(frame) => Source::reader(reader(frame)),
-        };
-        let source = match probes.map(Data::of).transpose()? {
-            None => source,
-            Some(Data::Paths(paths)) => paths.iter().fold(source, Source::probes),
-            Some(Data::Frame(frame)) => source.probe_reader(reader(frame)),
-        };
-        let windows = Windows(sender.clone());
-        let mut run = panewise_io::Run::new(job.job(), reading.apply(source).map_err(raised)?)
-            .sort(sort)
-            .on_windows(move |batch| windows.send(batch));
-        run = reading.get(Reading::BAD_OUTPUT).into_iter().fold(run, panewise_io::Run::bad_output);
-        run = threads.into_iter().fold(run, panewise_io::Run::threads);
-        // A merge holds rows back until it has seen later ones, so it would never catch up.
-        let is_merged = probes.is_some() || reading.get("merge_by").is_some();
-        let caught_up = (!collects && !is_merged && !feeds.is_empty()).then_some(0);
-        if caught_up.is_some() {
+        if let Supply::WhenCaughtUp(_) = supply {
             let sender = sender.clone();
             run = run.on_idle(move |rows| drop(sender.send(Event::Idle(rows))));
         }
-        Self::start(job, run, (sender, events), feeds, caught_up)
+        let watcher = Watcher::new(show);
+        run = run.on_progress(watcher.on_progress());
+        // The call itself warns of a frame's rows, when it ends.
+        if !has_frames {
+            run = run.on_warning(watcher.on_warning());
+        }
+
+        let stop = Arc::new(AtomicBool::new(false));
+        let run = run.stop_flag(stop.clone()).join_threads(true);
+        let thread = std::thread::Builder::new()
+            .name("panewise-run".into())
+            .spawn(move || drop(sender.send(Event::End(run.execute().into()))))?;
+        let waiting = Waiting { events: Some(events), feeds, supply, asked: None, thread: Some(thread), summary: None };
+        Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop, watcher })
     }
 
-    /// It gives no batches.
-    #[staticmethod]
-    fn refreshing(job: &Job, refresh: Refresh) -> PyResult<Self> {
-        Self::start(job, refresh.run(job).map_err(raised)?, sync_channel(1), vec![], None)
-    }
-
-    #[staticmethod]
-    fn explain_refresh(py: Python<'_>, job: &Job, refresh: Refresh) -> PyResult<String> {
-        let run = refresh.run(job).map_err(raised)?;
-        py.detach(move || run.explain()).map_err(raised)
-    }
-
-    /// The files read, the spans replaced, and the notes of a refresh that has ended.
-    fn refreshed(&self, py: Python<'_>) -> PyResult<(u64, u64, Vec<String>)> {
-        let outcome = self.waiting.with(py, |waiting| match &waiting.summary {
-            Some(Ok(Summary { refreshed: Some(done), notes, .. })) => {
-                Some((done.files_read, done.spans_replaced, notes.clone()))
-            }
+    /// The stats as JSON and the notes, of a run that has ended.
+    fn summary(&self, py: Python<'_>) -> PyResult<(String, Vec<String>)> {
+        let summary = self.waiting.with(py, |waiting| match &waiting.summary {
+            Some(Ok(summary)) => Some((summary.to_json(), summary.notes.clone())),
             _ => None,
         })?;
-        outcome.ok_or_else(|| DataError::new_err("the run is no refresh that has ended"))
+        summary.ok_or_else(|| DataError::new_err("the run has not ended"))
     }
 
     /// The next batch, or `None` at the end.
@@ -224,6 +189,7 @@ impl Run {
         loop {
             let (batch, has_ended) = self.waiting.with(py, |waiting| (waiting.step(), waiting.events.is_none()))?;
             py.check_signals()?;
+            self.watcher.tell(py)?;
             if let Some(batch) = batch? {
                 return Ok(Some(Table::of(batch)));
             }

@@ -12,6 +12,7 @@ use pyo3_arrow::PyTable;
 use pyo3_arrow::ffi::to_schema_pycapsule;
 
 use crate::raised;
+use crate::rows::dicts_of;
 
 /// The rows that are printed.
 const SHOWN: usize = 10;
@@ -60,14 +61,15 @@ fn converted<'py>(table: &Bound<'py, Table>, function: &str) -> PyResult<Bound<'
 
 #[pymethods]
 impl Table {
+    /// The rows keep their own types, as the protocol allows. Whoever asked for others casts them by its own rules.
     #[pyo3(signature = (requested_schema=None))]
     fn __arrow_c_stream__<'py>(
         &self,
         py: Python<'py>,
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let table = Bound::new(py, PyTable::try_new(self.batches.clone(), self.schema.clone())?)?;
-        table.call_method1("__arrow_c_stream__", (requested_schema,))
+        drop(requested_schema);
+        Bound::new(py, PyTable::try_new(self.batches.clone(), self.schema.clone())?)?.call_method0("__arrow_c_stream__")
     }
 
     fn __arrow_c_schema__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
@@ -82,6 +84,21 @@ impl Table {
     #[getter]
     fn column_names(&self) -> Vec<String> {
         self.schema.fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// The counts of the run that made it, if that was one of `aggregate`.
+    #[getter]
+    fn stats<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        converted(this, "stats_of")
+    }
+
+    /// The rows as dicts of Python's own values.
+    pub fn to_dicts<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let mut rows = vec![];
+        for batch in &self.batches {
+            rows.extend(dicts_of(py, batch.schema_ref().fields(), batch.columns(), batch.num_rows())?);
+        }
+        Ok(rows)
     }
 
     /// The rows as a `pyarrow.Table`, without a copy.

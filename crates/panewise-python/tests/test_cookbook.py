@@ -1,4 +1,7 @@
-"""The cookbook's recipes that show no output, against the same questions put to DuckDB and pandas."""
+"""The cookbook's recipes that show no output, against the same questions put to DuckDB and pandas.
+
+Each recipe in Python must give the rows of that in the shell.
+"""
 
 import re
 import subprocess
@@ -7,8 +10,14 @@ from pathlib import Path
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 from conftest import ROOT
+
+INTRODUCTION, *_SECTIONS, _ = (ROOT / "docs/cookbook.md").read_text().split("\n## ")
+SECTIONS = dict(section.split("\n", 1) for section in _SECTIONS)
 
 # Each reading, with the time of the next.
 SPELLS = "spells as (select *, lead(ts, 1, '2100-01-01') over (partition by room order by ts) as next from rooms)"
@@ -133,6 +142,10 @@ RECIPES = {
 }
 
 
+def code(language, section):
+    return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
+
+
 @pytest.fixture
 def recipe(tmp_path, monkeypatch):
     """Runs the recipe under a heading, and leaves what it printed in `printed.csv`."""
@@ -140,11 +153,7 @@ def recipe(tmp_path, monkeypatch):
     Path("testdata").symlink_to(ROOT / "testdata")
 
     def run(heading):
-        section = (ROOT / "docs/cookbook.md").read_text().split(f"## {heading}\n")[1]
-        script = (
-            f'panewise() {{ "{sys.executable}" -m panewise "$@"; }}\n'
-            + re.search("```sh\n(.*?)```", section, re.DOTALL)[1]
-        )
+        script = f'panewise() {{ "{sys.executable}" -m panewise "$@"; }}\n' + code("sh", SECTIONS[heading])
         with open("printed.csv", "w") as printed:
             subprocess.run(["bash", "-e", "-o", "pipefail", "-c", script], stdout=printed, check=True)
 
@@ -206,3 +215,33 @@ def test_the_movers_are_those_of_pandas(recipe):
     places = pd.DataFrame(macds).abs().rank(axis=1, ascending=False, method="min").stack().dropna()
     got = pd.read_csv("printed.csv").sort_values(["window_end", "sym"])
     assert len(got) > 10 and got["place"].tolist() == places.tolist()
+
+
+def in_order(table):
+    return sorted(map(str, table.to_pylist()))
+
+
+def written():
+    """The rows of each file that a recipe has left, but for its inputs."""
+    files = [file for file in Path().rglob("*") if file.name not in ("printed.csv", "clicks.csv", "customers.csv")]
+    read = {".csv": pyarrow.csv.read_csv, ".parquet": pyarrow.parquet.read_table}
+    return {file: in_order(read[file.suffix](file)) for file in files if file.suffix in read}
+
+
+@pytest.mark.filterwarnings("ignore::panewise.LateRowsWarning")
+@pytest.mark.parametrize("heading", SECTIONS)
+def test_a_recipe_in_python_gives_the_rows_of_the_shell(recipe, heading):
+    recipe(heading)
+    of_the_shell = written()
+    for file in of_the_shell:
+        file.unlink()
+    names = {}
+    exec(code("python", INTRODUCTION) + code("python", SECTIONS[heading]), names)
+    assert written() == of_the_shell
+    if not of_the_shell:
+        result = pa.table(names["result"])
+        types = {field.name: pa.string() if field.type == pa.string_view() else field.type for field in result.schema}
+        options = pyarrow.csv.ConvertOptions(column_types=types, strings_can_be_null=True)
+        assert len(result) and in_order(result) == in_order(
+            pyarrow.csv.read_csv("printed.csv", convert_options=options)
+        )

@@ -11,6 +11,7 @@ import sys
 import urllib.error
 import urllib.request
 
+import panewise
 import pytest
 from brokers import Cluster, Registry, TlsDoor, free_port, wait_until
 from conftest import ROOT
@@ -269,3 +270,23 @@ def test_the_service_of_the_docs_runs_stops_and_goes_on(cluster, tmp_path):
         finally:
             run.kill()
     assert [json.loads(value)["mean"] for value in cluster.values("rooms")] == [21.5, 21.5]
+
+
+def test_python_reads_and_writes_topics(cluster, tmp_path):
+    cluster.send("in", [{"t": t, "x": t} for t in range(40)])
+    job = {"time": "t", "time_unit": "s", "size": "10s", "metrics": "sum(x) as total", "stop_at_end": True}
+    totals = [sum(range(start, start + 10)) for start in range(0, 40, 10)]
+    assert [row["total"] for row in panewise.aggregate(cluster.url("in"), **job).to_dicts()] == totals
+    for rows in (40, 0):
+        stats = panewise.run(cluster.url("in"), cluster.url("out"), **job, checkpoint=tmp_path / "state")
+        assert stats["rows"] == rows
+    assert sorted(json.loads(value)["total"] for value in cluster.values("out")) == totals
+
+
+def test_a_python_stream_follows_a_topic_until_it_is_left(cluster):
+    cluster.send("in", [{"t": t} for t in range(40)])
+    windows = panewise.stream(
+        cluster.url("in"), time="t", time_unit="s", size="10s", lateness=0, metrics="count(*) as n"
+    )
+    assert next(windows).to_dicts()[0]["n"] == 10
+    windows.close()

@@ -15,6 +15,30 @@ TRADES = ROOT / "testdata/trades.parquet"
 BARS = {"time": "ts", "key": "sym", "size": "1m", "metrics": "count(*)"}
 
 
+# The flags that have no keyword, and why.
+FLAGS_ALONE = {"log_format": "a live run's warnings go to Python's logging, whose handlers have the format"}
+
+
+def test_every_flag_of_the_command_is_a_keyword_or_has_a_reason():
+    flags = {name for name, _ in Job.help()}
+    assert len(flags) > 80
+    for function in (panewise.run, panewise.explain):
+        assert flags ^ set(map(declared, inspect.signature(function).parameters)) == {
+            *FLAGS_ALONE,
+            *("data", "functions", "progress"),
+        }
+
+
+@pytest.mark.parametrize(
+    "keyword", sorted({*panewise.RunOptions.__annotations__} - {*panewise.JobOptions.__annotations__})
+)
+def test_every_keyword_of_a_run_reaches_it(keyword):
+    try:
+        assert "count(*)" in panewise.explain(TRADES, "bars/", **BARS, **{keyword: "?"})
+    except panewise.Error as error:
+        assert "no option" not in str(error)
+
+
 @pytest.mark.parametrize("function", [panewise.aggregate, panewise.stream, panewise.rolling, panewise.Engine.__init__])
 def test_every_option_is_a_documented_keyword(function):
     keywords = inspect.signature(function).parameters
@@ -36,6 +60,9 @@ def test_every_keyword_is_an_option():
         ({"keys": "qty"}, "the same option"),
         ({"size": 60}, "size must be"),
         ({"latness": "1s"}, "lateness"),
+        ({"checkpoint": "state"}, "use panewise.run"),
+        ({"then": {"size": "1h", "metrics": "count(*)", "output": "hours.csv"}}, "use panewise.run"),
+        ({"batch_size": 1.5}, "batch_size must be"),
     ],
 )
 def test_a_wrong_keyword_or_type_is_a_type_error(wrong, message):

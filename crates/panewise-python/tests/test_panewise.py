@@ -1,5 +1,4 @@
 import itertools
-import runpy
 import signal
 import threading
 from datetime import datetime, timedelta
@@ -131,12 +130,11 @@ def test_the_dolphindb_engine():
     assert pa.table(seen[0])["volume"] == expected and engine.stat["num_rows"] == 600
 
 
-def test_the_docs_and_the_example_run(tmp_path, monkeypatch, run_page):
+def test_the_guide_runs_and_draws_its_plots(tmp_path, monkeypatch, run_page):
     (tmp_path / "testdata").symlink_to(ROOT / "testdata")
     monkeypatch.chdir(tmp_path)
     run_page("python.md")
-    runpy.run_path(str(ROOT / "examples/candles.py"), run_name="__main__")
-    assert (tmp_path / "candles.png").stat().st_size > 0
+    assert {file.name for file in tmp_path.glob("*.png")} == {file.name for file in (ROOT / "docs/plots").iterdir()}
 
 
 def test_a_stated_dialect_is_read_and_a_skipped_line_is_warned_of(tmp_path):

@@ -183,3 +183,15 @@ def test_a_handler_may_read_the_statistics_and_a_timer_ends_at_exit():
         engine.append(trades[1:])
         timed = create(use_system_time=True, output_handler=print).submit()
     """) == ["1", "refused"]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_ctrl_c_stops_a_run_that_writes(tmp_path, output):
+    assert printed(f"""
+        job = dict(time="t", time_unit="s", size="1s", lateness=0, metrics="count(*)")
+        interrupt = lambda *_: os.kill(os.getpid(), signal.SIGINT)
+        try:
+            panewise.run(endless(), "{tmp_path}/{output}", **job, progress=interrupt)
+        except KeyboardInterrupt:
+            print(panewise.run(TRADES, "{tmp_path}/{output}", **BARS, overwrite={output == "out/"})["rows"])
+    """) == ["600"]

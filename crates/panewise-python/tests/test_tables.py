@@ -168,5 +168,5 @@ def test_types_and_statistics(tmp_path, cli):
 
 
 def test_a_frame_cannot_be_refreshed(tmp_path):
-    with pytest.raises(TypeError, match="must be paths"):
+    with pytest.raises(TypeError, match="takes paths"):
         panewise.refresh(rows_of_day(0), tmp_path / "out", **DAILY)

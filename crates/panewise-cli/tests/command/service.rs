@@ -189,6 +189,18 @@ fn under_position_rows_that_are_sent_again_are_dropped() {
     assert!(message.contains("row 1: it has no whole number for the offset"), "{message}");
 }
 
+/// The folder was left by a pipe that had the first three of these rows.
+#[test]
+fn a_stored_checkpoint_knows_its_positions() {
+    let saved = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/checkpoints/v5-position");
+    let script = format!(
+        "cp -r '{saved}' state; printf 'part,offset,t,v\\n0,0,1,1\\n1,0,2,10\\n0,1,3,100\\n1,1,4,1000\\n' |
+        panewise run - {SECONDS} --size 1m --metric 'sum(v) as v' --position part,offset --checkpoint state"
+    );
+    let (status, output, message) = shell(&script);
+    assert!(status == 0 && output.ends_with("Z,1111\n"), "{output}{message}");
+}
+
 #[test]
 fn under_idle_a_silent_pipe_closes_its_windows() {
     let script = format!(

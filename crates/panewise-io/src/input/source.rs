@@ -315,7 +315,7 @@ impl Source {
     pub(crate) fn stated_types(&self) -> Result<Vec<(String, DataType)>> {
         let parse = |text: &String| match text
             .split_once('=')
-            .map(|(name, kind)| (name.trim().to_owned(), types::parse(kind)))
+            .map(|(name, kind)| (name.trim().to_owned(), types::parse_type(kind)))
         {
             Some((name, Some(kind))) => Ok((name, kind)),
             _ => refuse!(

@@ -18,8 +18,12 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
 }
 
-/// A type as `--type` names it.
-pub(super) fn parse(text: &str) -> Option<DataType> {
+/// The type that [`Source::type`](crate::Source::type) means by `text`.
+///
+/// ```
+/// assert_eq!(panewise_io::parse_type("decimal(10, 2)"), Some(arrow::datatypes::DataType::Decimal128(10, 2)));
+/// ```
+pub fn parse_type(text: &str) -> Option<DataType> {
     let (name, details) = text.trim().split_once(['[', '(']).unwrap_or((text.trim(), ""));
     let details: Vec<_> = details.trim_end_matches([']', ')']).split(',').map(str::trim).collect();
     let unit = |unit: &str| {

@@ -6,11 +6,21 @@ Options have the names that the command line gives them, with underscores. ``fro
 from ._batch import aggregate, stream
 from ._dolphindb import TimeSeriesEngine, TimeSeriesEngineBuilder
 from ._engine import Engine
-from ._keywords import JobOptions, Options
-from ._options import Aggregate, DoubtWarning, LateRowsWarning
-from ._panewise import DataError, Error, JobError, SnapshotError, Table, __version__
-from ._refresh import Refreshed, refresh
+from ._errors import (
+    DataError,
+    DoubtWarning,
+    Error,
+    JobError,
+    LateRowsWarning,
+    SnapshotError,
+    StorageError,
+    TryAgainError,
+)
+from ._keywords import JobOptions, Options, RunOptions
+from ._options import Aggregate
+from ._panewise import Table, __version__
 from ._rolling import rolling
+from ._run import Refreshed, explain, refresh, run
 
 __all__ = [
     "Aggregate",
@@ -23,13 +33,18 @@ __all__ = [
     "LateRowsWarning",
     "Options",
     "Refreshed",
+    "RunOptions",
     "SnapshotError",
+    "StorageError",
     "Table",
     "TimeSeriesEngine",
     "TimeSeriesEngineBuilder",
+    "TryAgainError",
     "__version__",
     "aggregate",
+    "explain",
     "refresh",
     "rolling",
+    "run",
     "stream",
 ]

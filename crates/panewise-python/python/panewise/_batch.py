@@ -1,90 +1,28 @@
-"""Running a job over a whole table or over files."""
+"""Running a job for its windows."""
 
-import atexit
-import warnings
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from . import _frames, _options, _panewise
 from ._frames import Data
-from ._keywords import Duration, Metrics, Names, Options, ReadOptions, documented, typed
-from ._options import DoubtWarning, Functions, LateRowsWarning
-from ._panewise import Table
-from ._results import with_categories
+from ._keywords import Duration, Metrics, Names, Options, Path, documented, typed
+from ._options import Functions, text
+from ._panewise import Delivery, Table
+from ._request import Call, running, stats_of, warn
+from ._results import with_categories, with_stats
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Reading = Sequence[tuple[str, str]]
-
-_OPEN_RUNS: "weakref.WeakSet[_panewise.Run]" = weakref.WeakSet()
-
-
-@atexit.register
-def _close_runs() -> None:
-    """A stream that was left half-way must not call into an interpreter that is shutting down."""
-    for run in list(_OPEN_RUNS):
-        run.close()
-
-
-class Request:
-    """A job and its readers' options, from the keywords of a call."""
-
-    def __init__(
-        self, data: Data, probes: Data | None, options: Mapping[str, Any], functions: Functions | None
-    ) -> None:
-        self.options = _options.with_time_index(options, data)
-        if options.get("time") is None and options.get("probe_time") is None and probes is not None:
-            self.options["probe_time"] = _frames.time_index(probes)
-        stated = [(name, self.options.pop(name, None)) for name in ReadOptions.__annotations__]
-        self.reading: Reading = [(name, text) for name, value in stated for text in _options.texts(name, value)]
-        self.job = _options.job(self.options, functions, unordered=True, reading=self.reading)
-        self.options = _options.with_tables(self.options, self.job)
-        self._data, self._probes = data, probes
-
-    def _source(self, data: Data, job: _panewise.Job) -> object:
-        # That side knows no *, which stands for columns and not for an index.
-        without_star = self.job.side(False)
-
-        def is_read(column: str, job: _panewise.Job) -> bool:
-            return job.mentions(column) or any(column.lower() in text.lower() for _, text in self.reading)
-
-        return _frames.source(data, partial(is_read, job=job), partial(is_read, job=without_star))
-
-    def events(self) -> object:
-        """The only input, or that of the events."""
-        return self._source(self._data, self.job if self._probes is None else self.job.side(False))
-
-    def probes(self) -> object | None:
-        return None if self._probes is None else self._source(self._probes, self.job)
-
-
-@contextmanager
-def running(run: _panewise.Run) -> Iterator[_panewise.Run]:
-    """However the block ends, the run's threads end with it."""
-    _OPEN_RUNS.add(run)
-    try:
-        yield run
-    finally:
-        run.close()
-
-
-def warn(run: _panewise.Run) -> None:
-    for message, is_late in run.warnings():
-        warnings.warn(message, LateRowsWarning if is_late else DoubtWarning, stacklevel=3)
-
 
 @documented(Options)
 def aggregate(
-    data: Data,
+    data: Data | None = None,
     *,
+    job: Path | None = None,
     time: Names | None = None,
     key: Names | None = None,
     size: Duration | None = None,
-    metrics: Metrics,
+    metrics: Metrics | None = None,
     sort: bool = True,
     probes: Data | None = None,
     threads: int | None = None,
@@ -95,6 +33,7 @@ def aggregate(
 
     Args:
         data: A table of pyarrow, Polars, DuckDB or pandas, which may be lazy; or paths, globs or URLs.
+        job: A job file. Keywords replace its options, and its outputs and checkpoint are passed over.
         time: The event time: a column, an expression, or a date column and a time-of-day column. By default it is
             a pandas frame's ``DatetimeIndex``.
         key: The columns to group by.
@@ -114,20 +53,23 @@ def aggregate(
         LateRowsWarning: Rows were dropped as late.
         DoubtWarning: Lines were skipped under ``on_error="skip"``.
     """
-    stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
+    stated: dict[str, object] = {"data": data, "probes": probes, "job": job, "threads": threads}
+    stated |= {"time": time, "key": key, "size": size, "metrics": metrics, **options}
     with typed(stated):
-        request = Request(data, probes, stated, functions)
-        events, asked = request.events(), request.probes()
-        with running(_panewise.Run(request.job, events, asked, request.reading, sort, True, threads)) as run:
+        call = Call(stated, functions)
+        call.settings.append(("sort", text(bool(sort))))
+        request = call.request()
+        with running(request, Delivery.Collected, call.progress) as run:
             table = run.collect()
     warn(run)
-    return with_categories(table, request.job.get("key"), asked, events)
+    return with_stats(with_categories(table, call.job.get("key"), request.probes, request.data), stats_of(run))
 
 
 @documented(Options)
 def stream(
-    data: Data,
+    data: Data | None = None,
     *,
+    job: Path | None = None,
     time: Names | None = None,
     key: Names | None = None,
     size: Duration | None = None,
@@ -141,12 +83,14 @@ def stream(
 
     State a ``lateness``, or none closes before the input ends.
     """
-    stated = {"time": time, "key": key, "size": size, "metrics": metrics, **options}
+    stated: dict[str, object] = {"data": data, "probes": probes, "job": job, "threads": threads}
+    stated |= {"time": time, "key": key, "size": size, "metrics": metrics, **options}
     with typed(stated):
-        request = Request(data, probes, stated, functions)
-        events, asked = request.events(), request.probes()
-        with running(_panewise.Run(request.job, events, asked, request.reading, False, False, threads)) as run:
+        call = Call(stated, functions)
+        request = call.request()
+        # What the caller prints of each batch would be mixed with it, so it is shown only if asked for.
+        with running(request, Delivery.Streamed, call.progress or False) as run:
             while (batch := run.next()) is not None:
                 if len(batch):
-                    yield with_categories(batch, request.job.get("key"), asked, events)
+                    yield with_categories(batch, call.job.get("key"), request.probes, request.data)
     warn(run)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _options, _panewise
+from ._errors import LateRowsWarning
 from ._frames import ArrowStream
-from ._options import LateRowsWarning
 from ._panewise import Table
 
 Sink = tuple[object, Callable[[Table], object]]

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
+from ._errors import DataError
 from ._keywords import Path
-from ._panewise import DataError, chained
+from ._panewise import chained
 
 Wanted = Callable[[str], bool]
 
@@ -49,13 +50,15 @@ class Columns:
     _unread: list[str] = field(default_factory=list)
     # The library's own type of each categorical column.
     categories: dict[str, object] = field(default_factory=dict)
+    # The columns of type Null, which the stream has as booleans. The native side reads this.
+    _untyped: list[str] = field(default_factory=list)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object:
         return self.stream.__arrow_c_stream__(requested_schema)
 
     def alone(self) -> "Columns":
         """Without the names of the others."""
-        return Columns(self.stream, [], self.categories)
+        return Columns(self.stream, [], self.categories, self._untyped)
 
 
 def _is(data: object, module: str, *classes: str) -> bool:
@@ -131,14 +134,16 @@ def _of_polars(frame: Any, wanted: Wanted) -> Columns:
     kept, unread = _divided(schema, wanted)
     categories: dict[str, object] = {name: schema[name] for name in kept if schema[name] in (pl.Categorical, pl.Enum)}
     # By place, because Polars takes some names for patterns.
-    frame = frame.select(pl.nth([index for index, name in enumerate(schema) if name in kept]))
+    selected = [(pl.nth(index), kind) for index, (name, kind) in enumerate(schema.items()) if name in kept]
+    # Polars gives a column of type Null a buffer, which Arrow's specification does not allow.
+    frame = frame.select(column.cast(pl.Boolean) if kind == pl.Null else column for column, kind in selected)
     if isinstance(frame, pl.LazyFrame):
         batches = frame.collect_batches() if hasattr(frame, "collect_batches") else None
         frame = batches if hasattr(batches, "__arrow_c_stream__") else frame.collect()
     # Each chunk of a categorical column would come with a copy of all the categories.
     elif not categories:
         frame = _by_chunk(frame)
-    return Columns(frame, unread, categories)
+    return Columns(frame, unread, categories, [name for name in kept if schema[name] == pl.Null])
 
 
 def _of_duckdb(relation: Any, wanted: Wanted) -> Columns:
@@ -181,8 +186,13 @@ def columns(data: object, wanted: Wanted, named: Wanted | None = None) -> Column
     )
 
 
+def is_paths(data: object) -> bool:
+    paths = data if isinstance(data, list | tuple) else [data]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
+
+
 def source(data: Data, wanted: Wanted, named: Wanted) -> Columns | Sequence[Path]:
     """Paths, or some :func:`columns` of a frame."""
     if isinstance(data, str | os.PathLike):
         return [data]
-    return data if isinstance(data, list | tuple) else columns(data, wanted, named)
+    return cast(Sequence[Path], data) if is_paths(data) else columns(data, wanted, named)

@@ -10,7 +10,9 @@ from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, Literal, TypedDict, TypeVar, Union, get_args, get_origin
 
-from ._panewise import Job, JobError
+from ._errors import JobError, WrongTypeError
+from ._panewise import Job
+from ._progress import Show
 
 Duration = str | timedelta | Literal[0]
 Names = str | Sequence[str]
@@ -18,10 +20,6 @@ Metrics = str | Sequence[str] | Mapping[str, str]
 Moment = str | int | date | time
 Value = str | int | float | Decimal | date | time | timedelta
 Path = str | os.PathLike[str]
-
-
-class WrongTypeError(JobError, TypeError):
-    """A keyword that does not exist, or a value of the wrong Python type."""
 
 
 class JobOptions(TypedDict, total=False):
@@ -105,20 +103,64 @@ class ReadOptions(TypedDict, total=False):
     escape: str | None
     pad_rows: bool | None
     on_error: str | None
+    kafka_config: Path | None
+    schema_registry: str | None
+    start: Moment | None
+    stop_at_end: bool | None
+    idle: Duration | None
+    position: Names | None
+
+
+class _Limits(TypedDict, total=False):
     bad_output: Path | None
+    memory_limit: int | str | None
+    batch_size: int | None
+    max_late: float | str | None
+    max_future: Duration | None
 
 
-class Options(JobOptions, ReadOptions, total=False):
-    """The options of a job and of its readers."""
+class Options(JobOptions, ReadOptions, _Limits, total=False):
+    """The options of a job and of its readers, and the limits of a run."""
+
+    progress: bool | Show | None
 
 
-_TYPES: dict[str, object] = {"time": Names, "key": Names, "size": Duration, "metrics": Metrics}
-_TYPES |= Options.__annotations__
+class _Writing(TypedDict, total=False):
+    format: str | None
+    compression: str | None
+    partition_by: Names | None
+    overwrite: bool | Literal["partitions", "all"] | None
+    raw_text: bool | None
+    sort: bool | None
+    late_output: Path | None
+    stats: Path | None
+    no_flush: bool | None
+    refresh: bool | None
+    checkpoint: Path | None
+    checkpoint_rows: int | None
+    checkpoint_every: Duration | None
+    accept_rewritten: bool | None
+    skip_rewritten: bool | None
+    listen: str | None
+
+
+class RunOptions(Options, _Writing, total=False):
+    """Those, and the options of outputs and checkpoints."""
+
+
+# The options that are neither a job's nor its readers': those of every run, and those of one that writes.
+LIMITS = ("threads", *_Limits.__annotations__)
+WRITING = ("output", *_Writing.__annotations__)
+
+_TYPES: dict[str, object] = {"time": Names, "key": Names, "size": Duration, "metrics": Metrics, "threads": int}
+_TYPES |= {"data": Any, "probes": Any, "job": Path, "output": Path, **RunOptions.__annotations__}
 _OWN_HELP = {
     "lookup": "A small table, as a frame or a path, or a list of such: each row gets the other columns of its match",
     "then": "Later stages, each a dict of these options, and each reading the output of the one before",
+    "overwrite": 'Replace the data in an output folder: all of it, or with "partitions" those that the run writes',
+    "progress": "Whether to show it, or a function of its text and share; by default on a terminal and in a notebook",
 }
-_PLURALS = {f"{name}s": name for name, repeats in Job.options() if repeats}
+_PLURALS = {f"{name}s": name for name, repeats in Job.options() if repeats} | {"types": "type"}
 
 
 def declared(keyword: str) -> str:
@@ -134,9 +176,11 @@ def _fits(value: object, kind: Any) -> bool:
     if origin in (Union, types.UnionType):
         return any(_fits(value, part) for part in parts)
     if origin is Literal:
-        return isinstance(value, int) and value in parts
+        return isinstance(value, int | str) and value in parts
     if origin in (Sequence, tuple):
         return isinstance(value, list | tuple) and all(_fits(item, parts[0]) for item in value)
+    if origin is Callable:
+        return callable(value)
     if origin is Mapping:
         return isinstance(value, Mapping) and all(_fits(item, parts[1]) for item in value.values())
     if isinstance(value, bool) and origin in (int, float):
@@ -184,7 +228,7 @@ def documented(options: type) -> Callable[[Function], Function]:
         ]
         *named, _ = signature.parameters.values()
         vars(function)["__signature__"] = signature.replace(parameters=[*named, *keywords])
-        lines = [f"{each.name}: {helps[declared(each.name).replace('types', 'type')]}." for each in keywords]
+        lines = [f"{each.name}: {helps[declared(each.name)]}." for each in keywords]
         section = textwrap.indent("\n".join(lines), "    ")
         function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nKeyword Args:\n{section}"
         return function

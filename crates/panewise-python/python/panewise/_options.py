@@ -2,23 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from numbers import Number
 from typing import Any
 
 from . import _panewise
+from ._errors import WrongTypeError
 from ._frames import columns, is_named_level, quoted, time_index
-from ._keywords import WrongTypeError, declared
-
-
-class LateRowsWarning(UserWarning):
-    """Rows came after their window had closed, and were dropped."""
-
-
-class DoubtWarning(UserWarning):
-    """Lines could not be read, and were skipped as ``on_error="skip"`` asked."""
+from ._keywords import ReadOptions, declared
 
 
 @dataclass(frozen=True)
@@ -67,6 +60,8 @@ def text(value: object) -> str:
         return f"{value // timedelta(microseconds=1) * 1000 + getattr(value, 'nanoseconds', 0)}ns"
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     return "null" if value is None else str(value)
 
 
@@ -94,11 +89,22 @@ def texts(name: str, value: object) -> list[str]:
             "hours": ",",
             "days": ",",
             "columns": ",",
+            "position": ",",
             "sub_window": "..",
             "rolling": "..",
         }.get(name)
         return [joint.join(map(text, value))] if joint else [text(item) for item in value]
     return [text(value)]
+
+
+def taken(options: dict[str, Any], names: Iterable[str]) -> list[tuple[str, str]]:
+    """Remove these ``names`` from ``options``, and return each of their values."""
+    return [(name, value) for name in names for value in texts(name, options.pop(name, None))]
+
+
+def reading(options: dict[str, Any]) -> list[tuple[str, str]]:
+    """Remove the readers' options, and return them."""
+    return taken(options, ReadOptions.__annotations__)
 
 
 def with_time_index(options: Mapping[str, Any], data: object) -> dict[str, Any]:
@@ -123,8 +129,8 @@ def lookups(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _stated(stage: Mapping[str, object], tables: list[tuple[str, object]]) -> list[tuple[str, list[str]]]:
-    """The values of a stage's options. Its look-up tables that are frames are added to ``tables``."""
+def _stated(stage: Mapping[str, object], tables: list[tuple[str, object]]) -> dict[str, object]:
+    """A stage for the native side. Its look-up tables that are frames are added to ``tables``."""
 
     def table_name(table: object) -> str:
         if isinstance(table, str | os.PathLike):
@@ -135,12 +141,14 @@ def _stated(stage: Mapping[str, object], tables: list[tuple[str, object]]) -> li
 
     keywords: dict[str, str] = {}
     stated = []
-    for name, value in stage.items():
+    own = dict(stage)
+    place = {name: text(own.pop(name)) if name in own else None for name in ("name", "source", "output")}
+    for name, value in own.items():
         if (other := keywords.setdefault(declared(name), name)) != name:
             raise WrongTypeError(f"{other} and {name} are the same option; give all of its values to one of them")
         values = list(map(table_name, lookups(value))) if declared(name) == "lookup" else texts(name, value)
         stated.append((name.rstrip("_"), values))
-    return stated
+    return {**place, "options": stated}
 
 
 def job(
@@ -149,8 +157,11 @@ def job(
     *,
     unordered: bool,
     reading: Sequence[tuple[str, str]] = (),
+    writes: bool = False,
 ) -> _panewise.Job:
     """``unordered`` takes an unstated lateness as unbounded. ``reading`` has the readers' options."""
+    if not writes and any("output" in stage for stage in stages(options)):
+        raise WrongTypeError("this returns the windows and writes none; for an output, use panewise.run")
     tables: list[tuple[str, object]] = []
     stated = [_stated(stage, tables) for stage in stages(options)]
     return _panewise.Job(stated, tables, reading, native_functions(functions), unordered)

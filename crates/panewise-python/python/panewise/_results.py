@@ -23,6 +23,15 @@ def with_index(table: Table, index: object) -> Table:
     return table
 
 
+def with_stats(table: Table, stats: Mapping[str, Any]) -> Table:
+    vars(table)["stats"] = stats
+    return table
+
+
+def stats_of(table: Table) -> object:
+    return vars(table).get("stats")
+
+
 def _categories(table: Table) -> Mapping[str, Any]:
     found: Mapping[str, Any] = vars(table).get("categories", {})
     return found

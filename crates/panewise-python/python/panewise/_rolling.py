@@ -4,12 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from . import _options, _panewise
-from ._batch import Reading, Request, running, warn
+from . import _options
+from ._errors import DataError, JobError
 from ._frames import Columns, Data, index_of
 from ._keywords import Duration, Metrics, Names, Options, documented, typed
 from ._options import Functions
-from ._panewise import Probes, Run, Table
+from ._panewise import Delivery, Probes, Run, Table
+from ._request import Call, Request, Stated, running, warn
 from ._results import with_categories, with_index
 
 if TYPE_CHECKING:
@@ -49,22 +50,21 @@ def rolling(
         functions: Python functions that the metrics may call, by name. See :class:`Aggregate`.
     """
     if "rolling" in options:
-        raise _panewise.JobError("the window is given as size here; leave rolling out")
+        raise JobError("the window is given as size here; leave rolling out")
     if options.get("then"):
-        raise _panewise.JobError(
-            "this gives a row for each probe, so it has no later stages; use aggregate(rolling=...)"
-        )
-    stated: dict[str, Any] = {"time": time, "key": key, "rolling": size, "metrics": metrics, **options}
+        raise JobError("this gives a row for each probe, so it has no later stages; use aggregate(rolling=...)")
+    stated: dict[str, Any] = {"data": data, "probes": probes, "threads": threads}
+    stated |= {"time": time, "key": key, "rolling": size, "metrics": metrics, **options}
     with typed(stated):
-        request = Request(data, probes, stated, functions)
-        job = request.job if probes is None else request.job.side(True)
-        source = request.events() if probes is None else request.probes()
-        numbered = Probes(source, request.reading, job, probes is None)
-        runner = _Runner(request, functions, threads)
+        call = Call(stated, functions)
+        job = call.job if probes is None else call.job.side(True)
+        source = call.events() if probes is None else call.probes()
+        numbered = Probes(source, call.reading, job, probes is None)
+        runner = _Runner(call, functions)
         if probes is None:
             output, run = runner.alone(numbered, isinstance(source, Columns))
         else:
-            output, run = runner.joined(request.events(), numbered)
+            output, run = runner.joined(call.events(), numbered)
     warn(run)
     result = with_categories(numbered.answers(output, job), job.get("key"), source)
     index = index_of(data if probes is None else probes)
@@ -81,49 +81,51 @@ _DROPPING = ("where", "probe_where", "having", "dedupe", "from", "until")
 class _Runner:
     """Runs a job with the least waiting that its rows allow. Each way gives the same answers."""
 
-    request: Request
+    call: Call
     functions: Functions | None
-    threads: int | None
 
     def _run(
-        self, events: object, probes: Probes, reading: Reading, *, is_numbered: bool = True, **clocks: object
+        self, events: object, probes: Probes, reading: Stated, *, is_numbered: bool = True, **clocks: object
     ) -> tuple[Table, Run]:
         """Without ``events``, the probes are the only input."""
-        options = self.request.options | clocks
+        options = self.call.options | clocks
         if is_numbered:
             options["metrics"] = [*_options.texts("metrics", options["metrics"]), Probes.ROW]
         job = _options.job(options, self.functions, unordered="clock" not in clocks)
         rows = probes.table(is_numbered)
         data, apart = (rows, None) if events is None else (events, rows)
-        with running(Run(job, data, apart, reading, False, True, self.threads)) as run:
+        # Lines are skipped only where files are read.
+        is_reading = any(name == "on_error" for name, _ in reading)
+        settings = [(name, value) for name, value in self.call.settings if is_reading or name != "bad_output"]
+        with running(Request(job, data, apart, reading, settings), Delivery.Collected, self.call.progress) as run:
             return run.collect(), run
 
     def _waits_for_all(self) -> bool:
-        return self.request.options.get("lateness") is None
+        return self.call.options.get("lateness") is None
 
-    def _in_order(self, events: object, probes: Probes, reading: Reading) -> tuple[Table, Run]:
+    def _in_order(self, events: object, probes: Probes, reading: Stated) -> tuple[Table, Run]:
         """No row can be late, so none need wait for the end, and the answers come in the probes' order."""
-        metrics = _options.texts("metrics", self.request.options["metrics"])
-        is_numbered = any(map(self.request.job.get, _DROPPING)) or "*" in map(str.strip, metrics)
+        metrics = _options.texts("metrics", self.call.options["metrics"])
+        is_numbered = any(map(self.call.job.get, _DROPPING)) or "*" in map(str.strip, metrics)
         return self._run(events, probes, reading, is_numbered=is_numbered, lateness=0, clock="stream")
 
     def alone(self, rows: Probes, is_frame: bool) -> tuple[Table, Run]:
-        reading = self.request.reading
+        reading = self.call.reading
         if not is_frame:
             # The files have been read already. A type still says how text is ordered.
             read = {name.lower() for name in rows.table(False).column_names}
             types = [text for option, text in reading if option in ("type", "types")]
             reading = [("type", text) for text in types if text.split("=")[0].strip().lower() in read]
         if self._waits_for_all():
-            if rows.are_in_order(self.request.job):
+            if rows.are_in_order(self.call.job):
                 return self._in_order(None, rows, reading)
             # Each key's own rows are in order in most frames. If not, the first that is late ends this try.
-            with suppress(_panewise.DataError):
+            with suppress(DataError):
                 return self._run(None, rows, reading, clock="key")
         return self._run(None, rows, reading)
 
     def joined(self, events: object, probes: Probes) -> tuple[Table, Run]:
-        job, reading = self.request.job, self.request.reading
+        job, reading = self.call.job, self.call.reading
         if self._waits_for_all() and isinstance(events, Columns) and probes.are_in_order(job.side(True)):
             held = Probes(events, reading, job.side(False), False)
             events = held.table(False)

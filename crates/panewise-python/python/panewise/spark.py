@@ -19,9 +19,9 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from . import _options, _panewise
+from ._errors import DataError, JobError
 from ._keywords import Duration, JobOptions, Metrics, Names, declared, documented, typed
 from ._options import Functions
-from ._panewise import DataError, JobError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -164,8 +164,8 @@ fn a_greater_lateness_opens_nothing_that_has_closed() {
             let mut engine = snapshot
                 .map_or_else(|| builder.clone().build(), |saved| builder.clone().restore_changed(&saved))
                 .unwrap();
-            for row in 15 * part..15 * (part + 1) {
-                let cells: Vec<_> = rows[row].split(' ').collect();
+            for (row, text) in rows.iter().enumerate().skip(15 * part).take(15) {
+                let cells: Vec<_> = text.split(' ').collect();
                 let time: i64 = cells[0].parse().unwrap();
                 let mark = marks.entry(if clock == "key" { cells[1] } else { "" }).or_insert(i64::MIN);
                 kept.push(time >= *mark);
