@@ -7,6 +7,7 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use panewise::Output;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use pyo3_arrow::{PyArray, PyRecordBatch, PySchema};
 
@@ -15,7 +16,7 @@ use crate::frame::Frame;
 use crate::guarded::Guarded;
 use crate::job::Job;
 use crate::raised;
-use crate::rows::RowReader;
+use crate::rows::{RowReader, RowWriter};
 use crate::table::Table;
 
 /// Rows pushed between two looks at Ctrl-C.
@@ -39,7 +40,8 @@ pub struct Engine {
     schema: SchemaRef,
     /// The columns of `schema` that the job reads.
     read: Vec<usize>,
-    rows: RowReader,
+    /// They are made with the first dict, since a zone may be one that Python lacks.
+    dicts: PyOnceLock<(RowReader, RowWriter)>,
 }
 
 impl Engine {
@@ -75,7 +77,7 @@ impl Engine {
         });
         let engine = Guarded::new(engine.map_err(raised)?, job.callbacks().clone(), threads > 1);
         let read = job.job().columns(&schema).map_err(raised)?;
-        Ok(Self { engine, rows: RowReader::new(py, &schema, &read), read, schema })
+        Ok(Self { engine, dicts: PyOnceLock::new(), read, schema })
     }
 
     /// The names of its input's columns, but for those that hold only nulls.
@@ -109,16 +111,19 @@ impl Engine {
     /// Gives the windows, unless rows were late. Then it gives their places and what [`Self::push`] does, and the
     /// windows wait.
     fn push_rows<'py>(&self, py: Python<'py>, rows: Vec<Bound<'py, PyDict>>) -> PyResult<Answer<'py>> {
-        let batch = self.rows.batch(py, &rows)?;
+        let (reader, writer) = self.dicts.get_or_try_init(py, || {
+            let output = self.engine.with(py, |engine| engine.output_schema())?;
+            PyResult::Ok((RowReader::new(py, &self.schema, &self.read)?, RowWriter::new(py, output.fields())?))
+        })?;
+        let batch = reader.batch(&rows)?;
         let (windows, late, refusal) = self.engine.try_with(py, |engine| {
-            let schema = engine.output_schema();
             let mut output = engine.push(&batch)?;
             Ok(match output.take_late() {
                 Some(late) => (None, late.positions().to_vec(), late.refusal().map(|(_, error)| error.to_string())),
-                None => (Some(Table { schema, batches: output.collect::<Result<_, _>>()? }), vec![], None),
+                None => (Some(output.collect::<Result<Vec<_>, _>>()?), vec![], None),
             })
         })?;
-        Ok((windows.map(|windows| windows.to_dicts(py)).transpose()?, late, refusal))
+        Ok((windows.map(|windows| writer.dicts(py, &windows)).transpose()?, late, refusal))
     }
 
     fn check_live(&self, py: Python<'_>) -> PyResult<()> {

@@ -12,7 +12,7 @@ use pyo3_arrow::PyTable;
 use pyo3_arrow::ffi::to_schema_pycapsule;
 
 use crate::raised;
-use crate::rows::dicts_of;
+use crate::rows::RowWriter;
 
 /// The rows that are printed.
 const SHOWN: usize = 10;
@@ -93,12 +93,8 @@ impl Table {
     }
 
     /// The rows as dicts of Python's own values.
-    pub fn to_dicts<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let mut rows = vec![];
-        for batch in &self.batches {
-            rows.extend(dicts_of(py, batch.schema_ref().fields(), batch.columns(), batch.num_rows())?);
-        }
-        Ok(rows)
+    fn to_dicts<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        RowWriter::new(py, self.schema.fields())?.dicts(py, &self.batches)
     }
 
     /// The rows as a `pyarrow.Table`, without a copy.

@@ -22,6 +22,11 @@ fn slots_of(key: &KeySlots) -> impl Iterator<Item = usize> {
     key.waiting.iter().chain(&key.merged).map(|&slot| slot as usize)
 }
 
+fn prefetch_for<S>(states: &[S], merge: &Merge) {
+    prefetch(states.get(merge.earlier as usize));
+    prefetch(states.get(merge.later.max(merge.to) as usize));
+}
+
 impl<F: Fold> Rolled<F> {
     pub fn new(fold: F, stats: Vec<Stat>) -> Self {
         Self { fold, stats, states: vec![] }
@@ -42,8 +47,7 @@ impl<F: Fold> Rolled<F> {
         states[TRASH as usize] = F::State::default();
         for (at, &Merge { to, earlier, later }) in moves.merges.iter().enumerate() {
             if let Some(ahead) = moves.merges.get(at + 2 * AHEAD) {
-                prefetch(states.get(ahead.earlier as usize));
-                prefetch(states.get(ahead.later.max(ahead.to) as usize));
+                prefetch_for(states, ahead);
             }
             states[to as usize] = self.fold.merge(&states[earlier as usize], &states[later as usize]);
         }
@@ -62,6 +66,12 @@ impl<F: Fold> Roller for Rolled<F> {
 
     fn add(&mut self, rows: &Rows<'_>) {
         self.fold.add(self.states.as_mut_slice().into(), rows);
+    }
+
+    fn prefetch(&self, moves: &Moves) {
+        for merge in moves.merges.iter().take(2 * AHEAD) {
+            prefetch_for(&self.states, merge);
+        }
     }
 
     fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>> {

@@ -239,6 +239,9 @@ pub(crate) trait Roller: Send {
     fn add(&mut self, rows: &Rows<'_>);
     /// One column for each function that shares the state, with a row for each window.
     fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>>;
+
+    /// Asks memory for the states with which `moves` begin.
+    fn prefetch(&self, _moves: &Moves) {}
     /// Columns with a row for each key.
     fn save(&self, keys: &[KeySlots]) -> Result<Saved>;
     /// `columns` have the types that `save` gives.

@@ -209,11 +209,12 @@ impl StatePlan {
 
     /// Its `results`, or the first failure among them with the metric that it is in.
     pub fn located(&self, results: Vec<Result<ArrayRef>>) -> Result<Vec<ArrayRef>> {
-        results
-            .into_iter()
-            .zip(&self.places)
-            .map(|(result, place)| result.map_err(|error| error.within(place)))
-            .collect()
+        // Collecting in place would shrink the vector, which costs more than a new one.
+        let mut columns = Vec::with_capacity(results.len());
+        for (result, place) in results.into_iter().zip(&self.places) {
+            columns.push(result.map_err(|error| error.within(place))?);
+        }
+        Ok(columns)
     }
 
     pub fn build(&self) -> Box<dyn Aggregate> {

@@ -9,6 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array, new_null_array};
 use arrow_schema::{DataType, Field, SchemaRef};
+use smallvec::{SmallVec, smallvec};
 
 use super::calls::States;
 use super::reach::{Cover, EventRange, Reach};
@@ -208,10 +209,10 @@ impl Metrics {
 }
 
 impl ResultPlan {
-    fn evaluate(&self, closed: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    fn evaluate(&self, closed: &RecordBatch) -> Result<SmallVec<[ArrayRef; 1]>> {
         let value = self.value.evaluate(closed).map_err(|error| error.within(&self.place))?;
         if self.columns.len() == 1 {
-            return Ok(vec![with_one_nan(value)]);
+            return Ok(smallvec![with_one_nan(value)]);
         }
         let absent = arrow::compute::is_null(&value)?;
         value.as_struct().columns().iter().map(|part| Ok(with_one_nan(nullif(part, &absent)?))).collect()

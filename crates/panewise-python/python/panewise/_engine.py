@@ -106,25 +106,24 @@ class Engine:
         Columns are matched by name, and cast where nothing is lost. Those that the job does not read may be missing.
         If it is interrupted, ``stats()["rows"]`` tells how far it got, and the next call returns the windows.
         """
-        if isinstance(data, dict):
-            return self._push_rows([data])
-        if isinstance(data, list):
-            return self._push_rows(data)
-        columns = _frames.columns(data, self._names.__contains__)
-        self._pushed = Columns(None, categories=columns.categories)
-        self.late, refusal = self._engine.push(columns.alone())
-        if len(self.late):
-            _report_late(refusal, 2)
-        return self._result(self._engine.output())
-
-    def _push_rows(self, rows: list[Row]) -> list[Row]:
+        if not isinstance(data, (dict, list)):
+            return self._push_frame(data)
+        rows = [data] if isinstance(data, dict) else data
         windows, late, refusal = self._engine.push_rows(rows)
         if windows is not None:
             self.late = []
             return windows
         self.late = [rows[place] for place in late]
-        _report_late(refusal, 3)
+        _report_late(refusal, 2)
         return self._engine.output().to_dicts()
+
+    def _push_frame(self, data: Frame) -> Table:
+        columns = _frames.columns(data, self._names.__contains__)
+        self._pushed = Columns(None, categories=columns.categories)
+        self.late, refusal = self._engine.push(columns.alone())
+        if len(self.late):
+            _report_late(refusal, 3)
+        return self._result(self._engine.output())
 
     def flush(self) -> Table:
         """End the input, and return all open windows."""

@@ -1,14 +1,12 @@
-"""Python's times and decimals as the whole numbers that Arrow stores, and back. The native side calls these."""
+"""Python's dates, times of day, spans and decimals as the whole numbers that Arrow stores, and back. The native side calls these."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
-from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_WALL_CLOCK_EPOCH = _EPOCH.replace(tzinfo=None)
+_EPOCH = datetime(1970, 1, 1)
 
 
 def _ticks(span: timedelta, tick: int) -> int:
@@ -31,33 +29,10 @@ def _span(nanoseconds: int) -> timedelta:
     return timedelta(0, 0, nanoseconds // 1000)
 
 
-def _zone(name: str) -> tzinfo | None:
+def zone(name: str) -> tzinfo | None:
     if name == "UTC":
         return timezone.utc
     return datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)
-
-
-class _Timestamps:
-    def __init__(self, tick: int, zone: str | None) -> None:
-        self._tick = tick
-        self._zone = _zone(zone) if zone else None
-        self._epoch = _EPOCH if zone else _WALL_CLOCK_EPOCH
-
-    def whole(self, value: object) -> int:
-        if isinstance(value, int):
-            return value
-        if not isinstance(value, datetime):
-            raise TypeError("give a datetime, or an integer in that unit")
-        if self._zone is None and value.tzinfo is not None:
-            raise ValueError('it has a zone; build the engine with a type such as "timestamp[us, UTC]"')
-        if self._zone is not None and value.tzinfo is None:
-            raise ValueError("it has no zone; give it a tzinfo")
-        return _ticks(value - self._epoch, self._tick)
-
-    def value(self, whole: int) -> datetime:
-        # In this order, so that a span of pandas keeps its nanoseconds.
-        moment = _span(whole * self._tick) + self._epoch
-        return moment if self._zone is None else moment.astimezone(self._zone)
 
 
 @dataclass
@@ -80,12 +55,12 @@ class _Times:
     def whole(self, value: object) -> int:
         if not isinstance(value, time) or value.tzinfo is not None:
             raise TypeError("give a time without a zone")
-        return _ticks(datetime.combine(_WALL_CLOCK_EPOCH, value) - _WALL_CLOCK_EPOCH, self.tick)
+        return _ticks(datetime.combine(_EPOCH, value) - _EPOCH, self.tick)
 
     def value(self, whole: int) -> time | timedelta:
         span = _span(whole * self.tick)
         # A time cannot say 24:00, nor a nanosecond.
-        return (_WALL_CLOCK_EPOCH + span).time() if type(span) is timedelta and span.days == 0 else span
+        return (_EPOCH + span).time() if type(span) is timedelta and span.days == 0 else span
 
 
 @dataclass
@@ -120,9 +95,8 @@ class _Decimals:
         return Decimal(f"{whole}e{-self.scale}")
 
 
-_KINDS = {"timestamp": _Timestamps, "duration": _Durations, "time": _Times, "date": _Dates, "decimal": _Decimals}
+_KINDS = {"duration": _Durations, "time": _Times, "date": _Dates, "decimal": _Decimals}
 
 
-@cache
 def meaning(kind: str, *details: Any) -> object:
     return _KINDS[kind](*details)

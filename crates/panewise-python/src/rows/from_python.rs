@@ -3,79 +3,91 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Float64Array, PrimitiveArray, RecordBatch, StringArray, new_null_array,
+    ArrayRef, BinaryArray, BooleanArray, Float64Array, LargeStringBuilder, PrimitiveArray, RecordBatch, new_null_array,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Schema, SchemaRef};
 use panewise_core::internal::batch_of;
 use pyo3::exceptions::{PyException, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBool, PyDict, PyFloat, PyString};
 
-use super::whole::{meaning, with_whole_type};
+use super::whole::{Meaning, with_whole_type};
 use crate::conform::plain;
 use crate::{DataError, raised};
+
+type Rows<'a, 'py> = &'a [Bound<'py, PyDict>];
 
 /// Reads the rows of one engine.
 pub struct RowReader {
     schema: SchemaRef,
-    /// The name of each column that the job reads. The others are left null.
-    names: Vec<Option<Py<PyString>>>,
+    columns: Vec<Column>,
+}
+
+struct Column {
+    name: Py<PyString>,
+    kind: DataType,
+    meaning: Meaning,
+    /// If the job does not read it, it is left null.
+    is_read: bool,
 }
 
 impl RowReader {
-    pub fn new(py: Python<'_>, schema: &Schema, read: &[usize]) -> Self {
-        let field = |field: &Arc<Field>| Field::new(field.name(), plain(field.data_type()).clone(), true);
-        let name = |(index, field): (usize, &Arc<Field>)| {
-            read.contains(&index).then(|| PyString::intern(py, field.name()).unbind())
-        };
-        Self {
-            schema: Arc::new(Schema::new(schema.fields().iter().map(field).collect::<Fields>())),
-            names: schema.fields().iter().enumerate().map(name).collect(),
+    pub fn new(py: Python<'_>, schema: &Schema, read: &[usize]) -> PyResult<Self> {
+        let mut fields = vec![];
+        let mut columns = vec![];
+        for (index, field) in schema.fields().iter().enumerate() {
+            let kind = plain(field.data_type()).clone();
+            let name = PyString::intern(py, field.name()).unbind();
+            fields.push(Field::new(field.name(), kind.clone(), true));
+            columns.push(Column { name, meaning: Meaning::of(py, &kind)?, kind, is_read: read.contains(&index) });
         }
+        Ok(Self { schema: Arc::new(Schema::new(fields)), columns })
     }
 
-    pub fn batch(&self, py: Python<'_>, rows: &[Bound<'_, PyDict>]) -> PyResult<RecordBatch> {
-        let column = |(field, name): (&Arc<Field>, &Option<Py<PyString>>)| match name {
-            Some(name) => Column { rows, name: name.bind(py), kind: field.data_type() }.array(),
-            None => Ok(new_null_array(field.data_type(), rows.len())),
-        };
-        let columns = self.schema.fields().iter().zip(&self.names).map(column).collect::<PyResult<_>>()?;
+    pub fn batch(&self, rows: Rows<'_, '_>) -> PyResult<RecordBatch> {
+        let columns = self.columns.iter().map(|column| column.array(rows)).collect::<PyResult<_>>()?;
         batch_of(self.schema.clone(), columns, rows.len()).map_err(raised)
     }
 }
 
-struct Column<'a, 'py> {
-    rows: &'a [Bound<'py, PyDict>],
-    name: &'a Bound<'py, PyString>,
-    kind: &'a DataType,
-}
-
-impl<'py> Column<'_, 'py> {
-    fn array(&self) -> PyResult<ArrayRef> {
-        let array: ArrayRef = match self.kind {
-            DataType::Boolean => Arc::new(BooleanArray::from(self.values(|value| value.extract::<bool>())?)),
-            kind if kind.is_floating() => Arc::new(Float64Array::from(self.values(float)?)),
-            kind if kind.is_string() => Arc::new(StringArray::from(self.values(|value| value.extract::<String>())?)),
-            kind if kind.is_binary() => Arc::new(
-                self.values(|value| Ok(value.extract::<&[u8]>()?.to_vec()))?.into_iter().collect::<BinaryArray>(),
-            ),
-            kind => with_whole_type!(kind, wholes(self), self.nulls())?,
+impl Column {
+    fn array(&self, rows: Rows<'_, '_>) -> PyResult<ArrayRef> {
+        let array: ArrayRef = match &self.kind {
+            kind if !self.is_read => new_null_array(kind, rows.len()),
+            DataType::Boolean => Arc::new(BooleanArray::from(self.values(rows, |value| value.extract::<bool>())?)),
+            kind if kind.is_floating() => Arc::new(Float64Array::from_iter(self.values(rows, float)?)),
+            kind if kind.is_string() => {
+                let texts = self.values(rows, |value| value.extract::<PyBackedStr>())?;
+                let mut array =
+                    LargeStringBuilder::with_capacity(rows.len(), texts.iter().flatten().map(|text| text.len()).sum());
+                array.extend(texts);
+                Arc::new(array.finish())
+            }
+            kind if kind.is_binary() => {
+                Arc::new(BinaryArray::from_iter(self.values(rows, |value| Ok(value.extract::<PyBackedBytes>()?))?))
+            }
+            kind => with_whole_type!(kind, wholes(self, rows), self.nulls(rows))?,
         };
-        if array.data_type() == self.kind { Ok(array) } else { cast(&array, self.kind).map_err(raised) }
+        if *array.data_type() == self.kind { Ok(array) } else { cast(&array, &self.kind).map_err(raised) }
     }
 
     /// For a type that no Python value is read as.
-    fn nulls(&self) -> PyResult<ArrayRef> {
-        self.values::<()>(|_| Err(PyValueError::new_err("push a frame, or give the engine another type")))?;
-        Ok(new_null_array(self.kind, self.rows.len()))
+    fn nulls(&self, rows: Rows<'_, '_>) -> PyResult<ArrayRef> {
+        self.values::<()>(rows, |_| Err(PyValueError::new_err("push a frame, or give the engine another type")))?;
+        Ok(new_null_array(&self.kind, rows.len()))
     }
 
-    fn values<T>(&self, convert: impl Fn(&Bound<'py, PyAny>) -> PyResult<T>) -> PyResult<Vec<Option<T>>> {
-        let Self { name, kind, .. } = self;
-        let mut values = Vec::with_capacity(self.rows.len());
-        for (number, row) in (1..).zip(self.rows) {
+    fn values<'py, T>(
+        &self,
+        rows: Rows<'_, 'py>,
+        convert: impl Fn(&Bound<'py, PyAny>) -> PyResult<T>,
+    ) -> PyResult<Vec<Option<T>>> {
+        let mut values = Vec::with_capacity(rows.len());
+        for (number, row) in (1..).zip(rows) {
+            let py = row.py();
+            let name = self.name.bind(py);
             let Some(value) = row.get_item(name)? else {
                 let fault = format!("row {number} has no {name:?}, which the job reads; add it, with None for a null");
                 return Err(DataError::new_err(fault));
@@ -86,10 +98,9 @@ impl<'py> Column<'_, 'py> {
             }
             match convert(&value) {
                 Ok(value) => values.push(Some(value)),
-                Err(error) if error.is_instance_of::<PyException>(name.py()) => {
-                    let cause = error.value(name.py());
-                    let fault = format!("row {number} has {value:?} for {name:?}, which is of type {kind}: {cause}");
-                    return Err(DataError::new_err(fault));
+                Err(error) if error.is_instance_of::<PyException>(py) => {
+                    let place = format!("row {number} has {value:?} for {name:?}, which is of type {}", self.kind);
+                    return Err(DataError::new_err(format!("{place}: {}", error.value(py))));
                 }
                 Err(interruption) => return Err(interruption),
             }
@@ -109,28 +120,8 @@ fn float(value: &Bound<'_, PyAny>) -> PyResult<f64> {
     Ok(float)
 }
 
-fn integer(value: &Bound<'_, PyAny>) -> PyResult<i128> {
-    if value.is_instance_of::<PyBool>() {
-        return Err(PyValueError::new_err("it is no number; convert it with int()"));
-    }
-    match value.cast::<PyFloat>().map(|float| float.value()) {
-        Ok(float) if float.fract() == 0.0 => Ok(float as i128),
-        Ok(_) => Err(PyValueError::new_err("it is no whole number; build the engine with float for this column")),
-        // The wider conversion is several times slower.
-        Err(_) => value.extract::<i64>().map(i128::from).or_else(|_| value.extract()),
-    }
-}
-
-fn wholes<T: ArrowPrimitiveType<Native: TryFrom<i128>>>(column: &Column<'_, '_>) -> PyResult<ArrayRef> {
-    let py = column.name.py();
-    let meaning = meaning(py, column.kind)?;
-    let values = column.values(|value| {
-        let whole = match &meaning {
-            Some(meaning) => integer(&meaning.call_method1(intern!(py, "whole"), (value,))?)?,
-            None => integer(value)?,
-        };
-        T::Native::try_from(whole)
-            .map_err(|_| PyValueError::new_err("it is out of range; give the engine a wider type"))
-    })?;
-    Ok(Arc::new(values.into_iter().collect::<PrimitiveArray<T>>().with_data_type(column.kind.clone())))
+fn wholes<T: ArrowPrimitiveType<Native: TryFrom<i128>>>(column: &Column, rows: Rows<'_, '_>) -> PyResult<ArrayRef> {
+    let too_large = |_| PyValueError::new_err("it is out of range; give the engine a wider type");
+    let values = column.values(rows, |value| T::Native::try_from(column.meaning.whole(value)?).map_err(too_large))?;
+    Ok(Arc::new(PrimitiveArray::<T>::from_iter(values).with_data_type(column.kind.clone())))
 }

@@ -1,8 +1,12 @@
-//! The types whose values are whole numbers underneath. `_values.py` says what those of times and decimals mean.
+//! The types whose values are whole numbers underneath, and what those mean in Python.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyFloat, PyTuple};
+use pyo3::{IntoPyObjectExt, intern};
+
+use super::timestamps::Timestamps;
 
 /// Calls `$function::<T>(…)` for the Arrow type `T` of `$kind`, or gives `$other` if that has no whole numbers.
 macro_rules! with_whole_type {
@@ -49,22 +53,60 @@ fn nanoseconds(unit: &TimeUnit) -> i64 {
     }
 }
 
-/// The object that turns the values of `kind` into whole numbers and back. `None` if they are plain integers.
-pub fn meaning<'py>(py: Python<'py>, kind: &DataType) -> PyResult<Option<Bound<'py, PyAny>>> {
-    static MEANING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    if kind.is_integer() {
-        return Ok(None);
+pub enum Meaning {
+    /// The number itself, or a type that has no whole numbers.
+    Plain,
+    Timestamps(Timestamps),
+    /// An object of `_values.py`.
+    Other(Py<PyAny>),
+}
+
+impl Meaning {
+    pub fn of(py: Python<'_>, kind: &DataType) -> PyResult<Self> {
+        let details: Bound<'_, PyTuple> = match kind {
+            DataType::Timestamp(unit, zone) => {
+                return Ok(Self::Timestamps(Timestamps::new(py, nanoseconds(unit), zone.as_deref())?));
+            }
+            DataType::Duration(unit) => ("duration", nanoseconds(unit)).into_pyobject(py)?,
+            DataType::Time32(unit) | DataType::Time64(unit) => ("time", nanoseconds(unit)).into_pyobject(py)?,
+            DataType::Date32 => ("date", 1).into_pyobject(py)?,
+            DataType::Date64 => ("date", 86_400_000).into_pyobject(py)?,
+            DataType::Decimal32(precision, scale)
+            | DataType::Decimal64(precision, scale)
+            | DataType::Decimal128(precision, scale) => ("decimal", precision, scale).into_pyobject(py)?,
+            _ => return Ok(Self::Plain),
+        };
+        Ok(Self::Other(py.import("panewise._values")?.call_method1("meaning", details)?.unbind()))
     }
-    let meaning = MEANING.import(py, "panewise._values", "meaning")?;
-    Ok(Some(match kind {
-        DataType::Timestamp(unit, zone) => meaning.call1(("timestamp", nanoseconds(unit), zone.as_deref()))?,
-        DataType::Duration(unit) => meaning.call1(("duration", nanoseconds(unit)))?,
-        DataType::Time32(unit) | DataType::Time64(unit) => meaning.call1(("time", nanoseconds(unit)))?,
-        DataType::Date32 => meaning.call1(("date", 1))?,
-        DataType::Date64 => meaning.call1(("date", 86_400_000))?,
-        DataType::Decimal32(precision, scale)
-        | DataType::Decimal64(precision, scale)
-        | DataType::Decimal128(precision, scale) => meaning.call1(("decimal", precision, scale))?,
-        _ => return Ok(None),
-    }))
+
+    pub fn whole(&self, value: &Bound<'_, PyAny>) -> PyResult<i128> {
+        let py = value.py();
+        match self {
+            Self::Plain => integer(value),
+            Self::Timestamps(timestamps) => timestamps.ticks(value),
+            Self::Other(meaning) => meaning.bind(py).call_method1(intern!(py, "whole"), (value,))?.extract(),
+        }
+    }
+
+    pub fn value<'py>(&self, py: Python<'py>, whole: i128) -> PyResult<Bound<'py, PyAny>> {
+        match self {
+            Self::Plain => {
+                i64::try_from(whole).map_or_else(|_| whole.into_bound_py_any(py), |own| own.into_bound_py_any(py))
+            }
+            Self::Timestamps(timestamps) => timestamps.value(py, whole),
+            Self::Other(meaning) => meaning.bind(py).call_method1(intern!(py, "value"), (whole,)),
+        }
+    }
+}
+
+fn integer(value: &Bound<'_, PyAny>) -> PyResult<i128> {
+    if value.is_instance_of::<PyBool>() {
+        return Err(PyValueError::new_err("it is no number; convert it with int()"));
+    }
+    match value.cast::<PyFloat>().map(|float| float.value()) {
+        Ok(float) if float.fract() == 0.0 => Ok(float as i128),
+        Ok(_) => Err(PyValueError::new_err("it is no whole number; build the engine with float for this column")),
+        // The wider conversion is several times slower.
+        Err(_) => value.extract::<i64>().map(i128::from).or_else(|_| value.extract()),
+    }
 }

@@ -57,6 +57,12 @@ impl Calculator {
     /// The results of each state, in the order of the output.
     fn roll(&mut self, step: &Step, threads: Threads) -> Result<Vec<Vec<ArrayRef>>> {
         let Step { events, probes, moves, turnover, answers, .. } = step;
+        // For a single live row, the states then wait for memory together, and not each in its turn.
+        for state in &self.states {
+            if let State::Events { roller, range } = state {
+                roller.prefetch(&moves[*range]);
+            }
+        }
         let states = &self.plan.metrics.states;
         let event_feed = states.inputs.feed(&events.columns, &events.slots, &events.times);
         let probe_feed = states.probe_inputs.feed(&probes.columns, &probes.slots, &probes.times);
