@@ -285,8 +285,8 @@ def test_python_reads_and_writes_topics(cluster, tmp_path):
 
 def test_a_python_stream_follows_a_topic_until_it_is_left(cluster):
     cluster.send("in", [{"t": t} for t in range(40)])
-    windows = panewise.stream(
-        cluster.url("in"), time="t", time_unit="s", size="10s", lateness=0, metrics="count(*) as n"
-    )
+    windows = panewise.stream(cluster.url("in"), time="t", time_unit="s", size="10s", metrics="count(*) as n")
     assert next(windows).to_dicts()[0]["n"] == 10
     windows.close()
+    with pytest.raises(panewise.JobError, match="stop_at_end"):
+        panewise.aggregate(cluster.url("in"), time="t", time_unit="s", size="10s", metrics="count(*)")

@@ -89,3 +89,10 @@ def test_a_half_life_equals_pandas():
     got = panewise.rolling(frame, time="ts", size="unbounded", metrics={"mean": "ema(price, '5s')"}).to_pandas()
     expected = frame["price"].ewm(halflife="5s", times=frame["ts"]).mean()
     pd.testing.assert_series_equal(got["mean"], expected, check_names=False)
+
+
+def test_bad_lines_that_would_not_be_saved_are_refused(tmp_path):
+    (tmp_path / "in.csv").write_text("t,x\n1,1\n2\n")
+    job = {"time": "t", "time_unit": "s", "size": "1m", "metrics": "sum(x)", "on_error": "skip"}
+    with pytest.raises(panewise.JobError, match="use aggregate"):
+        panewise.rolling(tmp_path / "in.csv", **job, bad_output=tmp_path / "bad.csv")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ._errors import JobError
 from ._frames import Data
 from ._keywords import Duration, Metrics, Names, Options, Path, documented, typed
 from ._options import Functions, text
@@ -57,6 +58,10 @@ def aggregate(
     stated |= {"time": time, "key": key, "size": size, "metrics": metrics, **options}
     with typed(stated):
         call = Call(stated, functions)
+        if call.follows_a_topic():
+            raise JobError(
+                "a topic has no end, so this would never return; give stop_at_end=True, or use stream or run"
+            )
         call.settings.append(("sort", text(bool(sort))))
         request = call.request()
         with running(request, Delivery.Collected, call.progress) as run:
@@ -81,7 +86,7 @@ def stream(
 ) -> Iterator[Table]:
     """Like :func:`aggregate`, but yield batches of windows as they close.
 
-    State a ``lateness``, or none closes before the input ends.
+    State a ``lateness``, or none closes before the input ends. For a topic that is followed, it is 0 by default.
     """
     stated: dict[str, object] = {"data": data, "probes": probes, "job": job, "threads": threads}
     stated |= {"time": time, "key": key, "size": size, "metrics": metrics, **options}

@@ -64,8 +64,8 @@ class Call:
             options["probe_time"] = _frames.time_index(self._probes)
         if writes:
             options = self._with_outputs(options, keywords.first_output)
-        # Files are run as the command runs them.
-        is_unordered = not (writes and _frames.is_paths(self._data))
+        # What is written from files is run as the command runs it, and a topic's windows must close while it goes on.
+        is_unordered = not (self.follows_a_topic() or (writes and _frames.is_paths(self._data)))
         self.job = _options.job(options, functions, unordered=is_unordered, reading=self.reading, writes=writes)
         self.options = _options.with_tables(options, self.job)
 
@@ -77,6 +77,12 @@ class Call:
                 raise JobError("output is given both to the call and to the last stage; leave one out")
             self.settings += _options.taken(later[-1], ["output"])
         return {**first, "output": first_output, "then": later}
+
+    def follows_a_topic(self) -> bool:
+        """Whether its input never ends."""
+        inputs = [data for data in (self._data, self._probes) if _frames.is_paths(data)]
+        paths = [path for data in inputs for path in _options.texts("data", data)]
+        return any("kafka://" in path for path in paths) and ("stop_at_end", "true") not in self.reading
 
     def has(self, setting: str) -> bool:
         return any(name == setting for name, _ in self.settings)

@@ -51,14 +51,18 @@ def rolling(
     """
     if "rolling" in options:
         raise JobError("the window is given as size here; leave rolling out")
-    if options.get("then"):
-        raise JobError("this gives a row for each probe, so it has no later stages; use aggregate(rolling=...)")
+    if options.get("then") or "job" in options:
+        raise JobError(
+            "this gives a row for each probe, so it has no later stages or job file; use aggregate(rolling=...)"
+        )
     stated: dict[str, Any] = {"data": data, "probes": probes, "threads": threads}
     stated |= {"time": time, "key": key, "rolling": size, "metrics": metrics, **options}
     with typed(stated):
         call = Call(stated, functions)
         job = call.job if probes is None else call.job.side(True)
         source = call.events() if probes is None else call.probes()
+        if call.has("bad_output") and not isinstance(source, Columns):
+            raise JobError("this cannot save the bad lines of its probes; for bad_output, use aggregate(rolling=...)")
         numbered = Probes(source, call.reading, job, probes is None)
         runner = _Runner(call, functions)
         if probes is None:
@@ -94,10 +98,9 @@ class _Runner:
         job = _options.job(options, self.functions, unordered="clock" not in clocks)
         rows = probes.table(is_numbered)
         data, apart = (rows, None) if events is None else (events, rows)
-        # Lines are skipped only where files are read.
-        is_reading = any(name == "on_error" for name, _ in reading)
-        settings = [(name, value) for name, value in self.call.settings if is_reading or name != "bad_output"]
-        with running(Request(job, data, apart, reading, settings), Delivery.Collected, self.call.progress) as run:
+        with running(
+            Request(job, data, apart, reading, self.call.settings), Delivery.Collected, self.call.progress
+        ) as run:
             return run.collect(), run
 
     def _waits_for_all(self) -> bool:

@@ -1,4 +1,7 @@
-"""Python's dates, times of day, spans and decimals as the whole numbers that Arrow stores, and back. The native side calls these."""
+"""Python's dates, times of day, spans and decimals as the whole numbers that Arrow stores, and back.
+
+The native side calls these.
+"""
 
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
