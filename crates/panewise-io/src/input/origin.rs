@@ -8,7 +8,6 @@ use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 pub(crate) enum Origin {
     Input(usize),
     Merged(UInt32Array),
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     Topics(Box<Addresses>),
     /// Those of the events and of the probes, and which rows are probes.
     Woven(Box<[Self; 2]>, BooleanBuffer),
