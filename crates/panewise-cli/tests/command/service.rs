@@ -143,7 +143,7 @@ fn a_restart_keeps_the_types_and_the_counts() {
 #[test]
 fn a_live_run_warns_of_late_rows_when_they_begin() {
     let script = format!(
-        "(printf 't,k\\n1,a\\n4070908800,b\\n2,a\\n'; until grep -q late log; do sleep 0.05; done) |
+        "(printf 't,k\\n1,a\\n4070908800,b\\n2,a\\n'; until grep -qs late log; do sleep 0.05; done) |
         timeout 60 panewise run - {SECONDS} --key k --size 1s --clock stream --lateness 0 --metric 'count(*)' 2> log; cat log"
     );
     let (status, output, _) = shell(&script);
@@ -204,7 +204,7 @@ fn a_stored_checkpoint_knows_its_positions() {
 #[test]
 fn under_idle_a_silent_pipe_closes_its_windows() {
     let script = format!(
-        "(printf 't,k\\n1700000000,a\\n'; until grep -q ,a, out; do sleep 0.05; done) |
+        "(printf 't,k\\n1700000000,a\\n'; until grep -qs ,a, out; do sleep 0.05; done) |
         timeout 60 panewise run - {SECONDS} --key k --size 1s --label end --metric 'count(*)' --idle 100ms > out; cat out"
     );
     assert_eq!(shell(&script), (0, "window_end,k,count(*)\n2023-11-14T22:13:21Z,a,1\n".into(), String::new()));
