@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, LargeBinaryArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, ArrayRef, LargeBinaryArray, RecordBatch, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options, interleave};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
@@ -13,7 +13,7 @@ use arrow_avro::schema::{AvroSchema, Fingerprint, FingerprintAlgorithm, Fingerpr
 use arrow_avro::writer::format::AvroSoeFormat;
 use arrow_avro::writer::{Encoder, WriterBuilder};
 use panewise_core::host::Message;
-use panewise_core::internal::message;
+use panewise_core::internal::{batch_of, message};
 
 use crate::{Error, Messages, Registry, Result, Topic};
 
@@ -161,7 +161,7 @@ impl AvroReader {
             }
             woven.push(interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), places)?);
         }
-        RecordBatch::try_new_with_options(schema, woven, &RecordBatchOptions::new().with_row_count(Some(places.len())))
+        batch_of(schema, woven, places.len())
     }
 }
 

@@ -34,13 +34,15 @@ struct Marks {
 }
 
 impl Marks {
-    /// `earlier` is what the checkpoint says of the topic.
-    fn find(inquiry: &Inquiry<'_>, earlier: Option<&Sent>, plan: &TopicPlan<'_>, host: &Host) -> Result<Sent> {
+    /// What has been sent: what the checkpoint says, and the marks that the topic has beyond that.
+    fn find(inquiry: &Inquiry<'_>, plan: &TopicPlan<'_>, host: &Host) -> Result<Sent> {
         let cluster = inquiry.cluster();
         let bounds = inquiry.bounds()?;
         let ends = (0..).zip(&bounds).map(|(partition, bounds)| (partition, bounds.end)).collect();
         let is_here = |earlier: &&Sent| earlier.cluster.as_ref().zip(cluster.as_ref()).is_none_or(|(a, b)| a == b);
-        let Some(earlier) = earlier.filter(is_here) else { return Ok(Sent { cluster, ends, ahead: BTreeMap::new() }) };
+        let Some(earlier) = plan.earlier.filter(is_here) else {
+            return Ok(Sent { cluster, ends, ahead: BTreeMap::new() });
+        };
         let mut tails = bounds;
         let mut has_lost_some = false;
         for (partition, tail) in (0..).zip(&mut tails) {
@@ -168,7 +170,7 @@ pub(crate) fn topic_sink(plan: TopicPlan<'_>, schema: &Schema, source: &Source, 
     }
     let mut marks = None;
     if let Some(id) = plan.checkpoint_id {
-        let sent = Marks::find(&inquiry, plan.earlier, &plan, host)?;
+        let sent = Marks::find(&inquiry, &plan, host)?;
         marks = Some(Marks { checkpoint_id: id.into(), columns: plan.identity, sent });
     }
     let registry = brokers.registry()?.filter(|_| plan.is_avro);

@@ -11,7 +11,7 @@ from typing import Any
 from . import _panewise
 from ._errors import WrongTypeError
 from ._frames import columns, is_named_level, quoted, time_index
-from ._keywords import ReadOptions, declared
+from ._keywords import declared
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,6 @@ def texts(name: str, value: object) -> list[str]:
 def taken(options: dict[str, Any], names: Iterable[str]) -> list[tuple[str, str]]:
     """Remove these ``names`` from ``options``, and return each of their values."""
     return [(name, value) for name in names for value in texts(name, options.pop(name, None))]
-
-
-def reading(options: dict[str, Any]) -> list[tuple[str, str]]:
-    """Remove the readers' options, and return them."""
-    return taken(options, ReadOptions.__annotations__)
 
 
 def with_time_index(options: Mapping[str, Any], data: object) -> dict[str, Any]:

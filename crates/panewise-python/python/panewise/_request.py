@@ -54,7 +54,7 @@ class Call:
         self._data: Data = options.pop("data")
         self._probes: Data | None = options.pop("probes", None)
         self.progress: bool | Show | None = options.pop("progress", None)
-        self.reading: Stated = _options.reading(options)
+        self.reading: Stated = _options.taken(options, ReadOptions.__annotations__)
         self.settings = _options.taken(options, own_settings) + _options.taken(dict(stated), ["job"])
         if misplaced := [name for name in WRITING if name in options]:
             raise WrongTypeError(f"{misplaced[0]} is for a run that writes its windows; use panewise.run")
@@ -67,7 +67,7 @@ class Call:
         # What is written from files is run as the command runs it, and a topic's windows must close while it goes on.
         is_unordered = not (self.follows_a_topic() or (writes and _frames.is_paths(self._data)))
         self.job = _options.job(options, functions, unordered=is_unordered, reading=self.reading, writes=writes)
-        self.options = _options.with_tables(options, self.job)
+        self.options = options
 
     def _with_outputs(self, options: Mapping[str, Any], first_output: str | None) -> dict[str, Any]:
         """The last stage's output is the run's."""

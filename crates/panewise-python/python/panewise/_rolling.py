@@ -92,7 +92,7 @@ class _Runner:
         self, events: object, probes: Probes, reading: Stated, *, is_numbered: bool = True, **clocks: object
     ) -> tuple[Table, Run]:
         """Without ``events``, the probes are the only input."""
-        options = self.call.options | clocks
+        options = _options.with_tables(self.call.options, self.call.job) | clocks
         if is_numbered:
             options["metrics"] = [*_options.texts("metrics", options["metrics"]), Probes.ROW]
         job = _options.job(options, self.functions, unordered="clock" not in clocks)

@@ -143,7 +143,9 @@ impl Sampler<'_> {
     fn pause(&self) -> Result<()> {
         let waited = self.began.elapsed();
         std::thread::sleep(PAUSE);
-        if self.host.stop.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }?;
+        if self.host.stop.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
         if waited < NOTICEABLE && self.began.elapsed() >= NOTICEABLE {
             (self.host.warn)(message!("{} has no message yet, and the run waits for one", self.topic.url()));
         }
