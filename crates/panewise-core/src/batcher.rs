@@ -4,7 +4,7 @@ use arrow::compute::BatchCoalescer;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use crate::size::{batch_bytes, leading_rows};
+use crate::size::leading_rows;
 
 /// A batch that has its count of `rows` even if it has no columns.
 pub fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, ArrowError> {
@@ -28,9 +28,9 @@ impl Room {
 
     /// The rows of `batch` from `first` on that it has room for, which is then used.
     pub fn take(&mut self, batch: &RecordBatch, first: usize) -> RecordBatch {
-        let taken = leading_rows(&batch.slice(first, self.rows.min(batch.num_rows() - first)), self.bytes);
+        let (taken, bytes) = leading_rows(&batch.slice(first, self.rows.min(batch.num_rows() - first)), self.bytes);
         self.rows -= taken.num_rows();
-        self.bytes = self.bytes.saturating_sub(batch_bytes(&taken));
+        self.bytes = self.bytes.saturating_sub(bytes);
         taken
     }
 

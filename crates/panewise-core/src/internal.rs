@@ -10,6 +10,7 @@ use arrow_schema::{Schema, SchemaRef};
 pub use panewise_macros::message;
 
 pub use crate::batcher::{Batcher, Room, batch_of};
+pub use crate::distinct::Distinct;
 use crate::engine::LeftOut;
 pub use crate::engine::{Furthest, furthest_late_row, latest_row, show_keys, times_of_all};
 use crate::error::refuse;
@@ -27,7 +28,8 @@ pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
 pub use crate::size::{batch_bytes, compacted_batch};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
-pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in};
+pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in, strict_cast};
+pub use crate::value::plain_type;
 use crate::{Engine, EngineBuilder, Job, Message, Result};
 
 /// An engine that keeps its memory limit by way of temporary files, if no window of its job closes before the

@@ -19,6 +19,17 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     find("column", &names, name)
 }
 
+/// The same without the cost of a message, for where a name may well be no column's.
+pub(crate) fn column_if_any(schema: &Schema, name: &str) -> Option<usize> {
+    let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+    only(&names, name)
+}
+
+/// The index that `name` means among `names`, if it means just one.
+pub(crate) fn only(names: &[&str], name: &str) -> Option<usize> {
+    if let [index] = matches(names, name)[..] { Some(index) } else { None }
+}
+
 pub(crate) fn find(kind: &str, names: &[&str], name: &str) -> Result<usize> {
     match matches(names, name)[..] {
         [index] => Ok(index),
@@ -47,7 +58,9 @@ pub(crate) fn matches(names: &[&str], name: &str) -> Vec<usize> {
         return exact;
     }
     let lower = name.to_lowercase();
-    (0..names.len()).filter(|&index| names[index].to_lowercase() == lower).collect()
+    let is_alike =
+        |own: &str| if own.is_ascii() { own.eq_ignore_ascii_case(&lower) } else { own.to_lowercase() == lower };
+    (0..names.len()).filter(|&index| is_alike(names[index])).collect()
 }
 
 pub(crate) fn suggest(kind: &str, names: &[&str], name: &str) -> String {

@@ -10,6 +10,9 @@ use std::collections::VecDeque;
 pub(crate) struct Pool {
     pages: Vec<Page>,
     stocked: VecDeque<u32>,
+    /// The integers of one page that go out next, as bits, and the number of that page.
+    at_hand: u64,
+    page_at_hand: u32,
     len: usize,
 }
 
@@ -18,38 +21,78 @@ struct Page {
     /// A bit for each integer.
     free: u64,
     count: u32,
-    is_stocked: bool,
 }
 
 impl Pool {
     pub const PAGE: u32 = u64::BITS;
 
-    #[inline]
-    pub fn take(&mut self) -> Option<u32> {
-        let number = *self.stocked.front()?;
-        let page = &mut self.pages[number as usize];
-        let id = number * Self::PAGE + page.free.trailing_zeros();
-        page.free &= page.free - 1;
-        page.count -= 1;
-        self.len -= 1;
-        if page.free == 0 {
-            page.is_stocked = false;
-            self.stocked.pop_front();
+    /// Has some integers at hand, unless there are none.
+    #[inline(always)]
+    fn restock(&mut self) -> Option<()> {
+        if self.at_hand == 0 {
+            self.page_at_hand = self.stocked.pop_front()?;
+            self.at_hand = std::mem::take(&mut self.pages[self.page_at_hand as usize]).free;
         }
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self) -> Option<u32> {
+        self.restock()?;
+        let id = self.page_at_hand * Self::PAGE + self.at_hand.trailing_zeros();
+        self.at_hand &= self.at_hand - 1;
+        self.len -= 1;
         Some(id)
+    }
+
+    /// Adds to `ids` as many as it can give, until those are `count`.
+    pub fn take_up_to(&mut self, count: usize, ids: &mut Vec<u32>) {
+        while ids.len() < count && self.restock().is_some() {
+            let taken = (count - ids.len()).min(self.at_hand.count_ones() as usize);
+            let first = self.page_at_hand * Self::PAGE;
+            let mut left = self.at_hand;
+            ids.extend((0..taken).map(|_| {
+                let id = first + left.trailing_zeros();
+                left &= left - 1;
+                id
+            }));
+            self.at_hand = left;
+            self.len -= taken;
+        }
     }
 
     #[inline(always)]
     pub fn give(&mut self, id: u32) {
-        let number = id / Self::PAGE;
+        self.give_in_page(id / Self::PAGE, 1 << (id % Self::PAGE), 1);
+    }
+
+    /// Neighbours in one page cost little more than one does.
+    #[inline]
+    pub fn give_all(&mut self, mut ids: impl Iterator<Item = u32>) {
+        let mut next = ids.next();
+        while let Some(first) = next {
+            let mut bits = 0;
+            let mut count = 0;
+            while let Some(id) = next.filter(|id| id / Self::PAGE == first / Self::PAGE) {
+                bits |= 1 << (id % Self::PAGE);
+                count += 1;
+                next = ids.next();
+            }
+            self.give_in_page(first / Self::PAGE, bits, count);
+        }
+    }
+
+    #[inline(always)]
+    fn give_in_page(&mut self, number: u32, bits: u64, count: u32) {
         if number as usize >= self.pages.len() {
             self.add_pages_through(number);
         }
         let page = &mut self.pages[number as usize];
-        page.free |= 1 << (id % Self::PAGE);
-        page.count += 1;
-        self.len += 1;
-        if page.count == Self::PAGE / 2 && !std::mem::replace(&mut page.is_stocked, true) {
+        let was_held_back = page.count < Self::PAGE / 2;
+        page.free |= bits;
+        page.count += count;
+        self.len += count as usize;
+        if was_held_back && page.count >= Self::PAGE / 2 {
             self.stocked.push_back(number);
         }
     }
@@ -61,7 +104,9 @@ impl Pool {
 
     #[inline]
     pub fn contains(&self, id: u32) -> bool {
-        self.pages.get((id / Self::PAGE) as usize).is_some_and(|page| page.free >> (id % Self::PAGE) & 1 == 1)
+        let number = id / Self::PAGE;
+        let at_hand = if number == self.page_at_hand { self.at_hand } else { 0 };
+        self.pages.get(number as usize).is_some_and(|page| (page.free | at_hand) >> (id % Self::PAGE) & 1 == 1)
     }
 
     pub fn len(&self) -> usize {

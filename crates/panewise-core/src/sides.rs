@@ -13,6 +13,17 @@ use crate::batcher::batch_of;
 /// The name of the column that holds both sides.
 const COLUMN: &str = "#sides";
 
+/// The bits of each byte, lowest first.
+const BITS_OF: [[i8; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        table[at / 8][at % 8] = (at / 8 >> (at % 8) & 1) as i8;
+        at += 1;
+    }
+    table
+};
+
 /// One input of a rolling job that has two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -35,7 +46,11 @@ pub struct Sides {
 impl Sides {
     /// A batch that can be cut, filtered and queued like any other. Its one column is a dense union of the sides.
     pub fn packed(self) -> Result<RecordBatch, ArrowError> {
-        let kinds: Vec<_> = self.are_probes.iter().map(i8::from).collect();
+        let mut kinds = Vec::with_capacity(self.are_probes.len() + 64);
+        for byte in self.are_probes.bit_chunks().iter_padded().flat_map(u64::to_le_bytes) {
+            kinds.extend_from_slice(&BITS_OF[usize::from(byte)]);
+        }
+        kinds.truncate(self.are_probes.len());
         let mut probes = 0;
         let offset = |(row, &kind): (i32, &i8)| {
             let offset = select_unpredictable(kind == 1, probes, row - probes);

@@ -41,19 +41,23 @@ pub(crate) fn bytes_of(column: &ArrayRef) -> usize {
 /// What texts in a dictionary take once they are out of it, so that rows are cut alike in both forms.
 fn unpacked_bytes(packed: &DictionaryArray<Int32Type>) -> Option<usize> {
     let offsets = packed.values().as_string_opt::<i32>()?.value_offsets();
-    let length = |place: i32| offsets.get(place as usize..)?.first_chunk().map(|[start, end]| (end - start) as usize);
+    let (starts, ends) = (&offsets[..offsets.len() - 1], &offsets[1..]);
+    let length = |place: i32| ends.get(place as usize).map_or(0, |end| (end - starts[place as usize]) as usize);
     let texts: usize = match packed.null_count() {
-        0 => packed.keys().values().iter().copied().filter_map(length).sum(),
-        _ => packed.keys().iter().flatten().filter_map(length).sum(),
+        0 => packed.keys().values().iter().copied().map(length).sum(),
+        _ => packed.keys().iter().flatten().map(length).sum(),
     };
     Some(size_of::<i32>() * packed.len() + texts)
 }
 
-/// The bytes of the widest value of an encoded column, and for any other those of an average one.
+/// The bytes of a column's widest text or encoded value, and for a rare type those of an average one.
 pub(crate) fn widest_value(column: &ArrayRef) -> usize {
-    match column.as_binary_opt::<i64>() {
-        Some(encoded) => encoded.offsets().lengths().max().unwrap_or(0),
-        None => bytes_of(column) / column.len().max(1),
+    match column.data_type() {
+        DataType::Utf8 => column.as_string::<i32>().offsets().lengths().max().unwrap_or(0),
+        DataType::LargeUtf8 => column.as_string::<i64>().offsets().lengths().max().unwrap_or(0),
+        DataType::LargeBinary => column.as_binary::<i64>().offsets().lengths().max().unwrap_or(0),
+        DataType::Struct(_) => column.as_struct().columns().iter().map(widest_value).sum(),
+        _ => bytes_of(column) / column.len().max(1),
     }
 }
 
@@ -69,11 +73,12 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(bytes_of).sum()
 }
 
-/// The fewest rows from the start of `batch` that take `bytes` or more, or else all. It has at least one.
-pub(crate) fn leading_rows(batch: &RecordBatch, bytes: usize) -> RecordBatch {
+/// The fewest rows from the start of `batch` that take `bytes` or more, or else all, and their bytes.
+/// It has at least one.
+pub(crate) fn leading_rows(batch: &RecordBatch, bytes: usize) -> (RecordBatch, usize) {
     let all = batch_bytes(batch);
     if all < bytes {
-        return batch.clone();
+        return (batch.clone(), all);
     }
     // Each look slices every column. Rows of one width need only these two.
     let even = (batch.num_rows() as u128 * bytes as u128).div_ceil(all.max(1) as u128) as usize;
@@ -84,7 +89,9 @@ pub(crate) fn leading_rows(batch: &RecordBatch, bytes: usize) -> RecordBatch {
         let middle = guesses.find(|&guess| too_few < guess && guess < enough).unwrap_or(too_few.midpoint(enough));
         if batch_bytes(&batch.slice(0, middle)) < bytes { too_few = middle } else { enough = middle }
     }
-    batch.slice(0, enough)
+    let leading = batch.slice(0, enough);
+    let bytes = batch_bytes(&leading);
+    (leading, bytes)
 }
 
 /// The same values, with no views that keep more than their own bytes. Arrow's kernels hand on every buffer that
@@ -152,7 +159,7 @@ mod tests {
             let taken = |rows: usize| lengths[..rows].iter().map(|length| 4 + length).sum::<usize>();
             for bytes in 1..taken(40) + 2 {
                 let fewest = (1..40).find(|&rows| taken(rows) >= bytes).unwrap_or(40);
-                assert_eq!(leading_rows(&batch, bytes).num_rows(), fewest);
+                assert_eq!(leading_rows(&batch, bytes).0.num_rows(), fewest);
             }
         }
     }

@@ -165,5 +165,5 @@ pub(crate) fn texts_of(ranks: &ArrayRef, kind: &DataType) -> Result<ArrayRef> {
     let has_value = |rank: &[u8]| rank.first().is_some_and(|class| *class >= Class::Number as u8);
     let text = |rank| <[u8]>::get(rank, 1 + if has_value(rank) { size_of::<Value>() } else { 0 }..).unwrap_or_default();
     let texts: LargeBinaryArray = ranks.as_binary::<i64>().iter().map(|rank| rank.map(text)).collect();
-    strict_cast(&strict_cast(&texts, &DataType::LargeUtf8)?, kind)
+    Ok(strict_cast(&strict_cast(&texts, &DataType::LargeUtf8)?, kind)?)
 }

@@ -137,7 +137,7 @@ pub(crate) fn primitives<T: ArrowPrimitiveType>(values: impl Iterator<Item = Opt
 }
 
 /// The type that a dictionary's values have.
-pub(crate) fn plain_type(kind: &DataType) -> &DataType {
+pub fn plain_type(kind: &DataType) -> &DataType {
     match kind {
         DataType::Dictionary(_, values) => plain_type(values),
         DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),

@@ -8,6 +8,7 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, create_udf};
 use panewise::{Engine, Job, find_column};
+use panewise_core::internal::{is_text, plain_type};
 
 use crate::failure;
 
@@ -22,14 +23,10 @@ pub(crate) fn expressions(
     let find = |name: &str| find_column(schema.inner(), name.trim()).map(|index| schema.qualified_field(index).into());
     let columns = find(time).map(|time| vec![time]).or_else(|_| time.split(',').map(find).collect());
     let mut parts = columns.or_else(|_| parse(time).map(|time| vec![time]))?;
-    if parts.iter().any(|part| part.get_type(schema).is_ok_and(|kind| is_text(&kind))) {
+    if parts.iter().any(|part| part.get_type(schema).is_ok_and(|kind| is_text(plain_type(&kind)))) {
         parts.insert(0, as_the_engine_reads_it(job, schema, read)?);
     }
     Ok(parts)
-}
-
-fn is_text(kind: &DataType) -> bool {
-    if let DataType::Dictionary(_, values) = kind { is_text(values) } else { kind.is_string() }
 }
 
 /// Text does not sort as its time does where offsets differ, or fractions are left out.

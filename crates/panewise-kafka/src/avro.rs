@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, LargeBinaryArray, RecordBatch, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, interleave};
+use arrow::array::{Array, LargeBinaryArray, RecordBatch, new_null_array};
+use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
@@ -13,7 +13,7 @@ use arrow_avro::schema::{AvroSchema, Fingerprint, FingerprintAlgorithm, Fingerpr
 use arrow_avro::writer::format::AvroSoeFormat;
 use arrow_avro::writer::{Encoder, WriterBuilder};
 use panewise_core::host::Message;
-use panewise_core::internal::{batch_of, message};
+use panewise_core::internal::{batch_of, message, strict_cast};
 
 use crate::{Error, Messages, Registry, Result, Topic};
 
@@ -157,17 +157,12 @@ impl AvroReader {
         for (index, field) in schema.fields().iter().enumerate() {
             let mut parts = vec![new_null_array(field.data_type(), 1)];
             for batch in batches {
-                parts.push(strictly(batch.column(index), field.data_type())?);
+                parts.push(strict_cast(batch.column(index), field.data_type())?);
             }
             woven.push(interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), places)?);
         }
         batch_of(schema, woven, places.len())
     }
-}
-
-/// A value that does not fit is an error, and never a null.
-fn strictly(column: &ArrayRef, kind: &DataType) -> Result<ArrayRef, ArrowError> {
-    cast_with_options(column, kind, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 /// The nearest type that Avro has. It has no zones: an instant is in UTC.
@@ -242,7 +237,7 @@ impl AvroWriter {
         let mut encode = || {
             let columns = batch.columns().iter().zip(self.schema.fields());
             let columns =
-                columns.map(|(column, field)| strictly(column, field.data_type())).collect::<Result<_, _>>()?;
+                columns.map(|(column, field)| strict_cast(column, field.data_type())).collect::<Result<_, _>>()?;
             self.encoder.encode(&RecordBatch::try_new(self.schema.clone(), columns)?)?;
             Ok::<_, ArrowError>(LargeBinaryArray::from_iter_values(self.encoder.flush().iter()))
         };

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use panewise::{Error, Result};
-use panewise_core::internal::batch_of;
+use panewise_core::internal::{batch_of, plain_type};
 
 /// Matches columns by name. One that is not among `read` may be missing, or of any type.
 pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<RecordBatch> {
@@ -16,11 +16,11 @@ pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<R
         let kind = field.data_type();
         let mut found = batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(own, _)| own.name() == name);
         let fault = match (found.next().map(|(_, column)| column), found.next()) {
-            (Some(column), None) if plain(column.data_type()) == plain(kind) => return Ok(column.clone()),
+            (Some(column), None) if plain_type(column.data_type()) == plain_type(kind) => return Ok(column.clone()),
             _ if !read.contains(&index) => return Ok(new_null_array(kind, rows)),
             (None, _) => format!("no column {name:?}, which the job reads; add or rename it"),
             (Some(_), Some(_)) => format!("two columns named {name:?}; leave one out"),
-            (Some(column), None) => match without_loss(column, plain(kind)) {
+            (Some(column), None) => match without_loss(column, plain_type(kind)) {
                 Some(column) => return Ok(column),
                 None => format!(
                     "{name:?} of type {}, which cannot become the engine's {kind} without loss; cast it, or build the engine with that type",
@@ -36,17 +36,13 @@ pub fn conform(batch: &RecordBatch, schema: &Schema, read: &[usize]) -> Result<R
     Ok(batch_of(Arc::new(Schema::new(fields)), columns, rows)?)
 }
 
-pub fn plain(kind: &DataType) -> &DataType {
-    if let DataType::Dictionary(_, values) = kind { values } else { kind }
-}
-
 /// A cast loses nothing if it keeps the values' meaning, and casting back gives them again.
 fn without_loss(column: &ArrayRef, kind: &DataType) -> Option<ArrayRef> {
     use DataType::{Date32, Date64, Duration, Time32, Time64, Timestamp};
     if column.logical_null_count() == column.len() {
         return Some(new_null_array(kind, column.len()));
     }
-    let own = plain(column.data_type());
+    let own = plain_type(column.data_type());
     let means_the_same = match (own, kind) {
         (Timestamp(_, own_zone), Timestamp(_, zone)) => own_zone.is_some() == zone.is_some(),
         (Date32 | Date64, Date32 | Date64)

@@ -101,11 +101,11 @@ impl<F: Fold> Folded<F> {
 fn split<F: Fold>(fold: &F, panes: Split<'_>, states: &States<'_, F::State>, suffixes: &mut [F::State]) -> F::State {
     let mut later = F::State::default();
     for pane in panes.suffix.iter().rev().take(2 * AHEAD) {
-        states.prefetch(Some(&pane.slot));
+        states.prefetch_own(pane.slot);
     }
     for (at, pane) in panes.suffix.iter().enumerate().rev() {
         if let Some(ahead) = panes.suffix.get(at.wrapping_sub(2 * AHEAD)) {
-            states.prefetch(Some(&ahead.slot));
+            states.prefetch_own(ahead.slot);
             prefetch_state(suffixes, Some(&ahead.place));
         }
         later = fold.merge(&states[pane.slot], &later);
@@ -153,7 +153,8 @@ impl<F: Fold> Aggregate for Folded<F> {
 
     fn clear(&mut self, panes: &[Pane]) {
         self.states.with(|mut states| {
-            for pane in panes {
+            for (at, pane) in panes.iter().enumerate() {
+                states.prefetch(panes.get(at + 2 * AHEAD).map(|ahead| &ahead.slot));
                 states[pane.slot] = F::State::default();
             }
         });

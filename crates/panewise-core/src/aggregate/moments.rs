@@ -52,6 +52,9 @@ fn build(setup: &Setup) -> Box<dyn Aggregate> {
     }
 }
 
+/// A sum of squares above this gives no variance that rounds to zero.
+const SLIGHTEST_SPREAD: f64 = 1e-260;
+
 /// Whether a count that grew from `before` to `n` has passed a power of two from 64 up.
 #[inline]
 pub(super) fn has_doubled(before: i64, n: i64) -> bool {
@@ -127,8 +130,9 @@ impl<const ORDER: usize> Moments<ORDER> {
         })
     }
 
-    #[cold]
+    #[inline(always)]
     fn recentre(&mut self) {
+        std::hint::cold_path();
         let shift = self.shift + self.powers[0] / self.total.n as f64;
         self.powers = self.moved(self.shift - shift);
         self.shift = shift;
@@ -152,14 +156,24 @@ impl<const ORDER: usize> Moments<ORDER> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn merge(&self, later: &Self) -> Self {
-        let (large, small) = if self.total.n >= later.total.n { (self, later) } else { (later, self) };
+        // With a branch, and not a choice of addresses, a chain of merges need not wait for each count.
+        if self.total.n < later.total.n {
+            std::hint::cold_path();
+            return later.with_fewer(self);
+        }
+        self.with_fewer(later)
+    }
+
+    #[inline(always)]
+    fn with_fewer(&self, small: &Self) -> Self {
+        let large = self;
         if small.total.n == 0 {
             return *large;
         }
         let moved = small.moved(small.shift - large.shift);
-        let total = self.total.plus(later.total.n, later.total.sum);
+        let total = large.total.plus(small.total.n, small.total.sum);
         let mut merged =
             Self { total, shift: large.shift, powers: std::array::from_fn(|k| large.powers[k] + moved[k]) };
         if has_doubled(large.total.n, total.n) {
@@ -191,6 +205,10 @@ impl<const ORDER: usize> Moments<ORDER> {
             Stat::Avg => floats(windows.map(|state| {
                 let n = state.total.n as f64;
                 let mean = state.total.sum / n;
+                // Most windows are seen to have a deviation without the divisions that follow.
+                if state.powers[1] * n > 1.001 * state.powers[0] * state.powers[0] + SLIGHTEST_SPREAD {
+                    return Some(mean);
+                }
                 let value = state.shift + state.powers[0] / n;
                 // Where a deviation was added to a job under way, the powers lack the rows before that.
                 let have_all_rows = !mean.is_finite() || (value - mean).abs() <= n * f64::EPSILON * mean.abs();
@@ -217,7 +235,7 @@ macro_rules! moments {
                 states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| state.add(x));
             }
 
-            #[inline]
+            #[inline(always)]
             fn merge(&self, a: &Self::State, b: &Self::State) -> Self::State {
                 a.merge(b)
             }

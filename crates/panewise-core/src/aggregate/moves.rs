@@ -11,6 +11,7 @@
 use std::ops::Range;
 
 use crate::key::KeyId;
+use crate::prefetch::{AHEAD, prefetch};
 
 /// The index of a state: of a cell on a grid, and of a row or a run of rows in a rolling job.
 pub(crate) type Slot = u32;
@@ -71,6 +72,8 @@ pub(crate) struct Turnover {
     pub staying: Vec<(Slot, Slot)>,
     /// The slots that are to be empty again.
     pub emptied: Vec<Slot>,
+    /// Those that no state is read from any more, and that will be overwritten.
+    pub vacated: Vec<Slot>,
     /// Where the scratch slots begin after the step.
     pub limit: usize,
     /// The ids that will be other keys'.
@@ -79,12 +82,26 @@ pub(crate) struct Turnover {
 
 impl Turnover {
     /// Ends the step for `states`, which are by slot.
-    pub fn apply<S: Default>(&self, states: &mut Vec<S>) {
+    pub fn apply<S: Clone + Default>(&self, states: &mut Vec<S>) {
+        // Emptying a slot would cost a miss of the cache, and gains only what its state owns.
+        let vacated = if std::mem::needs_drop::<S>() { &self.vacated[..] } else { &[] };
+        for &slot in vacated {
+            states[slot as usize] = S::default();
+        }
         // An event's new slot may be one that was scratch until now.
-        let staying: Vec<_> =
-            self.staying.iter().map(|&(from, _)| std::mem::take(&mut states[from as usize])).collect();
+        let mut in_scratch = vec![];
+        for (at, &(from, to)) in self.staying.iter().enumerate() {
+            prefetch(self.staying.get(at + AHEAD).and_then(|&(_, ahead)| states.get(ahead as usize)));
+            let state = &mut states[from as usize];
+            let state = if std::mem::needs_drop::<S>() { std::mem::take(state) } else { state.clone() };
+            if (to as usize) < self.scratch {
+                states[to as usize] = state;
+            } else {
+                in_scratch.push((to, state));
+            }
+        }
         self.empty(states);
-        for (&(_, to), state) in self.staying.iter().zip(staying) {
+        for (to, state) in in_scratch {
             states[to as usize] = state;
         }
     }

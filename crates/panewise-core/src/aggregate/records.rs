@@ -18,6 +18,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::state::{Slot, TRASH};
+use crate::huge;
 use crate::prefetch::{AHEAD, prefetch_address};
 
 const LINE: usize = 64;
@@ -94,7 +95,7 @@ impl Records {
             return;
         }
         // A plain list can grow where it lies, which one that is aligned to a line cannot.
-        self.words.resize((count * self.stride + LINE).div_ceil(WORD), Word::uninit());
+        huge::resize_with(&mut self.words, (count * self.stride + LINE).div_ceil(WORD), Word::uninit);
         let skipped = self.words.as_ptr().addr().wrapping_neg() % LINE / WORD;
         if skipped != self.skipped {
             self.words.copy_within(self.skipped..self.skipped + (self.count * self.stride).div_ceil(WORD), skipped);
@@ -218,6 +219,13 @@ impl<S> States<'_, S> {
             prefetch_address(self.address(slot as usize));
             prefetch_address(self.address(slot as usize).wrapping_add(self.stride - 1));
         }
+    }
+
+    /// Asks for a slot's state, in a pass too long for the cache to keep what the first field has read.
+    #[inline(always)]
+    pub fn prefetch_own(&self, slot: Slot) {
+        prefetch_address(self.address(slot as usize));
+        prefetch_address(self.address(slot as usize).wrapping_add(size_of::<S>() - 1));
     }
 }
 

@@ -71,7 +71,7 @@ impl Delivery {
                 let columns = columns
                     .iter()
                     .zip(sink.schema.fields())
-                    .map(|(&index, field)| strict_cast(windows.column(index), field.data_type()));
+                    .map(|(&index, field)| Ok(strict_cast(windows.column(index), field.data_type())?));
                 let batch = RecordBatch::try_new(sink.schema.clone(), columns.collect::<Result<_>>()?)?;
                 (sink.write)(batch).map_err(|error| Error::Evaluation {
                     place: "the output".into(),

@@ -70,6 +70,8 @@ impl Calculator {
             in_windows: plan.metrics.states.inputs.feed(columns, slots, times),
             in_none: plan.metrics.states.inputs.feed(columns, between.slots(), times),
             between,
+            // Among many slots each row may have a record of its own, and a whole block of those is more than the cache.
+            block_rows: if *slot_limit > 2 * BLOCK { BLOCK / 4 } else { BLOCK },
         };
         self.each_team(threads.only_if(slots.len() >= PARALLEL_ROWS), |states, aggregates| {
             for aggregate in aggregates.iter_mut() {
@@ -115,7 +117,7 @@ impl Calculator {
         }
 
         let Some(fill) = &plan.fill else {
-            let metrics = plan.metrics.evaluate(leading.clone(), calls, &[])?;
+            let metrics = plan.metrics.evaluate(&leading, calls, &[])?;
             leading[2..2 + keys.len()].clone_from_slice(&keys);
             return self.chunk(leading, metrics, orders, shown, round);
         };
@@ -132,12 +134,12 @@ impl Calculator {
     /// The output of windows whose lines have been drawn.
     fn chunk_with_lines(&self, Windows { mut columns, orders }: Windows, round: &Round) -> Result<Option<Chunk>> {
         let plan = &self.plan;
-        let mut metrics = columns.split_off(plan.metrics.leading_types().count());
+        let mut metrics = columns.split_off(plan.metrics.leading_types.len());
         let calls = metrics.split_off(plan.metrics.fields.len());
         if let Some(fill) = plan.fill.as_ref().filter(|fill| fill.recomputes) {
             let given = |(filler, column): (&Filler, ArrayRef)| (!matches!(filler, Filler::Computed)).then_some(column);
             let given: Vec<_> = fill.fillers.iter().zip(metrics).map(given).collect();
-            metrics = plan.metrics.evaluate(columns.clone(), &calls, &given)?;
+            metrics = plan.metrics.evaluate(&columns, &calls, &given)?;
         }
         self.chunk(columns, metrics, orders, None, round)
     }
@@ -268,13 +270,14 @@ struct Arrivals<'a> {
     in_windows: Feed<'a>,
     in_none: Feed<'a>,
     between: &'a RowsBetween,
+    block_rows: usize,
 }
 
 impl Arrivals<'_> {
     /// A team takes turns over a block of rows, whose records stay in the cache meanwhile.
     fn add(&self, states: &[StatePlan], aggregates: &mut [Box<dyn Aggregate>], rows: Range<usize>) -> Result<()> {
-        for start in rows.clone().step_by(BLOCK) {
-            let block = start..rows.end.min(start + BLOCK);
+        for start in rows.clone().step_by(self.block_rows) {
+            let block = start..rows.end.min(start + self.block_rows);
             for (state, aggregate) in states.iter().zip(&mut *aggregates) {
                 if state.holds() && !self.between.is_empty() {
                     state.feed_to(

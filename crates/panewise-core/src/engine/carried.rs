@@ -54,6 +54,9 @@ impl Carried {
     }
 
     pub fn forget(&mut self, keys: &[KeyId]) {
+        if self.0.is_empty() {
+            return;
+        }
         for &key in keys {
             self.set(key, None);
         }

@@ -8,8 +8,8 @@ use crate::window::{Window, Windower};
 
 /// The most rows in one chunk of output.
 pub(super) const CHUNK: usize = 4096;
-/// A chunk also ends once its windows list this many panes.
-const MOST_LISTED: usize = 1 << 18;
+/// A chunk also ends once its windows list this many panes, which then stay in the cache from one state to the next.
+const MOST_LISTED: usize = 1 << 15;
 
 /// A row of output whose state is one slot.
 #[derive(Clone, Copy)]

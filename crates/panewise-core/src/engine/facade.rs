@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow::compute::concat_batches;
 use arrow_array::RecordBatch;
 use arrow_schema::{SchemaRef, SortOptions};
 
@@ -14,6 +13,7 @@ use super::halves::Command;
 use super::late::LateRows;
 use super::memory::Memory;
 use super::open::{OpenWindow, open_windows};
+use super::output::Output;
 use super::prepare::{Prepared, Preparer};
 use super::shard::Shard;
 use super::snapshot;
@@ -134,7 +134,8 @@ impl Engine {
 
     /// The windows that earlier calls closed and that have not been taken.
     pub fn output(&mut self) -> Output<'_> {
-        Output { now: self.now(), graph: &mut self.graph, late: VecDeque::new(), has_begun: false }
+        let now = self.now();
+        Output::new(&mut self.graph, now, VecDeque::new())
     }
 
     /// Ends the input: every open window closes, and the engine takes no more rows.
@@ -311,7 +312,8 @@ impl Engine {
         }
         let now = self.now();
         let late = LateRows::of(&sources, &self.graph.push(sliced, now)?)?;
-        Ok(Output { late, ..self.output() })
+        let now = self.now();
+        Ok(Output::new(&mut self.graph, now, late))
     }
 
     /// Counts rows that a reader left out because they lie outside the [range](Preparer::time_range).
@@ -428,76 +430,4 @@ impl Engine {
 
 fn has_updates(stage: &Stage) -> bool {
     stage.plan().update.is_some()
-}
-
-/// The windows that a call closed, as an iterator of batches of bounded size.
-///
-/// They are computed as they are taken, so a huge flush needs little memory. Windows that are not
-/// taken are not lost: they come first in the next `Output`.
-///
-/// If it has late rows that the job [has not agreed to drop](LateRows::refusal), and they have not been taken, its
-/// first item is that error. The batch's other rows have been taken in, and the engine can go on.
-#[must_use = "the closed windows stay in the engine until they are taken"]
-pub struct Output<'a> {
-    graph: &'a mut Graph,
-    now: i64,
-    late: VecDeque<LateRows>,
-    has_begun: bool,
-}
-
-impl<'a> Output<'a> {
-    /// The rows of the pushed batch that were late, if any were. After [`Engine::push_all`], each
-    /// call gives those of the next batch that had any.
-    pub fn take_late(&mut self) -> Option<LateRows> {
-        self.late.pop_front()
-    }
-
-    /// The windows of all stages that [have an output](crate::JobBuilder::with_output), each batch with the number of its
-    /// stage, from 0. As a plain iterator it gives those of the last, and leaves the others in the engine.
-    ///
-    /// ```
-    /// # use std::sync::Arc;
-    /// # use panewise::arrow::array::*;
-    /// # use panewise::{Engine, Job};
-    /// let days = RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(vec![0, 1, 40])) as ArrayRef)])?;
-    /// let months = Job::builder().time("day").size("1mo").metric("count(*) as n").with_output();
-    /// let job = months.then(Job::builder().size("1y").metric("max(n)")).build()?;
-    /// let mut engine = Engine::new(&job, days.schema())?;
-    /// drop(engine.push(&days)?);
-    ///
-    /// let mut rows = [0, 0];
-    /// for output in engine.flush()?.of_stages() {
-    ///     let (stage, batch) = output?;
-    ///     rows[stage] += batch.num_rows();
-    /// }
-    /// assert_eq!(rows, [2, 1]);
-    /// # Ok::<(), panewise::Error>(())
-    /// ```
-    pub fn of_stages(mut self) -> impl Iterator<Item = Result<(usize, RecordBatch)>> + use<'a> {
-        std::iter::from_fn(move || {
-            self.first_refusal().map(Err).or_else(|| self.graph.next_of_any(self.now).transpose())
-        })
-    }
-
-    fn first_refusal(&mut self) -> Option<Error> {
-        if std::mem::replace(&mut self.has_begun, true) {
-            return None;
-        }
-        self.late.iter().find_map(LateRows::refusal).map(|(_, refusal)| refusal)
-    }
-
-    /// All the windows as one batch, which may have no rows.
-    pub fn into_batch(self) -> Result<RecordBatch> {
-        let schema = self.graph.last().outline().output.clone();
-        let mut batches = self.collect::<Result<Vec<_>>>()?;
-        Ok(if batches.len() == 1 { batches.remove(0) } else { concat_batches(&schema, &batches)? })
-    }
-}
-
-impl Iterator for Output<'_> {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.first_refusal().map(Err).or_else(|| self.graph.next_of_last(self.now).transpose())
-    }
 }

@@ -79,8 +79,8 @@ impl Filling<'_> {
         calls: &[ArrayRef],
         given: &[Option<ArrayRef>],
     ) -> Result<Vec<ArrayRef>> {
-        let leading = self.leading.iter().map(|column| filter(column, rows)).collect::<Result<_, _>>()?;
-        self.metrics.evaluate(leading, calls, given)
+        let leading = self.leading.iter().map(|column| filter(column, rows)).collect::<Result<Vec<_>, _>>()?;
+        self.metrics.evaluate(&leading, calls, given)
     }
 
     /// The columns that a rule gives, for so many filled windows. `earlier` are their carried columns.

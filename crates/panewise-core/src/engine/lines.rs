@@ -147,9 +147,9 @@ impl Lines {
     pub fn new(plan: &Plan) -> Option<Self> {
         let fill = plan.fill.as_ref().filter(|fill| !fill.lines.is_empty())?;
         let metrics = &plan.metrics;
-        let leading = metrics.leading_types().count();
-        let kinds = metrics.leading_types().chain(metrics.fields.iter().map(|(field, _)| field.data_type()));
-        let kinds = kinds.chain(metrics.call_types().filter(|_| fill.recomputes));
+        let leading = metrics.leading_types.len();
+        let kinds = metrics.leading_types.iter().chain(metrics.fields.iter().map(|(field, _)| field.data_type()));
+        let kinds = kinds.chain(metrics.call_types.iter().filter(|_| fill.recomputes));
         let fields = kinds.enumerate().map(|(index, kind)| Field::new(index.to_string(), kind.clone(), true)).collect();
         Some(Self { columns: fill.lines.iter().map(|index| leading + index).collect(), fields, keys: vec![] })
     }

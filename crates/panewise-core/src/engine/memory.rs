@@ -45,6 +45,9 @@ pub(super) struct Watch {
     elsewhere: usize,
     /// How much the state may have grown since.
     growth: usize,
+    /// The rows since, and what each of those before added: a new key takes many times what is usual.
+    rows: usize,
+    last_bytes_per_row: usize,
     bytes_per_row: usize,
     /// Closing an overlapping window builds merged states, and a search tree for each order statistic.
     bytes_per_window: usize,
@@ -55,7 +58,17 @@ impl Watch {
         let bytes_per_row = 32 * (1 + plan.metrics.states.plans.len());
         let bytes_per_window =
             if plan.overlaps() || plan.rolling().is_some() { 128 * plan.metrics.calls.len() } else { 0 };
-        Self { limit, bytes: 0, most_bytes: 0, elsewhere: 0, growth: 0, bytes_per_row, bytes_per_window }
+        Self {
+            limit,
+            bytes: 0,
+            most_bytes: 0,
+            elsewhere: 0,
+            growth: 0,
+            rows: 0,
+            last_bytes_per_row: 0,
+            bytes_per_row,
+            bytes_per_window,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -76,7 +89,8 @@ impl Watch {
 
     /// `bytes` are those of the rows' arguments, which the state may keep.
     pub fn note_rows(&mut self, rows: usize, bytes: usize) {
-        self.growth += rows * self.bytes_per_row + bytes;
+        self.rows += rows;
+        self.growth += (rows * self.bytes_per_row + bytes).max(rows.saturating_mul(self.last_bytes_per_row));
     }
 
     pub fn note_windows(&mut self, windows: usize) {
@@ -89,6 +103,8 @@ impl Watch {
 
     /// Takes a measurement of a state that has `keys` keys, and fails if it is over the limit.
     pub fn record(&mut self, memory: &Memory, keys: u64, plan: &Plan) -> Result<()> {
+        let grown = memory.total().saturating_sub(self.bytes);
+        self.last_bytes_per_row = grown.checked_div(std::mem::take(&mut self.rows)).unwrap_or(self.last_bytes_per_row);
         self.bytes = memory.total();
         self.most_bytes = self.most_bytes.max(self.bytes);
         self.growth = 0;

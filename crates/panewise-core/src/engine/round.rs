@@ -108,6 +108,12 @@ impl Round {
         }
     }
 
+    /// The most windows to output at once, if each can repeat a value of `widest` bytes.
+    pub fn most_windows_of(&self, widest: usize) -> usize {
+        const COLUMN_BYTES: usize = 4 << 20;
+        (COLUMN_BYTES / widest.max(1)).clamp(1, self.most_windows)
+    }
+
     /// What closes a window that ends at `end`, when it is not the key's own clock.
     #[inline]
     pub fn cause_by_stream(&self, end: i64) -> Cause {

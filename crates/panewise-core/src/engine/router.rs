@@ -206,6 +206,11 @@ impl Router {
         self.store.load(key, saved, &cells, now);
     }
 
+    /// Is told that a state which is being loaded has a value of so many bytes.
+    pub fn note_width(&mut self, bytes: usize) {
+        self.context.outlet.note_width(|| bytes);
+    }
+
     pub fn slot_limit(&self) -> usize {
         self.context.slots.limit()
     }
@@ -223,6 +228,7 @@ impl Route for Router {
     ) -> Result<()> {
         let mut slots = vec![TRASH; part.timeline.instants.len()];
         self.table.ids(&part.keys, slots.len(), &mut self.ids);
+        self.context.outlet.note_width(|| part.widest_value());
         if let Some((sieve, values)) = self.sieve.as_mut().zip(part.compared.as_ref()) {
             sieve.get_mut().begin(values);
         }

@@ -58,9 +58,9 @@ pub(super) struct Part {
 }
 
 impl Part {
-    /// The bytes of the widest value that an aggregate is given.
+    /// The bytes of the widest key, or value that an aggregate is given.
     pub fn widest_value(&self) -> usize {
-        self.columns.iter().map(widest_value).max().unwrap_or(0)
+        self.columns.iter().chain([self.keys.values()]).map(widest_value).max().unwrap_or(0)
     }
 }
 

@@ -76,9 +76,7 @@ impl Slots {
     fn add_page(&mut self) -> Slot {
         let first = self.limit;
         self.limit = (first + 1).next_multiple_of(Pool::PAGE);
-        for slot in first + 1..self.limit {
-            self.empty.give(slot);
-        }
+        self.empty.give_all(first + 1..self.limit);
         first
     }
 
@@ -96,6 +94,11 @@ impl Slots {
     #[inline]
     pub fn give_back(&mut self, slot: Slot) {
         self.empty.give(slot);
+    }
+
+    #[inline]
+    pub fn give_back_all(&mut self, slots: impl Iterator<Item = Slot>) {
+        self.empty.give_all(slots);
     }
 
     pub fn join(&mut self, position: usize, slot: Slot, later: Slot) {

@@ -33,7 +33,7 @@ use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 pub use functions::call;
 pub(crate) use functions::{Dialect, Functions, built_in_aggregate, is_standard};
 pub(crate) use numeric::{Division, is_arithmetic, is_bitwise};
-pub(crate) use parse::{resolve, syntax_tree};
+pub(crate) use parse::{leading_name, resolve, syntax_tree};
 pub use rules::Rules;
 pub use user::{BoxedError, aggregate_fn};
 

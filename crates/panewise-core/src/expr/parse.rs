@@ -1,5 +1,6 @@
 //! From a formula to an `Expr` whose columns have their exact names.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use arrow_schema::Schema;
@@ -30,9 +31,9 @@ pub(crate) fn resolve(formula: &Formula, schema: &Schema, functions: &Functions)
     let (expr, division) = match formula {
         Formula::Built(expr) => ((**expr).clone(), Division::AsTyped),
         // A name with spaces or dashes needs no quotes when it stands alone.
-        Formula::Sql(text) => match exact(text) {
-            Ok(name) => (Expr::Column(Column::from_name(name)), Division::Exact),
-            Err(_) => (parse(text, schema, functions)?, Division::Exact),
+        Formula::Sql(text) => match names::column_if_any(schema, text) {
+            Some(index) => (Expr::Column(Column::from_name(schema.field(index).name())), Division::Exact),
+            None => (parse(text, schema, functions)?, Division::Exact),
         },
     };
     check_depth(&expr)?;
@@ -80,7 +81,22 @@ fn parse(text: &str, schema: &Schema, functions: &Functions) -> Result<Expr> {
         if checked.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     checked?;
-    planner.plan(tree, schema).map_err(refused)
+    // The planner sorts all the names that it is given, which for each of many metrics would be quadratic.
+    let mut named = BTreeSet::new();
+    panewise_sql::visit_parts(&mut tree, &mut |expr| {
+        named.extend(leading_name(expr).and_then(|name| schema.index_of(&name.value).ok()));
+        ControlFlow::Continue(())
+    });
+    planner.plan(tree, &schema.project(&Vec::from_iter(named))?).map_err(refused)
+}
+
+/// The name that `expr` is, or that it takes a field of.
+pub(crate) fn leading_name(expr: &ast::Expr) -> Option<&Ident> {
+    match expr {
+        ast::Expr::Identifier(name) => Some(name),
+        ast::Expr::CompoundIdentifier(names) => names.first(),
+        _ => None,
+    }
 }
 
 /// The tree of an expression that is small enough to be planned.
@@ -132,7 +148,9 @@ fn name_exactly(expr: &mut ast::Expr, schema: &Schema, planner: &Planner, functi
         ast::Expr::Function(function) => {
             if let [ObjectNamePart::Identifier(name)] = &mut function.name.0[..] {
                 // The parser takes a few bare words, such as `user`, for calls.
-                if let (ast::FunctionArguments::None, Ok(column)) = (&function.args, exact(&name.value)) {
+                if function.args == ast::FunctionArguments::None
+                    && let Ok(column) = exact(&name.value)
+                {
                     *expr = ast::Expr::Identifier(column);
                     return Ok(());
                 }

@@ -1,8 +1,8 @@
 //! Key columns of any types as one column of words or bytes, and back.
 
-use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::buffer::Buffer;
 use arrow::compute::{cast, concat, take};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
@@ -12,6 +12,7 @@ use arrow_schema::{DataType, Fields};
 use super::encoded::Keys;
 use super::table::{KeyTable, Table};
 use crate::Result;
+use crate::distinct::Distinct;
 use crate::sides::Places;
 use crate::time::stored_integers;
 use crate::value::{Bytes, Codec, comparable, plain};
@@ -20,29 +21,10 @@ use crate::value::{Bytes, Codec, comparable, plain};
 /// comparing views needs no look at the bytes.
 fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
     let views = column.as_string_view_opt().filter(|views| views.null_count() == 0)?.views();
-    let hasher = foldhash::fast::RandomState::default();
-    let most = views.len() / 8;
-    // A table that is mostly empty finds nearly every view at the first try, with no branch mispredicted.
-    let mut table = vec![u32::MAX; (views.len() / 2).next_power_of_two()];
-    let mut distinct = vec![];
-    let mut examples = vec![];
-    let mut places = vec![0; views.len()];
-    for ((row, &view), place) in (0..).zip(views).zip(&mut places) {
-        let mut at = hasher.hash_one(view) as usize & (table.len() - 1);
-        while distinct.get(table[at] as usize) != Some(&view) {
-            if table[at] != u32::MAX {
-                at = (at + 1) & (table.len() - 1);
-            } else if distinct.len() < most {
-                table[at] = distinct.len() as u32;
-                distinct.push(view);
-                examples.push(row);
-            } else {
-                return None;
-            }
-        }
-        *place = table[at] as i32;
-    }
-    Some((examples.into(), places.into()))
+    let mut distinct = Distinct::new(views.len(), views.len() / 8);
+    distinct.extend(views)?;
+    let [examples, places] = distinct.into_rows().map(|rows| Int32Array::new(Buffer::from_vec(rows).into(), None));
+    Some((examples, places))
 }
 
 /// When each column is a dictionary or a narrow range of integers: one row for each distinct key,

@@ -25,7 +25,7 @@ impl Keys {
         Self { values, places }
     }
 
-    pub(super) fn values(&self) -> &ArrayRef {
+    pub fn values(&self) -> &ArrayRef {
         &self.values
     }
 

@@ -13,6 +13,7 @@ use foldhash::quality::RandomState;
 
 use super::encoded::Keys;
 use super::print::Printed;
+use crate::huge;
 use crate::pool::Pool;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -141,7 +142,8 @@ impl<V: Printed> Table<V> {
     fn reserve(&mut self, more: usize) {
         let wanted = (2 * (self.len() + more)).next_power_of_two();
         if wanted > self.index.len() {
-            let old = std::mem::replace(&mut self.index, vec![Entry::default(); wanted]);
+            let old = take(&mut self.index);
+            huge::resize_with(&mut self.index, wanted, Entry::default);
             for entry in old.into_iter().filter(|entry| entry.id != UNKNOWN) {
                 self.insert(entry);
             }
@@ -155,6 +157,8 @@ impl<V: Printed> Table<V> {
             self.values[id as usize] = value;
             return id;
         }
+        let len = self.values.len() + 1;
+        huge::reserve(&mut self.values, len);
         self.values.push(value);
         (self.values.len() - 1) as KeyId
     }
@@ -224,34 +228,28 @@ impl<V: Printed> Table<V> {
         self.missed = missed;
     }
 
-    /// Adds to `ids`. It looks up each value of a dictionary once, when a row first has it.
-    fn look_up_places(&mut self, values: &ArrayRef, places: &[i32], ids: &mut Vec<KeyId>) {
-        if !self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, values)) {
+    /// Looks up the values of a dictionary that a row has for the first time.
+    fn learn(&mut self, values: &ArrayRef, places: &[i32], is_known: bool) {
+        if !is_known {
             self.dictionary = Some(values.clone());
             self.dictionary_ids.clear();
             self.dictionary_ids.resize(values.len(), UNKNOWN);
         }
-        let known = &self.dictionary_ids[..];
-        ids.extend(places.iter().map(|&place| known[place as usize]));
-        let first = ids.len() - places.len();
-        let ids = &mut ids[first..];
-        if !ids.contains(&UNKNOWN) {
-            return;
-        }
+        let known = &mut self.dictionary_ids[..];
         let mut new = vec![];
-        for (_, &place) in ids.iter().zip(places).filter(|(id, _)| **id == UNKNOWN) {
-            // Any id will do until it is looked up. It keeps the value from being listed twice.
-            if std::mem::replace(&mut self.dictionary_ids[place as usize], 0) == UNKNOWN {
+        for &place in places {
+            if known[place as usize] == UNKNOWN {
+                // Any id will do until it is looked up. It keeps the value from being listed twice.
+                known[place as usize] = 0;
                 new.push(place as usize);
             }
         }
-        let mut found = vec![UNKNOWN; new.len()];
-        self.look_up(V::column(values), |at| new[at], &mut found);
-        for (&place, id) in new.iter().zip(found) {
-            self.dictionary_ids[place] = id;
-        }
-        for (id, &place) in ids.iter_mut().zip(places) {
-            *id = self.dictionary_ids[place as usize];
+        let mut found = vec![UNKNOWN; new.len().min(BLOCK)];
+        for new in new.chunks(BLOCK) {
+            self.look_up(V::column(values), |at| new[at], &mut found[..new.len()]);
+            for (&place, &id) in new.iter().zip(&found) {
+                self.dictionary_ids[place] = id;
+            }
         }
     }
 
@@ -278,8 +276,16 @@ impl<V: Printed> KeyTable for Table<V> {
     fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>) {
         ids.clear();
         if let Some(places) = keys.places() {
-            for places in places.chunks(BLOCK) {
-                self.look_up_places(keys.values(), places, ids);
+            let is_known = self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, keys.values()));
+            let ids_in =
+                |known: &[KeyId], ids: &mut Vec<KeyId>| ids.extend(places.iter().map(|&at| known[at as usize]));
+            if is_known {
+                ids_in(&self.dictionary_ids, ids);
+            }
+            if !is_known || ids.contains(&UNKNOWN) {
+                self.learn(keys.values(), places, is_known);
+                ids.clear();
+                ids_in(&self.dictionary_ids, ids);
             }
             return;
         }

@@ -7,13 +7,14 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::nullif;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
 use arrow_schema::{DataType, Field, SchemaRef};
 use smallvec::{SmallVec, smallvec};
 
 use super::calls::States;
 use super::reach::{Cover, EventRange, Reach};
 use crate::expr::Compiled;
+use crate::value::plain;
 use crate::{Message, Result};
 
 /// One call of an aggregate.
@@ -37,9 +38,11 @@ pub(crate) enum Total {
     Neither,
 }
 
-/// A column that the results are computed from, after the leading ones.
+/// A column that a result is computed from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Operand {
+    /// One of those that [`Metrics::evaluate`] is given first.
+    Leading(usize),
     Call(usize),
     /// An output column that a later result names.
     Field(usize),
@@ -49,6 +52,9 @@ pub(super) enum Operand {
 #[derive(Debug)]
 pub(crate) struct ResultPlan {
     pub value: Compiled,
+    /// The columns that `value` reads, and where each comes from.
+    pub(super) schema: SchemaRef,
+    pub(super) operands: Vec<Operand>,
     pub place: Message,
     /// Its output columns. A struct becomes several, and `--having` has one after all the metrics'.
     pub columns: std::ops::Range<usize>,
@@ -62,11 +68,12 @@ pub(crate) struct Metrics {
     pub reaches: Vec<Reach>,
     /// The output columns.
     pub fields: Vec<(Field, Total)>,
-    /// The leading columns that [`evaluate`](Self::evaluate) is given, then each of `operands`.
-    pub(super) closed: SchemaRef,
-    pub(super) operands: Vec<Operand>,
+    /// The types of the leading columns that [`evaluate`](Self::evaluate) is given.
+    pub leading_types: Vec<DataType>,
     /// In the order of the job's text.
     pub calls: Vec<CallPlan>,
+    /// The type of each one's result.
+    pub call_types: Vec<DataType>,
     /// For each of those, a text that it has in any job.
     pub call_texts: Vec<String>,
     /// For each, the stream's clock when it was added to a job under way. Only a snapshot can tell that.
@@ -117,19 +124,16 @@ impl Metrics {
     pub fn calls_behind_having(&self) -> BTreeSet<usize> {
         let mut unread: Vec<_> =
             self.results.iter().filter(|result| result.columns.start == self.fields.len()).collect();
-        let first_operand = self.closed.fields().len() - self.operands.len();
         let mut seen = BTreeSet::new();
         let mut calls = BTreeSet::new();
         while let Some(result) = unread.pop() {
-            let columns = result.value.logical.column_refs().into_iter();
-            let places =
-                columns.filter_map(|column| self.closed.index_of(&column.name).ok()?.checked_sub(first_operand));
-            for place in places.filter(|place| seen.insert(*place)) {
-                match self.operands[place] {
+            for &operand in &result.operands {
+                match operand {
                     Operand::Call(index) => _ = calls.insert(index),
-                    Operand::Field(index) => {
-                        unread.extend(self.results.iter().find(|own| own.columns.contains(&index)))
+                    Operand::Field(index) if seen.insert(index) => {
+                        unread.extend(self.results.iter().find(|own| own.columns.contains(&index)));
                     }
+                    Operand::Field(_) | Operand::Leading(_) => {}
                 }
             }
         }
@@ -142,7 +146,7 @@ impl Metrics {
     /// A column that is `given` is taken as it is.
     pub fn evaluate(
         &self,
-        leading: Vec<ArrayRef>,
+        leading: &[ArrayRef],
         calls: &[ArrayRef],
         given: &[Option<ArrayRef>],
     ) -> Result<Vec<ArrayRef>> {
@@ -154,46 +158,21 @@ impl Metrics {
                 .collect());
         }
         let mut output: Vec<ArrayRef> = Vec::with_capacity(self.fields.len() + 1);
-        let mut closed = self.operands_batch(&leading, calls, &output)?;
         for result in &self.results {
             let own = || result.columns.clone().map(|index| given.get(index).cloned().flatten());
             match own().collect::<Option<Vec<_>>>() {
                 Some(all) => output.extend(all),
                 None => {
-                    let computed = result.evaluate(&closed)?;
+                    let computed = result.evaluate(leading[0].len(), |operand| match operand {
+                        Operand::Leading(index) => leading[index].clone(),
+                        Operand::Call(index) => calls[index].clone(),
+                        Operand::Field(index) => output[index].clone(),
+                    })?;
                     output.extend(own().zip(computed).map(|(given, computed)| given.unwrap_or(computed)));
                 }
             }
-            if result.columns.clone().any(|index| self.operands.contains(&Operand::Field(index))) {
-                closed = self.operands_batch(&leading, calls, &output)?;
-            }
         }
         Ok(output)
-    }
-
-    /// Columns that are not among `output` yet are null.
-    fn operands_batch(&self, leading: &[ArrayRef], calls: &[ArrayRef], output: &[ArrayRef]) -> Result<RecordBatch> {
-        let column = |operand: &Operand| match *operand {
-            Operand::Call(index) => calls[index].clone(),
-            Operand::Field(index) if index < output.len() => output[index].clone(),
-            Operand::Field(index) => new_null_array(self.fields[index].0.data_type(), leading[0].len()),
-        };
-        let columns = leading.iter().cloned().chain(self.operands.iter().map(column)).collect();
-        let options = RecordBatchOptions::new().with_match_field_names(false);
-        Ok(RecordBatch::try_new_with_options(self.closed.clone(), columns, &options)?)
-    }
-
-    /// The types of the leading columns that [`evaluate`](Self::evaluate) is given.
-    pub fn leading_types(&self) -> impl Iterator<Item = &DataType> {
-        let fields = self.closed.fields();
-        fields[..fields.len() - self.operands.len()].iter().map(|field| field.data_type())
-    }
-
-    /// The type of each call's result.
-    pub fn call_types(&self) -> impl Iterator<Item = &DataType> {
-        let fields = self.closed.fields();
-        let operands = self.operands.iter().zip(&fields[fields.len() - self.operands.len()..]);
-        operands.filter(|(operand, _)| matches!(operand, Operand::Call(_))).map(|(_, field)| field.data_type())
     }
 
     /// In a rolling job, the ranges that some state takes events in.
@@ -209,8 +188,17 @@ impl Metrics {
 }
 
 impl ResultPlan {
-    fn evaluate(&self, closed: &RecordBatch) -> Result<SmallVec<[ArrayRef; 1]>> {
-        let value = self.value.evaluate(closed).map_err(|error| error.within(&self.place))?;
+    fn evaluate(&self, rows: usize, column: impl Fn(Operand) -> ArrayRef) -> Result<SmallVec<[ArrayRef; 1]>> {
+        let value = match self.operands[..] {
+            // Most metrics are one call, and making a batch of it would be felt by a push of one row.
+            [only] if self.value.logical.try_as_col().is_some() => plain(&column(only))?,
+            _ => {
+                let columns = self.operands.iter().map(|&operand| column(operand)).collect();
+                let options = RecordBatchOptions::new().with_match_field_names(false).with_row_count(Some(rows));
+                let operands = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
+                self.value.evaluate(&operands).map_err(|error| error.within(&self.place))?
+            }
+        };
         if self.columns.len() == 1 {
             return Ok(smallvec![with_one_nan(value)]);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use arrow_schema::{DataType, Field, FieldRef, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, cast};
 
@@ -22,7 +22,7 @@ use crate::job::metric::{Formula, StatedMetric};
 use crate::job::rolling::Size;
 use crate::job::spelled::spell;
 use crate::names::ADDED;
-use crate::names::{self, find_column, united};
+use crate::names::{self, united};
 use crate::window::GridPlan;
 use crate::{Job, Message, Result, message};
 
@@ -88,9 +88,11 @@ struct Splitter<'a> {
     setting: &'a Setting<'a>,
     read: Read,
     metrics: Metrics,
-    /// The columns of `metrics.closed` so far.
-    closed: Vec<FieldRef>,
-    /// Those of them that are ordered by letter, because what they come from is.
+    /// The bounds, the keys and the extra column.
+    leading: Vec<FieldRef>,
+    /// What the result that is being planned reads.
+    operands: Vec<(Operand, FieldRef)>,
+    /// The operands that are ordered by letter, because what they come from is.
     stated_text: Vec<String>,
     /// What the result that is being planned has turned out to be.
     is_having: bool,
@@ -112,8 +114,7 @@ pub(super) fn split(setting: &Setting<'_>) -> Result<(Metrics, Read)> {
     if let Some(having) = &job.stage.having {
         splitter.add_having(&Formula::Sql(having.clone())).map_err(|error| error.within(message!("--having")))?;
     }
-    let Splitter { mut metrics, closed, read, .. } = splitter;
-    metrics.closed = Arc::new(Schema::new(closed));
+    let Splitter { mut metrics, read, .. } = splitter;
     for state in &metrics.states.plans {
         let reach = &mut metrics.reaches[state.reach];
         reach.merges |= state.merges();
@@ -141,13 +142,14 @@ impl<'a> Splitter<'a> {
         let bounds = BOUNDS.map(|name| Field::new(name, setting.bounds.clone(), false));
         let keys = setting.keys.iter().map(|key| key.field.clone());
         let extra = setting.extra.clone().map(|extra| extra.with_name(EXTRA));
+        let leading: Vec<_> = bounds.into_iter().chain(keys).chain(extra).map(Arc::new).collect();
         let metrics = Metrics {
             states: States::default(),
             reaches: vec![],
             fields: vec![],
-            closed: Arc::new(Schema::empty()),
-            operands: vec![],
+            leading_types: leading.iter().map(|field| field.data_type().clone()).collect(),
             calls: vec![],
+            call_types: vec![],
             call_texts: vec![],
             additions: Default::default(),
             results: vec![],
@@ -155,9 +157,18 @@ impl<'a> Splitter<'a> {
             reads_keys: false,
             selected: vec![],
         };
-        let closed = bounds.into_iter().chain(keys).chain(extra).map(Arc::new).collect();
         let read = Read::default();
-        Self { setting, read, metrics, closed, stated_text: vec![], is_having: false, is_full: false, is_held: false }
+        Self {
+            setting,
+            read,
+            metrics,
+            leading,
+            operands: vec![],
+            stated_text: vec![],
+            is_having: false,
+            is_full: false,
+            is_held: false,
+        }
     }
 
     /// The metrics that `stated` stands for: one for each column if it is `*` or has `columns(…)`, and else itself.
@@ -215,17 +226,17 @@ impl<'a> Splitter<'a> {
     }
 
     fn make_last_result_a_float(&mut self) -> Result<DataType> {
-        let scope = self.scope_of_results()?;
+        let scope = self.scope_of_result()?;
         if let Some(result) = self.metrics.results.last_mut() {
             result.value = scope.build(cast(result.value.logical.clone(), DataType::Float64))?;
         }
         Ok(DataType::Float64)
     }
 
-    /// The columns that a result is computed from.
-    fn scope_of_results(&self) -> Result<Scope> {
+    /// The columns that the latest result is computed from.
+    fn scope_of_result(&self) -> Result<Scope> {
         let rules = self.setting.rows.rules().clone().with_stated_text(&self.stated_text);
-        Scope::new(Schema::new(self.closed.clone()), &rules)
+        Scope::new(Schema::new(Fields::from_iter(self.operands.iter().map(|(_, field)| field.clone()))), &rules)
     }
 
     fn add_having(&mut self, formula: &Formula) -> Result<()> {
@@ -254,10 +265,10 @@ impl<'a> Splitter<'a> {
             }
         };
         let mut fields = input.fields().to_vec();
-        for field in &self.closed[..BOUNDS.len() + self.setting.keys.len()] {
+        for field in &self.leading[..BOUNDS.len() + self.setting.keys.len()] {
             with(&mut fields, field);
         }
-        let without_metrics = Schema::new(fields.clone());
+        let without_metrics = fields.len();
         let text = formula.to_string().to_lowercase();
         // An unnamed metric is named by its text, and the same text again is no mention of it.
         let is_word = names::is_word(&text);
@@ -270,8 +281,10 @@ impl<'a> Splitter<'a> {
             with(&mut fields, field);
         }
         // A metric may differ from a column only in case, and must not make that column's name ambiguous.
-        resolve(formula, &Schema::new(fields), functions)
-            .or_else(|error| resolve(formula, &without_metrics, functions).map_err(|_| error))
+        let all = Schema::new(fields);
+        resolve(formula, &all, functions).or_else(|error| {
+            resolve(formula, &Schema::new(&all.fields()[..without_metrics]), functions).map_err(|_| error)
+        })
     }
 
     fn extra(&self) -> Option<&Field> {
@@ -288,6 +301,7 @@ impl<'a> Splitter<'a> {
         columns: usize,
     ) -> Result<DataType> {
         let Setting { rows, sizing, hold, stop, .. } = *self.setting;
+        self.operands.clear();
         self.is_full = false;
         self.is_held = false;
         let cover = sizing.cover(size)?;
@@ -307,11 +321,23 @@ impl<'a> Splitter<'a> {
             Expr::Column(bare) => self.bare_column(&bare.name, &site).map(finished),
             other => Ok(Transformed::no(other)),
         })?;
-        let value = self.scope_of_results()?.compile(over, division)?;
+        for (index, field) in self.leading.iter().enumerate() {
+            if over.column_refs().iter().any(|column| column.name == *field.name()) {
+                self.operands.push((Operand::Leading(index), field.clone()));
+            }
+        }
+        let scope = self.scope_of_result()?;
+        let value = scope.compile(over, division)?;
         let kind = value.kind.clone();
         let first = self.metrics.fields.len();
-        let result = ResultPlan { value, place: place.into(), columns: first..first + columns, is_full: self.is_full };
-        self.metrics.results.push(result);
+        self.metrics.results.push(ResultPlan {
+            value,
+            schema: Arc::new(scope.schema().clone()),
+            operands: self.operands.iter().map(|(operand, _)| *operand).collect(),
+            place: place.into(),
+            columns: first..first + columns,
+            is_full: self.is_full,
+        });
         Ok(kind)
     }
 
@@ -374,13 +400,13 @@ impl<'a> Splitter<'a> {
     fn inner_column(&self, name: &str, division: Division) -> Result<Expr> {
         let input = self.setting.rows.schema();
         let key = self.setting.keys.iter().find(|key| key.field.name() == name);
-        match (find_column(input, name), key.and_then(|key| key.meaning(input, division))) {
+        match (names::column_if_any(input, name), key.and_then(|key| key.meaning(input, division))) {
             _ if input.index_of(name).is_ok() => Ok(column(name)),
             (_, Some(meaning)) => Ok(meaning),
             _ if BOUNDS.contains(&name) => refuse!(
                 "{name} cannot be used inside an aggregate, because a row may be in several windows; use it outside"
             ),
-            (Ok(index), _) => Ok(column(input.field(index).name())),
+            (Some(index), _) => Ok(column(input.field(index).name())),
             _ if self.setting.own_rows().schema().index_of(name).is_ok() => refuse!(
                 "{name} is a column of the probes, and an aggregate sees only events; use it outside, as in \
                  {name} - avg(x), or match the sides on it with --key"
@@ -391,14 +417,12 @@ impl<'a> Splitter<'a> {
 
     /// What a name means outside any aggregate.
     fn bare_column(&mut self, name: &str, site: &Site<'_>) -> Result<Expr> {
-        let only = |names: Vec<&str>| {
-            Some(names::matches(&names, name)).filter(|found| found.len() == 1).map(|found| found[0])
-        };
-        let fixed = &self.closed[..BOUNDS.len() + self.setting.keys.len()];
+        let only = |names: Vec<&str>| names::only(&names, name);
+        let fixed = &self.leading[..BOUNDS.len() + self.setting.keys.len()];
         let scope = self.setting.own_rows();
         // The events' spelling of a name may have been taken for the probes'.
         let is_of_events = site.scope.schema().index_of(name).is_ok();
-        let own = find_column(scope.schema(), name).ok().map(|index| scope.schema().field(index).name());
+        let own = names::column_if_any(scope.schema(), name).map(|index| scope.schema().field(index).name());
         let own = own.filter(|own| site.is_rolling && (is_of_events || *own == name));
         let is_own = own.is_some();
         let name = own.map_or(name, String::as_str);
@@ -452,15 +476,15 @@ impl<'a> Splitter<'a> {
     /// Notes a call that has been planned, and gives the column that stands for its result.
     fn result_of(&mut self, Planned { state, output, kind }: Planned, text: String) -> Expr {
         self.metrics.call_texts.push(text);
+        self.metrics.call_types.push(kind.clone());
         let index = self.metrics.calls.len();
         self.metrics.calls.push(CallPlan { metric: self.metrics.results.len(), state, output });
         self.operand(Operand::Call(index), format!("#aggregate{index}"), kind)
     }
 
     fn operand(&mut self, operand: Operand, name: String, kind: DataType) -> Expr {
-        if !self.metrics.operands.contains(&operand) {
-            self.metrics.operands.push(operand);
-            self.closed.push(Arc::new(Field::new(&name, kind, true)));
+        if self.operands.iter().all(|(known, _)| *known != operand) {
+            self.operands.push((operand, Arc::new(Field::new(&name, kind, true))));
         }
         column(&name)
     }

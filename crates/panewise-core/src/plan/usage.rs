@@ -12,7 +12,7 @@ use super::needs::{Need, Use, parts_of};
 use super::paths::{narrowed, path_of, paths_below};
 use super::reads::BOUNDS;
 use crate::Job;
-use crate::expr::{resolve, syntax_tree};
+use crate::expr::{leading_name, resolve, syntax_tree};
 use crate::job::duration::{DAY, Length};
 use crate::job::key::{StatedKey, formula_of};
 use crate::job::metric::{Formula, StatedMetric};
@@ -257,15 +257,10 @@ impl<'a> Walk<'a> {
         let Ok(mut tree) = syntax_tree(text) else { return };
         let mut fields = self.names.fields().to_vec();
         panewise_sql::visit_parts_down(&mut tree, &mut |expr| {
-            let name = match &*expr {
-                ast::Expr::Identifier(name) => Some(name),
-                ast::Expr::CompoundIdentifier(names) => names.first(),
-                _ => None,
-            };
             let is_new = |name: &&ast::Ident| {
                 fields.iter().all(|field| field.name().to_lowercase() != name.value.to_lowercase())
             };
-            if let Some(name) = name.filter(is_new) {
+            if let Some(name) = leading_name(expr).filter(is_new) {
                 fields.push(Field::new(&name.value, DataType::Null, true).into());
             }
         });

@@ -10,14 +10,14 @@ use arrow_array::types::{
 };
 use arrow_array::{Array, ArrayRef, Int64Array, PrimitiveArray};
 use arrow_schema::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
 
 use crate::job::duration::SECOND;
 use crate::{Error, Result, message};
 
 /// A cast that fails rather than give null.
-pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 /// The integers that a column of times, dates or integers stores.
@@ -40,8 +40,8 @@ pub(crate) fn from_stored_integers(values: &dyn Array, to: &DataType) -> Result<
         (DataType::Timestamp(Millisecond, _), Some(values)) => Ok(as_times::<TimestampMillisecondType>(values, to)),
         (DataType::Timestamp(Microsecond, _), Some(values)) => Ok(as_times::<TimestampMicrosecondType>(values, to)),
         (DataType::Timestamp(Nanosecond, _), Some(values)) => Ok(as_times::<TimestampNanosecondType>(values, to)),
-        (DataType::Date32 | DataType::Time32(_), _) => strict_cast(&strict_cast(values, &DataType::Int32)?, to),
-        _ => strict_cast(values, to),
+        (DataType::Date32 | DataType::Time32(_), _) => Ok(strict_cast(&strict_cast(values, &DataType::Int32)?, to)?),
+        _ => Ok(strict_cast(values, to)?),
     }
 }
 

@@ -7,8 +7,8 @@ mod unit;
 mod zone;
 
 pub(crate) use axis::TimeAxis;
-pub use casts::{check_days, is_text, nanos_in};
-pub(crate) use casts::{from_stored_integers, stored_integers, strict_cast};
+pub use casts::{check_days, is_text, nanos_in, strict_cast};
+pub(crate) use casts::{from_stored_integers, stored_integers};
 pub(crate) use unit::Unit;
 pub(crate) use zone::too_far;
 pub use zone::{Ambiguous, Zone};

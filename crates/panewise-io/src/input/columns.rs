@@ -2,13 +2,13 @@
 
 use arrow::datatypes::{DataType, Field, Schema};
 use hashbrown::HashMap;
-use panewise_core::internal::{Zone, is_text, message};
+use panewise_core::internal::{Zone, is_text, message, plain_type};
 
 use super::find::constant_type;
 use super::opened::Input;
 use super::options::ReadOptions;
 use super::text::formatted_type;
-use super::types::{is_uuid, plain, same_name, unite, unite_or_text};
+use super::types::{is_uuid, same_name, unite, unite_or_text};
 use crate::error::refuse;
 use crate::{Error, Result};
 
@@ -71,7 +71,7 @@ impl Columns<'_> {
     /// The type that a column of an input is read as.
     fn type_of(&self, input: &Input, field: &Field) -> DataType {
         let name = field.name();
-        let own = plain(field.data_type());
+        let own = plain_type(field.data_type());
         let is_uuid = is_uuid(field) && !input.is_in_memory && self.options.known(name) != Some(own);
         let kind = self.options.stated(name).cloned().or_else(|| formatted_type(name, own, self.options));
         let kind = kind.unwrap_or(if is_uuid { DataType::Utf8 } else { own.clone() });

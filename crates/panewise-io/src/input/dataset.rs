@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use panewise::host::Message;
 use panewise::{Job, find_column};
-use panewise_core::internal::{DateOrder, columns_of_sides, is_text, message, parse_time};
+use panewise_core::internal::{DateOrder, columns_of_sides, is_text, message, parse_time, plain_type};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -24,7 +24,6 @@ use super::streaming::Warn;
 use super::table::{Piece, Request, Table};
 use super::text::{self, TextTable};
 use super::topic::TopicTable;
-use super::types::plain;
 use super::width::BatchSize;
 use crate::error::refuse;
 use crate::{Error, Result};
@@ -338,7 +337,7 @@ fn first_time_as_text(side: &Columns<'_>) -> Result<Option<String>> {
         let schema = input.table.schema();
         let Ok(column) = find_column(&schema, time) else { continue };
         let field = schema.field(column);
-        if !is_text(plain(field.data_type())) || side.options.stated(field.name()).is_some() {
+        if !is_text(plain_type(field.data_type())) || side.options.stated(field.name()).is_some() {
             return Ok(None);
         }
         let kinds = vec![DataType::Utf8];

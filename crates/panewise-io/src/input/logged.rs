@@ -6,10 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, m
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use arrow::error::ArrowError;
-use panewise_core::internal::Ambiguous;
+use panewise_core::internal::{Ambiguous, plain_type, strict_cast};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use super::types::{convert, plain, same_name, strict_cast};
+use super::types::{convert, same_name};
 
 /// Gives the numbers of the rows that do not count, in order. It is not called for a file that is not read.
 pub(super) type DeletedRows = Arc<dyn Fn() -> Result<Vec<u64>, String> + Send + Sync>;
@@ -77,7 +77,7 @@ impl LoggedColumns {
     /// A file's `column` as the table's column `field` is.
     pub fn conformed(&self, column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
         // Keys stay the dictionaries that they were read as.
-        if plain(column.data_type()) == field.data_type() && !field.data_type().is_nested() {
+        if plain_type(column.data_type()) == field.data_type() && !field.data_type().is_nested() {
             return Ok(column.clone());
         }
         let physical = self.logical.find(field.name()).map_or(field, |(index, _)| &self.physical[index]);
@@ -130,7 +130,7 @@ impl LoggedColumns {
                 let ticks = strict_cast(column, &Timestamp(*unit, zone.clone()))?;
                 make_array(ticks.to_data().into_builder().data_type(logical.clone()).build()?)
             }
-            (own, ..) => convert(&cast(column, plain(own))?, logical, Ambiguous::Refused)?,
+            (own, ..) => convert(&cast(column, plain_type(own))?, logical, Ambiguous::Refused)?,
         })
     }
 }

@@ -57,5 +57,5 @@ pub(crate) use stretch::{Screen, Selection};
 pub(crate) use table::{Decoded, Format, Piece, Pieces, Request, Table};
 pub(crate) use topic::TopicTable;
 pub use types::parse_type;
-pub(crate) use types::{convert, holds, plain, same_name, strict_cast, unite, unpacked, with_leaves};
+pub(crate) use types::{convert, holds, same_name, unite, unpacked, with_leaves};
 pub(crate) use width::{BATCH_SIZE, BatchSize};

@@ -16,7 +16,7 @@ use rayon::ThreadPool;
 
 use super::bad::{marks_of, with_marks, without_marks};
 use super::scan::{Polled, Scan, Scanned};
-use super::streaming::LONG_WAIT;
+use super::streaming::Wait;
 use super::stretch::{LULL, Stretch, Stretches};
 use super::{Dataset, Origin, Selection};
 use crate::Result;
@@ -129,8 +129,7 @@ pub(crate) fn merged_with_probes(
         probes: Side::start(dataset, of_probes, preparer.for_probes(), pool)?,
         most_rows: of_events.batch_size.rows,
         dataset: dataset.clone(),
-        held_since: None,
-        has_warned: false,
+        wait: Wait::default(),
     };
     Ok(Box::new(std::iter::from_fn(move || join.next_stretch().transpose())))
 }
@@ -140,9 +139,7 @@ struct Join {
     probes: Side,
     most_rows: usize,
     dataset: Arc<Dataset>,
-    /// Since when the rows of one side have waited for the other.
-    held_since: Option<Instant>,
-    has_warned: bool,
+    wait: Wait,
 }
 
 impl Join {
@@ -155,7 +152,7 @@ impl Join {
             self.name_laggard();
             return Ok(Some(Stretch::Lull(None)));
         }
-        (self.held_since, self.has_warned) = (None, false);
+        self.wait = Wait::default();
         let last_event = events.last_clock();
         let last_probe = probes.last_clock();
         if last_event.or(last_probe).is_none() {
@@ -177,8 +174,7 @@ impl Join {
             (Some(_), None) if self.dataset.is_live => "probes",
             _ => return,
         };
-        let waited = self.held_since.get_or_insert_with(Instant::now).elapsed();
-        if waited >= LONG_WAIT && !std::mem::replace(&mut self.has_warned, true) {
+        if self.wait.has_become_long() {
             self.dataset.warn(message!(
                 "the run has waited a minute for the {laggard}, whose next row may be the earliest; --idle lets it go on \
                  without a silent input"
@@ -216,18 +212,45 @@ impl Iterator for Cut {
 
 /// For each of the first `most_rows` rows of two sides, whether it is a probe.
 fn order_of(event_clocks: &[i64], probe_clocks: &[i64], most_rows: usize) -> BooleanBuffer {
-    let mut event = 0;
-    let mut probe = 0;
-    BooleanBuffer::collect_bool((event_clocks.len() + probe_clocks.len()).min(most_rows), |_| {
-        let is_probe = match (event_clocks.get(event), probe_clocks.get(probe)) {
-            (Some(event), Some(probe)) => probe < event,
-            (event, _) => event.is_none(),
-        };
-        // Which side is next cannot be predicted, so nothing here branches on it.
-        probe += usize::from(is_probe);
-        event += usize::from(!is_probe);
-        is_probe
-    })
+    // Each comparison waits for the one before it, so several parts of the order are worked out side by side.
+    const PARTS: usize = 4;
+    let is_probe_next = |event: usize, probe: usize| match (event_clocks.get(event), probe_clocks.get(probe)) {
+        (Some(event), Some(probe)) => probe < event,
+        (event, _) => event.is_none(),
+    };
+    // How many of the first `rows` rows are probes. Beyond the end of both sides, all are.
+    let probes_among = |rows: usize| {
+        let mut possible = rows.saturating_sub(event_clocks.len())..rows;
+        while !possible.is_empty() {
+            let middle = possible.start.midpoint(possible.end);
+            match is_probe_next(rows - middle - 1, middle) {
+                true => possible.start = middle + 1,
+                false => possible.end = middle,
+            }
+        }
+        possible.start
+    };
+    let rows = (event_clocks.len() + probe_clocks.len()).min(most_rows);
+    let part_words = rows.div_ceil(64 * PARTS);
+    let first_rows: [usize; PARTS] = std::array::from_fn(|part| part * part_words * 64);
+    let mut probes = first_rows.map(probes_among);
+    let mut words = vec![0_u64; PARTS * part_words];
+    for word in 0..part_words {
+        let mut bits = [0; PARTS];
+        for bit in 0..64 {
+            for part in 0..PARTS {
+                let row = first_rows[part] + word * 64 + bit;
+                let is_probe = is_probe_next(row - probes[part], probes[part]);
+                // Which side is next cannot be predicted, so nothing here branches on it.
+                probes[part] += usize::from(is_probe);
+                bits[part] = bits[part] >> 1 | u64::from(is_probe) << 63;
+            }
+        }
+        for part in 0..PARTS {
+            words[part * part_words + word] = bits[part].to_le();
+        }
+    }
+    BooleanBuffer::new(words.into(), 0, rows)
 }
 
 /// Both sides as one batch, with the marks of their bad rows if they have any.
@@ -237,4 +260,29 @@ fn packed(events: &RecordBatch, probes: &RecordBatch, are_probes: &BooleanBuffer
     let marks = interleave(&[of_events, of_probes], &sides.sources())?;
     let both = sides.packed()?;
     Ok(RecordBatch::try_new(with_marks(both.schema_ref()), vec![both.column(0).clone(), marks])?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_sides_are_ordered_by_clock_with_events_first() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let [events, probes] = [(); 2].map(|()| {
+                let times = [i64::MIN, 0, 1, 2, rng.i64(0..99), i64::MAX];
+                let most = rng.choice([1, 5, 700]).unwrap();
+                let mut clocks: Vec<_> = (0..rng.usize(..most)).map(|_| rng.choice(times).unwrap()).collect();
+                clocks.sort_unstable();
+                clocks
+            });
+            let most_rows = rng.usize(1..1500);
+            let mut rows: Vec<_> = events.iter().map(|&clock| (clock, false)).collect();
+            rows.extend(probes.iter().map(|&clock| (clock, true)));
+            rows.sort_unstable();
+            let expected: BooleanBuffer = rows.iter().take(most_rows).map(|&(_, is_probe)| is_probe).collect();
+            assert_eq!(order_of(&events, &probes, most_rows), expected);
+        }
+    }
 }

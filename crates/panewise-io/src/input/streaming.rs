@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use panewise::host::Message;
 use panewise_core::internal::{DateOrder, message, parse_duration, parse_time};
@@ -14,7 +14,28 @@ use crate::error::refuse;
 use crate::{Result, Source};
 
 /// A run says that it waits for an input once it has done so for this long.
-pub(super) const LONG_WAIT: Duration = Duration::from_secs(60);
+const LONG_WAIT: Duration = Duration::from_secs(60);
+
+/// A wait for an input that holds back the rows of others.
+#[derive(Default)]
+pub(super) struct Wait {
+    since: Option<Instant>,
+    has_been_told: bool,
+}
+
+impl Wait {
+    /// Notes that it goes on. It is true once, when the user should be told.
+    pub fn has_become_long(&mut self) -> bool {
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        waited >= LONG_WAIT && !std::mem::replace(&mut self.has_been_told, true)
+    }
+
+    /// Notes that it holds nothing back for now.
+    #[cfg(feature = "kafka")]
+    pub fn pause(&mut self) {
+        self.since = None;
+    }
+}
 
 /// Is told what the user should know at once, on any thread.
 pub(crate) type Warn = Arc<dyn Fn(Message) + Send + Sync>;

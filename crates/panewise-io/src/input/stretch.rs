@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, St
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use panewise::host::Message;
 use panewise::{Job, Preparer, find_column};
-use panewise_core::internal::{DateOrder, batch_of, message, parse_time};
+use panewise_core::internal::{DateOrder, batch_of, message, parse_time, plain_type};
 
 use super::bad::{MARKS, with_marks};
 use super::columns::Places;
@@ -16,7 +16,7 @@ use super::opened::Input;
 use super::options::ReadOptions;
 use super::origin::Origin;
 use super::text::read_as_stated;
-use super::types::{convert, plain};
+use super::types::convert;
 use super::{BATCH_SIZE, BatchSize, Piece, Pruning, Request, same_name};
 use crate::{Error, Result};
 
@@ -207,7 +207,7 @@ fn conform(
                     .map_err(|detail| Error::advising(&dataset.inputs[input].name, detail))?;
                 let convert = |column: &ArrayRef, kind| convert(column, kind, options.ambiguous());
                 match column.as_any().downcast_ref::<DictionaryArray<arrow::datatypes::Int32Type>>() {
-                    Some(dictionary) if plain(column.data_type()) != kind => {
+                    Some(dictionary) if plain_type(column.data_type()) != kind => {
                         convert(dictionary.values(), kind).map(|values| Arc::new(dictionary.with_values(values)) as _)
                     }
                     _ => convert(&column, kind),

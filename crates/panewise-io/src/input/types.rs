@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::compute::{CastOptions, cast, cast_with_options, max};
+use arrow::compute::{cast, max};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Date32Type, Field, FieldRef, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use panewise_core::internal::{Ambiguous, Zone, batch_of, check_days, reshape, unite_nested};
+use panewise_core::internal::{Ambiguous, Zone, batch_of, check_days, plain_type, reshape, strict_cast, unite_nested};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const UUID: &str = "arrow.uuid";
@@ -54,10 +54,6 @@ pub fn parse_type(text: &str) -> Option<DataType> {
     })
 }
 
-pub(crate) fn plain(kind: &DataType) -> &DataType {
-    if let Dictionary(_, values) = kind { values } else { kind }
-}
-
 /// `kind`, with each type in it that is not nested replaced as `retype` says.
 pub(crate) fn with_leaves(kind: &DataType, retype: &dyn Fn(&DataType) -> DataType) -> DataType {
     let field = |own: &FieldRef| Arc::new(Field::clone(own).with_data_type(with_leaves(own.data_type(), retype)));
@@ -84,17 +80,17 @@ fn digits(kind: &DataType) -> Option<(i16, i8)> {
 
 /// A type that holds the values of both.
 pub(crate) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
-    unite_nested(plain(a), plain(b), &unite_leaves)
+    unite_nested(plain_type(a), plain_type(b), &unite_leaves)
 }
 
 /// [`unite`], with text for the values that no other type holds.
 pub(super) fn unite_or_text(a: &DataType, b: &DataType) -> DataType {
-    unite_nested(plain(a), plain(b), &|a, b| unite_leaves(a, b).or(Some(Utf8))).unwrap_or(Utf8)
+    unite_nested(plain_type(a), plain_type(b), &|a, b| unite_leaves(a, b).or(Some(Utf8))).unwrap_or(Utf8)
 }
 
 fn unite_leaves(a: &DataType, b: &DataType) -> Option<DataType> {
-    let a = plain(a);
-    let b = plain(b);
+    let a = plain_type(a);
+    let b = plain_type(b);
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
@@ -148,7 +144,7 @@ fn uuid_text(bytes: &[u8]) -> String {
 
 /// Casts, failing if a number or a time would change.
 pub(crate) fn convert(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Result<ArrayRef, ArrowError> {
-    if plain(column.data_type()) == to {
+    if plain_type(column.data_type()) == to {
         return Ok(column.clone());
     }
     reshape(column, to, &|leaf, to| convert_leaf(leaf, to, ambiguous))
@@ -191,9 +187,4 @@ fn convert_leaf(column: &ArrayRef, to: &DataType, ambiguous: Ambiguous) -> Resul
 pub(crate) fn unpacked(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
     batch_of(schema.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())
-}
-
-/// A cast that fails rather than give null.
-pub(crate) fn strict_cast(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })
 }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::writer::StreamWriter;
+use panewise_core::internal::strict_cast;
 
 use super::partition::Partitioning;
 use super::sink::{Sink, io_error};
 use crate::Result;
 use crate::error::refuse;
-use crate::input::{strict_cast, with_leaves};
+use crate::input::with_leaves;
 
 /// Beside local parts, this file has the table's columns, so that a later run can still publish them.
 pub(crate) const SHAPE: &str = "_shape";

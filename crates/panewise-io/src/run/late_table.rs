@@ -6,10 +6,10 @@ use arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use panewise::Engine;
-use panewise_core::internal::{Ambiguous, Sides};
+use panewise_core::internal::{Ambiguous, Sides, plain_type};
 
 use crate::Result;
-use crate::input::{convert, plain, same_name, unite};
+use crate::input::{convert, same_name, unite};
 
 /// The last column, which tells the two sides apart.
 const IS_PROBE: &str = "_is_probe";
@@ -57,7 +57,7 @@ impl LateTable {
             let column = |side: &RecordBatch, index: &Option<usize>| match index {
                 Some(index) => {
                     let own = side.column(*index);
-                    convert(&cast(own, plain(own.data_type()))?, field.data_type(), Ambiguous::Earlier)
+                    convert(&cast(own, plain_type(own.data_type()))?, field.data_type(), Ambiguous::Earlier)
                 }
                 None => Ok(new_null_array(field.data_type(), side.num_rows())),
             };

@@ -7,11 +7,11 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, Schema};
 use panewise::find_column;
-use panewise_core::internal::{is_text, message};
+use panewise_core::internal::{is_text, message, plain_type};
 
 use super::intake::Fault;
 use crate::error::refuse;
-use crate::input::{Offsets, PositionColumns, SavedOffsets, plain};
+use crate::input::{Offsets, PositionColumns, SavedOffsets};
 use crate::{Error, Result};
 
 pub(super) struct Repeats {
@@ -29,7 +29,7 @@ impl Repeats {
         let find =
             |name: &String| find_column(schema, name).map_err(|error| Error::Options(message!("--position: {error}")));
         let offset = find(&columns.offset)?;
-        let kind = plain(schema.field(offset).data_type());
+        let kind = plain_type(schema.field(offset).data_type());
         if !kind.is_integer() && !is_text(kind) {
             refuse!(
                 "--position needs offsets that are whole numbers, and {} is {kind}; give another column",

@@ -7,14 +7,13 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Schema, SchemaRef};
-use panewise_core::internal::batch_of;
+use panewise_core::internal::{batch_of, plain_type};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBool, PyDict, PyFloat, PyString};
 
 use super::whole::{Meaning, with_whole_type};
-use crate::conform::plain;
 use crate::{DataError, raised};
 
 type Rows<'a, 'py> = &'a [Bound<'py, PyDict>];
@@ -38,7 +37,7 @@ impl RowReader {
         let mut fields = vec![];
         let mut columns = vec![];
         for (index, field) in schema.fields().iter().enumerate() {
-            let kind = plain(field.data_type()).clone();
+            let kind = plain_type(field.data_type()).clone();
             let name = PyString::intern(py, field.name()).unbind();
             fields.push(Field::new(field.name(), kind.clone(), true));
             columns.push(Column { name, meaning: Meaning::of(py, &kind)?, kind, is_read: read.contains(&index) });

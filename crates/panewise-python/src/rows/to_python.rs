@@ -3,13 +3,13 @@
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Fields, Float64Type};
+use panewise_core::internal::plain_type;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3_arrow::PyArray;
 
 use super::whole::{Meaning, with_whole_type};
-use crate::conform::plain;
 use crate::raised;
 
 /// Is given each value of a column in turn.
@@ -29,7 +29,7 @@ impl RowWriter {
         for field in fields {
             let name = PyString::intern(py, field.name());
             blank.set_item(&name, py.None())?;
-            columns.push((name.unbind(), Meaning::of(py, plain(field.data_type()))?));
+            columns.push((name.unbind(), Meaning::of(py, plain_type(field.data_type()))?));
         }
         Ok(Self { columns, blank: blank.unbind() })
     }
@@ -67,7 +67,7 @@ fn each_value<'py>(py: Python<'py>, array: &ArrayRef, meaning: &Meaning, take: T
         DataType::Dictionary(_, kind) => as_type(kind, take),
         DataType::List(item) => as_type(&DataType::LargeList(item.clone()), take),
         DataType::LargeList(item) => {
-            let meaning = Meaning::of(py, plain(item.data_type()))?;
+            let meaning = Meaning::of(py, plain_type(item.data_type()))?;
             for items in array.as_list::<i64>() {
                 take(items.map(|items| list(py, &items, &meaning)).transpose()?.into_bound_py_any(py)?)?;
             }

@@ -1,6 +1,7 @@
 //! The types whose values are whole numbers underneath, and what those mean in Python.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
+use panewise_core::internal::nanos_in;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyTuple};
@@ -44,15 +45,6 @@ macro_rules! with_whole_type {
 }
 pub(super) use with_whole_type;
 
-fn nanoseconds(unit: &TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1_000_000_000,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1_000,
-        TimeUnit::Nanosecond => 1,
-    }
-}
-
 pub enum Meaning {
     /// The number itself, or a type that has no whole numbers.
     Plain,
@@ -65,10 +57,10 @@ impl Meaning {
     pub fn of(py: Python<'_>, kind: &DataType) -> PyResult<Self> {
         let details: Bound<'_, PyTuple> = match kind {
             DataType::Timestamp(unit, zone) => {
-                return Ok(Self::Timestamps(Timestamps::new(py, nanoseconds(unit), zone.as_deref())?));
+                return Ok(Self::Timestamps(Timestamps::new(py, nanos_in(*unit), zone.as_deref())?));
             }
-            DataType::Duration(unit) => ("duration", nanoseconds(unit)).into_pyobject(py)?,
-            DataType::Time32(unit) | DataType::Time64(unit) => ("time", nanoseconds(unit)).into_pyobject(py)?,
+            DataType::Duration(unit) => ("duration", nanos_in(*unit)).into_pyobject(py)?,
+            DataType::Time32(unit) | DataType::Time64(unit) => ("time", nanos_in(*unit)).into_pyobject(py)?,
             DataType::Date32 => ("date", 1).into_pyobject(py)?,
             DataType::Date64 => ("date", 86_400_000).into_pyobject(py)?,
             DataType::Decimal32(precision, scale)

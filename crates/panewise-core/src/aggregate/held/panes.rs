@@ -27,11 +27,15 @@ use crate::key::KeyId;
 /// Fewer values than this are not worth settling.
 const FEWEST_TO_SETTLE: usize = 16;
 
+/// A value that comes out of order has at most so many before it traced again.
+const STRIDE: usize = 64;
+
 /// The values of an open pane.
 #[derive(Default)]
 struct Open<V> {
-    /// The trace of those that come before `points` for certain, if there are any.
-    settled: Option<Box<Trace<V>>>,
+    /// The trace of those that come before `points` for certain, and then that trace after each `STRIDE` of
+    /// them that is traced. It is empty as long as the first and only one would be.
+    milestones: Vec<Trace<V>>,
     /// In order of arrival, except that the first `traced` are in order of time.
     points: SmallVec<[Point<V>; 2]>,
     /// How many of them the pane's trace takes in.
@@ -40,24 +44,40 @@ struct Open<V> {
 
 impl<V: Clone + Default> Open<V> {
     fn settled_trace(&self) -> Trace<V> {
-        self.settled.as_deref().cloned().unwrap_or_default()
+        self.milestones.first().cloned().unwrap_or_default()
     }
 
-    /// Makes `trace` that of all the values, at the cost of the new ones unless they are out of order.
+    /// Makes `trace` that of all the values, at the cost of the new ones and of those that they come before.
     #[inline]
     fn update<M: Measure<Value = V>>(&mut self, trace: &mut Trace<V>, tracing: &Tracing<M>) {
         if !self.points[self.traced.saturating_sub(1)..].is_sorted_by_key(|point| point.time) {
-            self.points.sort_by_key(|point| point.time);
-            self.traced = 0;
-            *trace = self.settled_trace();
+            *trace = self.go_back();
         }
         // A local trace lives in registers.
         let mut own = take(trace);
-        for point in &self.points[self.traced..] {
-            tracing.append(&mut own, point);
+        while self.traced < self.points.len() {
+            let end = self.points.len().min((self.traced + 1).next_multiple_of(STRIDE));
+            for point in &self.points[self.traced..end] {
+                tracing.append(&mut own, point);
+            }
+            self.traced = end;
+            if end == STRIDE * self.milestones.len().max(1) {
+                self.milestones.resize_with(end / STRIDE, Trace::default);
+                self.milestones.push(own.clone());
+            }
         }
         *trace = own;
-        self.traced = self.points.len();
+    }
+
+    /// Sorts the new values in, and gives the trace at the last milestone before all of them.
+    fn go_back(&mut self) -> Trace<V> {
+        let (traced, new) = self.points.split_at(self.traced);
+        let earliest = new.iter().map(|point| point.time).min().unwrap_or(i64::MAX);
+        let in_place = traced.partition_point(|point| point.time <= earliest);
+        self.points[in_place..].sort_by_key(|point| point.time);
+        self.milestones.truncate(in_place / STRIDE + 1);
+        self.traced = self.milestones.len().saturating_sub(1) * STRIDE;
+        self.milestones.last().cloned().unwrap_or_default()
     }
 
     /// Lets go of the values that no row can come before, since none is more than `disorder` behind its key.
@@ -67,11 +87,13 @@ impl<V: Clone + Default> Open<V> {
         let certain = self.points.partition_point(|point| trace.last.time.saturating_sub(point.time) >= disorder);
         // Moving many values to be rid of a few would be quadratic.
         if certain >= self.points.len() / 2 {
-            let settled = self.settled.get_or_insert_default();
+            let mut settled = self.settled_trace();
             for point in self.points.drain(..certain) {
-                tracing.append(settled, &point);
+                tracing.append(&mut settled, &point);
             }
-            self.traced = self.points.len();
+            *trace = settled.clone();
+            self.milestones = vec![settled];
+            self.traced = 0;
         }
     }
 }
@@ -318,8 +340,8 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         let mut points = self.tracing.load_points(times.values(), values.values())?.into_iter();
         self.traces.load(slots, &columns[2..])?;
         for (&slot, length) in slots.iter().zip(times.offsets().lengths()).filter(|_| M::HAS_TOTAL) {
-            let settled = Some(self.trace(slot)).filter(|trace| !trace.is_empty()).map(Box::new);
-            self.open[slot as usize] = Open { settled, ..Open::default() };
+            let settled = Some(self.trace(slot)).filter(|trace| !trace.is_empty());
+            self.open[slot as usize] = Open { milestones: Vec::from_iter(settled), ..Open::default() };
             self.add_points(&vec![slot; length], points.by_ref().take(length));
         }
         Ok(())
@@ -359,7 +381,7 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
     fn bytes(&self) -> usize {
         let open = |open: &Open<M::Value>| {
             let spilled = if open.points.spilled() { open.points.capacity() } else { 0 };
-            size_of_val(open) + spilled * size_of::<Point<M::Value>>() + open.settled.as_deref().map_or(0, size_of_val)
+            size_of_val(open) + spilled * size_of::<Point<M::Value>>() + size_of_val(&open.milestones[..])
         };
         let latest = |point: &Point<M::Value>| size_of_val(point) + M::heap_bytes(&point.value);
         let values = self.open.iter().map(open).sum::<usize>() + self.log.as_ref().map_or(0, Log::bytes);

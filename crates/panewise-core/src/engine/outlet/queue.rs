@@ -25,6 +25,8 @@ pub(in crate::engine) struct Outlet {
     sizes: usize,
     /// Keys that may have nothing left to remember.
     idle: Vec<KeyId>,
+    /// The bytes of the widest value that a series may repeat in many windows.
+    widest: usize,
 }
 
 impl Outlet {
@@ -35,6 +37,7 @@ impl Outlet {
             ties: Ties::default(),
             sizes: plan.metrics.reaches.len(),
             idle: vec![],
+            widest: 0,
         }
     }
 
@@ -42,6 +45,13 @@ impl Outlet {
     pub fn place_grid(&mut self, windower: &mut Windower) {
         if let Some(series) = &mut self.series {
             series.sequence.place_grid(windower);
+        }
+    }
+
+    /// Is told of the widest of some values, if it asks.
+    pub fn note_width(&mut self, bytes: impl FnOnce() -> usize) {
+        if self.series.is_some() {
+            self.widest = self.widest.max(bytes());
         }
     }
 
@@ -138,7 +148,7 @@ impl Outlet {
         windower: &mut Windower,
     ) -> Result<Closed> {
         let Self { whole, ties, idle, .. } = self;
-        let most_rows = CHUNK.min(round.most_windows);
+        let most_rows = CHUNK.min(round.most_windows_of(self.widest));
         let advances = self.series.as_ref().map_or(0, |series| series.schedule.advances());
         let mut closed = Closed::new(self.sizes, whole.len() + 2 * advances, most_rows);
         let Some(series) = &mut self.series else {
@@ -227,9 +237,7 @@ fn output_whole(rows: &mut VecDeque<WholeRow>, count: usize, closed: &mut Closed
     let (front, back) = rows.as_slices();
     for run in [&front[..count.min(front.len())], &back[..count.saturating_sub(front.len())]] {
         closed.extend_whole(run.iter().copied());
-        for row in run {
-            slots.give_back(row.slot);
-        }
+        slots.give_back_all(run.iter().map(|row| row.slot));
     }
     rows.drain(..count);
 }

@@ -103,7 +103,7 @@ impl Calculator {
             };
             orders.iter().map(|order| order.end.saturating_add(reach)).collect()
         })?;
-        let mut metrics = plan.metrics.evaluate(leading, &calls, &[])?;
+        let mut metrics = plan.metrics.evaluate(&leading, &calls, &[])?;
         let having = metrics.split_off(plan.metrics.fields.len());
         if let Some(started) = round.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));

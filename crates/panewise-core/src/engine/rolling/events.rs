@@ -5,17 +5,17 @@
 
 use std::mem::take;
 
-use super::memo::SLOTS_PER_EVENT;
 use super::probes::Answered;
 use super::queue::{Queue, Row, sorted};
 use super::saved::{Layout, SavedEvents};
 use super::stock::Stock;
 use super::track::{Event, Track};
+use super::turns::{Share, Turns};
 use super::windows::{Ask, Cursor, NO_EVENT, Turn, Windows};
 use crate::aggregate::{KeySlots, Merge, Moves, Slot, TRASH, Turnover};
 use crate::key::KeyId;
 use crate::plan::{Plan, RollingPlan};
-use crate::prefetch::{AHEAD, prefetch};
+use crate::prefetch::prefetch;
 
 /// The events of a step, in order of arrival. Those that are late have the slot `TRASH`.
 #[derive(Default)]
@@ -66,10 +66,8 @@ pub(super) struct Events {
     /// By key: the events that have not entered. It is empty if none need wait.
     waiting: Vec<Queue>,
     stock: Stock,
-    /// The keys that get a turn in this step.
-    turns: Vec<KeyId>,
-    /// By key: 0 without a turn, and else one more than its answers. While those are sorted, one more than a place.
-    tallies: Vec<u32>,
+    turns: Turns,
+    /// The probes of one turn.
     asks: Vec<Ask>,
     turnover: Turnover,
 }
@@ -90,9 +88,8 @@ impl Events {
             keeping: 0,
             cursors: vec![],
             waiting: vec![],
-            stock: Stock::new(if has_merges && rolling.revisits() { SLOTS_PER_EVENT } else { 1 }),
-            turns: vec![],
-            tallies: vec![],
+            stock: Stock::new(has_merges && rolling.revisits()),
+            turns: Turns::default(),
             asks: vec![],
             turnover: Turnover::default(),
         }
@@ -104,10 +101,10 @@ impl Events {
     }
 
     pub fn grow(&mut self, keys: usize) {
-        let prefix = |stock: &mut Stock| if self.has_merges { stock.take() } else { TRASH };
+        let prefix = |stock: &mut Stock| if self.has_merges { stock.take_unused() } else { TRASH };
         self.keys.resize_with(keys, || Key { prefix: prefix(&mut self.stock), ..Key::default() });
         self.cursors.resize(keys * self.ranges.len(), Cursor::NEW);
-        self.tallies.resize(keys, 0);
+        self.turns.grow(keys);
         if !self.rolling.is_in_order && !self.rolling.answers_on_arrival {
             self.waiting.resize_with(keys, Queue::default);
         }
@@ -122,7 +119,7 @@ impl Events {
         for &place in late {
             let slot = std::mem::replace(&mut slots[place], TRASH);
             if !self.rolling.is_in_order {
-                self.stock.give(slot);
+                self.stock.give([slot].into_iter());
             }
         }
         let scratch = self.stock.limit() as usize;
@@ -137,67 +134,50 @@ impl Events {
 
     /// Ends it, and gives the moves for each range.
     pub fn end_step(&mut self) -> (Vec<Moves>, Turnover) {
-        self.stock.list_freed(&mut self.turnover.emptied);
+        // Rows in order are added in scratch slots, so no other slot need be empty.
+        match self.rolling.is_in_order {
+            true => self.turnover.vacated = self.stock.take_freed(),
+            false => self.turnover.emptied.extend(self.stock.take_freed()),
+        }
         self.turnover.limit = self.stock.limit() as usize;
         (self.ranges.iter_mut().map(Windows::take_moves).collect(), take(&mut self.turnover))
     }
 
-    #[inline(always)]
-    fn give_turn(&mut self, key: KeyId) {
-        if self.tallies[key as usize] == 0 {
-            self.tallies[key as usize] = 1;
-            self.turns.push(key);
-        }
-    }
-
     /// Takes in the step's events, and works out the windows of `answered`, which are complete.
     pub fn advance(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, outlook: impl Fn(KeyId) -> Outlook) {
-        let rows = arrivals.keys.iter().zip(arrivals.times).zip(arrivals.slots).enumerate();
-        for (place, ((&key, &time), &slot)) in rows.filter(|(_, (_, slot))| **slot != TRASH) {
-            if let Some(&ahead) = arrivals.keys.get(place + AHEAD) {
-                self.keys[ahead as usize].track.prefetch_end();
-            }
-            self.give_turn(key);
-            match self.waiting.get_mut(key as usize) {
-                Some(queue) => queue.push(Row { time, number: arrivals.numbers[place], key, slot }),
-                None => self.keys[key as usize].track.push(Event { time, slot }),
-            }
-        }
-        let mut asks = self.asks_by_turn(answered);
-        let mut first = 0;
-        let turns = take(&mut self.turns);
-        for (at, &key) in turns.iter().enumerate() {
-            if let Some(&ahead) = turns.get(at + 2) {
+        let mut turns = take(&mut self.turns);
+        let mut asks = take(&mut self.asks);
+        turns.sort(arrivals.keys, &answered.keys);
+        self.turnover.staying.reserve(arrivals.keys.len());
+        for (at, Share { key, events, answers }) in turns.shares().enumerate() {
+            if let Some(&ahead) = turns.keys().get(at + 2) {
                 let Key { track, entered, .. } = &self.keys[ahead as usize];
                 track.prefetch(track.oldest());
                 track.prefetch(*entered);
                 prefetch(self.cursors.get(self.cursors_of(ahead).start));
             }
-            let end = take(&mut self.tallies[key as usize]) as usize - 1;
-            self.take_turn(key, &mut asks[first..end], outlook(key));
-            first = end;
+            self.receive(key, events, arrivals);
+            asks.clear();
+            asks.extend(answers.iter().map(|&row| Ask { time: answered.orders[row as usize].end, own: NO_EVENT, row }));
+            self.take_turn(key, &mut asks, outlook(key));
         }
+        self.turns = turns;
         self.asks = asks;
     }
 
-    /// A counting sort whose cost follows the step's rows, and not the keys that there are.
-    fn asks_by_turn(&mut self, answered: &Answered) -> Vec<Ask> {
-        for &key in &answered.keys {
-            self.give_turn(key);
-            self.tallies[key as usize] += 1;
+    /// Gives a key its new events, which are at `places`.
+    #[inline]
+    fn receive(&mut self, key: KeyId, places: &[u32], arrivals: &Arrivals<'_>) {
+        let kept = places.iter().map(|&place| place as usize).filter(|&place| arrivals.slots[place] != TRASH);
+        let track = &mut self.keys[key as usize].track;
+        for place in kept {
+            let time = arrivals.times[place];
+            let slot = arrivals.slots[place];
+            match self.waiting.get_mut(key as usize) {
+                Some(queue) => queue.push(Row { time, number: arrivals.numbers[place], key, slot }),
+                None => track.push(Event { time, slot }),
+            }
         }
-        let mut next = 1;
-        for &key in &self.turns {
-            next += std::mem::replace(&mut self.tallies[key as usize], next) - 1;
-        }
-        let mut asks = take(&mut self.asks);
-        asks.resize(answered.keys.len(), Ask { time: 0, own: NO_EVENT, row: 0 });
-        for ((row, &key), order) in (0..).zip(&answered.keys).zip(&answered.orders) {
-            let place = &mut self.tallies[key as usize];
-            asks[*place as usize - 1] = Ask { time: order.end, own: NO_EVENT, row };
-            *place += 1;
-        }
-        asks
     }
 
     #[inline]
@@ -231,52 +211,48 @@ impl Events {
         if earliest == i64::MAX { self.forget(key) } else { self.tidy(key, earliest) }
     }
 
-    /// Whether it may have to be told where each answer stands among the events as they came.
-    pub fn follows_arrival(&self) -> bool {
-        self.are_read() && (self.are_running_totals || self.rolling.answers_on_arrival)
-    }
-
     /// Whether the next step can go by [`accumulate`](Self::accumulate), if it has all the answers that are due.
     pub fn can_accumulate(&self) -> bool {
         self.are_running_totals && self.keeping == 0
     }
 
     /// A step of running totals, in one pass with one state for each key. When a probe is answered, the events
-    /// that have come are just those of its window. `answers_before` has a count for each event.
-    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, answers_before: &[u32]) {
-        let merges = self.ranges[0].merges_mut();
+    /// that have come are just those of its window. `events_before` has a count for each answer.
+    #[inline(never)]
+    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, events_before: &[u32]) {
         let keys = &mut self.keys[..];
-        let first_answer = self.turnover.answers.start;
-        let answer = |row: usize, keys: &[Key]| Merge {
-            to: (first_answer + row) as Slot,
-            earlier: TRASH,
-            later: keys[answered.keys[row] as usize].prefix,
-        };
-        let mut row = 0;
-        for ((&key, &slot), &before) in arrivals.keys.iter().zip(arrivals.slots).zip(answers_before) {
-            while row < before as usize {
-                merges.push(answer(row, keys));
-                row += 1;
-            }
+        let merges = self.ranges[0].merges_mut();
+        merges.resize(arrivals.keys.len() + answered.keys.len(), Merge { to: TRASH, earlier: TRASH, later: TRASH });
+        // Whether an event or an answer is next cannot be predicted, so each kind is put in its places apart.
+        let mut answers_through = vec![0; arrivals.keys.len() + 1];
+        for (row, (&key, &before)) in answered.keys.iter().zip(events_before).enumerate() {
+            let to = (self.turnover.answers.start + row) as Slot;
+            merges[row + before as usize] = Merge { to, earlier: TRASH, later: keys[key as usize].prefix };
+            answers_through[before as usize] = row as u32 + 1;
+        }
+        let mut answers = 0;
+        for (place, ((&key, &slot), &through)) in
+            arrivals.keys.iter().zip(arrivals.slots).zip(&answers_through).enumerate()
+        {
+            answers = answers.max(through);
             let own = &mut keys[key as usize];
             own.has_events |= slot != TRASH;
-            merges.push(Merge { to: own.prefix, earlier: own.prefix, later: slot });
+            merges[place + answers as usize] = Merge { to: own.prefix, earlier: own.prefix, later: slot };
         }
-        merges.extend((row..answered.keys.len()).map(|row| answer(row, keys)));
     }
 
-    /// Takes in the step's events one at a time, each after as many of `answered` as `answers_before` says.
+    /// Takes in the step's events one at a time. Each of `answered` comes after as many as `events_before` says.
     pub fn advance_on_arrival(
         &mut self,
         arrivals: &Arrivals<'_>,
         answered: &Answered,
-        answers_before: &[u32],
+        events_before: &[u32],
         outlook: impl Fn(KeyId) -> Outlook,
     ) {
         let mut place = 0;
-        for ((row, &key), order) in (0..).zip(&answered.keys).zip(&answered.orders) {
+        for (((row, &key), order), &before) in (0..).zip(&answered.keys).zip(&answered.orders).zip(events_before) {
             let mut own = NO_EVENT;
-            while answers_before.get(place).is_some_and(|before| *before <= row) {
+            while place < before as usize {
                 own = self.insert(arrivals, place);
                 place += 1;
             }
@@ -289,11 +265,13 @@ impl Events {
         for place in place..arrivals.keys.len() {
             self.insert(arrivals, place);
         }
-        for key in take(&mut self.turns) {
+        let mut turns = take(&mut self.turns);
+        turns.sort(arrivals.keys, &[]);
+        for &key in turns.keys() {
             self.begin_turn(key);
-            self.tallies[key as usize] = 0;
             self.tidy(key, outlook(key).earliest);
         }
+        self.turns = turns;
     }
 
     fn begin_turn(&mut self, key: KeyId) {
@@ -309,7 +287,6 @@ impl Events {
         if event.slot == TRASH {
             return NO_EVENT;
         }
-        self.give_turn(key);
         self.begin_turn(key);
         let own = &mut self.keys[key as usize];
         let index = own.track.insert(event);
@@ -350,7 +327,10 @@ impl Events {
         }
         let scratch = self.turnover.scratch as Slot;
         own.track.retire(oldest, |events| release(events, scratch, &mut self.stock));
-        for event in own.track.events_mut().iter_mut().rev().take_while(|event| event.slot >= scratch) {
+        let events = own.track.events_mut();
+        let new = events.iter().rev().take_while(|event| event.slot >= scratch).count();
+        let first_new = events.len() - new;
+        for event in &mut events[first_new..] {
             let slot = if self.has_merges { self.stock.take() } else { TRASH };
             if slot != TRASH {
                 self.turnover.staying.push((event.slot, slot));
@@ -371,9 +351,8 @@ impl Events {
         release(own.track.events_mut(), self.turnover.scratch as Slot, &mut self.stock);
         self.keeping -= usize::from(own.keeps_events);
         *own = Key { prefix: own.prefix, ..Key::default() };
-        for event in self.waiting.get_mut(key as usize).map(take).unwrap_or_default().rows() {
-            self.stock.give(event.slot);
-        }
+        let waiting = self.waiting.get_mut(key as usize).map(take).unwrap_or_default();
+        self.stock.give(waiting.rows().map(|event| event.slot));
         self.turnover.emptied.push(own.prefix);
         self.turnover.forgotten.push(key);
     }
@@ -463,7 +442,7 @@ impl Events {
     pub fn bytes(&self) -> usize {
         let tracks: usize = self.keys.iter().map(|key| key.track.bytes()).sum();
         let waiting: usize = self.waiting.iter().map(Queue::bytes).sum();
-        let by_key = size_of_val(&self.keys[..]) + size_of_val(&self.cursors[..]) + size_of_val(&self.tallies[..]);
+        let by_key = size_of_val(&self.keys[..]) + size_of_val(&self.cursors[..]) + self.turns.bytes();
         by_key + tracks + waiting + self.stock.bytes() + self.ranges.iter().map(Windows::bytes).sum::<usize>()
     }
 }
@@ -486,7 +465,5 @@ impl Key {
 /// Gives back the slots of `events`. Those that are scratch come last, and need not be.
 #[inline]
 fn release(events: &[Event], scratch: Slot, stock: &mut Stock) {
-    for event in events.iter().take_while(|event| event.slot < scratch) {
-        stock.give(event.slot);
-    }
+    stock.give(events.iter().map(|event| event.slot).take_while(|slot| *slot < scratch));
 }

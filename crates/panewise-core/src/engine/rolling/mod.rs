@@ -3,11 +3,13 @@
 //! ```text
 //! router      takes a slice a step at a time, and frees keys
 //!   probes      in order of arrival: which rows are late, and which probes are answered in which order
+//!     waitlist    each key's clock, and its probes that wait
 //!   events      gives each key a turn: its new events enter, its probes are answered, and old events leave
+//!     turns       a step's rows by key
 //!     track       one key's events, in order of time and then arrival
 //!     windows     for one range: which of those are in a probe's window, and what the states must do
 //!       sweep, memo    which merges give a window, where windows only move forward and where they do not
-//!   queue, stock    rows that wait, and their slots
+//!   queue, stock    rows that wait out of order, and the slots of events
 //! calculator  the aggregates' states, and the output's columns
 //! ```
 
@@ -21,6 +23,8 @@ mod saved;
 mod stock;
 mod sweep;
 mod track;
+mod turns;
+mod waitlist;
 mod windows;
 mod work;
 

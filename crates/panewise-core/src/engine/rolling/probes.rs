@@ -1,57 +1,22 @@
-//! The keys' clocks, and the probes that wait for them.
+//! Which rows are late, and which probes are answered in which order.
 //!
 //! A probe is answered once the watermark has passed its window. No later event can be in that window, so
 //! what it holds can be worked out at any time afterwards.
-
-use std::mem::take;
-use std::ops::Range;
-
-use arrow::buffer::BooleanBuffer;
+//!
+//! A block takes three passes: its rows move their clocks, its probes join the waitlist, and its rows close probes.
+//! A probe that waits at all cannot be closed by a row before it, so it may join ahead of its turn.
 
 use super::queue::{Queue, Row};
 use super::saved::SavedRow;
-use super::stock::Stock;
+use super::waitlist::Waitlist;
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::block::Block;
 use crate::engine::closed::CHUNK;
 use crate::engine::late::Late;
-use crate::engine::round::{Cause, Order, Round};
+use crate::engine::round::{Cause, Order};
 use crate::key::KeyId;
 use crate::plan::RollingPlan;
 use crate::watermark::NEVER;
-
-/// All that the usual row reads of its key: its clock and its first probe, which is seldom followed by others.
-#[derive(Clone, Copy)]
-struct Head {
-    clock: i64,
-    /// Where the window of the probe ends, or the greatest integer if there is none.
-    first_end: i64,
-    number: u64,
-    slot: Slot,
-    has_others: bool,
-}
-
-impl Head {
-    const NEW: Self = Self { clock: NEVER, first_end: i64::MAX, number: 0, slot: TRASH, has_others: false };
-
-    #[inline(always)]
-    fn has_probe(&self) -> bool {
-        self.first_end != i64::MAX
-    }
-
-    /// `ahead` is how long after a probe its window ends.
-    #[inline(always)]
-    fn probe(&self, key: KeyId, ahead: i64) -> Row {
-        Row { time: self.first_end - ahead, number: self.number, key, slot: self.slot }
-    }
-
-    #[inline(always)]
-    fn set_probe(&mut self, probe: Row, ahead: i64) {
-        self.first_end = probe.time + ahead;
-        self.number = probe.number;
-        self.slot = probe.slot;
-    }
-}
 
 /// Probes in the order of the output. An order has the probe's time for its end, and its number for its tie.
 #[derive(Default)]
@@ -66,9 +31,9 @@ pub(super) struct Answered {
 pub(super) struct Judged {
     /// One for each probe. Those that are dropped, or before `--from`, have `TRASH`.
     pub slots: Vec<Slot>,
-    /// If it is asked for: for each row, how many probes had been answered when it came. It counts those that the
-    /// row closes, and not itself.
-    pub answers_before: Vec<u32>,
+    /// For each probe that the block has answered, the index of the first row that came after that. A row comes
+    /// after the probes that it closes, unless it is one of them.
+    pub answered_before: Vec<u32>,
     /// The indices in the block of the rows that are late or passed over.
     pub dropped: Vec<usize>,
     pub late: Vec<Late>,
@@ -78,18 +43,17 @@ pub(super) struct Judged {
 }
 
 impl Judged {
-    /// Whether a row is late or passed over, and notes it if so. `clock` is that of its key before it.
+    /// Notes a row if it is late or passed over. `clock` is that of its key before it.
     #[inline]
-    fn drops(&mut self, block: &Block<'_>, index: usize, clock: i64) -> bool {
+    fn sift(&mut self, block: &Block<'_>, index: usize, clock: i64) {
         if block.is_late(index, clock, i64::MAX) {
             self.late.push(block.late(index, clock, i64::MAX));
         } else if block.is_passed_over(index) {
             self.duplicates += u64::from(!block.is_heartbeat(index));
         } else {
-            return false;
+            return;
         }
         self.dropped.push(index);
-        true
     }
 }
 
@@ -99,159 +63,175 @@ pub(super) struct Probes {
     /// Probes before this time get no window.
     from: i64,
     answers_on_arrival: bool,
-    /// By key.
-    heads: Vec<Head>,
-    /// By key: its probes after the first.
-    others: Vec<Queue>,
+    waitlist: Waitlist,
     /// The probes of all keys, once the stream's watermark can close any. Some have been answered already.
     due: Option<Queue>,
-    /// How many have not.
-    waiting: usize,
-    slots: Stock,
-    answered: Answered,
+    answered: Vec<(Slot, Cause)>,
     /// How many of those have been taken.
     taken: usize,
+    /// For each row of a block, its key's clock before it.
+    clocks: Vec<i64>,
 }
 
 impl Probes {
-    pub fn new(rolling: &RollingPlan, from: i64, slots: Stock) -> Self {
+    pub fn new(rolling: &RollingPlan, from: i64) -> Self {
         Self {
             ahead: rolling.ahead,
             from,
             answers_on_arrival: rolling.answers_on_arrival,
-            heads: vec![],
-            others: vec![],
+            waitlist: Waitlist::new(),
             due: None,
-            waiting: 0,
-            slots,
-            answered: Answered::default(),
+            answered: vec![],
             taken: 0,
+            clocks: vec![],
         }
     }
 
     pub fn grow(&mut self, keys: usize) {
-        self.heads.resize(keys, Head::NEW);
-        self.others.resize_with(keys, Queue::default);
+        self.waitlist.grow(keys);
     }
 
-    /// Takes each row in its turn. Without `are_probes`, all are probes.
-    pub fn judge(&mut self, block: &Block<'_>, are_probes: Option<&BooleanBuffer>, counts_answers: bool) -> Judged {
+    /// Takes a block, whose probes have the indices `probe_rows`. Without those, all rows are probes.
+    pub fn judge(&mut self, block: &Block<'_>, probe_rows: Option<&[u32]>) -> Judged {
         let rule = block.round.rule;
         // Probes that their own key's clock has closed must not pile up.
-        self.due.take_if(|due| due.len() > 2 * self.waiting + self.heads.len() + CHUNK);
+        self.due.take_if(|due| due.len() > 2 * self.waitlist.len() + self.waitlist.key_limit() + CHUNK);
         if rule.key_lag.is_none() || rule.stream_lag.is_some() {
             self.due();
         }
-        let count = are_probes.map_or(block.len(), BooleanBuffer::count_set_bits);
-        let mut judged = Judged { slots: Vec::with_capacity(count), ..Judged::default() };
-        self.answered.reserve(count + count / 8);
-        judged.answers_before.resize(if counts_answers { block.len() } else { 0 }, 0);
-        match (rule.stream_lag, are_probes) {
-            (Some(_), _) => {
-                self.judge_each::<true>(block, |index| are_probes.is_none_or(|all| all.value(index)), &mut judged)
+        let mut judged = self.advance_clocks(block);
+        let complete = match probe_rows {
+            Some(rows) => self.admit(block, rows.iter().map(|&row| row as usize), &mut judged),
+            None => self.admit(block, 0..block.len(), &mut judged),
+        };
+        judged.answered_before = match rule.key_lag {
+            Some(lag) if rule.stream_lag.is_none() && complete.is_empty() && !self.waitlist.has_stragglers() => {
+                self.close_by_keys(block, lag)
             }
-            (None, Some(are_probes)) => self.judge_each::<false>(block, |index| are_probes.value(index), &mut judged),
-            (None, None) => self.judge_each::<false>(block, |_| true, &mut judged),
+            _ => self.close_row_by_row(block, &complete),
+        };
+        judged
+    }
+
+    fn advance_clocks(&mut self, block: &Block<'_>) -> Judged {
+        let mut judged = Judged::default();
+        self.waitlist.advance_clocks(block.keys, block.instants, &mut self.clocks);
+        for (&key, &clock) in block.keys.iter().zip(&self.clocks) {
+            if clock == NEVER {
+                judged.new_keys.push(key);
+            }
+        }
+        if !block.keeps_all() {
+            for (index, &clock) in self.clocks.iter().enumerate() {
+                judged.sift(block, index, clock);
+            }
         }
         judged
     }
 
+    /// Gives the probes their slots, and has them wait. It gives those that need not, each with its index.
     #[inline(never)]
-    fn judge_each<const FOLLOWS_STREAM: bool>(
+    fn admit(
         &mut self,
         block: &Block<'_>,
-        is_probe: impl Fn(usize) -> bool,
+        rows: impl ExactSizeIterator<Item = usize> + Clone,
         judged: &mut Judged,
-    ) {
-        let rule = block.round.rule;
-        let floor = block.stream_mark(0);
-        let keeps_all = block.keeps_all();
-        for (index, (&key, &time)) in block.keys.iter().zip(block.instants).enumerate() {
-            let cause = || Cause::closing(block.row(index));
-            let mut stream_mark = floor;
-            if FOLLOWS_STREAM {
-                stream_mark = block.stream_mark(index);
-                self.close_by_stream(stream_mark, block.round, cause());
-                stream_mark = stream_mark.max(rule.stream_mark(time));
+    ) -> Vec<(usize, Slot)> {
+        let probes = rows.clone().map(|index| (block.keys[index], block.instants[index], block.row(index)));
+        judged.slots = self.waitlist.admit(probes);
+        // The watermark leads a row that is not late by no more than `early`.
+        let all_wait = self.ahead > block.round.rule.early && !self.answers_on_arrival;
+        if all_wait && judged.dropped.is_empty() && self.from == i64::MIN {
+            self.add(&judged.slots);
+            return vec![];
+        }
+        let mut waiting = vec![];
+        let mut complete = Vec::with_capacity(rows.len());
+        let mut dropped = &judged.dropped[..];
+        for (index, slot) in rows.zip(&mut judged.slots) {
+            while dropped.first().is_some_and(|first| *first < index) {
+                dropped = &dropped[1..];
             }
-            let head = &mut self.heads[key as usize];
-            let clock = head.clock;
-            head.clock = clock.max(time);
-            let mark = rule.key_mark(head.clock).max(stream_mark);
-            if clock == NEVER {
-                judged.new_keys.push(key);
+            let time = block.instants[index];
+            if dropped.first() == Some(&index) || time < self.from {
+                self.waitlist.release(&[std::mem::replace(slot, TRASH)]);
+            } else if self.answers_on_arrival || time + self.ahead <= block.mark_after(index, self.clocks[index]) {
+                complete.push((index, *slot));
+            } else {
+                waiting.push(*slot);
             }
-            let is_dropped = !keeps_all && judged.drops(block, index, clock);
-            // The probes that a row closes by its key's clock are earlier than it, and so make room for it first.
-            if !FOLLOWS_STREAM {
-                self.close_by_key(key, mark, cause);
-            }
-            let mut answers_before = self.answered.keys.len();
-            if is_probe(index) {
-                let mut slot = TRASH;
-                if !is_dropped && time >= self.from {
-                    slot = self.slots.take();
-                    let probe = Row { time, number: block.row(index), key, slot };
-                    if self.answers_on_arrival || (!FOLLOWS_STREAM && time + self.ahead <= mark) {
-                        self.answered.push(probe, cause());
-                    } else {
-                        self.add(probe);
-                    }
-                }
-                judged.slots.push(slot);
-            }
-            if FOLLOWS_STREAM {
-                while self.close_next_due(stream_mark, |_| Some(cause())) {}
-                self.close_by_key(key, mark, cause);
-                if !self.answers_on_arrival {
-                    answers_before = self.answered.keys.len();
-                }
-            }
-            if let Some(count) = judged.answers_before.get_mut(index) {
-                *count = answers_before as u32;
+        }
+        self.add(&waiting);
+        complete
+    }
+
+    fn add(&mut self, slots: &[Slot]) {
+        self.waitlist.insert(slots);
+        if let Some(due) = &mut self.due {
+            for &slot in slots {
+                due.push(self.waitlist.probe(slot));
             }
         }
     }
 
-    #[inline(always)]
-    fn add(&mut self, probe: Row) {
-        let head = &mut self.heads[probe.key as usize];
-        if head.has_probe() {
-            let first = head.probe(probe.key, self.ahead);
-            self.others[probe.key as usize].push(probe.max(first));
-            head.set_probe(probe.min(first), self.ahead);
-            head.has_others = true;
-        } else {
-            head.set_probe(probe, self.ahead);
+    /// The usual case of [`close_row_by_row`](Self::close_row_by_row): a row closes only its own key's probes.
+    #[inline(never)]
+    fn close_by_keys(&mut self, block: &Block<'_>, lag: i64) -> Vec<u32> {
+        let times = block.instants;
+        // A row that does not move its key's clock closes nothing, so its own time will do for that clock.
+        let wait = lag.saturating_add(self.ahead - block.round.rule.early);
+        let latest = |index: usize| times[index].saturating_sub(wait).min(i64::MAX - 1);
+        let popped = self.waitlist.pop_by_rows(block.keys, latest);
+        self.answered.extend(popped.iter().map(|&(slot, index)| (slot, Cause::closing(block.row(index as usize)))));
+        popped.iter().map(|&(_, index)| index).collect()
+    }
+
+    /// Has each row close the probes that it does. `complete` are those that their own rows close.
+    /// It gives the `answered_before` of [`Judged`].
+    #[inline(never)]
+    fn close_row_by_row(&mut self, block: &Block<'_>, mut complete: &[(usize, Slot)]) -> Vec<u32> {
+        let rule = block.round.rule;
+        let follows_stream = rule.stream_lag.is_some() && !self.answers_on_arrival;
+        let earlier = self.answered.len();
+        let mut answered_before = Vec::with_capacity(block.len());
+        for (index, (&key, &time)) in block.keys.iter().zip(block.instants).enumerate() {
+            let cause = Cause::closing(block.row(index));
+            let mut own = complete.first().filter(|(own, _)| *own == index).map(|(_, slot)| *slot);
+            complete = &complete[usize::from(own.is_some())..];
+            if follows_stream {
+                let mark_before = block.stream_mark(index);
+                let mark = mark_before.max(rule.stream_mark(time));
+                // Rows of other shards may have taken the stream's watermark past a window.
+                let earlier_cause = |end| (end <= mark_before).then(|| block.round.cause_by_stream(end));
+                if let Some(slot) = own.take() {
+                    while self.close_next_due(mark, |end| earlier_cause(end).filter(|earlier| *earlier < cause)) {}
+                    self.add(&[slot]);
+                    while self.close_next_due(mark, |_| Some(cause)) {}
+                } else {
+                    while self.close_next_due(mark, |end| Some(earlier_cause(end).unwrap_or(cause).min(cause))) {}
+                }
+            }
+            if rule.key_lag.is_some() {
+                self.close_by_key(key, rule.key_mark(time.max(self.clocks[index])), cause);
+            }
+            while earlier + answered_before.len() < self.answered.len() {
+                answered_before.push(index as u32);
+            }
+            // The probes that a row closes by its key's clock are earlier than it.
+            if let Some(slot) = own {
+                self.answered.push((slot, cause));
+                answered_before.push(index as u32 + 1);
+            }
         }
-        self.waiting += 1;
-        if let Some(due) = &mut self.due {
-            due.push(probe);
-        }
+        answered_before
     }
 
     /// Answers the probes of `key` whose windows end by `mark`.
     #[inline(always)]
-    fn close_by_key(&mut self, key: KeyId, mark: i64, cause: impl Fn() -> Cause) {
-        while self.heads[key as usize].first_end <= mark && self.heads[key as usize].has_probe() {
-            self.answer_first(key, cause());
-        }
-    }
-
-    /// The key must have a probe.
-    #[inline(always)]
-    fn answer_first(&mut self, key: KeyId, cause: Cause) {
-        let head = &mut self.heads[key as usize];
-        self.answered.push(head.probe(key, self.ahead), cause);
-        self.waiting -= 1;
-        head.first_end = i64::MAX;
-        if head.has_others {
-            let others = &mut self.others[key as usize];
-            if let Some(next) = others.pop_if(|_| true) {
-                head.set_probe(next, self.ahead);
-            }
-            head.has_others = !others.is_empty();
-            others.trim();
+    fn close_by_key(&mut self, key: KeyId, mark: i64, cause: Cause) {
+        let is_complete = |time: i64| time != i64::MAX && time + self.ahead <= mark;
+        while is_complete(self.waitlist.first_time(key)) {
+            self.answered.push((self.waitlist.pop(key), cause));
         }
     }
 
@@ -270,116 +250,82 @@ impl Probes {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn answer_if_waiting(&mut self, probe: Row, cause: Cause) {
-        let head = &self.heads[probe.key as usize];
-        if head.has_probe() && head.number == probe.number {
-            self.answer_first(probe.key, cause);
+        if self.waitlist.first(probe.key).number == probe.number {
+            self.answered.push((self.waitlist.pop(probe.key), cause));
         }
-    }
-
-    /// Answers the probes that the stream's watermark reached on its way to `mark`, by rows before `before`.
-    #[inline]
-    fn close_by_stream(&mut self, mark: i64, round: &Round, before: Cause) {
-        while self.close_next_due(mark, |end| Some(round.cause_by_stream(end)).filter(|cause| *cause < before)) {}
     }
 
     /// The probes of all keys.
     pub fn due(&mut self) -> &mut Queue {
-        let all = || Queue::of((0..self.heads.len() as KeyId).flat_map(|key| self.of_key(key)).collect());
-        let all = self.due.is_none().then(all);
-        self.due.get_or_insert_with(|| all.unwrap_or_default())
+        let keys = 0..self.waitlist.key_limit() as KeyId;
+        self.due.get_or_insert_with(|| Queue::of(keys.flat_map(|key| self.waitlist.of_key(key)).collect()))
     }
 
     /// Sorts all that wait, because no more will come.
     pub fn settle(&mut self) {
-        for queue in &mut self.others {
-            queue.settle();
-        }
+        self.waitlist.settle();
         self.due().settle();
     }
 
     /// How many have been answered and not taken.
     pub fn answered(&self) -> usize {
-        self.answered.keys.len() - self.taken
+        self.answered.len() - self.taken
     }
 
     /// Their slots are free for the next rows, so these must reach the calculator before those do.
     pub fn take_answered(&mut self, most: usize) -> Answered {
-        let rows = self.taken..self.taken + self.answered().min(most);
-        let is_last = rows.end == self.answered.keys.len();
-        let piece = if is_last && rows.start == 0 { take(&mut self.answered) } else { self.answered.slice(&rows) };
-        self.taken = rows.end;
-        if is_last {
-            self.answered = Answered::default();
+        let rows = &self.answered[self.taken..][..self.answered().min(most)];
+        let order = |&(slot, cause): &(Slot, Cause)| {
+            let probe = self.waitlist.probe(slot);
+            Order { cause, end: probe.time, tie: probe.number }
+        };
+        let piece = Answered {
+            orders: rows.iter().map(order).collect(),
+            keys: rows.iter().map(|&(slot, _)| self.waitlist.probe(slot).key).collect(),
+            slots: rows.iter().map(|&(slot, _)| slot).collect(),
+        };
+        self.taken += rows.len();
+        if self.answered() == 0 {
+            self.answered = vec![];
             self.taken = 0;
         }
-        for &slot in piece.slots.iter().rev() {
-            self.slots.give(slot);
-        }
+        self.waitlist.release(&piece.slots);
         piece
     }
 
     pub fn clock(&self, key: KeyId) -> i64 {
-        self.heads[key as usize].clock
+        self.waitlist.clock(key)
     }
 
     /// The time of the key's first probe that waits, or the greatest integer.
     pub fn first_time(&self, key: KeyId) -> i64 {
-        let head = &self.heads[key as usize];
-        if head.has_probe() { head.first_end - self.ahead } else { i64::MAX }
+        self.waitlist.first_time(key)
     }
 
     /// The key's probes that wait, in no order.
     pub fn of_key(&self, key: KeyId) -> impl Iterator<Item = Row> {
-        let head = &self.heads[key as usize];
-        head.has_probe().then(|| head.probe(key, self.ahead)).into_iter().chain(self.others[key as usize].rows())
+        self.waitlist.of_key(key)
     }
 
     pub fn slot_limit(&self) -> usize {
-        self.slots.limit() as usize
+        self.waitlist.slot_limit()
     }
 
     /// Frees a key that has no probes.
     pub fn forget(&mut self, key: KeyId) {
-        self.heads[key as usize] = Head::NEW;
-        self.others[key as usize] = Queue::default();
+        self.waitlist.reset(key, NEVER);
     }
 
     /// `probes` are in order.
     pub fn load(&mut self, key: KeyId, clock: i64, probes: &[SavedRow]) {
-        self.heads[key as usize].clock = clock;
-        for &(time, number) in probes {
-            let slot = self.slots.take();
-            self.add(Row { time, number, key, slot });
-        }
+        self.waitlist.reset(key, clock);
+        let slots = self.waitlist.admit(probes.iter().map(|&(time, number)| (key, time, number)));
+        self.add(&slots);
     }
 
     pub fn bytes(&self) -> usize {
-        let queues: usize = self.others.iter().chain(&self.due).map(Queue::bytes).sum();
-        size_of_val(&self.heads[..]) + queues + self.slots.bytes()
-    }
-}
-
-impl Answered {
-    fn reserve(&mut self, count: usize) {
-        self.keys.reserve(count);
-        self.orders.reserve(count);
-        self.slots.reserve(count);
-    }
-
-    #[inline(always)]
-    fn push(&mut self, Row { time, number, key, slot }: Row, cause: Cause) {
-        self.keys.push(key);
-        self.orders.push(Order { cause, end: time, tie: number });
-        self.slots.push(slot);
-    }
-
-    fn slice(&self, rows: &Range<usize>) -> Self {
-        Self {
-            keys: self.keys[rows.clone()].into(),
-            orders: self.orders[rows.clone()].into(),
-            slots: self.slots[rows.clone()].into(),
-        }
+        self.waitlist.bytes() + self.due.as_ref().map_or(0, Queue::bytes)
     }
 }

@@ -102,7 +102,7 @@ impl Queue {
     }
 
     /// In no order.
-    pub fn rows(&self) -> impl Iterator<Item = Row> {
+    pub fn rows(&self) -> impl Iterator<Item = Row> + Clone {
         self.in_order.iter().chain(self.stragglers.iter().map(|Reverse(row)| row)).copied()
     }
 

@@ -13,7 +13,6 @@ use super::events::{Arrivals, Events, Outlook};
 use super::probes::{Answered, Judged, Probes};
 use super::queue::{Queue, sorted};
 use super::saved::{Layout, SavedKey, SavedSlots};
-use super::stock::Stock;
 use super::work::{Answers, Placed, Step};
 use crate::Result;
 use crate::engine::agenda::{Agenda, Deadline};
@@ -28,16 +27,13 @@ use crate::engine::sieve::{Sieve, sieve};
 use crate::engine::slice::Part;
 use crate::engine::stats::LeftOut;
 use crate::key::{KeyId, KeyTable, Keys};
-use crate::plan::{Cover, Plan, RollingPlan};
-use crate::sides::set_rows;
+use crate::plan::{Plan, RollingPlan};
+use crate::sides::Places;
 use crate::watermark::NEVER;
 use crate::window::Window;
 
 /// The most rows in a step. The more there are, the more each key has in its turn, and the fewer stay in the cache.
-const STEP_ROWS: usize = 4 * CHUNK;
-
-/// About the most bytes of one column of a step's answers. One wide event can be in all of them.
-const ANSWER_BYTES: usize = 4 << 20;
+const STEP_ROWS: usize = 8 * CHUNK;
 
 /// What is being closed whatever the watermark says.
 enum Forced {
@@ -72,7 +68,7 @@ pub(in crate::engine) struct Router {
 struct Stride<'a> {
     block: Block<'a>,
     /// `None` if all rows are both.
-    are_probes: Option<BooleanBuffer>,
+    sides: Option<Places>,
     event_columns: Vec<ArrayRef>,
     probe_columns: Vec<ArrayRef>,
 }
@@ -86,15 +82,29 @@ fn picked<'a, T: Copy>(values: &'a [T], rows: Option<&Vec<u32>>) -> Cow<'a, [T]>
     rows.map_or(values.into(), |rows| rows.iter().map(|&row| values[row as usize]).collect())
 }
 
+/// For each of `indices`, how many of `rows` are less. Without `rows`, those are all `count` rows of a block.
+fn counts_before<'a>(indices: &'a [u32], rows: Option<&Vec<u32>>, count: usize) -> Cow<'a, [u32]> {
+    let Some(rows) = rows else { return indices.into() };
+    let mut before = vec![0; count + 1];
+    for &row in rows {
+        before[row as usize + 1] = 1;
+    }
+    let mut total = 0;
+    for own in &mut before {
+        total += *own;
+        *own = total;
+    }
+    indices.iter().map(|&index| before[index as usize]).collect()
+}
+
 impl Router {
     pub fn new(plan: &Arc<Plan>, rolling: &RollingPlan) -> Self {
-        let has_own_values = plan.metrics.reaches.iter().any(|reach| reach.cover == Cover::Probe);
         let from = plan.range.0.unwrap_or(i64::MIN);
         Self {
             plan: plan.clone(),
             rolling: rolling.clone(),
             table: plan.keys.table(),
-            probes: Probes::new(rolling, from, Stock::new(has_own_values.into())),
+            probes: Probes::new(rolling, from),
             events: Events::new(plan, rolling),
             agenda: Agenda::new(),
             late: vec![],
@@ -119,13 +129,13 @@ impl Router {
     }
 
     fn most_answers(&self, round: &Round) -> usize {
-        (ANSWER_BYTES / self.widest).clamp(1, 2 * STEP_ROWS).min(round.most_windows)
+        round.most_windows_of(self.widest).min(2 * STEP_ROWS)
     }
 
     /// Judges the rows, and notes those that are late or skipped and the keys that are new.
     fn judge(&mut self, stride: &Stride<'_>) -> Judged {
         let block = &stride.block;
-        let judged = self.probes.judge(block, stride.are_probes.as_ref(), self.events.follows_arrival());
+        let judged = self.probes.judge(block, stride.sides.as_ref().map(|sides| &sides.probes[..]));
         if let Some(from) = self.plan.range.0 {
             let is_history = |index: &usize| block.instants[*index] < from;
             let dropped = judged.dropped.iter().copied().filter(is_history).count();
@@ -147,17 +157,13 @@ impl Router {
 
     fn step_with_rows(&mut self, stride: Stride<'_>) -> Box<Step> {
         let had_no_backlog = self.probes.answered() == 0;
-        let Judged { slots: probe_slots, dropped, answers_before, .. } = self.judge(&stride);
-        let Stride { block, are_probes, event_columns, probe_columns } = stride;
-        let event_rows: Option<Vec<_>> = match are_probes {
-            _ if !self.events.are_read() => Some(vec![]),
-            are_probes => are_probes.map(|are_probes| set_rows(&!&are_probes)),
-        };
-        let event_rows = event_rows.as_ref();
+        let Judged { slots: probe_slots, dropped, answered_before, .. } = self.judge(&stride);
+        let Stride { block, sides, event_columns, probe_columns } = stride;
+        let none = vec![];
+        let event_rows = if self.events.are_read() { sides.as_ref().map(|sides| &sides.events) } else { Some(&none) };
         let place_of = |index: usize| event_rows.map_or(Ok(index), |rows| rows.binary_search(&(index as u32)));
         let keys = picked(block.keys, event_rows);
         let times = picked(block.instants, event_rows).into_owned();
-        let answers_before = picked(&answers_before, event_rows.filter(|_| self.events.follows_arrival()));
         let dropped: Vec<_> = dropped.into_iter().filter_map(|index| place_of(index).ok()).collect();
         let index_at = |place: usize| event_rows.map_or(place, |rows| rows[place] as usize);
         let numbered = if self.rolling.is_in_order { 0 } else { keys.len() };
@@ -168,10 +174,11 @@ impl Router {
         let slots = self.events.begin_step(keys.len(), &dropped, answered.keys.len());
         let arrivals = Arrivals { keys: &keys, times: &times, slots: &slots, numbers: &numbers };
         let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, block.round);
+        let events_before = || counts_before(&answered_before, event_rows, block.len());
         if are_all_fresh && self.events.can_accumulate() {
-            self.events.accumulate(&arrivals, &answered, &answers_before);
+            self.events.accumulate(&arrivals, &answered, &events_before());
         } else if self.rolling.answers_on_arrival {
-            self.events.advance_on_arrival(&arrivals, &answered, &answers_before, outlook);
+            self.events.advance_on_arrival(&arrivals, &answered, &events_before(), outlook);
         } else {
             self.events.advance(&arrivals, &answered, outlook);
         }
@@ -295,8 +302,8 @@ impl Route for Router {
     ) -> Result<()> {
         let ids = self.add_keys(&part.keys, part.timeline.instants.len());
         self.note_width(part.widest_value());
-        let most_rows =
-            STEP_ROWS.min(if self.rolling.answers_on_arrival { self.most_answers(round) } else { STEP_ROWS });
+        let most_rows = if self.rolling.answers_on_arrival { self.most_answers(round) } else { STEP_ROWS };
+        let most_rows = most_rows.min(STEP_ROWS);
         // The steps change the rest of the router while their blocks ask the sieve.
         let mut sieve = self.sieve.take();
         if let Some((sieve, values)) = sieve.as_mut().zip(part.compared.as_ref()) {
@@ -312,7 +319,7 @@ impl Route for Router {
             let block = Block::new(round, stamped, part, start..start + keys.len(), keys, self.table.id_limit());
             send(self.step_with_rows(Stride {
                 block: block.sifted_by(sieve.as_ref()),
-                are_probes,
+                sides: are_probes.as_ref().map(Places::of),
                 event_columns: sliced(&part.columns, events.clone()),
                 probe_columns: sliced(&part.probe_columns, probes.clone()),
             }));

@@ -1,54 +1,68 @@
-//! Hands out the slots in which rows wait.
+//! Hands out the slots in which events stay.
 
+use super::memo::SLOTS_PER_EVENT;
 use crate::aggregate::{FIRST_SLOT, Slot, TRASH};
+use crate::pool::Pool;
 
+/// Events that come together get neighbouring slots, so that the scans over them read memory in order.
 pub(super) struct Stock {
-    /// How many slots in a row each taker gets. It is 0 if no state has a use for any.
-    width: Slot,
-    /// The next is the last, whose state is likely to be in the cache still.
-    free: Vec<Slot>,
-    /// How many of the first free ones have been emptied.
-    emptied: usize,
-    limit: Slot,
+    /// Whether each taker gets the slots of a memo, and not only one.
+    has_memo: bool,
+    /// The numbers of the takers' places.
+    free: Pool,
+    count: u32,
+    /// The slots that have been given back since they were last listed.
+    freed: Vec<Slot>,
 }
 
 impl Stock {
-    pub fn new(width: Slot) -> Self {
-        Self { width, free: vec![], emptied: 0, limit: FIRST_SLOT }
+    pub fn new(has_memo: bool) -> Self {
+        Self { has_memo, free: Pool::default(), count: 0, freed: vec![] }
+    }
+
+    #[inline(always)]
+    fn slot_at(&self, place: u32) -> Slot {
+        FIRST_SLOT + if self.has_memo { place * SLOTS_PER_EVENT } else { place }
     }
 
     #[inline(always)]
     pub fn take(&mut self) -> Slot {
-        if self.width == 0 {
-            return TRASH;
+        match self.free.take() {
+            Some(place) => self.slot_at(place),
+            None => self.take_unused(),
         }
-        let Some(slot) = self.free.pop() else {
-            self.limit += self.width;
-            return self.limit - self.width;
-        };
-        self.emptied = self.emptied.min(self.free.len());
-        slot
     }
 
+    /// A slot that has never held a state.
     #[inline(always)]
-    pub fn give(&mut self, slot: Slot) {
-        if slot != TRASH {
-            self.free.push(slot);
+    pub fn take_unused(&mut self) -> Slot {
+        self.count += 1;
+        self.slot_at(self.count - 1)
+    }
+
+    #[inline]
+    pub fn give(&mut self, slots: impl Iterator<Item = Slot> + Clone) {
+        let slots = slots.filter(|slot| *slot != TRASH);
+        if self.has_memo {
+            self.free.give_all(slots.clone().map(|slot| (slot - FIRST_SLOT) / SLOTS_PER_EVENT));
+            self.freed.extend(slots.flat_map(|slot| slot..slot + SLOTS_PER_EVENT));
+        } else {
+            self.free.give_all(slots.clone().map(|slot| slot - FIRST_SLOT));
+            self.freed.extend(slots);
         }
     }
 
-    /// Adds to `slots` those that have been given back since the last call, and not been taken again.
-    pub fn list_freed(&mut self, slots: &mut Vec<Slot>) {
-        slots.extend(self.free[self.emptied..].iter().flat_map(|&slot| slot..slot + self.width));
-        self.emptied = self.free.len();
+    /// The slots that have been given back since the last call.
+    pub fn take_freed(&mut self) -> Vec<Slot> {
+        std::mem::take(&mut self.freed)
     }
 
     /// More than any slot given out.
     pub fn limit(&self) -> Slot {
-        self.limit
+        self.slot_at(self.count)
     }
 
     pub fn bytes(&self) -> usize {
-        self.free.capacity() * size_of::<Slot>()
+        self.free.bytes()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::aggregate::Slot;
-use crate::prefetch::prefetch;
+use crate::prefetch::prefetch_address;
 use crate::size::allocated;
 
 /// So many events are compared at once, which leaves no branch to mispredict.
@@ -57,17 +57,13 @@ impl Track {
         &mut self.events[self.oldest - self.base..]
     }
 
-    /// Asks for the place of the next event.
-    #[inline(always)]
-    pub fn prefetch_end(&mut self) {
-        prefetch(self.events.spare_capacity_mut().first());
-    }
-
     /// Asks for the events from the index `first` on.
     #[inline(always)]
     pub fn prefetch(&self, first: usize) {
-        for line in 0..3 {
-            prefetch(self.events.get(first.saturating_sub(self.base) + line * AT_ONCE));
+        // They may be the next that will be pushed.
+        let first = self.events.as_ptr().wrapping_add(first.saturating_sub(self.base));
+        for line in 0..4 {
+            prefetch_address(first.wrapping_add(line * AT_ONCE).cast());
         }
     }
 

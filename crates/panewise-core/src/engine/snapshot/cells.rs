@@ -141,6 +141,7 @@ pub(super) fn load(
         let columns = lines.save(&[])?.into_iter().map(|(name, like)| keys.values(name, like.data_type()));
         lines.load(&ids, &columns.collect::<Result<Vec<_>>>()?)?;
     }
+    router.note_width(keys.widest_value().max(panes.widest_value()));
     let slot_limit = router.slot_limit();
     let aggregates = calculator.aggregates_mut();
     for aggregate in aggregates.iter_mut() {

@@ -12,6 +12,7 @@ use crate::aggregate::Saved;
 use crate::aggregate::columns::integers_of;
 use crate::key::Keys;
 use crate::plan::Plan;
+use crate::size::widest_value;
 use crate::time::is_text;
 use crate::value::plain_type;
 use crate::{Error, Result, message, nesting};
@@ -42,6 +43,10 @@ impl Table {
         Ok(Self(RecordBatch::try_from_iter_with_nullable(
             columns.into_iter().map(|(name, column)| (name, column, true)),
         )?))
+    }
+
+    pub fn widest_value(&self) -> usize {
+        self.0.columns().iter().map(widest_value).max().unwrap_or(0)
     }
 
     pub fn columns(&self) -> Vec<(String, ArrayRef)> {

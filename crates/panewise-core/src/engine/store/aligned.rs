@@ -16,6 +16,7 @@ use crate::aggregate::{Slot, TRASH};
 use crate::engine::block::Block;
 use crate::engine::round::Round;
 use crate::engine::slots::{Cell, Slots};
+use crate::huge;
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::watermark::NEVER;
@@ -70,13 +71,19 @@ fn place_in_last(
     let pane_start = pane.window().start;
     let keys = &block.keys[rows.clone()];
     let placed = &mut placed[rows.clone()];
-    // Until the last loop, `placed` is room for that list.
-    let mut count = 0;
-    for (at, &key) in keys.iter().enumerate() {
+    // Until the last loop, `placed` is room for that list. A store to a place that depends on `newest` would
+    // keep its misses of the cache from overlapping, so marking and listing are two passes.
+    for (at, (&key, is_new)) in keys.iter().zip(&mut *placed).enumerate() {
+        prefetch(keys.get(at + 2 * AHEAD).and_then(|&ahead| newest.get(ahead as usize)));
         let newest = &mut newest[key as usize];
-        placed[count] = at as u32;
-        count += usize::from({ newest.pane_start } != pane_start);
+        *is_new = u32::from({ newest.pane_start } != pane_start);
         newest.pane_start = pane_start;
+    }
+    let mut count = 0;
+    for at in 0..placed.len() {
+        let is_new = placed[at];
+        placed[count] = at as u32;
+        count += is_new as usize;
     }
     for &at in &placed[..count] {
         let key = keys[at as usize];
@@ -190,15 +197,21 @@ impl Aligned {
     fn place_scattered(&mut self, block: &Block<'_>, rows: Range<usize>, slots: &mut [Slot], context: &mut Context) {
         let mut starts = std::mem::take(&mut self.starts);
         context.windower.pane_ids(&block.instants[rows.clone()], &mut starts);
-        // The panes that are open already are looked up first, so that their indexes can be prefetched.
+        // Most rows have a cell already. Passes without a branch find those, so their misses of the cache overlap.
         let mut known = std::mem::take(&mut self.known);
         known.clear();
-        known.extend(starts.iter().zip(&block.keys[rows.clone()]).map(|(start, &key)| {
-            self.panes.by_start.get(start).copied().inspect(|&pane| self.panes.all[pane as usize].prefetch(key))
-        }));
+        known.extend(starts.iter().map(|start| self.panes.by_start.get(start).copied()));
+        let panes = &self.panes.all[..];
+        for ((slot, pane), &key) in slots[rows.clone()].iter_mut().zip(&known).zip(&block.keys[rows.clone()]) {
+            *slot = pane.map_or(TRASH, |pane| panes[pane as usize].indexed_slot(key));
+        }
+        let keeps_all = block.keeps_all();
         for ((index, start), pane) in rows.zip(&starts).zip(&known) {
+            if keeps_all && slots[index] != TRASH {
+                continue;
+            }
             let cells = pane.map(|pane| &mut self.panes.all[pane as usize]);
-            let is_kept = |end| block.keeps_all() || !(block.is_late(index, NEVER, end) || block.is_passed_over(index));
+            let is_kept = |end| keeps_all || !(block.is_late(index, NEVER, end) || block.is_passed_over(index));
             let Some(cells) = cells.filter(|cells| is_kept(cells.window().end)) else {
                 self.place_run(block, index..index + 1, context.windower.pane(*start), slots, context);
                 continue;
@@ -215,7 +228,7 @@ impl Aligned {
 
 impl Store for Aligned {
     fn place(&mut self, block: &Block<'_>, slots: &mut [Slot], context: &mut Context) -> Result<()> {
-        self.newest.resize(block.key_limit, Newest::NONE);
+        huge::resize_with(&mut self.newest, block.key_limit, || Newest::NONE);
         let mut start = 0;
         while start < block.len() {
             let pane = context.windower.pane(block.instants[start]);

@@ -11,6 +11,7 @@ use crate::engine::block::Block;
 use crate::engine::outlet::Outlet;
 use crate::engine::round::{Cause, Round};
 use crate::engine::slots::Cell;
+use crate::huge;
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::watermark::NEVER;
@@ -72,7 +73,7 @@ impl KeyCells {
     pub fn grow(&mut self, keys: usize) {
         // An aligned array cannot grow in place, so it is copied seldom. Spare room is never touched.
         if keys > self.keys.capacity() {
-            self.keys.reserve_exact(3 * keys);
+            huge::reserve(&mut self.keys, 4 * keys);
         }
         self.keys.resize_with(keys.max(self.keys.len()), Key::default);
     }

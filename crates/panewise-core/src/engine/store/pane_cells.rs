@@ -5,7 +5,6 @@ use hashbrown::HashMap;
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
-use crate::prefetch::prefetch;
 use crate::window::Window;
 
 /// From a key to its slot. Rows in order never need it, so it is built when it is first asked.
@@ -44,11 +43,14 @@ impl PaneCells {
         self.cells.push((key, cell));
     }
 
-    #[inline]
-    pub fn prefetch(&self, key: KeyId) {
-        if let Index::Dense(slots) = &self.index {
-            prefetch(slots.get(key as usize));
+    /// The key's slot if the index has it, and else `TRASH`.
+    #[inline(always)]
+    pub fn indexed_slot(&self, key: KeyId) -> Slot {
+        match &self.index {
+            Index::Dense(slots) => slots.get(key as usize),
+            Index::Sparse(slots) => slots.get(&key),
         }
+        .map_or(TRASH, |slot| *slot)
     }
 
     /// The key's slot, if it has one. No id reaches `key_limit`.
@@ -57,10 +59,7 @@ impl PaneCells {
         if self.indexed < self.cells.len() {
             self.catch_up(key_limit);
         }
-        match &self.index {
-            Index::Dense(slots) => slots.get(key as usize).copied().filter(|slot| *slot != TRASH),
-            Index::Sparse(slots) => slots.get(&key).copied(),
-        }
+        Some(self.indexed_slot(key)).filter(|slot| *slot != TRASH)
     }
 
     fn catch_up(&mut self, key_limit: usize) {

@@ -26,9 +26,8 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mu
     let row = block.row(index);
     let clock = cells.clock(key);
     // A row in no session has no window to wait for it, so it is late as soon as its own instant has passed.
-    let holding = cells.open(key).last_starting_before(instant + 1).map(|(session, _)| session.end);
-    let first_end = holding.unwrap_or(instant).max(instant + 1);
-    let is_late = block.is_late(index, clock, first_end);
+    let holding = || cells.open(key).last_starting_before(instant + 1).map(|(session, _)| session.end);
+    let is_late = !block.keeps_all() && block.is_late(index, clock, holding().unwrap_or(instant).max(instant + 1));
     // What this row closes has ended by its own time, or else it was closed before.
     let mark = block.mark_after(index, clock);
     let ends_a_session = cells.open(key).front().is_some_and(|(session, _)| session.end <= mark);

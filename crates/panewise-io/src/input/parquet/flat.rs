@@ -12,13 +12,13 @@ use arrow::array::{
     ArrayData, ArrayRef, BinaryBuilder, DictionaryArray, Int32Array, NullBufferBuilder, make_array, new_empty_array,
 };
 use arrow::datatypes::{ArrowNativeType, DataType};
+use panewise_core::internal::strict_cast;
 use parquet::basic::{Encoding, Type};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::hybrid::Hybrid;
 use super::pages::{Layout, Pages, damaged};
-use crate::input::strict_cast;
 
 /// Indices are unpacked this many at a time, so that they never leave the nearest cache.
 const STRIDE: usize = 2048;

@@ -6,11 +6,10 @@ use arrow::array::{ArrayRef, BinaryBuilder, BooleanBuilder, Float64Builder, Int6
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use panewise_core::internal::nanos_in;
+use panewise_core::internal::{nanos_in, strict_cast};
 
 use super::number;
 use super::reading::{Misfit, Reading, is_absent};
-use crate::input::strict_cast;
 
 const DAY: i64 = 86_400_000_000_000;
 

@@ -6,17 +6,16 @@ use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use arrow::error::ArrowError;
 use panewise::host::Message;
-use panewise_core::internal::{is_text, message};
+use panewise_core::internal::{is_text, message, plain_type};
 
 use super::column::Column;
 use super::number::{self, Mark};
 use super::reading::{Misfit, Reading};
 use crate::input::ReadOptions;
-use crate::input::plain;
 
 /// How a part of the event time is read that is text or, under `--time-format`, whole numbers.
 fn formatted(name: &str, kind: &DataType, options: &ReadOptions) -> Option<Reading> {
-    let kind = plain(kind);
+    let kind = plain_type(kind);
     let is_whole = kind.is_integer() || matches!(kind, DataType::Decimal128(_, 0));
     if !(is_text(kind) || is_whole) || options.known(name).is_some_and(is_text) {
         return None;
@@ -47,7 +46,7 @@ pub(crate) fn formatted_type(name: &str, kind: &DataType, options: &ReadOptions)
 
 fn parse_times(name: &str, column: &ArrayRef, reading: &Reading) -> Result<ArrayRef, Message> {
     let format = reading.format.as_ref();
-    let width = format.filter(|_| plain(column.data_type()).is_numeric()).map_or(0, |format| format.width());
+    let width = format.filter(|_| plain_type(column.data_type()).is_numeric()).map_or(0, |format| format.width());
     let texts = cast(column, &DataType::LargeUtf8).map_err(|error| error.to_string())?;
     let mut times = Column::new(reading, &[], column.len());
     for text in texts.as_string::<i64>() {
@@ -80,7 +79,7 @@ fn as_value(null: &str, kind: &DataType, mark: Mark) -> Option<ArrayRef> {
 }
 
 fn without_nulls(column: &ArrayRef, options: &ReadOptions) -> Result<ArrayRef, ArrowError> {
-    let kind = plain(column.data_type());
+    let kind = plain_type(column.data_type());
     if options.nulls().is_empty() || !(is_text(kind) || kind.is_numeric()) {
         return Ok(column.clone());
     }

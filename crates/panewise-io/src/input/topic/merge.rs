@@ -18,7 +18,7 @@ use rayon::ThreadPool;
 
 use super::table::TopicTable;
 use crate::input::origin::{Addresses, Origin};
-use crate::input::streaming::LONG_WAIT;
+use crate::input::streaming::Wait;
 use crate::input::stretch::{Conformer, LULL, Selection, Stretch, Stretches};
 use crate::input::{Dataset, Decoded, Request, without_marks};
 use crate::{Error, Result};
@@ -90,21 +90,12 @@ struct Partition {
     decoding: VecDeque<Receiver<Result<Timed>>>,
     /// It comes after the rows in the lane.
     fault: Option<Error>,
-    /// Since when others have had to wait for it.
-    awaited: Option<Instant>,
-    has_been_named: bool,
+    wait: Wait,
 }
 
 impl Partition {
     fn new() -> Self {
-        Self {
-            lane: Lane::new(true),
-            clock: i64::MIN,
-            decoding: VecDeque::new(),
-            fault: None,
-            awaited: None,
-            has_been_named: false,
-        }
+        Self { lane: Lane::new(true), clock: i64::MIN, decoding: VecDeque::new(), fault: None, wait: Wait::default() }
     }
 
     fn has_room(&self) -> bool {
@@ -138,8 +129,7 @@ impl Partition {
             *time = self.clock;
         }
         self.lane.extend(Some(Chunk::new(batch, times)));
-        self.awaited = None;
-        self.has_been_named = false;
+        self.wait = Wait::default();
         fault
     }
 }
@@ -303,11 +293,10 @@ impl Merge {
             for (number, partition) in partitions.iter_mut().enumerate() {
                 // One that is out of reach has been warned of as that.
                 if !are_rows_held || !partition.lane.is_starved() || reader.silence(number).is_zero() {
-                    partition.awaited = None;
+                    partition.wait.pause();
                     continue;
                 }
-                let waited = partition.awaited.get_or_insert_with(Instant::now).elapsed();
-                if waited >= LONG_WAIT && !std::mem::replace(&mut partition.has_been_named, true) {
+                if partition.wait.has_become_long() {
                     laggards.push(number.to_string());
                 }
             }

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, ToByteSlice};
-use hashbrown::HashMap;
+use panewise_core::internal::Distinct;
 use parquet::basic::Encoding;
 use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
@@ -43,9 +43,10 @@ pub(super) fn encode(values: &ArrayRef, column: ColumnDescPtr) -> Result<Encoded
     push(sample, &mut encoded_sample);
     let direct_bytes = encoded_sample.len() * words.len() / sample.len().max(1);
     match dictionary_of(&words, direct_bytes - direct_bytes / 4) {
-        Some((entries, places)) => {
+        Some(distinct) => {
+            let entries = distinct.values();
             let page = DictionaryPage { entries: entries.len(), bytes: entries.to_byte_slice().into() };
-            outline.with_dictionary(page, &places, bounds(&entries))
+            outline.with_dictionary(page, distinct.places(), bounds(entries))
         }
         None => outline.with_values(
             encoding,
@@ -57,24 +58,19 @@ pub(super) fn encode(values: &ArrayRef, column: ColumnDescPtr) -> Result<Encoded
 }
 
 /// The distinct `words` and the place of each among them, if those take fewer than `most_bytes`.
-fn dictionary_of(words: &[i64], most_bytes: usize) -> Option<(Vec<i64>, Vec<u32>)> {
-    let mut known = HashMap::with_capacity(words.len().min(2 * SAMPLE));
-    let mut entries = vec![];
-    let mut places = Vec::with_capacity(words.len());
+fn dictionary_of(words: &[i64], most_bytes: usize) -> Option<Distinct<i64>> {
+    let mut distinct = Distinct::new(words.len(), most_bytes / size_of::<i64>());
     for words_at_once in words.chunks(SAMPLE) {
-        places.extend(words_at_once.iter().map(|&word| {
-            *known.entry(word).or_insert_with(|| {
-                entries.push(word);
-                entries.len() as u32 - 1
-            })
-        }));
-        let bytes = size_of_val(&entries[..]) + words.len() * width_of_places(entries.len()) as usize / 8;
-        let is_noise = places.len() > SAMPLE && entries.len() > places.len() - places.len() / 16;
+        distinct.extend(words_at_once)?;
+        let rows = distinct.places().len();
+        let entries = distinct.values();
+        let bytes = size_of_val(entries) + words.len() * width_of_places(entries.len()) as usize / 8;
+        let is_noise = rows > SAMPLE && entries.len() > rows - rows / 16;
         if bytes >= most_bytes || is_noise {
             return None;
         }
     }
-    (!entries.is_empty()).then_some((entries, places))
+    (!words.is_empty()).then_some(distinct)
 }
 
 fn integer_bounds(words: &[i64], outline: &Outline) -> Statistics {

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{FieldRef, Fields};
 use arrow::error::ArrowError;
-use panewise_core::internal::{Room, is_text};
+use panewise_core::internal::{Room, is_text, plain_type, strict_cast};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::errors::Result;
 use parquet::file::writer::SerializedRowGroupWriter;
@@ -18,7 +18,6 @@ use rayon::prelude::*;
 
 use super::pages::Encoded;
 use super::{numbers, texts};
-use crate::input::{plain, strict_cast};
 
 const GROUP: Room = Room { rows: 1 << 17, bytes: 16 << 20 };
 /// Groups of many columns have this much room for each, or the chunks would be tiny and the footer huge.
@@ -122,7 +121,7 @@ impl Column {
         }
         let values = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
         drop(arrays);
-        let is_packed_text = is_text(kind) && plain(values.data_type()) == kind;
+        let is_packed_text = is_text(kind) && plain_type(values.data_type()) == kind;
         let values = if is_packed_text { values } else { strict_cast(&values, kind)? };
         if self.is_snappy && numbers::is_number(kind) {
             return Ok(vec![Chunk::Own(numbers::encode(&values, self.leaves[0].clone())?)]);

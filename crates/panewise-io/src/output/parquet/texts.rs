@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, NullBufferBuilder, StringArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Int32Type};
 use hashbrown::HashMap;
+use panewise_core::internal::strict_cast;
 use parquet::basic::Encoding;
 use parquet::data_type::ByteArray;
 use parquet::errors::Result;
@@ -13,7 +14,6 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::pages::{DictionaryPage, Encoded, Outline};
-use crate::input::strict_cast;
 
 /// A column with more bytes of distinct text in a group seldom repeats enough to pay for a dictionary.
 pub(super) const LARGEST_DICTIONARY: usize = 256 << 10;
