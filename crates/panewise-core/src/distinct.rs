@@ -72,3 +72,21 @@ impl<T: Copy + Eq + Hash> Distinct<T> {
         [self.first_rows, self.places]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_numbered_by_their_first_rows_up_to_the_most() {
+        let mut distinct = Distinct::new(0, 3);
+        assert_eq!(distinct.extend(&[7, 5, 7]).and_then(|()| distinct.extend(&[5, 9])), Some(()));
+        assert_eq!(distinct.values(), [7, 5, 9]);
+        assert_eq!(distinct.into_rows(), [vec![0, 1, 4], vec![0, 1, 0, 1, 2]]);
+
+        let many: Vec<u32> = (0..65_536).collect();
+        assert_eq!(Distinct::new(0, 3).extend(&many[..4]), None);
+        assert_eq!(Distinct::new(0, usize::MAX).extend(&many[1..]), Some(()));
+        assert_eq!(Distinct::new(0, usize::MAX).extend(&many), None);
+    }
+}

@@ -117,3 +117,30 @@ impl Pool {
         self.pages.capacity() * size_of::<Page>() + self.stocked.capacity() * size_of::<u32>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn it_gives_out_each_free_integer_once_and_holds_back_under_half() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut pool = Pool::default();
+        let mut free = BTreeSet::new();
+        for _ in 0..500 {
+            let first = rng.u32(..900);
+            let given: Vec<_> = (first..first + rng.u32(..100)).filter(|&id| rng.bool() && free.insert(id)).collect();
+            pool.give_all(given.into_iter());
+            let wanted = rng.usize(..40);
+            let mut taken = Vec::from_iter(pool.take());
+            pool.take_up_to(wanted, &mut taken);
+            assert!(taken.iter().all(|id| free.remove(id)));
+            assert!((0..1100).all(|id| pool.contains(id) == free.contains(&id)));
+            assert_eq!(pool.len(), free.len());
+            let in_page = |page: u32| free.range(page * Pool::PAGE..(page + 1) * Pool::PAGE).count() as u32;
+            assert!(taken.len() >= wanted || (0..16).all(|page| in_page(page) < Pool::PAGE / 2));
+        }
+    }
+}

@@ -216,6 +216,10 @@ impl<V: Printed> Table<V> {
             missed.extend((0..ids.len() as u32).filter(|&at| column.is_null(row(at as usize))));
         }
         for (number, &at) in missed.iter().enumerate() {
+            if let Some(&ahead) = missed.get(number + AHEAD) {
+                // It is further from its home than the first look went, or will be put there.
+                prefetch(self.index.get(self.home(&sought[ahead as usize]) + 3));
+            }
             let entry = sought[at as usize];
             if !V::is_exact(entry.print) {
                 let value = |ahead: usize| self.values.get(ids[*missed.get(number + ahead)? as usize] as usize);

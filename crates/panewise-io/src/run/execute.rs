@@ -28,9 +28,7 @@ use crate::threads::{joinable_pool, thread_pool};
 use crate::{Error, Result};
 
 pub(super) fn explain(settings: &Settings) -> Result<String> {
-    let written = Written::of(settings);
-    written.check()?;
-    settings.check()?;
+    let written = Written::checked(settings)?;
     let pool = thread_pool(settings.threads)?;
     let (dataset, _) = open_inputs(settings, &written, None, Purpose::Look, &mut Handlers::default(), &pool)?;
     let inputs = Inputs { settings, dataset: Arc::new(dataset), pool, can_start_over: false };
@@ -43,9 +41,7 @@ pub(super) fn execute(
     threads: &mut Vec<JoinHandle<()>>,
 ) -> Result<Summary> {
     let started = Instant::now();
-    let written = Written::of(settings);
-    written.check()?;
-    settings.check()?;
+    let written = Written::checked(settings)?;
     let pool = joinable_pool(settings.threads, threads)?;
     let mut notes = vec![];
     let open = |folder: &_| Checkpoints::open(folder, settings, &mut notes);

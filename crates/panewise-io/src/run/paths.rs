@@ -32,7 +32,15 @@ fn shown(path: &Path) -> String {
 }
 
 impl<'a> Written<'a> {
-    pub fn of(settings: &'a Settings) -> Self {
+    /// Those of a run whose paths and options go together.
+    pub fn checked(settings: &'a Settings) -> Result<Self> {
+        let written = Self::of(settings);
+        written.check()?;
+        settings.check()?;
+        Ok(written)
+    }
+
+    fn of(settings: &'a Settings) -> Self {
         let afterwards: Vec<_> = settings.stats.iter().chain(&settings.also_writes).collect();
         let (folders, files): (Vec<_>, Vec<_>) = settings.outputs().partition(|path| is_folder(path));
         let files = files.iter().chain(&afterwards).filter(|path| is_replaced(path));
@@ -50,7 +58,7 @@ impl<'a> Written<'a> {
     }
 
     /// The checks that need no input.
-    pub fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         self.check_urls()?;
         self.check_among_themselves()?;
         for read in self.settings.also_reads.iter().chain(&self.settings.source.kafka_config).map(Place::of) {

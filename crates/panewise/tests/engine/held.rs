@@ -172,3 +172,29 @@ fn held_values_are_refused_where_they_have_no_meaning() {
         assert_fails(options(text).build().and_then(|job| try_run(&job, &input)), words);
     }
 }
+
+#[test]
+fn each_report_among_rows_out_of_order_is_that_of_its_rows_so_far() {
+    let metrics = "size=1d; lateness=1h; metric=twavg(v / 3); metric=increase(v)";
+    let rng = &mut Rng::with_seed(1);
+    for rule in ["window", "row"] {
+        // Most rows are a little behind, and a few are behind hundreds of others.
+        let row = |number: i64| {
+            (10 * number + 3000 - rng.i64(0..if number % 50 == 0 { 3000 } else { 40 }), "a", rng.i64(0..99))
+        };
+        let all: Vec<_> = (0..700).map(row).collect();
+        let mut engine =
+            Engine::new(&job(&format!("{metrics}; update=0; late_rule={rule}")), rows(&all).schema()).unwrap();
+        let reports = taken(engine.push(&rows(&all)));
+        assert_eq!(reports.len(), all.len());
+        for count in (1..all.len()).step_by(7) {
+            let mut so_far = all[..count].to_vec();
+            so_far.sort_by_key(|(t, ..)| *t);
+            assert_eq!(
+                reports[count - 1],
+                format!("{} false", run(metrics, &rows(&so_far))[0]),
+                "{rule}, {count} rows"
+            );
+        }
+    }
+}

@@ -194,6 +194,46 @@ fn the_memory_limit_counts_long_values_and_what_closing_builds() {
 }
 
 #[test]
+fn the_memory_limit_keeps_up_with_rows_that_each_bring_a_key() {
+    const LIMIT: usize = 4 << 20;
+    let new_keys = |first: i64| {
+        let keys = Arc::new(Int64Array::from_iter_values(first..first + 50));
+        batch([("t", seconds(first..first + 50)), ("k", keys)])
+    };
+    let job = job("key=k; rolling=1h; metric=med(k)");
+    let mut engine = Engine::builder(&job, new_keys(0).schema()).track_memory().build().unwrap();
+    for first in (0..).step_by(50) {
+        assert_eq!(engine.push(&new_keys(first)).unwrap().count(), 0);
+        let bytes = engine.memory().total();
+        // A list that doubles adds up to a third at once.
+        assert!(first < 1000 || 2 * bytes < 3 * engine.tracked_memory(), "{bytes} bytes were not noticed");
+        if bytes > LIMIT {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_wide_value_that_fills_many_windows_comes_in_small_batches() {
+    let wide = "z".repeat(20_000);
+    for options in ["metric=last(k)", "key=k; metric=last(v)"] {
+        let job = job(&format!("size=1s; fill=ffill; {options}"));
+        let mut engine = Engine::new(&job, rows(&[]).schema()).unwrap();
+        assert_eq!(engine.push(&rows(&[(0, &wide, 1)])).unwrap().count(), 0);
+        let mut saved = vec![];
+        engine.snapshot(&mut saved).unwrap();
+        let restored = Engine::builder(&job, engine.input_schema()).restore(&saved).unwrap();
+        for mut engine in [engine, restored] {
+            let key = if job.keys().is_empty() { "y" } else { &wide };
+            let output = engine.push(&rows(&[(1000, key, 2)])).unwrap();
+            let lengths: Vec<_> = output.map(|batch| batch.unwrap().num_rows()).collect();
+            assert_eq!(lengths.iter().sum::<usize>(), 1000);
+            assert!(lengths.iter().all(|rows| rows * wide.len() <= 4 << 20), "{options}: {lengths:?}");
+        }
+    }
+}
+
+#[test]
 fn trading_hours_that_leave_no_window_are_refused() {
     let job = job("size=1h; hours=09:30-10:00; sub_window=45m..50m; metric=sum(v)");
     assert_fails(Engine::new(&job, rows(&[]).schema()), "no windows");

@@ -71,9 +71,7 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(settings: &'a Settings, pool: Arc<ThreadPool>) -> Result<Self> {
-        let written = Written::of(settings);
-        written.check()?;
-        settings.check()?;
+        let written = Written::checked(settings)?;
         let listing = Listing::of(&settings.source, &Search::default())?;
         written.check_against(&listing)?;
         let files = listing.entries.iter().map(Noted::of).collect::<Result<_>>()?;
