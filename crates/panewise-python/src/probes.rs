@@ -15,6 +15,7 @@ use pyo3::prelude::*;
 use crate::frame::Data;
 use crate::job::Job;
 use crate::raised;
+use crate::run::Run;
 use crate::settings::Reading;
 use crate::table::Table;
 
@@ -120,6 +121,21 @@ impl Probes {
         let preparer = Engine::new(&choosing, schema.clone())?.preparer();
         let choose = |batch| Ok(filter_record_batch(batch, &is_not_null(&preparer.event_times(batch)?)?)?);
         batches.iter().map(choose).collect()
+    }
+
+    /// `answers`, which are of the probes `own`, with the probes' time and keys in place of its copies of them.
+    fn sharing(answers: &RecordBatch, own: &RecordBatch, job: &panewise::Job) -> Result<RecordBatch> {
+        let mut columns = answers.columns().to_vec();
+        let names = job.time().into_iter().chain(job.keys().iter().map(String::as_str));
+        for ((name, field), column) in names.zip(answers.schema_ref().fields()).zip(&mut columns) {
+            // A float that is a key loses the sign of its zero.
+            let kind = field.data_type();
+            let is_unchanged = name == field.name() && (kind.is_string() || kind.is_integer() || kind.is_temporal());
+            if let Some(own) = own.column_by_name(name).filter(|own| is_unchanged && own.data_type() == kind) {
+                *column = own.clone();
+            }
+        }
+        Ok(batch_of(answers.schema(), columns, answers.num_rows())?)
     }
 
     fn arrange(&self, output: &Table, job: &panewise::Job) -> Result<Table> {
@@ -231,6 +247,28 @@ impl Probes {
     /// The numbers of the rows that `at` makes probes.
     fn chosen_rows(&self, job: &Job) -> PyResult<Vec<u64>> {
         Ok(self.chosen(job.job()).map_err(raised)?.iter().flat_map(|batch| numbers(batch).to_vec()).collect())
+    }
+
+    /// The output of a run that answers every probe in its order. It shares what columns it can with the probes,
+    /// since fresh memory for copies takes a fifth of a light job's time.
+    fn collect(&self, py: Python<'_>, run: &Run, job: &Job) -> PyResult<Table> {
+        let mut batches = &self.batches[..];
+        // Among the rows of those.
+        let mut first = 0;
+        run.collect_with(py, |answers| {
+            while let [passed, later @ ..] = batches
+                && first >= passed.num_rows()
+            {
+                first -= passed.num_rows();
+                batches = later;
+            }
+            let rows = first..first + answers.num_rows();
+            first = rows.end;
+            match batches.first().filter(|own| rows.end <= own.num_rows()) {
+                Some(own) => Self::sharing(&answers, &own.slice(rows.start, rows.len()), job.job()).map_err(raised),
+                None => Ok(answers),
+            }
+        })
     }
 
     /// `output` has the probes' numbers as its last column, unless it has all of them in their order.

@@ -125,6 +125,25 @@ pub struct Run {
     watcher: Watcher,
 }
 
+impl Run {
+    /// What `keep` makes of each batch that is left, as it comes.
+    pub fn collect_with(
+        &self,
+        py: Python<'_>,
+        mut keep: impl FnMut(RecordBatch) -> PyResult<RecordBatch>,
+    ) -> PyResult<Table> {
+        let mut schema = None;
+        let mut batches = vec![];
+        while let Some(more) = self.next(py)? {
+            schema.get_or_insert(more.schema);
+            for batch in more.batches {
+                batches.push(keep(batch)?);
+            }
+        }
+        Ok(Table { schema: schema.ok_or_else(|| DataError::new_err("the run has ended already"))?, batches })
+    }
+}
+
 #[pymethods]
 impl Run {
     #[new]
@@ -203,11 +222,7 @@ impl Run {
 
     /// All the batches that are left. There is always one, if only for its schema.
     fn collect(&self, py: Python<'_>) -> PyResult<Table> {
-        let mut table = self.next(py)?.ok_or_else(|| DataError::new_err("the run has ended already"))?;
-        while let Some(more) = self.next(py)? {
-            table.batches.extend(more.batches);
-        }
-        Ok(table)
+        self.collect_with(py, Ok)
     }
 
     /// Each with whether it is about late rows.

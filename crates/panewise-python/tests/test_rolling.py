@@ -1,8 +1,10 @@
 from datetime import timedelta
+from itertools import pairwise
 
 import pandas as pd
 import panewise
 import polars as pl
+import pyarrow as pa
 import pytest
 from conftest import ROOT
 from polars.testing import assert_frame_equal
@@ -96,3 +98,21 @@ def test_bad_lines_that_would_not_be_saved_are_refused(tmp_path):
     job = {"time": "t", "time_unit": "s", "size": "1m", "metrics": "sum(x)", "on_error": "skip"}
     with pytest.raises(panewise.JobError, match="use aggregate"):
         panewise.rolling(tmp_path / "in.csv", **job, bad_output=tmp_path / "bad.csv")
+
+
+@pytest.mark.parametrize("seconds", [[1, 2, 3], [3, 1, 2]])
+def test_a_result_does_not_change_with_its_pandas_frame(seconds):
+    frame = pd.DataFrame({"ts": pd.to_datetime(seconds, unit="s"), "k": [1, 1, 2], "x": [1.0, 2.0, 3.0]})
+    result = panewise.rolling(frame, time="ts", key="k", size="1h", metrics="sum(x)")
+    before = result.to_dicts()
+    frame.loc[0, ["ts", "k"]] = [pd.Timestamp(0), 9]
+    assert result.to_dicts() == before
+
+
+def test_answers_line_up_with_probes_that_come_in_uneven_chunks():
+    whole = pl.select(t=pl.int_range(200_000)).with_columns(k=(pl.col("t") % 7).cast(pl.String))
+    whole = whole.with_columns(pl.col("t").cast(pl.Datetime("us")))
+    cuts = [0, 5, 5, 70_000, 70_001, 200_000]
+    batches = [whole[start:end].to_arrow() for start, end in pairwise(cuts)]
+    result = panewise.rolling(pa.concat_tables(batches), time="t", key="k", size="unbounded", metrics="count(*) as n")
+    assert_frame_equal(result.to_polars(), whole.with_columns(n=pl.int_range(1, pl.len() + 1).over("k")))

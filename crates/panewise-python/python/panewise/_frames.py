@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, cast
 
 from ._errors import DataError
@@ -116,6 +116,17 @@ def _of_pandas(frame: Any, wanted: Wanted, named: Wanted) -> Columns:
     return Columns(
         table, [name for name in dict.fromkeys(unread + levels) if name not in table.column_names], categories
     )
+
+
+def detached(of_pandas: Columns, mentioned: Wanted) -> Columns:
+    """With copies of the ``mentioned`` columns, since Arrow shares the frame's memory and pandas writes in place."""
+    import pyarrow as pa
+
+    table = of_pandas.stream
+    for index, name in enumerate(table.column_names):
+        if mentioned(name) and (chunks := table.column(index).chunks):
+            table = table.set_column(index, table.field(index), pa.concat_arrays(chunks))
+    return replace(of_pandas, stream=table)
 
 
 def _by_chunk(frame: Any) -> object:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _options
 from ._errors import DataError, JobError
-from ._frames import Columns, Data, index_of
+from ._frames import Columns, Data, detached, index_of
 from ._keywords import Duration, Metrics, Names, Options, documented, typed
 from ._options import Functions
 from ._panewise import Delivery, Probes, Run, Table
@@ -63,6 +63,11 @@ def rolling(
         source = call.events() if probes is None else call.probes()
         if call.has("bad_output") and not isinstance(source, Columns):
             raise JobError("this cannot save the bad lines of its probes; for bad_output, use aggregate(rolling=...)")
+        index = index_of(data if probes is None else probes)
+        if index is not None and isinstance(source, Columns):
+            # The result shares its time and keys with the probes.
+            leading = " ".join(job.get("time") + job.get("key")).lower()
+            source = detached(source, lambda name: name.lower() in leading)
         numbered = Probes(source, call.reading, job, probes is None)
         runner = _Runner(call, functions)
         if probes is None:
@@ -71,7 +76,6 @@ def rolling(
             output, run = runner.joined(call.events(), numbered)
     warn(run)
     result = with_categories(numbered.answers(output, job), job.get("key"), source)
-    index = index_of(data if probes is None else probes)
     if index is not None and job.get("at"):
         index = index.take(numbered.chosen_rows(job))
     return with_index(result, index)
@@ -101,7 +105,9 @@ class _Runner:
         with running(
             Request(job, data, apart, reading, self.call.settings), Delivery.Collected, self.call.progress
         ) as run:
-            return run.collect(), run
+            if is_numbered:
+                return run.collect(), run
+            return probes.collect(run, job if events is None else job.side(True)), run
 
     def _waits_for_all(self) -> bool:
         return self.call.options.get("lateness") is None

@@ -6,7 +6,7 @@
 //! A block takes three passes: its rows move their clocks, its probes join the waitlist, and its rows close probes.
 //! A probe that waits at all cannot be closed by a row before it, so it may join ahead of its turn.
 
-use super::queue::{Queue, Row};
+use super::queue::{Queue, Row, sorted};
 use super::saved::SavedRow;
 use super::waitlist::Waitlist;
 use crate::aggregate::{Slot, TRASH};
@@ -16,7 +16,7 @@ use crate::engine::late::Late;
 use crate::engine::round::{Cause, Order};
 use crate::key::KeyId;
 use crate::plan::RollingPlan;
-use crate::watermark::NEVER;
+use crate::watermark::{NEVER, Rule};
 
 /// Probes in the order of the output. An order has the probe's time for its end, and its number for its tie.
 #[derive(Default)]
@@ -66,6 +66,8 @@ pub(super) struct Probes {
     waitlist: Waitlist,
     /// The probes of all keys, once the stream's watermark can close any. Some have been answered already.
     due: Option<Queue>,
+    /// Whether they are in their keys' lists. Where only the stream has a clock, `due` alone has them until one asks.
+    are_listed: bool,
     answered: Vec<(Slot, Cause)>,
     /// How many of those have been taken.
     taken: usize,
@@ -81,6 +83,7 @@ impl Probes {
             answers_on_arrival: rolling.answers_on_arrival,
             waitlist: Waitlist::new(),
             due: None,
+            are_listed: true,
             answered: vec![],
             taken: 0,
             clocks: vec![],
@@ -94,11 +97,7 @@ impl Probes {
     /// Takes a block, whose probes have the indices `probe_rows`. Without those, all rows are probes.
     pub fn judge(&mut self, block: &Block<'_>, probe_rows: Option<&[u32]>) -> Judged {
         let rule = block.round.rule;
-        // Probes that their own key's clock has closed must not pile up.
-        self.due.take_if(|due| due.len() > 2 * self.waitlist.len() + self.waitlist.key_limit() + CHUNK);
-        if rule.key_lag.is_none() || rule.stream_lag.is_some() {
-            self.due();
-        }
+        self.arrange_for(rule);
         let mut judged = self.advance_clocks(block);
         let complete = match probe_rows {
             Some(rows) => self.admit(block, rows.iter().map(|&row| row as usize), &mut judged),
@@ -108,9 +107,36 @@ impl Probes {
             Some(lag) if rule.stream_lag.is_none() && complete.is_empty() && !self.waitlist.has_stragglers() => {
                 self.close_by_keys(block, lag)
             }
+            None if !self.are_listed && complete.is_empty() => self.close_by_stream(block),
             _ => self.close_row_by_row(block, &complete),
         };
         judged
+    }
+
+    /// Keeps the probes in the orders in which the clocks of `rule` can close them.
+    fn arrange_for(&mut self, rule: Rule) {
+        if !self.are_listed {
+            return;
+        }
+        let has_only_stream = rule.key_lag.is_none() && rule.stream_lag.is_some();
+        // Probes that were answered from their lists must not pile up.
+        let most = 2 * self.waitlist.len() + self.waitlist.key_limit() + CHUNK;
+        self.due.take_if(|due| has_only_stream || due.len() > most);
+        if rule.key_lag.is_none() || rule.stream_lag.is_some() {
+            self.due();
+        }
+        if has_only_stream {
+            self.waitlist.unlist_all();
+            self.are_listed = false;
+        }
+    }
+
+    /// It must come before [`of_key`](Self::of_key), with no rows between.
+    pub fn list_by_key(&mut self) {
+        if !std::mem::replace(&mut self.are_listed, true) {
+            let slots: Vec<_> = sorted(self.due().rows()).iter().map(|probe| probe.slot).collect();
+            self.waitlist.insert(&slots);
+        }
     }
 
     fn advance_clocks(&mut self, block: &Block<'_>) -> Judged {
@@ -166,11 +192,11 @@ impl Probes {
     }
 
     fn add(&mut self, slots: &[Slot]) {
-        self.waitlist.insert(slots);
+        if self.are_listed {
+            self.waitlist.insert(slots);
+        }
         if let Some(due) = &mut self.due {
-            for &slot in slots {
-                due.push(self.waitlist.probe(slot));
-            }
+            due.extend(slots.iter().map(|&slot| self.waitlist.probe(slot)));
         }
     }
 
@@ -184,6 +210,32 @@ impl Probes {
         let popped = self.waitlist.pop_by_rows(block.keys, latest);
         self.answered.extend(popped.iter().map(|&(slot, index)| (slot, Cause::closing(block.row(index as usize)))));
         popped.iter().map(|&(_, index)| index).collect()
+    }
+
+    /// The other usual case: rows close probes in the order of `due`, which alone has them.
+    #[inline(never)]
+    fn close_by_stream(&mut self, block: &Block<'_>) -> Vec<u32> {
+        let Some(due) = &mut self.due else { return vec![] };
+        let marks: Vec<_> = (0..block.len()).map(|index| block.mark_after(index, NEVER)).collect();
+        let last_mark = marks.iter().copied().max().unwrap_or(NEVER);
+        let ahead = self.ahead;
+        let closed = due.pop_while(|probe| probe.time + ahead <= last_mark);
+        let mut index = 0;
+        let closing_row = |probe: &Row| {
+            while marks[index] < probe.time + ahead {
+                index += 1;
+            }
+            index as u32
+        };
+        let indices: Vec<_> = closed.iter().map(closing_row).collect();
+        self.answered.extend(closed.iter().zip(&indices).map(|(probe, &index)| {
+            let own = Cause::closing(block.row(index as usize));
+            let end = probe.time + ahead;
+            // Rows of other shards may have taken the stream's watermark past the window.
+            let is_earlier = end <= block.stream_mark(index as usize);
+            (probe.slot, if is_earlier { own.min(block.round.cause_by_stream(end)) } else { own })
+        }));
+        indices
     }
 
     /// Has each row close the probes that it does. `complete` are those that their own rows close.
@@ -252,7 +304,9 @@ impl Probes {
 
     #[inline(always)]
     pub fn answer_if_waiting(&mut self, probe: Row, cause: Cause) {
-        if self.waitlist.first(probe.key).number == probe.number {
+        if !self.are_listed {
+            self.answered.push((probe.slot, cause));
+        } else if self.waitlist.first(probe.key).number == probe.number {
             self.answered.push((self.waitlist.pop(probe.key), cause));
         }
     }
@@ -299,13 +353,17 @@ impl Probes {
         self.waitlist.clock(key)
     }
 
-    /// The time of the key's first probe that waits, or the greatest integer.
-    pub fn first_time(&self, key: KeyId) -> i64 {
-        self.waitlist.first_time(key)
+    /// No probe of the key that waits is earlier. It is the greatest integer only if there is none.
+    pub fn earliest_time(&self, key: KeyId) -> i64 {
+        match self.are_listed {
+            true => self.waitlist.first_time(key),
+            false => self.due.as_ref().and_then(Queue::first).map_or(i64::MAX, |probe| probe.time),
+        }
     }
 
     /// The key's probes that wait, in no order.
     pub fn of_key(&self, key: KeyId) -> impl Iterator<Item = Row> {
+        debug_assert!(self.are_listed);
         self.waitlist.of_key(key)
     }
 

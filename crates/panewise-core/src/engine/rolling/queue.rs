@@ -71,6 +71,17 @@ impl Queue {
         }
     }
 
+    #[inline]
+    pub fn extend(&mut self, rows: impl Iterator<Item = Row>) {
+        let known = self.in_order.len();
+        self.in_order.extend(rows);
+        if !self.in_order.range(known.saturating_sub(1)..).is_sorted() {
+            for row in self.in_order.split_off(known) {
+                self.push(row);
+            }
+        }
+    }
+
     /// A straggler comes before the last of the others, so there is none without them.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
@@ -81,6 +92,12 @@ impl Queue {
         self.in_order.len() + self.stragglers.len()
     }
 
+    #[inline(always)]
+    pub fn first(&self) -> Option<Row> {
+        let first = *self.in_order.front()?;
+        Some(self.stragglers.peek().map_or(first, |Reverse(straggler)| first.min(*straggler)))
+    }
+
     /// Takes the first row, if it passes `test`.
     #[inline(always)]
     pub fn pop_if(&mut self, test: impl FnOnce(&Row) -> bool) -> Option<Row> {
@@ -89,6 +106,19 @@ impl Queue {
             Some(Reverse(straggler)) if straggler < first => test(straggler).then(|| self.pop_straggler())?,
             _ => test(first).then(|| self.in_order.pop_front())?,
         }
+    }
+
+    /// Takes the rows that pass `test`, which are the first.
+    #[inline]
+    pub fn pop_while(&mut self, test: impl Fn(&Row) -> bool) -> Vec<Row> {
+        if !self.stragglers.is_empty() {
+            return std::iter::from_fn(|| self.pop_if(&test)).collect();
+        }
+        let count = self.in_order.partition_point(test);
+        let (front, back) = self.in_order.as_slices();
+        let rows = [&front[..count.min(front.len())], &back[..count.saturating_sub(front.len())]].concat();
+        self.in_order.drain(..count);
+        rows
     }
 
     /// The first row, which is a straggler. Once most rows are, sorting costs no more for each than the heap would.

@@ -215,6 +215,7 @@ impl Router {
 
     fn purge(&mut self, keys: Vec<KeyId>) {
         self.sweep(&keys);
+        self.probes.list_by_key();
         let probes = Queue::of(keys.iter().flat_map(|&key| self.probes.of_key(key)).collect());
         self.ending = Forced::Purged { keys, probes };
     }
@@ -263,6 +264,11 @@ impl Router {
         self.end_step(Placed::default(), Placed::default(), Answered::default())
     }
 
+    /// It must come before keys are saved.
+    pub fn begin_saving(&mut self) {
+        self.probes.list_by_key();
+    }
+
     pub fn save(&self, key: KeyId) -> SavedKey {
         let probes = sorted(self.probes.of_key(key)).iter().map(|row| (row.time, row.number)).collect();
         SavedKey { clock: self.probes.clock(key), probes, events: self.events.save(key) }
@@ -286,7 +292,8 @@ fn outlook(key: KeyId, probes: &Probes, ending: &Forced, stream_mark: i64, round
     let settled = round.rule.key_mark(probes.clock(key)).max(floor);
     // Probes that are answered but in no step yet may be of any time.
     let is_open = settled == NEVER || probes.answered() > 0;
-    let earliest = if is_open { NEVER } else { probes.first_time(key).min(settled.saturating_add(round.probe_lead)) };
+    let earliest =
+        if is_open { NEVER } else { probes.earliest_time(key).min(settled.saturating_add(round.probe_lead)) };
     Outlook { settled, earliest }
 }
 
@@ -353,6 +360,7 @@ impl Route for Router {
                 self.purge(chosen.set_indices().map(|index| used[index]).collect());
             }
             Command::PurgeIdle => {
+                self.probes.list_by_key();
                 let is_idle = |key: &KeyId| self.probes.of_key(*key).next().is_none() && !self.events.has_any(*key);
                 self.purge(self.table.used().into_iter().filter(is_idle).collect());
             }
@@ -424,6 +432,7 @@ impl Ledger for Router {
     }
 
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {
+        self.probes.list_by_key();
         for probe in self.table.used().into_iter().flat_map(|key| self.probes.of_key(key)) {
             visit(self.rolling.window(probe.time));
         }

@@ -258,6 +258,18 @@ impl Waitlist {
         listed.chain(self.stragglers.get(key as usize).into_iter().flat_map(Queue::rows))
     }
 
+    /// Empties all lists. Their probes keep their slots.
+    pub fn unlist_all(&mut self) {
+        for head in &mut self.heads {
+            *head = Head { clock: head.clock, ..Head::NEW };
+        }
+        for link in &mut self.links {
+            link.next = NONE;
+        }
+        self.stragglers.clear();
+        self.straggler_count = 0;
+    }
+
     /// Sorts the stragglers, because no more will come.
     pub fn settle(&mut self) {
         for queue in &mut self.stragglers {

@@ -64,10 +64,11 @@ impl Slots {
 /// Gives `write` each table of keys, and after each an empty table of panes.
 pub(super) fn save(
     plan: &Plan,
-    router: &Router,
+    router: &mut Router,
     calculator: &Calculator,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
+    router.begin_saving();
     let mut used = router.table().used().into_iter().peekable();
     loop {
         let mut ids = vec![];
