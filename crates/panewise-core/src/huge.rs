@@ -1,7 +1,8 @@
 //! Growing the lists that have an entry for each key or slot.
 //!
 //! Rows read those in no order, so with pages of 4 KiB nearly every one also waits for its address to be translated.
-//! Huge pages take 4% to 10% off the workloads with a million keys. Linux gives them only to those who ask, and there is no safe way to.
+//! Huge pages take 4% to 10% off the workloads with a million keys. Linux gives them only to those who ask, and there
+//! is no safe way to.
 
 /// Less would fill too few huge pages to pay for the last, which is partly empty.
 const LEAST_BYTES: usize = 4 << 20;

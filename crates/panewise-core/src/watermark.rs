@@ -155,7 +155,8 @@ impl Watermark {
         self.earlier_mark = self.earlier_mark.max(instant);
     }
 
-    /// Keeps closed what `rule`, which had a lesser lateness, has closed by now. The keys' clocks must see to their own.
+    /// Keeps closed what `rule`, which had a lesser lateness, has closed by now. The keys' clocks must see to their
+    /// own.
     pub(crate) fn keep_marks_of(&mut self, rule: Rule) {
         self.raise_floor(rule.stream_mark(self.clock));
         self.raise_earlier_mark(rule.key_mark(self.clock));

@@ -49,7 +49,8 @@ pub enum Error {
     /// The run was asked to stop.
     #[error("interrupted")]
     Interrupted,
-    /// A text column needs a wider type than its first rows showed. A run that can read its input again does so instead.
+    /// A text column needs a wider type than its first rows showed. A run that can read its input again does so
+    /// instead.
     #[error("{0}")]
     Retyped(Message),
 }

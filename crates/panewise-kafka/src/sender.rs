@@ -1,4 +1,5 @@
-//! Writing to a topic. librdkafka's idempotent producer keeps each partition in order, and repeats nothing when it retries.
+//! Writing to a topic. librdkafka's idempotent producer keeps each partition in order, and repeats nothing when it
+//! retries.
 
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, PoisonError};

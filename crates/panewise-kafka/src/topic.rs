@@ -115,8 +115,8 @@ pub(crate) fn count_partitions(connection: &Connection, topic: &str, wait: Durat
     }
 }
 
-/// For each partition, the offset at `place`, which is its beginning, its end or a time. `None` if no message is as late
-/// as that time.
+/// For each partition, the offset at `place`, which is its beginning, its end or a time. `None` if no message is as
+/// late as that time.
 pub(crate) fn offsets_at(
     connection: &Connection,
     topic: &str,

@@ -19,7 +19,8 @@ use crate::run::Run;
 use crate::settings::Reading;
 use crate::table::Table;
 
-/// The column that numbers the probes, and the job's last metric. It begins with [`ADDED`](panewise_core::internal::ADDED).
+/// The column that numbers the probes, and the job's last metric. It begins with
+/// [`ADDED`](panewise_core::internal::ADDED).
 const ROW: &str = "#panewise_row";
 
 /// Streaks that are shorter on average cost more than gathering each row does.

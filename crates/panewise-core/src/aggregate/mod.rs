@@ -1,8 +1,8 @@
 //! Aggregates: flat state indexed by slot, and one typed loop over a block of rows.
 //!
 //! A *slot* holds the state of one pane or session of one key. Every window kind reaches every
-//! aggregate through [`Aggregate`], or in a rolling job its [`Roller`]. A family of functions that share state is one file, which
-//! describes its functions, and one line in [`catalog`].
+//! aggregate through [`Aggregate`], or in a rolling job its [`Roller`]. A family of functions that share state is one
+//! file, which describes its functions, and one line in [`catalog`].
 
 pub(crate) mod catalog;
 pub(crate) mod columns;

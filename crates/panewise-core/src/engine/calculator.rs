@@ -70,7 +70,8 @@ impl Calculator {
             in_windows: plan.metrics.states.inputs.feed(columns, slots, times),
             in_none: plan.metrics.states.inputs.feed(columns, between.slots(), times),
             between,
-            // Among many slots each row may have a record of its own, and a whole block of those is more than the cache.
+            // Among many slots each row may have a record of its own, and a whole block of those is more than the
+            // cache.
             block_rows: if *slot_limit > 2 * BLOCK { BLOCK / 4 } else { BLOCK },
         };
         self.each_team(threads.only_if(slots.len() >= PARALLEL_ROWS), |states, aggregates| {

@@ -71,7 +71,8 @@ impl Engine {
         self.graph.last().outline().output.clone()
     }
 
-    /// The name and the schema of each stage whose rows [`Output::of_stages`] gives, by the number that it gives them with.
+    /// The name and the schema of each stage whose rows [`Output::of_stages`] gives, by the number that it gives them
+    /// with.
     pub fn stage_outputs(&self) -> BTreeMap<usize, (String, SchemaRef)> {
         let outlines = self.graph.stages().iter().map(Stage::outline).enumerate();
         let outputs = outlines.filter(|(_, outline)| outline.has_output);
@@ -121,7 +122,8 @@ impl Engine {
         self.push_by(&self.preparer.clone(), batch)
     }
 
-    /// [`push`](Self::push) for the second input of a join. [`EngineBuilder::probes`](crate::EngineBuilder::probes) has an example.
+    /// [`push`](Self::push) for the second input of a join. [`EngineBuilder::probes`](crate::EngineBuilder::probes) has
+    /// an example.
     pub fn push_probes(&mut self, batch: &RecordBatch) -> Result<Output<'_>> {
         self.push_by(&self.preparer.for_probes(), batch)
     }
@@ -285,10 +287,10 @@ impl Engine {
     /// # use std::sync::Arc;
     /// # use panewise::arrow::array::*;
     /// # use panewise::{Engine, Job};
-    /// let batch = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as ArrayRef)]);
-    /// let batches = [batch(vec![0, 40])?, batch(vec![70, 1])?];
-    /// let job = Job::builder().time("day").size("1mo").metric("count(*)").build()?;
-    /// let mut engine = Engine::builder(&job, batches[0].schema()).threads(2).build()?;
+    /// let batch = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as
+    /// ArrayRef)]); let batches = [batch(vec![0, 40])?, batch(vec![70, 1])?]; let job =
+    /// Job::builder().time("day").size("1mo").metric("count(*)").build()?; let mut engine = Engine::builder(&job,
+    /// batches[0].schema()).threads(2).build()?;
     ///
     /// let preparer = engine.preparer();
     /// let mut output = engine.push_all([preparer.prepare(&batches[0])?, preparer.prepare(&batches[1])?])?;
@@ -353,8 +355,8 @@ impl Engine {
         self.graph.first().stream_clock()
     }
 
-    /// The state's bytes when last measured. It needs [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory)
-    /// or a limit.
+    /// The state's bytes when last measured. It needs
+    /// [`EngineBuilder::track_memory`](crate::EngineBuilder::track_memory) or a limit.
     pub fn tracked_memory(&self) -> usize {
         self.graph.tracked_memory()
     }

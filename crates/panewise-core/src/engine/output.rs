@@ -37,8 +37,8 @@ impl<'a> Output<'a> {
         self.late.pop_front()
     }
 
-    /// The windows of all stages that [have an output](crate::JobBuilder::with_output), each batch with the number of its
-    /// stage, from 0. As a plain iterator it gives those of the last, and leaves the others in the engine.
+    /// The windows of all stages that [have an output](crate::JobBuilder::with_output), each batch with the number of
+    /// its stage, from 0. As a plain iterator it gives those of the last, and leaves the others in the engine.
     ///
     /// ```
     /// # use std::sync::Arc;

@@ -3,8 +3,8 @@
 //! Most rows come more than `within` after all others of their key. Such a one can be no duplicate, and is appended to
 //! a list of its key, which is thus in order and can be searched by time. The other rows go to a hash table.
 //!
-//! Kept rows of one key and value are more than `within` apart. So for that table, time is cut into buckets that are one
-//! tick longer, and a row need only look in its own bucket and the two beside it.
+//! Kept rows of one key and value are more than `within` apart. So for that table, time is cut into buckets that are
+//! one tick longer, and a row need only look in its own bucket and the two beside it.
 
 use std::hash::BuildHasher;
 

@@ -39,7 +39,8 @@ pub struct Sorter<K> {
 }
 
 impl<K: Key> Sorter<K> {
-    /// `keys_of` gives the key of each row of a batch. It holds about `most_bytes`, and works on `pool` if there is one.
+    /// `keys_of` gives the key of each row of a batch. It holds about `most_bytes`, and works on `pool` if there is
+    /// one.
     pub fn new(
         keys_of: impl Fn(&RecordBatch) -> Result<Vec<K>> + Send + Sync + 'static,
         most_bytes: usize,

@@ -319,7 +319,8 @@ impl StagePlan {
     }
 }
 
-/// Binds each stage to the schema of what it reads. Setting `stop` makes an aggregate that is slow to compute fail soon.
+/// Binds each stage to the schema of what it reads. Setting `stop` makes an aggregate that is slow to compute fail
+/// soon.
 pub(crate) fn plan_stages(
     job: &Job,
     input: &SchemaRef,

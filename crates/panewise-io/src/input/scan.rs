@@ -109,7 +109,8 @@ fn weight<T>(scanned: &Result<Scanned<T>>) -> usize {
 /// Starts the thread that hands decoders to `pool`. It ends with the last of them.
 ///
 /// A task that one of the pool's own threads spawns comes before the engine's, whose other half then waits. One from
-/// outside is taken last, so decoding fills the time that the engine leaves. That takes a tenth off jobs with much state.
+/// outside is taken last, so decoding fills the time that the engine leaves. That takes a tenth off jobs with much
+/// state.
 fn start_dispatcher<T: Send + 'static>(pool: Arc<ThreadPool>) -> Result<Sender<Decoder<T>>> {
     let (ready, decoders) = channel::<Decoder<T>>();
     let dispatch = move || {

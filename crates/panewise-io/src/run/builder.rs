@@ -48,7 +48,8 @@ impl Run {
         output(path: impl Into<PathBuf>) settings.output = Some(path.into()).filter(|path| path.as_os_str() != "-");
         /// Writes the late rows, with all their columns, to this file or folder.
         late_output(path: impl Into<PathBuf>) settings.late_output = Some(path.into());
-        /// Writes the lines that [`Source::on_error`] skips to this file or folder, each with its file, line and reason.
+        /// Writes the lines that [`Source::on_error`] skips to this file or folder, each with its file, line and
+        /// reason.
         bad_output(path: impl Into<PathBuf>) settings.bad_output = Some(path.into());
         /// Writes the run's counts to this file as JSON. A live run keeps it current.
         stats(path: impl Into<PathBuf>) settings.stats = Some(path.into());
@@ -59,14 +60,15 @@ impl Run {
         /// For a host that feeds a [reader](Source::reader) itself: whenever no more rows are at hand and all
         /// closed windows have been handed over, `handler` is told how many rows have been read.
         on_idle(handler: impl FnMut(u64) + Send + 'static) handlers.idle = Some(Box::new(handler));
-        /// `parquet`, `arrow`, `arrows`, `csv`, `tsv`, `jsonl` or `table`, whatever the extension. With `delta`, a folder
-        /// is a Delta table. A topic takes `jsonl` or `avro`.
+        /// `parquet`, `arrow`, `arrows`, `csv`, `tsv`, `jsonl` or `table`, whatever the extension. With `delta`, a
+        /// folder is a Delta table. A topic takes `jsonl` or `avro`.
         format(name: impl Into<String>) settings.format = Some(name.into());
         /// Parquet's codec: `snappy` (the default), `zstd`, `gzip`, `lz4` or `none`.
         compression(name: impl Into<String>) settings.compression = name.into();
         /// Writes CSV text as it is, even what a spreadsheet would run as a formula.
         raw_text(raw: bool) settings.raw_text = raw;
-        /// What may be removed from an output folder, once all that replaces it is stored. `true` is [`Overwrite::Folder`].
+        /// What may be removed from an output folder, once all that replaces it is stored. `true` is
+        /// [`Overwrite::Folder`].
         overwrite(overwrite: impl Into<Overwrite>) settings.overwrite = overwrite.into();
         /// Keeps the output folders equal to one run over the whole input as it is now, with no row late. Only what
         /// the files that were added, changed or removed can reach is computed again.
@@ -76,7 +78,8 @@ impl Run {
         /// # let (sales, totals) = (folder.path().join("sales.csv"), folder.path().join("totals/"));
         /// std::fs::write(&sales, "day,amount\n2024-03-04,7\n")?;
         /// let job = panewise::Job::builder().time("day").size("1d").metric("sum(amount)").build()?;
-        /// let refresh = || panewise_io::Run::new(&job, panewise_io::Source::paths([&sales])).output(&totals).refresh(true);
+        /// let refresh = || panewise_io::Run::new(&job,
+        /// panewise_io::Source::paths([&sales])).output(&totals).refresh(true);
         /// assert_eq!(refresh().execute()?.refreshed.map(|done| done.files_read), Some(1));
         /// assert_eq!(refresh().execute()?.refreshed.map(|done| done.files_read), Some(0));
         /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -140,8 +143,8 @@ impl Run {
         self
     }
 
-    /// Writes the windows of the earlier stage `name`, which [has an output](panewise::JobBuilder::with_output), to this
-    /// file or folder. All outputs are committed together.
+    /// Writes the windows of the earlier stage `name`, which [has an output](panewise::JobBuilder::with_output), to
+    /// this file or folder. All outputs are committed together.
     ///
     /// ```
     /// # use panewise::Job;

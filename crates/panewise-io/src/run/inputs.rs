@@ -85,7 +85,8 @@ impl Inputs<'_> {
         Ok(engine)
     }
 
-    /// Refuses an engine that does not suit the input or the outputs. A host that `is_feeding` rows is as live as a pipe.
+    /// Refuses an engine that does not suit the input or the outputs. A host that `is_feeding` rows is as live as a
+    /// pipe.
     pub fn check(&self, engine: &Engine, is_feeding: bool) -> Result<()> {
         if self.dataset.is_live || is_feeding {
             engine.check_live()?;

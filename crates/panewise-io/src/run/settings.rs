@@ -434,7 +434,8 @@ impl Settings {
         }
     }
 
-    /// Whether the windows go straight to Parquet, which stores text as a dictionary and so need not look at each row's.
+    /// Whether the windows go straight to Parquet, which stores text as a dictionary and so need not look at each
+    /// row's.
     pub fn takes_dictionaries(&self) -> bool {
         let is_parquet =
             |stream: Stream| !stream.has_windows() || matches!(self.format_of(stream), Ok(Format::Parquet));

@@ -67,7 +67,8 @@ pub struct PartitionPosition {
 pub struct Summary {
     /// The counts of this run, crashed attempts at it included, but not earlier nights.
     pub stats: Stats,
-    /// Lines that could not be read, under [`Source::on_error`](crate::Source::on_error). They are among the `rows` of `stats`.
+    /// Lines that could not be read, under [`Source::on_error`](crate::Source::on_error). They are among the `rows` of
+    /// `stats`.
     pub bad_rows: u64,
     /// The furthest watermark of any key, written as the output's bounds are.
     pub watermark: Option<String>,

@@ -362,7 +362,8 @@ impl Task {
         write_file(path, format!("{json:#}\n").as_bytes())
     }
 
-    /// Has the rows that have gone to a topic or to standard output stored or printed, so that a checkpoint may count them.
+    /// Has the rows that have gone to a topic or to standard output stored or printed, so that a checkpoint may count
+    /// them.
     fn settle(&mut self) -> Result<()> {
         let Charge { outputs, checkpoints: Some(checkpoints), .. } = &mut self.charge else { return Ok(()) };
         for output in outputs.values_mut().filter(|output| output.is_streamed()) {

@@ -17,8 +17,8 @@ use crate::plan::Plan;
 use crate::sides::Places;
 
 /// Each row's number in the whole input, its instant, its encoded key, whether it is a probe if the job tells
-/// those apart, what duplicates are told by, and then its distinct arguments and its own values. Those of the other side are null.
-/// Numbers only order the windows of different keys, so a job without keys saves neither.
+/// those apart, what duplicates are told by, and then its distinct arguments and its own values. Those of the other
+/// side are null. Numbers only order the windows of different keys, so a job without keys saves neither.
 pub(super) struct SpilledRows(pub RecordBatch);
 
 impl SpilledRows {

@@ -44,7 +44,8 @@ pub(in crate::run) struct Save {
 /// A checkpoint that is written, and does not count yet.
 pub(in crate::run) struct Staged {
     first: PathBuf,
-    /// The same once more, if what follows it cannot be taken back. Falling back on the one before then changes nothing.
+    /// The same once more, if what follows it cannot be taken back. Falling back on the one before then changes
+    /// nothing.
     second: Option<PathBuf>,
     has_parts: bool,
     is_over: bool,
