@@ -230,10 +230,12 @@ impl EngineBuilder {
     /// # use std::sync::Arc;
     /// # use panewise::arrow::array::*;
     /// # use panewise::{Engine, Job};
-    /// let days = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as
-    /// ArrayRef)]); let job = Job::builder().time("day").size("1mo").metric("count(*) as n"); let mut engine =
-    /// Engine::new(&job.clone().build()?, days(vec![])?.schema())?; engine.push(&days(vec![0, 1])?)?.into_batch()?; let
-    /// mut saved = vec![]; engine.snapshot(&mut saved)?;
+    /// let days = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as ArrayRef)]);
+    /// let job = Job::builder().time("day").size("1mo").metric("count(*) as n");
+    /// let mut engine = Engine::new(&job.clone().build()?, days(vec![])?.schema())?;
+    /// engine.push(&days(vec![0, 1])?)?.into_batch()?;
+    /// let mut saved = vec![];
+    /// engine.snapshot(&mut saved)?;
     ///
     /// let job = job.metric("min(day) as first").build()?;
     /// let mut engine = Engine::builder(&job, days(vec![])?.schema()).restore_changed(&saved)?;

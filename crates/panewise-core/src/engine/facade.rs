@@ -287,10 +287,10 @@ impl Engine {
     /// # use std::sync::Arc;
     /// # use panewise::arrow::array::*;
     /// # use panewise::{Engine, Job};
-    /// let batch = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as
-    /// ArrayRef)]); let batches = [batch(vec![0, 40])?, batch(vec![70, 1])?]; let job =
-    /// Job::builder().time("day").size("1mo").metric("count(*)").build()?; let mut engine = Engine::builder(&job,
-    /// batches[0].schema()).threads(2).build()?;
+    /// let batch = |days: Vec<i32>| RecordBatch::try_from_iter([("day", Arc::new(Date32Array::from(days)) as ArrayRef)]);
+    /// let batches = [batch(vec![0, 40])?, batch(vec![70, 1])?];
+    /// let job = Job::builder().time("day").size("1mo").metric("count(*)").build()?;
+    /// let mut engine = Engine::builder(&job, batches[0].schema()).threads(2).build()?;
     ///
     /// let preparer = engine.preparer();
     /// let mut output = engine.push_all([preparer.prepare(&batches[0])?, preparer.prepare(&batches[1])?])?;

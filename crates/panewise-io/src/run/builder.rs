@@ -78,8 +78,7 @@ impl Run {
         /// # let (sales, totals) = (folder.path().join("sales.csv"), folder.path().join("totals/"));
         /// std::fs::write(&sales, "day,amount\n2024-03-04,7\n")?;
         /// let job = panewise::Job::builder().time("day").size("1d").metric("sum(amount)").build()?;
-        /// let refresh = || panewise_io::Run::new(&job,
-        /// panewise_io::Source::paths([&sales])).output(&totals).refresh(true);
+        /// let refresh = || panewise_io::Run::new(&job, panewise_io::Source::paths([&sales])).output(&totals).refresh(true);
         /// assert_eq!(refresh().execute()?.refreshed.map(|done| done.files_read), Some(1));
         /// assert_eq!(refresh().execute()?.refreshed.map(|done| done.files_read), Some(0));
         /// # Ok::<(), Box<dyn std::error::Error>>(())
