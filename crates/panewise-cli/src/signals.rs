@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use panewise_core::internal::Task;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -48,7 +49,7 @@ pub fn stop_flag(is_running: &Arc<AtomicBool>) -> std::io::Result<Arc<AtomicBool
     }
     let is_running = is_running.clone();
     let is_asked = stop.clone();
-    std::thread::Builder::new().spawn(move || {
+    Task::spawn("panewise-signals", move || {
         let mut was_asked = false;
         while !is_running.load(Ordering::Relaxed) {
             if was_asked {

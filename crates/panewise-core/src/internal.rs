@@ -27,6 +27,8 @@ pub use crate::plan::{Horizon, Need, Usage, Use};
 pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
 pub use crate::size::{batch_bytes, compacted_batch};
+pub use crate::task::Task;
+pub use crate::threads::start_pool;
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in, strict_cast};
 pub use crate::value::plain_type;

@@ -31,6 +31,7 @@ mod reader;
 mod scratch;
 mod sides;
 mod size;
+mod task;
 mod text_order;
 mod threads;
 mod time;

@@ -1,12 +1,12 @@
 //! Running live: a wall clock, and a thread whose timer goes on while the input is silent.
 
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
 pub use crate::clock::{Clock, ManualClock, SystemClock};
+use crate::task::Task;
 use crate::timer::Timer;
 use crate::{Engine, Error, LateRows, Output, Result};
 
@@ -90,7 +90,7 @@ impl<F: FnMut(Emitted) -> Result<()> + Send + 'static> Driven for WithCallback<F
 /// ```
 pub struct Driver<D> {
     batches: SyncSender<RecordBatch>,
-    thread: JoinHandle<Result<D>>,
+    thread: Task<Result<D>>,
 }
 
 impl<D: Driven> Driver<D> {
@@ -113,7 +113,7 @@ impl<D: Driven> Driver<D> {
                 }
             }
         };
-        Ok(Self { batches, thread: std::thread::Builder::new().name("panewise-driver".into()).spawn(run)? })
+        Ok(Self { batches, thread: Task::spawn("panewise-driver", run)? })
     }
 
     /// Queues a batch. It blocks while the queue is full, so a slow callback slows the producer.
@@ -127,6 +127,6 @@ impl<D: Driven> Driver<D> {
     /// It does not flush.
     pub fn finish(self) -> Result<D> {
         drop(self.batches);
-        self.thread.join().unwrap_or_else(|_| Err(Error::Unusable("the driver's callback panicked".into())))
+        self.thread.join().unwrap_or_else(|| Err(Error::Unusable("the driver's callback panicked".into())))
     }
 }

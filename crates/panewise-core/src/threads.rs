@@ -1,7 +1,23 @@
 //! The same work on one thread or on a pool.
 
-use rayon::ThreadPool;
+use std::io;
+use std::sync::Arc;
+
 use rayon::prelude::*;
+use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
+
+use crate::task::Task;
+
+/// A pool of so many threads, which are added to `started`. They end once all that shared the pool is gone.
+pub fn start_pool(threads: usize, started: &mut Vec<Task<()>>) -> io::Result<Arc<ThreadPool>> {
+    let spawn = |thread: ThreadBuilder| {
+        started.push(Task::spawn("panewise-pool", || thread.run())?);
+        Ok(())
+    };
+    // Work that panics drops its channel, and whoever waits for it reports that.
+    let pool = ThreadPoolBuilder::new().num_threads(threads).panic_handler(drop).spawn_handler(spawn).build();
+    pool.map(Arc::new).map_err(io::Error::other)
+}
 
 /// Where work may run.
 #[derive(Clone, Copy, PartialEq)]

@@ -11,7 +11,8 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use futures::StreamExt;
 use panewise::host::Timer;
 use panewise::{Engine, Job};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use panewise_core::internal::start_pool;
+use rayon::ThreadPool;
 
 use crate::arrival::Arrival;
 use crate::failure;
@@ -57,8 +58,7 @@ impl Running {
     ) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, Into::into);
         let threads = context.session_config().target_partitions().clamp(1, cores);
-        let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20).build();
-        let pool = Arc::new(pool.map_err(|error| DataFusionError::External(error.into()))?);
+        let pool = start_pool(threads, &mut vec![])?;
         let engine = Engine::builder(job, input.schema()).thread_pool(pool.clone()).track_memory().build();
         Ok(Self {
             engine: engine.map_err(failure)?,

@@ -1,11 +1,10 @@
 //! The pool that all of a run's computing is done on, and waiting without holding it up.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use panewise_core::internal::message;
-use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder, Yield};
+use panewise_core::internal::{Task, message, start_pool};
+use rayon::{ThreadPool, Yield};
 
 use crate::error::refuse;
 use crate::{Error, Result};
@@ -15,18 +14,12 @@ pub(crate) fn thread_pool(threads: Option<usize>) -> Result<Arc<ThreadPool>> {
 }
 
 /// Adds the pool's threads to `started`. They end once all that shared the pool is gone.
-pub(crate) fn joinable_pool(threads: Option<usize>, started: &mut Vec<JoinHandle<()>>) -> Result<Arc<ThreadPool>> {
+pub(crate) fn joinable_pool(threads: Option<usize>, started: &mut Vec<Task<()>>) -> Result<Arc<ThreadPool>> {
     let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, Into::into));
     if !(1..=1024).contains(&threads) {
         refuse!("--threads must be from 1 to 1024");
     }
-    let spawn = |thread: ThreadBuilder| {
-        started.push(std::thread::Builder::new().stack_size(8 << 20).spawn(|| thread.run())?);
-        Ok(())
-    };
-    // A task that panics drops its channel, and whoever waits for it reports that.
-    let pool = ThreadPoolBuilder::new().num_threads(threads).panic_handler(drop).spawn_handler(spawn).build();
-    pool.map(Arc::new)
+    start_pool(threads, started)
         .map_err(|error| Error::Options(message!("cannot start {threads} threads: {error}; lower --threads")))
 }
 

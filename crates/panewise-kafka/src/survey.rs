@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+use panewise_core::internal::Task;
 use rdkafka::Offset;
 use rdkafka::error::KafkaResult;
 
@@ -58,7 +59,7 @@ impl Surveyor {
         let (sender, surveys) = channel();
         let (_alive, is_alive) = channel();
         let mut asker = Asker { connection, topic: topic.into(), counted: None };
-        std::thread::Builder::new().name("panewise-survey".into()).spawn(move || {
+        Task::spawn("panewise-survey", move || {
             loop {
                 if let Ok(survey) = asker.ask() {
                     // The reader may have gone, which the wait below finds.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use panewise_core::internal::Task;
 use panewise_io::Summary;
 use pyo3::prelude::*;
 
@@ -77,7 +77,7 @@ struct Waiting {
     supply: Supply,
     /// The feed that waits for an answer.
     asked: Option<usize>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Task<()>>,
     summary: Option<panewise_io::Result<Summary>>,
 }
 
@@ -112,7 +112,7 @@ impl Waiting {
         // Once it has sent its summary, the thread has nothing left to wait for.
         let has_ended = self.events.take().is_none() && self.summary.is_some();
         if let Some(thread) = self.thread.take_if(|thread| has_ended || thread.is_finished()) {
-            drop(thread.join());
+            thread.join();
         }
         self.thread.is_none()
     }
@@ -187,9 +187,7 @@ impl Run {
 
         let stop = Arc::new(AtomicBool::new(false));
         let run = run.stop_flag(stop.clone()).join_threads(true);
-        let thread = std::thread::Builder::new()
-            .name("panewise-run".into())
-            .spawn(move || drop(sender.send(Event::End(run.execute().into()))))?;
+        let thread = Task::spawn("panewise-run", move || drop(sender.send(Event::End(run.execute().into()))))?;
         let waiting = Waiting { events: Some(events), feeds, supply, asked: None, thread: Some(thread), summary: None };
         Ok(Self { waiting: Guarded::new(waiting, job.callbacks().clone(), true), stop, watcher })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow_schema::SchemaRef;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::ThreadPool;
 
 use super::backlog::Backlog;
 use super::executor::Executor;
@@ -19,6 +19,7 @@ use super::stage::{Outline, Stage};
 use super::windowing::Windowing;
 use crate::clock::{Clock, SystemClock};
 use crate::plan::{Plan, Source, StagePlan, StatePlan, plan_stages};
+use crate::threads::start_pool;
 use crate::{Error, Job, Result, message};
 
 const MOST_THREADS: usize = 1024;
@@ -168,10 +169,7 @@ impl EngineBuilder {
         }
         let plans = plan_stages(&self.job, &self.schema, self.probe_schema.as_ref(), &self.stop)?;
         let pool = match self.pool.clone() {
-            None if self.threads > 1 => {
-                let pool = ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20).build();
-                Some(Arc::new(pool.map_err(std::io::Error::other)?))
-            }
+            None if self.threads > 1 => Some(start_pool(self.threads, &mut vec![])?),
             given => given,
         };
         let stages = plans.into_iter().map(|plan| self.stage(plan, &pool)).collect::<Result<Vec<_>>>()?;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use panewise_core::internal::Task;
 
 use super::local::LocalFile;
 use crate::disk::read_exactly;
@@ -130,7 +131,7 @@ impl Stream {
                 }
             }
         };
-        std::thread::Builder::new().name("panewise-pipe".into()).spawn(pump)?;
+        Task::spawn("panewise-pipe", pump)?;
         Ok(Self { chunks, pending: Bytes::new() })
     }
 

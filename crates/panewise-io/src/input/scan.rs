@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use panewise_core::internal::Task;
 use rayon::ThreadPool;
 
 use super::dataset::Dataset;
@@ -118,7 +119,7 @@ fn start_dispatcher<T: Send + 'static>(pool: Arc<ThreadPool>) -> Result<Sender<D
             pool.spawn(|| decoder.step());
         }
     };
-    std::thread::Builder::new().name("panewise-decode".into()).spawn(dispatch).map_err(panewise::Error::from)?;
+    Task::spawn("panewise-decode", dispatch).map_err(panewise::Error::from)?;
     Ok(ready)
 }
 
@@ -253,7 +254,7 @@ impl<T: Send + 'static> Scan<T> {
             drop(order.send(None));
         };
         // Finding a stretch may block on a pipe for ever, so this has its own thread, which is not joined.
-        std::thread::Builder::new().name("panewise-scan".into()).spawn(find).map_err(panewise::Error::from)?;
+        Task::spawn("panewise-scan", find).map_err(panewise::Error::from)?;
         Ok(scan)
     }
 

@@ -3,6 +3,8 @@
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
+use panewise_core::internal::Task;
+
 use super::stretch::{LULL, Stretch, Stretches};
 use crate::Error;
 
@@ -17,7 +19,7 @@ pub(super) fn with_lulls(stretches: Stretches, idle: Duration) -> Stretches {
         }
         drop(sender.send(None));
     };
-    if let Err(error) = std::thread::Builder::new().name("panewise-idle".into()).spawn(find) {
+    if let Err(error) = Task::spawn("panewise-idle", find) {
         return Box::new(std::iter::once(Err(panewise::Error::from(error).into())));
     }
     // Time in which the run was too busy to ask is no silence.

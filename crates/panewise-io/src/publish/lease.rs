@@ -8,9 +8,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
+use panewise_core::internal::Task;
 use serde::{Deserialize, Serialize};
 
 use crate::error::InUse;
@@ -108,7 +108,7 @@ pub(super) struct Lease {
     state: Arc<Mutex<State>>,
     timing: Timing,
     /// The thread that renews it, which ends when the sender is dropped.
-    renewer: Option<(Sender<()>, JoinHandle<()>)>,
+    renewer: Option<(Sender<()>, Task<()>)>,
 }
 
 fn locked(state: &Mutex<State>) -> MutexGuard<'_, State> {
@@ -143,14 +143,14 @@ impl Lease {
                 }
             }
         };
-        self.renewer = Some((sender, std::thread::Builder::new().name("panewise-lease".into()).spawn(renew)?));
+        self.renewer = Some((sender, Task::spawn("panewise-lease", renew)?));
         Ok(())
     }
 
     fn stop_renewing(&mut self) {
         if let Some((sender, thread)) = self.renewer.take() {
             drop(sender);
-            drop(thread.join());
+            thread.join();
         }
     }
 

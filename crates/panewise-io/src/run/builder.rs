@@ -209,7 +209,7 @@ impl Run {
         let outcome = run();
         if settings.joins_threads {
             for thread in threads {
-                drop(thread.join());
+                thread.join();
             }
         }
         outcome.map_err(|error| error.spelled(spelling))

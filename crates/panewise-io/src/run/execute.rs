@@ -1,11 +1,10 @@
 //! From a run's settings to a pipeline that is under way.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
 use std::time::Instant;
 
 use panewise::{Engine, EngineBuilder};
-use panewise_core::internal::{can_spill, message, spilling};
+use panewise_core::internal::{Task, can_spill, message, spilling};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Beginning, Checkpoints, Missing};
@@ -35,11 +34,7 @@ pub(super) fn explain(settings: &Settings) -> Result<String> {
     Ok(inputs.checked_engine()?.explain())
 }
 
-pub(super) fn execute(
-    settings: &Settings,
-    handlers: &mut Handlers,
-    threads: &mut Vec<JoinHandle<()>>,
-) -> Result<Summary> {
+pub(super) fn execute(settings: &Settings, handlers: &mut Handlers, threads: &mut Vec<Task<()>>) -> Result<Summary> {
     let started = Instant::now();
     let written = Written::checked(settings)?;
     let pool = joinable_pool(settings.threads, threads)?;

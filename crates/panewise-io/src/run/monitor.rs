@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use panewise_core::internal::message;
+use panewise_core::internal::{Task, message};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
@@ -130,7 +130,7 @@ impl Monitor {
             }
         };
         // It is not joined, since a client that does not read its answer could hold it for ever.
-        std::thread::Builder::new().name("panewise-listen".into()).spawn(serve).map_err(|error| failed(&error))?;
+        Task::spawn("panewise-listen", serve).map_err(|error| failed(&error))?;
         Ok(Self { server })
     }
 }

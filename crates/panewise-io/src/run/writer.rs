@@ -5,12 +5,11 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, sync_channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use panewise::host::Spelling;
-use panewise_core::internal::{Room, batch_bytes};
+use panewise_core::internal::{Room, Task, batch_bytes};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, Save, Tally};
@@ -91,7 +90,7 @@ pub(super) struct Charge {
 pub(super) struct Writer {
     requests: SyncSender<Request>,
     /// It gives the last summary, if the run finished.
-    thread: JoinHandle<Result<Option<Summary>>>,
+    thread: Task<Result<Option<Summary>>>,
     /// Windows that wait for more.
     held: BTreeMap<Stream, Vec<RecordBatch>>,
     load: Load,
@@ -102,9 +101,9 @@ pub(super) struct Writer {
 impl Writer {
     pub fn start(charge: Charge, priority: Priority, pool: &Arc<ThreadPool>) -> Result<Self> {
         let is_awaited = charge.is_live || charge.outputs.get(&Stream::Windows).is_some_and(Output::is_streamed);
-        let task = Task::new(charge, pool);
+        let work = Work::new(charge, pool);
         let (requests, queue) = sync_channel(8);
-        let thread = std::thread::Builder::new().name("panewise-writer".into()).spawn(move || task.run(&queue));
+        let thread = Task::spawn("panewise-writer", move || work.run(&queue));
         let thread = thread.map_err(panewise::Error::from)?;
         Ok(Self { requests, thread, held: BTreeMap::new(), load: Load::new(priority), priority, is_awaited })
     }
@@ -159,12 +158,12 @@ impl Writer {
 
     pub fn join(self) -> Result<Option<Summary>> {
         drop(self.requests);
-        let panicked = |_| Err(Error::output("the output", io::Error::other("the encoder failed on these values")));
+        let panicked = || Err(Error::output("the output", io::Error::other("the encoder failed on these values")));
         self.thread.join().unwrap_or_else(panicked)
     }
 }
 
-struct Task {
+struct Work {
     charge: Charge,
     pool: Arc<ThreadPool>,
     /// Whether folders get their parts at each checkpoint. If not, their rows wait in the spool as a file's do.
@@ -175,7 +174,7 @@ struct Task {
     busy: Duration,
 }
 
-impl Task {
+impl Work {
     fn new(charge: Charge, pool: &Arc<ThreadPool>) -> Self {
         let checkpoints = charge.checkpoints.as_ref();
         Self {

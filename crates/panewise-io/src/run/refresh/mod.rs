@@ -22,11 +22,10 @@ mod revision;
 mod simulation;
 mod timeline;
 
-use std::thread::JoinHandle;
 use std::time::Instant;
 
 pub(super) use explain::explain;
-use panewise_core::internal::message;
+use panewise_core::internal::{Task, message};
 use planner::{Outcome, Planner};
 pub(super) use revision::{Revision, Revisions};
 
@@ -37,11 +36,7 @@ use crate::Result;
 use crate::publish::write_file;
 use crate::threads::joinable_pool;
 
-pub(super) fn execute(
-    settings: &Settings,
-    handlers: &mut Handlers,
-    threads: &mut Vec<JoinHandle<()>>,
-) -> Result<Summary> {
+pub(super) fn execute(settings: &Settings, handlers: &mut Handlers, threads: &mut Vec<Task<()>>) -> Result<Summary> {
     let started = Instant::now();
     let settings = &recipe::settled(settings)?;
     let planner = Planner::new(settings, joinable_pool(settings.threads, threads)?)?;
