@@ -8,6 +8,7 @@ extern crate self as panewise_core;
 mod aggregate;
 mod batcher;
 mod clock;
+mod deque;
 mod distinct;
 pub mod dolphindb;
 mod engine;

@@ -82,6 +82,21 @@ impl Pool {
         }
     }
 
+    /// For ids in no order. Where they are more than the pages, it is quicker to put each page's together first.
+    pub fn give_scattered(&mut self, ids: &[u32]) {
+        let page_count = ids.iter().max().map_or(0, |id| id / Self::PAGE + 1) as usize;
+        if ids.len() < page_count {
+            return self.give_all(ids.iter().copied());
+        }
+        let mut pages = vec![0_u64; page_count];
+        for &id in ids {
+            pages[(id / Self::PAGE) as usize] |= 1 << (id % Self::PAGE);
+        }
+        for (number, bits) in (0..).zip(pages) {
+            self.give_in_page(number, bits, bits.count_ones());
+        }
+    }
+
     #[inline(always)]
     fn give_in_page(&mut self, number: u32, bits: u64, count: u32) {
         if number as usize >= self.pages.len() {
@@ -132,7 +147,11 @@ mod tests {
         for _ in 0..500 {
             let first = rng.u32(..900);
             let given: Vec<_> = (first..first + rng.u32(..100)).filter(|&id| rng.bool() && free.insert(id)).collect();
-            pool.give_all(given.into_iter());
+            if rng.bool() {
+                pool.give_all(given.into_iter())
+            } else {
+                pool.give_scattered(&given)
+            }
             let wanted = rng.usize(..40);
             let mut taken = Vec::from_iter(pool.take());
             pool.take_up_to(wanted, &mut taken);

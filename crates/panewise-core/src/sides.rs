@@ -46,6 +46,13 @@ pub struct Sides {
 impl Sides {
     /// A batch that can be cut, filtered and queued like any other. Its one column is a dense union of the sides.
     pub fn packed(self) -> Result<RecordBatch, ArrowError> {
+        let rows = self.are_probes.len();
+        let probes = self.are_probes.count_set_bits();
+        if [self.events.num_rows(), self.probes.num_rows()] != [rows - probes, probes] || rows > i32::MAX as usize {
+            return Err(ArrowError::InvalidArgumentError(
+                "the sides of a join do not have the rows of their order".into(),
+            ));
+        }
         let mut kinds = Vec::with_capacity(self.are_probes.len() + 64);
         for byte in self.are_probes.bit_chunks().iter_padded().flat_map(u64::to_le_bytes) {
             kinds.extend_from_slice(&BITS_OF[usize::from(byte)]);
@@ -60,9 +67,12 @@ impl Sides {
         let offsets: Vec<_> = (0..kinds.len() as i32).zip(&kinds).map(offset).collect();
         let sides = [self.events, self.probes].map(|side| Arc::new(StructArray::from(side)) as ArrayRef);
         let fields = sides.iter().map(|side| Field::new("", side.data_type().clone(), true));
-        let union =
-            UnionArray::try_new(UnionFields::from_fields(fields), kinds.into(), Some(offsets.into()), sides.into());
-        RecordBatch::try_from_iter([(COLUMN, Arc::new(union?) as ArrayRef)])
+        let fields = UnionFields::from_fields(fields);
+        #[allow(unsafe_code)]
+        // SAFETY: the fields are those of the two sides, each kind is 0 or 1, and a row's offset counts the rows of its
+        // kind before it, which that side was just found to have. Arrow's own check took 3% of the `as-of` workload.
+        let union = unsafe { UnionArray::new_unchecked(fields, kinds.into(), Some(offsets.into()), sides.into()) };
+        RecordBatch::try_from_iter([(COLUMN, Arc::new(union) as ArrayRef)])
     }
 
     /// For each row, 1 for a probe and 0 for an event, and which of its side's it is: what `interleave` takes.
@@ -123,13 +133,40 @@ impl Places {
 
 /// The indices of the bits that are set.
 pub(crate) fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
-    let mut rows = Vec::with_capacity(bits.count_set_bits());
-    for (first, mut word) in (0..).step_by(64).zip(bits.bit_chunks().iter_padded()) {
-        rows.extend((0..word.count_ones()).map(|_| {
-            let row = first + word.trailing_zeros();
-            word &= word - 1;
-            row
-        }));
+    // Each byte stores eight rows, and the next overwrites those that are too many.
+    let mut rows = vec![0; bits.count_set_bits() + 8];
+    let mut count = 0;
+    for (first, word) in (0..).step_by(64).zip(bits.bit_chunks().iter_padded()) {
+        for (first, byte) in (first..).step_by(8).zip(word.to_le_bytes()) {
+            let SetBits { places, count: more } = &SET_BITS[usize::from(byte)];
+            for (row, place) in rows[count..count + 8].iter_mut().zip(places) {
+                *row = first + place;
+            }
+            count += more;
+        }
     }
+    rows.truncate(count);
     rows
 }
+
+/// Which bits of a byte are set.
+#[derive(Clone, Copy)]
+struct SetBits {
+    places: [u32; 8],
+    count: usize,
+}
+
+/// By byte.
+static SET_BITS: [SetBits; 256] = {
+    let mut table = [SetBits { places: [0; 8], count: 0 }; 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        let own = &mut table[at / 8];
+        if BITS_OF[at / 8][at % 8] == 1 {
+            own.places[own.count] = at as u32 % 8;
+            own.count += 1;
+        }
+        at += 1;
+    }
+    table
+};

@@ -132,14 +132,6 @@ pub(crate) fn allocated<T>(capacity: usize) -> usize {
     if capacity == 0 { 0 } else { capacity * size_of::<T>() + HEADER }
 }
 
-/// Gives back the room that a burst took.
-#[inline]
-pub(crate) fn trim<T>(queue: &mut std::collections::VecDeque<T>) {
-    if queue.capacity() > 8 * queue.len() + 64 {
-        queue.shrink_to(2 * queue.len());
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;

@@ -3,7 +3,9 @@
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use panewise_core::internal::Task;
 
 /// The numbers of a file's device and of the file on it, where the system tells them.
 #[cfg(unix)]
@@ -27,32 +29,69 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// A new file that will be synced. Its bytes set out for the disk as they come, so that the sync has few to wait for.
+/// A new file that will be synced. Its bytes are synced in the background as they come, so that the last sync has few
+/// to wait for. Clones are the same file.
+#[derive(Clone)]
 pub(crate) struct WriteBehind {
     file: Arc<File>,
-    written: u64,
-    /// How many of those bytes the disk has been asked to take.
-    sent: u64,
+    background: Arc<Mutex<Background>>,
+}
+
+#[derive(Default)]
+struct Background {
+    /// The bytes that have been written since its last sync began.
+    unsynced: usize,
+    syncing: Option<Task<io::Result<()>>>,
+}
+
+impl Background {
+    fn wait(&mut self) -> io::Result<()> {
+        let Some(task) = self.syncing.take() else { return Ok(()) };
+        task.join().unwrap_or_else(|| Err(io::Error::other("the file could not be synced")))
+    }
+}
+
+impl Drop for Background {
+    /// A file that is given up must be closed, and so unlocked, by the time that its run ends.
+    fn drop(&mut self) {
+        drop(self.wait());
+    }
 }
 
 impl WriteBehind {
-    /// A multiple of any size of page, so that no page is sent while it is still being filled.
-    const STEP: u64 = 1 << 20;
+    /// Each sync costs the disk a flush, however few bytes it has.
+    const LEAST_BYTES: usize = 4 << 20;
 
     pub fn new(file: Arc<File>) -> Self {
-        Self { file, written: 0, sent: 0 }
+        Self { file, background: Arc::default() }
+    }
+
+    fn background(&self) -> MutexGuard<'_, Background> {
+        self.background.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn metadata(&self) -> io::Result<Metadata> {
+        self.file.metadata()
+    }
+
+    /// Syncing the file itself would not do, because the system reports a failed write to only one sync.
+    pub fn sync(&self) -> io::Result<()> {
+        self.background().wait()?;
+        self.file.sync_all()
     }
 }
 
 impl Write for WriteBehind {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let length = self.file.write(bytes)?;
-        self.written += length as u64;
-        let whole_steps = self.written - self.written % Self::STEP;
-        if whole_steps > self.sent {
-            start_writing_back(&self.file, self.sent, whole_steps - self.sent);
-            self.sent = whole_steps;
+        let mut background = self.background();
+        if background.unsynced >= Self::LEAST_BYTES && background.syncing.as_ref().is_none_or(Task::is_finished) {
+            background.wait()?;
+            let file = self.file.clone();
+            background.syncing = Some(Task::spawn("panewise-sync", move || file.sync_data())?);
+            background.unsynced = 0;
         }
+        let length = (&*self.file).write(bytes)?;
+        background.unsynced += length;
         Ok(length)
     }
 
@@ -60,16 +99,6 @@ impl Write for WriteBehind {
         Ok(())
     }
 }
-
-/// On this advice Linux starts to write the range's changed pages, and keeps them cached.
-#[cfg(target_os = "linux")]
-fn start_writing_back(file: &File, start: u64, length: u64) {
-    // The sync reports any failure to write.
-    rustix::fs::fadvise(file, start, std::num::NonZero::new(length), rustix::fs::Advice::DontNeed).ok();
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_writing_back(_: &File, _: u64, _: u64) {}
 
 /// `None` if the failure is only that the file is not there.
 pub(crate) fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -105,4 +134,22 @@ fn read_at(file: &File, bytes: &mut Vec<u8>, start: u64) -> io::Result<usize> {
     let read = std::os::windows::fs::FileExt::seek_read(file, &mut bytes[held..], start)?;
     bytes.truncate(held + read);
     Ok(read)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sync_that_fails_in_the_background_is_reported() -> io::Result<()> {
+        // It takes any bytes, and refuses to be synced.
+        let device = File::options().write(true).open("/dev/null")?;
+        let mut file = WriteBehind::new(Arc::new(device));
+        file.write_all(&vec![0; WriteBehind::LEAST_BYTES])?;
+        file.write_all(&[0])?;
+        // A real file's next sync would succeed.
+        file.file = Arc::new(tempfile::tempfile()?);
+        assert_eq!(file.sync().map_err(|error| error.kind()), Err(io::ErrorKind::InvalidInput));
+        Ok(())
+    }
 }

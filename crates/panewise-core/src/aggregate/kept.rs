@@ -13,8 +13,9 @@ use super::columns::{integers, integers_of, lists, unlist};
 use super::moves::{Change, KeySlots, Moves, Slot, Turnover};
 use super::state::{Roller, Rows, Saved, TRASH};
 use crate::Result;
+use crate::deque::trim;
 use crate::prefetch::prefetch;
-use crate::size::{allocated, trim};
+use crate::size::allocated;
 use crate::value::{Codec, Value};
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

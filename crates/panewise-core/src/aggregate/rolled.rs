@@ -8,8 +8,8 @@ use super::fold::Fold;
 use super::function::Stat;
 use super::moves::{KeySlots, Merge, Moves, Slot, Turnover};
 use super::state::{Roller, Rows, Saved, TRASH};
-use crate::Result;
 use crate::prefetch::{AHEAD, prefetch};
+use crate::{Result, huge};
 
 pub(super) struct Rolled<F: Fold> {
     fold: F,
@@ -61,7 +61,7 @@ impl<F: Fold> Rolled<F> {
 
 impl<F: Fold> Roller for Rolled<F> {
     fn grow(&mut self, slots: usize, _keys: usize) {
-        self.states.resize_with(slots, Default::default);
+        huge::resize_with(&mut self.states, slots, Default::default);
     }
 
     fn add(&mut self, rows: &Rows<'_>) {

@@ -98,9 +98,9 @@ impl Router {
     fn rows_work<'a>(&mut self, part: Option<&'a Part>, slots: Vec<Slot>) -> Work<'a> {
         Work::Rows(Placed {
             part,
+            edits: self.context.slots.take_edits(&slots),
             slots,
             between: self.context.take_between(),
-            edits: self.context.slots.take_edits(),
             slot_limit: self.context.slots.limit(),
         })
     }

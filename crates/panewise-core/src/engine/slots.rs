@@ -8,6 +8,9 @@ use crate::plan::Reach;
 use crate::pool::Pool;
 use crate::window::{Window, Windower};
 
+/// From so many in a slice, edits cost more than looking for a way to make them together.
+const MANY_EDITS: usize = 32;
+
 /// One key's pane, session or bar.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, packed(4))]
@@ -128,12 +131,40 @@ impl Slots {
         !self.edits.is_empty()
     }
 
-    pub fn take_edits(&mut self) -> Vec<Edit> {
-        std::mem::take(&mut self.edits)
+    /// The edits among rows that have these `slots`.
+    pub fn take_edits(&mut self, slots: &[Slot]) -> Vec<Edit> {
+        let mut edits = std::mem::take(&mut self.edits);
+        if edits.len() >= MANY_EDITS {
+            gather_joins(&mut edits, slots);
+        }
+        edits
     }
 
     /// More than any slot given out.
     pub fn limit(&self) -> usize {
         self.limit as usize
+    }
+}
+
+/// Moves each join back to the one before it, unless a row between them has one of its slots. That changes no bit,
+/// and among many sessions in no order the rows are then added in long runs.
+fn gather_joins(edits: &mut [Edit], slots: &[Slot]) {
+    // Slots that share a mark only end a run early.
+    const MARKS: usize = 1 << 14;
+    let mark_of = |slot: Slot| slot as usize % MARKS;
+    // For each mark, how many rows there were up to its last.
+    let mut rows_through = vec![0_u32; MARKS];
+    let mut marked = 0;
+    let mut run_start = 0;
+    for edit in edits {
+        let Change::Join { slot, later } = edit.change else { return };
+        for row in marked..edit.position {
+            rows_through[mark_of(slots[row])] = row as u32 + 1;
+        }
+        marked = edit.position;
+        if rows_through[mark_of(slot)].max(rows_through[mark_of(later)]) as usize > run_start {
+            run_start = edit.position;
+        }
+        edit.position = run_start;
     }
 }

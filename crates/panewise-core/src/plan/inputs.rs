@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
 use arrow::compute::{take, take_arrays};
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{ArrayRef, NullArray, RecordBatch, UInt32Array};
 use arrow_schema::DataType;
 use smallvec::SmallVec;
@@ -138,11 +136,9 @@ impl Inputs {
     }
 
     fn convert(&self, column: &Column, value: ArrayRef, deferred: bool) -> Result<ArrayRef> {
-        let cast = |kind: &DataType| match (value.as_primitive_opt::<Int64Type>(), kind) {
-            _ if kind == value.data_type() => Ok(value.clone()),
-            // Arrow's cast checks each value, although none can fail.
-            (Some(whole), DataType::Float64) => Ok(Arc::new(whole.unary::<_, Float64Type>(|x| x as f64)) as ArrayRef),
-            _ => Ok::<_, crate::Error>(strict_cast(&value, kind)?),
+        let cast = |kind: &DataType| match kind == value.data_type() {
+            true => Ok(value.clone()),
+            false => strict_cast(&value, kind).map_err(crate::Error::from),
         };
         let converted = match &column.form {
             _ if column.is_deferred != deferred => return Ok(value),

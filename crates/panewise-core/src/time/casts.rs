@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    ArrowTimestampType, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
-    TimestampSecondType,
+    ArrowTimestampType, Float64Type, Int64Type, TimestampMicrosecondType, TimestampMillisecondType,
+    TimestampNanosecondType, TimestampSecondType,
 };
 use arrow_array::{Array, ArrayRef, Int64Array, PrimitiveArray};
 use arrow_schema::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
@@ -17,6 +17,10 @@ use crate::{Error, Result, message};
 
 /// A cast that fails rather than give null.
 pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    if let (Some(whole), DataType::Float64) = (array.as_primitive_opt::<Int64Type>(), to) {
+        // Arrow's cast checks each value, although none can fail.
+        return Ok(Arc::new(whole.unary::<_, Float64Type>(|x| x as f64)));
+    }
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 

@@ -41,7 +41,7 @@ pub(crate) enum Naming {
 
 struct Part {
     partition: Partition,
-    file: Arc<File>,
+    file: WriteBehind,
     sink: Box<dyn Sink>,
     rows: usize,
 }
@@ -74,15 +74,15 @@ impl Files {
         self.count += 1;
         let path = self.staging.join(&partition.folder).join(format!("{stem}.{}.{STAGED}", self.format.extension()));
         fs::create_dir_all(folder_of(&path))?;
-        let file = Arc::new(File::create(path)?);
-        let sink = sink(self.format, buffered(WriteBehind::new(file.clone())), &self.schema, self.style)?;
+        let file = WriteBehind::new(Arc::new(File::create(path)?));
+        let sink = sink(self.format, buffered(file.clone()), &self.schema, self.style)?;
         Ok(Part { partition: partition.clone(), file, sink, rows: 0 })
     }
 
     fn close(&mut self) -> io::Result<()> {
         let Some(Part { file, mut sink, .. }) = self.open.take() else { return Ok(()) };
         sink.finish()?;
-        file.sync_all()
+        file.sync()
     }
 
     fn write(&mut self, partition: &Partition, batch: &RecordBatch) -> io::Result<()> {

@@ -89,6 +89,7 @@ struct LocalFile {
     path: PathBuf,
     /// `None` once it has been renamed.
     partial: Option<PathBuf>,
+    written: WriteBehind,
     lock: Lock,
 }
 
@@ -96,11 +97,12 @@ impl LocalFile {
     fn take(name: &str, path: PathBuf, if_held: IfHeld) -> io::Result<(Box<dyn Destination>, Bytes)> {
         let partial = hidden_beside(&path, "partial");
         let lock = Lock::take(&partial, if_held)?;
-        let file = Self { name: name.into(), path, partial: Some(partial), lock };
+        let written = WriteBehind::new(lock.file().clone());
+        let file = Self { name: name.into(), path, partial: Some(partial), written, lock };
         if let Ok(existing) = file.path.metadata() {
             file.lock.file().set_permissions(existing.permissions())?;
         }
-        let bytes = buffered(WriteBehind::new(file.lock.file().clone()));
+        let bytes = buffered(file.written.clone());
         Ok((Box::new(file), bytes))
     }
 
@@ -115,7 +117,7 @@ impl LocalFile {
 
 impl Destination for LocalFile {
     fn stage(&mut self) -> Result<()> {
-        self.lock.file().sync_all().map_err(|error| Error::output(&self.name, error))
+        self.written.sync().map_err(|error| Error::output(&self.name, error))
     }
 
     fn commit(mut self: Box<Self>) -> Result<()> {

@@ -11,7 +11,8 @@ use crate::aggregate::columns::lists;
 use crate::aggregate::moves::{Change, KeySlots, Moves, Slot, Turnover};
 use crate::aggregate::rolled::Rolled;
 use crate::aggregate::state::{Roller, Rows, Saved};
-use crate::size::{allocated, trim};
+use crate::deque::trim;
+use crate::size::allocated;
 
 #[derive(Default)]
 struct Latest<V> {

@@ -7,6 +7,7 @@ use super::series::Series;
 use super::ties::Ties;
 use crate::Result;
 use crate::aggregate::RowKind;
+use crate::deque;
 use crate::engine::block::Block;
 use crate::engine::closed::{CHUNK, Closed, WholeRow};
 use crate::engine::round::{Cause, Order, Round};
@@ -234,8 +235,7 @@ impl Outlet {
 
 /// Outputs the first `count` of `rows`.
 fn output_whole(rows: &mut VecDeque<WholeRow>, count: usize, closed: &mut Closed, slots: &mut Slots) {
-    let (front, back) = rows.as_slices();
-    for run in [&front[..count.min(front.len())], &back[..count.saturating_sub(front.len())]] {
+    for run in deque::leading(rows, count) {
         closed.extend_whole(run.iter().copied());
         slots.give_back_all(run.iter().map(|row| row.slot));
     }

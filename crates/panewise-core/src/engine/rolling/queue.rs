@@ -4,8 +4,9 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
 
 use crate::aggregate::Slot;
+use crate::deque;
 use crate::key::KeyId;
-use crate::size::{allocated, trim};
+use crate::size::allocated;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
@@ -115,8 +116,7 @@ impl Queue {
             return std::iter::from_fn(|| self.pop_if(&test)).collect();
         }
         let count = self.in_order.partition_point(test);
-        let (front, back) = self.in_order.as_slices();
-        let rows = [&front[..count.min(front.len())], &back[..count.saturating_sub(front.len())]].concat();
+        let rows = deque::leading(&self.in_order, count).concat();
         self.in_order.drain(..count);
         rows
     }
@@ -158,7 +158,7 @@ impl Queue {
     /// Gives back the room that a burst took.
     #[inline]
     pub fn trim(&mut self) {
-        trim(&mut self.in_order);
+        deque::trim(&mut self.in_order);
     }
 
     pub fn bytes(&self) -> usize {

@@ -19,6 +19,7 @@ use std::ops::Range;
 
 use super::track::Track;
 use crate::aggregate::{Merge, Slot, TRASH};
+use crate::huge;
 use crate::plan::Length;
 
 /// The slot whose state is always empty when merges are made.
@@ -122,6 +123,8 @@ impl Sweep {
     /// Opens the block in which `window` ends.
     fn seal(&mut self, window: &Located, track: &Track, merges: &mut Vec<Merge>) {
         let split = window.split(track);
+        // All keys seal a block of time at once, so one step may list a merge for every event that is kept.
+        huge::reserve(merges, merges.len() + split.saturating_sub(window.events.start));
         for pair in track.range(window.events.start..split).windows(2).rev() {
             merges.push(Merge { to: pair[0].slot, earlier: pair[0].slot, later: pair[1].slot });
         }

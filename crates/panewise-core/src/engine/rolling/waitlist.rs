@@ -125,9 +125,7 @@ impl Waitlist {
 
     /// Frees the slots of probes that have left their lists.
     pub fn release(&mut self, slots: &[Slot]) {
-        for &slot in slots {
-            self.free.give(slot);
-        }
+        self.free.give_scattered(slots);
     }
 
     /// Puts probes that were admitted in their keys' lists. Those of one time must come in order of arrival.
@@ -225,26 +223,21 @@ impl Waitlist {
         let heads = &mut self.heads[..];
         let links = &self.links[..];
         let mut popped = vec![(NONE, 0); keys.len()];
-        let mut tries = 0;
+        let mut count = 0;
         for (index, &key) in keys.iter().enumerate() {
             let head = &mut heads[key as usize];
             let latest = latest(index);
             loop {
                 let leaves = head.first_time <= latest;
-                popped[tries] = (select_unpredictable(leaves, head.first, NONE), index as u32);
-                tries += 1;
+                // The next try overwrites one that took nothing.
+                popped[count] = (head.first, index as u32);
+                count += usize::from(leaves);
                 head.unlink_if(leaves, links);
                 if head.first_time > latest {
                     break;
                 }
                 popped.push((NONE, 0));
             }
-        }
-        let mut count = 0;
-        for at in 0..popped.len() {
-            let own = popped[at];
-            popped[count] = own;
-            count += usize::from(own.0 != NONE);
         }
         popped.truncate(count);
         popped
