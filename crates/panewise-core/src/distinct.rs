@@ -7,6 +7,9 @@ use foldhash::fast::RandomState;
 /// Narrow numbers keep the table in the cache, which halves the time.
 const VACANT: u16 = u16::MAX;
 
+/// So many rows are looked for at once.
+const AT_ONCE: usize = 256;
+
 /// The distinct values so far, in the order of their first rows.
 pub struct Distinct<T> {
     /// A table that is mostly empty finds nearly every value at the first try, with no branch mispredicted.
@@ -35,26 +38,59 @@ impl<T: Copy + Eq + Hash> Distinct<T> {
 
     /// Numbers the next rows. It gives `None` if they have too many values, and is then of no more use.
     pub fn extend(&mut self, rows: &[T]) -> Option<()> {
-        let first = self.places.len();
-        self.places.resize(first + rows.len(), 0);
-        let table = &mut self.table[..];
-        let mask = table.len() - 1;
-        for ((row, value), place) in (first as u32..).zip(rows).zip(&mut self.places[first..]) {
-            let mut at = self.hasher.hash_one(value) as usize & mask;
-            while self.values.get(table[at] as usize) != Some(value) {
-                if table[at] != VACANT {
-                    at = (at + 1) & mask;
-                } else if self.values.len() < self.most {
-                    table[at] = self.values.len() as u16;
-                    self.values.push(*value);
-                    self.first_rows.push(row);
-                } else {
-                    return None;
-                }
+        for rows in rows.chunks(AT_ONCE) {
+            let first = self.places.len();
+            let mut missed = [0; AT_ONCE];
+            let count = self.glance(rows, &mut missed);
+            for &row in &missed[..count] {
+                let row = usize::from(row);
+                self.places[first + row] = self.number(&rows[row], first + row)?.into();
             }
-            *place = table[at].into();
         }
         Some(())
+    }
+
+    #[inline(always)]
+    fn home(&self, value: &T) -> usize {
+        self.hasher.hash_one(value) as usize & (self.table.len() - 1)
+    }
+
+    /// Gives each row the number at its value's home, and lists those for which that is wrong. It gives their count.
+    /// Neither loop has a branch to mispredict, so their misses of the cache overlap.
+    #[inline]
+    fn glance(&mut self, rows: &[T], missed: &mut [u16; AT_ONCE]) -> usize {
+        let mut places = std::mem::take(&mut self.places);
+        let first = places.len();
+        places.extend(rows.iter().map(|value| u32::from(self.table[self.home(value)])));
+        // Until there is a value, any row's will do to compare with, since all places are vacant.
+        let values = if self.values.is_empty() { rows } else { &self.values[..] };
+        let mut count = 0;
+        for ((row, value), &place) in (0..).zip(rows).zip(&places[first..]) {
+            missed[count % AT_ONCE] = row;
+            let is_found = (place != u32::from(VACANT)) & (values[(place as usize).min(values.len() - 1)] == *value);
+            count += usize::from(!is_found);
+        }
+        self.places = places;
+        count
+    }
+
+    /// The number of the value in `row`, which may be its first.
+    #[inline]
+    fn number(&mut self, value: &T, row: usize) -> Option<u16> {
+        let mut at = self.home(value);
+        while self.table[at] != VACANT {
+            if self.values[usize::from(self.table[at])] == *value {
+                return Some(self.table[at]);
+            }
+            at = (at + 1) & (self.table.len() - 1);
+        }
+        if self.values.len() == self.most {
+            return None;
+        }
+        self.table[at] = self.values.len() as u16;
+        self.values.push(*value);
+        self.first_rows.push(row as u32);
+        Some(self.table[at])
     }
 
     /// Each once.

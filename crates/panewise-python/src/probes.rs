@@ -26,6 +26,9 @@ const ROW: &str = "#panewise_row";
 /// Streaks that are shorter on average cost more than gathering each row does.
 const SHORTEST_STREAK: usize = 128;
 
+/// From so many rows, a streak is a batch of its own.
+const LONG_STREAK: usize = 2048;
+
 /// The rows of a batch that is put together from streaks.
 const BATCH: Room = Room { rows: 1 << 16, bytes: 8 << 20 };
 
@@ -79,6 +82,26 @@ fn streaks(answers: &[ScalarBuffer<u64>]) -> Option<Vec<Streak>> {
     }
     streaks.sort_unstable_by_key(|streak| streak.first_number);
     Some(streaks)
+}
+
+/// The rows of `streaks`, which are in `batches`. Only short ones are copied, to save on batches.
+fn in_order(streaks: &[Streak], batches: &[RecordBatch], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let mut ordered = vec![];
+    for group in streaks.chunk_by(|a, b| a.rows.len().max(b.rows.len()) < LONG_STREAK) {
+        let slices = group.iter().map(|Streak { batch, rows, .. }| batches[*batch].slice(rows.start, rows.len()));
+        if group.len() == 1 {
+            ordered.extend(slices);
+            continue;
+        }
+        let rows: usize = group.iter().map(|streak| streak.rows.len()).sum();
+        let mut batcher = Batcher::new(schema.clone(), Room { rows: rows.min(BATCH.rows), ..BATCH });
+        for slice in slices {
+            batcher.push(&slice)?;
+        }
+        batcher.end_batch()?;
+        ordered.extend(batcher.take());
+    }
+    Ok(ordered)
 }
 
 impl Probes {
@@ -156,12 +179,7 @@ impl Probes {
         let asked: Vec<_> = probes.iter().map(numbers).collect();
         let count = |numbers: &[ScalarBuffer<u64>]| numbers.iter().map(|numbers| numbers.len()).sum::<usize>();
         if let Some(streaks) = (count(&answers) == count(&asked)).then(|| streaks(&answers)).flatten() {
-            let mut batcher = Batcher::new(schema.clone(), BATCH);
-            for Streak { batch, rows, .. } in streaks {
-                batcher.push(&batches[batch].slice(rows.start, rows.len()))?;
-            }
-            batcher.end_batch()?;
-            return Ok(Table { batches: batcher.take().collect(), schema });
+            return Ok(Table { batches: in_order(&streaks, &batches, &schema)?, schema });
         }
         // A probe that has no answer gets the null that comes after the last batch.
         let mut places = vec![(answers.len(), 0); self.batches.iter().map(RecordBatch::num_rows).sum()];

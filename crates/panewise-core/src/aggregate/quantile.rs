@@ -1,5 +1,7 @@
 //! Where a quantile lies among sorted values.
 
+use std::hint::select_unpredictable;
+
 use crate::Result;
 use crate::error::refuse;
 
@@ -43,34 +45,40 @@ impl Quantile {
     }
 
     /// The rank, from 0, at or below the quantile of `n` values.
+    #[inline]
     pub fn rank(self, n: usize) -> usize {
         self.position(n).0
     }
 
     /// The rank at or below the quantile of `n` values, and the remainder over the denominator.
+    #[inline]
     fn position(self, n: usize) -> (usize, u64) {
         let position = u128::from(self.numerator) * (n as u128 - 1);
-        match u64::try_from(position) {
-            Ok(small) => ((small / self.denominator) as usize, small % self.denominator),
-            Err(_) => {
-                ((position / u128::from(self.denominator)) as usize, (position % u128::from(self.denominator)) as u64)
-            }
-        }
+        let rank = match (u64::try_from(position), self.denominator) {
+            // Nearly all quantiles have one or two decimals, and division by a constant is several times as quick.
+            (Ok(small), 10) => small / 10,
+            (Ok(small), 100) => small / 100,
+            (Ok(small), denominator) => small / denominator,
+            (Err(_), denominator) => (position / u128::from(denominator)) as u64,
+        };
+        (rank as usize, (position - u128::from(rank) * u128::from(self.denominator)) as u64)
     }
 
     /// The result for `n` values, given those at its rank and the next.
+    #[inline]
     pub fn value(self, n: usize, low: f64, high: f64) -> f64 {
         let (_, remainder) = self.position(n);
         let between = |part: f64| {
             if (high - low).is_finite() { low + (high - low) * part } else { low * (1.0 - part) + high * part }
         };
-        match self.how {
-            _ if remainder == 0 => low,
+        let inexact = match self.how {
             Interpolation::Lower => low,
             Interpolation::Nearest if remainder <= self.denominator - remainder => low,
             Interpolation::Higher | Interpolation::Nearest => high,
             Interpolation::Midpoint => low.midpoint(high),
             Interpolation::Linear => between(remainder as f64 / self.denominator as f64),
-        }
+        };
+        // Half of all medians lie on a value, and which those are cannot be predicted.
+        f64::from_bits(select_unpredictable(remainder == 0, low.to_bits(), inexact.to_bits()))
     }
 }

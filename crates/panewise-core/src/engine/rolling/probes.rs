@@ -140,13 +140,8 @@ impl Probes {
     }
 
     fn advance_clocks(&mut self, block: &Block<'_>) -> Judged {
-        let mut judged = Judged::default();
-        self.waitlist.advance_clocks(block.keys, block.instants, &mut self.clocks);
-        for (&key, &clock) in block.keys.iter().zip(&self.clocks) {
-            if clock == NEVER {
-                judged.new_keys.push(key);
-            }
-        }
+        let new_keys = self.waitlist.advance_clocks(block.keys, block.instants, &mut self.clocks);
+        let mut judged = Judged { new_keys, ..Judged::default() };
         if !block.keeps_all() {
             for (index, &clock) in self.clocks.iter().enumerate() {
                 judged.sift(block, index, clock);

@@ -91,14 +91,20 @@ impl Waitlist {
         self.heads[key as usize].clock
     }
 
-    /// Moves each row's clock, and gives its reading before that row.
-    pub fn advance_clocks(&mut self, keys: &[KeyId], times: &[i64], before: &mut Vec<i64>) {
+    /// Moves each row's clock, and puts its reading before that row in `before`. It gives the keys that had none.
+    pub fn advance_clocks(&mut self, keys: &[KeyId], times: &[i64], before: &mut Vec<i64>) -> Vec<KeyId> {
         let heads = &mut self.heads[..];
-        before.clear();
-        before.extend(keys.iter().zip(times).map(|(&key, &time)| {
+        let mut new_keys = vec![];
+        before.resize(keys.len(), NEVER);
+        for ((&key, &time), before) in keys.iter().zip(times).zip(before) {
             let clock = &mut heads[key as usize].clock;
-            std::mem::replace(clock, time.max(*clock))
-        }));
+            *before = std::mem::replace(clock, time.max(*clock));
+            if *before == NEVER {
+                std::hint::cold_path();
+                new_keys.push(key);
+            }
+        }
+        new_keys
     }
 
     /// Gives the slots of new probes, which are in no list yet. Each is a key, a time and a number.
