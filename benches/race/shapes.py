@@ -1,10 +1,10 @@
 """Shapes that could hide a slow path, each against DuckDB and Polars, with the results compared.
 
-shapes.py BINARY [SHAPE ...]
+shapes.py BINARY [SHAPE ...] [--earlier BINARY]
 """
 
+import argparse
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,6 +21,8 @@ from polars.testing import assert_frame_equal
 from race import measure
 
 ROWS = 20_000_000
+# Its midnight falls within the hours that the ticks have.
+ZONE = "Australia/Sydney"
 price, qty, ts = pl.col("price"), pl.col("qty"), pl.col("ts")
 # Panewise's, DuckDB's and Polars' way to write each.
 Metric = tuple[str, str, pl.Expr]
@@ -31,6 +33,7 @@ OTHERS: list[Metric] = [
     ("avg(price)", "avg(price)", price.mean()),
 ]
 IN_ORDER: list[Metric] = [("last(price)", "arg_max_null(price, ts)", price.last()), *OTHERS]
+EXACT: list[Metric] = [*IN_ORDER[:-1], ("sum(price)", "sum(price)", price.sum())]
 FORTY: list[Metric] = [
     (text := f"{name}(price + {n} * qty)", text, getattr(price + n * qty, method)())
     for n in range(10)
@@ -45,6 +48,9 @@ class Shape:
     metrics: list[Metric] = field(default_factory=lambda: IN_ORDER)
     flags: tuple[str, ...] = ()
     group_rows: int = 1 << 20
+    # The length of a window, for Panewise and Polars, and DuckDB's way to number the windows.
+    size: str = "1m"
+    window_sql: str = "epoch_us(ts) // 60000000"
 
 
 def chance(share: float) -> pl.Series:
@@ -62,7 +68,15 @@ SHAPES = {
         metrics=OTHERS,
         flags=("--lateness", "unbounded"),
     ),
+    "20-metrics": Shape(metrics=FORTY[:20]),
     "40-metrics": Shape(metrics=FORTY),
+    "decimals": Shape(lambda frame: frame.with_columns(price.cast(pl.Decimal(12, 2))), metrics=EXACT),
+    "zone": Shape(
+        lambda frame: frame.with_columns(ts.dt.replace_time_zone("UTC")),
+        flags=("--tz", ZONE),
+        size="1d",
+        window_sql=f"date_trunc('day', ts at time zone '{ZONE}')",
+    ),
     "one-group": Shape(group_rows=ROWS),
 }
 
@@ -73,30 +87,49 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(name: str, shape: Shape, ticks: pl.DataFrame, folder: Path) -> None:
-    source, ours, theirs = (folder / f"{file}.parquet" for file in ("in", "ours", "theirs"))
+def race(shape: Shape, ticks: pl.DataFrame, binaries: dict[str, str], folder: Path) -> dict[str, float]:
+    """The time of each peer, and of each of `binaries`."""
+    source, theirs = folder / "in.parquet", folder / "theirs.parquet"
     pq.write_table(shape.change(ticks).to_arrow(), source, row_group_size=shape.group_rows, store_schema=False)
-    flags = [word for key in shape.keys for word in ("--key", key)]
-    flags += [word for i, metric in enumerate(shape.metrics) for word in ("--metric", f"{metric[0]} as m{i}")]
-    command = [sys.argv[1], "run", str(source), "--time", "ts", "--size", "1m", *flags, *shape.flags, "-o", str(ours)]
-    columns = ", ".join([*shape.keys, "epoch_us(ts) // 60000000", *(metric[1] for metric in shape.metrics)])
+    job = ["run", str(source), "--time", "ts", "--size", shape.size, *shape.flags]
+    job += [word for key in shape.keys for word in ("--key", key)]
+    job += [word for i, metric in enumerate(shape.metrics) for word in ("--metric", f"{metric[0]} as m{i}")]
+    columns = ", ".join([*shape.keys, shape.window_sql, *(metric[1] for metric in shape.metrics)])
     sql = f"copy (select {columns} from '{source}' group by all) to '{theirs}' (compression snappy)"
-    groups = pl.scan_parquet(source).group_by(*shape.keys, window_start=ts.dt.truncate("1m"))
+    local = ts.dt.convert_time_zone(ZONE) if ZONE in shape.flags else ts
+    groups = pl.scan_parquet(source).group_by(*shape.keys, window_start=local.dt.truncate(shape.size))
     query = groups.agg(metric[2].alias(f"m{i}") for i, metric in enumerate(shape.metrics))
     contenders: dict[str, Callable[[], object]] = {
         "duckdb": partial(duckdb.connect(config={"preserve_insertion_order": False}).execute, sql),
         "polars": partial(query.sink_parquet, theirs, compression="snappy", engine="streaming"),
-        "panewise": partial(measure, command, 60),
     }
-    times = {who: statistics.median(seconds(work) for _ in range(3)) for who, work in contenders.items()}
+    for who, binary in binaries.items():
+        contenders[who] = partial(measure, [binary, *job, "-o", str(folder / f"{who}.parquet")], 60)
+    # They take turns, so that drift hits all alike.
+    turns = [[seconds(work) for work in contenders.values()] for _ in range(3)]
     want = pl.read_parquet(theirs).sort(*shape.keys, "window_start")
-    assert_frame_equal(pl.read_parquet(ours).select(want.columns).sort(*shape.keys, "window_start"), want, rel_tol=1e-9)
-    ratio = min(times["duckdb"], times["polars"]) / times["panewise"]
-    print(f"{name:11}", *(f"{who} {time:.3f} s," for who, time in times.items()), f"{ratio:.2f}x", flush=True)
+    for who in binaries:
+        got = pl.read_parquet(folder / f"{who}.parquet").select(want.columns).sort(*shape.keys, "window_start")
+        assert_frame_equal(got, want, rel_tol=1e-9)
+    return dict(zip(contenders, map(statistics.median, zip(*turns))))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("shapes", nargs="*", default=SHAPES)
+    parser.add_argument("--earlier", help="another build to compare with")
+    options = parser.parse_args()
+    binaries = {"panewise": options.binary} | ({"earlier": options.earlier} if options.earlier else {})
+    ticks = pl.read_parquet(data.ensure("ticks", data.FOLDER, ROWS, 1))
+    for name in options.shapes:
+        with tempfile.TemporaryDirectory() as scratch:
+            times = race(SHAPES[name], ticks, binaries, Path(scratch))
+        ratios = f"{min(times['duckdb'], times['polars']) / times['panewise']:.2f}x the faster peer"
+        if options.earlier:
+            ratios += f", {times['earlier'] / times['panewise']:.2f}x the earlier build"
+        print(f"{name:11}", *(f"{who} {time:.3f} s," for who, time in times.items()), ratios, flush=True)
 
 
 if __name__ == "__main__":
-    ticks = pl.read_parquet(data.ensure("ticks", data.FOLDER, ROWS, 1))
-    for chosen in sys.argv[2:] or SHAPES:
-        with tempfile.TemporaryDirectory() as scratch:
-            race(chosen, SHAPES[chosen], ticks, Path(scratch))
+    main()

@@ -64,6 +64,12 @@ fn chained(first: &Bound<'_, PyAny>, others: Vec<Bound<'_, PyAny>>) -> PyResult<
     Ok(table)
 }
 
+/// Whether one of `paths` is a topic.
+#[pyfunction]
+fn has_topics(paths: Vec<std::path::PathBuf>) -> bool {
+    panewise_io::Source::paths(paths).has_topics()
+}
+
 /// Runs the `panewise` command.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
@@ -85,5 +91,6 @@ fn _panewise(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(rows::declared_schema, module)?)?;
     module.add_function(wrap_pyfunction!(schema_of, module)?)?;
     module.add_function(wrap_pyfunction!(chained, module)?)?;
+    module.add_function(wrap_pyfunction!(has_topics, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

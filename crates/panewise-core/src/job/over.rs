@@ -188,7 +188,11 @@ impl Stage {
         let having = having.transpose()?.flatten();
         let Splitter { metrics, hidden, steps, .. } = splitter;
         let Some(OverStep { place, .. }) = steps.first() else { return Ok(self) };
-        if matches!(self.shape, Shape::Sessions { .. } | Shape::Bars { .. }) {
+        let keys_share_windows = match self.shape {
+            Shape::Grid(_) | Shape::Rolling(_) => true,
+            Shape::Sessions { .. } | Shape::Bars { .. } => false,
+        };
+        if !keys_share_windows {
             refuse!(
                 "{place}: over (…) spans the keys of one window, and each key has sessions or bars of its own; put them on a \
                  grid in a later stage, as in --then `--size 1h`"

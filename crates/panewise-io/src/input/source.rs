@@ -272,7 +272,13 @@ impl Source {
         self.identity().into_iter().chain(stated(&others)).chain(types).collect()
     }
 
-    pub(crate) fn has_topics(&self) -> bool {
+    /// Whether one of its inputs is a Kafka topic, which has no end unless it [stops at one](Self::stop_at_end).
+    ///
+    /// ```
+    /// assert!(panewise_io::Source::paths(["eu=kafka://localhost:9092/clicks"]).has_topics());
+    /// assert!(!panewise_io::Source::paths(["copies/kafka://clicks.csv"]).has_topics());
+    /// ```
+    pub fn has_topics(&self) -> bool {
         self.paths.iter().chain(&self.probes).any(|path| is_topic(split_label(path, "".as_ref()).1))
     }
 

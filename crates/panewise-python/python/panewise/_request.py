@@ -82,7 +82,7 @@ class Call:
         """Whether its input never ends."""
         inputs = [data for data in (self._data, self._probes) if _frames.is_paths(data)]
         paths = [path for data in inputs for path in _options.texts("data", data)]
-        return any("kafka://" in path for path in paths) and ("stop_at_end", "true") not in self.reading
+        return _panewise.has_topics(paths) and ("stop_at_end", "true") not in self.reading
 
     def has(self, setting: str) -> bool:
         return any(name == setting for name, _ in self.settings)
