@@ -9,11 +9,12 @@ use arrow::compute::{cast, take};
 use arrow::row::{RowConverter, SortField};
 use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float16Type, Float32Type, Float64Type, Int64Type, UInt64Type};
+use arrow_array::types::{Decimal128Type, Float16Type, Float32Type, Float64Type, Int64Type, UInt64Type};
 use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, Float64Array, Int64Array, LargeBinaryArray, UInt64Array, new_null_array,
+    Array, ArrayRef, ArrowPrimitiveType, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray, UInt64Array,
+    new_null_array,
 };
-use arrow_schema::DataType;
+use arrow_schema::{DECIMAL64_MAX_PRECISION, DataType};
 use smallvec::SmallVec;
 
 use crate::text_order::{Ranks, TextOrder, texts_of};
@@ -187,6 +188,8 @@ enum Form {
     Unsigned,
     OrderedFloat,
     FloatBits,
+    /// A decimal whose digits fit a word.
+    ShortDecimal,
     Text,
     RankedText(Arc<TextOrder>),
     Rows(Arc<RowConverter>),
@@ -207,6 +210,7 @@ impl Codec {
         let form = match &kind {
             UInt64 => Form::Unsigned,
             Float16 | Float32 | Float64 => Form::OrderedFloat,
+            DataType::Decimal128(digits, _) if *digits <= DECIMAL64_MAX_PRECISION => Form::ShortDecimal,
             Boolean | Null => Form::Signed,
             kind if kind.is_integer() || (kind.is_temporal() && !matches!(kind, Interval(_))) => Form::Signed,
             kind if is_text(kind) || matches!(kind, Binary | LargeBinary | BinaryView) => Form::Text,
@@ -265,6 +269,7 @@ impl Codec {
                     converted(array.clone(), &DataType::Float64)?.as_primitive::<Float64Type>().clone().into_parts();
                 Arc::new(Int64Array::new(values.into_inner().into(), nulls))
             }
+            Form::ShortDecimal => Arc::new(narrowed(array.as_primitive())?),
             Form::Text if is_text(array.data_type()) => {
                 cast(&cast(array, &DataType::LargeUtf8)?, &DataType::LargeBinary)?
             }
@@ -291,6 +296,9 @@ impl Codec {
             Form::FloatBits => {
                 let floats = Float64Array::new(words().values().inner().clone().into(), words().nulls().cloned());
                 converted(Arc::new(floats), &self.kind)?
+            }
+            Form::ShortDecimal => {
+                Arc::new(words().unary::<_, Decimal128Type>(i128::from).with_data_type(self.kind.clone()))
             }
             Form::Text if is_text(&self.kind) => strict_cast(&strict_cast(encoded, &DataType::LargeUtf8)?, &self.kind)?,
             Form::Text => strict_cast(encoded, &self.kind)?,
@@ -328,6 +336,14 @@ impl Codec {
         let encoded = self.encode(array)?;
         Ok((0..encoded.len()).map(|row| V::get(V::column(&encoded), row)).collect())
     }
+}
+
+/// The digits of decimals whose type has few. Arrow does not hold values to their type, so each is checked.
+fn narrowed(decimals: &Decimal128Array) -> Result<Int64Array> {
+    decimals.try_unary(i64::try_from).map_err(|_| {
+        let kind = decimals.data_type();
+        Error::Data(message!("a value has more digits than its type {kind} allows; store the column with a wider one"))
+    })
 }
 
 fn float_of_word(word: i64) -> f64 {

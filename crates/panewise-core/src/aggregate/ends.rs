@@ -86,20 +86,25 @@ impl<V: Value> Both<V> {
     #[inline(always)]
     fn add_all(states: States<'_, Self>, rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
         let values = V::each(V::column(&rows.args[0]));
-        states.update(rows.slots, rows.times.iter().zip(values).enumerate(), |state, (row, (&time, value))| {
-            if time < state.times[FIRST] {
-                state.set(FIRST, time, value, is_valid(row));
-            }
-            let is_last = time >= state.times[LAST];
-            if is_mixed {
-                let new = (V::own(value), is_valid(row));
-                let old = (take(&mut state.values[LAST]), state.valid[LAST]);
-                (state.values[LAST], state.valid[LAST]) = select_unpredictable(is_last, new, old);
-                state.times[LAST] = state.times[LAST].max(time);
-            } else if is_last {
-                state.set(LAST, time, value, is_valid(row));
-            }
-        });
+        states.update(
+            rows.slots,
+            rows.times.iter().zip(values).enumerate(),
+            #[inline(always)]
+            |state, (row, (&time, value))| {
+                if time < state.times[FIRST] {
+                    state.set(FIRST, time, value, is_valid(row));
+                }
+                let is_last = time >= state.times[LAST];
+                if is_mixed {
+                    let new = (V::own(value), is_valid(row));
+                    let old = (take(&mut state.values[LAST]), state.valid[LAST]);
+                    (state.values[LAST], state.valid[LAST]) = select_unpredictable(is_last, new, old);
+                    state.times[LAST] = state.times[LAST].max(time);
+                } else if is_last {
+                    state.set(LAST, time, value, is_valid(row));
+                }
+            },
+        );
     }
 }
 

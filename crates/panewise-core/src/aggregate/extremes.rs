@@ -184,11 +184,16 @@ impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
     fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
         let bys = B::each(B::column(&rows.args[0]));
         let values = V::column(&rows.args[1]);
-        states.update(rows.slots, bys.zip(rows.times).enumerate(), |state, (row, (by, &time))| {
-            if self.beats(by, time, state) {
-                *state = Best { by: Some(B::own(by)), time, value: V::get(values, row) };
-            }
-        });
+        states.update(
+            rows.slots,
+            bys.zip(rows.times).enumerate(),
+            #[inline(always)]
+            |state, (row, (by, &time))| {
+                if self.beats(by, time, state) {
+                    *state = Best { by: Some(B::own(by)), time, value: V::get(values, row) };
+                }
+            },
+        );
     }
 
     fn merge(&self, a: &Self::State, b: &Self::State) -> Self::State {

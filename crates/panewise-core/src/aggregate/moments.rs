@@ -232,7 +232,7 @@ macro_rules! moments {
             type State = Moments<$order>;
 
             fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
-                states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| state.add(x));
+                states.update(rows.slots, floats_of(&rows.args[0]), #[inline(always)] |state, &x| state.add(x));
             }
 
             #[inline(always)]

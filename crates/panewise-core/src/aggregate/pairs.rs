@@ -142,14 +142,19 @@ impl Fold for Covariance {
     type State = Comoments;
 
     fn add(&self, states: States<'_, Comoments>, rows: &Rows<'_>) {
-        states.update(rows.slots, pairs(rows), |state, (&x, &y)| {
-            if state.n == 0 {
-                state.shift = [x, y];
-            }
-            let x = x - state.shift[0];
-            let y = y - state.shift[1];
-            *state = state.plus(&Comoments { n: 1, shift: state.shift, x, y, xx: x * x, yy: y * y, xy: x * y });
-        });
+        states.update(
+            rows.slots,
+            pairs(rows),
+            #[inline(always)]
+            |state, (&x, &y)| {
+                if state.n == 0 {
+                    state.shift = [x, y];
+                }
+                let x = x - state.shift[0];
+                let y = y - state.shift[1];
+                *state = state.plus(&Comoments { n: 1, shift: state.shift, x, y, xx: x * x, yy: y * y, xy: x * y });
+            },
+        );
     }
 
     fn merge(&self, a: &Comoments, b: &Comoments) -> Comoments {

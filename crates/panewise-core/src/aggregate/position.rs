@@ -120,11 +120,16 @@ impl<V: Value> Fold for Position<V> {
 
     fn add(&self, states: States<'_, Found<V>>, rows: &Rows<'_>) {
         let column = V::column(&rows.args[0]);
-        states.update(rows.slots, rows.times.iter().enumerate(), |state, (row, &time)| {
-            let value = V::at(column, row);
-            let is_better = column.is_valid(row) && self.beats(value, time, state);
-            state.push(time, is_better.then(|| V::own(value)));
-        });
+        states.update(
+            rows.slots,
+            rows.times.iter().enumerate(),
+            #[inline(always)]
+            |state, (row, &time)| {
+                let value = V::at(column, row);
+                let is_better = column.is_valid(row) && self.beats(value, time, state);
+                state.push(time, is_better.then(|| V::own(value)));
+            },
+        );
     }
 
     fn merge(&self, earlier: &Found<V>, later: &Found<V>) -> Found<V> {

@@ -231,6 +231,7 @@ impl<S> States<'_, S> {
 
 impl<S: Default> States<'_, S> {
     /// Has `change` add each of `values` to the state of its slot. States that own memory get none for `TRASH`.
+    /// Several loops call `change`, so a long one must be marked to be inlined.
     #[inline(always)]
     pub fn update<T>(mut self, slots: &[Slot], values: impl IntoIterator<Item = T>, change: impl Fn(&mut S, T)) {
         let rows = slots.iter().zip(values);
@@ -243,10 +244,19 @@ impl<S: Default> States<'_, S> {
             self[slot] = state;
             return;
         }
-        let upcoming = slots.get(2 * AHEAD..).filter(|_| self.leads).unwrap_or_default();
+        let is_kept = |slot: Slot| slot != TRASH || !needs_drop::<S>();
+        if !self.leads {
+            // Even the test for whether to prefetch would take a fifth of this loop's time.
+            for (&slot, value) in rows {
+                if is_kept(slot) {
+                    change(&mut self[slot], value);
+                }
+            }
+            return;
+        }
         for (row, (&slot, value)) in rows.enumerate() {
-            self.prefetch(upcoming.get(row));
-            if slot != TRASH || !needs_drop::<S>() {
+            self.prefetch(slots.get(row + 2 * AHEAD));
+            if is_kept(slot) {
                 change(&mut self[slot], value);
             }
         }

@@ -18,7 +18,7 @@ use super::spill::Spill;
 use super::stage::{Outline, Stage};
 use super::windowing::Windowing;
 use crate::clock::{Clock, SystemClock};
-use crate::plan::{Plan, Source, StagePlan, StatePlan, plan_stages};
+use crate::plan::{Plan, StagePlan, StatePlan, plan_stages};
 use crate::threads::start_pool;
 use crate::{Error, Job, Result, message};
 
@@ -260,11 +260,7 @@ impl EngineBuilder {
 /// One shard keeps two threads busy, with no rows to divide and no output to merge. That fails where
 /// nearly all the work is in one state that keeps values, or in putting sessions in order at the end.
 fn usual_shards(plan: &Plan, threads: usize) -> usize {
-    let is_heavy = |state: &StatePlan| match plan.rolling() {
-        Some(_) => matches!(state.source, Source::Full(_)),
-        None => state.keeps_values(),
-    };
-    let is_lopsided =
-        plan.metrics.states.plans.iter().any(is_heavy) || (plan.grid().is_none() && plan.waits_for_flush());
+    let keeps_values = plan.metrics.states.plans.iter().any(StatePlan::keeps_values);
+    let is_lopsided = keeps_values || (plan.grid().is_none() && plan.waits_for_flush());
     if threads <= 2 && !is_lopsided { 1 } else { threads.min(MOST_SHARDS) }
 }

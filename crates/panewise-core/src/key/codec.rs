@@ -1,6 +1,6 @@
 //! Key columns of any types as one column of words or bytes, and back.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use arrow::buffer::Buffer;
 use arrow::compute::{cast, concat, take};
@@ -16,6 +16,9 @@ use crate::distinct::Distinct;
 use crate::sides::Places;
 use crate::time::stored_integers;
 use crate::value::{Bytes, Codec, comparable, plain};
+
+/// The dictionary of a job with no key. All batches share it, so a table looks it up once.
+static NO_KEY: LazyLock<ArrayRef> = LazyLock::new(|| Arc::new(Int64Array::from(vec![0])));
 
 /// Like [`combinations`], for string views that repeat. A short string is all in its view, so
 /// comparing views needs no look at the bytes.
@@ -102,7 +105,7 @@ impl KeyCodec {
 
     pub fn encode(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
         let values = match columns {
-            [] => return Ok(Keys::new(Arc::new(Int64Array::from(vec![0])), Some(vec![0; rows].into()))),
+            [] => return Ok(Keys::new(NO_KEY.clone(), Some(vec![0; rows].into()))),
             [only] => match self.encode_dictionary(only)? {
                 Some(keys) => return Ok(keys),
                 None => match repeated_views(only) {

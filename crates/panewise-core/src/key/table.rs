@@ -281,8 +281,10 @@ impl<V: Printed> KeyTable for Table<V> {
         ids.clear();
         if let Some(places) = keys.places() {
             let is_known = self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, keys.values()));
-            let ids_in =
-                |known: &[KeyId], ids: &mut Vec<KeyId>| ids.extend(places.iter().map(|&at| known[at as usize]));
+            let ids_in = |known: &[KeyId], ids: &mut Vec<KeyId>| match known {
+                [only] => ids.resize(places.len(), *only),
+                _ => ids.extend(places.iter().map(|&at| known[at as usize])),
+            };
             if is_known {
                 ids_in(&self.dictionary_ids, ids);
             }

@@ -40,12 +40,21 @@ impl Default for Key {
 }
 
 impl Key {
-    /// The slot of the usual row: one that belongs to the newest cell, is kept, and closes nothing.
+    /// The end and the slot of the newest cell, for the usual row: one that belongs to it, and closes nothing.
     #[inline(always)]
-    fn usual_slot(&self, instant: i64, is_dropped: impl FnOnce(i64, i64) -> bool) -> Option<Slot> {
+    fn usual_cell(&self, instant: i64) -> Option<(i64, Slot)> {
         let (newest, cell) = self.open.back()?;
-        let is_usual = newest.start <= instant && instant < self.newest_until && instant < self.due;
-        (is_usual && !is_dropped(self.clock, newest.end)).then_some(cell.slot)
+        (newest.start <= instant && instant < self.newest_until && instant < self.due)
+            .then_some((newest.end, cell.slot))
+    }
+
+    /// Places the usual rows among the first of `instants`, which are all its own and in order. It gives their count.
+    fn place_run(&mut self, instants: &[i64], slots: &mut [Slot]) -> usize {
+        let Some((_, slot)) = instants.first().and_then(|&first| self.usual_cell(first)) else { return 0 };
+        let count = Window::new(instants[0], self.newest_until.min(self.due)).leading(instants);
+        slots[..count].fill(slot);
+        self.clock = self.clock.max(instants[count - 1]);
+        count
     }
 
     #[inline]
@@ -92,6 +101,12 @@ impl KeyCells {
     /// `gap`, each row also extends its session.
     #[inline(always)]
     pub fn place_usual(&mut self, block: &Block<'_>, index: usize, slots: &mut [Slot], gap: Option<i64>) -> usize {
+        if let ([only], None) = (&mut self.keys[..], gap)
+            && block.keeps_all()
+            && block.is_in_order()
+        {
+            return index + only.place_run(&block.instants[index..], &mut slots[index..]);
+        }
         // Each test that a loop can do without takes a good part off its time.
         match (block.keeps_all(), self.keys.len() <= CACHED_KEYS) {
             (true, true) => self.place_usual_rows::<true, true>(block, index, slots, gap),
@@ -118,9 +133,10 @@ impl KeyCells {
             }
             let key = &mut keys[ids[index] as usize];
             let instant = instants[index];
-            let is_dropped =
-                |clock, end| !KEEPS_ALL && (block.is_late(index, clock, end) || block.is_passed_over(index));
-            let Some(slot) = key.usual_slot(instant, is_dropped) else { return index };
+            let Some((end, slot)) = key.usual_cell(instant) else { return index };
+            if !KEEPS_ALL && (block.is_late(index, key.clock, end) || block.is_passed_over(index)) {
+                return index;
+            }
             slots[index] = slot;
             key.clock = key.clock.max(instant);
             if let Some(gap) = gap {
