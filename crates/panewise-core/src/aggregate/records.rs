@@ -6,9 +6,11 @@
 //! slot 1  | count   | sum     | range   |    where that wastes little. Each aggregate has one *field*.
 //! ```
 //!
+//! While all fit the cache, each field's states lie together instead, since a pass over one then reads fewer lines.
+//!
 //! A job's states are known only when it is planned, so no struct can hold them, and this needs `unsafe`.
 //! All of it rests on one rule, which no code outside this file can break:
-//! each record holds a live value of every field's type, at that field's offset.
+//! each slot has a live value of every field's type, at the place that the layout gives.
 
 #![allow(unsafe_code)]
 
@@ -23,8 +25,8 @@ use crate::prefetch::{AHEAD, prefetch_address};
 
 const LINE: usize = 64;
 
-/// Records of up to this many bytes in all stay in the cache, and asking for them ahead would only cost.
-const CACHED_BYTES: usize = 512 << 10;
+/// Up to this many bytes in all, each field's states stay in the cache, and asking for them ahead would only cost.
+const CACHED_BYTES: usize = 2 << 20;
 
 /// No state needs a stricter alignment than this has.
 type Word = MaybeUninit<u128>;
@@ -33,6 +35,7 @@ const WORD: usize = size_of::<Word>();
 /// What must be done to a field without knowing its type. Each function is given all records.
 struct Erased {
     offset: usize,
+    size: usize,
     fill: unsafe fn(States<'_, u8>, usize),
     drop: unsafe fn(States<'_, u8>),
 }
@@ -52,9 +55,25 @@ unsafe fn drop_field<S>(field: States<'_, u8>) {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Layout {
+    /// Each field has a list, with room for so many slots.
+    ByField {
+        room: usize,
+    },
+    BySlot,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self::ByField { room: 0 }
+    }
+}
+
 #[derive(Default)]
 struct Records {
     words: Vec<Word>,
+    layout: Layout,
     /// The words before the first record, which bring it to the start of a line.
     skipped: usize,
     count: usize,
@@ -75,7 +94,7 @@ impl Records {
     fn add_field<S: Default + Send>(&mut self) -> usize {
         const { assert!(align_of::<S>() <= WORD && size_of::<S>() > 0) };
         let offset = self.width.next_multiple_of(align_of::<S>());
-        self.fields.push(Erased { offset, fill: fill_field::<S>, drop: drop_field::<S> });
+        self.fields.push(Erased { offset, size: size_of::<S>(), fill: fill_field::<S>, drop: drop_field::<S> });
         self.width = offset + size_of::<S>();
         self.alignment = self.alignment.max(align_of::<S>());
         let padded = self.width.next_power_of_two();
@@ -84,38 +103,81 @@ impl Records {
         offset
     }
 
-    fn field<S>(&mut self, offset: usize) -> States<'_, S> {
-        let first = self.words.as_mut_ptr().wrapping_add(self.skipped).cast::<u8>().wrapping_add(offset);
-        let leads = offset == 0 && self.count * self.stride > CACHED_BYTES;
-        States { first, stride: self.stride, count: self.count, leads, borrowed: PhantomData }
+    /// The field that has `size` bytes at `offset` in a record.
+    fn field<S>(&mut self, offset: usize, size: usize) -> States<'_, S> {
+        let (start, stride, leads) = match self.layout {
+            Layout::ByField { room } => (offset * room, size, false),
+            Layout::BySlot => (offset, self.stride, offset == 0),
+        };
+        let first = self.words.as_mut_ptr().wrapping_add(self.skipped).cast::<u8>().wrapping_add(start);
+        States { first, stride, count: self.count, leads, borrowed: PhantomData }
     }
 
     fn grow(&mut self, count: usize) {
         if count <= self.count {
             return;
         }
-        // A plain list can grow where it lies, which one that is aligned to a line cannot.
-        huge::resize_with(&mut self.words, (count * self.stride + LINE).div_ceil(WORD), Word::uninit);
-        let skipped = self.words.as_ptr().addr().wrapping_neg() % LINE / WORD;
-        if skipped != self.skipped {
-            self.words.copy_within(self.skipped..self.skipped + (self.count * self.stride).div_ceil(WORD), skipped);
-            self.skipped = skipped;
+        match self.layout {
+            Layout::ByField { room } if count <= room => {}
+            Layout::ByField { .. } => self.lay_out_anew(count),
+            Layout::BySlot => self.make_room(count),
         }
         for index in 0..self.fields.len() {
-            let Erased { offset, fill, .. } = self.fields[index];
+            let Erased { offset, size, fill, .. } = self.fields[index];
             let first = self.count;
-            // SAFETY: there is room for `count` records, and `fill` was made for this field.
-            unsafe { fill(States { count, ..self.field(offset) }, first) }
+            // SAFETY: there is room for `count` slots, and `fill` was made for this field.
+            unsafe { fill(States { count, ..self.field(offset, size) }, first) }
         }
         self.count = count;
+    }
+
+    /// Makes room for `count` records, and keeps the bytes of those that it has.
+    fn make_room(&mut self, count: usize) {
+        let kept = (self.count * self.stride).div_ceil(WORD);
+        let wanted = (count * self.stride + LINE).div_ceil(WORD);
+        if wanted <= self.words.len() {
+            return;
+        }
+        // A plain list can grow where it lies, which one that is aligned to a line cannot.
+        huge::resize_with(&mut self.words, wanted, Word::uninit);
+        let skipped = self.words.as_ptr().addr().wrapping_neg() % LINE / WORD;
+        if skipped != self.skipped {
+            self.words.copy_within(self.skipped..self.skipped + kept, skipped);
+            self.skipped = skipped;
+        }
+    }
+
+    /// Moves all states to a list with room for `count` slots, in the layout that suits so many.
+    fn lay_out_anew(&mut self, count: usize) {
+        let (layout, room) = match count.next_power_of_two() {
+            room if room * self.stride <= CACHED_BYTES => (Layout::ByField { room }, room),
+            _ => (Layout::BySlot, count),
+        };
+        // It knows no fields, so it drops no state.
+        let mut other = Self::default();
+        other.layout = layout;
+        other.stride = self.stride;
+        other.make_room(room);
+        for index in 0..self.fields.len() {
+            let Erased { offset, size, .. } = self.fields[index];
+            let from = self.field::<u8>(offset, size);
+            let to = other.field::<u8>(offset, size);
+            for slot in 0..from.count {
+                // SAFETY: both lists have room for this state, and the old one is not read again.
+                unsafe { to.address(slot).copy_from_nonoverlapping(from.address(slot), size) }
+            }
+        }
+        self.words = take(&mut other.words);
+        self.skipped = other.skipped;
+        self.layout = layout;
     }
 }
 
 impl Drop for Records {
     fn drop(&mut self) {
-        for Erased { offset, drop, .. } in take(&mut self.fields) {
+        for Erased { offset, size, drop, .. } in take(&mut self.fields) {
             // SAFETY: the records are going, and `drop` was made for this field.
-            unsafe { drop(self.field(offset)) }
+            unsafe { drop(self.field(offset, size)) }
         }
     }
 }
@@ -168,7 +230,7 @@ impl<S: Default + Send> Field<S> {
     /// `work` must not use any field of the same records.
     #[inline(always)]
     pub fn with<T>(&self, work: impl FnOnce(States<'_, S>) -> T) -> T {
-        work(lock(&self.records).field(self.offset))
+        work(lock(&self.records).field(self.offset, size_of::<S>()))
     }
 
     /// Its share of the records' bytes.
@@ -303,7 +365,7 @@ mod tests {
 
         let mut oracle: Vec<u128> = vec![];
         let mut others = vec![];
-        while oracle.len() < 50_000 {
+        while oracle.len() < 200_000 {
             oracle.resize(oracle.len() + rng.usize(1..=oracle.len() + 1), 0);
             bytes.grow(oracle.len());
             // What lies behind the records makes them move when they next grow.

@@ -6,7 +6,9 @@ use arrow::buffer::Buffer;
 use arrow::compute::{cast, concat, take};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, StructArray, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, Int32Array, Int64Array, PrimitiveArray, StructArray, new_null_array,
+};
 use arrow_schema::{DataType, Fields};
 
 use super::encoded::Keys;
@@ -37,16 +39,15 @@ fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
     let mut codes = vec![0_u32; rows];
     let mut possible = 1_u64;
     for column in columns {
-        let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
-        let numbers = (numbers.data_type().is_integer() && numbers.null_count() == 0)
-            .then(|| stored_integers(numbers).ok())??;
-        let least = arrow::compute::min(&numbers)?;
-        let width = arrow::compute::max(&numbers)?.abs_diff(least).checked_add(1)?;
-        possible = possible.checked_mul(width).filter(|possible| *possible <= (4 * rows as u64).min(1 << 20))?;
-        codes
-            .iter_mut()
-            .zip(numbers.values())
-            .for_each(|(code, number)| *code = *code * width as u32 + (number - least) as u32);
+        let most = (4 * rows as u64).min(1 << 20) / possible;
+        possible *= match column.as_dictionary_opt::<Int32Type>() {
+            Some(packed) => add_digits(&mut codes, packed.keys(), most)?,
+            None => {
+                let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
+                let numbers = numbers.data_type().is_integer().then(|| stored_integers(numbers).ok())??;
+                add_digits(&mut codes, &numbers, most)?
+            }
+        };
     }
     let mut known = vec![-1; possible as usize];
     let mut examples = vec![];
@@ -59,6 +60,22 @@ fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
     };
     let places: Vec<_> = (0..).zip(codes).map(place).collect();
     Some((examples.into(), places.into()))
+}
+
+/// Adds a digit to each of `codes` for its row of `numbers`, and gives their base, unless that is over `most`.
+fn add_digits<T>(codes: &mut [u32], numbers: &PrimitiveArray<T>, most: u64) -> Option<u64>
+where
+    T: ArrowPrimitiveType<Native: Ord + Into<i64>>,
+{
+    let first = *numbers.values().first().filter(|_| numbers.null_count() == 0)?;
+    let widen = |(least, greatest): (T::Native, T::Native), &number| (least.min(number), greatest.max(number));
+    let (least, greatest) = numbers.values().iter().fold((first, first), widen);
+    let least: i64 = least.into();
+    let base = least.abs_diff(greatest.into()).checked_add(1).filter(|base| *base <= most)?;
+    for (code, &number) in codes.iter_mut().zip(numbers.values()) {
+        *code = *code * base as u32 + (number.into() - least) as u32;
+    }
+    Some(base)
 }
 
 /// Encodes a job's key columns as one column, and decodes it.

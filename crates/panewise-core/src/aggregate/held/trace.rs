@@ -155,14 +155,19 @@ impl<M: Measure> Fold for Tracing<M> {
 
     /// It finds only the ends. That is all there is to a single event, or to a measure without a total.
     fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
-        states.update(rows.slots, rows.times.iter().zip(M::read(&rows.args[0])), |trace, (&time, value)| {
-            if trace.is_empty() || time < trace.first.time {
-                trace.first = Point { time, value: value.clone() };
-            }
-            if time >= trace.last.time {
-                trace.last = Point { time, value };
-            }
-        });
+        states.update(
+            rows.slots,
+            rows.times.iter().zip(M::read(&rows.args[0])),
+            #[inline(always)]
+            |trace, (&time, value)| {
+                if trace.is_empty() || time < trace.first.time {
+                    trace.first = Point { time, value: value.clone() };
+                }
+                if time >= trace.last.time {
+                    trace.last = Point { time, value };
+                }
+            },
+        );
     }
 
     #[inline]

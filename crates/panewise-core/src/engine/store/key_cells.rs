@@ -115,7 +115,8 @@ impl KeyCells {
         }
     }
 
-    #[inline(always)]
+    /// Inlined, its loop would have too few registers.
+    #[inline(never)]
     fn place_usual_rows<const KEEPS_ALL: bool, const CACHED: bool>(
         &mut self,
         block: &Block<'_>,
