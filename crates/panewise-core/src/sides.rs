@@ -170,3 +170,20 @@ static SET_BITS: [SetBits; 256] = {
     }
     table
 };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn set_rows_are_those_that_arrow_finds() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for share in [0.0, 0.3, 1.0] {
+            let bits = BooleanBuffer::collect_bool(300, |_| rng.f64() < share);
+            for first in 0..=70 {
+                let bits = bits.slice(first, rng.usize(..=300 - first));
+                assert_eq!(set_rows(&bits), bits.set_indices_u32().collect::<Vec<_>>());
+            }
+        }
+    }
+}

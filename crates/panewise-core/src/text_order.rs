@@ -5,12 +5,13 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::compute::cast;
+use arrow::compute::{cast, take};
 use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, LargeBinaryArray};
+use arrow_array::{ArrayRef, LargeBinaryArray, UInt32Array};
 use arrow_schema::DataType;
 
+use crate::distinct::Distinct;
 use crate::time::grammar::{self, DateOrder};
 use crate::time::strict_cast;
 use crate::{Error, Result, message};
@@ -112,10 +113,21 @@ impl TextOrder {
     /// The ranks of `texts`, and the refusal if they have no order. Refused texts leave no trace.
     pub fn ranks(&self, texts: &ArrayRef, form: Ranks) -> Result<(ArrayRef, Result<()>)> {
         let texts = cast(texts, &DataType::LargeUtf8)?;
+        let texts: Vec<_> = texts.as_string::<i64>().iter().collect();
+        // Telling what a text holds costs ten times as much as finding that it has come before.
+        let mut distinct = Distinct::new(texts.len(), texts.len() / 2);
+        if distinct.extend(&texts).is_none() {
+            return Ok(self.rank_each(&texts, form));
+        }
+        let (ranks, verdict) = self.rank_each(distinct.values(), form);
+        Ok((take(&ranks, &UInt32Array::from(distinct.places().to_vec()), None)?, verdict))
+    }
+
+    fn rank_each(&self, texts: &[Option<&str>], form: Ranks) -> (ArrayRef, Result<()>) {
         let mut ranks = LargeBinaryBuilder::with_capacity(texts.len(), texts.len() * 32);
         let mut examples: Vec<(Class, &str)> = vec![];
         let mut rank = vec![];
-        for text in texts.as_string::<i64>() {
+        for &text in texts {
             let Some(text) = text else {
                 ranks.append_null();
                 continue;
@@ -132,7 +144,7 @@ impl TextOrder {
                 examples.push((class, text));
             }
         }
-        Ok((Arc::new(ranks.finish()), self.admit(&examples)))
+        (Arc::new(ranks.finish()), self.admit(&examples))
     }
 
     /// `examples` has a text of each class that some rows have.

@@ -65,6 +65,15 @@ def test_a_frame_sorted_by_key_keeps_its_order(repeats):
     assert_frame_equal(pl.DataFrame(got), expected)
 
 
+def test_keys_of_many_rows_and_of_few_keep_their_order():
+    lengths = [5000, 3, 700, 2048, 2049, 1, 40_000, 900]
+    keys = [key for key, length in enumerate(lengths) for _ in range(length)]
+    times = [time for length in lengths for time in range(length)]
+    rows = pl.DataFrame({"t": times, "k": keys})
+    got = panewise.rolling(rows, time="t", time_unit="s", key="k", size="unbounded", metrics={"n": "count(*)"})
+    assert got.to_polars().select("k", "n").rows() == [(key, time + 1) for key, time in zip(keys, times)]
+
+
 def test_a_result_for_a_pandas_frame_has_its_index():
     rows = pd.DataFrame({"t": [3, 1, 2], "v": [4, 1, 2], "name": list("cab")}, index=[30, 10, 20])
     job = {"time": "t", "time_unit": "s", "size": "unbounded"}

@@ -48,7 +48,7 @@ struct Decayed {
 impl Fold for Decay {
     type State = Decayed;
 
-    fn add(&self, states: States<'_, Decayed>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Decayed>, rows: &Rows<'_>) {
         states.update(rows.slots, rows.times.iter().zip(floats_of(&rows.args[0])), |state, (&time, &sum)| {
             *state = self.merge(state, &Decayed { time, weight: 1.0, sum });
         });

@@ -66,7 +66,7 @@ pub(super) fn weighted(value: f64, weight: f64) -> f64 {
 impl Fold for Ema {
     type State = Smoothed;
 
-    fn add(&self, states: States<'_, Smoothed>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Smoothed>, rows: &Rows<'_>) {
         states.update(rows.slots, floats_of(&rows.args[0]), |state, &first| {
             *state = self.merge(state, &Smoothed { n: 1, first, weight: 1.0, rest: 0.0 });
         });

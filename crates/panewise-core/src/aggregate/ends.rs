@@ -84,7 +84,11 @@ impl<V: Value> Both<V> {
     }
 
     #[inline(always)]
-    fn add_all(states: States<'_, Self>, rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
+    fn add_all(mut states: States<'_, Self>, rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
+        if !V::IS_WORD {
+            // Once the last time is known, only a row that has it need be copied.
+            states.update(rows.slots, rows.times, |state, &time| state.times[LAST] = state.times[LAST].max(time));
+        }
         let values = V::each(V::column(&rows.args[0]));
         states.update(
             rows.slots,

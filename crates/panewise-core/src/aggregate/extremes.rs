@@ -89,12 +89,12 @@ impl Bounds for Option<[Bytes; 2]> {
     }
 
     fn widen(&mut self, low: &[u8], high: &[u8]) {
-        let [least, greatest] = self.get_or_insert_with(|| [low.into(), high.into()]);
+        let [least, greatest] = self.get_or_insert_with(|| [Bytes::own(low), Bytes::own(high)]);
         if low < least.raw() {
-            *least = low.into();
+            *least = Bytes::own(low);
         }
         if high > greatest.raw() {
-            *greatest = high.into();
+            *greatest = Bytes::own(high);
         }
     }
 }
@@ -104,7 +104,7 @@ struct Range<B>(Codec, PhantomData<B>);
 impl<B: Bounds> Fold for Range<B> {
     type State = B;
 
-    fn add(&self, states: States<'_, B>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, B>, rows: &Rows<'_>) {
         let values = B::Value::each(B::Value::column(&rows.args[0]));
         states.update(rows.slots, values, |state, value| state.widen(value, value));
     }
@@ -181,7 +181,7 @@ impl<B: Value, V: Value> AtExtreme<B, V> {
 impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
     type State = Best<B, V>;
 
-    fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Self::State>, rows: &Rows<'_>) {
         let bys = B::each(B::column(&rows.args[0]));
         let values = V::column(&rows.args[1]);
         states.update(

@@ -58,7 +58,7 @@ struct Combined {
 impl<C: Fn(i64, i64) -> i64 + Send + 'static> Fold for Logic<C> {
     type State = Combined;
 
-    fn add(&self, states: States<'_, Combined>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Combined>, rows: &Rows<'_>) {
         states.update(rows.slots, integers_of(&rows.args[0]), |state, &word| {
             *state = self.merge(state, &Combined { n: 1, bits: word ^ self.flipped });
         });

@@ -87,7 +87,7 @@ struct Mean;
 impl Fold for Mean {
     type State = Total;
 
-    fn add(&self, states: States<'_, Total>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Total>, rows: &Rows<'_>) {
         states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| *state = state.plus(1, x));
     }
 
@@ -231,7 +231,7 @@ macro_rules! moments {
         impl Fold for $fold {
             type State = Moments<$order>;
 
-            fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
+            fn add(&self, mut states: States<'_, Self::State>, rows: &Rows<'_>) {
                 states.update(rows.slots, floats_of(&rows.args[0]), #[inline(always)] |state, &x| state.add(x));
             }
 

@@ -49,7 +49,7 @@ struct WeightedSum {
 impl Fold for Weighted {
     type State = WeightedSum;
 
-    fn add(&self, states: States<'_, WeightedSum>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, WeightedSum>, rows: &Rows<'_>) {
         states.update(rows.slots, pairs(rows), |state, (&x, &weight)| {
             *state = self.merge(state, &WeightedSum { n: 1, sum: x * weight, weight });
         });
@@ -141,7 +141,7 @@ impl Comoments {
 impl Fold for Covariance {
     type State = Comoments;
 
-    fn add(&self, states: States<'_, Comoments>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Comoments>, rows: &Rows<'_>) {
         states.update(
             rows.slots,
             pairs(rows),

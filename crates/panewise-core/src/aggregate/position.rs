@@ -118,7 +118,7 @@ impl<V: Value> Position<V> {
 impl<V: Value> Fold for Position<V> {
     type State = Found<V>;
 
-    fn add(&self, states: States<'_, Found<V>>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Found<V>>, rows: &Rows<'_>) {
         let column = V::column(&rows.args[0]);
         states.update(
             rows.slots,

@@ -295,7 +295,7 @@ impl<S: Default> States<'_, S> {
     /// Has `change` add each of `values` to the state of its slot. States that own memory get none for `TRASH`.
     /// Several loops call `change`, so a long one must be marked to be inlined.
     #[inline(always)]
-    pub fn update<T>(mut self, slots: &[Slot], values: impl IntoIterator<Item = T>, change: impl Fn(&mut S, T)) {
+    pub fn update<T>(&mut self, slots: &[Slot], values: impl IntoIterator<Item = T>, change: impl Fn(&mut S, T)) {
         let rows = slots.iter().zip(values);
         if let Some(slot) = only_slot(slots).filter(|_| !needs_drop::<S>()) {
             // A local state lives in registers, so a row need not wait for the last one's store.
@@ -371,9 +371,9 @@ mod tests {
             // What lies behind the records makes them move when they next grow.
             others.push(vec![0_u8; rng.usize(1..200)]);
             let slots: Vec<_> = (0..100).map(|_| rng.u32(..oracle.len() as u32)).collect();
-            bytes.with(|states| states.update(&slots, 0.., |state, _: u32| *state = 1));
-            wide.with(|states| states.update(&slots, 1.., |state, row| *state += row));
-            owners.with(|states| states.update(&slots, 0.., |state, _: u32| *state = Some(token.clone())));
+            bytes.with(|mut states| states.update(&slots, 0.., |state, _: u32| *state = 1));
+            wide.with(|mut states| states.update(&slots, 1.., |state, row| *state += row));
+            owners.with(|mut states| states.update(&slots, 0.., |state, _: u32| *state = Some(token.clone())));
             for (&slot, row) in slots.iter().zip(1..) {
                 oracle[slot as usize] += row;
             }

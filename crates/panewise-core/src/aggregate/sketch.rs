@@ -108,7 +108,7 @@ impl<V: Value> Sketching<V> {
 impl<V: Value> Fold for Sketching<V> {
     type State = Seen<V>;
 
-    fn add(&self, states: States<'_, Seen<V>>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Seen<V>>, rows: &Rows<'_>) {
         states.update(rows.slots, V::each(V::column(&rows.args[0])), |state, value| {
             state.values.push(V::own(value));
             if state.values.len() >= MOST_VALUES {

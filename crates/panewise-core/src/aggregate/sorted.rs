@@ -6,7 +6,7 @@ use std::mem::take;
 
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::columns::{floats, integers, integers_of, lists, unlist};
 use super::counts::{Counts, distinct};
@@ -86,6 +86,10 @@ struct Bag<V> {
 impl<V: Value> Bag<V> {
     /// The answers for a window that is this pane alone.
     fn into_answers(mut self, stats: &[Stat]) -> impl Iterator<Item = Answer<V>> {
+        // Texts are slow to compare, so for a count of the distinct ones those that repeat go first.
+        if !V::IS_WORD && stats.iter().all(|stat| matches!(stat, Stat::Unique { .. })) {
+            self.values = Vec::from_iter(HashSet::<V>::from_iter(self.values));
+        }
         // Selecting beats sorting for up to two ranks.
         let is_sorted = stats.len() > 2 || stats.iter().any(|stat| matches!(stat, Stat::Mode | Stat::Unique { .. }));
         if is_sorted {

@@ -70,7 +70,7 @@ struct Counted {
 impl Fold for Count {
     type State = Counted;
 
-    fn add(&self, states: States<'_, Counted>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Counted>, rows: &Rows<'_>) {
         states.update(rows.slots, rows.slots, |state, _| state.n += 1);
     }
 
@@ -110,7 +110,7 @@ fn powers(setup: &Setup) -> Box<dyn Aggregate> {
 impl<M: Fn(f64) -> f64 + Send + 'static, C: Fn(f64, f64) -> f64 + Send + 'static> Fold for Reduce<M, C> {
     type State = Reduced;
 
-    fn add(&self, states: States<'_, Reduced>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Reduced>, rows: &Rows<'_>) {
         states.update(rows.slots, floats_of(&rows.args[0]), |state, &x| {
             *state = self.merge(state, &Reduced { n: 1, value: (self.map)(x) });
         });
@@ -175,7 +175,7 @@ impl Wide {
 impl<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>> Fold for IntegerSum<T> {
     type State = Wide;
 
-    fn add(&self, states: States<'_, Wide>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Wide>, rows: &Rows<'_>) {
         let values = rows.args[0].as_primitive::<T>().values();
         states.update(rows.slots, values, |state, &x| *state = state.plus(1, x.into()));
     }
@@ -214,7 +214,7 @@ struct Wider {
 impl<T: DecimalType> Fold for DecimalSum<T> {
     type State = Wider;
 
-    fn add(&self, states: States<'_, Wider>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Wider>, rows: &Rows<'_>) {
         states.update(rows.slots, rows.args[0].as_primitive::<T>().values(), |state, &x| {
             *state = self.merge(state, &Wider { n: 1, sum: (self.widen)(x), wraps: 0 });
         });

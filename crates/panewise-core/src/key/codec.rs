@@ -6,9 +6,7 @@ use arrow::buffer::Buffer;
 use arrow::compute::{cast, concat, take};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, Int32Array, Int64Array, PrimitiveArray, StructArray, new_null_array,
-};
+use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, StructArray, new_null_array};
 use arrow_schema::{DataType, Fields};
 
 use super::encoded::Keys;
@@ -32,23 +30,26 @@ fn repeated_views(column: &ArrayRef) -> Option<(Int32Array, Int32Array)> {
     Some((examples, places))
 }
 
-/// When each column is a dictionary or a narrow range of integers: one row for each distinct key,
-/// and which of those each row has. Only those few rows then need encoding.
+/// When each column has few values that are quick to number: a row for each distinct key, and which of those each
+/// row has. Only those few rows then need encoding.
 fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
-    let rows = columns[0].len();
-    let mut codes = vec![0_u32; rows];
-    let mut possible = 1_u64;
+    let mut codes = Codes { of_rows: vec![0; columns[0].len()], possible: 1 };
     for column in columns {
-        let most = (4 * rows as u64).min(1 << 20) / possible;
-        possible *= match column.as_dictionary_opt::<Int32Type>() {
-            Some(packed) => add_digits(&mut codes, packed.keys(), most)?,
-            None => {
-                let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
-                let numbers = numbers.data_type().is_integer().then(|| stored_integers(numbers).ok())??;
-                add_digits(&mut codes, &numbers, most)?
+        let numbers = column.as_any_dictionary_opt().map_or(&**column, |dictionary| dictionary.keys());
+        match numbers.data_type() {
+            DataType::Int32 => codes.add_digits(numbers.as_primitive::<Int32Type>().values())?,
+            DataType::Utf8View => codes.add_digits(repeated_views(column)?.1.values())?,
+            kind if kind.is_integer() || *kind == DataType::Boolean => {
+                codes.add_digits(stored_integers(numbers).ok()?.values())?;
             }
-        };
+            _ => return None,
+        }
+        // A null may have any number, so one null key may get several rows. The key table tells that they are one.
+        if let Some(nulls) = numbers.nulls().filter(|nulls| nulls.null_count() > 0) {
+            codes.add_digits(&Vec::from_iter(nulls.iter()))?;
+        }
     }
+    let Codes { of_rows: codes, possible } = codes;
     let mut known = vec![-1; possible as usize];
     let mut examples = vec![];
     let place = |(row, code): (i32, u32)| {
@@ -62,20 +63,28 @@ fn combinations(columns: &[ArrayRef]) -> Option<(Int32Array, Int32Array)> {
     Some((examples.into(), places.into()))
 }
 
-/// Adds a digit to each of `codes` for its row of `numbers`, and gives their base, unless that is over `most`.
-fn add_digits<T>(codes: &mut [u32], numbers: &PrimitiveArray<T>, most: u64) -> Option<u64>
-where
-    T: ArrowPrimitiveType<Native: Ord + Into<i64>>,
-{
-    let first = *numbers.values().first().filter(|_| numbers.null_count() == 0)?;
-    let widen = |(least, greatest): (T::Native, T::Native), &number| (least.min(number), greatest.max(number));
-    let (least, greatest) = numbers.values().iter().fold((first, first), widen);
-    let least: i64 = least.into();
-    let base = least.abs_diff(greatest.into()).checked_add(1).filter(|base| *base <= most)?;
-    for (code, &number) in codes.iter_mut().zip(numbers.values()) {
-        *code = *code * base as u32 + (number.into() - least) as u32;
+/// A small number for each row, with a digit for each of its columns so far.
+struct Codes {
+    of_rows: Vec<u32>,
+    /// More than any of them.
+    possible: u64,
+}
+
+impl Codes {
+    /// Adds a digit for each row's number. `None` if the codes would be too many to list.
+    fn add_digits<N: Copy + Ord + Into<i64>>(&mut self, numbers: &[N]) -> Option<()> {
+        let first = *numbers.first()?;
+        let widen = |(least, greatest): (N, N), &number| (least.min(number), greatest.max(number));
+        let (least, greatest) = numbers.iter().fold((first, first), widen);
+        let least: i64 = least.into();
+        let base = least.abs_diff(greatest.into()).checked_add(1)?;
+        let most = (4 * numbers.len() as u64).min(1 << 20);
+        self.possible = self.possible.checked_mul(base).filter(|possible| *possible <= most)?;
+        for (code, &number) in self.of_rows.iter_mut().zip(numbers) {
+            *code = *code * base as u32 + (number.into() - least) as u32;
+        }
+        Some(())
     }
-    Some(base)
 }
 
 /// Encodes a job's key columns as one column, and decodes it.

@@ -129,7 +129,9 @@ impl Scanner<'_> {
             "november",
             "december",
         ];
-        Some(months.iter().position(|month| self.word(month) || self.word(&month[..3]))? as u32 + 1)
+        let start = self.0.first_chunk::<3>()?.map(|letter| letter.to_ascii_lowercase());
+        let index = months.iter().position(|month| month.as_bytes().first_chunk() == Some(&start))?;
+        (self.word(months[index]) || self.word(&months[index][..3])).then_some(index as u32 + 1)
     }
 
     fn year(&mut self) -> Option<u32> {

@@ -16,6 +16,7 @@ mod oracle;
 mod random;
 mod released;
 mod rolling;
+mod shapes;
 mod snapshots;
 mod spill;
 mod stages;

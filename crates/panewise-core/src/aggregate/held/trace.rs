@@ -154,7 +154,7 @@ impl<M: Measure> Fold for Tracing<M> {
     type State = Trace<M::Value>;
 
     /// It finds only the ends. That is all there is to a single event, or to a measure without a total.
-    fn add(&self, states: States<'_, Self::State>, rows: &Rows<'_>) {
+    fn add(&self, mut states: States<'_, Self::State>, rows: &Rows<'_>) {
         states.update(
             rows.slots,
             rows.times.iter().zip(M::read(&rows.args[0])),

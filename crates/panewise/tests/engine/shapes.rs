@@ -1,0 +1,96 @@
+//! Shapes of keys, values and order that take a path of their own, each against a plain count.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use panewise::Engine;
+use panewise::arrow::array::*;
+
+use crate::support::*;
+
+fn column(cells: &[String], kind: &str) -> ArrayRef {
+    typed(&cells.iter().map(String::as_str).collect::<Vec<_>>(), kind)
+}
+
+fn drawn(choices: &[&str], rows: usize, rng: &mut Rng) -> Vec<String> {
+    (0..rows).map(|_| choices[rng.usize(..choices.len())].into()).collect()
+}
+
+#[test]
+fn several_keys_of_few_values_are_told_apart_with_their_nulls() {
+    const ROWS: usize = 2000;
+    let kinds: [(&str, &[&str]); 6] = [
+        ("Boolean", &["true", "false", "null"]),
+        ("Int32", &["-1", "0", "1", "null"]),
+        ("UInt8", &["0", "9"]),
+        ("Int64", &["-9223372036854775808", "9223372036854775807"]),
+        ("Utf8View", &["", "a", "longer than a view holds"]),
+        ("Dictionary(Int32, Utf8)", &["a", "b", "null"]),
+    ];
+    let rng = &mut Rng::with_seed(1);
+    for (first, second) in kinds.iter().flat_map(|first| kinds.iter().map(move |second| (first, second))) {
+        let [a, b] = [first, second].map(|(_, choices)| drawn(choices, ROWS, rng));
+        let mut counts = BTreeMap::new();
+        for key in a.iter().zip(&b) {
+            *counts.entry(key).or_insert(0) += 1;
+        }
+        let mut expected: Vec<_> = counts.iter().map(|((a, b), count)| format!("0 1 {a} {b} {count}")).collect();
+        expected.sort();
+        let input = batch([("t", seconds([0; ROWS])), ("a", column(&a, first.0)), ("b", column(&b, second.0))]);
+        let got = try_run(&job("key=a; key=b; size=1s; metric=count(*)"), &input).unwrap();
+        assert_eq!(sorted_text(&got), expected, "{} and {}", first.0, second.0);
+    }
+}
+
+#[test]
+fn decimals_are_ordered_and_carried_at_any_precision() {
+    let values = ["-9999999999999999.99", "9999999999999999.99", "0.10", "null", "0.10"].map(String::from);
+    for kind in ["Decimal128(18, 2)", "Decimal128(19, 2)"] {
+        let input = batch([("t", seconds(0..5)), ("x", column(&values, kind))]);
+        let got = run("size=5s; metric=min(x); metric=max(x); metric=last(x); metric=mode(x)", &input);
+        assert_eq!(got, ["0 5 -9999999999999999.99 9999999999999999.99 0.10 0.10"], "{kind}");
+        assert_eq!(run("size=5s; key=x; metric=count(*)", &input)[2], "0 5 0.10 2", "{kind}");
+    }
+}
+
+#[test]
+fn a_decimal_beyond_its_type_is_refused_and_never_cut_short() {
+    let decimals = Decimal128Array::from(vec![1 << 64]).with_precision_and_scale(10, 0).unwrap();
+    let input = batch([("t", seconds([0])), ("x", Arc::new(decimals))]);
+    assert_fails(try_run(&job("size=5s; metric=max(x)"), &input), "more digits than its type");
+}
+
+#[test]
+fn texts_that_repeat_in_no_order_give_their_ends_bounds_and_count() {
+    let rng = &mut Rng::with_seed(1);
+    for choices in [3, 400] {
+        let times: Vec<_> = (0..500).map(|_| rng.i64(0..20)).collect();
+        let numbers: Vec<_> = times.iter().map(|_| rng.u32(..choices) * 7).collect();
+        let texts: Vec<_> = numbers.iter().map(u32::to_string).collect();
+        let input = batch([("t", seconds(times.clone())), ("s", column(&texts, "Utf8"))]);
+        let first = numbers[(0..500).min_by_key(|&row| times[row]).unwrap()];
+        let last = numbers[(0..500).max_by_key(|&row| times[row]).unwrap()];
+        let distinct: BTreeSet<_> = numbers.iter().collect();
+        let expected = format!("0 20 {first} {last} {} {}", distinct.last().unwrap(), distinct.len());
+        let metrics = "metric=first(s); metric=last(s); metric=max(s); metric=nunique(s)";
+        assert_eq!(run(&format!("size=20s; lateness=unbounded; {metrics}"), &input), [expected]);
+    }
+}
+
+#[test]
+fn sessions_that_many_rows_join_have_the_bits_of_one_row_at_a_time() {
+    let rng = &mut Rng::with_seed(1);
+    let mut times: Vec<i64> = (0..3000).map(|row| row * 2 + row / 50 * 10).collect();
+    rng.shuffle(&mut times);
+    let values = Float64Array::from_iter_values(times.iter().map(|_| rng.f64()));
+    let input = batch([("t", seconds(times)), ("x", Arc::new(values))]);
+    let job = job("gap=5s; lateness=unbounded; metric=count(*); metric=sum(x); metric=twavg(x); metric=med(x)");
+    let mut engine = Engine::new(&job, input.schema()).unwrap();
+    for row in 0..input.num_rows() {
+        drop(engine.push(&input.slice(row, 1)).unwrap());
+    }
+    let at_once = try_run(&job, &input).unwrap();
+    assert_eq!(at_once.column_by_name("count(*)").unwrap().as_ref(), &Int64Array::from(vec![50; 60]));
+    assert_eq!(text(&at_once), taken(engine.flush()));
+}
