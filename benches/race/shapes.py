@@ -4,6 +4,7 @@ shapes.py BINARY [SHAPE ...] [--earlier BINARY]
 """
 
 import argparse
+import random
 import statistics
 import tempfile
 import time
@@ -34,6 +35,12 @@ OTHERS: list[Metric] = [
 ]
 IN_ORDER: list[Metric] = [("last(price)", "arg_max_null(price, ts)", price.last()), *OTHERS]
 EXACT: list[Metric] = [*IN_ORDER[:-1], ("sum(price)", "sum(price)", price.sum())]
+venue = pl.col("venue")
+AT_ONE_VENUE: list[Metric] = [(text := "count(*) filter (where venue = 'X1')", text, (venue == "X1").sum().cast(int))]
+OF_VENUES: list[Metric] = [
+    ("max(venue)", "max(venue)", venue.max()),
+    ("nunique(venue)", "count(distinct venue)", venue.n_unique().cast(int)),
+]
 FORTY: list[Metric] = [
     (text := f"{name}(price + {n} * qty)", text, getattr(price + n * qty, method)())
     for n in range(10)
@@ -57,6 +64,10 @@ def chance(share: float) -> pl.Series:
     return pl.Series(np.random.default_rng(1).random(ROWS) < share)
 
 
+def with_venue(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(venue=pl.format("X{}", qty % 7))
+
+
 SHAPES = {
     "no-key": Shape(keys=()),
     "hot-key": Shape(lambda frame: frame.with_columns(sym=pl.when(chance(0.9)).then(pl.lit("HOT")).otherwise("sym"))),
@@ -71,6 +82,9 @@ SHAPES = {
     "20-metrics": Shape(metrics=FORTY[:20]),
     "40-metrics": Shape(metrics=FORTY),
     "decimals": Shape(lambda frame: frame.with_columns(price.cast(pl.Decimal(12, 2))), metrics=EXACT),
+    "wide-decimals": Shape(lambda frame: frame.with_columns(price.cast(pl.Decimal(38, 8))), metrics=EXACT),
+    "text-filter": Shape(with_venue, metrics=AT_ONE_VENUE),
+    "text-values": Shape(with_venue, metrics=OF_VENUES),
     "zone": Shape(
         lambda frame: frame.with_columns(ts.dt.replace_time_zone("UTC")),
         flags=("--tz", ZONE),
@@ -95,7 +109,7 @@ def race(shape: Shape, ticks: pl.DataFrame, binaries: dict[str, str], folder: Pa
     job += [word for key in shape.keys for word in ("--key", key)]
     job += [word for i, metric in enumerate(shape.metrics) for word in ("--metric", f"{metric[0]} as m{i}")]
     columns = ", ".join([*shape.keys, shape.window_sql, *(metric[1] for metric in shape.metrics)])
-    sql = f"copy (select {columns} from '{source}' group by all) to '{theirs}' (compression snappy)"
+    sql = f"copy (select {columns} from '{source}' group by all) to '{folder}/duckdb.parquet' (compression snappy)"
     local = ts.dt.convert_time_zone(ZONE) if ZONE in shape.flags else ts
     groups = pl.scan_parquet(source).group_by(*shape.keys, window_start=local.dt.truncate(shape.size))
     query = groups.agg(metric[2].alias(f"m{i}") for i, metric in enumerate(shape.metrics))
@@ -105,13 +119,16 @@ def race(shape: Shape, ticks: pl.DataFrame, binaries: dict[str, str], folder: Pa
     }
     for who, binary in binaries.items():
         contenders[who] = partial(measure, [binary, *job, "-o", str(folder / f"{who}.parquet")], 60)
-    # They take turns, so that drift hits all alike.
-    turns = [[seconds(work) for work in contenders.values()] for _ in range(3)]
+    # They take turns in a new order each time, because whichever follows a peer is slowed by its cleaning up.
+    times: dict[str, list[float]] = {who: [] for who in contenders}
+    for turn in range(5):
+        for who in random.Random(turn).sample(list(contenders), len(contenders)):
+            times[who].append(seconds(contenders[who]))
     want = pl.read_parquet(theirs).sort(*shape.keys, "window_start")
     for who in binaries:
         got = pl.read_parquet(folder / f"{who}.parquet").select(want.columns).sort(*shape.keys, "window_start")
         assert_frame_equal(got, want, rel_tol=1e-9)
-    return dict(zip(contenders, map(statistics.median, zip(*turns))))
+    return {who: statistics.median(own) for who, own in times.items()}
 
 
 def main() -> None:
@@ -128,7 +145,7 @@ def main() -> None:
         ratios = f"{min(times['duckdb'], times['polars']) / times['panewise']:.2f}x the faster peer"
         if options.earlier:
             ratios += f", {times['earlier'] / times['panewise']:.2f}x the earlier build"
-        print(f"{name:11}", *(f"{who} {time:.3f} s," for who, time in times.items()), ratios, flush=True)
+        print(f"{name:13}", *(f"{who} {time:.3f} s," for who, time in times.items()), ratios, flush=True)
 
 
 if __name__ == "__main__":

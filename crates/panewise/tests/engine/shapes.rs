@@ -85,7 +85,7 @@ fn sessions_that_many_rows_join_have_the_bits_of_one_row_at_a_time() {
     rng.shuffle(&mut times);
     let values = Float64Array::from_iter_values(times.iter().map(|_| rng.f64()));
     let input = batch([("t", seconds(times)), ("x", Arc::new(values))]);
-    let job = job("gap=5s; lateness=unbounded; metric=count(*); metric=sum(x); metric=twavg(x); metric=med(x)");
+    let job = job("gap=5s; lateness=unbounded; metric=count(*); metric=sum(x); metric=last(x); metric=med(x)");
     let mut engine = Engine::new(&job, input.schema()).unwrap();
     for row in 0..input.num_rows() {
         drop(engine.push(&input.slice(row, 1)).unwrap());
