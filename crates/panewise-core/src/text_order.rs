@@ -114,7 +114,7 @@ impl TextOrder {
     pub fn ranks(&self, texts: &ArrayRef, form: Ranks) -> Result<(ArrayRef, Result<()>)> {
         let texts = cast(texts, &DataType::LargeUtf8)?;
         let texts: Vec<_> = texts.as_string::<i64>().iter().collect();
-        // Telling what a text holds costs ten times as much as finding that it has come before.
+        // Telling what a text holds costs far more than finding that it has come before.
         let mut distinct = Distinct::new(texts.len(), texts.len() / 2);
         if distinct.extend(&texts).is_none() {
             return Ok(self.rank_each(&texts, form));

@@ -308,7 +308,7 @@ impl<S: Default> States<'_, S> {
         }
         let is_kept = |slot: Slot| slot != TRASH || !needs_drop::<S>();
         if !self.leads {
-            // Even the test for whether to prefetch would take a fifth of this loop's time.
+            // A row takes so few steps that even the test for whether to prefetch would count.
             for (&slot, value) in rows {
                 if is_kept(slot) {
                     change(&mut self[slot], value);
