@@ -133,43 +133,16 @@ impl Places {
 
 /// The indices of the bits that are set.
 pub(crate) fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
-    // Each byte stores eight rows, and the next overwrites those that are too many.
-    let mut rows = vec![0; bits.count_set_bits() + 8];
-    let mut count = 0;
-    for (first, word) in (0..).step_by(64).zip(bits.bit_chunks().iter_padded()) {
-        for (first, byte) in (first..).step_by(8).zip(word.to_le_bytes()) {
-            let SetBits { places, count: more } = &SET_BITS[usize::from(byte)];
-            for (row, place) in rows[count..count + 8].iter_mut().zip(places) {
-                *row = first + place;
-            }
-            count += more;
-        }
+    let mut rows = Vec::with_capacity(bits.count_set_bits());
+    for (first, mut word) in (0..).step_by(64).zip(bits.bit_chunks().iter_padded()) {
+        rows.extend((0..word.count_ones()).map(|_| {
+            let row = first + word.trailing_zeros();
+            word &= word - 1;
+            row
+        }));
     }
-    rows.truncate(count);
     rows
 }
-
-/// Which bits of a byte are set.
-#[derive(Clone, Copy)]
-struct SetBits {
-    places: [u32; 8],
-    count: usize,
-}
-
-/// By byte.
-static SET_BITS: [SetBits; 256] = {
-    let mut table = [SetBits { places: [0; 8], count: 0 }; 256];
-    let mut at = 0;
-    while at < 256 * 8 {
-        let own = &mut table[at / 8];
-        if BITS_OF[at / 8][at % 8] == 1 {
-            own.places[own.count] = at as u32 % 8;
-            own.count += 1;
-        }
-        at += 1;
-    }
-    table
-};
 
 #[cfg(test)]
 mod tests {
