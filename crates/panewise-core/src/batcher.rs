@@ -4,7 +4,7 @@ use arrow::compute::BatchCoalescer;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use crate::size::leading_rows;
+use crate::size::{leading_rows, most_bytes};
 
 /// A batch that has its count of `rows` even if it has no columns.
 pub fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, ArrowError> {
@@ -36,10 +36,14 @@ impl Room {
 
     /// All rows of `batch`, in slices that each have this room. It must not be used up.
     pub fn slices(self, batch: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+        let fits = batch.num_rows() <= self.rows && most_bytes(&batch) < self.bytes;
         let mut first = 0;
         std::iter::from_fn(move || {
+            if first == batch.num_rows() {
+                return None;
+            }
             let mut room = self;
-            let slice = (first < batch.num_rows()).then(|| room.take(&batch, first))?;
+            let slice = if fits { batch.clone() } else { room.take(&batch, first) };
             first += slice.num_rows();
             Some(slice)
         })

@@ -26,7 +26,7 @@ pub use crate::order::{Chunk, FAN_IN, Key, KeyRange, Lane, Merge, RowKey, RowKey
 pub use crate::plan::{Horizon, Need, Usage, Use};
 pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
-pub use crate::size::{batch_bytes, compacted_batch};
+pub use crate::size::{batch_bytes, compacted_batch, most_bytes};
 pub use crate::task::Task;
 pub use crate::threads::start_pool;
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};

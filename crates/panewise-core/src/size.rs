@@ -73,6 +73,17 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(bytes_of).sum()
 }
 
+/// No less than [`batch_bytes`], without a look at each row of a short dictionary.
+pub fn most_bytes(batch: &RecordBatch) -> usize {
+    let most = |column: &ArrayRef| match column.as_dictionary_opt::<Int32Type>().map(DictionaryArray::values) {
+        Some(texts) if *texts.data_type() == DataType::Utf8 && 2 * texts.len() < column.len() => {
+            column.len() * (size_of::<i32>() + widest_value(texts))
+        }
+        _ => bytes_of(column),
+    };
+    batch.columns().iter().map(most).sum()
+}
+
 /// The fewest rows from the start of `batch` that take `bytes` or more, or else all, and their bytes.
 /// It has at least one.
 pub(crate) fn leading_rows(batch: &RecordBatch, bytes: usize) -> (RecordBatch, usize) {

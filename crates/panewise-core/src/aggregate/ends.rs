@@ -11,7 +11,7 @@ use super::fold::Fold;
 use super::folded::folded;
 use super::function::{Family, Function, Setup, Stat};
 use super::records::States;
-use super::state::{Aggregate, Rows, Saved};
+use super::state::{Aggregate, Rows, Saved, Slot};
 use crate::Result;
 use crate::value::{Bytes, Codec, Value};
 
@@ -45,9 +45,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .ordered(),
 ];
 
-static ENDS: Family = Family::new("ends", 0, build);
+static ENDS: Family = Family::new("ends", 0, build).exact();
 /// The same over the rows that are not null.
-static PRESENT_ENDS: Family = Family::new("present_ends", 1, build);
+static PRESENT_ENDS: Family = Family::new("present_ends", 1, build).exact();
 
 fn build(setup: &Setup) -> Box<dyn Aggregate> {
     match setup.args[0].clone() {
@@ -83,6 +83,25 @@ impl<V: Value> Both<V> {
         self.valid[end] = valid;
     }
 
+    /// The same without a branch.
+    #[inline(always)]
+    fn set_if(&mut self, is_wanted: bool, end: usize, time: i64, value: &V::Raw, valid: bool) {
+        self.times[end] = select_unpredictable(is_wanted, time, self.times[end]);
+        self.values[end] = select_unpredictable(is_wanted, V::own(value), take(&mut self.values[end]));
+        self.valid[end] |= is_wanted & valid;
+        self.valid[end] &= !is_wanted | valid;
+    }
+
+    /// Whether a processor could not predict which of `rows` are at an end of their states. That is so where they
+    /// are out of order, and where states get few rows each. It judges by the last few.
+    fn are_mixed(states: &States<'_, Self>, rows: &Rows<'_>) -> bool {
+        const SAMPLE: usize = 32;
+        let first = rows.slots.len().saturating_sub(SAMPLE);
+        let slots = &rows.slots[first..];
+        let is_new = |slot: &&Slot| states[**slot].times[FIRST] == i64::MAX && Some(*slot) != slots.first();
+        !rows.times[first..].is_sorted() || slots.iter().filter(is_new).count() > SAMPLE / 2
+    }
+
     #[inline(always)]
     fn add_all(mut states: States<'_, Self>, rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
         if !V::IS_WORD {
@@ -95,17 +114,14 @@ impl<V: Value> Both<V> {
             rows.times.iter().zip(values).enumerate(),
             #[inline(always)]
             |state, (row, (&time, value))| {
-                if time < state.times[FIRST] {
-                    state.set(FIRST, time, value, is_valid(row));
-                }
+                let is_first = time < state.times[FIRST];
                 let is_last = time >= state.times[LAST];
-                if is_mixed {
-                    let new = (V::own(value), is_valid(row));
-                    let old = (take(&mut state.values[LAST]), state.valid[LAST]);
-                    (state.values[LAST], state.valid[LAST]) = select_unpredictable(is_last, new, old);
-                    state.times[LAST] = state.times[LAST].max(time);
-                } else if is_last {
-                    state.set(LAST, time, value, is_valid(row));
+                for (end, is_there) in [(FIRST, is_first), (LAST, is_last)] {
+                    if is_mixed {
+                        state.set_if(is_there, end, time, value, is_valid(row));
+                    } else if is_there {
+                        state.set(end, time, value, is_valid(row));
+                    }
                 }
             },
         );
@@ -116,8 +132,7 @@ impl<V: Value> Fold for Ends<V> {
     type State = Both<V>;
 
     fn add(&self, states: States<'_, Both<V>>, rows: &Rows<'_>) {
-        // Whether a row is its pane's last cannot be predicted among rows out of order, so words do without a branch.
-        let is_mixed = V::IS_WORD && !rows.times[..rows.times.len().min(16)].is_sorted();
+        let is_mixed = V::IS_WORD && Both::are_mixed(&states, rows);
         match rows.args[0].nulls() {
             Some(nulls) => Both::add_all(states, rows, false, |row| nulls.is_valid(row)),
             None if is_mixed => Both::add_all(states, rows, true, |_| true),

@@ -34,7 +34,8 @@ static RANGE: Family = Family::new("range", 1, |setup| match setup.args[0].clone
     codec if codec.is_word() => folded(Range::<Words>(codec, PhantomData), setup),
     codec => folded(Range::<Option<[Bytes; 2]>>(codec, PhantomData), setup),
 })
-.commutative();
+.commutative()
+.exact();
 static AT_EXTREME: Family = Family::new("at_extreme", 1, at_extreme).unshared();
 
 /// The least and greatest of some values.

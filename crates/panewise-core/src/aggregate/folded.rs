@@ -64,8 +64,13 @@ impl<F: Fold> Folded<F> {
         let mut places_ahead = closing.places_read().get(AHEAD..).unwrap_or_default().iter();
         suffixes.resize_with(suffixes.len().max(closing.place_limit()), Default::default);
         windows.clear();
+        let (wholes, steps) = closing.wholes_and_steps();
         states.with(|mut states| {
-            for &step in closing.steps() {
+            windows.extend(wholes.iter().enumerate().map(|(at, &slot)| {
+                states.prefetch(wholes.get(at + 2 * AHEAD));
+                take(&mut states[slot])
+            }));
+            for &step in steps {
                 match step {
                     Step::Whole(slot) => {
                         states.prefetch(slots_ahead.next());

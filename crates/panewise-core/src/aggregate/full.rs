@@ -132,7 +132,7 @@ impl Aggregate for Full {
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
         let mut gathered = Gathered::new(&self.plan);
-        for &step in closing.steps() {
+        for step in closing.steps() {
             if let Step::Enter(_, slot) | Step::Whole(slot) = step {
                 self.panes[slot as usize].sort_by_key(|(time, _)| *time);
             }

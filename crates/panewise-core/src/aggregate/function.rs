@@ -168,12 +168,23 @@ pub(crate) struct Family {
     pub holds: bool,
     /// Whether the same rows in any order give the same bits.
     is_commutative: bool,
+    /// Whether nothing is rounded, so that adding a row to any state gives the same as merging it in.
+    pub is_exact: bool,
     pub build: fn(&Setup) -> Box<dyn Aggregate>,
 }
 
 impl Family {
     pub(super) const fn new(name: &'static str, required: usize, build: fn(&Setup) -> Box<dyn Aggregate>) -> Self {
-        Self { name, required, shared: true, keeps_values: false, holds: false, is_commutative: false, build }
+        Self {
+            name,
+            required,
+            shared: true,
+            keeps_values: false,
+            holds: false,
+            is_commutative: false,
+            is_exact: false,
+            build,
+        }
     }
 
     pub(super) const fn unshared(self) -> Self {
@@ -190,6 +201,10 @@ impl Family {
 
     pub(super) const fn commutative(self) -> Self {
         Self { is_commutative: true, ..self }
+    }
+
+    pub(super) const fn exact(self) -> Self {
+        Self { is_exact: true, ..self }
     }
 
     /// Whether the order of the rows can change nothing that `setup` reads from the state.

@@ -239,7 +239,7 @@ impl<R: Reader> Roller for Kept<R> {
         for &key in &turnover.forgotten {
             lists[key as usize] = List::default();
         }
-        turnover.empty(waiting);
+        turnover.apply(waiting);
         let windows = UInt32Array::from(windows);
         reader.finish().into_iter().map(|results| Ok(take(&results?, &windows, None)?)).collect()
     }

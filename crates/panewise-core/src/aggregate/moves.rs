@@ -4,14 +4,13 @@
 //! list of events for each key, and follows [`Change`]s.
 //!
 //! ```text
-//! slots    0        1 ..                      .. limit | scratch, for one step
-//!          empty    events that stay, and keys         | new events, then answers
+//! slots    0        1 ..              .. limit | scratch, for one step
+//!          empty    events and keys            | running totals, then answers
 //! ```
 
 use std::ops::Range;
 
 use crate::key::KeyId;
-use crate::prefetch::{AHEAD, prefetch};
 
 /// The index of a state: of a cell on a grid, and of a row or a run of rows in a rolling job.
 pub(crate) type Slot = u32;
@@ -66,15 +65,9 @@ pub(crate) struct Moves {
 pub(crate) struct Turnover {
     /// The slots that hold the output's windows once the merges are done. No slot of the step is beyond them.
     pub answers: Range<usize>,
-    /// Where the scratch slots began during the step.
-    pub scratch: usize,
-    /// The new events that stay, each with its scratch slot and the one that it moves to.
-    pub staying: Vec<(Slot, Slot)>,
     /// The slots that are to be empty again.
     pub emptied: Vec<Slot>,
-    /// Those that no state is read from any more, and that will be overwritten.
-    pub vacated: Vec<Slot>,
-    /// Where the scratch slots begin after the step.
+    /// Where the scratch slots begin.
     pub limit: usize,
     /// The ids that will be other keys'.
     pub forgotten: Vec<KeyId>,
@@ -82,34 +75,8 @@ pub(crate) struct Turnover {
 
 impl Turnover {
     /// Ends the step for `states`, which are by slot.
-    pub fn apply<S: Clone + Default>(&self, states: &mut Vec<S>) {
-        // Emptying a slot would cost a miss of the cache, and gains only what its state owns.
-        let vacated = if std::mem::needs_drop::<S>() { &self.vacated[..] } else { &[] };
-        for &slot in vacated {
-            states[slot as usize] = S::default();
-        }
-        // An event's new slot may be one that was scratch until now.
-        let mut in_scratch = vec![];
-        for (at, &(from, to)) in self.staying.iter().enumerate() {
-            prefetch(self.staying.get(at + AHEAD).and_then(|&(_, ahead)| states.get(ahead as usize)));
-            let state = &mut states[from as usize];
-            let state = if std::mem::needs_drop::<S>() { std::mem::take(state) } else { state.clone() };
-            if (to as usize) < self.scratch {
-                states[to as usize] = state;
-            } else {
-                in_scratch.push((to, state));
-            }
-        }
-        self.empty(states);
-        for (to, state) in in_scratch {
-            states[to as usize] = state;
-        }
-    }
-
-    /// Ends the step for `states` that the events which stay have left.
-    pub fn empty<S: Default>(&self, states: &mut Vec<S>) {
-        states.truncate(self.scratch);
-        states.resize_with(self.limit, S::default);
+    pub fn apply<S: Default>(&self, states: &mut Vec<S>) {
+        states.truncate(self.limit);
         for &slot in &self.emptied {
             states[slot as usize] = S::default();
         }

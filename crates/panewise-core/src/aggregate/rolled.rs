@@ -47,7 +47,7 @@ impl<F: Fold> Rolled<F> {
         states[TRASH as usize] = F::State::default();
         for (at, &Merge { to, earlier, later }) in moves.merges.iter().enumerate() {
             if let Some(ahead) = moves.merges.get(at + 2 * AHEAD) {
-                prefetch_for(states, ahead);
+                prefetch(states.get(ahead.earlier as usize));
             }
             states[to as usize] = self.fold.merge(&states[earlier as usize], &states[later as usize]);
         }

@@ -262,7 +262,7 @@ impl<V: Value> Aggregate for Sorted<V> {
 
     fn close(&mut self, closing: &Closing) -> Vec<Result<ArrayRef>> {
         let mut answers: Vec<Vec<_>> = self.stats.iter().map(|_| vec![]).collect();
-        for &step in closing.steps() {
+        for step in closing.steps() {
             match step {
                 Step::Enter(key, slot) => {
                     // A pane that has been reported keeps its sorted part apart from its new values.

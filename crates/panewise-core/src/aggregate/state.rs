@@ -94,6 +94,8 @@ struct SplitBounds {
 /// How to get the results of some closing windows out of their panes.
 #[derive(Debug, Default)]
 pub(crate) struct Closing {
+    /// The first windows, as long as each is one slot. Mostly all are, and then no loop need ask what a step is.
+    wholes: Vec<Slot>,
     steps: Vec<Step>,
     /// The slots and the places that the steps read, in order, so that they can be prefetched.
     slots_read: Vec<Slot>,
@@ -107,14 +109,18 @@ pub(crate) struct Closing {
 }
 
 impl Closing {
-    pub fn with_capacity(steps: usize) -> Self {
-        Self { steps: Vec::with_capacity(steps), slots_read: Vec::with_capacity(steps), ..Self::default() }
+    /// For about so many windows that are not one slot each.
+    pub fn with_capacity(windows: usize) -> Self {
+        Self {
+            steps: Vec::with_capacity(2 * windows),
+            slots_read: Vec::with_capacity(windows),
+            places_read: Vec::with_capacity(windows),
+            ..Self::default()
+        }
     }
 
-    pub fn of_wholes(slots: &[Slot]) -> Self {
-        let mut closing = Self::with_capacity(slots.len());
-        closing.push_wholes(slots.iter().copied());
-        closing
+    pub fn of_wholes(wholes: Vec<Slot>) -> Self {
+        Self { wholes, ..Self::default() }
     }
 
     #[inline(always)]
@@ -130,6 +136,10 @@ impl Closing {
     /// Outputs each of `slots` as a window of its own.
     #[inline]
     pub fn push_wholes(&mut self, slots: impl Iterator<Item = Slot> + Clone) {
+        if self.steps.is_empty() {
+            self.wholes.extend(slots);
+            return;
+        }
         self.slots_read.extend(slots.clone());
         self.steps.extend(slots.map(Step::Whole));
     }
@@ -167,8 +177,13 @@ impl Closing {
         self.place_limit
     }
 
-    pub fn steps(&self) -> &[Step] {
-        &self.steps
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        self.wholes.iter().copied().map(Step::Whole).chain(self.steps.iter().copied())
+    }
+
+    /// The same in two parts: the slots of the first steps, which are all [`Step::Whole`], and the other steps.
+    pub fn wholes_and_steps(&self) -> (&[Slot], &[Step]) {
+        (&self.wholes, &self.steps)
     }
 
     pub fn split(&self, number: u32) -> Split<'_> {
@@ -178,7 +193,7 @@ impl Closing {
 
     /// How many steps and panes it lists.
     pub fn size(&self) -> usize {
-        self.steps.len() + self.split_panes.len()
+        self.wholes.len() + self.steps.len() + self.split_panes.len()
     }
 }
 
@@ -235,7 +250,7 @@ pub(crate) trait Aggregate: Send {
 pub(crate) trait Roller: Send {
     /// Makes room for so many slots and keys.
     fn grow(&mut self, slots: usize, keys: usize);
-    /// Each row goes to an empty slot of its own.
+    /// Each row goes to an empty slot of its own, unless all states of its range are exact.
     fn add(&mut self, rows: &Rows<'_>);
     /// One column for each function that shares the state, with a row for each window.
     fn roll(&mut self, moves: &Moves, turnover: &Turnover) -> Vec<Result<ArrayRef>>;

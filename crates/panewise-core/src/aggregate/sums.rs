@@ -56,7 +56,7 @@ fn quotient(sum: i128, n: i64) -> f64 {
     if is_exact || sum % i128::from(n) != 0 { sum as f64 / n as f64 } else { (sum / i128::from(n)) as f64 }
 }
 
-static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup)).commutative();
+static COUNT: Family = Family::new("count", 1, |setup| folded(Count, setup)).commutative().exact();
 static EXACT: Family = Family::new("exact_sum", 1, exact).commutative();
 static POWERS: Family = Family::new("power_sum", 1, powers).unshared();
 

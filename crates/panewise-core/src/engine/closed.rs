@@ -1,7 +1,9 @@
 //! Output rows that are decided, but not yet computed.
 
+use std::iter::once;
+
 use super::round::Order;
-use crate::aggregate::{Closing, Frame, Framed, Pane, RowKind, Slot, Step};
+use crate::aggregate::{Closing, Frame, Framed, Pane, RowKind, Slot};
 use crate::key::KeyId;
 use crate::plan::Plan;
 use crate::window::{Window, Windower};
@@ -34,14 +36,15 @@ pub(super) struct Closed {
 }
 
 impl Closed {
-    pub fn new(sizes: usize, expected_rows: usize, most_rows: usize) -> Self {
-        let rows = expected_rows.min(most_rows);
+    /// It expects so many rows that are one slot each, and so many `others`.
+    pub fn new(sizes: usize, wholes: usize, others: usize, most_rows: usize) -> Self {
+        let rows = (wholes + others).min(most_rows);
         Self {
             keys: Vec::with_capacity(rows),
             starts: Vec::with_capacity(rows),
             orders: Vec::with_capacity(rows),
             kinds: Vec::with_capacity(rows),
-            closings: (0..sizes).map(|_| Closing::with_capacity(rows)).collect(),
+            closings: (0..sizes).map(|_| Closing::with_capacity(others.min(rows))).collect(),
             dropped: vec![],
             most_rows,
         }
@@ -81,7 +84,7 @@ impl Closed {
     #[inline]
     pub fn push_whole(&mut self, slot: Slot) {
         for closing in &mut self.closings {
-            closing.push(Step::Whole(slot));
+            closing.push_wholes(once(slot));
         }
     }
 

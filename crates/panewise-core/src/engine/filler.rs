@@ -114,7 +114,7 @@ impl Filling<'_> {
             let state = &self.metrics.states.plans[call.state];
             let mut empty = state.build();
             empty.grow(FIRST_SLOT as usize + 1);
-            let result = empty.close(&Closing::of_wholes(&[FIRST_SLOT])).swap_remove(call.output);
+            let result = empty.close(&Closing::of_wholes(vec![FIRST_SLOT])).swap_remove(call.output);
             repeated(&result.map_err(|error| error.within(&state.places[call.output]))?, rows)
         };
         self.metrics.calls.iter().zip(self.calls).map(column).collect()

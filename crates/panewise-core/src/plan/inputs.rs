@@ -261,6 +261,11 @@ impl StatePlan {
         !matches!(self.source, Source::BuiltIn(family, _) if !family.keeps_values)
     }
 
+    /// Whether it matters to its bits in which groups its rows are added.
+    pub fn rounds(&self) -> bool {
+        !matches!(self.source, Source::BuiltIn(family, _) if family.is_exact)
+    }
+
     /// Whether it holds values past the end of a window.
     pub fn holds(&self) -> bool {
         matches!(self.source, Source::BuiltIn(family, _) if family.holds)

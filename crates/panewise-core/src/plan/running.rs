@@ -184,7 +184,7 @@ impl Roller for Running {
         for &key in &turnover.forgotten {
             self.carried[key as usize] = None;
         }
-        turnover.empty(&mut self.waiting);
+        turnover.apply(&mut self.waiting);
         self.inner.roll(moves, turnover)
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use panewise::host::Spelling;
-use panewise_core::internal::{Room, Task, batch_bytes};
+use panewise_core::internal::{Room, Task, most_bytes};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, Save, Tally};
@@ -43,7 +43,7 @@ impl Load {
 
     pub fn add(&mut self, batch: &RecordBatch) {
         self.rows += batch.num_rows();
-        self.bytes += batch_bytes(batch);
+        self.bytes += most_bytes(batch);
         self.batches += 1;
     }
 

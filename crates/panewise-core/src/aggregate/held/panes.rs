@@ -223,18 +223,18 @@ impl<M: Measure> HeldPanes<M> {
     fn follow(&mut self, closing: &Closing) -> Vec<Point<M::Value>> {
         let mut rows = closing.framed().iter().peekable();
         let mut latest = Vec::with_capacity(rows.len());
-        let mut steps = closing.steps().iter();
+        let mut steps = closing.steps();
         loop {
             while let Some(filled) = rows.next_if(|row| row.kind == RowKind::Filled) {
                 latest.push(self.latest(filled.key));
             }
             match steps.next() {
                 None => return latest,
-                Some(&Step::Enter(key, slot)) => self.enter(key, slot),
+                Some(Step::Enter(key, slot)) => self.enter(key, slot),
                 Some(Step::Leave(_) | Step::Split(..)) => {}
                 Some(output @ (Step::Whole(_) | Step::Sliding(..) | Step::Prefix(_))) => {
                     let Some(&Framed { key, kind, .. }) = rows.next() else { continue };
-                    if let (&Step::Whole(slot), RowKind::Full) = (output, kind) {
+                    if let (Step::Whole(slot), RowKind::Full) = (output, kind) {
                         self.enter(key, slot);
                     }
                     latest.push(self.latest(key));

@@ -151,7 +151,7 @@ impl Outlet {
         let Self { whole, ties, idle, .. } = self;
         let most_rows = CHUNK.min(round.most_windows_of(self.widest));
         let advances = self.series.as_ref().map_or(0, |series| series.schedule.advances());
-        let mut closed = Closed::new(self.sizes, whole.len() + 2 * advances, most_rows);
+        let mut closed = Closed::new(self.sizes, whole.len(), 2 * advances, most_rows);
         let Some(series) = &mut self.series else {
             output_whole(whole, whole.len().min(most_rows), &mut closed, slots);
             return Ok(closed);

@@ -1,13 +1,13 @@
 //! Keeps the states of a rolling job's aggregates, and builds its output.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array};
 
 use super::router::Router;
 use super::work::{Answers, Step};
 use crate::Result;
-use crate::aggregate::{Aggregate, Closing, Roller};
+use crate::aggregate::{Aggregate, Roller};
 use crate::engine::chunk::{Chunk, KeyColumns, chunk_of, seen_by_metrics};
 use crate::engine::halves::{Calculate, PARALLEL_ROWS};
 use crate::engine::round::Round;
@@ -66,8 +66,7 @@ impl Calculator {
         let states = &self.plan.metrics.states;
         let event_feed = states.inputs.feed(&events.columns, &events.slots, &events.times);
         let probe_feed = states.probe_inputs.feed(&probes.columns, &probes.slots, &probes.times);
-        let own_rows = LazyLock::new(|| Closing::of_wholes(&answers.slots));
-        let threads = threads.only_if(events.slots.len() + answers.slots.len() >= PARALLEL_ROWS);
+        let threads = threads.only_if(events.slots.len() + answers.times.len() >= PARALLEL_ROWS);
         threads.try_map(states.plans.iter().zip(&mut self.states), |(plan, state)| {
             state.grow(turnover.answers.end, step.probe_limit, step.key_limit);
             let results = match state {
@@ -77,7 +76,7 @@ impl Calculator {
                 }
                 State::Probe(own) => {
                     plan.feed(&mut **own, &probe_feed, 0..probes.slots.len())?;
-                    own.close(&own_rows)
+                    own.close(&answers.own_rows)
                 }
             };
             plan.located(results)
@@ -85,10 +84,10 @@ impl Calculator {
     }
 
     fn output(&mut self, answers: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Option<Chunk>> {
-        let Answers { keys, orders, .. } = answers;
+        let Answers { keys, times, orders, .. } = answers;
         let plan = &self.plan;
         let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
-        let mut columns = vec![shifted(0)?];
+        let mut columns = vec![plan.axis.write(times)?];
         columns.extend(self.keys.decode(&keys, plan)?);
         let bound = |offset| if plan.metrics.reads_bounds { shifted(offset) } else { Ok(columns[0].clone()) };
         let bounds = [bound(self.rolling.start.unwrap_or(0))?, bound(self.rolling.end)?];

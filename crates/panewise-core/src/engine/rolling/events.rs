@@ -1,7 +1,7 @@
 //! The events of all keys, a step at a time. Each key that has new rows or answers gets a turn.
 //!
 //! An event *enters* its key's track once no row can come before it, or under `--answer arrival` at once. It leaves
-//! once no later window can hold it. One that enters and leaves within a step needs only a scratch slot.
+//! once no later window can hold it.
 
 use std::mem::take;
 
@@ -9,23 +9,15 @@ use super::probes::Answered;
 use super::queue::{Queue, Row, sorted};
 use super::saved::{Layout, SavedEvents};
 use super::stock::Stock;
+use super::totals::{Scan, Totals};
 use super::track::{Event, Track};
 use super::turns::{Share, Turns};
 use super::windows::{Ask, Cursor, NO_EVENT, Turn, Windows};
-use crate::aggregate::{KeySlots, Merge, Moves, Slot, TRASH, Turnover};
+use super::work::Arrivals;
+use crate::aggregate::{KeySlots, Moves, Slot, TRASH, Turnover};
 use crate::key::KeyId;
 use crate::plan::{Plan, RollingPlan};
 use crate::prefetch::prefetch;
-
-/// The events of a step, in order of arrival. Those that are late have the slot `TRASH`.
-#[derive(Default)]
-pub(super) struct Arrivals<'a> {
-    pub keys: &'a [KeyId],
-    pub times: &'a [i64],
-    pub slots: &'a [Slot],
-    /// Their numbers in the whole input. It is empty if they all come in order.
-    pub numbers: &'a [u64],
-}
 
 /// What may still come for a key, once a step's probes are answered.
 pub(super) struct Outlook {
@@ -56,8 +48,8 @@ pub(super) struct Events {
     follows_rows: bool,
     /// Whether an event that has entered needs a slot.
     has_merges: bool,
-    /// Whether every metric is a running total of rows in order, as in an as-of join.
-    are_running_totals: bool,
+    /// `None` unless every metric is a running total of rows in order, as in an as-of join.
+    totals: Option<Totals>,
     keys: Vec<Key>,
     /// How many of them keep events.
     keeping: usize,
@@ -76,13 +68,13 @@ impl Events {
     pub fn new(plan: &Plan, rolling: &RollingPlan) -> Self {
         let ranges: Vec<_> = plan.metrics.ranges().map(|(range, reach)| Windows::new(range, reach, rolling)).collect();
         let has_merges = plan.metrics.ranges().any(|(_, reach)| reach.merges);
+        let are_running_totals =
+            rolling.is_in_order && rolling.ahead == 1 && matches!(&ranges[..], [only] if only.is_running_total());
         Self {
             rolling: rolling.clone(),
             follows_rows: rolling.are_probes_events && rolling.ahead >= 0 && ranges.iter().any(Windows::follows_rows),
             has_merges,
-            are_running_totals: rolling.is_in_order
-                && rolling.ahead == 1
-                && matches!(&ranges[..], [only] if only.is_running_total()),
+            totals: are_running_totals.then(|| Totals::new(plan.metrics.ranges().any(|(_, reach)| reach.rounds))),
             ranges,
             keys: vec![],
             keeping: 0,
@@ -101,8 +93,12 @@ impl Events {
     }
 
     pub fn grow(&mut self, keys: usize) {
-        let prefix = |stock: &mut Stock| if self.has_merges { stock.take_unused() } else { TRASH };
-        self.keys.resize_with(keys, || Key { prefix: prefix(&mut self.stock), ..Key::default() });
+        let new = keys - self.keys.len();
+        let prefixes = if self.has_merges { self.stock.take(new) } else { vec![TRASH; new] };
+        self.keys.extend(prefixes.iter().map(|&prefix| Key { prefix, ..Key::default() }));
+        if let Some(totals) = &mut self.totals {
+            totals.extend(&prefixes);
+        }
         self.cursors.resize(keys * self.ranges.len(), Cursor::NEW);
         self.turns.grow(keys);
         if !self.rolling.is_in_order && !self.rolling.answers_on_arrival {
@@ -110,45 +106,43 @@ impl Events {
         }
     }
 
-    /// Begins a step, and gives slots to its `count` events. Those at the places `late` get none.
-    pub fn begin_step(&mut self, count: usize, late: &[usize], answers: usize) -> Vec<Slot> {
-        let mut slots: Vec<_> = match self.rolling.is_in_order {
-            true => (self.stock.limit()..).take(count).collect(),
-            false => (0..count).map(|_| self.stock.take()).collect(),
-        };
-        for &place in late {
-            let slot = std::mem::replace(&mut slots[place], TRASH);
-            if !self.rolling.is_in_order {
-                self.stock.give([slot].into_iter());
-            }
-        }
-        let scratch = self.stock.limit() as usize;
-        let first_answer = if self.rolling.is_in_order { scratch + count } else { scratch };
-        self.turnover.scratch = scratch;
-        self.turnover.answers = first_answer..first_answer + answers;
+    /// Begins a step of so many events, running totals and answers.
+    fn begin_step(&mut self, events: usize, totals: usize, answers: usize) {
+        let limit = self.stock.limit() as usize;
+        self.turnover.answers = limit + totals..limit + totals + answers;
+        self.stock.expect(events);
         for windows in &mut self.ranges {
-            windows.grow(scratch, count, answers);
+            windows.grow(limit, events, answers);
         }
-        slots
     }
 
     /// Ends it, and gives the moves for each range.
     pub fn end_step(&mut self) -> (Vec<Moves>, Turnover) {
-        // Rows in order are added in scratch slots, so no other slot need be empty.
-        match self.rolling.is_in_order {
-            true => self.turnover.vacated = self.stock.take_freed(),
-            false => self.turnover.emptied.extend(self.stock.take_freed()),
-        }
-        self.turnover.limit = self.stock.limit() as usize;
-        (self.ranges.iter_mut().map(Windows::take_moves).collect(), take(&mut self.turnover))
+        let mut turnover = take(&mut self.turnover);
+        let prefixes = std::mem::replace(&mut turnover.emptied, self.stock.take_freed());
+        turnover.emptied.extend(prefixes);
+        turnover.limit = self.stock.limit() as usize;
+        (self.ranges.iter_mut().map(Windows::take_moves).collect(), turnover)
     }
 
-    /// Takes in the step's events, and works out the windows of `answered`, which are complete.
-    pub fn advance(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, outlook: impl Fn(KeyId) -> Outlook) {
+    /// A step that takes in events, and works out the windows of `answered`, which are complete. It gives the events'
+    /// slots.
+    pub fn advance(
+        &mut self,
+        arrivals: &Arrivals<'_>,
+        answered: &Answered,
+        outlook: impl Fn(KeyId) -> Outlook,
+    ) -> Vec<Slot> {
+        let by_key = self.stock.take(arrivals.keys.len());
+        self.begin_step(by_key.len(), 0, answered.keys.len());
         let mut turns = take(&mut self.turns);
         let mut asks = take(&mut self.asks);
         turns.sort(arrivals.keys, &answered.keys);
-        self.turnover.staying.reserve(arrivals.keys.len());
+        let mut slots = vec![TRASH; by_key.len()];
+        for (&place, &slot) in turns.events().iter().zip(&by_key) {
+            slots[place as usize] = slot;
+        }
+        let mut received = 0;
         for (at, Share { key, events, answers }) in turns.shares().enumerate() {
             if let Some(&ahead) = turns.keys().get(at + 2) {
                 let Key { track, entered, .. } = &self.keys[ahead as usize];
@@ -156,27 +150,28 @@ impl Events {
                 track.prefetch(*entered);
                 prefetch(self.cursors.get(self.cursors_of(ahead).start));
             }
-            self.receive(key, events, arrivals);
+            self.receive(key, events, &by_key[received..], arrivals);
+            received += events.len();
             asks.clear();
-            asks.extend(answers.iter().map(|&row| Ask { time: answered.orders[row as usize].end, own: NO_EVENT, row }));
+            asks.extend(answers.iter().map(|&row| Ask { time: answered.times[row as usize], own: NO_EVENT, row }));
             self.take_turn(key, &mut asks, outlook(key));
         }
         self.turns = turns;
         self.asks = asks;
+        slots
     }
 
-    /// Gives a key its new events, which are at `places`.
+    /// Gives a key its new events, which are at `places`, and get the first of `slots`.
     #[inline]
-    fn receive(&mut self, key: KeyId, places: &[u32], arrivals: &Arrivals<'_>) {
-        let kept = places.iter().map(|&place| place as usize).filter(|&place| arrivals.slots[place] != TRASH);
-        let track = &mut self.keys[key as usize].track;
-        for place in kept {
-            let time = arrivals.times[place];
-            let slot = arrivals.slots[place];
-            match self.waiting.get_mut(key as usize) {
-                Some(queue) => queue.push(Row { time, number: arrivals.numbers[place], key, slot }),
-                None => track.push(Event { time, slot }),
-            }
+    fn receive(&mut self, key: KeyId, places: &[u32], slots: &[Slot], arrivals: &Arrivals<'_>) {
+        let events =
+            places.iter().zip(slots).map(|(&place, &slot)| Event { time: arrivals.times[place as usize], slot });
+        let Some(queue) = self.waiting.get_mut(key as usize) else {
+            self.keys[key as usize].track.extend(events);
+            return;
+        };
+        for (&place, Event { time, slot }) in places.iter().zip(events) {
+            queue.push(Row { time, number: arrivals.numbers[place as usize], key, slot });
         }
     }
 
@@ -193,13 +188,17 @@ impl Events {
             let latest_probe = asks.last().map_or(earliest, |last| last.time.max(earliest));
             let until = settled.min(latest_probe.saturating_add(self.rolling.ahead.max(0)));
             while let Some(Row { time, slot, .. }) = queue.pop_if(|event| event.time <= until) {
-                own.track.push(Event { time, slot });
+                own.track.extend([Event { time, slot }]);
             }
             queue.trim();
         }
         for windows in &mut self.ranges {
             windows.begin_turn(key);
             windows.append(&own.track, own.entered);
+        }
+        if !self.has_merges {
+            // The states have these events in lists of their own now.
+            self.stock.give(own.track.onwards_mut(own.entered).iter_mut().map(Event::take_slot));
         }
         own.entered = own.track.count();
         if self.follows_rows {
@@ -213,57 +212,51 @@ impl Events {
 
     /// Whether the next step can go by [`accumulate`](Self::accumulate), if it has all the answers that are due.
     pub fn can_accumulate(&self) -> bool {
-        self.are_running_totals && self.keeping == 0
+        self.totals.is_some() && self.keeping == 0
     }
 
-    /// A step of running totals, in one pass with one state for each key. When a probe is answered, the events
-    /// that have come are just those of its window. `events_before` has a count for each answer.
-    #[inline(never)]
-    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, events_before: &[u32]) {
+    /// A step of running totals. When a probe is answered, the events that have come are just those of its window.
+    /// `events_before` has a count for each answer.
+    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, events_before: &[u32]) -> Vec<Slot> {
+        let answers = &answered.keys[..];
+        let count = self.totals.as_ref().map_or(0, |totals| totals.count(arrivals.keys.len(), answers.len()));
+        self.begin_step(0, count, answers.len());
         let keys = &mut self.keys[..];
-        let merges = self.ranges[0].merges_mut();
-        merges.resize(arrivals.keys.len() + answered.keys.len(), Merge { to: TRASH, earlier: TRASH, later: TRASH });
-        // Whether an event or an answer is next cannot be predicted, so each kind is put in its places apart.
-        let mut answers_through = vec![0; arrivals.keys.len() + 1];
-        for (row, (&key, &before)) in answered.keys.iter().zip(events_before).enumerate() {
-            let to = (self.turnover.answers.start + row) as Slot;
-            merges[row + before as usize] = Merge { to, earlier: TRASH, later: keys[key as usize].prefix };
-            answers_through[before as usize] = row as u32 + 1;
+        for &key in arrivals.keys {
+            keys[key as usize].has_events = true;
         }
-        let mut answers = 0;
-        for (place, ((&key, &slot), &through)) in
-            arrivals.keys.iter().zip(arrivals.slots).zip(&answers_through).enumerate()
-        {
-            answers = answers.max(through);
-            let own = &mut keys[key as usize];
-            own.has_events |= slot != TRASH;
-            merges[place + answers as usize] = Merge { to: own.prefix, earlier: own.prefix, later: slot };
-        }
+        let first_answer = self.turnover.answers.start as Slot;
+        let scan = Scan { answers, events_before, first_total: self.stock.limit(), first_answer };
+        let Some(totals) = &mut self.totals else { return vec![] };
+        totals.scan(arrivals, &scan, self.ranges[0].merges_mut(), |key| keys[key as usize].prefix)
     }
 
-    /// Takes in the step's events one at a time. Each of `answered` comes after as many as `events_before` says.
+    /// A step that takes in events one at a time. Each of `answered` comes after as many as `events_before` says.
     pub fn advance_on_arrival(
         &mut self,
         arrivals: &Arrivals<'_>,
         answered: &Answered,
         events_before: &[u32],
         outlook: impl Fn(KeyId) -> Outlook,
-    ) {
+    ) -> Vec<Slot> {
+        let slots = self.stock.take(arrivals.keys.len());
+        self.begin_step(slots.len(), 0, answered.keys.len());
+        let event = |place: usize| Event { time: arrivals.times[place], slot: slots[place] };
         let mut place = 0;
-        for (((row, &key), order), &before) in (0..).zip(&answered.keys).zip(&answered.orders).zip(events_before) {
+        for (((row, &key), &time), &before) in (0..).zip(&answered.keys).zip(&answered.times).zip(events_before) {
             let mut own = NO_EVENT;
             while place < before as usize {
-                own = self.insert(arrivals, place);
+                own = self.insert(arrivals.keys[place], event(place));
                 place += 1;
             }
             if !self.rolling.are_probes_events {
                 own = NO_EVENT;
                 self.begin_turn(key);
             }
-            self.answer(key, &[Ask { time: order.end, own, row }]);
+            self.answer(key, &[Ask { time, own, row }]);
         }
         for place in place..arrivals.keys.len() {
-            self.insert(arrivals, place);
+            self.insert(arrivals.keys[place], event(place));
         }
         let mut turns = take(&mut self.turns);
         turns.sort(arrivals.keys, &[]);
@@ -272,6 +265,7 @@ impl Events {
             self.tidy(key, outlook(key).earliest);
         }
         self.turns = turns;
+        slots
     }
 
     fn begin_turn(&mut self, key: KeyId) {
@@ -280,19 +274,17 @@ impl Events {
         }
     }
 
-    /// Has the event at `place` enter, in a turn of its key's, and gives its index.
-    fn insert(&mut self, arrivals: &Arrivals<'_>, place: usize) -> usize {
-        let key = arrivals.keys[place];
-        let event = Event { time: arrivals.times[place], slot: arrivals.slots[place] };
-        if event.slot == TRASH {
-            return NO_EVENT;
-        }
+    /// Has an event enter, in a turn of its key's, and gives its index.
+    fn insert(&mut self, key: KeyId, event: Event) -> usize {
         self.begin_turn(key);
         let own = &mut self.keys[key as usize];
         let index = own.track.insert(event);
         own.entered += 1;
         for windows in &mut self.ranges {
             windows.insert(&own.track, index);
+        }
+        if !self.has_merges {
+            self.stock.give(own.track.onwards_mut(index).iter_mut().take(1).map(Event::take_slot));
         }
         index
     }
@@ -310,7 +302,7 @@ impl Events {
         }
     }
 
-    /// Has the events leave that no probe from `earliest` on needs, and finds slots for the new ones that stay.
+    /// Has the events leave that no probe from `earliest` on needs.
     #[inline]
     fn tidy(&mut self, key: KeyId, earliest: i64) {
         let cursors = self.cursors_of(key);
@@ -325,30 +317,26 @@ impl Events {
         for (windows, cursor) in self.ranges.iter_mut().zip(&mut self.cursors[cursors]) {
             oldest = oldest.min(windows.tidy(ask, &own.turn(), cursor));
         }
-        let scratch = self.turnover.scratch as Slot;
-        own.track.retire(oldest, |events| release(events, scratch, &mut self.stock));
-        let events = own.track.events_mut();
-        let new = events.iter().rev().take_while(|event| event.slot >= scratch).count();
-        let first_new = events.len() - new;
-        for event in &mut events[first_new..] {
-            let slot = if self.has_merges { self.stock.take() } else { TRASH };
-            if slot != TRASH {
-                self.turnover.staying.push((event.slot, slot));
-            }
-            event.slot = slot;
-        }
+        own.track.retire(oldest, |events| self.stock.give(events.iter().map(|event| event.slot)));
         own.has_events |= own.track.count() > 0;
         self.keeping -= usize::from(own.keeps_events);
         own.keeps_events = oldest < own.track.count();
         self.keeping += usize::from(own.keeps_events);
     }
 
-    /// Frees all that a key has, within a step.
-    pub fn forget(&mut self, key: KeyId) {
+    /// A step that frees all that `keys` have.
+    pub fn free(&mut self, keys: &[KeyId]) {
+        self.begin_step(0, 0, 0);
+        for &key in keys {
+            self.forget(key);
+        }
+    }
+
+    fn forget(&mut self, key: KeyId) {
         let cursors = self.cursors_of(key);
         self.cursors[cursors].fill(Cursor::NEW);
         let own = &mut self.keys[key as usize];
-        release(own.track.events_mut(), self.turnover.scratch as Slot, &mut self.stock);
+        self.stock.give(own.track.range(own.track.oldest()..own.track.count()).iter().map(|event| event.slot));
         self.keeping -= usize::from(own.keeps_events);
         *own = Key { prefix: own.prefix, ..Key::default() };
         let waiting = self.waiting.get_mut(key as usize).map(take).unwrap_or_default();
@@ -417,19 +405,20 @@ impl Events {
 
     pub fn load(&mut self, key: KeyId, saved: SavedEvents) {
         let SavedEvents { entered, next_own, .. } = saved;
-        let event = |&time: &i64| Event { time, slot: if self.has_merges { self.stock.take() } else { TRASH } };
-        let mut track = Track::of(saved.times.iter().map(event).collect(), entered - saved.times.len());
+        let count = saved.times.len();
+        let slots = if self.has_merges { self.stock.take(count) } else { vec![TRASH; count] };
+        let events = saved.times.iter().zip(slots).map(|(&time, slot)| Event { time, slot });
+        let mut track = Track::of(events.collect(), entered - count);
         let mut known = saved.known.into_iter();
         let cursors = self.cursors_of(key);
         for ((windows, cursor), saved) in self.ranges.iter_mut().zip(&mut self.cursors[cursors]).zip(saved.cursors) {
             windows.grow(self.stock.limit() as usize, 0, 0);
             *cursor = windows.load(saved, &track, entered, &mut known);
         }
-        for (time, number) in saved.waiting {
-            let slot = self.stock.take();
+        for (&(time, number), slot) in saved.waiting.iter().zip(self.stock.take(saved.waiting.len())) {
             match self.waiting.get_mut(key as usize) {
                 Some(queue) => queue.push(Row { time, number, key, slot }),
-                None => track.push(Event { time, slot }),
+                None => track.extend([Event { time, slot }]),
             }
         }
         let has_events = saved.has_events || track.count() > 0;
@@ -443,7 +432,8 @@ impl Events {
         let tracks: usize = self.keys.iter().map(|key| key.track.bytes()).sum();
         let waiting: usize = self.waiting.iter().map(Queue::bytes).sum();
         let by_key = size_of_val(&self.keys[..]) + size_of_val(&self.cursors[..]) + self.turns.bytes();
-        by_key + tracks + waiting + self.stock.bytes() + self.ranges.iter().map(Windows::bytes).sum::<usize>()
+        let totals = self.totals.as_ref().map_or(0, Totals::bytes);
+        by_key + totals + tracks + waiting + self.stock.bytes() + self.ranges.iter().map(Windows::bytes).sum::<usize>()
     }
 }
 
@@ -460,10 +450,4 @@ impl Key {
         self.next_own = own + usize::from(is_there);
         own
     }
-}
-
-/// Gives back the slots of `events`. Those that are scratch come last, and need not be.
-#[inline]
-fn release(events: &[Event], scratch: Slot, stock: &mut Stock) {
-    stock.give(events.iter().map(|event| event.slot).take_while(|slot| *slot < scratch));
 }

@@ -9,6 +9,7 @@
 //!     track       one key's events, in order of time and then arrival
 //!     windows     for one range: which of those are in a probe's window, and what the states must do
 //!       sweep, memo    which merges give a window, where windows only move forward and where they do not
+//!     totals      where windows have no start, one scan in the place of the turns
 //!   queue, stock    rows that wait out of order, and the slots of events
 //! calculator  the aggregates' states, and the output's columns
 //! ```
@@ -22,6 +23,7 @@ mod router;
 mod saved;
 mod stock;
 mod sweep;
+mod totals;
 mod track;
 mod turns;
 mod waitlist;

@@ -22,6 +22,7 @@ use crate::watermark::{NEVER, Rule};
 #[derive(Default)]
 pub(super) struct Answered {
     pub keys: Vec<KeyId>,
+    pub times: Vec<i64>,
     pub orders: Vec<Order>,
     pub slots: Vec<Slot>,
 }
@@ -330,9 +331,11 @@ impl Probes {
             let probe = self.waitlist.probe(slot);
             Order { cause, end: probe.time, tie: probe.number }
         };
+        let orders: Vec<_> = rows.iter().map(order).collect();
         let piece = Answered {
-            orders: rows.iter().map(order).collect(),
             keys: rows.iter().map(|&(slot, _)| self.waitlist.probe(slot).key).collect(),
+            times: orders.iter().map(|order| order.end).collect(),
+            orders,
             slots: rows.iter().map(|&(slot, _)| slot).collect(),
         };
         self.taken += rows.len();

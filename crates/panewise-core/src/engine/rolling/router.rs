@@ -7,14 +7,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use arrow_array::ArrayRef;
+use arrow::compute::take_arrays;
+use arrow_array::{ArrayRef, UInt32Array};
 
-use super::events::{Arrivals, Events, Outlook};
+use super::events::{Events, Outlook};
 use super::probes::{Answered, Judged, Probes};
 use super::queue::{Queue, sorted};
 use super::saved::{Layout, SavedKey, SavedSlots};
-use super::work::{Answers, Placed, Step};
+use super::work::{Answers, Arrivals, Placed, Step};
 use crate::Result;
+use crate::aggregate::Closing;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
 use crate::engine::chunk::Chunk;
@@ -97,6 +99,18 @@ fn counts_before<'a>(indices: &'a [u32], rows: Option<&Vec<u32>>, count: usize) 
     indices.iter().map(|&index| before[index as usize]).collect()
 }
 
+/// Leaves the rows that are `dropped` out of some events, which have the indices `rows` among `count`, or are all.
+fn without(dropped: &[usize], rows: Option<Vec<u32>>, count: usize, columns: &mut Vec<ArrayRef>) -> Result<Vec<u32>> {
+    let mut are_kept = vec![true; count];
+    for &row in dropped {
+        are_kept[row] = false;
+    }
+    let rows = rows.unwrap_or_else(|| (0..count as u32).collect());
+    let (places, rows): (Vec<u32>, _) = (0..).zip(rows).filter(|&(_, row)| are_kept[row as usize]).unzip();
+    *columns = take_arrays(columns, &UInt32Array::from(places), None)?;
+    Ok(rows)
+}
+
 impl Router {
     pub fn new(plan: &Arc<Plan>, rolling: &RollingPlan) -> Self {
         let from = plan.range.0.unwrap_or(i64::MIN);
@@ -155,47 +169,46 @@ impl Router {
         judged
     }
 
-    fn step_with_rows(&mut self, stride: Stride<'_>) -> Box<Step> {
+    fn step_with_rows(&mut self, stride: Stride<'_>) -> Result<Box<Step>> {
         let had_no_backlog = self.probes.answered() == 0;
         let Judged { slots: probe_slots, dropped, answered_before, .. } = self.judge(&stride);
-        let Stride { block, sides, event_columns, probe_columns } = stride;
-        let none = vec![];
-        let event_rows = if self.events.are_read() { sides.as_ref().map(|sides| &sides.events) } else { Some(&none) };
-        let place_of = |index: usize| event_rows.map_or(Ok(index), |rows| rows.binary_search(&(index as u32)));
+        let Stride { block, sides, mut event_columns, probe_columns } = stride;
+        let mut event_rows = if self.events.are_read() { sides.map(|sides| sides.events) } else { Some(vec![]) };
+        if !dropped.is_empty() {
+            event_rows = Some(without(&dropped, event_rows, block.len(), &mut event_columns)?);
+        }
+        let event_rows = event_rows.as_ref();
         let keys = picked(block.keys, event_rows);
         let times = picked(block.instants, event_rows).into_owned();
-        let dropped: Vec<_> = dropped.into_iter().filter_map(|index| place_of(index).ok()).collect();
         let index_at = |place: usize| event_rows.map_or(place, |rows| rows[place] as usize);
         let numbered = if self.rolling.is_in_order { 0 } else { keys.len() };
         let numbers: Vec<_> = (0..numbered).map(|place| block.row(index_at(place))).collect();
 
         let answered = self.probes.take_answered(self.most_answers(block.round));
         let are_all_fresh = had_no_backlog && self.probes.answered() == 0;
-        let slots = self.events.begin_step(keys.len(), &dropped, answered.keys.len());
-        let arrivals = Arrivals { keys: &keys, times: &times, slots: &slots, numbers: &numbers };
+        let arrivals = Arrivals { keys: &keys, times: &times, numbers: &numbers };
         let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, block.round);
         let events_before = || counts_before(&answered_before, event_rows, block.len());
-        if are_all_fresh && self.events.can_accumulate() {
-            self.events.accumulate(&arrivals, &answered, &events_before());
+        let slots = if are_all_fresh && self.events.can_accumulate() {
+            self.events.accumulate(&arrivals, &answered, &events_before())
         } else if self.rolling.answers_on_arrival {
-            self.events.advance_on_arrival(&arrivals, &answered, &events_before(), outlook);
+            self.events.advance_on_arrival(&arrivals, &answered, &events_before(), outlook)
         } else {
-            self.events.advance(&arrivals, &answered, outlook);
-        }
+            self.events.advance(&arrivals, &answered, outlook)
+        };
         let events = Placed { columns: event_columns, times, slots };
         let probes = Placed { columns: probe_columns, times: vec![0; probe_slots.len()], slots: probe_slots };
-        self.end_step(events, probes, answered)
+        Ok(self.end_step(events, probes, answered))
     }
 
     fn step_with_answers(&mut self, answered: Answered, round: &Round) -> Box<Step> {
-        self.events.begin_step(0, &[], answered.keys.len());
         let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, round);
         self.events.advance(&Arrivals::default(), &answered, outlook);
         self.end_step(Placed::default(), Placed::default(), answered)
     }
 
     fn end_step(&mut self, events: Placed, probes: Placed, answered: Answered) -> Box<Step> {
-        let Answered { keys, mut orders, slots } = answered;
+        let Answered { keys, times, mut orders, slots } = answered;
         if !self.ranks.is_empty() {
             for (order, &key) in orders.iter_mut().zip(&keys) {
                 order.tie = self.ranks[key as usize];
@@ -207,7 +220,7 @@ impl Router {
             probes,
             moves,
             turnover,
-            answers: Answers { keys: self.table.keys_of(&keys), orders, slots },
+            answers: Answers { keys: self.table.keys_of(&keys), times, orders, own_rows: Closing::of_wholes(slots) },
             key_limit: self.table.id_limit(),
             probe_limit: self.probes.slot_limit(),
         })
@@ -255,11 +268,10 @@ impl Router {
     }
 
     fn step_that_frees(&mut self, keys: &[KeyId]) -> Box<Step> {
-        self.events.begin_step(0, &[], 0);
         for &key in keys {
             self.probes.forget(key);
-            self.events.forget(key);
         }
+        self.events.free(keys);
         self.table.remove(keys);
         self.end_step(Placed::default(), Placed::default(), Answered::default())
     }
@@ -329,7 +341,7 @@ impl Route for Router {
                 sides: are_probes.as_ref().map(Places::of),
                 event_columns: sliced(&part.columns, events.clone()),
                 probe_columns: sliced(&part.probe_columns, probes.clone()),
-            }));
+            })?);
         }
         self.mark = stamped.mark;
         self.sieve = sieve;

@@ -1,10 +1,10 @@
-//! Hands out the slots in which events stay.
+//! Hands out the slots of events.
 
 use super::memo::SLOTS_PER_EVENT;
 use crate::aggregate::{FIRST_SLOT, Slot, TRASH};
 use crate::pool::Pool;
 
-/// Events that come together get neighbouring slots, so that the scans over them read memory in order.
+/// Slots are handed out in the order of their keys' turns. So a key's events of one step get neighbouring slots, so that the scans over them read memory in order.
 pub(super) struct Stock {
     /// Whether each taker gets the slots of a memo, and not only one.
     has_memo: bool,
@@ -25,36 +25,40 @@ impl Stock {
         FIRST_SLOT + if self.has_memo { place * SLOTS_PER_EVENT } else { place }
     }
 
-    #[inline(always)]
-    pub fn take(&mut self) -> Slot {
-        match self.free.take() {
-            Some(place) => self.slot_at(place),
-            None => self.take_unused(),
+    /// So many empty slots, mostly in runs that ascend.
+    pub fn take(&mut self, count: usize) -> Vec<Slot> {
+        let mut places = Vec::with_capacity(count);
+        self.free.take_up_to(count, &mut places);
+        let unused = self.count..self.count + (count - places.len()) as u32;
+        self.count = unused.end;
+        places.extend(unused);
+        for place in &mut places {
+            *place = self.slot_at(*place);
         }
+        places
     }
 
-    /// A slot that has never held a state.
-    #[inline(always)]
-    pub fn take_unused(&mut self) -> Slot {
-        self.count += 1;
-        self.slot_at(self.count - 1)
-    }
-
+    /// They can be taken again once they have been listed. `TRASH` is passed over.
     #[inline]
-    pub fn give(&mut self, slots: impl Iterator<Item = Slot> + Clone) {
-        let slots = slots.filter(|slot| *slot != TRASH);
-        if self.has_memo {
-            self.free.give_all(slots.clone().map(|slot| (slot - FIRST_SLOT) / SLOTS_PER_EVENT));
-            self.freed.extend(slots.flat_map(|slot| slot..slot + SLOTS_PER_EVENT));
-        } else {
-            self.free.give_all(slots.clone().map(|slot| slot - FIRST_SLOT));
-            self.freed.extend(slots);
-        }
+    pub fn give(&mut self, slots: impl Iterator<Item = Slot>) {
+        self.freed.extend(slots);
     }
 
-    /// The slots that have been given back since the last call.
+    /// The slots that have been given back since the last call, which must now be emptied.
     pub fn take_freed(&mut self) -> Vec<Slot> {
-        std::mem::take(&mut self.freed)
+        let mut freed = std::mem::take(&mut self.freed);
+        freed.retain(|slot| *slot != TRASH);
+        if !self.has_memo {
+            self.free.give_all(freed.iter().map(|slot| slot - FIRST_SLOT));
+            return freed;
+        }
+        self.free.give_all(freed.iter().map(|slot| (slot - FIRST_SLOT) / SLOTS_PER_EVENT));
+        freed.into_iter().flat_map(|slot| slot..slot + SLOTS_PER_EVENT).collect()
+    }
+
+    /// Makes room for so many to be given back.
+    pub fn expect(&mut self, count: usize) {
+        self.freed.reserve(count);
     }
 
     /// More than any slot given out.

@@ -64,6 +64,7 @@ impl Located {
     }
 
     /// Where that block ends.
+    #[inline(always)]
     fn block_end(&self) -> i64 {
         match self.length {
             Length::Ticks(length) | Length::Rows(length) => {
@@ -81,6 +82,7 @@ impl Located {
     }
 
     /// The index of the first event of its prefix.
+    #[inline(always)]
     fn split(&self, track: &Track) -> usize {
         match self.length {
             Length::Ticks(_) => track.seek(self.block_start(), self.events.start),
@@ -121,13 +123,13 @@ impl Sweep {
     }
 
     /// Opens the block in which `window` ends.
+    #[inline(always)]
     fn seal(&mut self, window: &Located, track: &Track, merges: &mut Vec<Merge>) {
         let split = window.split(track);
         // All keys seal a block of time at once, so one step may list a merge for every event that is kept.
         huge::reserve(merges, merges.len() + split.saturating_sub(window.events.start));
-        for pair in track.range(window.events.start..split).windows(2).rev() {
-            merges.push(Merge { to: pair[0].slot, earlier: pair[0].slot, later: pair[1].slot });
-        }
+        let pairs = track.range(window.events.start..split).windows(2).rev();
+        merges.extend(pairs.map(|pair| Merge { to: pair[0].slot, earlier: pair[0].slot, later: pair[1].slot }));
         *self = Self { split, after: split, block_end: window.block_end() };
     }
 }

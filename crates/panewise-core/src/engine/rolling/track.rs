@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::aggregate::Slot;
+use crate::aggregate::{Slot, TRASH};
 use crate::prefetch::prefetch_address;
 use crate::size::allocated;
 
@@ -10,9 +10,19 @@ use crate::size::allocated;
 const AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 pub(super) struct Event {
     pub time: i64,
     pub slot: Slot,
+}
+
+impl Event {
+    /// Leaves it with none.
+    pub fn take_slot(&mut self) -> Slot {
+        let slot = self.slot;
+        self.slot = TRASH;
+        slot
+    }
 }
 
 #[derive(Default)]
@@ -52,9 +62,9 @@ impl Track {
         &self.events[indices.start - self.base..indices.end - self.base]
     }
 
-    /// Those that have not left.
-    pub fn events_mut(&mut self) -> &mut [Event] {
-        &mut self.events[self.oldest - self.base..]
+    /// Those from the index `first` on.
+    pub fn onwards_mut(&mut self, first: usize) -> &mut [Event] {
+        &mut self.events[first - self.base..]
     }
 
     /// Asks for the events from the index `first` on.
@@ -62,15 +72,15 @@ impl Track {
     pub fn prefetch(&self, first: usize) {
         // They may be the next that will be pushed.
         let first = self.events.as_ptr().wrapping_add(first.saturating_sub(self.base));
-        for line in 0..4 {
-            prefetch_address(first.wrapping_add(line * AT_ONCE).cast());
+        for line in 0..3 {
+            prefetch_address(first.cast::<u8>().wrapping_add(64 * line));
         }
     }
 
-    /// No event may be later.
+    /// They are in order, and no event that it has may be later.
     #[inline(always)]
-    pub fn push(&mut self, event: Event) {
-        self.events.push(event);
+    pub fn extend(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.events.extend(events);
     }
 
     /// Puts `event` after all that are not later, and gives its index.
@@ -99,7 +109,7 @@ impl Track {
         release(self.range(self.oldest..oldest));
         self.oldest = oldest;
         let left = oldest - self.base;
-        if 4 * left >= self.events.len() {
+        if 2 * left >= self.events.len() {
             self.events.drain(..left);
             self.base = oldest;
             // A list that is refilled at every step must keep its room, and one that a burst grew must not.

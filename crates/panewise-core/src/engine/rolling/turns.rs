@@ -73,6 +73,11 @@ impl Turns {
         &self.keys
     }
 
+    /// The places of the events, by turn.
+    pub fn events(&self) -> &[u32] {
+        &self.rows[0]
+    }
+
     pub fn shares(&self) -> impl Iterator<Item = Share<'_>> {
         self.keys.iter().zip(self.starts.windows(2)).map(|(&key, bounds)| {
             let own = |side: usize| &self.rows[side][bounds[0][side] as usize..bounds[1][side] as usize];

@@ -2,9 +2,18 @@
 
 use arrow_array::ArrayRef;
 
-use crate::aggregate::{Moves, Slot, Turnover};
+use crate::aggregate::{Closing, Moves, Slot, Turnover};
 use crate::engine::round::Order;
-use crate::key::Keys;
+use crate::key::{KeyId, Keys};
+
+/// The events of a step that count, in order of arrival.
+#[derive(Default)]
+pub(super) struct Arrivals<'a> {
+    pub keys: &'a [KeyId],
+    pub times: &'a [i64],
+    /// Their numbers in the whole input. It is empty if they all come in order.
+    pub numbers: &'a [u64],
+}
 
 /// Some rows of one side, each with its time and its slot.
 #[derive(Default)]
@@ -17,9 +26,10 @@ pub(in crate::engine) struct Placed {
 /// Probes whose windows are complete, in the order of the output.
 pub(in crate::engine) struct Answers {
     pub keys: Keys,
+    pub times: Vec<i64>,
     pub orders: Vec<Order>,
     /// Where their own values wait.
-    pub slots: Vec<Slot>,
+    pub own_rows: Closing,
 }
 
 /// Put the new rows in their slots, make the moves, and output the answers.
