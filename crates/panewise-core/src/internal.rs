@@ -148,14 +148,6 @@ pub fn spanning_keys(job: &Job) -> Option<Message> {
     job.spanning_keys()
 }
 
-/// The texts of what the input's rows are grouped or looked up by. A column that is such is best read as a dictionary.
-pub fn grouped_by(job: &Job) -> impl Iterator<Item = &String> {
-    job.reading_input().flat_map(|job| {
-        let matched = job.stage.lookups.iter().flat_map(|lookup| &lookup.on).map(|on| &on.of_input);
-        job.keys().iter().chain(matched)
-    })
-}
-
 /// How far from the time in the first column of a stage's row the input rows that decide it can lie.
 pub fn horizon(engine: &Engine, stage: usize) -> Horizon {
     engine.horizon(stage)

@@ -9,6 +9,7 @@ mod nested;
 mod numeric;
 mod opaque;
 pub(crate) mod ordering;
+mod packed;
 mod parse;
 mod rules;
 pub(crate) mod sequence;
@@ -33,6 +34,7 @@ use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 pub use functions::call;
 pub(crate) use functions::{Dialect, Functions, built_in_aggregate, is_standard};
 pub(crate) use numeric::{Division, is_arithmetic, is_bitwise};
+pub(crate) use packed::is_packed_text;
 pub(crate) use parse::{leading_name, resolve, syntax_tree};
 pub use rules::Rules;
 pub use user::{BoxedError, aggregate_fn};
@@ -181,6 +183,7 @@ impl Scope {
         let physical =
             create_physical_expr(&expr, &self.schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
                 .and_then(lazy::install)
+                .and_then(|physical| packed::install(physical, self.schema()))
                 .map_err(refused)?;
         let kind = plain_type(&physical.data_type(self.schema()).map_err(refused)?).clone();
         Ok(Compiled { logical: expr, physical, kind })

@@ -12,7 +12,7 @@ use super::lookup::Lookups;
 use super::reads::Reads;
 use crate::batcher::batch_of;
 use crate::error::refuse;
-use crate::expr::{Compiled, Rules, Scope, resolve};
+use crate::expr::{Compiled, Rules, Scope, is_packed_text, resolve};
 use crate::job::metric::{Formula, unquote};
 use crate::names::{ADDED, find_column};
 use crate::time::TimeAxis;
@@ -124,14 +124,21 @@ impl InputPlan {
         self
     }
 
-    /// A [widened](Lookups::widen) batch of the input as expressions see it.
+    /// A [widened](Lookups::widen) batch of the input for expressions, which unpack text where they must.
     pub fn rows_of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let column = |(index, column)| match self.reads.columns.contains(&index) {
+        let column = |(index, column): (usize, &ArrayRef)| match self.reads.columns.contains(&index) {
+            true if is_packed_text(column.data_type()) => Ok(column.clone()),
             true => value::plain(column),
             false => Ok(Arc::new(NullArray::new(batch.num_rows())) as _),
         };
-        let columns = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
-        Ok(batch_of(self.rows.clone(), columns, batch.num_rows())?)
+        let columns: Vec<_> = batch.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
+        let mut schema = self.rows.clone();
+        if columns.iter().any(|column| is_packed_text(column.data_type())) {
+            let own =
+                |(field, column): (&Arc<Field>, &ArrayRef)| Field::new(field.name(), column.data_type().clone(), true);
+            schema = Arc::new(Schema::new(schema.fields().iter().zip(&columns).map(own).collect::<Fields>()));
+        }
+        Ok(batch_of(schema, columns, batch.num_rows())?)
     }
 
     /// The event time of each of `rows`, in the job's ticks.

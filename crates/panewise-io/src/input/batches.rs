@@ -54,14 +54,14 @@ impl Source {
     }
 
     /// Decodes what a run of `job` would, exactly as it would, and gives the schema. Unlike with
-    /// [`read`](Self::read), a key column may come as a dictionary in some batches.
+    /// [`read`](Self::read), a column of text may come as a dictionary in some batches.
     pub fn scan(&self, job: &Job, threads: Option<usize>, mut each: impl FnMut(RecordBatch)) -> Result<SchemaRef> {
         let pool = thread_pool(threads)?;
         let job = &self.with_lookups(job)?;
         let dataset = self.settled(Some(job), &pool)?;
         let schema = dataset.needed(job, &pool)?.remove(0);
         let mut scan =
-            Scan::start(&dataset, &Selection::all(&dataset, 0, schema.clone()).with_keys_of(job), &pool, |batch| {
+            Scan::start(&dataset, &Selection::all(&dataset, 0, schema.clone()).with_dictionaries(), &pool, |batch| {
                 batch
             })?;
         while let Some(batch) = scan.next_rows()? {

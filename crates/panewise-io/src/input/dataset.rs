@@ -342,7 +342,7 @@ fn first_time_as_text(side: &Columns<'_>) -> Result<Option<String>> {
         }
         let kinds = vec![DataType::Utf8];
         let batch_size = BatchSize::of_rows(1024);
-        let request = Request { columns: vec![column], kinds, keys: vec![], batch_size, skip: 0, pruning: None };
+        let request = Request { columns: vec![column], kinds, packed: vec![], batch_size, skip: 0, pruning: None };
         for piece in input.table.pieces(&request)? {
             let Piece::Rows(batches) = piece? else { continue };
             for batch in batches {

@@ -63,7 +63,7 @@ fn merged(dataset: &Arc<Dataset>, selection: &Selection, column: usize) -> Stret
     let size = selection.batch_size;
     let batch_size = BatchSize { rows: size.rows.min(ROWS), ..size };
     // Pruning is off: a row that is skipped still holds back the rows behind it.
-    let selection = Selection { keys: vec![], batch_size, pruning: None, ..selection.clone() };
+    let selection = Selection { packed: vec![], batch_size, pruning: None, ..selection.clone() };
     let inputs = Inputs { dataset: dataset.clone(), selection, tagged, column };
     let batches = std::iter::once_with(move || {
         inputs.merge(0..inputs.dataset.inputs.len(), size).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use panewise::Preparer;
 use panewise::host::Message;
-use panewise::{Job, Preparer, find_column};
-use panewise_core::internal::{DateOrder, batch_of, message, parse_time, plain_type};
+use panewise_core::internal::{DateOrder, batch_of, is_text, message, parse_time, plain_type};
 
 use super::bad::{MARKS, with_marks};
 use super::columns::Places;
@@ -36,7 +36,7 @@ pub(crate) struct Selection {
     pub preparer: Option<Preparer>,
     pub schema: SchemaRef,
     /// The columns that may stay dictionaries.
-    pub keys: Vec<usize>,
+    pub packed: Vec<usize>,
     pub batch_size: BatchSize,
     /// For each input, the rows that have been read before; `None` if all have.
     pub skip: Vec<Option<u64>>,
@@ -55,7 +55,7 @@ impl Selection {
             side,
             preparer: None,
             schema,
-            keys: vec![],
+            packed: vec![],
             batch_size: BatchSize::of_rows(BATCH_SIZE),
             skip: (0..dataset.inputs.len()).map(|input| inputs.contains(&input).then_some(0)).collect(),
             pruning: None,
@@ -68,13 +68,11 @@ impl Selection {
         Self { skip: self.skip.iter().zip(read).map(|(own, read)| own.and(*read)).collect(), ..self }
     }
 
-    pub fn with_keys_of(self, job: &Job) -> Self {
-        Self {
-            keys: panewise_core::internal::grouped_by(job)
-                .filter_map(|key| find_column(&self.schema, key).ok())
-                .collect(),
-            ..self
-        }
+    /// Has text stay in its dictionaries, where a file has it so.
+    pub fn with_dictionaries(self) -> Self {
+        let is_bytes = |kind: &DataType| is_text(kind) || kind.is_binary();
+        let kinds = self.schema.fields().iter().map(|field| field.data_type());
+        Self { packed: kinds.enumerate().filter(|(_, kind)| is_bytes(kind)).map(|(index, _)| index).collect(), ..self }
     }
 }
 
@@ -112,10 +110,10 @@ impl Conformer {
     pub fn new(dataset: &Arc<Dataset>, input: usize, selection: &Selection) -> Result<(Self, Request)> {
         let schema = selection.schema.clone();
         let (columns, feeds) = find_feeds(&dataset.inputs[input], &schema, dataset.options_for(input))?;
-        let keys = selection
-            .keys
+        let packed = selection
+            .packed
             .iter()
-            .filter_map(|&key| if let Supplier::Column(at) = feeds[key] { Some(columns[at]) } else { None })
+            .filter_map(|&column| if let Supplier::Column(at) = feeds[column] { Some(columns[at]) } else { None })
             .collect();
         let mut kinds = vec![DataType::Null; columns.len()];
         for (feed, field) in feeds.iter().zip(schema.fields()).filter(|(_, field)| field.name() != MARKS) {
@@ -127,7 +125,7 @@ impl Conformer {
         let request = Request {
             columns,
             kinds,
-            keys,
+            packed,
             batch_size: selection.batch_size,
             skip,
             pruning: selection.pruning.clone(),

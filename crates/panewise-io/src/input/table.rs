@@ -39,7 +39,7 @@ pub(crate) struct Request {
     /// The type that each of them will be converted to.
     pub kinds: Vec<DataType>,
     /// Those that are best left as dictionaries.
-    pub keys: Vec<usize>,
+    pub packed: Vec<usize>,
     pub batch_size: BatchSize,
     /// Leading rows that are not wanted. A reader may pass over them as [`Piece::Passed`].
     pub skip: u64,

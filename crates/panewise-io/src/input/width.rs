@@ -9,7 +9,7 @@ use panewise_core::internal::Room;
 use crate::priority::Priority;
 
 /// Large enough to make handing over cheap, small enough to stay in the cache.
-pub(crate) const BATCH_SIZE: usize = 1 << 15;
+pub(crate) const BATCH_SIZE: usize = 1 << 16;
 /// A column of a batch stays within this even if every row has the longest value of its dictionary.
 pub(super) const MOST_COLUMN_BYTES: usize = 64 << 20;
 

@@ -121,7 +121,7 @@ impl Inputs<'_> {
             pruning,
             screen,
             batch_size: BatchSize { rows: settings.batch_size.min(most_rows), priority: settings.priority() },
-            ..Selection::all(dataset, side, schema).with_keys_of(job)
+            ..Selection::all(dataset, side, schema).with_dictionaries()
         }
     }
 

@@ -165,7 +165,7 @@ impl ParquetTable {
             self.footer.kept.binary_search(column).map_err(missed)
         };
         let all = |columns: &[usize]| columns.iter().map(kept).collect::<Result<_>>();
-        Ok(Request { columns: all(&request.columns)?, keys: all(&request.keys)?, ..request.clone() })
+        Ok(Request { columns: all(&request.columns)?, packed: all(&request.packed)?, ..request.clone() })
     }
 
     fn check_calendar(&self, batch: &RecordBatch) -> Result<()> {
@@ -240,7 +240,7 @@ impl ParquetTable {
                 DataType::Utf8View => DataType::Utf8,
                 _ => return None,
             };
-            let keep = request.keys.contains(&index) && groups.len() == 1 && all_dictionary(index);
+            let keep = request.packed.contains(&index) && groups.len() == 1 && all_dictionary(index);
             keep.then(|| DataType::Dictionary(Box::new(DataType::Int32), Box::new(values)))
         })?;
         let rows = self.group_rows(groups.start) as usize;

@@ -70,7 +70,7 @@ fn read(bytes: &[u8], batch_size: usize) -> Result<(RecordBatch, usize)> {
     let columns: Vec<_> = (0..schema.fields().len()).collect();
     let request = Request {
         kinds: vec![],
-        keys: columns.clone(),
+        packed: columns.clone(),
         columns,
         batch_size: BatchSize::of_rows(batch_size),
         skip: 0,
@@ -131,7 +131,7 @@ fn row_groups_that_a_checkpoint_has_passed_are_not_decoded() {
     let request = Request {
         columns: vec![0],
         kinds: vec![],
-        keys: vec![],
+        packed: vec![],
         batch_size: BatchSize::of_rows(100),
         skip: 10_001,
         pruning: None,
@@ -165,7 +165,7 @@ fn wide_rows_are_read_in_batches_of_about_the_bytes_that_are_meant() -> Result<(
         let mut writer = ArrowWriter::try_new(vec![], written.schema(), Some(properties.build())).expect("plain types");
         let bytes = writer.write(&written).and_then(|()| writer.into_inner()).expect("it writes to memory");
         let columns = (0..written.num_columns()).collect();
-        let request = Request { columns, kinds: vec![], keys: vec![], batch_size, skip: 0, pruning: None };
+        let request = Request { columns, kinds: vec![], packed: vec![], batch_size, skip: 0, pruning: None };
         let mut batches = vec![];
         for piece in open(&bytes)?.pieces(&request)? {
             if let Piece::Rows(rows) = piece? {

@@ -50,7 +50,7 @@ fn read(source: &Source, open: impl FnOnce(&Arc<ReadOptions>) -> Result<TextTabl
     let request = Request {
         columns: (0..table.schema().fields().len()).collect(),
         kinds: table.schema().fields().iter().map(|field| field.data_type().clone()).collect(),
-        keys: vec![],
+        packed: vec![],
         batch_size: BatchSize::of_rows(7),
         skip: 0,
         pruning: None,
