@@ -73,13 +73,19 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(bytes_of).sum()
 }
 
-/// No less than [`batch_bytes`], without a look at each row of a short dictionary.
+/// No less than [`batch_bytes`], without a look at each row of a short dictionary, or of short views.
 pub fn most_bytes(batch: &RecordBatch) -> usize {
-    let most = |column: &ArrayRef| match column.as_dictionary_opt::<Int32Type>().map(DictionaryArray::values) {
-        Some(texts) if *texts.data_type() == DataType::Utf8 && 2 * texts.len() < column.len() => {
-            column.len() * (size_of::<i32>() + widest_value(texts))
+    const LONGEST_INLINE: usize = 12;
+    let most = |column: &ArrayRef| {
+        if column.as_string_view_opt().is_some_and(|views| views.data_buffers().is_empty()) {
+            return column.len() * (VIEW_BYTES + LONGEST_INLINE);
         }
-        _ => bytes_of(column),
+        match column.as_dictionary_opt::<Int32Type>().map(DictionaryArray::values) {
+            Some(texts) if *texts.data_type() == DataType::Utf8 && 2 * texts.len() < column.len() => {
+                column.len() * (size_of::<i32>() + widest_value(texts))
+            }
+            _ => bytes_of(column),
+        }
     };
     batch.columns().iter().map(most).sum()
 }
@@ -164,6 +170,19 @@ mod tests {
                 let fewest = (1..40).find(|&rows| taken(rows) >= bytes).unwrap_or(40);
                 assert_eq!(leading_rows(&batch, bytes).0.num_rows(), fewest);
             }
+        }
+    }
+
+    #[test]
+    fn the_most_bytes_are_no_fewer_than_the_bytes() {
+        let views = DataType::Utf8View;
+        let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        for (kind, longest) in [(&views, 12), (&views, 40), (&dictionary, 40)] {
+            let texts = (0..50).map(|row| (row > 0).then(|| "x".repeat(longest - row % 2)));
+            let mut column = arrow::compute::cast(&StringArray::from_iter(texts), kind).unwrap();
+            column = compacted(&column).unwrap();
+            let batch = RecordBatch::try_from_iter([("texts", column)]).unwrap();
+            assert!((batch_bytes(&batch)..2 * batch_bytes(&batch)).contains(&most_bytes(&batch)), "{kind}");
         }
     }
 

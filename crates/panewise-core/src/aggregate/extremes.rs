@@ -82,6 +82,21 @@ impl Bounds for Words {
     }
 }
 
+/// `a < b`, a word at a time. For short values, the call that `<` makes takes longer than all of this.
+#[inline(always)]
+fn is_less(a: &[u8], b: &[u8]) -> bool {
+    let common = a.len().min(b.len());
+    let Some(last) = common.checked_sub(8) else { return a.iter().lt(b) };
+    let word = |bytes: &[u8], at: usize| bytes[at..].first_chunk().map_or(0, |word| u64::from_be_bytes(*word));
+    let mut at = 0;
+    while at < last && word(a, at) == word(b, at) {
+        at += 8;
+    }
+    // The last word may overlap the one before, which was equal.
+    let at = at.min(last);
+    (word(a, at), a.len()) < (word(b, at), b.len())
+}
+
 impl Bounds for Option<[Bytes; 2]> {
     type Value = Bytes;
 
@@ -89,12 +104,13 @@ impl Bounds for Option<[Bytes; 2]> {
         self.as_ref()
     }
 
+    #[inline]
     fn widen(&mut self, low: &[u8], high: &[u8]) {
         let [least, greatest] = self.get_or_insert_with(|| [Bytes::own(low), Bytes::own(high)]);
-        if low < least.raw() {
+        if is_less(low, least.raw()) {
             *least = Bytes::own(low);
         }
-        if high > greatest.raw() {
+        if is_less(greatest.raw(), high) {
             *greatest = Bytes::own(high);
         }
     }
@@ -225,5 +241,21 @@ impl<B: Value, V: Value> Fold for AtExtreme<B, V> {
 
     fn heap_bytes(state: &Self::State) -> usize {
         state.by.as_ref().map_or(0, B::heap_bytes) + state.value.as_ref().map_or(0, V::heap_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bytes_are_ordered_as_slices_are() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let [a, b] = [(); 2].map(|()| {
+                let byte = |_| if rng.u8(..12) == 0 { rng.choice([0, 255]).unwrap() } else { 7 };
+                (0..30).map(byte).collect::<Vec<u8>>()
+            });
+            let [a, b] = [&a, &b].map(|bytes| &bytes[..rng.usize(..=30)]);
+            assert_eq!(super::is_less(a, b), a < b, "{a:?} {b:?}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Finding, in order, the keys that have something for the stream's watermark to close.
 //!
-//! Keys have no timers. The agenda sweeps over all keys now and then, and sorts the soonest third
+//! Keys have no timers. The agenda sweeps over all keys now and then, and sorts the soonest half
 //! of their deadlines: those up to its *horizon*. Until the watermark gets there, it need only hear
 //! of a deadline that appears before the horizon. Each sweep is paid for by the deadlines that it
 //! finds, and a job that the stream's watermark never reaches pays nothing.
@@ -108,8 +108,8 @@ impl Agenda {
         let keys = 0..key_limit as KeyId;
         let sample = keys.clone().step_by(key_limit.div_ceil(SAMPLE).max(1));
         let mut ends: Vec<_> = sample.filter_map(&mut current).map(|deadline| deadline.end).collect();
-        // A third of a few deadlines would not pay for the sweep, so then all are listed.
-        let chosen = (ends.len() / 3).max(SAMPLE / 16);
+        // Half of a few deadlines would not pay for the sweep, so then all are listed.
+        let chosen = (ends.len() / 2).max(SAMPLE / 16);
         self.horizon = if chosen < ends.len() { *ends.select_nth_unstable(chosen).1 } else { i64::MAX };
         self.most_added = key_limit / 2 + SAMPLE;
         self.swept.extend(keys.filter_map(current).filter(|deadline| deadline.end <= self.horizon));

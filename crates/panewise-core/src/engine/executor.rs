@@ -363,9 +363,9 @@ impl Executor {
             let (shard, id) = owners[row as usize];
             ranks[shard][id] = rank;
         }
-        for (shard, ranks) in self.shards.iter_mut().zip(ranks) {
-            shard.ledger_mut().rank(ranks);
-        }
+        on_pool(self.pool.as_deref(), |threads| {
+            threads.try_map(self.shards.iter_mut().zip(ranks), |(shard, ranks)| shard.ledger_mut().rank(ranks, threads))
+        })?;
         Ok(())
     }
 

@@ -82,7 +82,7 @@ pub(super) trait Ledger {
     fn add_keys(&mut self, keys: &Keys, count: usize) -> Vec<KeyId>;
 
     /// Orders the keys of windows that close together by `ranks`, which is by id.
-    fn rank(&mut self, ranks: Vec<u64>);
+    fn rank(&mut self, ranks: Vec<u64>, threads: Threads) -> Result<()>;
 
     /// Visits each key's open windows. One that several keys have is visited for each.
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window));

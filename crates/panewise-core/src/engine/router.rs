@@ -22,6 +22,7 @@ use crate::Result;
 use crate::aggregate::{BLOCK, Slot, TRASH};
 use crate::key::{KeyId, KeyTable, Keys};
 use crate::plan::{Plan, Windows};
+use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::Window;
 
@@ -349,9 +350,9 @@ impl Ledger for Router {
         &*self.table
     }
 
-    fn rank(&mut self, ranks: Vec<u64>) {
+    fn rank(&mut self, ranks: Vec<u64>, threads: Threads) -> Result<()> {
         self.context.outlet.rank(ranks);
-        self.store.reorder();
+        self.store.reorder(self.context.outlet.ties(), threads)
     }
 
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {

@@ -22,3 +22,4 @@ mod ties;
 
 pub(super) use queue::Outlet;
 pub(super) use sequence::SavedSeries;
+pub(super) use ties::Ties;

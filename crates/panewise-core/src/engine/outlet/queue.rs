@@ -82,11 +82,6 @@ impl Outlet {
         }
     }
 
-    #[inline]
-    pub fn prefetch_tie(&self, key: KeyId) {
-        self.ties.prefetch(key);
-    }
-
     pub fn has_series(&self) -> bool {
         self.series.is_some()
     }
@@ -105,10 +100,10 @@ impl Outlet {
         self.whole.push_back(WholeRow { order, start: window.start, key, slot: cell.slot, kind: RowKind::Provisional });
     }
 
-    /// What orders the key's window among those that close with it.
+    /// What orders windows that close together.
     #[inline]
-    pub fn tie(&self, key: KeyId, first_row: u64) -> u64 {
-        self.ties.of(key, first_row)
+    pub fn ties(&self) -> &Ties {
+        &self.ties
     }
 
     /// From now on, keys whose windows close together are in the order of `ranks`.

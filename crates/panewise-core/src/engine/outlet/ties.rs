@@ -5,7 +5,7 @@ use crate::prefetch::prefetch;
 
 /// Windows are in the order of their first rows, except in a sorted flush.
 #[derive(Default)]
-pub(super) struct Ties {
+pub(in crate::engine) struct Ties {
     /// In a sorted flush, each key's place among those of all shards.
     ranks: Vec<u64>,
 }

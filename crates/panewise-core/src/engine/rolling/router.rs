@@ -31,6 +31,7 @@ use crate::engine::stats::LeftOut;
 use crate::key::{KeyId, KeyTable, Keys};
 use crate::plan::{Plan, RollingPlan};
 use crate::sides::Places;
+use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::Window;
 
@@ -439,8 +440,9 @@ impl Ledger for Router {
         ids
     }
 
-    fn rank(&mut self, ranks: Vec<u64>) {
+    fn rank(&mut self, ranks: Vec<u64>, _: Threads) -> Result<()> {
         self.ranks = ranks;
+        Ok(())
     }
 
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {

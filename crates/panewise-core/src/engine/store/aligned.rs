@@ -10,15 +10,17 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use super::pane_cells::PaneCells;
-use super::seam::{Context, SavedKey, Store};
+use super::seam::{CACHED_KEYS, Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::block::Block;
+use crate::engine::outlet::Ties;
 use crate::engine::round::Round;
 use crate::engine::slots::{Cell, Slots};
 use crate::huge;
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
+use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::{OpenWindows, Pane, Window};
 
@@ -71,6 +73,19 @@ fn place_in_last(
     let pane_start = pane.window().start;
     let keys = &block.keys[rows.clone()];
     let placed = &mut placed[rows.clone()];
+    if newest.len() <= CACHED_KEYS {
+        for (at, (&key, slot)) in keys.iter().zip(placed).enumerate() {
+            let newest = &mut newest[key as usize];
+            if { newest.pane_start } != pane_start {
+                std::hint::cold_path();
+                let cell = slots.new_cell(block.row(rows.start + at));
+                pane.push(key, cell);
+                *newest = Newest { pane_start, slot: cell.slot };
+            }
+            *slot = newest.slot;
+        }
+        return;
+    }
     // Until the last loop, `placed` is room for that list. A store to a place that depends on `newest` would
     // keep its misses of the cache from overlapping, so marking and listing are two passes.
     for (at, (&key, is_new)) in keys.iter().zip(&mut *placed).enumerate() {
@@ -120,12 +135,15 @@ impl Panes {
         &mut self.all[index as usize]
     }
 
-    /// The window and the cells of the first pane, if it ends by `mark`.
-    fn close_first(&mut self, mark: i64) -> Option<(Window, Vec<(KeyId, Cell)>)> {
+    /// Takes out the first pane, if it ends by `mark`.
+    fn close_first(&mut self, mark: i64, ties: &Ties) -> Option<Leaving> {
         let (window, index) = self.open.pop_ended(mark)?;
         self.by_start.remove(&window.start);
         self.unused.push(index);
-        Some((window, self.all[index as usize].take()))
+        let pane = &mut self.all[index as usize];
+        // After a restore, its cells are by key.
+        pane.sort(ties);
+        Some(Leaving { window, cells: pane.take().into_iter() })
     }
 }
 
@@ -133,20 +151,6 @@ impl Panes {
 struct Leaving {
     window: Window,
     cells: std::vec::IntoIter<(KeyId, Cell)>,
-}
-
-impl Leaving {
-    /// The cells are in order already, except after a restore and in a sorted flush.
-    fn new(window: Window, mut cells: Vec<(KeyId, Cell)>, context: &Context) -> Self {
-        let tie = |&(key, cell): &(KeyId, Cell)| context.outlet.tie(key, cell.first_row);
-        if !cells.is_sorted_by_key(tie) {
-            // Looking up a key's tie misses the cache, so it is done once, and not in each comparison.
-            let mut order: Vec<(u64, usize)> = cells.iter().map(tie).zip(0..).collect();
-            order.sort_unstable_by_key(|&(tie, _)| tie);
-            cells = order.into_iter().map(|(_, place)| cells[place]).collect();
-        }
-        Self { window, cells: cells.into_iter() }
-    }
 }
 
 #[derive(Default)]
@@ -248,7 +252,7 @@ impl Store for Aligned {
         while most > 0 {
             let Some(Leaving { window, cells }) = self.leaving.as_mut().filter(|leaving| leaving.cells.len() > 0)
             else {
-                self.leaving = self.panes.close_first(mark).map(|(window, cells)| Leaving::new(window, cells, context));
+                self.leaving = self.panes.close_first(mark, context.outlet.ties());
                 if self.leaving.is_none() {
                     return;
                 }
@@ -261,7 +265,7 @@ impl Store for Aligned {
                 context.outlet.expect(|ahead| cells.as_slice().get(ahead).map(|(key, _)| *key));
                 if let Some(&(ahead, _)) = cells.as_slice().get(AHEAD) {
                     prefetch(self.newest.get(ahead as usize));
-                    context.outlet.prefetch_tie(ahead);
+                    context.outlet.ties().prefetch(ahead);
                 }
                 context.seal(key, *window, cell, cause);
                 let newest = &mut self.newest[key as usize];
@@ -285,6 +289,14 @@ impl Store for Aligned {
                 context.seal(key, window, cell, round.cause_by_stream(window.end));
             }
         }
+    }
+
+    fn reorder(&mut self, ties: &Ties, threads: Threads) -> Result<()> {
+        let sort = |pane: &mut PaneCells| {
+            pane.sort(ties);
+            Ok(())
+        };
+        threads.try_map(&mut self.panes.all, sort).map(drop)
     }
 
     fn closes_keys_together(&self) -> bool {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::recent::RecentPanes;
-use super::seam::Context;
+use super::seam::{CACHED_KEYS, Context};
 use crate::aggregate::Slot;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
@@ -16,9 +16,6 @@ use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::watermark::NEVER;
 use crate::window::{OpenWindows, Pane, Window};
-
-/// So few keys stay in the cache, and prefetching them would only cost.
-const CACHED_KEYS: usize = 4096;
 
 /// One cache line, which holds all that the usual row needs.
 #[repr(align(64))]
@@ -59,7 +56,11 @@ impl Key {
 
     #[inline]
     fn deadline(&self, key: KeyId, outlet: &Outlet) -> Option<Deadline> {
-        self.open.front().map(|(window, cell)| Deadline { end: window.end, tie: outlet.tie(key, cell.first_row), key })
+        self.open.front().map(|(window, cell)| Deadline {
+            end: window.end,
+            tie: outlet.ties().of(key, cell.first_row),
+            key,
+        })
     }
 }
 

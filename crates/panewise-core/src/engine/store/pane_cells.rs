@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 
 use crate::aggregate::{Slot, TRASH};
+use crate::engine::outlet::Ties;
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
 use crate::window::Window;
@@ -92,6 +93,19 @@ impl PaneCells {
     pub fn extract(&mut self, chosen: impl Fn(KeyId) -> bool) -> Vec<(KeyId, Cell)> {
         self.start_index(Index::Dense(vec![]));
         self.cells.extract_if(.., |(key, _)| chosen(*key)).collect()
+    }
+
+    /// Puts the cells in the order of their ties.
+    pub fn sort(&mut self, ties: &Ties) {
+        let tie = |&(key, cell): &(KeyId, Cell)| ties.of(key, cell.first_row);
+        if self.cells.is_sorted_by_key(tie) {
+            return;
+        }
+        // Looking up a key's tie misses the cache, so it is done once, and not in each comparison.
+        let mut order: Vec<(u64, usize)> = self.cells.iter().map(tie).zip(0..).collect();
+        order.sort_unstable_by_key(|&(tie, _)| tie);
+        self.cells = order.into_iter().map(|(_, place)| self.cells[place]).collect();
+        self.start_index(Index::Dense(vec![]));
     }
 
     /// Takes out all cells.

@@ -5,9 +5,11 @@ use super::seam::{Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::Slot;
 use crate::engine::block::Block;
+use crate::engine::outlet::Ties;
 use crate::engine::round::Round;
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
+use crate::threads::Threads;
 use crate::window::Window;
 
 /// The methods are those of [`Store`], for whatever the rule keeps besides clocks and cells.
@@ -63,8 +65,9 @@ impl<P: Placer> Store for PerKey<P> {
         }
     }
 
-    fn reorder(&mut self) {
+    fn reorder(&mut self, _: &Ties, _: Threads) -> Result<()> {
         self.cells.reorder();
+        Ok(())
     }
 
     fn report(&mut self, since: i64, round: &Round, context: &mut Context) {

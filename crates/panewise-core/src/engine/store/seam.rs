@@ -8,14 +8,18 @@ use crate::engine::between::RowsBetween;
 use crate::engine::block::Block;
 use crate::engine::heartbeat::Heartbeats;
 use crate::engine::late::Late;
-use crate::engine::outlet::Outlet;
+use crate::engine::outlet::{Outlet, Ties};
 use crate::engine::round::{Cause, Round};
 use crate::engine::slots::{Cell, Slots};
 use crate::engine::stats::LeftOut;
 use crate::key::KeyId;
 use crate::plan::Plan;
+use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::{Window, Windower};
+
+/// So few keys stay in the cache, and any work to hide their misses would only cost.
+pub(super) const CACHED_KEYS: usize = 4096;
 
 /// A cell's window, here, is from its start to the end of the first window that holds it: the time
 /// at which it can take no more rows.
@@ -29,8 +33,8 @@ pub(in crate::engine) trait Store: Send {
     /// Seals all cells of `keys`, which are in order.
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context);
 
-    /// Is told that [`Outlet::tie`] has changed.
-    fn reorder(&mut self) {}
+    /// Is told that windows which close together have a new order.
+    fn reorder(&mut self, ties: &Ties, threads: Threads) -> Result<()>;
 
     /// Reports the windows of the keys that changed at or before the wall time `since`.
     fn report(&mut self, _since: i64, _round: &Round, _context: &mut Context) {}
