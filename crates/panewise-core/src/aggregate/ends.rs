@@ -98,6 +98,7 @@ impl<V: Value> Both<V> {
         const SAMPLE: usize = 32;
         let first = rows.slots.len().saturating_sub(SAMPLE);
         let slots = &rows.slots[first..];
+        // A job without keys has one new state for many rows.
         let is_new = |slot: &&Slot| states[**slot].times[FIRST] == i64::MAX && Some(*slot) != slots.first();
         !rows.times[first..].is_sorted() || slots.iter().filter(is_new).count() > SAMPLE / 2
     }

@@ -135,3 +135,43 @@ fn having_may_hide_whole_chunks() {
     assert_eq!(taken(engine.flush()), ["200000 1 1"]);
     assert_eq!(engine.stats().windows, 1);
 }
+
+#[test]
+fn text_in_a_dictionary_gives_what_plain_text_does() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    // No row has the last value, on which the cast would fail.
+    let values = typed(&["1", "12", "null", "7", "", "oops"], "Utf8");
+    let place = |_| rng.choice([None, Some(0), Some(1), Some(2), Some(3)]).unwrap();
+    let packed = DictionaryArray::new((0..200).map(place).collect::<Int8Array>(), values);
+    let texts: Vec<_> =
+        (0..200).map(|row| packed.key(row).filter(|at| *at != 2).map(|at| ["1", "12", "", "7"][at])).collect();
+    let input = |column: ArrayRef| batch([("t", seconds(0..200)), ("s", column), ("v", seconds(0..200))]);
+    let packed = input(Arc::new(packed));
+    let plain = input(Arc::new(StringArray::from(texts.clone())));
+
+    type Oracle = fn(Option<&str>) -> bool;
+    let conditions: [(&str, Oracle); 9] = [
+        ("s = '12'", |s| s == Some("12")),
+        ("s <> '12'", |s| s.is_some_and(|s| s != "12")),
+        ("s in ('1', '7', '8', '9', '10')", |s| matches!(s, Some("1" | "7"))),
+        ("s not in ('1', '7', '8', '9', '10')", |s| s == Some("12")),
+        ("s not like '1%'", |s| s == Some("7")),
+        ("s is null or s ilike '_2'", |s| matches!(s, None | Some("12"))),
+        ("case when v is null then false when s = '1' then true else s = '7' end", |s| matches!(s, Some("1" | "7"))),
+        ("case when s = '1' then 'x' else s end = '7'", |s| s == Some("7")),
+        ("s <> '1' and cast(s as bigint) > 10", |s| s == Some("12")),
+    ];
+    for (condition, holds) in conditions {
+        let count = texts.iter().filter(|text| holds(**text)).count();
+        for options in
+            [format!("where={condition}; metric=count(*)"), format!("metric=count(*) filter (where {condition})")]
+        {
+            let options = format!("size=1h; label=end; {options}");
+            assert_eq!(run(&options, &packed), [format!("3600 {count}")], "{options}");
+            // In so few rows the dictionary is unpacked first.
+            assert_eq!(run(&options, &packed.slice(3, 5)), run(&options, &plain.slice(3, 5)), "{options}");
+        }
+    }
+    let others = "size=1m; key=s || 'x'; metric=last(s); metric=max(s); metric=sum(length(s))";
+    assert_eq!(run(others, &packed), run(others, &plain));
+}

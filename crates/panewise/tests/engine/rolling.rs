@@ -426,3 +426,34 @@ fn bad_rolling_jobs_are_refused_with_the_way_out() {
         assert_fails(options(text).metric("count(*)").build().and_then(|job| try_run(&job, &input)), words);
     }
 }
+
+#[test]
+fn running_totals_are_the_same_whether_or_not_a_sum_beside_them_rounds() {
+    for seed in 0..30 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut time = 0;
+        let row = |_| {
+            time += rng.i64(0..2);
+            (time, rng.choice(["a", "a", "b", "c"]).unwrap(), rng.i64(0..40))
+        };
+        let all: Vec<_> = (0..300).map(row).collect();
+        // Rows whose values are small are the probes.
+        let answer = |&(time, key, _): &(i64, &str, i64)| {
+            let is_in_window = |row: &&(i64, &str, i64)| row.0 <= time && row.1 == key && row.2 >= 10;
+            let values: Vec<_> = all.iter().filter(is_in_window).map(|row| row.2).collect();
+            let [first, last, most] = [values.first(), values.last(), values.iter().max()]
+                .map(|value| value.map_or("null".into(), i64::to_string));
+            format!("{time} {key} {first} {last} {most} {}", values.len())
+        };
+        let mut expected: Vec<_> = all.iter().filter(|row| row.2 < 10).map(answer).collect();
+        expected.sort();
+
+        let clock = rng.choice(["key", "stream"]).unwrap();
+        for more in ["", "metric=avg(v)"] {
+            let metrics = format!("metric=first(v); metric=last(v); metric=max(v); metric=count(v); {more}");
+            let job = job(&format!("rolling=unbounded; key=k; at=v < 10; clock={clock}; {metrics}"));
+            let (output, _) = run_at_random(&job, &rows(&all), rng);
+            assert_eq!(sorted_text(&output[&0].project(&[0, 1, 2, 3, 4, 5]).unwrap()), expected, "seed {seed}");
+        }
+    }
+}

@@ -3,7 +3,9 @@
 //! An event *enters* its key's track once no row can come before it, or under `--answer arrival` at once. It leaves
 //! once no later window can hold it.
 
+use std::borrow::Cow;
 use std::mem::take;
+use std::ops::Range;
 
 use super::probes::Answered;
 use super::queue::{Queue, Row, sorted};
@@ -61,7 +63,9 @@ pub(super) struct Events {
     turns: Turns,
     /// The probes of one turn.
     asks: Vec<Ask>,
-    turnover: Turnover,
+    /// The slots of the step's output, and the keys that it has freed.
+    answer_slots: Range<usize>,
+    forgotten: Vec<KeyId>,
 }
 
 impl Events {
@@ -83,7 +87,8 @@ impl Events {
             stock: Stock::new(has_merges && rolling.revisits()),
             turns: Turns::default(),
             asks: vec![],
-            turnover: Turnover::default(),
+            answer_slots: 0..0,
+            forgotten: vec![],
         }
     }
 
@@ -109,7 +114,7 @@ impl Events {
     /// Begins a step of so many events, running totals and answers.
     fn begin_step(&mut self, events: usize, totals: usize, answers: usize) {
         let limit = self.stock.limit() as usize;
-        self.turnover.answers = limit + totals..limit + totals + answers;
+        self.answer_slots = limit + totals..limit + totals + answers;
         self.stock.expect(events);
         for windows in &mut self.ranges {
             windows.grow(limit, events, answers);
@@ -118,10 +123,10 @@ impl Events {
 
     /// Ends it, and gives the moves for each range.
     pub fn end_step(&mut self) -> (Vec<Moves>, Turnover) {
-        let mut turnover = take(&mut self.turnover);
-        let prefixes = std::mem::replace(&mut turnover.emptied, self.stock.take_freed());
-        turnover.emptied.extend(prefixes);
-        turnover.limit = self.stock.limit() as usize;
+        let forgotten = take(&mut self.forgotten);
+        let mut emptied = self.stock.take_freed();
+        emptied.extend(forgotten.iter().map(|&key| self.keys[key as usize].prefix));
+        let turnover = Turnover { answers: self.answer_slots.clone(), emptied, limit: self.slot_limit(), forgotten };
         (self.ranges.iter_mut().map(Windows::take_moves).collect(), turnover)
     }
 
@@ -210,25 +215,30 @@ impl Events {
         if earliest == i64::MAX { self.forget(key) } else { self.tidy(key, earliest) }
     }
 
-    /// Whether the next step can go by [`accumulate`](Self::accumulate), if it has all the answers that are due.
-    pub fn can_accumulate(&self) -> bool {
-        self.totals.is_some() && self.keeping == 0
-    }
-
-    /// A step of running totals. When a probe is answered, the events that have come are just those of its window.
-    /// `events_before` has a count for each answer.
-    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, events_before: &[u32]) -> Vec<Slot> {
+    /// A step of running totals, which has all the answers that are due. When a probe is answered, the events that
+    /// have come are just those of its window. `events_before` gives a count for each answer.
+    ///
+    /// It does nothing, and gives `None`, if the job or some key's events need turns.
+    pub fn accumulate<'a>(
+        &mut self,
+        arrivals: &Arrivals<'_>,
+        answered: &Answered,
+        events_before: impl FnOnce() -> Cow<'a, [u32]>,
+    ) -> Option<Vec<Slot>> {
         let answers = &answered.keys[..];
-        let count = self.totals.as_ref().map_or(0, |totals| totals.count(arrivals.keys.len(), answers.len()));
+        let count = self.totals.as_ref().filter(|_| self.keeping == 0)?.count(arrivals.keys.len(), answers.len());
         self.begin_step(0, count, answers.len());
         let keys = &mut self.keys[..];
         for &key in arrivals.keys {
             keys[key as usize].has_events = true;
         }
-        let first_answer = self.turnover.answers.start as Slot;
-        let scan = Scan { answers, events_before, first_total: self.stock.limit(), first_answer };
-        let Some(totals) = &mut self.totals else { return vec![] };
-        totals.scan(arrivals, &scan, self.ranges[0].merges_mut(), |key| keys[key as usize].prefix)
+        let scan = Scan {
+            answers,
+            events_before: &events_before(),
+            first_total: self.stock.limit(),
+            first_answer: self.answer_slots.start as Slot,
+        };
+        Some(self.totals.as_mut()?.scan(arrivals, &scan, self.ranges[0].merges_mut(), |key| keys[key as usize].prefix))
     }
 
     /// A step that takes in events one at a time. Each of `answered` comes after as many as `events_before` says.
@@ -289,7 +299,7 @@ impl Events {
         index
     }
 
-    fn cursors_of(&self, key: KeyId) -> std::ops::Range<usize> {
+    fn cursors_of(&self, key: KeyId) -> Range<usize> {
         key as usize * self.ranges.len()..(key as usize + 1) * self.ranges.len()
     }
 
@@ -298,7 +308,7 @@ impl Events {
         let cursors = self.cursors_of(key);
         let turn = self.keys[key as usize].turn();
         for (windows, cursor) in self.ranges.iter_mut().zip(&mut self.cursors[cursors]) {
-            windows.answer(asks, &turn, cursor, self.turnover.answers.start as Slot);
+            windows.answer(asks, &turn, cursor, self.answer_slots.start as Slot);
         }
     }
 
@@ -341,8 +351,7 @@ impl Events {
         *own = Key { prefix: own.prefix, ..Key::default() };
         let waiting = self.waiting.get_mut(key as usize).map(take).unwrap_or_default();
         self.stock.give(waiting.rows().map(|event| event.slot));
-        self.turnover.emptied.push(own.prefix);
-        self.turnover.forgotten.push(key);
+        self.forgotten.push(key);
     }
 
     /// Sorts all that wait, because no more will come.

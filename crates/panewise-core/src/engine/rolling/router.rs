@@ -190,12 +190,13 @@ impl Router {
         let arrivals = Arrivals { keys: &keys, times: &times, numbers: &numbers };
         let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, block.round);
         let events_before = || counts_before(&answered_before, event_rows, block.len());
-        let slots = if are_all_fresh && self.events.can_accumulate() {
-            self.events.accumulate(&arrivals, &answered, &events_before())
-        } else if self.rolling.answers_on_arrival {
-            self.events.advance_on_arrival(&arrivals, &answered, &events_before(), outlook)
-        } else {
-            self.events.advance(&arrivals, &answered, outlook)
+        let accumulated = are_all_fresh.then(|| self.events.accumulate(&arrivals, &answered, events_before));
+        let slots = match accumulated.flatten() {
+            Some(slots) => slots,
+            None if self.rolling.answers_on_arrival => {
+                self.events.advance_on_arrival(&arrivals, &answered, &events_before(), outlook)
+            }
+            None => self.events.advance(&arrivals, &answered, outlook),
         };
         let events = Placed { columns: event_columns, times, slots };
         let probes = Placed { columns: probe_columns, times: vec![0; probe_slots.len()], slots: probe_slots };

@@ -4,7 +4,7 @@ use super::memo::SLOTS_PER_EVENT;
 use crate::aggregate::{FIRST_SLOT, Slot, TRASH};
 use crate::pool::Pool;
 
-/// Slots are handed out in the order of their keys' turns. So a key's events of one step get neighbouring slots, so that the scans over them read memory in order.
+/// A key's events of one step get neighbouring slots, so that the scans over them read memory in order.
 pub(super) struct Stock {
     /// Whether each taker gets the slots of a memo, and not only one.
     has_memo: bool,
