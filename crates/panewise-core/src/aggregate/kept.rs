@@ -10,7 +10,7 @@ use arrow_array::{ArrayRef, BooleanArray, UInt32Array};
 use hashbrown::HashMap;
 
 use super::columns::{integers, integers_of, lists, unlist};
-use super::moves::{Change, KeySlots, Moves, Slot, Turnover};
+use super::moves::{Change, KeySlots, Moves, Slot, Turnover, bytes_in_use};
 use super::state::{Roller, Rows, Saved, TRASH};
 use crate::Result;
 use crate::deque::trim;
@@ -286,8 +286,8 @@ impl<R: Reader> Roller for Kept<R> {
         }
     }
 
-    fn bytes(&self) -> usize {
+    fn bytes(&self, spare: usize) -> usize {
         let owned: usize = self.waiting.iter().filter_map(Event::value).map(Value::heap_bytes).sum();
-        size_of_val(&self.waiting[..]) + owned + self.lists.iter().map(List::bytes).sum::<usize>()
+        bytes_in_use(&self.waiting, spare) + owned + self.lists.iter().map(List::bytes).sum::<usize>()
     }
 }

@@ -34,7 +34,7 @@ mod state;
 mod sums;
 mod tally;
 
-pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Slot, Turnover};
+pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Slot, Turnover, bytes_in_use};
 pub(crate) use records::Packer;
 pub(crate) use state::{
     Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Pane, PaneIndex, Roller, RowKind, Rows, Saved, Step, TRASH,

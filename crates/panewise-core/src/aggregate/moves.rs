@@ -69,6 +69,8 @@ pub(crate) struct Turnover {
     pub emptied: Vec<Slot>,
     /// Where the scratch slots begin.
     pub limit: usize,
+    /// How many of those before them are only room for the next step's events, and so are no part of the state.
+    pub spare: usize,
     /// The ids that will be other keys'.
     pub forgotten: Vec<KeyId>,
 }
@@ -81,6 +83,11 @@ impl Turnover {
             states[slot as usize] = S::default();
         }
     }
+}
+
+/// The bytes of `states`, which are by slot, without so many `spare` ones.
+pub(crate) fn bytes_in_use<S>(states: &[S], spare: usize) -> usize {
+    states.len().saturating_sub(spare) * size_of::<S>()
 }
 
 /// The slots that hold one key's states for one range, in the order of a snapshot.

@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use super::columns::lists;
 use super::fold::Fold;
 use super::function::Stat;
-use super::moves::{KeySlots, Merge, Moves, Slot, Turnover};
+use super::moves::{KeySlots, Merge, Moves, Slot, Turnover, bytes_in_use};
 use super::state::{Roller, Rows, Saved, TRASH};
 use crate::prefetch::{AHEAD, prefetch};
 use crate::{Result, huge};
@@ -99,7 +99,7 @@ impl<F: Fold> Roller for Rolled<F> {
         Ok(())
     }
 
-    fn bytes(&self) -> usize {
-        size_of_val(&self.states[..]) + self.states.iter().map(F::heap_bytes).sum::<usize>()
+    fn bytes(&self, spare: usize) -> usize {
+        bytes_in_use(&self.states, spare) + self.states.iter().map(F::heap_bytes).sum::<usize>()
     }
 }

@@ -263,7 +263,8 @@ pub(crate) trait Roller: Send {
     fn load(&mut self, keys: &[KeySlots], columns: &[ArrayRef]) -> Result<()>;
     /// In the place of `load`, for a state that has been added: it has missed the events that these keys keep.
     fn miss(&mut self, _keys: &[KeySlots]) {}
-    fn bytes(&self) -> usize;
+    /// Its bytes, without those of so many `spare` slots, which are empty.
+    fn bytes(&self, spare: usize) -> usize;
 }
 
 /// Moves all of `other` into `list`, in an order that nothing may depend on. Moving the shorter

@@ -14,7 +14,7 @@ use super::full::{FullPlan, Reducer};
 use crate::Result;
 use crate::aggregate::columns::{integers, integers_of, lists, unlist};
 use crate::aggregate::full::Evaluator;
-use crate::aggregate::{Change, KeySlots, Moves, Roller, Rows, Saved, Slot, TRASH, Turnover};
+use crate::aggregate::{Change, KeySlots, Moves, Roller, Rows, Saved, Slot, TRASH, Turnover, bytes_in_use};
 use crate::expr::sequence::Sequence;
 use crate::key::KeyId;
 use crate::value::{Bytes, Codec, Value};
@@ -211,9 +211,9 @@ impl Roller for Running {
         self.inner.load(keys, &columns[3..])
     }
 
-    fn bytes(&self) -> usize {
+    fn bytes(&self, spare: usize) -> usize {
         let values = self.waiting.iter().map(|(_, row)| row).chain(self.carried.iter().flatten());
         let owned: usize = values.map(Value::heap_bytes).sum();
-        self.inner.bytes() + size_of_val(&self.waiting[..]) + size_of_val(&self.carried[..]) + owned
+        self.inner.bytes(spare) + bytes_in_use(&self.waiting, spare) + size_of_val(&self.carried[..]) + owned
     }
 }

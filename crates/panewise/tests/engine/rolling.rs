@@ -457,3 +457,15 @@ fn running_totals_are_the_same_whether_or_not_a_sum_beside_them_rounds() {
         }
     }
 }
+
+#[test]
+fn the_events_of_one_large_batch_count_as_state_only_while_a_window_needs_them() {
+    let all: Vec<_> = (0..20_000).map(|time| (time, "a", time)).collect();
+    let input = rows(&all);
+    for metrics in ["metric=std(v)", "metric=med(v)", "metric=twavg(v)"] {
+        let mut engine = Engine::new(&job(&format!("rolling=5s; key=k; {metrics}")), input.schema()).unwrap();
+        engine.push(&input).unwrap().into_batch().unwrap();
+        let states: usize = engine.memory().metrics.iter().map(|(_, bytes)| bytes).sum();
+        assert!(states < 10_000, "{metrics}: {states}");
+    }
+}

@@ -138,12 +138,12 @@ impl<M: Measure> Roller for HeldEvents<M> {
         Ok(())
     }
 
-    fn bytes(&self) -> usize {
+    fn bytes(&self, spare: usize) -> usize {
         let latest = |latest: &Latest<M::Value>| {
             let points = latest.before_each.iter().chain([&latest.now]);
             let owned: usize = points.map(|point| M::heap_bytes(&point.value)).sum();
             size_of_val(latest) + allocated::<Point<M::Value>>(latest.before_each.capacity()) + owned
         };
-        self.traces.bytes() + self.latest.iter().map(latest).sum::<usize>()
+        self.traces.bytes(spare) + self.latest.iter().map(latest).sum::<usize>()
     }
 }

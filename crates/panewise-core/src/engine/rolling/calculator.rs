@@ -37,6 +37,8 @@ pub(in crate::engine) struct Calculator {
     /// One for each of the plan's states.
     states: Vec<State>,
     keys: KeyColumns,
+    /// As the last step left them.
+    spare_slots: usize,
 }
 
 impl Calculator {
@@ -51,7 +53,7 @@ impl Calculator {
             }
         };
         let states = plan.metrics.states.plans.iter().map(state).collect();
-        Self { plan: plan.clone(), rolling: rolling.clone(), states, keys: KeyColumns::new(plan) }
+        Self { plan: plan.clone(), rolling: rolling.clone(), states, keys: KeyColumns::new(plan), spare_slots: 0 }
     }
 
     /// The results of each state, in the order of the output.
@@ -121,7 +123,7 @@ impl Calculator {
 
     pub fn state_bytes(&self, index: usize) -> usize {
         match &self.states[index] {
-            State::Events { roller, .. } => roller.bytes(),
+            State::Events { roller, .. } => roller.bytes(self.spare_slots),
             State::Probe(own) => own.bytes(),
         }
     }
@@ -134,6 +136,7 @@ impl Calculate<Router> for Calculator {
                 moves.frames = step.answers.orders.iter().map(|order| self.rolling.frame(order.end, range)).collect();
             }
         }
+        self.spare_slots = step.turnover.spare;
         let results = self.roll(&step, threads)?;
         if step.answers.orders.is_empty() { Ok(None) } else { self.output(step.answers, &results, round) }
     }

@@ -126,7 +126,13 @@ impl Events {
         let forgotten = take(&mut self.forgotten);
         let mut emptied = self.stock.take_freed();
         emptied.extend(forgotten.iter().map(|&key| self.keys[key as usize].prefix));
-        let turnover = Turnover { answers: self.answer_slots.clone(), emptied, limit: self.slot_limit(), forgotten };
+        let turnover = Turnover {
+            answers: self.answer_slots.clone(),
+            emptied,
+            limit: self.slot_limit(),
+            spare: self.stock.spare(),
+            forgotten,
+        };
         (self.ranges.iter_mut().map(Windows::take_moves).collect(), turnover)
     }
 

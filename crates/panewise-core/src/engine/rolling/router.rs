@@ -14,13 +14,12 @@ use super::events::{Events, Outlook};
 use super::probes::{Answered, Judged, Probes};
 use super::queue::{Queue, sorted};
 use super::saved::{Layout, SavedKey, SavedSlots};
-use super::work::{Answers, Arrivals, Placed, Step};
+use super::work::{Answers, Arrivals, Placed, STEP_ROWS, Step};
 use crate::Result;
 use crate::aggregate::Closing;
 use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::block::Block;
 use crate::engine::chunk::Chunk;
-use crate::engine::closed::CHUNK;
 use crate::engine::halves::{Command, Ledger, Route};
 use crate::engine::heartbeat::Heartbeats;
 use crate::engine::late::Late;
@@ -34,9 +33,6 @@ use crate::sides::Places;
 use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::Window;
-
-/// The most rows in a step. The more there are, the more each key has in its turn, and the fewer stay in the cache.
-const STEP_ROWS: usize = 8 * CHUNK;
 
 /// What is being closed whatever the watermark says.
 enum Forced {

@@ -1,6 +1,7 @@
 //! Hands out the slots of events.
 
 use super::memo::SLOTS_PER_EVENT;
+use super::work::STEP_ROWS;
 use crate::aggregate::{FIRST_SLOT, Slot, TRASH};
 use crate::pool::Pool;
 
@@ -59,6 +60,11 @@ impl Stock {
     /// Makes room for so many to be given back.
     pub fn expect(&mut self, count: usize) {
         self.freed.reserve(count);
+    }
+
+    /// How many slots are free, up to those that the next steps may take. What a burst has left beyond them counts.
+    pub fn spare(&self) -> usize {
+        (self.slot_at(self.free.len().min(2 * STEP_ROWS) as u32) - FIRST_SLOT) as usize
     }
 
     /// More than any slot given out.

@@ -3,8 +3,12 @@
 use arrow_array::ArrayRef;
 
 use crate::aggregate::{Closing, Moves, Slot, Turnover};
+use crate::engine::closed::CHUNK;
 use crate::engine::round::Order;
 use crate::key::{KeyId, Keys};
+
+/// The most rows in a step. The more there are, the more each key has in its turn, and the fewer stay in the cache.
+pub(super) const STEP_ROWS: usize = 8 * CHUNK;
 
 /// The events of a step that count, in order of arrival.
 #[derive(Default)]
