@@ -50,13 +50,17 @@ impl Pool {
         while ids.len() < count && self.restock().is_some() {
             let taken = (count - ids.len()).min(self.at_hand.count_ones() as usize);
             let first = self.page_at_hand * Self::PAGE;
-            let mut left = self.at_hand;
-            ids.extend((0..taken).map(|_| {
-                let id = first + left.trailing_zeros();
-                left &= left - 1;
-                id
-            }));
-            self.at_hand = left;
+            let mut left = std::mem::take(&mut self.at_hand);
+            if taken == Self::PAGE as usize {
+                ids.extend(first..first + Self::PAGE);
+            } else {
+                ids.extend((0..taken).map(|_| {
+                    let id = first + left.trailing_zeros();
+                    left &= left - 1;
+                    id
+                }));
+                self.at_hand = left;
+            }
             self.len -= taken;
         }
     }

@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, UnionArray};
 use arrow_schema::{ArrowError, Field, UnionFields};
@@ -53,31 +53,23 @@ impl Sides {
                 "the sides of a join do not have the rows of their order".into(),
             ));
         }
-        let mut kinds = Vec::with_capacity(self.are_probes.len() + 64);
-        for byte in self.are_probes.bit_chunks().iter_padded().flat_map(u64::to_le_bytes) {
-            kinds.extend_from_slice(&BITS_OF[usize::from(byte)]);
-        }
-        kinds.truncate(self.are_probes.len());
-        let mut probes = 0;
-        let offset = |(row, &kind): (i32, &i8)| {
-            let offset = select_unpredictable(kind == 1, probes, row - probes);
-            probes += i32::from(kind);
-            offset
-        };
-        let offsets: Vec<_> = (0..kinds.len() as i32).zip(&kinds).map(offset).collect();
+        let kinds = kinds_of(&self.are_probes);
+        let offsets = ranks_of(&kinds);
         let sides = [self.events, self.probes].map(|side| Arc::new(StructArray::from(side)) as ArrayRef);
         let fields = sides.iter().map(|side| Field::new("", side.data_type().clone(), true));
         let fields = UnionFields::from_fields(fields);
         #[allow(unsafe_code)]
         // SAFETY: the fields are those of the two sides, each kind is 0 or 1, and a row's offset counts the rows of its
         // kind before it, which that side was just found to have. Arrow's own check took 3% of the `as-of` workload.
-        let union = unsafe { UnionArray::new_unchecked(fields, kinds.into(), Some(offsets.into()), sides.into()) };
+        let union = unsafe {
+            UnionArray::new_unchecked(fields, kinds.into(), Some(Buffer::from_vec(offsets).into()), sides.into())
+        };
         RecordBatch::try_from_iter([(COLUMN, Arc::new(union) as ArrayRef)])
     }
 
     /// For each row, 1 for a probe and 0 for an event, and which of its side's it is: what `interleave` takes.
     pub fn sources(&self) -> Vec<(usize, usize)> {
-        let ranks = Places::of(&self.are_probes).ranks();
+        let ranks = ranks(&self.are_probes);
         self.are_probes.iter().zip(ranks).map(|(is_probe, rank)| (is_probe.into(), rank as usize)).collect()
     }
 
@@ -91,7 +83,7 @@ impl Sides {
         let union = column.as_union_opt().filter(|union| union.fields().iter().map(|(kind, _)| kind).eq([0, 1]))?;
         let kinds = union.type_ids();
         let offsets = union.offsets()?;
-        let are_probes = BooleanBuffer::collect_bool(kinds.len(), |row| kinds[row] == 1);
+        let are_probes = bits_of(kinds);
         let probes = are_probes.count_set_bits();
         let side = |kind: i8, count: usize| {
             let first = kinds.iter().position(|other| *other == kind).map_or(0, |row| offsets[row] as usize);
@@ -123,25 +115,83 @@ impl Places {
         }
         both
     }
-
-    /// For each row, which of its own side's it is.
-    pub fn ranks(&self) -> Vec<u32> {
-        let counted: Vec<_> = (0..self.events.len().max(self.probes.len()) as u32).collect();
-        self.weave(&counted, &counted)
-    }
 }
+
+/// For each row, which of its own side's it is. `kinds` has 1 for a probe, and 0 for an event.
+fn ranks_of(kinds: &[i8]) -> Vec<u32> {
+    let mut probes = 0;
+    let rank = |(row, &kind): (u32, &i8)| {
+        let rank = select_unpredictable(kind == 1, probes, row - probes);
+        probes += kind as u32;
+        rank
+    };
+    (0..kinds.len() as u32).zip(kinds).map(rank).collect()
+}
+
+/// For each row, which of its own side's it is.
+pub(crate) fn ranks(are_probes: &BooleanBuffer) -> Vec<u32> {
+    ranks_of(&kinds_of(are_probes))
+}
+
+/// For each byte, the places of its set bits as the bytes of a word, and how many those are.
+static SET_IN: [(u64, usize); 256] = {
+    let mut table = [(0, 0); 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        let (places, count) = &mut table[at / 8];
+        if BITS_OF[at / 8][at % 8] == 1 {
+            *places |= (at as u64 % 8) << (8 * *count);
+            *count += 1;
+        }
+        at += 1;
+    }
+    table
+};
 
 /// The indices of the bits that are set.
 pub(crate) fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
-    let mut rows = Vec::with_capacity(bits.count_set_bits());
-    for (first, mut word) in (0..).step_by(64).zip(bits.bit_chunks().iter_padded()) {
-        rows.extend((0..word.count_ones()).map(|_| {
-            let row = first + word.trailing_zeros();
-            word &= word - 1;
-            row
-        }));
+    /// The places among so many bits each fit a byte.
+    const AT_ONCE: usize = 256;
+    let mut rows = Vec::with_capacity(bits.count_set_bits() + 8);
+    let mut places = [0; AT_ONCE + 8];
+    for (first, bytes) in (0..).step_by(AT_ONCE).zip(bits.sliced().chunks(AT_ONCE / 8)) {
+        // Each byte writes eight places, of which the next overwrites the surplus. So no branch depends on the bits.
+        let mut count = 0;
+        let mut firsts = 0_u64;
+        for &byte in bytes {
+            let (own, own_count) = SET_IN[usize::from(byte)];
+            places[count % AT_ONCE..][..8].copy_from_slice(&(firsts + own).to_le_bytes());
+            count += own_count;
+            firsts = firsts.wrapping_add(u64::from_le_bytes([8; 8]));
+        }
+        rows.extend(places[..count].iter().map(|&place| first + u32::from(place)));
     }
+    // The last byte may have bits that are not of this list.
+    rows.truncate(rows.partition_point(|&row| (row as usize) < bits.len()));
     rows
+}
+
+/// Each bit as a byte.
+fn kinds_of(bits: &BooleanBuffer) -> Vec<i8> {
+    let mut kinds = Vec::with_capacity(bits.len() + 64);
+    for byte in bits.bit_chunks().iter_padded().flat_map(u64::to_le_bytes) {
+        kinds.extend_from_slice(&BITS_OF[usize::from(byte)]);
+    }
+    kinds.truncate(bits.len());
+    kinds
+}
+
+/// The inverse of [`kinds_of`].
+fn bits_of(kinds: &[i8]) -> BooleanBuffer {
+    // The product has the lowest bit of each byte in its highest byte.
+    let byte_of = |kinds: &[i8; 8]| {
+        let lowest = u64::from_le_bytes(kinds.map(i8::cast_unsigned)) & 0x0101_0101_0101_0101;
+        (lowest.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
+    };
+    let (whole, rest) = kinds.as_chunks();
+    let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+    let bytes: Vec<_> = whole.iter().chain([&last]).map(byte_of).collect();
+    BooleanBuffer::new(bytes.into(), 0, kinds.len())
 }
 
 #[cfg(test)]
@@ -156,6 +206,9 @@ mod tests {
             for first in 0..=70 {
                 let bits = bits.slice(first, rng.usize(..=300 - first));
                 assert_eq!(set_rows(&bits), bits.set_indices_u32().collect::<Vec<_>>());
+                let rank = |row| bits.iter().take(row).filter(|bit| *bit == bits.value(row)).count() as u32;
+                assert_eq!(ranks(&bits), (0..bits.len()).map(rank).collect::<Vec<_>>());
+                assert_eq!(bits_of(&Vec::from_iter(bits.iter().map(i8::from))), bits);
             }
         }
     }

@@ -1,9 +1,12 @@
 //! The bytes that rows take, for all that is bounded in bytes because a row can be of any width.
 
 use arrow::array::{ArrayData, MutableArrayData};
+use arrow::buffer::Buffer;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, DictionaryArray, OffsetSizeTrait, RecordBatch, make_array};
+use arrow_array::{
+    Array, ArrayRef, DictionaryArray, OffsetSizeTrait, RecordBatch, downcast_primitive_array, make_array,
+};
 use arrow_schema::{ArrowError, DataType};
 
 use crate::batcher::batch_of;
@@ -36,6 +39,11 @@ pub(crate) fn bytes_of(column: &ArrayRef) -> usize {
         _ if let Some(sides) = Sides::of_column(column) => batch_bytes(&sides.events) + batch_bytes(&sides.probes),
         _ => VIEW_BYTES * rows,
     }
+}
+
+/// Where a column of numbers or times has its values.
+pub(crate) fn numbers_of(column: &ArrayRef) -> Option<&Buffer> {
+    downcast_primitive_array!(column => Some(column.values().inner()), _ => None)
 }
 
 /// What texts in a dictionary take once they are out of it, so that rows are cut alike in both forms.

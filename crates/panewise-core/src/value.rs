@@ -3,6 +3,7 @@
 
 use std::borrow::Borrow;
 use std::hash::Hash;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use arrow::compute::{cast, take};
@@ -21,7 +22,40 @@ use crate::text_order::{Ranks, TextOrder, texts_of};
 use crate::time::{from_stored_integers, is_text, stored_integers, strict_cast};
 use crate::{Error, Result, message};
 
-pub(crate) type Bytes = SmallVec<[u8; 24]>;
+/// Bytes that need no allocation if they are few.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Bytes(SmallVec<[u8; 24]>);
+
+impl Clone for Bytes {
+    /// That of a `SmallVec` goes a byte at a time.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::own(self)
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Borrow<[u8]> for Bytes {
+    #[inline]
+    fn borrow(&self) -> &[u8] {
+        self
+    }
+}
 
 /// An encoded value that state can own.
 pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send + Sync + 'static {
@@ -100,7 +134,7 @@ impl Value for Bytes {
     }
 
     fn own(raw: &[u8]) -> Self {
-        Self::from_slice(raw)
+        Self(SmallVec::from_slice(raw))
     }
 
     fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
@@ -112,7 +146,7 @@ impl Value for Bytes {
     }
 
     fn heap_bytes(&self) -> usize {
-        if self.spilled() { self.capacity() } else { 0 }
+        if self.0.spilled() { self.0.capacity() } else { 0 }
     }
 }
 

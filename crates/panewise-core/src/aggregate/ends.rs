@@ -92,19 +92,20 @@ impl<V: Value> Both<V> {
         self.valid[end] &= !is_wanted | valid;
     }
 
-    /// Whether a processor could not predict which of `rows` are at an end of their states. That is so where they
-    /// are out of order, and where states get few rows each. It judges by the last few.
-    fn are_mixed(states: &States<'_, Self>, rows: &Rows<'_>) -> bool {
+    /// For each end, whether a processor could not predict which of `rows` are there. That is so for both where they
+    /// are out of order, and for the first where states get few rows each. It judges by the last few.
+    fn are_mixed(states: &States<'_, Self>, rows: &Rows<'_>) -> [bool; 2] {
         const SAMPLE: usize = 32;
         let first = rows.slots.len().saturating_sub(SAMPLE);
         let slots = &rows.slots[first..];
         // A job without keys has one new state for many rows.
         let is_new = |slot: &&Slot| states[**slot].times[FIRST] == i64::MAX && Some(*slot) != slots.first();
-        !rows.times[first..].is_sorted() || slots.iter().filter(is_new).count() > SAMPLE / 2
+        let is_in_disorder = !rows.times[first..].is_sorted();
+        [is_in_disorder || slots.iter().filter(is_new).count() > SAMPLE / 2, is_in_disorder]
     }
 
     #[inline(always)]
-    fn add_all(mut states: States<'_, Self>, rows: &Rows<'_>, is_mixed: bool, is_valid: impl Fn(usize) -> bool) {
+    fn add_all(mut states: States<'_, Self>, rows: &Rows<'_>, are_mixed: [bool; 2], is_valid: impl Fn(usize) -> bool) {
         if !V::IS_WORD {
             // Once the last time is known, only a row that has it need be copied.
             states.update(rows.slots, rows.times, |state, &time| state.times[LAST] = state.times[LAST].max(time));
@@ -118,7 +119,7 @@ impl<V: Value> Both<V> {
                 let is_first = time < state.times[FIRST];
                 let is_last = time >= state.times[LAST];
                 for (end, is_there) in [(FIRST, is_first), (LAST, is_last)] {
-                    if is_mixed {
+                    if are_mixed[end] {
                         state.set_if(is_there, end, time, value, is_valid(row));
                     } else if is_there {
                         state.set(end, time, value, is_valid(row));
@@ -133,11 +134,13 @@ impl<V: Value> Fold for Ends<V> {
     type State = Both<V>;
 
     fn add(&self, states: States<'_, Both<V>>, rows: &Rows<'_>) {
-        let is_mixed = V::IS_WORD && Both::are_mixed(&states, rows);
-        match rows.args[0].nulls() {
-            Some(nulls) => Both::add_all(states, rows, false, |row| nulls.is_valid(row)),
-            None if is_mixed => Both::add_all(states, rows, true, |_| true),
-            None => Both::add_all(states, rows, false, |_| true),
+        let are_mixed = if V::IS_WORD { Both::are_mixed(&states, rows) } else { [false; 2] };
+        // Each case gets a loop of its own.
+        match (rows.args[0].nulls(), are_mixed) {
+            (Some(nulls), _) => Both::add_all(states, rows, [false; 2], |row| nulls.is_valid(row)),
+            (None, [_, true]) => Both::add_all(states, rows, [true; 2], |_| true),
+            (None, [true, false]) => Both::add_all(states, rows, [true, false], |_| true),
+            (None, [false, false]) => Both::add_all(states, rows, [false; 2], |_| true),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Panes, sessions and bars for the aggregates that fold.
 
-use std::mem::take;
+use std::mem::{needs_drop, take};
 
 use arrow_array::ArrayRef;
 
@@ -8,9 +8,10 @@ use super::fold::Fold;
 use super::function::{Setup, Stat};
 use super::records::{Field, Packer, States};
 use super::rolled::Rolled;
-use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step};
-use crate::Result;
+use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step, TRASH};
+use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
+use crate::{Result, huge};
 
 pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
     Box::new(Folded::new(fold, setup))
@@ -18,11 +19,10 @@ pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
 
 /// Asks for the state at `index`. A large one is likely to reach into the line where the next begins.
 #[inline(always)]
-fn prefetch_state<S>(states: &[S], index: Option<&u32>) {
-    let Some(&index) = index else { return };
+fn prefetch_state<S>(states: &[S], index: u32) {
     prefetch(states.get(index as usize));
     if size_of::<S>() > 16 {
-        prefetch(states.get(index as usize + 1));
+        prefetch(states.get((index as usize).saturating_add(1)));
     }
 }
 
@@ -60,9 +60,7 @@ impl<F: Fold> Folded<F> {
         complete: impl FnOnce(&mut Vec<F::State>),
     ) -> Vec<Result<ArrayRef>> {
         let Self { fold, states, suffixes, prefixes, windows, .. } = self;
-        let mut slots_ahead = closing.slots_read().get(AHEAD..).unwrap_or_default().iter();
-        let mut places_ahead = closing.places_read().get(AHEAD..).unwrap_or_default().iter();
-        suffixes.resize_with(suffixes.len().max(closing.place_limit()), Default::default);
+        huge::resize_with(suffixes, suffixes.len().max(closing.place_limit()), Default::default);
         windows.clear();
         let (wholes, steps) = closing.wholes_and_steps();
         states.with(|mut states| {
@@ -70,36 +68,51 @@ impl<F: Fold> Folded<F> {
                 states.prefetch(wholes.get(at + 2 * AHEAD));
                 take(&mut states[slot])
             }));
-            for &step in steps {
+            // A pane that enters is then merged without asking whether there is one.
+            states[TRASH] = F::State::default();
+            for (at, &step) in steps.iter().enumerate() {
+                if let Some(Step::Slide { entering, suffix, .. }) = steps.get(at + AHEAD) {
+                    states.prefetch(Some(entering));
+                    prefetch_state(suffixes, *suffix);
+                }
                 match step {
-                    Step::Whole(slot) => {
-                        states.prefetch(slots_ahead.next());
-                        windows.push(take(&mut states[slot]));
-                    }
-                    Step::Enter(key, slot) => {
-                        states.prefetch(slots_ahead.next());
-                        if key as usize >= prefixes.len() {
-                            prefixes.resize_with(key as usize + 1, Default::default);
+                    Step::Slide { key, entering, suffix } => {
+                        let prefix = prefix_of(prefixes, key);
+                        if entering != TRASH || !needs_drop::<F::State>() {
+                            enter(fold, prefix, &mut states[entering]);
                         }
-                        let prefix = &mut prefixes[key as usize];
-                        fold.settle(&mut states[slot]);
-                        *prefix = fold.merge(prefix, &states[slot]);
+                        windows.push(match suffixes.get(suffix as usize) {
+                            Some(suffix) => fold.merge(suffix, prefix),
+                            None => prefix.clone(),
+                        });
                     }
+                    Step::Whole(slot) => windows.push(take(&mut states[slot])),
+                    Step::Enter(key, slot) => enter(fold, prefix_of(prefixes, key), &mut states[slot]),
                     Step::Leave(_) => {}
                     Step::Split(key, number) => {
-                        prefixes[key as usize] = split(fold, closing.split(number), &states, suffixes);
+                        *prefix_of(prefixes, key) = split(fold, closing.split(number), &states, suffixes);
                     }
-                    Step::Sliding(key, place) => {
-                        prefetch_state(suffixes, places_ahead.next());
-                        windows.push(fold.merge(&suffixes[place as usize], &prefixes[key as usize]));
-                    }
-                    Step::Prefix(key) => windows.push(prefixes[key as usize].clone()),
                 }
             }
         });
         complete(&mut self.windows);
         self.stats.iter().map(|&stat| self.fold.finish(stat, &self.windows)).collect()
     }
+}
+
+#[inline(always)]
+fn prefix_of<S: Default>(prefixes: &mut Vec<S>, key: KeyId) -> &mut S {
+    if key as usize >= prefixes.len() {
+        std::hint::cold_path();
+        prefixes.resize_with(key as usize + 1, S::default);
+    }
+    &mut prefixes[key as usize]
+}
+
+#[inline(always)]
+fn enter<F: Fold>(fold: &F, prefix: &mut F::State, pane: &mut F::State) {
+    fold.settle(pane);
+    *prefix = fold.merge(prefix, pane);
 }
 
 /// Merges a window's suffixes, and gives its prefix.
@@ -111,7 +124,7 @@ fn split<F: Fold>(fold: &F, panes: Split<'_>, states: &States<'_, F::State>, suf
     for (at, pane) in panes.suffix.iter().enumerate().rev() {
         if let Some(ahead) = panes.suffix.get(at.wrapping_sub(2 * AHEAD)) {
             states.prefetch_own(ahead.slot);
-            prefetch_state(suffixes, Some(&ahead.place));
+            prefetch_state(suffixes, ahead.place);
         }
         later = fold.merge(&states[pane.slot], &later);
         suffixes[pane.place as usize] = later.clone();

@@ -116,7 +116,7 @@ impl Aggregate for Full {
         for (row, (&slot, &time)) in
             rows.slots.iter().zip(rows.times).enumerate().filter(|(_, (slot, _))| **slot != TRASH)
         {
-            self.panes[slot as usize].push((time, column.value(row).into()));
+            self.panes[slot as usize].push((time, Bytes::own(column.value(row))));
         }
     }
 
@@ -144,7 +144,7 @@ impl Aggregate for Full {
                     }
                 }
                 Step::Split(..) => {}
-                Step::Sliding(key, _) | Step::Prefix(key) => {
+                Step::Slide { key, .. } => {
                     let panes = self.windows.get(&key).into_iter().flatten();
                     gathered.add_window(panes.flat_map(|&slot| &self.panes[slot as usize]).map(|(_, row)| row));
                 }

@@ -34,8 +34,9 @@ mod state;
 mod sums;
 mod tally;
 
-pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Slot, Turnover, bytes_in_use};
+pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Scan, Slot, Turnover, bytes_in_use};
 pub(crate) use records::Packer;
 pub(crate) use state::{
-    Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Pane, PaneIndex, Roller, RowKind, Rows, Saved, Step, TRASH,
+    Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, NOWHERE, Pane, PaneIndex, Roller, RowKind, Rows, Saved,
+    Step, TRASH,
 };

@@ -1,6 +1,6 @@
 //! What the aggregates of a rolling job are told at each step. The engine finds all places once, for all of them.
 //!
-//! A state that folds has a slot for each event, and follows a list of [`Merge`]s. A state that keeps values has a
+//! A state that folds has a slot for each event, and follows [`Merge`]s and [`Scan`]s. A state that keeps values has a
 //! list of events for each key, and follows [`Change`]s.
 //!
 //! ```text
@@ -20,6 +20,16 @@ pub(crate) type Slot = u32;
 pub(crate) struct Merge {
     pub to: Slot,
     pub earlier: Slot,
+    pub later: Slot,
+}
+
+/// Merges for neighbouring slots, from the last back: each keeps its rows, and gets those of the one after it.
+#[derive(Clone, Debug)]
+pub(crate) struct Scan {
+    /// How many of the step's other merges come before it.
+    pub merges_before: u32,
+    pub slots: Range<Slot>,
+    /// The slot that counts as the one after the last.
     pub later: Slot,
 }
 
@@ -55,6 +65,7 @@ pub(crate) struct Frame {
 #[derive(Debug, Default)]
 pub(crate) struct Moves {
     pub merges: Vec<Merge>,
+    pub scans: Vec<Scan>,
     pub changes: Vec<Change>,
     /// One for each row of the output.
     pub frames: Vec<Frame>,

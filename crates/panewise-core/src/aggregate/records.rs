@@ -252,8 +252,9 @@ pub(super) struct States<'a, S> {
 
 impl<'a, S> From<&'a mut [S]> for States<'a, S> {
     fn from(states: &'a mut [S]) -> Self {
+        let leads = size_of_val(states) > CACHED_BYTES;
         let first = states.as_mut_ptr().cast();
-        Self { first, stride: size_of::<S>(), count: states.len(), leads: false, borrowed: PhantomData }
+        Self { first, stride: size_of::<S>(), count: states.len(), leads, borrowed: PhantomData }
     }
 }
 

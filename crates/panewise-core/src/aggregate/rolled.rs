@@ -6,10 +6,13 @@ use arrow_array::cast::AsArray;
 use super::columns::lists;
 use super::fold::Fold;
 use super::function::Stat;
-use super::moves::{KeySlots, Merge, Moves, Slot, Turnover, bytes_in_use};
+use super::moves::{KeySlots, Merge, Moves, Scan, Slot, Turnover, bytes_in_use};
 use super::state::{Roller, Rows, Saved, TRASH};
-use crate::prefetch::{AHEAD, prefetch};
+use crate::prefetch::{AHEAD, prefetch, prefetch_address};
 use crate::{Result, huge};
+
+/// A scan is asked for this many before its turn.
+const SCANS_AHEAD: usize = 4;
 
 pub(super) struct Rolled<F: Fold> {
     fold: F,
@@ -25,6 +28,23 @@ fn slots_of(key: &KeySlots) -> impl Iterator<Item = usize> {
 fn prefetch_for<S>(states: &[S], merge: &Merge) {
     prefetch(states.get(merge.earlier as usize));
     prefetch(states.get(merge.later.max(merge.to) as usize));
+}
+
+/// Asks for the states with which `scan` begins. The processor follows a long one by itself.
+fn prefetch_scan<S>(states: &[S], scan: &Scan) {
+    let after = states.as_ptr().wrapping_add(scan.slots.end as usize).cast::<u8>();
+    for line in 0..6 {
+        prefetch_address(after.wrapping_sub(64 * line + 1));
+    }
+}
+
+fn merge_all<F: Fold>(fold: &F, states: &mut [F::State], merges: &[Merge]) {
+    for (at, &Merge { to, earlier, later }) in merges.iter().enumerate() {
+        if let Some(ahead) = merges.get(at + 2 * AHEAD) {
+            prefetch(states.get(ahead.earlier as usize));
+        }
+        states[to as usize] = fold.merge(&states[earlier as usize], &states[later as usize]);
+    }
 }
 
 impl<F: Fold> Rolled<F> {
@@ -45,12 +65,20 @@ impl<F: Fold> Rolled<F> {
     ) -> Vec<Result<ArrayRef>> {
         let states = &mut self.states[..];
         states[TRASH as usize] = F::State::default();
-        for (at, &Merge { to, earlier, later }) in moves.merges.iter().enumerate() {
-            if let Some(ahead) = moves.merges.get(at + 2 * AHEAD) {
-                prefetch(states.get(ahead.earlier as usize));
+        let mut merged = 0;
+        for (at, scan) in moves.scans.iter().enumerate() {
+            merge_all(&self.fold, states, &moves.merges[merged..scan.merges_before as usize]);
+            merged = scan.merges_before as usize;
+            if let Some(ahead) = moves.scans.get(at + SCANS_AHEAD) {
+                prefetch_scan(states, ahead);
             }
-            states[to as usize] = self.fold.merge(&states[earlier as usize], &states[later as usize]);
+            let mut later = scan.later as usize;
+            for slot in scan.slots.clone().rev().map(|slot| slot as usize) {
+                states[slot] = self.fold.merge(&states[slot], &states[later]);
+                later = slot;
+            }
         }
+        merge_all(&self.fold, states, &moves.merges[merged..]);
         let windows = &mut states[turnover.answers.clone()];
         complete(windows);
         let results = self.stats.iter().map(|&stat| self.fold.finish(stat, windows)).collect();

@@ -281,7 +281,7 @@ impl<V: Value> Aggregate for Sorted<V> {
                     self.windows[key as usize].take_if(|window| window.is_empty());
                 }
                 Step::Split(..) => {}
-                Step::Sliding(key, _) | Step::Prefix(key) => {
+                Step::Slide { key, .. } => {
                     let mut window = self.windows.get_mut(key as usize).and_then(Option::as_mut);
                     for (index, (answers, &stat)) in answers.iter_mut().zip(&self.stats).enumerate() {
                         answers.push(

@@ -25,6 +25,9 @@ pub(crate) struct Rows<'a> {
 /// Where a pane's suffix is kept, in overlapping windows. `engine/outlet/overlap.rs` explains suffixes.
 pub(crate) type PaneIndex = u32;
 
+/// The place of no pane.
+pub(crate) const NOWHERE: PaneIndex = PaneIndex::MAX;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pane {
     pub slot: Slot,
@@ -42,10 +45,9 @@ pub(crate) enum Step {
     Leave(KeyId),
     /// Group the key's panes anew, as [`Closing::split`] says for this number.
     Split(KeyId, u32),
-    /// Output the key's window, which is the suffix at this place and then the key's prefix.
-    Sliding(KeyId, PaneIndex),
-    /// The same for a window with no suffix.
-    Prefix(KeyId),
+    /// Output the key's window, which is the suffix at the place `suffix`, unless that is [`NOWHERE`], and then the
+    /// key's prefix. Before that the pane `entering` joins it, unless that is `TRASH`. So most windows take one step.
+    Slide { key: KeyId, entering: Slot, suffix: PaneIndex },
 }
 
 /// What a row of output is.
@@ -97,9 +99,6 @@ pub(crate) struct Closing {
     /// The first windows, as long as each is one slot. Mostly all are, and then no loop need ask what a step is.
     wholes: Vec<Slot>,
     steps: Vec<Step>,
-    /// The slots and the places that the steps read, in order, so that they can be prefetched.
-    slots_read: Vec<Slot>,
-    places_read: Vec<PaneIndex>,
     splits: Vec<SplitBounds>,
     split_panes: Vec<Pane>,
     /// More than any place that a split names.
@@ -111,12 +110,7 @@ pub(crate) struct Closing {
 impl Closing {
     /// For about so many windows that are not one slot each.
     pub fn with_capacity(windows: usize) -> Self {
-        Self {
-            steps: Vec::with_capacity(2 * windows),
-            slots_read: Vec::with_capacity(windows),
-            places_read: Vec::with_capacity(windows),
-            ..Self::default()
-        }
+        Self { steps: Vec::with_capacity(windows + windows / 8), ..Self::default() }
     }
 
     pub fn of_wholes(wholes: Vec<Slot>) -> Self {
@@ -125,22 +119,16 @@ impl Closing {
 
     #[inline(always)]
     pub fn push(&mut self, step: Step) {
-        match step {
-            Step::Whole(slot) | Step::Enter(_, slot) => self.slots_read.push(slot),
-            Step::Sliding(_, place) => self.places_read.push(place),
-            _ => {}
-        }
         self.steps.push(step);
     }
 
     /// Outputs each of `slots` as a window of its own.
     #[inline]
-    pub fn push_wholes(&mut self, slots: impl Iterator<Item = Slot> + Clone) {
+    pub fn push_wholes(&mut self, slots: impl Iterator<Item = Slot>) {
         if self.steps.is_empty() {
             self.wholes.extend(slots);
             return;
         }
-        self.slots_read.extend(slots.clone());
         self.steps.extend(slots.map(Step::Whole));
     }
 
@@ -165,23 +153,22 @@ impl Closing {
         &self.framed
     }
 
-    pub fn slots_read(&self) -> &[Slot] {
-        &self.slots_read
-    }
-
-    pub fn places_read(&self) -> &[PaneIndex] {
-        &self.places_read
-    }
-
     pub fn place_limit(&self) -> usize {
         self.place_limit
     }
 
+    /// All steps, with each pane that enters in one of its own.
     pub fn steps(&self) -> impl Iterator<Item = Step> {
-        self.wholes.iter().copied().map(Step::Whole).chain(self.steps.iter().copied())
+        let apart = |&step: &Step| match step {
+            Step::Slide { key, entering, suffix } if entering != TRASH => {
+                [Some(Step::Enter(key, entering)), Some(Step::Slide { key, entering: TRASH, suffix })]
+            }
+            _ => [Some(step), None],
+        };
+        self.wholes.iter().copied().map(Step::Whole).chain(self.steps.iter().flat_map(apart).flatten())
     }
 
-    /// The same in two parts: the slots of the first steps, which are all [`Step::Whole`], and the other steps.
+    /// The slots of the first steps, which are all [`Step::Whole`], and the other steps as they were pushed.
     pub fn wholes_and_steps(&self) -> (&[Slot], &[Step]) {
         (&self.wholes, &self.steps)
     }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use arrow::buffer::ScalarBuffer;
 use arrow_array::ArrayRef;
 
 use super::late::{Behind, Late};
@@ -47,6 +48,11 @@ impl<'a> Block<'a> {
 
     pub fn len(&self) -> usize {
         self.instants.len()
+    }
+
+    /// Its instants, for another thread.
+    pub fn shared_instants(&self) -> ScalarBuffer<i64> {
+        self.part.timeline.instants.slice(self.offset, self.len())
     }
 
     /// The number of a row in the whole input.

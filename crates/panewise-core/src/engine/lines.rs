@@ -205,7 +205,7 @@ impl Lines {
             let waiting = &mut self.of_key(key).waiting;
             let count = waiting.len();
             for (back, window) in waiting.iter_mut().rev().take_while(is_passing).enumerate() {
-                if let Source::Passing(row) = std::mem::replace(&mut window.source, Source::Encoded(Bytes::new())) {
+                if let Source::Passing(row) = std::mem::replace(&mut window.source, Source::Encoded(Bytes::default())) {
                     rows.push(row as u32);
                     places.push((key, count - 1 - back));
                 }

@@ -16,6 +16,7 @@ use crate::clock::Clock;
 use crate::job::stages::in_stage;
 use crate::plan::{InputPlan, Plan};
 use crate::sides::{Places, Side, Sides};
+use crate::size::numbers_of;
 use crate::{Error, Result};
 
 /// A stage that reads the input.
@@ -50,7 +51,11 @@ impl Prepared {
 
     /// About how many bytes it holds besides its batch, for a pipeline that bounds what is in flight.
     pub fn bytes(&self) -> usize {
-        self.sliced.iter().flat_map(|sliced| &sliced.slices).map(Slice::bytes).sum()
+        // Times and arguments are mostly the batch's own columns, of which nothing is copied.
+        let numbers = self.batch().columns().iter().filter_map(numbers_of);
+        let mut shared: Vec<_> = numbers.map(|numbers| numbers.data_ptr()).collect();
+        shared.sort_unstable();
+        self.sliced.iter().flat_map(|sliced| &sliced.slices).map(|slice| slice.bytes_besides(&shared)).sum()
     }
 
     /// The least and the greatest time of its rows that move a clock, in ticks.

@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32
 use super::slice::{Part, Slice, Spread, Timeline};
 use crate::key::{KeyCodec, Keys};
 use crate::plan::{InputPlan, KeyPlan, Plan, Widened};
-use crate::sides::{Places, Sides, set_rows};
+use crate::sides::{Places, Sides, ranks, set_rows};
 use crate::time::stored_integers;
 use crate::watermark::NEVER;
 use crate::{Result, message};
@@ -137,6 +137,7 @@ pub(super) struct Undivided {
     probes: RecordBatch,
     are_probes: Option<BooleanBuffer>,
     /// As in a [`Part`].
+    event_instants: Option<ScalarBuffer<i64>>,
     compared: Option<ArrayRef>,
     are_heartbeats: Option<BooleanBuffer>,
 }
@@ -163,6 +164,7 @@ impl Undivided {
             events: side(are_probes.as_ref().map(|are_probes| !are_probes))?,
             probes: side(are_probes.clone())?,
             are_probes,
+            event_instants: None,
             compared: compared.transpose()?,
             are_heartbeats,
         })
@@ -205,6 +207,7 @@ impl Undivided {
             events: events.rows,
             probes: probes.rows,
             are_probes: Some(are_probes),
+            event_instants: Some(events.instants),
             compared: None,
             are_heartbeats: None,
         })
@@ -238,6 +241,7 @@ impl Undivided {
             columns: plan.metrics.states.inputs.start(&self.events)?,
             probe_columns: plan.metrics.states.probe_inputs.start(&self.probes)?,
             are_probes: self.are_probes.clone(),
+            event_instants: self.event_instants.clone(),
             compared: self.compared.clone(),
             are_heartbeats: self.are_heartbeats.clone(),
         })
@@ -246,7 +250,7 @@ impl Undivided {
     fn parts(&self, plan: &Plan, shards: usize) -> Result<Vec<Part>> {
         let arguments = plan.metrics.states.inputs.dividing(&self.events)?;
         let own_values = plan.metrics.states.probe_inputs.dividing(&self.probes)?;
-        let ranks = self.are_probes.as_ref().map(|are_probes| Places::of(are_probes).ranks()).unwrap_or_default();
+        let ranks = self.are_probes.as_ref().map(ranks).unwrap_or_default();
         let part = |chosen: Vec<u32>| {
             let are_probes = self.are_probes.as_ref().map(|all| picked(all, &chosen));
             let are_heartbeats = self.are_heartbeats.as_ref().map(|all| picked(all, &chosen));
@@ -263,6 +267,7 @@ impl Undivided {
                 columns: arguments(&events)?,
                 probe_columns: own_values(&probes)?,
                 are_probes,
+                event_instants: None,
                 compared: self.compared.as_ref().map(|all| take(all, &chosen, None)).transpose()?,
                 are_heartbeats,
             })

@@ -1,6 +1,8 @@
 //! Rows as the shards take them: their times, keys and arguments.
 
-use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use std::ptr::NonNull;
+
+use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -8,7 +10,7 @@ use arrow_array::{ArrayRef, Int64Array, UInt32Array};
 
 use crate::Result;
 use crate::key::Keys;
-use crate::size::{bytes_of, widest_value};
+use crate::size::{bytes_of, numbers_of, widest_value};
 
 /// Rows that move a clock, in input order.
 #[derive(Clone, Default)]
@@ -51,6 +53,8 @@ pub(super) struct Part {
     pub probe_columns: Vec<ArrayRef>,
     /// Which rows are probes and no events. `None` unless a rolling job tells the two apart.
     pub are_probes: Option<BooleanBuffer>,
+    /// The instants of the other rows alone, where they came apart from the probes' and so need not be picked out.
+    pub event_instants: Option<ScalarBuffer<i64>>,
     /// The encoded values by which duplicates are told, if they are.
     pub compared: Option<ArrayRef>,
     /// Which rows only move their key's clock. `None` unless an earlier stage gives such.
@@ -93,14 +97,23 @@ impl Slice {
         }
     }
 
-    /// The bytes of its arguments and times. Some may be shared with its batch.
+    /// The bytes of its arguments and times.
     pub fn bytes(&self) -> usize {
-        let part = |part: &Part| {
-            let columns: usize =
-                part.columns.iter().chain(&part.probe_columns).chain(&part.compared).map(bytes_of).sum();
-            size_of_val(&part.timeline.instants[..]) + columns
-        };
-        self.parts.iter().map(part).sum()
+        self.bytes_besides(&[])
+    }
+
+    /// The same without the numbers that lie in one of the allocations `shared`, which are in order.
+    pub fn bytes_besides(&self, shared: &[NonNull<u8>]) -> usize {
+        let is_own = |buffer: &Buffer| shared.binary_search(&buffer.data_ptr()).is_err();
+        let mut bytes = 0;
+        for part in &self.parts {
+            if is_own(part.timeline.instants.inner()) {
+                bytes += size_of_val(&part.timeline.instants[..]);
+            }
+            let columns = part.columns.iter().chain(&part.probe_columns).chain(&part.compared);
+            bytes += columns.filter(|column| numbers_of(column).is_none_or(is_own)).map(bytes_of).sum::<usize>();
+        }
+        bytes
     }
 }
 

@@ -186,7 +186,8 @@ impl KeyCodec {
         let own_places = |side: &Keys| {
             side.place_column().map_or_else(|| (0..side.values().len() as i32).collect(), |own| own.values().clone())
         };
-        let shifted: Vec<_> = own_places(probes).iter().map(|place| place + sides[0].len() as i32).collect();
+        let first_of_probes = sides[0].len() as i32;
+        let shifted: Vec<_> = own_places(probes).iter().map(|place| place + first_of_probes).collect();
         Ok(Keys::new(values, Some(places.weave(&own_places(events), &shifted).into())))
     }
 

@@ -172,7 +172,7 @@ impl Roller for Running {
         let column = Bytes::column(&rows.args[0]);
         for (row, (&slot, &time)) in rows.slots.iter().zip(rows.times).enumerate() {
             if slot != TRASH {
-                self.waiting[slot as usize] = (time, column.value(row).into());
+                self.waiting[slot as usize] = (time, Bytes::own(column.value(row)));
             }
         }
     }

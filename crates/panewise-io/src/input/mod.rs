@@ -9,6 +9,7 @@
 //! scan       decoded ahead on the pool, each batch with its `origin`
 //! ```
 
+mod ahead;
 mod bad;
 mod batches;
 mod columns;

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use panewise_core::internal::Task;
 use rayon::ThreadPool;
 
+use super::ahead::Ahead;
 use super::dataset::Dataset;
 use super::merge::in_order;
 use super::origin::Origin;
@@ -17,8 +18,8 @@ use crate::priority::Priority;
 use crate::threads::helping;
 use crate::{Error, Result};
 
-/// A decoder is at most this many bytes ahead, or one batch. A few threads are kept busy by one row
-/// group's columns. Many need whole groups decoded ahead, and share `MOST_AHEAD`.
+/// So many bytes are decoded ahead for each thread. A few threads are kept busy by one row group's columns. Many need
+/// whole groups decoded ahead, and share `MOST_AHEAD`.
 const FEW_AHEAD: usize = 8 << 20;
 const MOST_AHEAD: usize = 384 << 20;
 /// Every batch counts as at least this much, so that tiny ones cannot pile up.
@@ -55,7 +56,7 @@ pub(crate) enum Polled<T> {
 /// What the decoders of one scan have in common.
 struct Shared<T> {
     then: Box<dyn Fn(RecordBatch) -> Weighed<T> + Send + Sync>,
-    /// How many bytes a decoder may be ahead.
+    /// How many bytes are decoded ahead for each thread.
     ahead: usize,
     priority: Priority,
     /// The bytes of the last stretch that ended; 0 until one has.
@@ -71,17 +72,19 @@ struct Decoder<T> {
     batches: Box<dyn Iterator<Item = Result<(RecordBatch, Origin)>> + Send>,
     /// `None` marks the end, which tells it from a task that died.
     sender: Sender<Option<Result<Scanned<T>>>>,
-    queue: Weak<Mutex<Queue<T>>>,
+    /// The number of its stretch in `queues`.
+    stretch: usize,
+    queues: Weak<Queues<T>>,
     shared: Arc<Shared<T>>,
     /// The bytes of its batches so far.
     bytes: usize,
 }
 
-/// The batches of one stretch that wait to be taken.
-struct Queue<T> {
-    bytes: usize,
-    /// Their decoder, while they are too many.
-    parked: Option<Decoder<T>>,
+/// What waits to be taken. The decoders that it holds go when the scan does.
+type Queues<T> = Mutex<Ahead<Decoder<T>>>;
+
+fn lock<T>(queues: &Queues<T>) -> MutexGuard<'_, Ahead<Decoder<T>>> {
+    queues.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<T> Shared<T> {
@@ -142,48 +145,55 @@ impl<T: Send + 'static> Decoder<T> {
         if scanned.is_none() && self.bytes > 0 {
             self.shared.stretch_bytes.store(self.bytes, Ordering::Relaxed);
         }
-        let Some(queue) = self.queue.upgrade() else { return };
-        let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-        queue.bytes += bytes;
+        let Some(queues) = self.queues.upgrade() else { return };
+        // The batch must be counted before it can be taken.
+        let mut ahead = lock(&queues);
         let has_more = matches!(scanned, Some(Ok(_)));
-        if self.sender.send(scanned).is_ok() && has_more {
-            if queue.bytes < self.shared.ahead { self.go_on() } else { queue.parked = Some(self) }
+        if self.sender.send(scanned).is_err() {
+            return;
         }
+        ahead.add(self.stretch, bytes);
+        if has_more {
+            ahead.park(self.stretch, self);
+        }
+        resume(&mut ahead);
     }
 }
 
-/// The receiving end of one stretch.
-struct Receiving<T> {
-    batches: Receiver<Option<Result<Scanned<T>>>>,
-    queue: Arc<Mutex<Queue<T>>>,
+fn resume<T: Send + 'static>(ahead: &mut Ahead<Decoder<T>>) {
+    for decoder in ahead.release() {
+        decoder.go_on();
+    }
 }
 
-impl<T: Send + 'static> Receiving<T> {
-    fn start(stretch: Result<Stretch>, shared: &Arc<Shared<T>>, pool: &ThreadPool) -> Self {
-        let (sender, batches) = channel();
-        let queue = Arc::new(Mutex::new(Queue { bytes: 0, parked: None }));
-        let only = |message| [Some(message), None].into_iter().for_each(|message| drop(sender.send(message)));
-        match stretch {
-            Err(error) => only(Err(error)),
-            Ok(Stretch::Pruned(input, rows)) => only(Ok(Scanned::Pruned(input, rows))),
-            Ok(Stretch::Lull(silence)) => only(Ok(Scanned::Lull(silence))),
-            Ok(Stretch::Rows(batches)) => {
-                let decoder =
-                    Decoder { batches, sender, queue: Arc::downgrade(&queue), shared: shared.clone(), bytes: 0 };
-                pool.spawn(|| decoder.step());
-            }
-        }
-        Self { batches, queue }
-    }
+/// The batches of one stretch. `None` marks their end.
+type Receiving<T> = Receiver<Option<Result<Scanned<T>>>>;
 
-    fn note_taken(&self, bytes: usize) {
-        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
-        queue.bytes = queue.bytes.saturating_sub(bytes);
-        let waiting = queue.bytes;
-        if let Some(decoder) = queue.parked.take_if(|decoder| waiting < decoder.shared.ahead) {
-            decoder.go_on();
+/// Begins to decode `stretch`, as soon as there is room.
+fn open<T: Send + 'static>(
+    stretch: Result<Stretch>,
+    queues: &Arc<Queues<T>>,
+    shared: &Arc<Shared<T>>,
+    pool: &ThreadPool,
+) -> Receiving<T> {
+    let (sender, receiving) = channel();
+    let mut ahead = lock(queues);
+    let number = ahead.open();
+    let only = |message| [Some(message), None].into_iter().for_each(|message| drop(sender.send(message)));
+    match stretch {
+        Err(error) => only(Err(error)),
+        Ok(Stretch::Pruned(input, rows)) => only(Ok(Scanned::Pruned(input, rows))),
+        Ok(Stretch::Lull(silence)) => only(Ok(Scanned::Lull(silence))),
+        Ok(Stretch::Rows(batches)) => {
+            let queues = Arc::downgrade(queues);
+            let decoder = Decoder { batches, sender, stretch: number, queues, shared: shared.clone(), bytes: 0 };
+            ahead.park(number, decoder);
         }
     }
+    for decoder in ahead.release() {
+        pool.spawn(|| decoder.step());
+    }
+    receiving
 }
 
 pub(crate) struct Scan<T> {
@@ -192,6 +202,7 @@ pub(crate) struct Scan<T> {
     /// Tells the thread that finds stretches that one has ended.
     ended: Sender<()>,
     current: Option<Receiving<T>>,
+    queues: Arc<Queues<T>>,
     /// Whether the last stretch has ended since it last said [`Polled::Drained`].
     was_busy: bool,
     shared: Arc<Shared<T>>,
@@ -236,19 +247,25 @@ impl<T: Send + 'static> Scan<T> {
         });
         let (order, lanes) = channel();
         let (ended, ends) = channel();
-        let scan = Self { lanes, ended, current: None, was_busy: false, shared: shared.clone() };
+        let queues = Arc::new(Mutex::new(Ahead::new(ahead, threads)));
+        let found_queues = Arc::downgrade(&queues);
+        let scan = Self { lanes, ended, current: None, queues, was_busy: false, shared: shared.clone() };
         let pool = pool.clone();
         let find = move || {
-            let mut open = 0;
+            let mut open_count = 0;
             for stretch in stretches {
                 let has_failed = stretch.is_err();
-                if order.send(Some(Receiving::start(stretch, &shared, &pool))).is_err() || has_failed {
+                let Some(receiving) = found_queues.upgrade().map(|queues| open(stretch, &queues, &shared, &pool))
+                else {
+                    return;
+                };
+                if order.send(Some(receiving)).is_err() || has_failed {
                     return;
                 }
-                open += 1;
-                while open >= shared.most_open(threads) {
+                open_count += 1;
+                while open_count >= shared.most_open(threads) {
                     let Ok(()) = ends.recv() else { return };
-                    open -= 1;
+                    open_count -= 1;
                 }
             }
             drop(order.send(None));
@@ -271,16 +288,21 @@ impl<T: Send + 'static> Scan<T> {
                 }
                 continue;
             };
-            match receive(&lane.batches, wait)? {
+            match receive(lane, wait)? {
                 None => return Ok(Polled::Waiting),
                 Some(None) => {
                     self.current = None;
                     self.was_busy = true;
+                    let mut ahead = lock(&self.queues);
+                    ahead.close();
+                    resume(&mut ahead);
                     // That thread is gone if it has found all stretches.
                     let _ = self.ended.send(());
                 }
                 Some(Some(scanned)) => {
-                    lane.note_taken(weight(&scanned));
+                    let mut ahead = lock(&self.queues);
+                    ahead.take(weight(&scanned));
+                    resume(&mut ahead);
                     return scanned.map(Polled::Ready);
                 }
             }

@@ -232,7 +232,7 @@ impl<M: Measure> HeldPanes<M> {
                 None => return latest,
                 Some(Step::Enter(key, slot)) => self.enter(key, slot),
                 Some(Step::Leave(_) | Step::Split(..)) => {}
-                Some(output @ (Step::Whole(_) | Step::Sliding(..) | Step::Prefix(_))) => {
+                Some(output @ (Step::Whole(_) | Step::Slide { .. })) => {
                     let Some(&Framed { key, kind, .. }) = rows.next() else { continue };
                     if let (Step::Whole(slot), RowKind::Full) = (output, kind) {
                         self.enter(key, slot);

@@ -17,8 +17,9 @@
 //! A window in which no block ends, as on a day of 23 hours, is all suffix. That order of additions
 //! is part of its bits, and no two ends share any of it, so each such end is merged afresh.
 
-use super::sealed::{List, NOWHERE, SealedPanes};
-use crate::aggregate::{Closing, Pane, PaneIndex, Step};
+use super::sealed::{List, SealedPanes};
+use super::sequence::Upcoming;
+use crate::aggregate::{Closing, NOWHERE, Pane, PaneIndex, Slot, Step, TRASH};
 use crate::engine::closed::Closed;
 use crate::engine::slots::Slots;
 use crate::key::KeyId;
@@ -41,16 +42,21 @@ struct Cursor {
 impl Cursor {
     const EMPTY: Self = Self { first: NOWHERE, held: 0, waiting: NOWHERE, split: None };
 
+    /// Has the panes enter that start before `time`. It gives the slot of the last, or `TRASH` for none, and leaves it
+    /// to the caller to list that one.
     #[inline(always)]
-    fn enter_before(&mut self, time: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) {
+    fn enter_before(&mut self, time: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) -> Slot {
         if self.held == 0 {
             self.first = self.waiting;
         }
+        let mut last = TRASH;
         while let Some(pane) = sealed.get(self.waiting).filter(|pane| pane.start < time) {
-            closing.push(Step::Enter(key, pane.cell.slot));
+            list_entering(key, &mut last, closing);
+            last = pane.cell.slot;
             self.waiting = pane.newer;
             self.held += 1;
         }
+        last
     }
 
     #[inline(always)]
@@ -70,13 +76,11 @@ impl Cursor {
         }
     }
 
-    /// The place of the window's suffix, if it has one, once it is divided at `split`.
+    /// The place of the window's suffix, or `NOWHERE`, when it is divided at `split`.
     #[inline(always)]
-    fn suffix(&mut self, split: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) -> Option<PaneIndex> {
-        if self.split != Some(split) {
-            self.split_afresh(split, key, sealed, closing);
-        }
-        sealed.get(self.first).filter(|first| self.held > 0 && first.start < split).map(|_| self.first)
+    fn suffix(&self, split: i64, sealed: &SealedPanes) -> PaneIndex {
+        let has_suffix = self.held > 0 && sealed.get(self.first).is_some_and(|first| first.start < split);
+        if has_suffix { self.first } else { NOWHERE }
     }
 
     #[inline(never)]
@@ -88,19 +92,32 @@ impl Cursor {
     }
 }
 
+/// Gives a pane that enters a step of its own, if there is one.
+#[inline(always)]
+fn list_entering(key: KeyId, entering: &mut Slot, closing: &mut Closing) {
+    if *entering != TRASH {
+        closing.push(Step::Enter(key, std::mem::replace(entering, TRASH)));
+    }
+}
+
 /// One of the metrics' sizes.
 struct Blocks {
     reach: Reach,
     /// The length of its blocks. `None` for a cumulative window, which is all prefix.
     block: Option<i64>,
+    /// The block in which the last window ended. Most others do too, which saves a division.
+    last: Window,
 }
 
 impl Blocks {
     #[inline]
-    fn split(&self, window: Window) -> i64 {
+    fn split(&mut self, window: Window) -> i64 {
         let Some(block) = self.block else { return window.start };
-        let last_edge = window.end.saturating_sub(window.end.rem_euclid(block));
-        if last_edge > window.start { last_edge } else { window.end }
+        if !self.last.holds(window.end) {
+            let into = window.end.rem_euclid(block);
+            self.last = Window::new(window.end.saturating_sub(into), window.end.saturating_add(block - into));
+        }
+        if self.last.start > window.start { self.last.start } else { window.end }
     }
 }
 
@@ -114,16 +131,22 @@ impl Overlap {
     pub fn new(grid: &GridPlan, reaches: &[Reach]) -> Self {
         let block =
             |reach: Reach| reach.steps().map(|steps| steps * grid.step).or((!grid.cumulative).then_some(grid.size));
-        Self { sizes: reaches.iter().map(|&reach| Blocks { reach, block: block(reach) }).collect(), cursors: vec![] }
+        let blocks = |&reach: &Reach| Blocks { reach, block: block(reach), last: Window::new(0, 0) };
+        Self { sizes: reaches.iter().map(blocks).collect(), cursors: vec![] }
     }
 
     pub fn grow(&mut self, keys: usize) {
         self.cursors.resize(keys * self.sizes.len(), Cursor::EMPTY);
     }
 
+    /// Asks for what is read of a key that comes next, and of one that comes later.
     #[inline(always)]
-    pub fn prefetch(&self, key: KeyId) {
-        prefetch(self.cursors.get(key as usize * self.sizes.len()));
+    pub fn prefetch(&self, [next, later]: Upcoming, sealed: &SealedPanes) {
+        let cursor = |key: Option<KeyId>| self.cursors.get(key? as usize * self.sizes.len());
+        prefetch(cursor(later));
+        if let Some(cursor) = cursor(next) {
+            sealed.prefetch_from(cursor.waiting);
+        }
     }
 
     /// Notes that the key has a new pane at `place`.
@@ -150,14 +173,24 @@ impl Overlap {
         windower: &mut Windower,
     ) {
         let cursors = &mut self.cursors[key as usize * self.sizes.len()..][..self.sizes.len()];
-        for (index, (size, cursor)) in self.sizes.iter().zip(cursors).enumerate() {
+        for (index, (size, cursor)) in self.sizes.iter_mut().zip(cursors).enumerate() {
             let closing = closed.closing_mut(index);
             let start = size.reach.start(window, windower);
-            cursor.enter_before(window.end, key, sealed, closing);
+            let mut entering = cursor.enter_before(window.end, key, sealed, closing);
+            if size.reach.keeps_values {
+                list_entering(key, &mut entering, closing);
+            }
             cursor.leave_before(start, key, size.reach, sealed, closing);
-            let split = size.reach.merges.then(|| size.split(Window::new(start, window.end)));
-            let suffix = split.and_then(|split| cursor.suffix(split, key, sealed, closing));
-            closing.push(suffix.map_or(Step::Prefix(key), |place| Step::Sliding(key, place)));
+            let mut suffix = NOWHERE;
+            if size.reach.merges {
+                let split = size.split(Window::new(start, window.end));
+                if cursor.split != Some(split) {
+                    list_entering(key, &mut entering, closing);
+                    cursor.split_afresh(split, key, sealed, closing);
+                }
+                suffix = cursor.suffix(split, sealed);
+            }
+            closing.push(Step::Slide { key, entering, suffix });
             cursor.leave_before(kept, key, size.reach, sealed, closing);
         }
         while let Some((place, pane)) = sealed.pop_before(list, kept) {

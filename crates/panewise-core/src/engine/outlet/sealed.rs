@@ -4,19 +4,18 @@
 //! through time together, so the pages that they are reading lie close to one another, and so do
 //! those that they are writing. With an array for each key, every window waits for a page walk.
 
-use crate::aggregate::PaneIndex;
+use crate::aggregate::{NOWHERE, PaneIndex};
 use crate::engine::slots::Cell;
+use crate::huge;
 use crate::pool::Pool;
 use crate::prefetch::prefetch;
-
-/// The end of a list.
-pub(super) const NOWHERE: PaneIndex = PaneIndex::MAX;
 
 /// A pane that takes no more rows.
 #[derive(Clone, Copy)]
 pub(super) struct Sealed {
     pub start: i64,
     pub cell: Cell,
+    /// `NOWHERE` ends a list.
     pub newer: PaneIndex,
 }
 
@@ -73,11 +72,17 @@ impl SealedPanes {
         std::iter::successors(at(place), move |(_, pane)| at(pane.newer))
     }
 
-    /// Asks for both ends of a list, and for the pane after the oldest if that is beside it.
+    /// Asks for the pane at `place`, and for the next if that is beside it.
+    #[inline(always)]
+    pub fn prefetch_from(&self, place: PaneIndex) {
+        prefetch(self.get(place));
+        prefetch(self.get(place.saturating_add(1)).map(|next| &next.newer));
+    }
+
+    /// Asks for both ends of a list.
     #[inline(always)]
     pub fn prefetch(&self, list: List) {
-        prefetch(self.get(list.oldest));
-        prefetch(self.get(list.oldest.saturating_add(1)).map(|next| &next.newer));
+        self.prefetch_from(list.oldest);
         prefetch(self.get(list.newest));
     }
 
@@ -103,7 +108,7 @@ impl SealedPanes {
     fn new_page(&mut self, filling: Sealed) -> PaneIndex {
         self.free_pages.take().map(|page| page << self.page_bits).unwrap_or_else(|| {
             let first = self.panes.len();
-            self.panes.resize(first + (1 << self.page_bits), filling);
+            huge::resize_with(&mut self.panes, first + (1 << self.page_bits), || filling);
             first as PaneIndex
         })
     }

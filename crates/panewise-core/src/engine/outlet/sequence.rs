@@ -268,6 +268,11 @@ impl Sequence {
     }
 
     #[inline(always)]
+    pub fn sealed(&self) -> &SealedPanes {
+        &self.sealed
+    }
+
+    #[inline(always)]
     pub fn panes_mut(&mut self, key: KeyId) -> (&mut SealedPanes, &mut List) {
         (&mut self.sealed, &mut self.progress[key as usize].panes)
     }

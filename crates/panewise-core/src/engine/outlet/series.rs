@@ -106,7 +106,7 @@ impl Series {
 #[inline(always)]
 fn prefetch(sequence: &Sequence, overlap: Option<&Overlap>, upcoming: Upcoming) {
     sequence.prefetch(upcoming);
-    if let (Some(overlap), [_, Some(later)]) = (overlap, upcoming) {
-        overlap.prefetch(later);
+    if let Some(overlap) = overlap {
+        overlap.prefetch(upcoming, sequence.sealed());
     }
 }

@@ -3,7 +3,6 @@
 //! An event *enters* its key's track once no row can come before it, or under `--answer arrival` at once. It leaves
 //! once no later window can hold it.
 
-use std::borrow::Cow;
 use std::mem::take;
 use std::ops::Range;
 
@@ -11,7 +10,7 @@ use super::probes::Answered;
 use super::queue::{Queue, Row, sorted};
 use super::saved::{Layout, SavedEvents};
 use super::stock::Stock;
-use super::totals::{Scan, Totals};
+use super::totals::{Questions, Totals};
 use super::track::{Event, Track};
 use super::turns::{Share, Turns};
 use super::windows::{Ask, Cursor, NO_EVENT, Turn, Windows};
@@ -144,11 +143,11 @@ impl Events {
         answered: &Answered,
         outlook: impl Fn(KeyId) -> Outlook,
     ) -> Vec<Slot> {
-        let by_key = self.stock.take(arrivals.keys.len());
+        let by_key = self.stock.take(arrivals.len());
         self.begin_step(by_key.len(), 0, answered.keys.len());
         let mut turns = take(&mut self.turns);
         let mut asks = take(&mut self.asks);
-        turns.sort(arrivals.keys, &answered.keys);
+        turns.sort(&arrivals.keys(), &answered.keys);
         let mut slots = vec![TRASH; by_key.len()];
         for (&place, &slot) in turns.events().iter().zip(&by_key) {
             slots[place as usize] = slot;
@@ -222,47 +221,35 @@ impl Events {
     }
 
     /// A step of running totals, which has all the answers that are due. When a probe is answered, the events that
-    /// have come are just those of its window. `events_before` gives a count for each answer.
+    /// have come are just those of its window. `before` has the first row that comes after each answer.
     ///
     /// It does nothing, and gives `None`, if the job or some key's events need turns.
-    pub fn accumulate<'a>(
-        &mut self,
-        arrivals: &Arrivals<'_>,
-        answered: &Answered,
-        events_before: impl FnOnce() -> Cow<'a, [u32]>,
-    ) -> Option<Vec<Slot>> {
-        let answers = &answered.keys[..];
-        let count = self.totals.as_ref().filter(|_| self.keeping == 0)?.count(arrivals.keys.len(), answers.len());
-        self.begin_step(0, count, answers.len());
-        let keys = &mut self.keys[..];
-        for &key in arrivals.keys {
-            keys[key as usize].has_events = true;
-        }
-        let scan = Scan {
-            answers,
-            events_before: &events_before(),
-            first_total: self.stock.limit(),
-            first_answer: self.answer_slots.start as Slot,
-        };
-        Some(self.totals.as_mut()?.scan(arrivals, &scan, self.ranges[0].merges_mut(), |key| keys[key as usize].prefix))
+    pub fn accumulate(&mut self, arrivals: &Arrivals<'_>, answered: &Answered, before: &[u32]) -> Option<Vec<Slot>> {
+        let keys = &answered.keys[..];
+        let count = self.totals.as_ref().filter(|_| self.keeping == 0)?.count(arrivals.len(), keys.len());
+        self.begin_step(0, count, keys.len());
+        let first_answer = self.answer_slots.start as Slot;
+        let questions = Questions { keys, before, first_new: self.stock.limit(), first_answer };
+        Some(self.totals.as_mut()?.scan(arrivals, &questions, self.ranges[0].merges_mut()))
     }
 
-    /// A step that takes in events one at a time. Each of `answered` comes after as many as `events_before` says.
+    /// A step that takes in events one at a time. `before` has the first row that comes after each of `answered`.
     pub fn advance_on_arrival(
         &mut self,
         arrivals: &Arrivals<'_>,
         answered: &Answered,
-        events_before: &[u32],
+        before: &[u32],
         outlook: impl Fn(KeyId) -> Outlook,
     ) -> Vec<Slot> {
-        let slots = self.stock.take(arrivals.keys.len());
+        let keys = arrivals.keys();
+        let slots = self.stock.take(keys.len());
         self.begin_step(slots.len(), 0, answered.keys.len());
         let event = |place: usize| Event { time: arrivals.times[place], slot: slots[place] };
         let mut place = 0;
-        for (((row, &key), &time), &before) in (0..).zip(&answered.keys).zip(&answered.times).zip(events_before) {
+        for (((row, &key), &time), &before) in (0..).zip(&answered.keys).zip(&answered.times).zip(before) {
             let mut own = NO_EVENT;
-            while place < before as usize {
-                own = self.insert(arrivals.keys[place], event(place));
+            while place < keys.len() && arrivals.row(place) < before as usize {
+                own = self.insert(keys[place], event(place));
                 place += 1;
             }
             if !self.rolling.are_probes_events {
@@ -271,11 +258,11 @@ impl Events {
             }
             self.answer(key, &[Ask { time, own, row }]);
         }
-        for place in place..arrivals.keys.len() {
-            self.insert(arrivals.keys[place], event(place));
+        for place in place..keys.len() {
+            self.insert(keys[place], event(place));
         }
         let mut turns = take(&mut self.turns);
-        turns.sort(arrivals.keys, &[]);
+        turns.sort(&keys, &[]);
         for &key in turns.keys() {
             self.begin_turn(key);
             self.tidy(key, outlook(key).earliest);
@@ -357,11 +344,15 @@ impl Events {
         *own = Key { prefix: own.prefix, ..Key::default() };
         let waiting = self.waiting.get_mut(key as usize).map(take).unwrap_or_default();
         self.stock.give(waiting.rows().map(|event| event.slot));
+        if let Some(totals) = &mut self.totals {
+            totals.forget(key);
+        }
         self.forgotten.push(key);
     }
 
     /// Sorts all that wait, because no more will come.
     pub fn settle(&mut self) {
+        self.stock.close();
         for queue in &mut self.waiting {
             queue.settle();
         }
@@ -369,7 +360,11 @@ impl Events {
 
     pub fn has_any(&self, key: KeyId) -> bool {
         let is_waiting = self.waiting.get(key as usize).is_some_and(|queue| !queue.is_empty());
-        is_waiting || self.keys[key as usize].has_events
+        is_waiting || self.has_entered_any(key)
+    }
+
+    fn has_entered_any(&self, key: KeyId) -> bool {
+        self.keys[key as usize].has_events || self.totals.as_ref().is_some_and(|totals| totals.has_events(key))
     }
 
     /// How long after an event a probe can have it in a window; `None` if there is no bound.
@@ -404,7 +399,7 @@ impl Events {
     }
 
     pub fn save(&self, key: KeyId) -> SavedEvents {
-        let Key { ref track, entered, next_own, has_events, .. } = self.keys[key as usize];
+        let Key { ref track, entered, next_own, .. } = self.keys[key as usize];
         let mut known = vec![];
         let cursors = self.ranges.iter().zip(&self.cursors[self.cursors_of(key)]);
         SavedEvents {
@@ -412,7 +407,7 @@ impl Events {
             entered,
             times: track.range(track.oldest()..entered).iter().map(|event| event.time).collect(),
             next_own,
-            has_events,
+            has_events: self.has_entered_any(key),
             cursors: cursors.map(|(windows, cursor)| windows.save(track, entered, cursor, &mut known)).collect(),
             known,
         }

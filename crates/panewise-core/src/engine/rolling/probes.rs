@@ -104,9 +104,11 @@ impl Probes {
             Some(rows) => self.admit(block, rows.iter().map(|&row| row as usize), &mut judged),
             None => self.admit(block, 0..block.len(), &mut judged),
         };
-        judged.answered_before = match rule.key_lag {
-            Some(lag) if rule.stream_lag.is_none() && complete.is_empty() && !self.waitlist.has_stragglers() => {
-                self.close_by_keys(block, lag)
+        // How long after its probe a row of the same key closes a window.
+        let wait = rule.key_lag.map(|lag| lag.saturating_add(self.ahead - rule.early));
+        judged.answered_before = match wait {
+            Some(wait @ 1..) if rule.stream_lag.is_none() && complete.is_empty() && !self.waitlist.has_stragglers() => {
+                self.close_by_keys(block, wait)
             }
             None if !self.are_listed && complete.is_empty() => self.close_by_stream(block),
             _ => self.close_row_by_row(block, &complete),
@@ -198,12 +200,9 @@ impl Probes {
 
     /// The usual case of [`close_row_by_row`](Self::close_row_by_row): a row closes only its own key's probes.
     #[inline(never)]
-    fn close_by_keys(&mut self, block: &Block<'_>, lag: i64) -> Vec<u32> {
-        let times = block.instants;
+    fn close_by_keys(&mut self, block: &Block<'_>, wait: i64) -> Vec<u32> {
         // A row that does not move its key's clock closes nothing, so its own time will do for that clock.
-        let wait = lag.saturating_add(self.ahead - block.round.rule.early);
-        let latest = |index: usize| times[index].saturating_sub(wait).min(i64::MAX - 1);
-        let popped = self.waitlist.pop_by_rows(block.keys, latest);
+        let popped = self.waitlist.pop_by_rows(block.keys, block.instants, wait);
         self.answered.extend(popped.iter().map(|&(slot, index)| (slot, Cause::closing(block.row(index as usize)))));
         popped.iter().map(|&(_, index)| index).collect()
     }

@@ -1,12 +1,11 @@
 //! Routes the rows of a rolling job: in each step first its probes in order of arrival, and then its events by key.
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::take_arrays;
 use arrow_array::{ArrayRef, UInt32Array};
 
@@ -14,7 +13,7 @@ use super::events::{Events, Outlook};
 use super::probes::{Answered, Judged, Probes};
 use super::queue::{Queue, sorted};
 use super::saved::{Layout, SavedKey, SavedSlots};
-use super::work::{Answers, Arrivals, Placed, STEP_ROWS, Step};
+use super::work::{Answers, Arrivals, Placed, STEP_ROWS, Step, picked};
 use crate::Result;
 use crate::aggregate::Closing;
 use crate::engine::agenda::{Agenda, Deadline};
@@ -68,32 +67,14 @@ struct Stride<'a> {
     block: Block<'a>,
     /// `None` if all rows are both.
     sides: Option<Places>,
+    /// If they are at hand.
+    event_instants: Option<ScalarBuffer<i64>>,
     event_columns: Vec<ArrayRef>,
     probe_columns: Vec<ArrayRef>,
 }
 
 fn sliced(columns: &[ArrayRef], rows: Range<usize>) -> Vec<ArrayRef> {
     columns.iter().map(|column| column.slice(rows.start, rows.len())).collect()
-}
-
-/// The `values` at `rows`, or all without any.
-fn picked<'a, T: Copy>(values: &'a [T], rows: Option<&Vec<u32>>) -> Cow<'a, [T]> {
-    rows.map_or(values.into(), |rows| rows.iter().map(|&row| values[row as usize]).collect())
-}
-
-/// For each of `indices`, how many of `rows` are less. Without `rows`, those are all `count` rows of a block.
-fn counts_before<'a>(indices: &'a [u32], rows: Option<&Vec<u32>>, count: usize) -> Cow<'a, [u32]> {
-    let Some(rows) = rows else { return indices.into() };
-    let mut before = vec![0; count + 1];
-    for &row in rows {
-        before[row as usize + 1] = 1;
-    }
-    let mut total = 0;
-    for own in &mut before {
-        total += *own;
-        *own = total;
-    }
-    indices.iter().map(|&index| before[index as usize]).collect()
 }
 
 /// Leaves the rows that are `dropped` out of some events, which have the indices `rows` among `count`, or are all.
@@ -169,33 +150,36 @@ impl Router {
     fn step_with_rows(&mut self, stride: Stride<'_>) -> Result<Box<Step>> {
         let had_no_backlog = self.probes.answered() == 0;
         let Judged { slots: probe_slots, dropped, answered_before, .. } = self.judge(&stride);
-        let Stride { block, sides, mut event_columns, probe_columns } = stride;
-        let mut event_rows = if self.events.are_read() { sides.map(|sides| sides.events) } else { Some(vec![]) };
+        let Stride { block, sides, event_instants, mut event_columns, probe_columns } = stride;
+        let mut rows = if self.events.are_read() { sides.map(|sides| sides.events) } else { Some(vec![]) };
         if !dropped.is_empty() {
-            event_rows = Some(without(&dropped, event_rows, block.len(), &mut event_columns)?);
+            rows = Some(without(&dropped, rows, block.len(), &mut event_columns)?);
         }
-        let event_rows = event_rows.as_ref();
-        let keys = picked(block.keys, event_rows);
-        let times = picked(block.instants, event_rows).into_owned();
-        let index_at = |place: usize| event_rows.map_or(place, |rows| rows[place] as usize);
-        let numbered = if self.rolling.is_in_order { 0 } else { keys.len() };
-        let numbers: Vec<_> = (0..numbered).map(|place| block.row(index_at(place))).collect();
+        let rows = rows.as_deref();
+        let times = match (rows, event_instants) {
+            (None, _) => block.shared_instants(),
+            (Some(rows), Some(all)) if rows.len() == all.len() => all,
+            (Some(rows), _) => picked(block.instants, rows).into(),
+        };
+        let arrivals = Arrivals { row_keys: block.keys, rows, times: &times, numbers: &[] };
+        let numbered = if self.rolling.is_in_order { 0 } else { arrivals.len() };
+        let numbers: Vec<_> = (0..numbered).map(|place| block.row(arrivals.row(place))).collect();
+        let arrivals = Arrivals { numbers: &numbers, ..arrivals };
 
         let answered = self.probes.take_answered(self.most_answers(block.round));
         let are_all_fresh = had_no_backlog && self.probes.answered() == 0;
-        let arrivals = Arrivals { keys: &keys, times: &times, numbers: &numbers };
         let outlook = |key| outlook(key, &self.probes, &self.ending, self.mark, block.round);
-        let events_before = || counts_before(&answered_before, event_rows, block.len());
-        let accumulated = are_all_fresh.then(|| self.events.accumulate(&arrivals, &answered, events_before));
+        let accumulated = are_all_fresh.then(|| self.events.accumulate(&arrivals, &answered, &answered_before));
         let slots = match accumulated.flatten() {
             Some(slots) => slots,
             None if self.rolling.answers_on_arrival => {
-                self.events.advance_on_arrival(&arrivals, &answered, &events_before(), outlook)
+                self.events.advance_on_arrival(&arrivals, &answered, &answered_before, outlook)
             }
             None => self.events.advance(&arrivals, &answered, outlook),
         };
         let events = Placed { columns: event_columns, times, slots };
-        let probes = Placed { columns: probe_columns, times: vec![0; probe_slots.len()], slots: probe_slots };
+        let times = vec![0; if probe_columns.is_empty() { 0 } else { probe_slots.len() }].into();
+        let probes = Placed { columns: probe_columns, times, slots: probe_slots };
         Ok(self.end_step(events, probes, answered))
     }
 
@@ -337,6 +321,7 @@ impl Route for Router {
             send(self.step_with_rows(Stride {
                 block: block.sifted_by(sieve.as_ref()),
                 sides: are_probes.as_ref().map(Places::of),
+                event_instants: part.event_instants.as_ref().map(|all| all.slice(events.start, events.len())),
                 event_columns: sliced(&part.columns, events.clone()),
                 probe_columns: sliced(&part.probe_columns, probes.clone()),
             })?);

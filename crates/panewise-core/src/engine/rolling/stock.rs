@@ -14,11 +14,12 @@ pub(super) struct Stock {
     count: u32,
     /// The slots that have been given back since they were last listed.
     freed: Vec<Slot>,
+    is_closed: bool,
 }
 
 impl Stock {
     pub fn new(has_memo: bool) -> Self {
-        Self { has_memo, free: Pool::default(), count: 0, freed: vec![] }
+        Self { has_memo, free: Pool::default(), count: 0, freed: vec![], is_closed: false }
     }
 
     #[inline(always)]
@@ -42,13 +43,22 @@ impl Stock {
     /// They can be taken again once they have been listed. `TRASH` is passed over.
     #[inline]
     pub fn give(&mut self, slots: impl Iterator<Item = Slot>) {
-        self.freed.extend(slots);
+        if !self.is_closed {
+            self.freed.extend(slots);
+        }
+    }
+
+    /// Is told that no slot will be taken again, so none need be emptied.
+    pub fn close(&mut self) {
+        self.is_closed = true;
     }
 
     /// The slots that have been given back since the last call, which must now be emptied.
     pub fn take_freed(&mut self) -> Vec<Slot> {
         let mut freed = std::mem::take(&mut self.freed);
-        freed.retain(|slot| *slot != TRASH);
+        if freed.contains(&TRASH) {
+            freed.retain(|slot| *slot != TRASH);
+        }
         if !self.has_memo {
             self.free.give_all(freed.iter().map(|slot| slot - FIRST_SLOT));
             return freed;

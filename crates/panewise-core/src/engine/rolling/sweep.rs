@@ -17,13 +17,15 @@
 
 use std::ops::Range;
 
-use super::track::Track;
-use crate::aggregate::{Merge, Slot, TRASH};
-use crate::huge;
+use super::track::{Event, Track};
+use crate::aggregate::{Merge, Moves, Scan, Slot, TRASH};
 use crate::plan::Length;
 
 /// The slot whose state is always empty when merges are made.
 pub(super) const EMPTY: Slot = TRASH;
+
+/// From so many events, a block is worth searching for neighbouring slots.
+const LONG_BLOCK: usize = 32;
 
 /// The two slots whose merge is a window.
 #[derive(Clone, Copy)]
@@ -104,18 +106,18 @@ pub(super) struct Sweep {
 impl Sweep {
     pub const NEW: Self = Self { split: 0, after: 0, block_end: i64::MIN };
 
-    /// Adds to `merges` what `window` needs. `prefix` is the key's slot.
+    /// Adds to `moves` what `window` needs. `prefix` is the key's slot.
     #[inline(always)]
-    pub fn advance(&mut self, window: &Located, track: &Track, prefix: Slot, merges: &mut Vec<Merge>) -> Halves {
+    pub fn advance(&mut self, window: &Located, track: &Track, prefix: Slot, moves: &mut Moves) -> Halves {
         let Range { start, end } = window.events;
         if window.end() > self.block_end {
-            self.seal(window, track, merges);
+            self.seal(window, track, moves);
         }
         // The prefix of an unbounded window is never begun anew, and may have events that were given no index.
         let has_prefix = self.after > self.split || window.length == Length::Unbounded;
         let mut earlier = if has_prefix { prefix } else { EMPTY };
         for event in track.range(self.after..end) {
-            merges.push(Merge { to: prefix, earlier, later: event.slot });
+            moves.merges.push(Merge { to: prefix, earlier, later: event.slot });
             earlier = prefix;
         }
         self.after = end;
@@ -124,12 +126,28 @@ impl Sweep {
 
     /// Opens the block in which `window` ends.
     #[inline(always)]
-    fn seal(&mut self, window: &Located, track: &Track, merges: &mut Vec<Merge>) {
+    fn seal(&mut self, window: &Located, track: &Track, moves: &mut Moves) {
         let split = window.split(track);
-        // All keys seal a block of time at once, so one step may list a merge for every event that is kept.
-        huge::reserve(merges, merges.len() + split.saturating_sub(window.events.start));
-        let pairs = track.range(window.events.start..split).windows(2).rev();
-        merges.extend(pairs.map(|pair| Merge { to: pair[0].slot, earlier: pair[0].slot, later: pair[1].slot }));
+        let events = track.range(window.events.start..split);
+        if events.len() >= LONG_BLOCK {
+            scan_back(events, moves);
+        } else {
+            let merge = |pair: &[Event]| Merge { to: pair[0].slot, earlier: pair[0].slot, later: pair[1].slot };
+            moves.merges.extend(events.windows(2).rev().map(merge));
+        }
         *self = Self { split, after: split, block_end: window.block_end() };
+    }
+}
+
+/// Seals a long block. All keys do so at once, and a list of each merge would then be as long as all their tracks.
+#[inline(never)]
+fn scan_back(events: &[Event], moves: &mut Moves) {
+    let Some((last, earlier)) = events.split_last() else { return };
+    let merges_before = moves.merges.len() as u32;
+    let mut later = last.slot;
+    for neighbours in earlier.chunk_by(|a, b| a.slot + 1 == { b.slot }).rev() {
+        let first = neighbours[0].slot;
+        moves.scans.push(Scan { merges_before, slots: first..first + neighbours.len() as Slot, later });
+        later = first;
     }
 }

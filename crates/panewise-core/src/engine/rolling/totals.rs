@@ -1,7 +1,7 @@
 //! A step of running totals, as in an as-of join: one scan over events and answers, with one state for each key.
 //!
-//! Each row is linked to the latest total of its key, so nothing is sorted, and no event is kept. Some rows begin a
-//! new total, which is the one before it and its own events:
+//! Each row is linked to the latest total of its key, so nothing is sorted, and no event is kept. An answer is the
+//! merge of two slots, and some rows begin a new one:
 //!
 //! ```text
 //! one key's rows       e  e  A  e  e  e  A  e
@@ -9,108 +9,131 @@
 //! where none does      0  0  1  1  1  1  2  2    Each answer does, and events are added to the latest.
 //! ```
 
-use std::hint::select_unpredictable;
+use std::borrow::Cow;
 
 use super::sweep::EMPTY;
 use super::work::Arrivals;
 use crate::aggregate::{Merge, Slot};
 use crate::key::KeyId;
 
-/// What a scan is given besides the events.
-pub(super) struct Scan<'a> {
-    /// The key of each answer, and how many events come before it.
-    pub answers: &'a [KeyId],
-    pub events_before: &'a [u32],
-    /// The scratch slot of the first new total, and that of the first answer.
-    pub first_total: Slot,
+/// What a step of totals is given besides the events.
+pub(super) struct Questions<'a> {
+    /// The key of each answer, and the first of the step's rows that comes after it.
+    pub keys: &'a [KeyId],
+    pub before: &'a [u32],
+    /// The first scratch slot that rows may begin, and that of the first answer.
+    pub first_new: Slot,
     pub first_answer: Slot,
 }
 
+#[derive(Clone, Copy)]
+struct Total {
+    /// The slot that a row has begun last, or else `home`.
+    latest: Slot,
+    /// Where all of the key's events are between two steps.
+    home: Slot,
+    /// Whether a scan has had any.
+    has_events: bool,
+}
+
 pub(super) struct Totals {
-    /// Whether each event begins a total, and not each answer.
+    /// Whether each event begins a slot, and not each answer.
     rounds: bool,
-    /// By key: the slot of its latest total. Between steps, that is its prefix.
-    latest: Vec<Slot>,
+    /// By key.
+    totals: Vec<Total>,
 }
 
 impl Totals {
     pub fn new(rounds: bool) -> Self {
-        Self { rounds, latest: vec![] }
+        Self { rounds, totals: vec![] }
     }
 
-    /// Adds the next keys.
-    pub fn extend(&mut self, prefixes: &[Slot]) {
-        self.latest.extend(prefixes);
+    /// Adds the next keys, which have these slots of their own.
+    pub fn extend(&mut self, homes: &[Slot]) {
+        self.totals.extend(homes.iter().map(|&home| Total { latest: home, home, has_events: false }));
     }
 
-    /// How many totals a step of so many events and answers begins.
+    pub fn has_events(&self, key: KeyId) -> bool {
+        self.totals[key as usize].has_events
+    }
+
+    pub fn forget(&mut self, key: KeyId) {
+        self.totals[key as usize].has_events = false;
+    }
+
+    /// How many slots the rows of a step begin, if it has so many events and answers.
     pub fn count(&self, events: usize, answers: usize) -> usize {
         if self.rounds { events } else { answers }
     }
 
-    /// Gives the slot of each event, and adds to `merges`. `prefix_of` gives a key's own slot.
-    #[inline(never)]
-    pub fn scan(
-        &mut self,
-        events: &Arrivals<'_>,
-        scan: &Scan<'_>,
-        merges: &mut Vec<Merge>,
-        prefix_of: impl Fn(KeyId) -> Slot,
-    ) -> Vec<Slot> {
-        let [of_events, of_answers] = self.link(events.keys, scan);
-        let (keys, earlier) = if self.rounds { (events.keys, &of_events) } else { (scan.answers, &of_answers) };
-        let totals = scan.first_total..scan.first_total + keys.len() as Slot;
-        merges.extend(totals.clone().zip(earlier).map(|(to, &earlier)| Merge { to, earlier, later: to }));
-        merges.extend(of_answers.iter().zip(scan.first_answer..).map(|(&later, to)| Merge {
-            to,
-            earlier: EMPTY,
-            later,
-        }));
-        for (total, &key) in totals.clone().zip(keys) {
-            let latest = &mut self.latest[key as usize];
-            if *latest == total {
-                *latest = prefix_of(key);
-                merges.push(Merge { to: *latest, earlier: EMPTY, later: total });
+    /// Gives the slot of each event, and adds to `merges`.
+    pub fn scan(&mut self, events: &Arrivals<'_>, questions: &Questions<'_>, merges: &mut Vec<Merge>) -> Vec<Slot> {
+        let &Questions { first_new, first_answer, .. } = questions;
+        let rows: Cow<'_, [u32]> = events.rows.map_or_else(|| (0..events.len() as u32).collect(), Cow::from);
+        let Links { of_events, of_answers } = match self.rounds {
+            true => link::<true>(&mut self.totals, events.row_keys, &rows, questions),
+            false => link::<false>(&mut self.totals, events.row_keys, &rows, questions),
+        };
+        let new = first_new..first_new + self.count(of_events.len(), of_answers.len()) as Slot;
+        // Where answers begin the slots, each has all that came before its slot.
+        let rounds = self.rounds;
+        let merged = |to, later: Slot| {
+            let has_earlier = !rounds && later >= first_new;
+            Merge { to, earlier: if has_earlier { later - first_new + first_answer } else { EMPTY }, later }
+        };
+        if rounds {
+            merges.extend(new.clone().zip(&of_events).map(|(to, &earlier)| Merge { to, earlier, later: to }));
+        }
+        merges.extend((first_answer..).zip(&of_answers).map(|(to, &latest)| merged(to, latest)));
+        for &key in &*if rounds { events.keys() } else { questions.keys.into() } {
+            let total = &mut self.totals[key as usize];
+            if total.latest != total.home {
+                merges.push(merged(total.home, total.latest));
+                total.latest = total.home;
             }
         }
-        if self.rounds { totals.collect() } else { of_events }
-    }
-
-    /// For each event and each answer, the latest total of its key before it.
-    fn link(&mut self, events: &[KeyId], scan: &Scan<'_>) -> [Vec<Slot>; 2] {
-        let mut are_answers = vec![false; events.len() + scan.answers.len()];
-        for (row, &before) in scan.events_before.iter().enumerate() {
-            are_answers[row + before as usize] = true;
-        }
-        // Whether an event or an answer is next cannot be predicted. So each row is read and written as both, and
-        // the lists have one more place for that.
-        let keys = [events, scan.answers].map(|keys| [keys, &[0]].concat());
-        let mut found = keys.each_ref().map(|keys| vec![EMPTY; keys.len()]);
-        let [event_keys, answer_keys] = keys.each_ref().map(|keys| &keys[..]);
-        let [of_events, of_answers] = &mut found;
-        let of_events = &mut of_events[..event_keys.len()];
-        let of_answers = &mut of_answers[..answer_keys.len()];
-        let latest = &mut self.latest[..];
-        let mut answer = 0;
-        let mut next_total = scan.first_total;
-        for (row, &is_answer) in are_answers.iter().enumerate() {
-            let event = row - answer;
-            let own = &mut latest[select_unpredictable(is_answer, answer_keys[answer], event_keys[event]) as usize];
-            let total = *own;
-            let begins_total = is_answer != self.rounds;
-            *own = select_unpredictable(begins_total, next_total, total);
-            of_events[event] = total;
-            of_answers[answer] = total;
-            next_total += Slot::from(begins_total);
-            answer += usize::from(is_answer);
-        }
-        for list in &mut found {
-            list.pop();
-        }
-        found
+        if rounds { new.collect() } else { of_events }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.latest[..])
+        size_of_val(&self.totals[..])
     }
+}
+
+/// For each event and each answer, the latest slot of its key before it.
+struct Links {
+    of_events: Vec<Slot>,
+    of_answers: Vec<Slot>,
+}
+
+/// The events are `rows` of a step whose rows have `keys`.
+#[inline(never)]
+fn link<const ROUNDS: bool>(totals: &mut [Total], keys: &[KeyId], rows: &[u32], questions: &Questions<'_>) -> Links {
+    let first_new = questions.first_new;
+    let mut of_events = vec![EMPTY; rows.len()];
+    let mut of_answers = vec![EMPTY; questions.keys.len()];
+    let mut place = 0;
+    let mut link_events = |totals: &mut [Total], before: u32| {
+        while place < rows.len() && rows[place] < before {
+            let total = &mut totals[keys[rows[place] as usize] as usize];
+            of_events[place] = total.latest;
+            total.has_events = true;
+            if ROUNDS {
+                total.latest = first_new + place as Slot;
+            }
+            place += 1;
+        }
+    };
+    for (answer, ((&key, &before), link)) in
+        questions.keys.iter().zip(questions.before).zip(&mut of_answers).enumerate()
+    {
+        link_events(totals, before);
+        let total = &mut totals[key as usize];
+        *link = total.latest;
+        if !ROUNDS {
+            total.latest = first_new + answer as Slot;
+        }
+    }
+    link_events(totals, u32::MAX);
+    Links { of_events, of_answers }
 }

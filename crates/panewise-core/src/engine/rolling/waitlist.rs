@@ -61,11 +61,20 @@ pub(super) struct Waitlist {
     /// By key, as far as any has had one.
     stragglers: Vec<Queue>,
     straggler_count: usize,
+    /// Room for all probes to be taken out at once.
+    popped: Vec<(Slot, u32)>,
 }
 
 impl Waitlist {
     pub fn new() -> Self {
-        Self { heads: vec![], links: vec![Link::NONE], free: Pool::default(), stragglers: vec![], straggler_count: 0 }
+        Self {
+            heads: vec![],
+            links: vec![Link::NONE],
+            free: Pool::default(),
+            stragglers: vec![],
+            straggler_count: 0,
+            popped: vec![],
+        }
     }
 
     pub fn grow(&mut self, keys: usize) {
@@ -221,18 +230,20 @@ impl Waitlist {
         self.straggler_count > 0
     }
 
-    /// Has each row take out its key's probes up to the time `latest(index)`, which is not the greatest integer.
+    /// Has each row take out the probes of its key that are at least `wait` before its time, which is positive.
     /// It gives their slots, each with its row's index. There must be no stragglers.
     ///
     /// Whether a row closes a probe cannot be predicted, so only a second one takes a branch.
-    pub fn pop_by_rows(&mut self, keys: &[KeyId], latest: impl Fn(usize) -> i64) -> Vec<(Slot, u32)> {
+    #[inline(never)]
+    pub fn pop_by_rows(&mut self, keys: &[KeyId], times: &[i64], wait: i64) -> &[(Slot, u32)] {
+        self.popped.resize(self.links.len(), (NONE, 0));
+        let popped = &mut self.popped[..];
+        let links = &self.links[..popped.len()];
         let heads = &mut self.heads[..];
-        let links = &self.links[..];
-        let mut popped = vec![(NONE, 0); keys.len()];
         let mut count = 0;
-        for (index, &key) in keys.iter().enumerate() {
+        for (index, (&key, &time)) in keys.iter().zip(times).enumerate() {
             let head = &mut heads[key as usize];
-            let latest = latest(index);
+            let latest = time.max(i64::MIN + wait) - wait;
             loop {
                 let leaves = head.first_time <= latest;
                 // The next try overwrites one that took nothing.
@@ -242,11 +253,9 @@ impl Waitlist {
                 if head.first_time > latest {
                     break;
                 }
-                popped.push((NONE, 0));
             }
         }
-        popped.truncate(count);
-        popped
+        &popped[..count]
     }
 
     /// The key's probes, in no order.
@@ -286,7 +295,8 @@ impl Waitlist {
 
     pub fn bytes(&self) -> usize {
         let stragglers: usize = self.stragglers.iter().map(Queue::bytes).sum();
-        size_of_val(&self.heads[..]) + size_of_val(&self.links[..]) + self.free.bytes() + stragglers
+        let by_slot = size_of_val(&self.links[..]) + size_of_val(&self.popped[..]);
+        size_of_val(&self.heads[..]) + by_slot + self.free.bytes() + stragglers
     }
 }
 
@@ -315,7 +325,7 @@ mod tests {
                 let latest = number as i64 / 4 - rng.i64(0..20);
                 let mut popped = vec![];
                 if !waitlist.has_stragglers() {
-                    popped = waitlist.pop_by_rows(&[key], |_| latest);
+                    popped = waitlist.pop_by_rows(&[key], &[latest + 7], 7).to_vec();
                 }
                 let mut slots: Vec<_> = popped.into_iter().map(|(slot, _)| slot).collect();
                 while waitlist.first_time(key) <= latest {

@@ -220,11 +220,10 @@ impl Windows {
 
     #[inline(always)]
     fn halves(&mut self, kind: Kind, window: &Located, turn: &Turn<'_>, cursor: &mut Cursor) -> Halves {
-        let merges = &mut self.moves.merges;
         match window.length {
             Length::Ticks(0) | Length::Rows(0) => Halves::EMPTY,
-            _ if kind.revisits => self.memo.locate(window, turn.track, merges),
-            _ => cursor.sweep.advance(window, turn.track, turn.prefix, merges),
+            _ if kind.revisits => self.memo.locate(window, turn.track, &mut self.moves.merges),
+            _ => cursor.sweep.advance(window, turn.track, turn.prefix, &mut self.moves),
         }
     }
 

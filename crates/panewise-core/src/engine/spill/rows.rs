@@ -14,7 +14,7 @@ use crate::batcher::Room;
 use crate::engine::slice::{Part, Slice, Timeline};
 use crate::key::Keys;
 use crate::plan::Plan;
-use crate::sides::Places;
+use crate::sides::{Places, ranks};
 
 /// Each row's number in the whole input, its instant, its encoded key, whether it is a probe if the job tells
 /// those apart, what duplicates are told by, and then its distinct arguments and its own values. Those of the other
@@ -45,7 +45,7 @@ impl SpilledRows {
         let mut arguments = plan.metrics.states.inputs.without_twins(&part.columns);
         let mut own_values = part.probe_columns.clone();
         if let Some(are_probes) = &part.are_probes {
-            let ranks = ScalarBuffer::from(Places::of(are_probes).ranks());
+            let ranks = ScalarBuffer::from(ranks(are_probes));
             arguments = take_arrays(&arguments, &UInt32Array::new(ranks.clone(), Some((!are_probes).into())), None)?;
             own_values = take_arrays(&own_values, &UInt32Array::new(ranks, Some(are_probes.clone().into())), None)?;
         }
@@ -139,7 +139,16 @@ impl SpilledRows {
         };
         let columns = states.inputs.with_twins(&arguments);
         let compared = plan.dedupe.as_ref().map(|_| self.0.column(Self::COMPARED).clone());
-        Ok(Slice::of_part(Part { timeline, keys, columns, probe_columns, are_probes, compared, are_heartbeats: None }))
+        Ok(Slice::of_part(Part {
+            timeline,
+            keys,
+            columns,
+            probe_columns,
+            are_probes,
+            event_instants: None,
+            compared,
+            are_heartbeats: None,
+        }))
     }
 }
 

@@ -74,13 +74,11 @@ fn place_in_last(
     let keys = &block.keys[rows.clone()];
     let placed = &mut placed[rows.clone()];
     if newest.len() <= CACHED_KEYS {
-        for (at, (&key, slot)) in keys.iter().zip(placed).enumerate() {
+        for ((index, &key), slot) in rows.zip(keys).zip(placed) {
             let newest = &mut newest[key as usize];
             if { newest.pane_start } != pane_start {
                 std::hint::cold_path();
-                let cell = slots.new_cell(block.row(rows.start + at));
-                pane.push(key, cell);
-                *newest = Newest { pane_start, slot: cell.slot };
+                newest.slot_in(pane, block, index, slots);
             }
             *slot = newest.slot;
         }

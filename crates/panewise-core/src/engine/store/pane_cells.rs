@@ -6,6 +6,8 @@ use crate::aggregate::{Slot, TRASH};
 use crate::engine::outlet::Ties;
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
+use crate::order::sorted_places;
+use crate::threads::Threads;
 use crate::window::Window;
 
 /// From a key to its slot. Rows in order never need it, so it is built when it is first asked.
@@ -102,9 +104,8 @@ impl PaneCells {
             return;
         }
         // Looking up a key's tie misses the cache, so it is done once, and not in each comparison.
-        let mut order: Vec<(u64, usize)> = self.cells.iter().map(tie).zip(0..).collect();
-        order.sort_unstable_by_key(|&(tie, _)| tie);
-        self.cells = order.into_iter().map(|(_, place)| self.cells[place]).collect();
+        let order = sorted_places(self.cells.iter().map(tie), Threads::One);
+        self.cells = order.into_iter().map(|(_, place)| self.cells[place as usize]).collect();
         self.start_index(Index::Dense(vec![]));
     }
 
