@@ -13,6 +13,7 @@ mod request;
 mod rows;
 mod run;
 mod settings;
+mod shared;
 mod table;
 mod watcher;
 

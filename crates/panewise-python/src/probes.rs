@@ -17,6 +17,7 @@ use crate::job::Job;
 use crate::raised;
 use crate::run::Run;
 use crate::settings::Reading;
+use crate::shared::Shared;
 use crate::table::Table;
 
 /// The column that numbers the probes, and the job's last metric. It begins with
@@ -132,10 +133,18 @@ impl Probes {
         Ok(self.numbered.get_or_init(|| Table { schema, batches }))
     }
 
-    /// The batches without the rows that `at` makes events.
-    fn chosen(&self, job: &panewise::Job) -> Result<Vec<RecordBatch>> {
-        let Table { schema, batches } = self.with_numbers()?;
-        let Some(at) = job.probe_condition() else { return Ok(batches.clone()) };
+    fn rows(&self, is_numbered: bool) -> Result<Table> {
+        let (schema, batches) = match is_numbered {
+            true => self.with_numbers().map(|table| (&table.schema, &table.batches))?,
+            false => (&self.schema, &self.batches),
+        };
+        Ok(Table { schema: schema.clone(), batches: batches.clone() })
+    }
+
+    /// The rows without those that `at` makes events.
+    fn chosen(&self, job: &panewise::Job, is_numbered: bool) -> Result<Table> {
+        let Table { schema, batches } = self.rows(is_numbered)?;
+        let Some(at) = job.probe_condition() else { return Ok(Table { schema, batches }) };
         let choosing = job.to_builder().system_time(true).r#where(at);
         let unstated = |builder: panewise::JobBuilder, option: &&str| builder.set_all(option, [""; 0]);
         let timed = ["time", "time_unit", "from", "until", "tz", "lateness", "force_trigger", "metric"];
@@ -144,72 +153,75 @@ impl Probes {
             timed.iter().chain(&others).try_fold(choosing, unstated)?.rolling("1rows").metric("count(*)").build()?;
         let preparer = Engine::new(&choosing, schema.clone())?.preparer();
         let choose = |batch| Ok(filter_record_batch(batch, &is_not_null(&preparer.event_times(batch)?)?)?);
-        batches.iter().map(choose).collect()
+        Ok(Table { batches: batches.iter().map(choose).collect::<Result<_>>()?, schema })
     }
 
-    /// `answers`, which are of the probes `own`, with the probes' time and keys in place of its copies of them.
-    fn sharing(answers: &RecordBatch, own: &RecordBatch, job: &panewise::Job) -> Result<RecordBatch> {
-        let mut columns = answers.columns().to_vec();
-        let names = job.time().into_iter().chain(job.keys().iter().map(String::as_str));
-        for ((name, field), column) in names.zip(answers.schema_ref().fields()).zip(&mut columns) {
-            // A float that is a key loses the sign of its zero.
-            let kind = field.data_type();
-            let is_unchanged = name == field.name() && (kind.is_string() || kind.is_integer() || kind.is_temporal());
-            if let Some(own) = own.column_by_name(name).filter(|own| is_unchanged && own.data_type() == kind) {
-                *column = own.clone();
-            }
-        }
-        Ok(batch_of(answers.schema(), columns, answers.num_rows())?)
-    }
-
-    fn arrange(&self, output: &Table, job: &panewise::Job) -> Result<Table> {
+    /// The result. `output` has the schema of the job's, and batches that lack what that shares with the probes.
+    /// `None` if it has no numbers, and not all probes have an answer.
+    fn arrange(&self, output: Table, job: &panewise::Job) -> Result<Option<Table>> {
         let fields = output.schema.fields();
         let is_numbered = fields.last().is_some_and(|last| last.name() == ROW);
         let shown = fields.len() - usize::from(is_numbered);
         let nullable = fields[..shown].iter().map(|field| Field::clone(field).with_nullable(true));
         let schema = Arc::new(Schema::new(nullable.collect::<Fields>()));
-        let unnumbered =
-            |batch: &RecordBatch| batch_of(schema.clone(), batch.columns()[..shown].into(), batch.num_rows());
-        let batches = output.batches.iter().map(unnumbered).collect::<Result<Vec<_>, _>>()?;
-        if !is_numbered {
-            return Ok(Table { batches, schema });
+        let shared = Shared::new(&schema, &self.schema, job);
+        let probes = self.chosen(job, is_numbered)?;
+        let count = |table: &Table| table.batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+        let are_all_answered = count(&output) == count(&probes);
+        let mut answers = output.batches;
+        if is_numbered {
+            let others = shared.others();
+            let other_schema = Arc::new(schema.project(&others)?);
+            let answered: Vec<_> = answers.iter().map(numbers).collect();
+            for batch in &mut answers {
+                *batch = batch_of(other_schema.clone(), batch.columns()[..others.len()].into(), batch.num_rows())?;
+            }
+            answers = match are_all_answered.then(|| streaks(&answered)).flatten() {
+                Some(streaks) => in_order(&streaks, &answers, &other_schema)?,
+                None => {
+                    let answers = Table { schema: other_schema, batches: answers };
+                    self.gathered(&answers, &answered, &others, &probes, job)?
+                }
+            };
+        } else if !are_all_answered {
+            return Ok(None);
         }
-        let answers: Vec<_> = output.batches.iter().map(numbers).collect();
-        let probes = self.chosen(job)?;
-        let asked: Vec<_> = probes.iter().map(numbers).collect();
-        let count = |numbers: &[ScalarBuffer<u64>]| numbers.iter().map(|numbers| numbers.len()).sum::<usize>();
-        if let Some(streaks) = (count(&answers) == count(&asked)).then(|| streaks(&answers)).flatten() {
-            return Ok(Table { batches: in_order(&streaks, &batches, &schema)?, schema });
-        }
+        Ok(Some(Table { batches: shared.complete(&schema, &answers, &probes.batches)?, schema }))
+    }
+
+    /// A row for each of `probes`, from `answers`, which have the numbers `answered` and the output's `columns`.
+    fn gathered(
+        &self,
+        answers: &Table,
+        answered: &[ScalarBuffer<u64>],
+        columns: &[usize],
+        probes: &Table,
+        job: &panewise::Job,
+    ) -> Result<Vec<RecordBatch>> {
         // A probe that has no answer gets the null that comes after the last batch.
-        let mut places = vec![(answers.len(), 0); self.batches.iter().map(RecordBatch::num_rows).sum()];
-        for (batch, numbers) in answers.iter().enumerate() {
+        let mut places = vec![(answered.len(), 0); self.batches.iter().map(RecordBatch::num_rows).sum()];
+        for (batch, numbers) in answered.iter().enumerate() {
             for (row, &number) in numbers.iter().enumerate() {
                 places[number as usize] = (batch, row);
             }
         }
-        let preparer = Engine::new(&reading(job)?, self.with_numbers()?.schema.clone())?.preparer();
-        let time = schema.field(0);
-        let own_time = self.schema.column_with_name(time.name()).filter(|(_, own)| own.data_type() == time.data_type());
-        let own_time = own_time.filter(|_| job.time() == Some(time.name())).map(|(index, _)| index);
-        let batch = |(probes, numbers): (&RecordBatch, &ScalarBuffer<u64>)| {
-            let places: Vec<_> = numbers.iter().map(|&number| places[number as usize]).collect();
-            // Even a probe without an answer has its time and keys.
-            let mut own = vec![own_time.map(|index| probes.column(index).clone())];
-            own.extend(preparer.keys(probes)?.into_iter().map(Some));
-            let column = |(index, field): (usize, &Arc<Field>)| match own.get(index) {
-                Some(Some(own)) => cast(own, field.data_type()),
-                _ => {
-                    let null = new_null_array(field.data_type(), 1);
-                    let columns = output.batches.iter().map(|batch| &**batch.column(index));
-                    interleave(&columns.chain([&*null as &dyn Array]).collect::<Vec<_>>(), &places)
+        let preparer = Engine::new(&reading(job)?, probes.schema.clone())?.preparer();
+        let batch = |probes: &RecordBatch| {
+            let places: Vec<_> = numbers(probes).iter().map(|&number| places[number as usize]).collect();
+            // Even a probe without an answer has its keys, which follow the time.
+            let keys = preparer.keys(probes)?;
+            let column = |(index, field): (usize, &Arc<Field>)| {
+                if let Some(key) = columns[index].checked_sub(1).and_then(|key| keys.get(key)) {
+                    return cast(key, field.data_type());
                 }
+                let null = new_null_array(field.data_type(), 1);
+                let sources = answers.batches.iter().map(|batch| &**batch.column(index));
+                interleave(&sources.chain([&*null as &dyn Array]).collect::<Vec<_>>(), &places)
             };
-            let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?;
-            Ok(batch_of(schema.clone(), columns, places.len())?)
+            let gathered = answers.schema.fields().iter().enumerate().map(column).collect::<Result<_, _>>()?;
+            Ok(batch_of(answers.schema.clone(), gathered, places.len())?)
         };
-        let batches = probes.iter().zip(&asked).map(batch).collect::<Result<_>>()?;
-        Ok(Table { schema, batches })
+        probes.batches.iter().map(batch).collect()
     }
 }
 
@@ -238,11 +250,7 @@ impl Probes {
     }
 
     fn table(&self, is_numbered: bool) -> PyResult<Table> {
-        if is_numbered {
-            let Table { schema, batches } = self.with_numbers().map_err(raised)?;
-            return Ok(Table { schema: schema.clone(), batches: batches.clone() });
-        }
-        Ok(Table { schema: self.schema.clone(), batches: self.batches.clone() })
+        self.rows(is_numbered).map_err(raised)
     }
 
     /// Whether no row's time is null, or before that of an earlier row.
@@ -265,33 +273,16 @@ impl Probes {
 
     /// The numbers of the rows that `at` makes probes.
     fn chosen_rows(&self, job: &Job) -> PyResult<Vec<u64>> {
-        Ok(self.chosen(job.job()).map_err(raised)?.iter().flat_map(|batch| numbers(batch).to_vec()).collect())
+        let chosen = self.chosen(job.job(), true).map_err(raised)?;
+        Ok(chosen.batches.iter().flat_map(|batch| numbers(batch).to_vec()).collect())
     }
 
-    /// The output of a run that answers every probe in its order. It shares what columns it can with the probes,
-    /// since fresh memory for copies takes a fifth of a light job's time.
-    fn collect(&self, py: Python<'_>, run: &Run, job: &Job) -> PyResult<Table> {
-        let mut batches = &self.batches[..];
-        // Among the rows of those.
-        let mut first = 0;
-        run.collect_with(py, |answers| {
-            while let [passed, later @ ..] = batches
-                && first >= passed.num_rows()
-            {
-                first -= passed.num_rows();
-                batches = later;
-            }
-            let rows = first..first + answers.num_rows();
-            first = rows.end;
-            match batches.first().filter(|own| rows.end <= own.num_rows()) {
-                Some(own) => Self::sharing(&answers, &own.slice(rows.start, rows.len()), job.job()).map_err(raised),
-                None => Ok(answers),
-            }
-        })
-    }
-
-    /// `output` has the probes' numbers as its last column, unless it has all of them in their order.
-    fn answers(&self, py: Python<'_>, output: &Table, job: &Job) -> PyResult<Table> {
+    /// The output of `run`, with a row for each probe in their order. Either its last column has the probes' numbers,
+    /// or it answers them in order. In that case, `None` if it has left out any.
+    fn answers(&self, py: Python<'_>, run: &Run, job: &Job) -> PyResult<Option<Table>> {
+        let output = run.collect_with(py, |batch| {
+            batch.project(&Shared::new(batch.schema_ref(), &self.schema, job.job()).others()).map_err(raised)
+        })?;
         py.detach(|| self.arrange(output, job.job())).map_err(raised)
     }
 }

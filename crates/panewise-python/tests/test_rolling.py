@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import pandas as pd
@@ -125,3 +125,17 @@ def test_answers_line_up_with_probes_that_come_in_uneven_chunks():
     batches = [whole[start:end].to_arrow() for start, end in pairwise(cuts)]
     result = panewise.rolling(pa.concat_tables(batches), time="t", key="k", size="unbounded", metrics="count(*) as n")
     assert_frame_equal(result.to_polars(), whole.with_columns(n=pl.int_range(1, pl.len() + 1).over("k")))
+
+
+@pytest.mark.parametrize("order", [pl.DataFrame.clone, shuffled])
+def test_probes_that_at_chooses_have_their_own_times_and_keys(order):
+    trades = order(pl.read_parquet(TRADES))
+    got = panewise.rolling(trades, **BY, size="unbounded", at="qty % 3 = 0", metrics="qty")
+    assert_frame_equal(got.to_polars(), trades.filter(pl.col("qty") % 3 == 0).select("ts", "sym", "qty"))
+
+
+def test_a_probe_that_is_passed_over_as_bad_keeps_its_row():
+    rows = pl.DataFrame({"t": [datetime(2020, 1, 1), datetime(2020, 1, 2), datetime(2200, 1, 1)], "v": [1, 2, 4]})
+    with pytest.warns(panewise.DoubtWarning):
+        got = panewise.rolling(rows, time="t", size="unbounded", metrics="sum(v) as s", max_future="1d", on_error="skip")
+    assert_frame_equal(got.to_polars(), rows.select("t", s=pl.Series([1, 3, None])))

@@ -75,13 +75,13 @@ def rolling(
         else:
             output, run = runner.joined(call.events(), numbered)
     warn(run)
-    result = with_categories(numbered.answers(output, job), job.get("key"), source)
+    result = with_categories(output, job.get("key"), source)
     if index is not None and job.get("at"):
         index = index.take(numbered.chosen_rows(job))
     return with_index(result, index)
 
 
-# Under these, a probe may get no row.
+# Under these, a probe is likely to get no row.
 _DROPPING = ("where", "probe_where", "having", "dedupe", "from", "until")
 
 
@@ -95,7 +95,7 @@ class _Runner:
     def _run(
         self, events: object, probes: Probes, reading: Stated, *, is_numbered: bool = True, **clocks: object
     ) -> tuple[Table, Run]:
-        """Without ``events``, the probes are the only input."""
+        """A row for each probe, in their order. Without ``events``, the probes are the only input."""
         options = _options.with_tables(self.call.options, self.call.job) | clocks
         if is_numbered:
             options["metrics"] = [*_options.texts("metrics", options["metrics"]), Probes.ROW]
@@ -105,9 +105,11 @@ class _Runner:
         with running(
             Request(job, data, apart, reading, self.call.settings), Delivery.Collected, self.call.progress
         ) as run:
-            if is_numbered:
-                return run.collect(), run
-            return probes.collect(run, job if events is None else job.side(True)), run
+            answers = probes.answers(run, self.call.job if events is None else self.call.job.side(True))
+        if answers is None:
+            # Only their numbers can tell which probes were left out.
+            return self._run(events, probes, reading, is_numbered=True, **clocks)
+        return answers, run
 
     def _waits_for_all(self) -> bool:
         return self.call.options.get("lateness") is None
