@@ -21,6 +21,7 @@ mod logic;
 mod moments;
 mod moves;
 mod multiset;
+pub(crate) mod own;
 mod pairs;
 mod position;
 mod quantile;

@@ -17,6 +17,7 @@ use super::inputs::{Inputs, Source, StatePlan};
 use super::reach::Pick;
 use super::running::RunningPlan;
 use crate::aggregate::function::{Argument, Form, Function, Hold, Setup};
+use crate::aggregate::own::OWN_VALUE;
 use crate::aggregate::{catalog, decay};
 use crate::error::refuse;
 use crate::expr::ordering::{order_of, ranked, unranked};
@@ -163,9 +164,8 @@ impl States {
 
     /// The value of a column in a probe's own row.
     pub(super) fn add_own(&mut self, name: &str, site: &Site<'_>) -> Result<Planned> {
-        let Some(first) = catalog::find("first") else { refuse!("the column {name} cannot be kept") };
         std::mem::swap(&mut self.inputs, &mut self.probe_inputs);
-        let planned = self.add_built_in(first, vec![column(name)], None, site);
+        let planned = self.add_built_in(&OWN_VALUE, vec![column(name)], None, site);
         std::mem::swap(&mut self.inputs, &mut self.probe_inputs);
         planned
     }

@@ -79,8 +79,6 @@ pub(crate) struct Reach {
     pub keeps_values: bool,
     /// Whether some holds values past the end of a window.
     pub holds: bool,
-    /// Whether some has other bits if its rows are added in other groups.
-    pub rounds: bool,
 }
 
 impl Reach {

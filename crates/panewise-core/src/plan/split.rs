@@ -118,7 +118,6 @@ pub(super) fn split(setting: &Setting<'_>) -> Result<(Metrics, Read)> {
     for state in &metrics.states.plans {
         let reach = &mut metrics.reaches[state.reach];
         reach.merges |= state.merges();
-        reach.rounds |= state.rounds();
         reach.keeps_values |= state.keeps_values();
         reach.holds |= state.holds();
     }
@@ -345,7 +344,7 @@ impl<'a> Splitter<'a> {
     fn reach(&mut self, cover: Cover) -> usize {
         let reaches = &mut self.metrics.reaches;
         reaches.iter().position(|reach| reach.cover == cover).unwrap_or_else(|| {
-            reaches.push(Reach { cover, merges: false, keeps_values: false, holds: false, rounds: false });
+            reaches.push(Reach { cover, merges: false, keeps_values: false, holds: false });
             reaches.len() - 1
         })
     }

@@ -18,7 +18,7 @@ use crate::threads::Threads;
 pub(in crate::engine) enum State {
     /// `range` is which of the job's ranges of events it covers.
     Events { roller: Box<dyn Roller>, range: usize },
-    /// A column outside any aggregate. It is the first value of a window that holds only the probe.
+    /// A column outside any aggregate.
     Probe(Box<dyn Aggregate>),
 }
 

@@ -17,7 +17,7 @@ use super::windows::{Ask, Cursor, NO_EVENT, Turn, Windows};
 use super::work::Arrivals;
 use crate::aggregate::{KeySlots, Moves, Slot, TRASH, Turnover};
 use crate::key::KeyId;
-use crate::plan::{Plan, RollingPlan};
+use crate::plan::{Plan, RollingPlan, StatePlan};
 use crate::prefetch::prefetch;
 
 /// What may still come for a key, once a step's probes are answered.
@@ -77,7 +77,7 @@ impl Events {
             rolling: rolling.clone(),
             follows_rows: rolling.are_probes_events && rolling.ahead >= 0 && ranges.iter().any(Windows::follows_rows),
             has_merges,
-            totals: are_running_totals.then(|| Totals::new(plan.metrics.ranges().any(|(_, reach)| reach.rounds))),
+            totals: are_running_totals.then(|| Totals::new(plan.metrics.states.plans.iter().any(StatePlan::rounds))),
             ranges,
             keys: vec![],
             keeping: 0,

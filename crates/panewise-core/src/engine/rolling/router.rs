@@ -178,8 +178,8 @@ impl Router {
             None => self.events.advance(&arrivals, &answered, outlook),
         };
         let events = Placed { columns: event_columns, times, slots };
-        let times = vec![0; if probe_columns.is_empty() { 0 } else { probe_slots.len() }].into();
-        let probes = Placed { columns: probe_columns, times, slots: probe_slots };
+        // No time of a probe's is read, so any will do.
+        let probes = Placed { columns: probe_columns, times: block.shared_instants(), slots: probe_slots };
         Ok(self.end_step(events, probes, answered))
     }
 
