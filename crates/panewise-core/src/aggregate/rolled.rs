@@ -72,10 +72,10 @@ impl<F: Fold> Rolled<F> {
             if let Some(ahead) = moves.scans.get(at + SCANS_AHEAD) {
                 prefetch_scan(states, ahead);
             }
-            let mut later = scan.later as usize;
-            for slot in scan.slots.clone().rev().map(|slot| slot as usize) {
-                states[slot] = self.fold.merge(&states[slot], &states[later]);
-                later = slot;
+            let mut later = states[scan.later as usize].clone();
+            for state in states[scan.slots.start as usize..scan.slots.end as usize].iter_mut().rev() {
+                later = self.fold.merge(state, &later);
+                *state = later.clone();
             }
         }
         merge_all(&self.fold, states, &moves.merges[merged..]);

@@ -8,6 +8,7 @@ use arrow_array::{ArrayRef, DictionaryArray, Int32Array};
 use super::codec::KeyCodec;
 use super::encoded::Keys;
 use crate::Result;
+use crate::size::compacted;
 use crate::time::is_text;
 
 /// Decodes keys, and remembers the last list that it has decoded.
@@ -22,6 +23,10 @@ impl Decoder {
         let values = keys.values();
         let decoded = match self.last.take() {
             Some((known, decoded)) if Arc::ptr_eq(&known, values) => decoded,
+            // Views of short texts then have no buffer, and nothing need look at each row to weigh them.
+            _ if keys.place_column().is_some() => {
+                codec.decode(values)?.iter().map(compacted).collect::<Result<_, _>>()?
+            }
             _ => codec.decode(values)?,
         };
         let places = keys.place_column();

@@ -211,25 +211,29 @@ impl Probes {
     #[inline(never)]
     fn close_by_stream(&mut self, block: &Block<'_>) -> Vec<u32> {
         let Some(due) = &mut self.due else { return vec![] };
-        let marks: Vec<_> = (0..block.len()).map(|index| block.mark_after(index, NEVER)).collect();
-        let last_mark = marks.iter().copied().max().unwrap_or(NEVER);
         let ahead = self.ahead;
-        let closed = due.pop_while(|probe| probe.time + ahead <= last_mark);
-        let mut index = 0;
-        let closing_row = |probe: &Row| {
-            while marks[index] < probe.time + ahead {
-                index += 1;
-            }
-            index as u32
+        let rule = block.round.rule;
+        let last_mark = block.mark_after(block.len() - 1, NEVER);
+        let mut indices = Vec::with_capacity(block.len());
+        let mut closing = 0;
+        let answer = |probes: &[Row]| {
+            let first = indices.len();
+            indices.extend(probes.iter().map(|probe| {
+                let end = probe.time + ahead;
+                while rule.stream_mark(block.instants[closing]) < end && block.stream_mark(closing) < end {
+                    closing += 1;
+                }
+                closing as u32
+            }));
+            self.answered.extend(probes.iter().zip(&indices[first..]).map(|(probe, &index)| {
+                let own = Cause::closing(block.row(index as usize));
+                let end = probe.time + ahead;
+                // Rows of other shards may have taken the stream's watermark past the window.
+                let is_earlier = end <= block.stream_mark(index as usize);
+                (probe.slot, if is_earlier { own.min(block.round.cause_by_stream(end)) } else { own })
+            }));
         };
-        let indices: Vec<_> = closed.iter().map(closing_row).collect();
-        self.answered.extend(closed.iter().zip(&indices).map(|(probe, &index)| {
-            let own = Cause::closing(block.row(index as usize));
-            let end = probe.time + ahead;
-            // Rows of other shards may have taken the stream's watermark past the window.
-            let is_earlier = end <= block.stream_mark(index as usize);
-            (probe.slot, if is_earlier { own.min(block.round.cause_by_stream(end)) } else { own })
-        }));
+        due.pop_while(|probe| probe.time + ahead <= last_mark, answer);
         indices
     }
 

@@ -109,16 +109,17 @@ impl Queue {
         }
     }
 
-    /// Takes the rows that pass `test`, which are the first.
+    /// Takes the rows that pass `test`, which are the first, and gives them to `visit` in runs.
     #[inline]
-    pub fn pop_while(&mut self, test: impl Fn(&Row) -> bool) -> Vec<Row> {
+    pub fn pop_while(&mut self, test: impl Fn(&Row) -> bool, mut visit: impl FnMut(&[Row])) {
         if !self.stragglers.is_empty() {
-            return std::iter::from_fn(|| self.pop_if(&test)).collect();
+            return visit(&Vec::from_iter(std::iter::from_fn(|| self.pop_if(&test))));
         }
         let count = self.in_order.partition_point(test);
-        let rows = deque::leading(&self.in_order, count).concat();
+        for run in deque::leading(&self.in_order, count) {
+            visit(run);
+        }
         self.in_order.drain(..count);
-        rows
     }
 
     /// The first row, which is a straggler. Once most rows are, sorting costs no more for each than the heap would.
