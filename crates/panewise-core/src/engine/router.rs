@@ -156,9 +156,13 @@ impl Router {
             Forced::None if !outlet.is_empty() => vec![],
             // Most of a table is cheaper to free at once. Other keys are, while they are in the cache.
             Forced::None if has_more && frees_at_once && outlet.idle_count() <= self.table.id_limit() => vec![],
-            Forced::None => self.forgetting.select(outlet.take_idle(), self.mark, newest_held, |key| {
-                (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
-            }),
+            Forced::None => {
+                let idle = outlet.take_idle();
+                self.store.prefetch(&idle);
+                self.forgetting.select(idle, self.mark, newest_held, |key| {
+                    (!self.store.holds(key) && !outlet.holds(key, windower)).then(|| self.store.clock(key))
+                })
+            }
             // These keys all go anyway.
             Forced::All | Forced::Purged(_) => {
                 outlet.take_idle();

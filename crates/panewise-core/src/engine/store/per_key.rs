@@ -9,6 +9,7 @@ use crate::engine::outlet::Ties;
 use crate::engine::round::Round;
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
+use crate::prefetch::prefetch;
 use crate::threads::Threads;
 use crate::window::Window;
 
@@ -72,6 +73,12 @@ impl<P: Placer> Store for PerKey<P> {
 
     fn report(&mut self, since: i64, round: &Round, context: &mut Context) {
         self.placer.report(&self.cells, since, round, context);
+    }
+
+    fn prefetch(&self, keys: &[KeyId]) {
+        for &key in keys {
+            prefetch(Some(self.cells.open(key)));
+        }
     }
 
     fn holds(&self, key: KeyId) -> bool {

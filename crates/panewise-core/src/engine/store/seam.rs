@@ -44,6 +44,9 @@ pub(in crate::engine) trait Store: Send {
         false
     }
 
+    /// Is told that it will be asked about each of `keys` next.
+    fn prefetch(&self, _keys: &[KeyId]) {}
+
     /// Whether the key has an open cell.
     fn holds(&self, key: KeyId) -> bool;
 
