@@ -311,7 +311,12 @@ impl Codec {
             Form::RankedText(order) => order.ranks(array, Ranks::Reversible)?.0,
             Form::Rows(converter) => {
                 let rows = converter.convert_columns(std::slice::from_ref(array))?;
-                let (offsets, bytes, _) = LargeBinaryArray::from_iter_values(rows.iter()).into_parts();
+                // Arrow hands over the bytes without a copy only as an array with narrow offsets.
+                let (offsets, bytes, _) = match i32::try_from(rows.size()) {
+                    Ok(_) => cast(&rows.try_into_binary()?, &DataType::LargeBinary)?.as_binary().clone(),
+                    Err(_) => LargeBinaryArray::from_iter_values(rows.iter()),
+                }
+                .into_parts();
                 Arc::new(LargeBinaryArray::try_new(offsets, bytes, array.logical_nulls())?)
             }
         })
