@@ -58,7 +58,7 @@ impl<D> Ahead<D> {
     pub fn release(&mut self) -> Vec<D> {
         let mut released = vec![];
         let mut stretches = self.open.iter_mut();
-        if let Some(first) = stretches.next().filter(|first| first.bytes < 2 * self.thread_bytes) {
+        if let Some(first) = stretches.next().filter(|first| first.bytes < self.thread_bytes * 3 / 2) {
             released.extend(first.parked.take());
         }
         let mut room = (self.threads - 1).max(1) * self.thread_bytes;
@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn the_earliest_stretches_get_the_room_and_later_ones_never_hold_them_up() {
         let mut ahead = Ahead::new(10, 3);
-        for (bytes, decoder) in [(19, 'a'), (10, 'b'), (9, 'c'), (1, 'd')] {
+        for (bytes, decoder) in [(14, 'a'), (10, 'b'), (9, 'c'), (1, 'd')] {
             let stretch = ahead.open();
             ahead.add(stretch, bytes);
             ahead.park(stretch, decoder);
@@ -89,7 +89,7 @@ mod tests {
         ahead.add(0, 1);
         ahead.park(0, 'a');
         assert!(ahead.release().is_empty());
-        ahead.take(20);
+        ahead.take(15);
         assert_eq!(ahead.release(), ['a']);
 
         ahead.close();
