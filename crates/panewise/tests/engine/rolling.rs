@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use panewise::arrow::array::*;
 use panewise::arrow::compute::{cast, concat_batches};
-use panewise::arrow::datatypes::{DataType, Float64Type};
+use panewise::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use panewise::{Engine, Job};
 
 use crate::definitions::{Definition, METRICS};
@@ -298,6 +298,29 @@ fn starting_later_changes_no_bit_of_a_full_window() {
             let full = later.num_rows() - 3 * 101;
             assert_eq!(later.slice(3 * 101, full), whole.slice(3000 - full, full), "{window}, from row {start}");
         }
+    }
+}
+
+/// Such blocks are sealed by scans over runs of slots, and the cuts decide how long those runs are.
+#[test]
+fn long_windows_equal_plain_sums_however_the_rows_are_cut() {
+    let (input, rng) = (ticks(3000), &mut Rng::with_seed(1));
+    let keys = input["k"].as_primitive::<Int64Type>().values();
+    let values = input["x"].as_primitive::<Float64Type>().values();
+    let job = job("key=k; rolling=150s; metric=sum(x); metric=first(x); metric=min(x)");
+    let whole = try_run(&job, &input).unwrap();
+    for most in [5, 60, 900] {
+        assert!(run_in_pieces(&job, &input, most, rng).0 == whole, "pieces of up to {most} rows");
+    }
+    let times = cast(&whole["t"], &DataType::Int64).unwrap();
+    assert_eq!(whole.num_rows(), 3000);
+    for (row, &time) in times.as_primitive::<Int64Type>().values().iter().enumerate() {
+        let key = whole["k"].as_primitive::<Int64Type>().value(row);
+        let is_inside = |event: &usize| keys[*event] == key && (time - 149..=time).contains(&(*event as i64 / 3));
+        let window: Vec<_> = (0..3000).filter(is_inside).map(|event| values[event]).collect();
+        let [sum, first, least] = [2, 3, 4].map(|column| whole.column(column).as_primitive::<Float64Type>().value(row));
+        assert!((sum - window.iter().sum::<f64>()).abs() < 1e-4, "row {row}");
+        assert_eq!((first, least), (window[0], window.iter().copied().fold(f64::MAX, f64::min)), "row {row}");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use panewise::arrow::array::{Int64Array, RecordBatch, StringArray};
+use panewise::arrow::array::{Float64Array, Int64Array, RecordBatch, StringArray};
 use panewise::live::{Driver, Emitted, ManualClock};
 use panewise::window::{OpenWindows, Window};
 use panewise::{Engine, Error, Watermark};
@@ -171,6 +171,53 @@ fn the_open_list_agrees_with_a_map() {
         }
         assert!(list.iter().eq(map.iter().map(|(window, value)| (*window, value))), "seed {seed}");
     }
+}
+
+/// The sessions grow to thousands, are bridged by claims of all lengths, and shrink to a few again.
+#[test]
+fn merged_sessions_agree_with_a_plain_list() {
+    for seed in 0..6 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let (mut sessions, mut plain) = (OpenWindows::new(), Vec::<(Window, Vec<i32>)>::new());
+        let spread = [50, 2000, 40_000][seed as usize % 3];
+        for row in 0..6000 {
+            let start = rng.i64(0..spread);
+            let is_long = row > 3500 && rng.u8(..20) == 0;
+            let claim = Window::new(start, start + if is_long { rng.i64(1..spread / 8) } else { 3 });
+            let from = plain.partition_point(|(session, _)| session.end <= claim.start);
+            let until = plain.partition_point(|(session, _)| session.start < claim.end);
+            let (mut expected, mut rows) = (claim, vec![]);
+            for (session, own) in plain.drain(from..until) {
+                expected = Window::new(expected.start.min(session.start), expected.end.max(session.end));
+                rows.extend(own);
+            }
+            rows.push(row);
+
+            let (session, own) = sessions.merge(claim, Vec::new, |earlier, later| earlier.extend(later));
+            own.push(row);
+            assert_eq!((session, &*own), (expected, &rows), "seed {seed}");
+            plain.insert(from, (expected, rows));
+            if rng.u8(..10) == 0 {
+                let (window, rows) = plain.remove(if rng.bool() { 0 } else { rng.usize(..plain.len()) });
+                assert_eq!(sessions.remove(window), Some(rows), "seed {seed}");
+            }
+            assert_eq!(sessions.len(), plain.len(), "seed {seed}");
+        }
+        assert!(sessions.iter().eq(plain.iter().map(|(window, rows)| (*window, rows))), "seed {seed}");
+        assert!(std::iter::from_fn(|| sessions.pop_front()).eq(plain), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_prepared_batch_counts_only_the_bytes_that_it_adds() {
+    let values = Arc::new(Float64Array::from_iter_values((0..10_000).map(f64::from)));
+    let input = batch([("t", seconds(0..10_000)), ("x", values)]);
+    let bytes = |metrics: &str| {
+        let engine = Engine::new(&job(&format!("size=1m; {metrics}")), input.schema()).unwrap();
+        engine.preparer().prepare(&input).unwrap().bytes()
+    };
+    assert!(bytes("metric=sum(x); metric=max(x)") < 80_000);
+    assert!(bytes("metric=sum(x + 1)") >= bytes("metric=sum(x)") + 80_000);
 }
 
 #[test]
