@@ -136,7 +136,7 @@ impl KeyCodec {
                 Some(keys) => return Ok(keys),
                 None => match repeated_views(only) {
                     Some((examples, places)) => {
-                        return Ok(Keys::new(self.codec.encode(&take(only, &examples, None)?)?, Some(places)));
+                        return Ok(Keys::of_examples(self.codec.encode(&take(only, &examples, None)?)?, Some(places)));
                     }
                     None => self.codec.encode(only)?,
                 },
@@ -152,7 +152,7 @@ impl KeyCodec {
                     columns.iter().map(column).collect::<Result<_>>()?,
                     None,
                 )?;
-                return Ok(Keys::new(self.codec.encode(&(Arc::new(keys) as ArrayRef))?, places));
+                return Ok(Keys::of_examples(self.codec.encode(&(Arc::new(keys) as ArrayRef))?, places));
             }
         };
         Ok(Keys::new(values, None))

@@ -18,11 +18,22 @@ pub(crate) struct Keys {
     values: ArrayRef,
     /// For a dictionary, the place in `values` of each row.
     places: Option<Int32Array>,
+    /// Whether each of a dictionary's values is known to have a row.
+    are_all_used: bool,
 }
 
 impl Keys {
     pub fn new(values: ArrayRef, places: Option<Int32Array>) -> Self {
-        Self { values, places }
+        Self { values, places, are_all_used: false }
+    }
+
+    /// The same for values that were taken from the rows.
+    pub(super) fn of_examples(values: ArrayRef, places: Option<Int32Array>) -> Self {
+        Self { values, places, are_all_used: true }
+    }
+
+    pub(super) fn are_all_used(&self) -> bool {
+        self.are_all_used
     }
 
     pub fn values(&self) -> &ArrayRef {
@@ -39,10 +50,8 @@ impl Keys {
 
     pub fn take(&self, rows: &dyn Array) -> Result<Self> {
         Ok(match &self.places {
-            Some(places) => {
-                Self { values: self.values.clone(), places: Some(take(places, rows, None)?.as_primitive().clone()) }
-            }
-            None => Self { values: take(&self.values, rows, None)?, places: None },
+            Some(places) => Self::new(self.values.clone(), Some(take(places, rows, None)?.as_primitive().clone())),
+            None => Self::new(take(&self.values, rows, None)?, None),
         })
     }
 

@@ -61,6 +61,15 @@ fn prefetch_home<P>(index: &[Entry<P>], entry: &Entry<P>) {
     prefetch(index.get((entry.hash as usize + 1) & mask).map(|next| &next.id));
 }
 
+/// Sets `ids` to those that `known` has at `places`.
+fn gather(known: &[KeyId], places: &[i32], ids: &mut Vec<KeyId>) {
+    ids.clear();
+    match known {
+        [only] => ids.resize(places.len(), *only),
+        _ => ids.extend(places.iter().map(|&at| known[at as usize])),
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Table<V: Printed> {
     /// Its length is a power of two, and it is at most half full.
@@ -232,6 +241,14 @@ impl<V: Printed> Table<V> {
         self.missed = missed;
     }
 
+    /// Sets `ids` to those of the first `count` of `values`.
+    fn look_up_all(&mut self, values: &ArrayRef, count: usize, ids: &mut Vec<KeyId>) {
+        ids.resize(count, UNKNOWN);
+        for (start, ids) in (0..).step_by(BLOCK).zip(ids.chunks_mut(BLOCK)) {
+            self.look_up(V::column(values), |at| start + at, ids);
+        }
+    }
+
     /// Looks up the values of a dictionary that a row has for the first time.
     fn learn(&mut self, values: &ArrayRef, places: &[i32], is_known: bool) {
         if !is_known {
@@ -278,26 +295,19 @@ impl<V: Printed> Table<V> {
 
 impl<V: Printed> KeyTable for Table<V> {
     fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>) {
-        ids.clear();
-        if let Some(places) = keys.places() {
-            let is_known = self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, keys.values()));
-            let ids_in = |known: &[KeyId], ids: &mut Vec<KeyId>| match known {
-                [only] => ids.resize(places.len(), *only),
-                _ => ids.extend(places.iter().map(|&at| known[at as usize])),
-            };
-            if is_known {
-                ids_in(&self.dictionary_ids, ids);
-            }
-            if !is_known || ids.contains(&UNKNOWN) {
-                self.learn(keys.values(), places, is_known);
-                ids.clear();
-                ids_in(&self.dictionary_ids, ids);
-            }
-            return;
+        let Some(places) = keys.places() else { return self.look_up_all(keys.values(), rows, ids) };
+        if keys.are_all_used() {
+            let mut known = vec![];
+            self.look_up_all(keys.values(), keys.values().len(), &mut known);
+            return gather(&known, places, ids);
         }
-        ids.resize(rows, UNKNOWN);
-        for (start, ids) in (0..).step_by(BLOCK).zip(ids.chunks_mut(BLOCK)) {
-            self.look_up(V::column(keys.values()), |at| start + at, ids);
+        let is_known = self.dictionary.as_ref().is_some_and(|known| Arc::ptr_eq(known, keys.values()));
+        if is_known {
+            gather(&self.dictionary_ids, places, ids);
+        }
+        if !is_known || ids.contains(&UNKNOWN) {
+            self.learn(keys.values(), places, is_known);
+            gather(&self.dictionary_ids, places, ids);
         }
     }
 

@@ -120,8 +120,29 @@ fn push_plain(texts: &[&[u8]], page: &mut Vec<u8>) {
     }
 }
 
+/// The first bytes as a number. Texts that differ there are in its order.
+fn head(text: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+    u64::from_be_bytes(text.first_chunk().copied().unwrap_or_else(padded))
+}
+
+fn least_and_greatest<'a>(texts: &[&'a [u8]]) -> Option<(&'a [u8], &'a [u8])> {
+    let first = *texts.first()?;
+    let mut least = (head(first), first);
+    let mut greatest = least;
+    for &text in texts {
+        let text = (head(text), text);
+        if text < least {
+            least = text;
+        } else if text > greatest {
+            greatest = text;
+        }
+    }
+    Some((least.1, greatest.1))
+}
+
 fn bounds(texts: &[&[u8]], outline: &Outline) -> Statistics {
-    let bounds = texts.iter().min().zip(texts.iter().max());
+    let bounds = least_and_greatest(texts);
     let short = bounds.filter(|(least, greatest)| least.len().max(greatest.len()) <= LONGEST_BOUND);
     let (least, greatest) = short.map(|(least, greatest)| (least.to_vec().into(), greatest.to_vec().into())).unzip();
     ValueStatistics::<ByteArray>::new(least, greatest, None, outline.null_count(), false).into()
