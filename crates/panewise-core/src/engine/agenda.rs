@@ -102,7 +102,7 @@ impl Agenda {
 
     /// The soonest deadline, if it ends by `mark`. `current` gives that of each key below `key_limit`.
     /// It stays the soonest until the caller has closed it.
-    #[inline]
+    #[inline(always)]
     pub fn first(
         &mut self,
         mark: i64,
@@ -143,15 +143,21 @@ impl Agenda {
     }
 
     #[inline(never)]
-    fn sweep(&mut self, key_limit: usize, mut current: impl FnMut(KeyId) -> Option<Deadline>) {
+    fn sweep(&mut self, key_limit: usize, current: &mut impl FnMut(KeyId) -> Option<Deadline>) {
         let keys = 0..key_limit as KeyId;
         let sample = keys.clone().step_by(key_limit.div_ceil(SAMPLE).max(1));
-        let mut ends: Vec<_> = sample.filter_map(&mut current).map(|deadline| deadline.end).collect();
+        let mut ends: Vec<_> = sample.filter_map(&mut *current).map(|deadline| deadline.end).collect();
         // Half of a few deadlines would not pay for the sweep, so then all are listed.
         let chosen = (ends.len() / 2).max(SAMPLE / 16);
         self.horizon = if chosen < ends.len() { *ends.select_nth_unstable(chosen).1 } else { i64::MAX };
         self.most_added = key_limit / 2 + SAMPLE;
-        let found: Vec<_> = keys.filter_map(current).filter(|deadline| deadline.end <= self.horizon).collect();
+        let mut found = Vec::with_capacity(key_limit / 2);
+        for key in keys {
+            let Some(deadline) = current(key) else { continue };
+            // Half are kept, which no branch could predict.
+            found.push(deadline);
+            found.truncate(found.len() - usize::from(deadline.end > self.horizon));
+        }
         self.swept = latest_first(&found);
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::between::RowsBetween;
 use super::block::Block;
 use super::chunk::Chunk;
-use super::closed::Closed;
+use super::closed::{CHUNK, Closed};
 use super::forget::Forgetting;
 use super::halves::{Command, Ledger, Route};
 use super::heartbeat::Heartbeats;
@@ -25,6 +25,9 @@ use crate::plan::{Plan, Windows};
 use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::Window;
+
+/// The cells in one step of a flush. Each step ends with a short chunk, so it is long enough for several.
+const FLUSHED_AT_ONCE: usize = 8 * CHUNK;
 
 /// Add each row of `part` to its slot, and make the edits between them.
 pub(super) struct Placed<'a> {
@@ -74,6 +77,8 @@ pub(super) struct Router {
     ending: Forced,
     /// The stream's watermark, after the rows that it has taken in.
     mark: i64,
+    /// Whether the last chunk had no room for all windows of the cells that are sealed.
+    has_windows_left: bool,
     /// The keys of the current slice.
     ids: Vec<KeyId>,
     /// Where the first window that `--from` chooses starts, once the grid has been placed.
@@ -91,6 +96,7 @@ impl Router {
             forgetting: Forgetting::new(plan),
             ending: Forced::None,
             mark: NEVER,
+            has_windows_left: false,
             ids: vec![],
             first_chosen: None,
         }
@@ -129,10 +135,29 @@ impl Router {
             }
         }
         self.mark = mark;
-        if self.context.outlet.needs_everything() {
+        if self.context.outlet.needs_everything() && !self.flushes_in_steps() {
             self.store.seal(round, self.store_mark(), usize::MAX, &mut self.context);
             self.context.outlet.sort();
         }
+    }
+
+    /// Whether a flush hands overlapping panes over a few at a time, as a watermark would. Their series then reuse
+    /// the same memory. A fill must know of a key's later panes, and so gets all at once.
+    fn flushes_in_steps(&self) -> bool {
+        let overlaps_alone = self.context.outlet.has_series() && self.plan.fill.is_none();
+        matches!(self.ending, Forced::All) && overlaps_alone && self.store.closes_keys_together()
+    }
+
+    /// Seals what the next chunk needs. If its windows must wait for more, it gives the watermark that they go up to.
+    fn seal_for_chunk(&mut self, round: &Round) -> Option<i64> {
+        if !self.flushes_in_steps() {
+            self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
+            return None;
+        }
+        if !self.has_windows_left {
+            self.store.seal(round, i64::MAX, FLUSHED_AT_ONCE, &mut self.context);
+        }
+        self.store.first_end().map(|end| end - 1)
     }
 
     fn store_mark(&self) -> i64 {
@@ -279,8 +304,8 @@ impl Route for Router {
     }
 
     fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
-        self.store.seal(round, self.store_mark(), self.context.outlet.room(), &mut self.context);
-        let mark = if matches!(self.ending, Forced::None) { self.mark } else { i64::MAX };
+        let sealed_through = self.seal_for_chunk(round);
+        let mark = if matches!(self.ending, Forced::None) { self.mark } else { sealed_through.unwrap_or(i64::MAX) };
         let Context { outlet, slots, windower, .. } = &mut self.context;
         let mut closed = outlet.hand_over(round, mark, slots, windower)?;
         closed.frame(&self.plan, windower);
@@ -288,7 +313,8 @@ impl Route for Router {
             send(self.rows_work(None, vec![]));
         }
         let rows = closed.len();
-        let has_more = closed.is_full();
+        self.has_windows_left = closed.is_full();
+        let has_more = closed.is_full() || sealed_through.is_some();
         if rows > 0 {
             send(Work::Windows { keys: self.table.keys_of(closed.keys()), closed });
         }
@@ -356,7 +382,7 @@ impl Ledger for Router {
 
     fn rank(&mut self, ranks: Vec<u64>, threads: Threads) -> Result<()> {
         self.context.outlet.rank(ranks);
-        self.store.reorder(self.context.outlet.ties(), threads)
+        self.store.reorder(&self.context.outlet, threads)
     }
 
     fn for_each_open_window(&mut self, visit: &mut dyn FnMut(Window)) {

@@ -94,3 +94,37 @@ fn sessions_that_many_rows_join_have_the_bits_of_one_row_at_a_time() {
     assert_eq!(at_once.column_by_name("count(*)").unwrap().as_ref(), &Int64Array::from(vec![50; 60]));
     assert_eq!(text(&at_once), taken(engine.flush()));
 }
+
+/// The panes are too many for one step of a flush. Steps end inside panes, and before gaps that are longer than a window.
+#[test]
+fn a_large_flush_of_overlapping_windows_gives_each_once_and_in_order() {
+    let rng = &mut Rng::with_seed(1);
+    let names: Vec<_> = (0..3000).map(|key| format!("k{key}")).collect();
+    let mut row = || {
+        let time = rng.i64(0..60);
+        (time + time / 13 * 9, names[rng.usize(..names.len())].as_str(), rng.i64(0..100))
+    };
+    let input: Vec<_> = (0..100_000).map(|_| row()).collect();
+    let mut sums = BTreeMap::new();
+    for &(time, key, value) in &input {
+        for start in time - 2..=time {
+            *sums.entry((start, key)).or_insert(0) += value;
+        }
+    }
+    let by_key: Vec<_> = sums.iter().map(|((start, key), sum)| format!("{start} {} {key} {sum}", start + 3)).collect();
+
+    let job = job("key=k; size=3s; step=1s; lateness=unbounded; metric=sum(v)");
+    let input = rows(&input);
+    let filled = |shards| {
+        let mut engine = Engine::builder(&job, input.schema()).shards(shards).build().unwrap();
+        drop(engine.push(&input).unwrap());
+        engine
+    };
+    let plain = taken(filled(1).flush());
+    assert!(plain.iter().collect::<BTreeSet<_>>() == by_key.iter().collect() && plain.len() == by_key.len());
+    assert!(plain.is_sorted_by_key(|row| row.split(' ').next().unwrap().parse::<i64>().unwrap()));
+    assert!(taken(filled(2).flush()) == plain);
+    for shards in [1, 2] {
+        assert!(taken(filled(shards).flush_sorted_by(&[(0, Default::default())])) == by_key, "{shards} shards");
+    }
+}

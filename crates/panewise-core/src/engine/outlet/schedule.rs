@@ -81,16 +81,20 @@ impl Schedule {
         sequence: &mut Sequence,
         ties: &Ties,
         windower: &mut Windower,
-        expect: impl Fn(&Sequence, Upcoming),
+        expect: impl Fn(&Sequence, Upcoming) + Copy,
     ) -> Option<Due> {
         loop {
-            let mut first = self.due_by_row(sequence, ties, windower, &expect);
+            let mut first = self.due_by_row(sequence, ties, windower, expect);
             if mark == NEVER {
                 return first;
             }
-            if let Some(next) =
-                self.windows.first(mark, sequence.key_limit(), |key| sequence.deadline(key, ties, windower))
-            {
+            let soonest = self.windows.first(
+                mark,
+                sequence.key_limit(),
+                #[inline(always)]
+                |key| sequence.deadline(key, ties, windower),
+            );
+            if let Some(next) = soonest {
                 expect(sequence, [self.windows.upcoming(6), self.windows.upcoming(12)]);
                 if let Some(by_stream) = sequence.due(next.key, mark, round.cause_by_stream(next.end), ties, windower)
                     && first.is_none_or(|first| by_stream.order < first.order)
@@ -121,14 +125,15 @@ impl Schedule {
         sequence: &mut Sequence,
         ties: &Ties,
         windower: &mut Windower,
-        expect: impl Fn(&Sequence, Upcoming),
+        expect: impl Fn(&Sequence, Upcoming) + Copy,
     ) -> Option<Due> {
         while let Some(&Advance { row, key, mark }) = self.advances.front() {
             if let due @ Some(_) = sequence.due(key, mark, Cause::closing(row), ties, windower) {
                 return due;
             }
             self.advances.pop_front();
-            expect(sequence, [AHEAD / 2, AHEAD].map(|ahead| self.advances.get(ahead).map(|advance| advance.key)));
+            let upcoming = |ahead: usize| self.advances.get(ahead).map(|advance| advance.key);
+            expect(sequence, [upcoming(AHEAD / 2), upcoming(AHEAD)]);
             if sequence.end_lead_in(key) {
                 self.announce(key, sequence, ties, windower);
             }

@@ -59,8 +59,15 @@ impl Series {
 
     #[inline(always)]
     pub fn next_due(&mut self, round: &Round, mark: i64, ties: &Ties, windower: &mut Windower) -> Option<Due> {
-        let expect = |sequence: &Sequence, upcoming| prefetch(sequence, self.overlap.as_ref(), upcoming);
-        self.schedule.next_due(round, mark, &mut self.sequence, ties, windower, expect)
+        self.schedule.next_due(
+            round,
+            mark,
+            &mut self.sequence,
+            ties,
+            windower,
+            #[inline(always)]
+            |sequence, upcoming| prefetch(sequence, self.overlap.as_ref(), upcoming),
+        )
     }
 
     /// Outputs a window.

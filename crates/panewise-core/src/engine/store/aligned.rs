@@ -14,7 +14,7 @@ use super::seam::{CACHED_KEYS, Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::block::Block;
-use crate::engine::outlet::Ties;
+use crate::engine::outlet::Outlet;
 use crate::engine::round::Round;
 use crate::engine::slots::{Cell, Slots};
 use crate::huge;
@@ -134,13 +134,15 @@ impl Panes {
     }
 
     /// Takes out the first pane, if it ends by `mark`.
-    fn close_first(&mut self, mark: i64, ties: &Ties) -> Option<Leaving> {
+    fn close_first(&mut self, mark: i64, outlet: &Outlet) -> Option<Leaving> {
         let (window, index) = self.open.pop_ended(mark)?;
         self.by_start.remove(&window.start);
         self.unused.push(index);
         let pane = &mut self.all[index as usize];
-        // After a restore, its cells are by key.
-        pane.sort(ties);
+        // After a restore, its cells are by key. A series finds its own order.
+        if !outlet.has_series() {
+            pane.sort(outlet.ties());
+        }
         Some(Leaving { window, cells: pane.take().into_iter() })
     }
 }
@@ -250,7 +252,7 @@ impl Store for Aligned {
         while most > 0 {
             let Some(Leaving { window, cells }) = self.leaving.as_mut().filter(|leaving| leaving.cells.len() > 0)
             else {
-                self.leaving = self.panes.close_first(mark, context.outlet.ties());
+                self.leaving = self.panes.close_first(mark, &context.outlet);
                 if self.leaving.is_none() {
                     return;
                 }
@@ -276,6 +278,11 @@ impl Store for Aligned {
         }
     }
 
+    fn first_end(&self) -> Option<i64> {
+        let leaving = self.leaving.as_ref().filter(|leaving| leaving.cells.len() > 0).map(|leaving| leaving.window);
+        leaving.or_else(|| self.panes.open.front().map(|(window, _)| window)).map(|window| window.end)
+    }
+
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context) {
         let mut chosen = vec![false; self.newest.len()];
         for &key in keys {
@@ -289,7 +296,11 @@ impl Store for Aligned {
         }
     }
 
-    fn reorder(&mut self, ties: &Ties, threads: Threads) -> Result<()> {
+    fn reorder(&mut self, outlet: &Outlet, threads: Threads) -> Result<()> {
+        if outlet.has_series() {
+            return Ok(());
+        }
+        let ties = outlet.ties();
         let sort = |pane: &mut PaneCells| {
             pane.sort(ties);
             Ok(())

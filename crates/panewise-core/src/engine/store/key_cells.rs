@@ -54,7 +54,7 @@ impl Key {
         count
     }
 
-    #[inline]
+    #[inline(always)]
     fn deadline(&self, key: KeyId, outlet: &Outlet) -> Option<Deadline> {
         self.open.front().map(|(window, cell)| Deadline {
             end: window.end,
@@ -283,10 +283,13 @@ impl KeyCells {
         // On a grid, thousands of cells in a row have the same end.
         let mut last: Option<(i64, Cause)> = None;
         for _ in 0..most {
-            let deadline = |id: KeyId| self.keys[id as usize].deadline(id, &context.outlet);
-            let Some(Deadline { key: id, .. }) = self.agenda.first(mark, self.keys.len(), deadline) else {
-                return;
-            };
+            let soonest = self.agenda.first(
+                mark,
+                self.keys.len(),
+                #[inline(always)]
+                |id| self.keys[id as usize].deadline(id, &context.outlet),
+            );
+            let Some(Deadline { key: id, .. }) = soonest else { return };
             let upcoming = |ahead| self.keys.get(self.agenda.upcoming(ahead)? as usize);
             prefetch(upcoming(AHEAD));
             if let Some(key) = upcoming(AHEAD / 2) {

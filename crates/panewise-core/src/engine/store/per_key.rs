@@ -5,7 +5,7 @@ use super::seam::{Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::Slot;
 use crate::engine::block::Block;
-use crate::engine::outlet::Ties;
+use crate::engine::outlet::Outlet;
 use crate::engine::round::Round;
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
@@ -66,7 +66,7 @@ impl<P: Placer> Store for PerKey<P> {
         }
     }
 
-    fn reorder(&mut self, _: &Ties, _: Threads) -> Result<()> {
+    fn reorder(&mut self, _: &Outlet, _: Threads) -> Result<()> {
         self.cells.reorder();
         Ok(())
     }

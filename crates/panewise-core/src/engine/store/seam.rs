@@ -8,7 +8,7 @@ use crate::engine::between::RowsBetween;
 use crate::engine::block::Block;
 use crate::engine::heartbeat::Heartbeats;
 use crate::engine::late::Late;
-use crate::engine::outlet::{Outlet, Ties};
+use crate::engine::outlet::Outlet;
 use crate::engine::round::{Cause, Round};
 use crate::engine::slots::{Cell, Slots};
 use crate::engine::stats::LeftOut;
@@ -30,11 +30,16 @@ pub(in crate::engine) trait Store: Send {
     /// Seals up to `most` of the cells that end by the stream's watermark `mark`, in closing order.
     fn seal(&mut self, round: &Round, mark: i64, most: usize, context: &mut Context);
 
+    /// The least end of a cell that it has not sealed, if it can tell at once and has any.
+    fn first_end(&self) -> Option<i64> {
+        None
+    }
+
     /// Seals all cells of `keys`, which are in order.
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context);
 
     /// Is told that windows which close together have a new order.
-    fn reorder(&mut self, ties: &Ties, threads: Threads) -> Result<()>;
+    fn reorder(&mut self, outlet: &Outlet, threads: Threads) -> Result<()>;
 
     /// Reports the windows of the keys that changed at or before the wall time `since`.
     fn report(&mut self, _since: i64, _round: &Round, _context: &mut Context) {}
@@ -170,7 +175,7 @@ impl Context {
     }
 
     /// Tells later stages that a row took its key to `frontier`, if they ask.
-    #[inline]
+    #[inline(always)]
     pub fn tell(&mut self, block: &Block<'_>, index: usize, frontier: Window) {
         if let Some(heartbeats) = &mut self.heartbeats {
             heartbeats.note(block.keys[index], block.row(index), frontier);
