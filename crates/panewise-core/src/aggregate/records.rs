@@ -308,7 +308,7 @@ impl<S: Default> States<'_, S> {
             return;
         }
         let is_kept = |slot: Slot| slot != TRASH || !needs_drop::<S>();
-        if !self.leads {
+        if !self.leads || are_near(slots, self.stride) {
             // A row takes so few steps that even the test for whether to prefetch would count.
             for (&slot, value) in rows {
                 if is_kept(slot) {
@@ -324,6 +324,14 @@ impl<S: Default> States<'_, S> {
             }
         }
     }
+}
+
+/// Whether a sample of `slots` has its records close together, as those of one pane of a few keys are.
+fn are_near(slots: &[Slot], stride: usize) -> bool {
+    const SAMPLE: usize = 32;
+    let sample = slots.iter().step_by(slots.len() / SAMPLE + 1);
+    let span = sample.clone().max().zip(sample.min()).map_or(0, |(greatest, least)| greatest - least);
+    span as usize * stride <= CACHED_BYTES / 8
 }
 
 fn only_slot(slots: &[Slot]) -> Option<Slot> {

@@ -68,31 +68,35 @@ impl Totals {
 
     /// Gives the slot of each event, and adds to `merges`.
     pub fn scan(&mut self, events: &Arrivals<'_>, questions: &Questions<'_>, merges: &mut Vec<Merge>) -> Vec<Slot> {
-        let &Questions { first_new, first_answer, .. } = questions;
         let rows: Cow<'_, [u32]> = events.rows.map_or_else(|| (0..events.len() as u32).collect(), Cow::from);
-        let Links { of_events, of_answers } = match self.rounds {
-            true => link::<true>(&mut self.totals, events.row_keys, &rows, questions),
-            false => link::<false>(&mut self.totals, events.row_keys, &rows, questions),
-        };
-        let new = first_new..first_new + self.count(of_events.len(), of_answers.len()) as Slot;
-        // Where answers begin the slots, each has all that came before its slot.
-        let rounds = self.rounds;
-        let merged = |to, later: Slot| {
-            let has_earlier = !rounds && later >= first_new;
-            Merge { to, earlier: if has_earlier { later - first_new + first_answer } else { EMPTY }, later }
-        };
-        if rounds {
-            merges.extend(new.clone().zip(&of_events).map(|(to, &earlier)| Merge { to, earlier, later: to }));
+        let &Questions { first_new, first_answer, .. } = questions;
+        if self.rounds {
+            let links = link::<true>(&mut self.totals, events.row_keys, &rows, questions);
+            let new = first_new..first_new + events.len() as Slot;
+            merges.extend(new.clone().zip(links.of_events).map(|(to, earlier)| Merge { to, earlier, later: to }));
+            let copy = |to, latest| Merge { to, earlier: EMPTY, later: latest };
+            merges.extend((first_answer..).zip(links.of_answers).map(|(to, latest)| copy(to, latest)));
+            self.bring_home(&events.keys(), merges, copy);
+            return new.collect();
         }
-        merges.extend((first_answer..).zip(&of_answers).map(|(to, &latest)| merged(to, latest)));
-        for &key in &*if rounds { events.keys() } else { questions.keys.into() } {
-            let total = &mut self.totals[key as usize];
-            if total.latest != total.home {
-                merges.push(merged(total.home, total.latest));
-                total.latest = total.home;
+        let links = link::<false>(&mut self.totals, events.row_keys, &rows, questions);
+        // The answer that began a slot has all that came before it.
+        let before = |slot: Slot| if slot >= first_new { slot - first_new + first_answer } else { EMPTY };
+        let total = |to, latest| Merge { to, earlier: before(latest), later: latest };
+        merges.extend((first_answer..).zip(links.of_answers).map(|(to, latest)| total(to, latest)));
+        self.bring_home(questions.keys, merges, total);
+        links.of_events
+    }
+
+    /// Ends a step for the `keys` that began slots. `total` puts all up to a key's latest slot into another.
+    fn bring_home(&mut self, keys: &[KeyId], merges: &mut Vec<Merge>, total: impl Fn(Slot, Slot) -> Merge) {
+        for &key in keys {
+            let own = &mut self.totals[key as usize];
+            if own.latest != own.home {
+                merges.push(total(own.home, own.latest));
+                own.latest = own.home;
             }
         }
-        if rounds { new.collect() } else { of_events }
     }
 
     pub fn bytes(&self) -> usize {
