@@ -16,6 +16,15 @@ pub(crate) fn prefetch<T: ?Sized>(value: Option<&T>) {
     }
 }
 
+/// The same for all of a value of up to a line, which may reach into the next.
+#[inline(always)]
+pub(crate) fn prefetch_whole<T>(value: Option<&T>) {
+    prefetch(value);
+    if let Some(value) = value.filter(|_| size_of::<T>() > 16) {
+        prefetch_address(std::ptr::from_ref(value).cast::<u8>().wrapping_add(size_of::<T>() - 1));
+    }
+}
+
 /// Any address will do, since nothing is read.
 #[inline(always)]
 #[allow(unsafe_code)]

@@ -15,7 +15,7 @@ use super::encoded::Keys;
 use super::print::Printed;
 use crate::huge;
 use crate::pool::Pool;
-use crate::prefetch::{AHEAD, prefetch};
+use crate::prefetch::{AHEAD, prefetch, prefetch_whole};
 
 pub(crate) type KeyId = u32;
 
@@ -232,7 +232,7 @@ impl<V: Printed> Table<V> {
             let entry = sought[at as usize];
             if !V::is_exact(entry.print) {
                 let value = |ahead: usize| self.values.get(ids[*missed.get(number + ahead)? as usize] as usize);
-                prefetch(value(AHEAD));
+                prefetch_whole(value(AHEAD));
                 prefetch(value(AHEAD / 2).map(V::raw));
             }
             ids[at as usize] = self.id(column, row(at as usize), entry);
@@ -313,7 +313,7 @@ impl<V: Printed> KeyTable for Table<V> {
 
     fn values(&self, ids: &[KeyId]) -> ArrayRef {
         V::collect(ids.iter().enumerate().map(|(at, &id)| {
-            prefetch(ids.get(at + AHEAD).and_then(|&ahead| self.values.get(ahead as usize)));
+            prefetch_whole(ids.get(at + 2 * AHEAD).and_then(|&ahead| self.values.get(ahead as usize)));
             (self.null != Some(id)).then(|| &self.values[id as usize])
         }))
     }
@@ -346,7 +346,7 @@ impl<V: Printed> KeyTable for Table<V> {
         }
         for ids in ids.chunks(BLOCK) {
             for &id in ids {
-                prefetch(self.values.get(id as usize));
+                prefetch_whole(self.values.get(id as usize));
             }
             let mut entries = take(&mut self.sought);
             entries.clear();
