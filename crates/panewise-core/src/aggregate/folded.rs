@@ -10,20 +10,11 @@ use super::records::{Field, Packer, States};
 use super::rolled::Rolled;
 use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step, TRASH};
 use crate::key::KeyId;
-use crate::prefetch::{AHEAD, prefetch};
+use crate::prefetch::{AHEAD, prefetch_whole};
 use crate::{Result, huge};
 
 pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
     Box::new(Folded::new(fold, setup))
-}
-
-/// Asks for the state at `index`. A large one is likely to reach into the line where the next begins.
-#[inline(always)]
-fn prefetch_state<S>(states: &[S], index: u32) {
-    prefetch(states.get(index as usize));
-    if size_of::<S>() > 16 {
-        prefetch(states.get((index as usize).saturating_add(1)));
-    }
 }
 
 pub(super) struct Folded<F: Fold> {
@@ -73,7 +64,7 @@ impl<F: Fold> Folded<F> {
             for (at, &step) in steps.iter().enumerate() {
                 if let Some(Step::Slide { entering, suffix, .. }) = steps.get(at + AHEAD) {
                     states.prefetch(Some(entering));
-                    prefetch_state(suffixes, *suffix);
+                    prefetch_whole(suffixes.get(*suffix as usize));
                 }
                 match step {
                     Step::Slide { key, entering, suffix } => {
@@ -124,7 +115,7 @@ fn split<F: Fold>(fold: &F, panes: Split<'_>, states: &States<'_, F::State>, suf
     for (at, pane) in panes.suffix.iter().enumerate().rev() {
         if let Some(ahead) = panes.suffix.get(at.wrapping_sub(2 * AHEAD)) {
             states.prefetch_own(ahead.slot);
-            prefetch_state(suffixes, ahead.place);
+            prefetch_whole(suffixes.get(ahead.place as usize));
         }
         later = fold.merge(&states[pane.slot], &later);
         suffixes[pane.place as usize] = later.clone();
@@ -147,7 +138,7 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
-        self.states.with(|states| self.fold.add(states, rows));
+        self.states.with(|states| self.fold.add(states.expecting(rows), rows));
     }
 
     fn join(&mut self, slot: Slot, later: Slot) {

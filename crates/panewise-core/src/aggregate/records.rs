@@ -19,7 +19,7 @@ use std::mem::{MaybeUninit, needs_drop, take};
 use std::ops::{Index, IndexMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::state::{Slot, TRASH};
+use super::state::{Rows, Slot, TRASH};
 use crate::huge;
 use crate::prefetch::{AHEAD, prefetch_address};
 
@@ -105,12 +105,13 @@ impl Records {
 
     /// The field that has `size` bytes at `offset` in a record.
     fn field<S>(&mut self, offset: usize, size: usize) -> States<'_, S> {
-        let (start, stride, leads) = match self.layout {
-            Layout::ByField { room } => (offset * room, size, false),
-            Layout::BySlot => (offset, self.stride, offset == 0),
+        let index = self.fields.partition_point(|field| field.offset < offset);
+        let (start, stride, share) = match self.layout {
+            Layout::ByField { room } => (offset * room, size, None),
+            Layout::BySlot => (offset, self.stride, Some(Share { index, of: self.fields.len(), offset })),
         };
         let first = self.words.as_mut_ptr().wrapping_add(self.skipped).cast::<u8>().wrapping_add(start);
-        States { first, stride, count: self.count, leads, borrowed: PhantomData }
+        States { first, stride, count: self.count, share, coming: &[], borrowed: PhantomData }
     }
 
     fn grow(&mut self, count: usize) {
@@ -240,25 +241,56 @@ impl<S: Default + Send> Field<S> {
     }
 }
 
+/// Which of a record's fields one is. Each asks for its share of the next rows' records, so that all passes compute
+/// while they wait.
+#[derive(Clone, Copy)]
+struct Share {
+    index: usize,
+    of: usize,
+    /// Its bytes from the start of a record.
+    offset: usize,
+}
+
 /// A list of states by slot, which need not be next to one another.
 pub(super) struct States<'a, S> {
     first: *mut u8,
     stride: usize,
     count: usize,
-    /// Whether it is the first field of records that do not fit the cache, and so asks for them ahead.
-    leads: bool,
+    /// `None` if the records fit the cache.
+    share: Option<Share>,
+    /// The slots whose records the next update asks for.
+    coming: &'a [Slot],
     borrowed: PhantomData<&'a mut [S]>,
 }
 
 impl<'a, S> From<&'a mut [S]> for States<'a, S> {
     fn from(states: &'a mut [S]) -> Self {
-        let leads = size_of_val(states) > CACHED_BYTES;
+        let share = (size_of_val(states) > CACHED_BYTES).then_some(Share { index: 0, of: 1, offset: 0 });
         let first = states.as_mut_ptr().cast();
-        Self { first, stride: size_of::<S>(), count: states.len(), leads, borrowed: PhantomData }
+        Self { first, stride: size_of::<S>(), count: states.len(), share, coming: &[], borrowed: PhantomData }
     }
 }
 
-impl<S> States<'_, S> {
+impl<'a, S> States<'a, S> {
+    /// Has the update for `rows` ask for the records of later ones.
+    pub fn expecting(self, rows: &Rows<'a>) -> Self {
+        let Some(Share { index, of, .. }) = self.share else { return self };
+        if are_near(rows.slots, self.stride) {
+            return self;
+        }
+        // Several fields take turns over these rows, so what the last one asks for must be of the next turn.
+        let distance = if of == 1 { 2 * AHEAD } else { rows.slots.len().max(2 * AHEAD) };
+        let bound = |index: usize| (distance + rows.slots.len() * index / of).min(rows.onwards.len());
+        Self { coming: &rows.onwards[bound(index)..bound(index + 1)], ..self }
+    }
+
+    #[inline(always)]
+    fn prefetch_record(&self, slot: Slot) {
+        let start = self.address(slot as usize).wrapping_sub(self.share.map_or(0, |share| share.offset));
+        prefetch_address(start);
+        prefetch_address(start.wrapping_add(self.stride - 1));
+    }
+
     #[inline(always)]
     fn address(&self, index: usize) -> *mut u8 {
         self.first.wrapping_add(index * self.stride)
@@ -275,12 +307,11 @@ impl<S> States<'_, S> {
         (0..self.count).map(|slot| &self[slot as Slot])
     }
 
-    /// Asks for a slot's record, if it is this field's task to.
+    /// Asks for a slot's record, if this is its first field.
     #[inline(always)]
     pub fn prefetch(&self, slot: Option<&Slot>) {
-        if let (Some(&slot), true) = (slot, self.leads) {
-            prefetch_address(self.address(slot as usize));
-            prefetch_address(self.address(slot as usize).wrapping_add(self.stride - 1));
+        if let (Some(&slot), Some(Share { index: 0, .. })) = (slot, self.share) {
+            self.prefetch_record(slot);
         }
     }
 
@@ -308,7 +339,7 @@ impl<S: Default> States<'_, S> {
             return;
         }
         let is_kept = |slot: Slot| slot != TRASH || !needs_drop::<S>();
-        if !self.leads || are_near(slots, self.stride) {
+        if self.coming.is_empty() {
             // A row takes so few steps that even the test for whether to prefetch would count.
             for (&slot, value) in rows {
                 if is_kept(slot) {
@@ -317,8 +348,17 @@ impl<S: Default> States<'_, S> {
             }
             return;
         }
-        for (row, (&slot, value)) in rows.enumerate() {
-            self.prefetch(slots.get(row + 2 * AHEAD));
+        let mut coming = self.coming.iter();
+        // It spreads the requests evenly over the rows.
+        let mut due = 0;
+        for (&slot, value) in rows {
+            due += self.coming.len();
+            if due >= slots.len() {
+                due -= slots.len();
+                if let Some(&slot) = coming.next() {
+                    self.prefetch_record(slot);
+                }
+            }
             if is_kept(slot) {
                 change(&mut self[slot], value);
             }

@@ -7,6 +7,7 @@ use super::columns::lists;
 use super::fold::Fold;
 use super::function::Stat;
 use super::moves::{KeySlots, Merge, Moves, Scan, Slot, Turnover, bytes_in_use};
+use super::records::States;
 use super::state::{Roller, Rows, Saved, TRASH};
 use crate::prefetch::{AHEAD, prefetch, prefetch_address};
 use crate::{Result, huge};
@@ -93,7 +94,7 @@ impl<F: Fold> Roller for Rolled<F> {
     }
 
     fn add(&mut self, rows: &Rows<'_>) {
-        self.fold.add(self.states.as_mut_slice().into(), rows);
+        self.fold.add(States::from(&mut self.states[..]).expecting(rows), rows);
     }
 
     fn prefetch(&self, moves: &Moves) {

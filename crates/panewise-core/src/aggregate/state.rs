@@ -20,6 +20,8 @@ pub(crate) struct Rows<'a> {
     pub slots: &'a [Slot],
     pub times: &'a [i64],
     pub args: &'a [ArrayRef],
+    /// The slots of these rows and of all that follow in their slice, for prefetching.
+    pub onwards: &'a [Slot],
 }
 
 /// Where a pane's suffix is kept, in overlapping windows. `engine/outlet/overlap.rs` explains suffixes.

@@ -290,7 +290,12 @@ impl StatePlan {
             let keep = args.iter().take(required).fold(filter, narrow).filter(|keep| keep.null_count() > 0);
             let slots = &feed.slots[block.clone()];
             let kept = keep.map(|keep| trash_others(slots, &keep));
-            add(&Rows { slots: kept.as_deref().unwrap_or(slots), times: &feed.times[block], args: &args });
+            add(&Rows {
+                slots: kept.as_deref().unwrap_or(slots),
+                times: &feed.times[block],
+                args: &args,
+                onwards: &feed.slots[start..],
+            });
         }
         Ok(())
     }
