@@ -137,5 +137,7 @@ def test_probes_that_at_chooses_have_their_own_times_and_keys(order):
 def test_a_probe_that_is_passed_over_as_bad_keeps_its_row():
     rows = pl.DataFrame({"t": [datetime(2020, 1, 1), datetime(2020, 1, 2), datetime(2200, 1, 1)], "v": [1, 2, 4]})
     with pytest.warns(panewise.DoubtWarning):
-        got = panewise.rolling(rows, time="t", size="unbounded", metrics="sum(v) as s", max_future="1d", on_error="skip")
+        got = panewise.rolling(
+            rows, time="t", size="unbounded", metrics="sum(v) as s", max_future="1d", on_error="skip"
+        )
     assert_frame_equal(got.to_polars(), rows.select("t", s=pl.Series([1, 3, None])))
