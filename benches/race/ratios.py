@@ -89,16 +89,17 @@ def csv(scratch: Path) -> None:
     print(f"  DuckDB on 5 million: {statistics.median(seconds):.3f} s")
 
 
-def ten_days(name: str, scratch: Path) -> None:
-    """Write a workload's trading day, again and again."""
-    table = pq.read_table(job(name)[0])
+def ten_days(name: str, folder: Path) -> None:
+    """Write a data set's trading day, again and again."""
+    folder.mkdir(exist_ok=True)
+    table = pq.read_table(data.ensure(name, data.FOLDER, ROWS, 1))
     for day in range(10):
         later = pc.add(table["ts"], pa.scalar(day * 86_400_000_000, pa.duration("us")))
-        pq.write_table(table.set_column(0, "ts", later), scratch / f"{day}.parquet")
+        pq.write_table(table.set_column(0, "ts", later), folder / f"{day}.parquet")
 
 
 def length(scratch: Path) -> None:
-    ten_days("bars", scratch)
+    ten_days("ticks", scratch)
     globs = ["0.parquet", "[0-4].parquet", "*.parquet"]
     compare("20, 100, 200 million rows", *(job("bars", source=scratch / glob) for glob in globs), runs=3)
 
@@ -106,8 +107,16 @@ def length(scratch: Path) -> None:
 def rolling(scratch: Path) -> None:
     for name in ("rolling", "rolling-median"):
         compare(f"{name} over 3.6 s, 1 h", job(name, "--rolling", "3600ms"), job(name))
-    ten_days("rolling", scratch)
-    compare("5, 50 million rows", *(job("rolling", source=scratch / glob) for glob in ("0.parquet", "*")), runs=3)
+    for name in ("trades", "quotes"):
+        ten_days(name, scratch / name)
+
+    def over(name: str, glob: str) -> list[str]:
+        work = WORKLOADS[name]
+        probes = ["--probes", str(scratch / work.probes / glob)] if work.probes else []
+        return job(name, *probes, source=scratch / work.data / glob)
+
+    for name in ("rolling", "as-of", "window-join"):
+        compare(f"{name} of 5, 50 million trades", over(name, "0.parquet"), over(name, "*"), runs=3)
 
 
 def held(_: Path) -> None:
