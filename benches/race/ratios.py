@@ -42,7 +42,11 @@ def job(name: str, *more: str, source: Path | None = None) -> list[str]:
     """A workload's command. `more` is flags with their values, which replace the workload's own."""
     work = WORKLOADS[name]
     path = source or data.ensure(work.data, data.FOLDER, ROWS, 1)
-    own = [word for pair in zip(work.args[::2], work.args[1::2]) if pair[0] not in more for word in pair]
+    own = list(work.args)
+    for flag in more[::2]:
+        if flag in own:
+            place = own.index(flag)
+            del own[place : place + 2]
     return [str(path), "--time", "ts", "--key", work.key, *own, *more]
 
 
