@@ -6,9 +6,10 @@ use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, take};
 use arrow::row::{RowConverter, SortField};
-use arrow_array::builder::LargeBinaryBuilder;
+use arrow_array::builder::NullBufferBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float16Type, Float32Type, Float64Type, Int64Type, UInt64Type};
 use arrow_array::{
@@ -138,11 +139,17 @@ impl Value for Bytes {
     }
 
     fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
-        let mut column = LargeBinaryBuilder::with_capacity(values.size_hint().0, values.size_hint().0 * 8);
+        let count = values.size_hint().0;
+        let mut bytes = Vec::with_capacity(count * 16);
+        let mut offsets = Vec::with_capacity(count + 1);
+        let mut nulls = NullBufferBuilder::new(count);
+        offsets.push(0);
         for value in values {
-            column.append_option(value);
+            nulls.append(value.is_some());
+            bytes.extend_from_slice(value.map_or(&[], Self::raw));
+            offsets.push(bytes.len() as i64);
         }
-        Arc::new(column.finish())
+        Arc::new(LargeBinaryArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish()))
     }
 
     fn heap_bytes(&self) -> usize {

@@ -206,6 +206,6 @@ impl KeyCodec {
     }
 
     pub fn table(&self) -> Box<dyn KeyTable> {
-        if self.codec.is_word() { Box::<Table<i64>>::default() } else { Box::<Table<Bytes>>::default() }
+        if self.codec.is_word() { Box::<Table<i64, 5>>::default() } else { Box::<Table<Bytes, 3>>::default() }
     }
 }

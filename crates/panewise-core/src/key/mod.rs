@@ -1,5 +1,6 @@
 //! From key columns to shards, and within a shard to dense ids.
 
+mod buckets;
 mod codec;
 mod dictionary;
 mod encoded;

@@ -1,16 +1,13 @@
 //! One shard's keys, as dense ids.
-//!
-//! The index is open addressing with linear probing, written here because a general hash table
-//! cannot say where a key will be found, and so cannot be prefetched.
 
-use std::hash::BuildHasher;
-use std::hint::select_unpredictable;
-use std::mem::take;
+use std::hash::{BuildHasher, Hash};
+use std::mem::{needs_drop, take};
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef};
 use foldhash::quality::RandomState;
 
+use super::buckets::{Buckets, Hashed, UNKNOWN};
 use super::encoded::Keys;
 use super::print::Printed;
 use crate::huge;
@@ -19,9 +16,8 @@ use crate::prefetch::{AHEAD, prefetch, prefetch_whole};
 
 pub(crate) type KeyId = u32;
 
-/// So many keys are looked up at once, whose places in the index stay in the cache meanwhile.
+/// So many keys are looked up at once, whose buckets stay in the cache meanwhile.
 const BLOCK: usize = 2048;
-const UNKNOWN: KeyId = KeyId::MAX;
 
 /// Ids are small, and used again once freed.
 pub(crate) trait KeyTable: Send {
@@ -40,27 +36,6 @@ pub(crate) trait KeyTable: Send {
     fn bytes(&self) -> usize;
 }
 
-#[derive(Clone, Copy)]
-struct Entry<P> {
-    print: P,
-    hash: u32,
-    id: KeyId,
-}
-
-impl<P: Default> Default for Entry<P> {
-    fn default() -> Self {
-        Self { print: P::default(), hash: 0, id: UNKNOWN }
-    }
-}
-
-/// Asks for the first two places where `entry` can be.
-#[inline(always)]
-fn prefetch_home<P>(index: &[Entry<P>], entry: &Entry<P>) {
-    let mask = index.len().wrapping_sub(1);
-    prefetch(index.get(entry.hash as usize & mask));
-    prefetch(index.get((entry.hash as usize + 1) & mask).map(|next| &next.id));
-}
-
 /// Sets `ids` to those that `known` has at `places`.
 fn gather(known: &[KeyId], places: &[i32], ids: &mut Vec<KeyId>) {
     ids.clear();
@@ -70,16 +45,16 @@ fn gather(known: &[KeyId], places: &[i32], ids: &mut Vec<KeyId>) {
     }
 }
 
+/// `N` of its prints fit a bucket.
 #[derive(Default)]
-pub(super) struct Table<V: Printed> {
-    /// Its length is a power of two, and it is at most half full.
-    index: Vec<Entry<V::Print>>,
+pub(super) struct Table<V: Printed, const N: usize> {
+    index: Buckets<V::Print, N>,
     values: Vec<V>,
     free: Pool,
     null: Option<KeyId>,
     hasher: RandomState,
-    /// The entries that a block of rows is looking for.
-    sought: Vec<Entry<V::Print>>,
+    /// The keys of a block of rows or ids.
+    sought: Vec<Hashed<V::Print>>,
     /// Which of them were not found at the first look.
     missed: Vec<u32>,
     /// The ids of the values of `dictionary` that have been looked up.
@@ -89,72 +64,27 @@ pub(super) struct Table<V: Printed> {
     listed: Option<ArrayRef>,
 }
 
-impl<V: Printed> Table<V> {
-    #[inline]
-    fn entry(&self, print: V::Print, id: KeyId) -> Entry<V::Print> {
-        Entry { print, hash: self.hasher.hash_one(print) as u32, id }
-    }
+#[inline(always)]
+fn hashed<P: Copy + Hash>(print: P, hasher: &RandomState) -> Hashed<P> {
+    Hashed { print, hash: hasher.hash_one(print) as u32 }
+}
 
-    #[inline]
-    fn home(&self, entry: &Entry<V::Print>) -> usize {
-        entry.hash as usize & self.index.len().wrapping_sub(1)
-    }
-
-    /// The first place from the home of `entry` that is vacant or passes `is_it`.
+impl<V: Printed, const N: usize> Table<V, N> {
+    /// Has `change` do something to the index for each of `ids`, whose homes are asked for ahead.
     #[inline(always)]
-    fn probe(&self, entry: &Entry<V::Print>, is_it: impl Fn(&Entry<V::Print>) -> bool) -> usize {
-        let mut at = self.home(entry);
-        while !is_it(&self.index[at]) && self.index[at].id != UNKNOWN {
-            at = (at + 1) & (self.index.len() - 1);
-        }
-        at
-    }
-
-    #[inline]
-    fn entry_of(&self, value: &V, id: KeyId) -> Entry<V::Print> {
-        self.entry(V::print(value.raw(), &self.hasher), id)
-    }
-
-    /// Adds an entry that is known not to be there.
-    #[inline]
-    fn insert(&mut self, entry: Entry<V::Print>) {
-        let at = self.probe(&entry, |_| false);
-        self.index[at] = entry;
-    }
-
-    /// Calls `visit` for each of `entries`, having prefetched its place and the next.
-    #[inline]
-    fn each_entry(&mut self, entries: &[Entry<V::Print>], mut visit: impl FnMut(&mut Self, Entry<V::Print>)) {
-        for (at, &entry) in entries.iter().enumerate() {
-            if let Some(ahead) = entries.get(at + AHEAD) {
-                prefetch_home(&self.index, ahead);
-            }
-            visit(self, entry);
-        }
-    }
-
-    fn index_again(&mut self, ids: &[KeyId]) {
-        let entries: Vec<_> = ids.iter().map(|&id| self.entry_of(&self.values[id as usize], id)).collect();
-        self.each_entry(&entries, Self::insert);
-    }
-
-    /// Frees an id, and gives its key if the index has that.
-    #[inline]
-    fn free_id(&mut self, id: KeyId) -> Option<V> {
-        if self.free.contains(id) {
-            return None;
-        }
-        self.free.give(id);
-        self.null.take_if(|null| *null == id).is_none().then(|| take(&mut self.values[id as usize]))
-    }
-
-    fn reserve(&mut self, more: usize) {
-        let wanted = (2 * (self.len() + more)).next_power_of_two();
-        if wanted > self.index.len() {
-            let old = take(&mut self.index);
-            huge::resize_with(&mut self.index, wanted, Entry::default);
-            for entry in old.into_iter().filter(|entry| entry.id != UNKNOWN) {
-                self.insert(entry);
+    fn change_index(&mut self, ids: &[KeyId], change: impl Fn(&mut Buckets<V::Print, N>, Hashed<V::Print>, KeyId)) {
+        let Self { index, values, hasher, sought, .. } = self;
+        for ids in ids.chunks(BLOCK) {
+            sought.clear();
+            sought.extend(ids.iter().enumerate().map(|(at, &id)| {
+                prefetch_whole(ids.get(at + 2 * AHEAD).and_then(|&ahead| values.get(ahead as usize)));
+                hashed(V::print(values[id as usize].raw(), hasher), hasher)
+            }));
+            for (at, (&key, &id)) in sought.iter().zip(ids).enumerate() {
+                if let Some(ahead) = sought.get(at + 2 * AHEAD) {
+                    index.prefetch(ahead.hash);
+                }
+                change(index, key, id);
             }
         }
     }
@@ -174,40 +104,42 @@ impl<V: Printed> Table<V> {
 
     /// There must be room for one more.
     #[inline(always)]
-    fn id(&mut self, column: &V::Column, row: usize, sought: Entry<V::Print>) -> KeyId {
+    fn id(&mut self, column: &V::Column, row: usize, sought: Hashed<V::Print>) -> KeyId {
         if column.is_null(row) {
             self.null = self.null.or_else(|| Some(self.new_id(V::default())));
             return self.null.unwrap_or_default();
         }
-        let is_equal = |id: KeyId| {
-            V::is_exact(sought.print) || self.values.get(id as usize).is_some_and(|key| key.raw() == V::at(column, row))
-        };
-        let at = self.probe(&sought, |entry| entry.print == sought.print && is_equal(entry.id));
-        if self.index[at].id == UNKNOWN {
-            self.index[at] = Entry { id: self.new_id(V::own(V::at(column, row))), ..sought };
+        let is_equal = |id: KeyId| V::is_exact(sought.print) || self.values[id as usize].raw() == V::at(column, row);
+        if let Some(id) = self.index.find(sought, is_equal) {
+            return id;
         }
-        self.index[at].id
+        let id = self.new_id(V::own(V::at(column, row)));
+        self.index.insert(sought, id);
+        id
     }
 
-    /// Looks for each of `sought` in the first two places where it can be, and lists those that are
-    /// not certainly there. It has no branch to mispredict, so many cache misses overlap.
-    fn glance(&self, sought: &[Entry<V::Print>], ids: &mut [KeyId], missed: &mut Vec<u32>) {
-        let index = &self.index[..];
-        let mask = self.index.len() - 1;
-        missed.resize(sought.len() + 1, 0);
+    /// Looks for the key of each place in `ids` in its home, and lists those that are not certainly there. Keys are
+    /// hashed some places ahead, so that this work is done while earlier ones wait for memory.
+    #[inline(never)]
+    fn glance(&mut self, print_at: impl Fn(usize, &RandomState) -> V::Print, ids: &mut [KeyId]) {
+        const LEAD: usize = 2 * AHEAD;
+        let Self { index, hasher, sought, missed, .. } = self;
+        sought.resize(ids.len(), Hashed::default());
+        missed.resize(ids.len() + 1, 0);
+        let sought = &mut sought[..ids.len()];
         let listed = &mut missed[..];
         let mut count = 0;
-        for (at, (entry, id)) in sought.iter().zip(ids).enumerate() {
-            if let Some(ahead) = sought.get(at + 2 * AHEAD) {
-                prefetch_home(index, ahead);
+        for step in 0..ids.len() + LEAD {
+            if let Some(key) = sought.get_mut(step) {
+                *key = hashed(print_at(step, hasher), hasher);
+                index.prefetch(key.hash);
             }
-            let id_at = |place: usize| {
-                let found = &index[place & mask];
-                select_unpredictable(found.print == entry.print, found.id, UNKNOWN)
-            };
-            *id = id_at(entry.hash as usize).min(id_at(entry.hash as usize + 1));
-            listed[count] = at as u32;
-            count += usize::from((*id == UNKNOWN) | !V::is_exact(entry.print));
+            let at = step.wrapping_sub(LEAD);
+            if let Some(&key) = sought.get(at) {
+                ids[at] = index.glance(key);
+                listed[count] = at as u32;
+                count += usize::from((ids[at] == UNKNOWN) | !V::is_exact(key.print));
+            }
         }
         missed.truncate(count);
     }
@@ -215,27 +147,24 @@ impl<V: Printed> Table<V> {
     /// Finds the id of the key at `row(at)` in `column`, for each place `at` in `ids`.
     #[inline]
     fn look_up(&mut self, column: &V::Column, row: impl Fn(usize) -> usize, ids: &mut [KeyId]) {
-        self.reserve(ids.len().max(1));
-        let mut sought = take(&mut self.sought);
+        self.index.reserve(self.len() + ids.len(), |print| hashed(print, &self.hasher).hash);
+        self.glance(|at, hasher| V::print_at(column, row(at), hasher), ids);
+        let sought = take(&mut self.sought);
         let mut missed = take(&mut self.missed);
-        sought.clear();
-        sought.extend((0..ids.len()).map(|at| self.entry(V::print_at(column, row(at), &self.hasher), UNKNOWN)));
-        self.glance(&sought, ids, &mut missed);
         if column.null_count() > 0 {
             missed.extend((0..ids.len() as u32).filter(|&at| column.is_null(row(at as usize))));
         }
         for (number, &at) in missed.iter().enumerate() {
             if let Some(&ahead) = missed.get(number + AHEAD) {
-                // It is further from its home than the first look went, or will be put there.
-                prefetch(self.index.get(self.home(&sought[ahead as usize]) + 3));
+                self.index.prefetch_beyond(sought[ahead as usize].hash);
             }
-            let entry = sought[at as usize];
-            if !V::is_exact(entry.print) {
+            let key = sought[at as usize];
+            if !V::is_exact(key.print) {
                 let value = |ahead: usize| self.values.get(ids[*missed.get(number + ahead)? as usize] as usize);
                 prefetch_whole(value(AHEAD));
                 prefetch(value(AHEAD / 2).map(V::raw));
             }
-            ids[at as usize] = self.id(column, row(at as usize), entry);
+            ids[at as usize] = self.id(column, row(at as usize), key);
         }
         self.sought = sought;
         self.missed = missed;
@@ -273,27 +202,9 @@ impl<V: Printed> Table<V> {
             }
         }
     }
-
-    /// Closes the hole by moving back the entries that probed past it.
-    fn vacate(&mut self, mut hole: usize) {
-        let mask = self.index.len() - 1;
-        let mut at = hole;
-        loop {
-            at = (at + 1) & mask;
-            let entry = self.index[at];
-            if entry.id == UNKNOWN {
-                break;
-            }
-            if at.wrapping_sub(self.home(&entry)) & mask >= at.wrapping_sub(hole) & mask {
-                self.index[hole] = entry;
-                hole = at;
-            }
-        }
-        self.index[hole] = Entry::default();
-    }
 }
 
-impl<V: Printed> KeyTable for Table<V> {
+impl<V: Printed, const N: usize> KeyTable for Table<V, N> {
     fn ids(&mut self, keys: &Keys, rows: usize, ids: &mut Vec<KeyId>) {
         let Some(places) = keys.places() else { return self.look_up_all(keys.values(), rows, ids) };
         if keys.are_all_used() {
@@ -332,27 +243,28 @@ impl<V: Printed> KeyTable for Table<V> {
 
     fn remove(&mut self, ids: &[KeyId]) {
         self.dictionary = None;
-        // When a window closes, most keys may go at once. Then it is quicker to index the others again.
-        if 2 * ids.len() >= self.len() && 16 * ids.len() >= self.index.len() {
-            for &id in ids {
-                drop(self.free_id(id));
+        let is_most = 2 * ids.len() >= self.len() && 2 * ids.len() >= self.index.bucket_count();
+        let mut freed = Vec::with_capacity(ids.len());
+        for &id in ids {
+            if !self.free.contains(id) {
+                self.free.give(id);
+                if self.null.take_if(|null| *null == id).is_none() {
+                    freed.push(id);
+                }
             }
-            self.index.fill(Entry::default());
-            let kept = self.used().into_iter().filter(|&id| Some(id) != self.null).collect::<Vec<_>>();
-            for kept in kept.chunks(BLOCK) {
-                self.index_again(kept);
-            }
-            return;
         }
-        for ids in ids.chunks(BLOCK) {
-            for &id in ids {
-                prefetch_whole(self.values.get(id as usize));
+        // When a window closes, most keys may go at once. Then it is quicker to index the others again.
+        if is_most {
+            let kept: Vec<_> = self.used().into_iter().filter(|&id| Some(id) != self.null).collect();
+            self.index.clear();
+            self.change_index(&kept, Buckets::insert);
+        } else {
+            self.change_index(&freed, |index, key, id| index.remove(key.hash, id));
+        }
+        if needs_drop::<V>() {
+            for id in freed {
+                self.values[id as usize] = V::default();
             }
-            let mut entries = take(&mut self.sought);
-            entries.clear();
-            entries.extend(ids.iter().filter_map(|&id| self.free_id(id).map(|value| self.entry_of(&value, id))));
-            self.each_entry(&entries, |table, entry| table.vacate(table.probe(&entry, |found| found.id == entry.id)));
-            self.sought = entries;
         }
     }
 
@@ -370,7 +282,7 @@ impl<V: Printed> KeyTable for Table<V> {
 
     fn bytes(&self) -> usize {
         let values = self.values.capacity() * size_of::<V>() + self.values.iter().map(V::heap_bytes).sum::<usize>();
-        values + size_of_val(&self.index[..]) + self.free.bytes() + self.dictionary_ids.capacity() * size_of::<KeyId>()
+        values + self.index.bytes() + self.free.bytes() + self.dictionary_ids.capacity() * size_of::<KeyId>()
     }
 }
 
