@@ -12,7 +12,7 @@ pub use panewise_macros::message;
 pub use crate::batcher::{Batcher, Room, batch_of};
 pub use crate::distinct::Distinct;
 use crate::engine::LeftOut;
-pub use crate::engine::{Furthest, furthest_late_row, latest_row, show_keys, times_of_all};
+pub use crate::engine::{Furthest, MOST_LAG, furthest_late_row, latest_row, show_keys, times_of_all};
 use crate::error::refuse;
 pub use crate::expr::Rules;
 pub use crate::expr::glossary::{Described, FunctionKind, functions};
@@ -28,7 +28,7 @@ pub use crate::scratch::Saved;
 pub use crate::sides::{Side, Sides};
 pub use crate::size::{batch_bytes, compacted_batch, most_bytes};
 pub use crate::task::Task;
-pub use crate::threads::start_pool;
+pub use crate::threads::{helping, start_pool};
 pub use crate::time::grammar::{DateOrder, Moment, day_number, parse as parse_time};
 pub use crate::time::{Ambiguous, Zone, check_days, is_text, nanos_in, strict_cast};
 pub use crate::value::plain_type;
@@ -59,6 +59,15 @@ pub fn stopping_on(builder: EngineBuilder, stop: Arc<AtomicBool>) -> EngineBuild
 /// Counts rows that a reader left out because it had been sent them before.
 pub fn count_duplicates(engine: &mut Engine, rows: u64) {
     engine.count_left_out(LeftOut { skipped: 0, duplicates: rows });
+}
+
+/// Lets the windows of a push come out a few pushes later, so that no thread waits for another at the end of each. It
+/// says whether this engine can do so. All other calls give all windows, and so does a push of no batches.
+///
+/// The engine must from now on be driven by one task of its pool. One that came later could land on top of the work
+/// that it waits for.
+pub fn allow_lag(engine: &mut Engine) -> bool {
+    engine.allow_lag()
 }
 
 /// Moves the clocks to at least `time`, in ticks, although no row has come. Where each key has its own clock, and the

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::task::Task;
 
@@ -59,5 +60,32 @@ pub(crate) fn on_pool<T: Send>(pool: Option<&ThreadPool>, work: impl FnOnce(Thre
     match pool {
         Some(pool) => pool.install(|| work(Threads::Pool)),
         None => work(Threads::One),
+    }
+}
+
+/// Repeats `attempt`, which is told how long it may block, until it succeeds or `patience` runs out.
+///
+/// A thread of the pool does the pool's other tasks meanwhile. What it waits for is usually among
+/// them, and going to sleep for each batch would cost a tenth of a light job's time.
+pub fn helping<T>(patience: Duration, mut attempt: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+    const ALERT: Duration = Duration::from_micros(300);
+    const LONGEST_NAP: Duration = Duration::from_millis(10);
+    if let found @ Some(_) = attempt(Duration::ZERO) {
+        return found;
+    }
+    let started = Instant::now();
+    let mut worked = started;
+    loop {
+        let left = patience.checked_sub(started.elapsed()).filter(|left| !left.is_zero())?;
+        let mut nap = Duration::ZERO;
+        match rayon::yield_now() {
+            Some(Yield::Executed) => worked = Instant::now(),
+            Some(Yield::Idle) if worked.elapsed() < ALERT => std::thread::yield_now(),
+            Some(Yield::Idle) => nap = (worked.elapsed() / 4).min(LONGEST_NAP).min(left),
+            None => nap = LONGEST_NAP.min(left),
+        }
+        if let found @ Some(_) = attempt(nap) {
+            return found;
+        }
     }
 }

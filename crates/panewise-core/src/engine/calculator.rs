@@ -11,10 +11,10 @@ use super::carried::Carried;
 use super::chunk::{Chunk, KeyColumns, chunk_of, seen_by_metrics};
 use super::closed::Closed;
 use super::filler::{Filled, Filling};
-use super::halves::{Calculate, PARALLEL_ROWS, PARALLEL_WINDOWS};
+use super::halves::{Calculate, Conditions, PARALLEL_ROWS, PARALLEL_WINDOWS};
 use super::lines::{Lines, Windows};
-use super::round::{Order, Round};
-use super::router::{Placed, Router, Work};
+use super::round::Order;
+use super::router::{Placed, Work};
 use super::slots::{Change, Edit, Freeze};
 use crate::Result;
 use crate::aggregate::{Aggregate, BLOCK, Packer, RowKind};
@@ -62,9 +62,9 @@ impl Calculator {
         threads.only_if(self.teams.len() > 1).try_map(teams, |(states, aggregates)| work(states, aggregates))
     }
 
-    fn add(&mut self, rows: &Placed<'_>, threads: Threads) -> Result<()> {
-        let Placed { part, slots, between, edits, slot_limit } = rows;
-        let (columns, times) = part.map(|part| (&part.columns[..], &part.timeline.instants[..])).unwrap_or_default();
+    fn add(&mut self, rows: &Placed, threads: Threads) -> Result<()> {
+        let Placed { columns, instants, slots, between, edits, slot_limit } = rows;
+        let times = instants.as_deref().unwrap_or_default();
         let plan = self.plan.clone();
         let arrivals = Arrivals {
             in_windows: plan.metrics.states.inputs.feed(columns, slots, times),
@@ -91,7 +91,7 @@ impl Calculator {
         Ok(())
     }
 
-    fn output(&mut self, mut closed: Closed, keys: &Keys, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
+    fn output(&mut self, mut closed: Closed, keys: &Keys, conditions: Conditions) -> Result<Option<Chunk>> {
         let plan = self.plan.clone();
         let rows = closed.len();
         let orders = closed.take_orders();
@@ -101,7 +101,7 @@ impl Calculator {
         };
         let shown =
             (self.lines.is_some() || plan.range.0.is_some()).then(|| BooleanBuffer::collect_bool(rows, is_shown));
-        let mut calls = self.close(&closed, threads.only_if(rows >= PARALLEL_WINDOWS))?;
+        let mut calls = self.close(&closed, conditions.threads.only_if(rows >= PARALLEL_WINDOWS))?;
         plan.metrics.hide_partial(&mut calls, |_| {
             let computed = starts.iter().zip(closed.kinds()).filter(|(_, kind)| **kind != RowKind::Filled);
             computed.map(|(start, _)| *start).collect()
@@ -120,20 +120,24 @@ impl Calculator {
         let Some(fill) = &plan.fill else {
             let metrics = plan.metrics.evaluate(&leading, calls, &[])?;
             leading[2..2 + keys.len()].clone_from_slice(&keys);
-            return self.chunk(leading, metrics, orders, shown, round);
+            return self.chunk(leading, metrics, orders, shown, conditions);
         };
         let filling = Filling { metrics: &plan.metrics, fill, closed: &closed, leading: &leading, calls };
         let Filled { metrics, calls } = filling.evaluate(&mut self.carried)?;
         let (Some(lines), Some(shown)) = (&mut self.lines, &shown) else {
-            return self.chunk(leading, metrics, orders, shown, round);
+            return self.chunk(leading, metrics, orders, shown, conditions);
         };
         let columns = [&leading, &metrics[..plan.metrics.fields.len()], &calls].concat();
         let complete = lines.pass(Windows { columns, orders }, closed.keys(), closed.kinds(), shown)?;
-        self.chunk_with_lines(complete, round)
+        self.chunk_with_lines(complete, conditions)
     }
 
     /// The output of windows whose lines have been drawn.
-    fn chunk_with_lines(&self, Windows { mut columns, orders }: Windows, round: &Round) -> Result<Option<Chunk>> {
+    fn chunk_with_lines(
+        &self,
+        Windows { mut columns, orders }: Windows,
+        conditions: Conditions,
+    ) -> Result<Option<Chunk>> {
         let plan = &self.plan;
         let mut metrics = columns.split_off(plan.metrics.leading_types.len());
         let calls = metrics.split_off(plan.metrics.fields.len());
@@ -142,14 +146,14 @@ impl Calculator {
             let given: Vec<_> = fill.fillers.iter().zip(metrics).map(given).collect();
             metrics = plan.metrics.evaluate(&columns, &calls, &given)?;
         }
-        self.chunk(columns, metrics, orders, None, round)
+        self.chunk(columns, metrics, orders, None, conditions)
     }
 
     /// Outputs the windows of `keys`, or of all keys, that wait for a value which will not come.
-    fn end(&mut self, keys: Option<&[KeyId]>, round: &Round) -> Result<Option<Chunk>> {
+    fn end(&mut self, keys: Option<&[KeyId]>, conditions: Conditions) -> Result<Option<Chunk>> {
         let Some(lines) = &mut self.lines else { return Ok(None) };
         let windows = lines.end(keys)?;
-        self.chunk_with_lines(windows, round)
+        self.chunk_with_lines(windows, conditions)
     }
 
     /// The output's rows, from the columns that [`Metrics::evaluate`](crate::plan::Metrics::evaluate) takes and gives.
@@ -159,7 +163,7 @@ impl Calculator {
         mut metrics: Vec<ArrayRef>,
         orders: Vec<Order>,
         shown: Option<BooleanBuffer>,
-        round: &Round,
+        conditions: Conditions,
     ) -> Result<Option<Chunk>> {
         let plan = &self.plan;
         let having = metrics.split_off(plan.metrics.fields.len());
@@ -170,7 +174,7 @@ impl Calculator {
             Label::Start => drop(columns.remove(1)),
             Label::End => drop(columns.remove(0)),
         }
-        if let Some(started) = round.started {
+        if let Some(started) = conditions.started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
         }
         columns.extend(metrics.into_iter().chain(are_final));
@@ -220,19 +224,21 @@ impl Calculator {
     }
 }
 
-impl Calculate<Router> for Calculator {
-    fn run(&mut self, work: Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
+impl Calculate for Calculator {
+    type Work = Work;
+
+    fn run(&mut self, work: Work, conditions: Conditions) -> Result<Option<Chunk>> {
         match work {
-            Work::Rows(rows) => self.add(&rows, threads)?,
-            Work::Windows { closed, keys } => return self.output(closed, &keys, round, threads),
+            Work::Rows(rows) => self.add(&rows, conditions.threads)?,
+            Work::Windows { closed, keys } => return self.output(closed, &keys, conditions),
             Work::Forget(keys) => {
                 self.carried.forget(&keys);
                 for aggregate in &mut self.aggregates {
                     aggregate.forget(&keys);
                 }
-                return self.end(Some(&keys), round);
+                return self.end(Some(&keys), conditions);
             }
-            Work::End => return self.end(None, round),
+            Work::End => return self.end(None, conditions),
         }
         Ok(None)
     }

@@ -56,6 +56,7 @@ pub(super) struct Executor {
     status: Status,
     stats: Stats,
     watch: Option<Watch>,
+    may_lag: bool,
 }
 
 impl Executor {
@@ -77,7 +78,20 @@ impl Executor {
             status: Status::Running,
             stats: Stats::default(),
             watch,
+            may_lag: false,
         }
+    }
+
+    /// Lets a round with rows end before its windows are computed, and says whether it can. Several shards merge their
+    /// windows round by round, and memory can be measured only between two.
+    pub fn allow_lag(&mut self) -> bool {
+        self.may_lag = self.shards.len() == 1 && self.watch.is_none();
+        self.may_lag
+    }
+
+    /// Whether it has closed windows that only a later round will give.
+    pub fn is_behind(&self) -> bool {
+        self.shards.iter().any(Shard::is_behind)
     }
 
     pub fn backlog_mut(&mut self) -> Option<&mut Backlog> {
@@ -225,6 +239,7 @@ impl Executor {
         Pace {
             threads: if pool.is_some_and(|pool| pool.current_num_threads() > 1) { Threads::Pool } else { Threads::One },
             most_waiting,
+            may_lag: self.may_lag,
         }
     }
 

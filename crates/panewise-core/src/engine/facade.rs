@@ -181,6 +181,12 @@ impl Engine {
         Ok(self.output())
     }
 
+    /// See [`allow_lag`](crate::internal::allow_lag). Whatever reads a stage's rows takes its frontier to say that it
+    /// has them all, so only a plain job can.
+    pub(crate) fn allow_lag(&mut self) -> bool {
+        self.graph.is_plain() && self.graph.first_mut().executor_mut().allow_lag()
+    }
+
     pub(crate) fn horizon(&self, stage: usize) -> Horizon {
         self.graph.stages().get(stage).map_or(Horizon::ENDLESS, |stage| stage.outline().horizon)
     }

@@ -228,6 +228,9 @@ impl Graph {
 
     pub fn save(&mut self, sink: impl Write, now: i64) -> Result<()> {
         self.first().executor().check_running()?;
+        if self.first().executor().is_behind() {
+            self.push(vec![], now)?;
+        }
         while self.ready.is_empty() && self.advance(now)? {}
         if !self.ready.is_empty() {
             return Err(Error::Unusable(

@@ -1,6 +1,8 @@
 //! The two halves of a shard. One decides, and needs no answer from the other, which computes. So the two
 //! can run on different threads.
 
+use std::time::Instant;
+
 use arrow::buffer::BooleanBuffer;
 use arrow_array::ArrayRef;
 
@@ -96,25 +98,35 @@ pub(super) trait Ledger {
 /// The half that decides. It never sees a value.
 pub(super) trait Route: Ledger {
     /// A decision. Each must be carried out in its turn.
-    type Work<'a>: Send;
+    type Work;
 
     /// Takes in `part`, the shard's rows of `stamped`.
-    fn take_in<'a>(
+    fn take_in(
         &mut self,
         round: &Round,
         stamped: &Stamped,
-        part: &'a Part,
-        send: &mut dyn FnMut(Self::Work<'a>),
+        part: &Part,
+        send: &mut dyn FnMut(Self::Work),
     ) -> Result<()>;
 
     /// Begins a round that has no rows.
-    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, send: &mut dyn FnMut(Self::Work<'a>)) -> Result<()>;
+    fn obey(&mut self, round: &Round, command: &Command<'_>, send: &mut dyn FnMut(Self::Work)) -> Result<()>;
 
     /// Sends the next chunk of the round's output, and gives its rows and whether there may be more.
-    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Self::Work<'a>)) -> Result<(usize, bool)>;
+    fn close(&mut self, round: &Round, send: &mut dyn FnMut(Self::Work)) -> Result<(usize, bool)>;
 }
 
-/// The half that keeps the aggregates' states, and does as its router `R` says.
-pub(super) trait Calculate<R: Route>: Send {
-    fn run(&mut self, work: R::Work<'_>, round: &Round, threads: Threads) -> Result<Option<Chunk>>;
+/// What a calculator is told with each piece of work.
+#[derive(Clone, Copy)]
+pub(super) struct Conditions {
+    /// When the work's round began, if the job outputs how long it took.
+    pub started: Option<Instant>,
+    pub threads: Threads,
+}
+
+/// The half that keeps the aggregates' states, and does as its router says.
+pub(super) trait Calculate: Send + 'static {
+    type Work: Send;
+
+    fn run(&mut self, work: Self::Work, conditions: Conditions) -> Result<Option<Chunk>>;
 }

@@ -66,5 +66,6 @@ pub use memory::Memory;
 pub use open::OpenWindow;
 pub use output::Output;
 pub use prepare::{Prepared, Preparer, latest_row, show_keys, times_of_all};
+pub use shard::MOST_LAG;
 pub(crate) use stats::LeftOut;
 pub use stats::Stats;

@@ -3,6 +3,9 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use arrow::buffer::ScalarBuffer;
+use arrow_array::ArrayRef;
+
 use super::between::RowsBetween;
 use super::block::Block;
 use super::chunk::Chunk;
@@ -29,9 +32,11 @@ use crate::window::Window;
 /// The cells in one step of a flush. Each step ends with a short chunk, so it is long enough for several.
 const FLUSHED_AT_ONCE: usize = 8 * CHUNK;
 
-/// Add each row of `part` to its slot, and make the edits between them.
-pub(super) struct Placed<'a> {
-    pub part: Option<&'a Part>,
+/// Add each row to its slot, and make the edits between them.
+pub(super) struct Placed {
+    /// The aggregates' arguments.
+    pub columns: Vec<ArrayRef>,
+    pub instants: Option<ScalarBuffer<i64>>,
     pub slots: Vec<Slot>,
     pub between: RowsBetween,
     pub edits: Vec<Edit>,
@@ -39,8 +44,8 @@ pub(super) struct Placed<'a> {
     pub slot_limit: usize,
 }
 
-pub(super) enum Work<'a> {
-    Rows(Placed<'a>),
+pub(super) enum Work {
+    Rows(Placed),
     /// Compute these rows of output.
     Windows {
         closed: Closed,
@@ -102,9 +107,10 @@ impl Router {
         }
     }
 
-    fn rows_work<'a>(&mut self, part: Option<&'a Part>, slots: Vec<Slot>) -> Work<'a> {
+    fn rows_work(&mut self, part: Option<&Part>, slots: Vec<Slot>) -> Work {
         Work::Rows(Placed {
-            part,
+            columns: part.map(|part| part.columns.clone()).unwrap_or_default(),
+            instants: part.map(|part| part.timeline.instants.clone()),
             edits: self.context.slots.take_edits(&slots),
             slots,
             between: self.context.take_between(),
@@ -247,15 +253,9 @@ impl Router {
 }
 
 impl Route for Router {
-    type Work<'a> = Work<'a>;
+    type Work = Work;
 
-    fn take_in<'a>(
-        &mut self,
-        round: &Round,
-        stamped: &Stamped,
-        part: &'a Part,
-        send: &mut dyn FnMut(Work<'a>),
-    ) -> Result<()> {
+    fn take_in(&mut self, round: &Round, stamped: &Stamped, part: &Part, send: &mut dyn FnMut(Work)) -> Result<()> {
         let mut slots = vec![TRASH; part.timeline.instants.len()];
         self.table.ids(&part.keys, slots.len(), &mut self.ids);
         self.context.outlet.note_width(|| part.widest_value());
@@ -279,7 +279,7 @@ impl Route for Router {
         Ok(())
     }
 
-    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, send: &mut dyn FnMut(Work<'a>)) -> Result<()> {
+    fn obey(&mut self, round: &Round, command: &Command<'_>, send: &mut dyn FnMut(Work)) -> Result<()> {
         match command {
             Command::None => {}
             Command::Flush => {
@@ -303,7 +303,7 @@ impl Route for Router {
         Ok(())
     }
 
-    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Work<'a>)) -> Result<(usize, bool)> {
+    fn close(&mut self, round: &Round, send: &mut dyn FnMut(Work)) -> Result<(usize, bool)> {
         let sealed_through = self.seal_for_chunk(round);
         let mark = if matches!(self.ending, Forced::None) { self.mark } else { sealed_through.unwrap_or(i64::MAX) };
         let Context { outlet, slots, windower, .. } = &mut self.context;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::calculator::Calculator;
 use super::closed::CHUNK;
-use super::halves::{Calculate, Command, Ledger, Route};
-use super::relay::relay;
+use super::halves::{Calculate, Command, Conditions, Ledger, Route};
+use super::relay::Relay;
 use super::rolling;
 use super::round::{Order, Round};
 use super::router::Router;
@@ -17,18 +17,23 @@ use crate::threads::Threads;
 /// Within a round, closing more often than this would only make many tiny chunks.
 const ROWS_BETWEEN_CLOSINGS: usize = 1 << 14;
 
+/// The turns by which a router may be ahead. Their rows wait in memory.
+pub const MOST_LAG: usize = 4;
+
 /// How a shard is to go about a round.
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
     pub threads: Threads,
     /// It stops closing once about this many rows of its output wait to be taken.
     pub most_waiting: usize,
+    /// Whether the round may end before its windows are computed, if it has rows.
+    pub may_lag: bool,
 }
 
 pub(super) enum Halves {
     /// Rows are added up in cells, which their windows share.
-    Cells(Box<Router>, Calculator),
-    Rolling(Box<rolling::Router>, rolling::Calculator),
+    Cells(Box<Router>, Relay<Calculator>),
+    Rolling(Box<rolling::Router>, Relay<rolling::Calculator>),
 }
 
 pub(super) struct Shard {
@@ -55,10 +60,11 @@ struct Turn<'a> {
 impl Shard {
     pub fn new(plan: &Arc<Plan>, index: usize, reports_by_row: bool) -> Self {
         let halves = match plan.rolling() {
-            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Calculator::new(plan)),
-            Some(own) => {
-                Halves::Rolling(Box::new(rolling::Router::new(plan, own)), rolling::Calculator::new(plan, own))
-            }
+            None => Halves::Cells(Box::new(Router::new(plan, reports_by_row)), Relay::new(Calculator::new(plan))),
+            Some(own) => Halves::Rolling(
+                Box::new(rolling::Router::new(plan, own)),
+                Relay::new(rolling::Calculator::new(plan, own)),
+            ),
         };
         Self { index, halves, lane: Lane::new(false), heartbeats: Lane::new(false), has_reports: plan.update.is_some() }
     }
@@ -82,8 +88,16 @@ impl Shard {
     fn take_turn(&mut self, round: &Round, command: Option<&Command<'_>>, pace: Pace) -> Result<()> {
         let turn = Turn { round, command, index: self.index, has_reports: self.has_reports, pace };
         match &mut self.halves {
-            Halves::Cells(router, calculator) => turn.run(&mut **router, calculator, &mut self.lane),
-            Halves::Rolling(router, calculator) => turn.run(&mut **router, calculator, &mut self.lane),
+            Halves::Cells(router, relay) => turn.run(&mut **router, relay, &mut self.lane),
+            Halves::Rolling(router, relay) => turn.run(&mut **router, relay, &mut self.lane),
+        }
+    }
+
+    /// Whether it has closed windows that only a later turn will give.
+    pub fn is_behind(&self) -> bool {
+        match &self.halves {
+            Halves::Cells(_, relay) => relay.is_behind(),
+            Halves::Rolling(_, relay) => relay.is_behind(),
         }
     }
 
@@ -103,13 +117,13 @@ impl Shard {
 
     /// The bytes that it holds besides the aggregates' states.
     pub fn key_bytes(&self) -> usize {
-        self.ledger().bytes() + if let Halves::Cells(_, calculator) = &self.halves { calculator.bytes() } else { 0 }
+        self.ledger().bytes() + if let Halves::Cells(_, relay) = &self.halves { relay.calculator().bytes() } else { 0 }
     }
 
     pub fn state_bytes(&self, index: usize) -> usize {
         match &self.halves {
-            Halves::Cells(_, calculator) => calculator.aggregates()[index].bytes(),
-            Halves::Rolling(_, calculator) => calculator.state_bytes(index),
+            Halves::Cells(_, relay) => relay.calculator().aggregates()[index].bytes(),
+            Halves::Rolling(_, relay) => relay.calculator().state_bytes(index),
         }
     }
 
@@ -123,23 +137,26 @@ impl Shard {
     }
 }
 
-impl<'a> Turn<'a> {
+impl Turn<'_> {
     /// The calculator follows the router, on another thread if it can.
-    fn run<R: Route>(self, router: &mut R, calculator: &mut impl Calculate<R>, lane: &mut Lane<Order>) -> Result<()> {
+    fn run<C: Calculate>(
+        self,
+        router: &mut impl Route<Work = C::Work>,
+        relay: &mut Relay<C>,
+        lane: &mut Lane<Order>,
+    ) -> Result<()> {
         let Self { round, pace, .. } = self;
         let mut room = pace.most_waiting.saturating_sub(lane.waiting());
-        let mut calculated = Ok(());
-        let route = |send: &mut dyn FnMut(R::Work<'a>)| {
-            self.command.map_or(Ok(()), |command| self.begin(router, command, &mut room, send))?;
-            self.close(router, &mut room, send)
-        };
-        let has_more = relay(pace.threads.only_if(!self.has_reports), route, |work| {
-            if calculated.is_ok() {
-                calculated = calculator.run(work, round, pace.threads).map(|chunk| lane.extend(chunk));
-            }
-        });
+        let conditions = Conditions { started: round.started, threads: pace.threads };
+        let follower = pace.threads.only_if(!self.has_reports);
+        let send = &mut |work| relay.send(work, conditions, follower);
+        let begun = self.command.map_or(Ok(()), |command| self.begin(router, command, &mut room, send));
+        let has_more = begun.and_then(|()| self.close(router, &mut room, send));
+        let is_followed = has_more.as_ref().is_ok_and(|has_more| *has_more || !round.slices.is_empty());
         // The calculator's failure comes first, because it was behind.
-        calculated?;
+        for chunk in relay.end_turn(if pace.may_lag && is_followed { MOST_LAG } else { 0 })? {
+            lane.extend(Some(chunk));
+        }
         lane.set_has_more(has_more?);
         Ok(())
     }
@@ -149,7 +166,7 @@ impl<'a> Turn<'a> {
         router: &mut R,
         command: &Command<'_>,
         room: &mut usize,
-        send: &mut dyn FnMut(R::Work<'a>),
+        send: &mut dyn FnMut(R::Work),
     ) -> Result<()> {
         let Self { round, has_reports, .. } = self;
         if round.slices.is_empty() {
@@ -170,7 +187,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Closes windows until they have taken up `room`, and says whether there may be more.
-    fn close<R: Route>(self, router: &mut R, room: &mut usize, send: &mut dyn FnMut(R::Work<'a>)) -> Result<bool> {
+    fn close<R: Route>(self, router: &mut R, room: &mut usize, send: &mut dyn FnMut(R::Work)) -> Result<bool> {
         while *room > 0 {
             let (rows, has_more) = router.close(self.round, send)?;
             // A chunk that was cut short lists many panes, and so takes as much memory as a whole one.

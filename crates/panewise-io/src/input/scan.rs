@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use panewise_core::internal::Task;
+use panewise_core::internal::{Task, helping};
 use rayon::ThreadPool;
 
 use super::ahead::Ahead;
@@ -15,7 +15,6 @@ use super::merge::in_order;
 use super::origin::Origin;
 use super::stretch::{Selection, Stretch, Stretches};
 use crate::priority::Priority;
-use crate::threads::helping;
 use crate::{Error, Result};
 
 /// So many bytes are decoded ahead for each thread. A few threads are kept busy by one row group's columns. Many need

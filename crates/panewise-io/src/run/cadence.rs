@@ -19,6 +19,8 @@ const POST_EVERY: Duration = Duration::from_millis(200);
 /// wait for one another, up to `LARGEST_STEP`.
 const STEP_BYTES: usize = 4 << 20;
 const LARGEST_STEP: usize = 128 << 20;
+/// Where its windows may lag, no thread waits at the end of a step. Rows are then taken while they are in the cache.
+const LAGGING_STEP: usize = 1 << 20;
 
 pub(super) struct Cadence {
     step_bytes: usize,
@@ -33,16 +35,22 @@ pub(super) struct Cadence {
 
 impl Cadence {
     /// `holds_state` says whether the engine's state is in memory, where it can be measured and saved.
-    pub fn new(settings: &Settings, is_live: bool, threads: usize, holds_state: bool) -> Self {
+    /// `lags` says whether its windows may come a few steps after their rows.
+    pub fn new(settings: &Settings, is_live: bool, threads: usize, holds_state: bool, lags: bool) -> Self {
         let has_timer = is_live || settings.job.time().is_none();
         // Under a memory limit, the state is looked at after every batch.
         let is_watched = settings.memory_limit.is_some() && holds_state;
         let threads = settings.priority().fed_threads(threads);
         let gathers = threads > 1 && !has_timer && !is_watched;
+        let step_bytes = match gathers {
+            false => 0,
+            true if lags => LAGGING_STEP,
+            true => LARGEST_STEP.min(threads * STEP_BYTES),
+        };
         let saves = settings.checkpoint.is_some() && holds_state;
         let period = if saves { settings.checkpoint_every.unwrap_or(CHECKPOINT_EVERY) } else { STATS_EVERY };
         Self {
-            step_bytes: if gathers { LARGEST_STEP.min(threads * STEP_BYTES) } else { 0 },
+            step_bytes,
             timer: has_timer.then(Timer::default),
             post_timer: settings.listen.as_ref().map(|_| Timer::new(POST_EVERY)),
             report_rows: saves.then_some(settings.checkpoint_rows),

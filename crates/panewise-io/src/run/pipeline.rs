@@ -1,12 +1,13 @@
 //! The loop of every run: from the feed, through the engine, to the writer. The three overlap on one rayon pool.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use panewise::{Engine, EngineBuilder, Stats};
-use panewise_core::internal::{count_duplicates, pass_time};
+use panewise_core::internal::{MOST_LAG, allow_lag, count_duplicates, pass_time};
 use rayon::ThreadPool;
 
 use super::cadence::Cadence;
@@ -19,7 +20,7 @@ use super::outputs::Sorting;
 use super::settings::{Handlers, Settings, Stream};
 use super::summary::{Progress, Refreshed, StageTimes, Summary};
 use super::writer::{Load, Report, Request, Writer};
-use crate::input::{Dataset, Polled, Scan, Scanned, Weighed};
+use crate::input::{Dataset, Origin, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
 
 /// What stays the same throughout an attempt at a run.
@@ -58,6 +59,10 @@ pub(super) struct Pipeline<'a> {
     judged_since: Stats,
     /// Whether the engine, the position and the output agree, so that they can be saved.
     is_consistent: bool,
+    /// Whether the engine's windows may come a few steps after their rows.
+    lags: bool,
+    /// Where the steps begin that the engine may still be working on, oldest first.
+    unfinished: VecDeque<Origin>,
     stages: StageTimes,
     idle: Idle,
     /// When it was last measured.
@@ -67,13 +72,15 @@ pub(super) struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub fn new(
         context: &'a Context<'a>,
-        engine: Engine,
+        mut engine: Engine,
         state: State,
         feed: Feed<'a>,
         handlers: &'a mut Handlers,
         writer: &'a mut Writer,
     ) -> Self {
         Self {
+            lags: !context.dataset.is_live && allow_lag(&mut engine),
+            unfinished: VecDeque::new(),
             dropped: Dropped::new(context.settings, context.dataset, &engine),
             on_progress: &mut handlers.progress,
             // The option can be added to a checkpoint of any history, and a live run's history has no end.
@@ -111,7 +118,7 @@ impl<'a> Pipeline<'a> {
     fn read(&mut self, scan: &mut Scan<Result<Taken>>) -> Result<()> {
         let Context { settings, dataset, pool, .. } = self.context;
         let holds_state = self.state == State::InMemory;
-        let mut cadence = Cadence::new(settings, dataset.is_live, pool.current_num_threads(), holds_state);
+        let mut cadence = Cadence::new(settings, dataset.is_live, pool.current_num_threads(), holds_state, self.lags);
         let total_rows = dataset.rows();
         while !self.is_stopped() {
             if cadence.is_report_due(self.feed.lines()) {
@@ -125,7 +132,7 @@ impl<'a> Pipeline<'a> {
                 Err(error) => return self.push().and(Err(error)),
             }
             if cadence.is_step_due(self.feed.step_bytes()) {
-                self.push()?;
+                self.begin_step()?;
             }
             if cadence.take_due_tick() {
                 self.step(|engine| engine.tick().map(drop))?;
@@ -174,8 +181,25 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// Gives the step to the engine, and its output to the writer.
+    /// Gives the step to the engine, and all output so far to the writer.
     fn push(&mut self) -> Result<()> {
+        self.begin_step()?;
+        if self.catch_up()? {
+            self.drain()?;
+        }
+        Ok(())
+    }
+
+    /// Has the engine finish the steps that it has begun, and says whether there were any.
+    fn catch_up(&mut self) -> Result<bool> {
+        let Some(origin) = std::mem::take(&mut self.unfinished).pop_front() else { return Ok(false) };
+        let finished = self.on_engine(|engine| engine.push_all([]).map(drop));
+        finished.map_err(|error| self.feed.located(Fault::Engine(error), &origin))?;
+        Ok(true)
+    }
+
+    /// Gives the step to the engine, and the output that is ready to the writer.
+    fn begin_step(&mut self) -> Result<()> {
         let Step { batches, arrivals, skipped, repeated, .. } = self.feed.take_step();
         let Some(first) = arrivals.first() else { return Ok(()) };
         self.is_consistent = false;
@@ -187,8 +211,12 @@ impl<'a> Pipeline<'a> {
             let late: Vec<_> = std::iter::from_fn(|| output.take_late()).collect();
             Ok((late, some_windows(output, settings)?))
         });
-        let (late, (windows, has_more)) =
-            pushed.map_err(|error| self.feed.located(Fault::Engine(error), &first.lines.origin))?;
+        let earliest = self.unfinished.front().unwrap_or(&first.lines.origin);
+        let (late, (windows, has_more)) = pushed.map_err(|error| self.feed.located(Fault::Engine(error), earliest))?;
+        if self.lags {
+            self.unfinished.push_back(first.lines.origin.clone());
+            self.unfinished.drain(..self.unfinished.len().saturating_sub(MOST_LAG));
+        }
         let mut late = late.into_iter().peekable();
         let mut settled = Ok(());
         for (index, arrival) in arrivals.iter().enumerate() {
@@ -198,6 +226,10 @@ impl<'a> Pipeline<'a> {
                 break;
             }
             self.feed.position().advance(&arrival.lines);
+        }
+        if settled.is_err() {
+            // A failure in computing these rows, or earlier ones, comes first.
+            self.catch_up()?;
         }
         // A live run keeps the windows of the batch that it fails in, since that cannot be read again.
         if settled.is_ok() || self.context.dataset.is_live {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use panewise::host::Spelling;
-use panewise_core::internal::{Room, Task, most_bytes};
+use panewise_core::internal::{Room, Task, helping, most_bytes};
 use rayon::ThreadPool;
 
 use super::checkpoint::{Checkpoints, Save, Tally};
@@ -22,7 +22,6 @@ use crate::input::unpacked;
 use crate::output::Sink;
 use crate::priority::Priority;
 use crate::publish::{is_replaced, stage_file, write_file};
-use crate::threads::helping;
 use crate::{Error, Result};
 
 const ENOUGH_ROWS: usize = 1 << 15;

@@ -82,3 +82,50 @@ fn one_thread_gets_past_a_full_queue_of_output() {
     Run::new(&job, source()).threads(1).batch_size(60).on_windows(slowly).execute().unwrap();
     assert_eq!(rows.iter().sum::<usize>(), 300);
 }
+
+/// Files of 4,096 rows, each a second long. Their texts make a step of every few, so that windows lag behind rows.
+fn write_many_steps(folder: &Folder, value_in: impl Fn(i64) -> i64) {
+    for file in 0..24 {
+        let numbers = |number: &dyn Fn(i64) -> i64| Arc::new(Int64Array::from_iter_values((0..4096).map(number)));
+        let texts = StringViewArray::from_iter_values((0..4096).map(|row| format!("{:0100}", row + file)));
+        let columns: [(_, ArrayRef); 4] = [
+            ("t", numbers(&|row| 1000 * file + row / 5)),
+            ("k", numbers(&|row| row % 7)),
+            ("v", numbers(&|_| value_in(file))),
+            ("s", Arc::new(texts)),
+        ];
+        let rows = RecordBatch::try_from_iter(columns).unwrap();
+        folder.write(&format!("in/{file:02}.parquet"), crate::parquet(&rows, 4096));
+    }
+}
+
+#[test]
+fn windows_that_lag_behind_their_rows_are_all_written_before_a_checkpoint() {
+    let folder = Folder::new();
+    write_many_steps(&folder, |file| file);
+    for (number, shape) in ["size=3s; step=100ms", "gap=100ms; clock=stream", "rolling=10ms"].iter().enumerate() {
+        let job = job(&format!("time=t; time_unit=ms; key=k; {shape}; metric=sum(v); metric=sum(length(s))"));
+        let run = || Run::new(&job, Source::paths([folder.path("in")]));
+        let expected = folder.finish(run().threads(1)).unwrap();
+        assert!(folder.finish(run().threads(2)).unwrap() == expected, "{shape}");
+
+        let saving = || run().threads(2).checkpoint(folder.path(&format!("state-{number}"))).checkpoint_rows(40_000);
+        let closed = folder.finish(saving().no_flush(true)).unwrap();
+        let flushed = folder.finish(saving()).unwrap();
+        assert!(format!("{closed}|{flushed}") == expected, "{shape}");
+    }
+}
+
+#[test]
+fn a_failure_that_lags_behind_its_rows_is_placed_at_or_before_them() {
+    for failing in [2, 13, 22] {
+        let folder = Folder::new();
+        write_many_steps(&folder, |file| if file == failing { i64::MAX } else { 1 });
+        let job = job("time=t; time_unit=ms; key=k; size=10ms; metric=sum(v); metric=sum(length(s))");
+        let run = Run::new(&job, Source::paths([folder.path("in")])).threads(2);
+        let message = folder.finish(run).unwrap_err().to_string();
+        let (place, cause) = message.split_once(".parquet, at or after").unwrap();
+        assert!(place[place.len() - 2..].parse::<i64>().unwrap() <= failing, "{message}");
+        assert!(cause.contains("does not fit"), "{message}");
+    }
+}

@@ -86,6 +86,7 @@ impl Cursor {
     #[inline(never)]
     fn split_afresh(&mut self, split: i64, key: KeyId, sealed: &SealedPanes, closing: &mut Closing) {
         self.split = Some(split).filter(|_| self.held > 0);
+        sealed.prefetch_run(self.first, self.held);
         let panes = sealed.onwards(self.first).take(self.held as usize);
         let panes = panes.map(|(place, pane)| (Pane { slot: pane.cell.slot, place }, pane.start < split));
         closing.push_split(key, panes, sealed.limit());

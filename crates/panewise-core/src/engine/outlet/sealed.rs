@@ -79,6 +79,18 @@ impl SealedPanes {
         prefetch(self.get(place.saturating_add(1)).map(|next| &next.newer));
     }
 
+    /// Asks for about `count` panes from `place` on. A walk would wait for each line, and this waits once for a page.
+    pub fn prefetch_run(&self, mut place: PaneIndex, count: u32) {
+        for _ in 0..count >> self.page_bits {
+            let last = place | ((1 << self.page_bits) - 1);
+            for place in (place..last).step_by(2) {
+                prefetch(self.get(place));
+            }
+            let Some(last) = self.get(last) else { return };
+            place = last.newer;
+        }
+    }
+
     /// Asks for both ends of a list.
     #[inline(always)]
     pub fn prefetch(&self, list: List) {

@@ -1,16 +1,15 @@
 //! Keeps the states of a rolling job's aggregates, and builds its output.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow_array::{ArrayRef, Int64Array};
 
-use super::router::Router;
 use super::work::{Answers, Step};
 use crate::Result;
 use crate::aggregate::{Aggregate, Roller};
 use crate::engine::chunk::{Chunk, KeyColumns, chunk_of, seen_by_metrics};
-use crate::engine::halves::{Calculate, PARALLEL_ROWS};
-use crate::engine::round::Round;
+use crate::engine::halves::{Calculate, Conditions, PARALLEL_ROWS};
 use crate::expr::true_rows;
 use crate::plan::{Cover, EventRange, Length, Plan, RollingPlan, StatePlan};
 use crate::threads::Threads;
@@ -85,7 +84,12 @@ impl Calculator {
         })
     }
 
-    fn output(&mut self, answers: Answers, results: &[Vec<ArrayRef>], round: &Round) -> Result<Option<Chunk>> {
+    fn output(
+        &mut self,
+        answers: Answers,
+        results: &[Vec<ArrayRef>],
+        started: Option<Instant>,
+    ) -> Result<Option<Chunk>> {
         let Answers { keys, times, orders, .. } = answers;
         let plan = &self.plan;
         let shifted = |offset: i64| plan.axis.write(orders.iter().map(|order| order.end + offset).collect());
@@ -106,7 +110,7 @@ impl Calculator {
         })?;
         let mut metrics = plan.metrics.evaluate(&leading, &calls, &[])?;
         let having = metrics.split_off(plan.metrics.fields.len());
-        if let Some(started) = round.started {
+        if let Some(started) = started {
             columns.push(Arc::new(Int64Array::from_value(started.elapsed().as_micros() as i64, orders.len())));
         }
         columns.extend(metrics);
@@ -129,8 +133,10 @@ impl Calculator {
     }
 }
 
-impl Calculate<Router> for Calculator {
-    fn run(&mut self, mut step: Box<Step>, round: &Round, threads: Threads) -> Result<Option<Chunk>> {
+impl Calculate for Calculator {
+    type Work = Box<Step>;
+
+    fn run(&mut self, mut step: Box<Step>, Conditions { started, threads }: Conditions) -> Result<Option<Chunk>> {
         for (moves, (range, reach)) in step.moves.iter_mut().zip(self.plan.metrics.ranges()) {
             if reach.holds {
                 moves.frames = step.answers.orders.iter().map(|order| self.rolling.frame(order.end, range)).collect();
@@ -138,6 +144,6 @@ impl Calculate<Router> for Calculator {
         }
         self.spare_slots = step.turnover.spare;
         let results = self.roll(&step, threads)?;
-        if step.answers.orders.is_empty() { Ok(None) } else { self.output(step.answers, &results, round) }
+        if step.answers.orders.is_empty() { Ok(None) } else { self.output(step.answers, &results, started) }
     }
 }

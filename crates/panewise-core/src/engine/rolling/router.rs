@@ -292,14 +292,14 @@ fn outlook(key: KeyId, probes: &Probes, ending: &Forced, stream_mark: i64, round
 }
 
 impl Route for Router {
-    type Work<'a> = Box<Step>;
+    type Work = Box<Step>;
 
-    fn take_in<'a>(
+    fn take_in(
         &mut self,
         round: &Round,
         stamped: &Stamped,
-        part: &'a Part,
-        send: &mut dyn FnMut(Self::Work<'a>),
+        part: &Part,
+        send: &mut dyn FnMut(Self::Work),
     ) -> Result<()> {
         let ids = self.add_keys(&part.keys, part.timeline.instants.len());
         self.note_width(part.widest_value());
@@ -338,7 +338,7 @@ impl Route for Router {
         Ok(())
     }
 
-    fn obey<'a>(&mut self, round: &Round, command: &Command<'_>, _: &mut dyn FnMut(Self::Work<'a>)) -> Result<()> {
+    fn obey(&mut self, round: &Round, command: &Command<'_>, _: &mut dyn FnMut(Self::Work)) -> Result<()> {
         match command {
             Command::None | Command::Report(_) => {}
             Command::Flush => {
@@ -367,7 +367,7 @@ impl Route for Router {
         Ok(())
     }
 
-    fn close<'a>(&mut self, round: &Round, send: &mut dyn FnMut(Self::Work<'a>)) -> Result<(usize, bool)> {
+    fn close(&mut self, round: &Round, send: &mut dyn FnMut(Self::Work)) -> Result<(usize, bool)> {
         let most_rows = self.most_answers(round).min(STEP_ROWS);
         while self.probes.answered() < most_rows && self.close_next(round) {}
         let answered = self.probes.take_answered(most_rows);

@@ -93,8 +93,8 @@ pub(in crate::engine) fn save(
     for shard in executor.shards_mut() {
         let write = |table: &[u8]| writer.section(table);
         match shard.halves_mut() {
-            Halves::Cells(router, calculator) => cells::save(&plan, router, calculator, write)?,
-            Halves::Rolling(router, calculator) => rolling::save(&plan, router, calculator, write)?,
+            Halves::Cells(router, relay) => cells::save(&plan, router, &relay.calculator(), write)?,
+            Halves::Rolling(router, relay) => rolling::save(&plan, router, &relay.calculator(), write)?,
         }
     }
     writer.finish()
@@ -183,8 +183,8 @@ fn load_pair(
         let keys = keys.take(owned[index].clone())?;
         let panes = panes.take(own_panes.collect())?;
         match shard.halves_mut() {
-            Halves::Cells(router, calculator) => cells::load(plan, router, calculator, &keys, &panes, fit, now),
-            Halves::Rolling(router, calculator) => rolling::load(plan, router, calculator, &keys, fit, version),
+            Halves::Cells(router, relay) => cells::load(plan, router, &mut relay.calculator(), &keys, &panes, fit, now),
+            Halves::Rolling(router, relay) => rolling::load(plan, router, &mut relay.calculator(), &keys, fit, version),
         }
     })
 }

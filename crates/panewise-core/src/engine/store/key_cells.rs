@@ -291,7 +291,7 @@ impl KeyCells {
             );
             let Some(Deadline { key: id, .. }) = soonest else { return };
             let upcoming = |ahead| self.keys.get(self.agenda.upcoming(ahead)? as usize);
-            prefetch(upcoming(AHEAD));
+            prefetch(upcoming(2 * AHEAD));
             if let Some(key) = upcoming(AHEAD / 2) {
                 key.open.prefetch_earlier();
             }

@@ -53,7 +53,7 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>, start: usize) -
 /// and the new place in the output.
 #[inline(always)]
 fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
-    let Some((last_read, last_at)) = input.len().checked_sub(8).zip(output.len().checked_sub(8)) else {
+    let Some((last_read, last_at)) = input.len().checked_sub(10).zip(output.len().checked_sub(8)) else {
         return (0, at);
     };
     let mut read = 0;
@@ -76,7 +76,9 @@ fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
         let copied = u64::MAX << 8 << more_bits;
         let value = word(output, at - offset) & copied | head >> 8 & !copied;
         output[at..at + 8].copy_from_slice(&value.to_le_bytes());
-        read += 3 + more + (copy as usize & 3);
+        // The next pair waits for this, so it is worked out for all four literals at once, and then chosen.
+        let steps = (word(input, read + 2) as u32 & 0x0303_0303) + 0x0605_0403;
+        read += usize::from(steps.wrapping_shr(more_bits.into()) as u8);
         at += 8;
     }
     (read, at)
