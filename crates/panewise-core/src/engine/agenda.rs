@@ -5,10 +5,12 @@
 //! of a deadline that appears before the horizon. Each sweep is paid for by the deadlines that it
 //! finds, and a job that the stream's watermark never reaches pays nothing.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use crate::key::KeyId;
+use crate::order::sorted_by_number;
+use crate::threads::Threads;
 use crate::watermark::NEVER;
 
 /// The end and the tie of the next thing that a key has to close.
@@ -20,42 +22,11 @@ pub(super) struct Deadline {
 }
 
 impl Deadline {
-    /// One wide number is compared without a branch. No two keys have the same tie.
+    /// A number that is less for a later one, and is compared without a branch. No two keys have the same tie.
     #[inline(always)]
-    fn place(&self) -> i128 {
-        i128::from(self.end) << 64 | i128::from(self.tie)
+    fn urgency(&self) -> u128 {
+        u128::from(self.end.abs_diff(i64::MAX)) << 64 | u128::from(!self.tie)
     }
-}
-
-/// Deadlines are spread evenly, so dealing them into equal ranges first takes two fifths off the time of sorting.
-fn latest_first(deadlines: &[Deadline]) -> Vec<Deadline> {
-    const IN_A_RANGE: usize = 8;
-    let places = || deadlines.iter().map(Deadline::place);
-    let Some((least, greatest)) = places().min().zip(places().max()) else { return vec![] };
-    let range_bits = (deadlines.len() / IN_A_RANGE + 2).ilog2();
-    let shift = (u128::BITS - greatest.abs_diff(least).leading_zeros()).saturating_sub(range_bits);
-    let range_of = |deadline: &Deadline| (greatest.abs_diff(deadline.place()) >> shift) as usize;
-
-    // For each range, where its next deadline goes.
-    let mut next = vec![0; (1 << range_bits) + 1];
-    for deadline in deadlines {
-        next[range_of(deadline) + 1] += 1;
-    }
-    for range in 1..next.len() {
-        next[range] += next[range - 1];
-    }
-    let mut sorted = deadlines.to_vec();
-    for deadline in deadlines {
-        let place = &mut next[range_of(deadline)];
-        sorted[*place] = *deadline;
-        *place += 1;
-    }
-    let mut start = 0;
-    for end in next {
-        sorted[start..end].sort_unstable_by_key(|deadline| Reverse(deadline.place()));
-        start = end;
-    }
-    sorted
 }
 
 /// How many keys a sweep looks at to choose its horizon.
@@ -158,29 +129,10 @@ impl Agenda {
             found.push(deadline);
             found.truncate(found.len() - usize::from(deadline.end > self.horizon));
         }
-        self.swept = latest_first(&found);
+        self.swept = sorted_by_number(&found, Deadline::urgency, |_, _| Ordering::Equal, Threads::One);
     }
 
     pub fn bytes(&self) -> usize {
         (self.swept.capacity() + self.added.capacity()) * size_of::<Deadline>()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn deadlines_are_sorted_however_they_are_spread() {
-        let rng = &mut fastrand::Rng::with_seed(1);
-        for count in [0, 1, 2, 9, 500] {
-            for ends in [0..=0, -3..=3, 0..=1 << 30, i64::MIN..=i64::MAX] {
-                let deadline = |key: KeyId| Deadline { end: rng.i64(ends.clone()), tie: rng.u64(..), key };
-                let mut deadlines: Vec<_> = (0..count).map(deadline).collect();
-                let sorted = latest_first(&deadlines);
-                deadlines.sort_by(|a, b| b.cmp(a));
-                assert_eq!(sorted, deadlines);
-            }
-        }
     }
 }

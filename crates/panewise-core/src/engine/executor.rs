@@ -19,7 +19,7 @@ use super::shard::{Pace, Shard};
 use super::slice::Slice;
 use super::stats::{LeftOut, Stats};
 use crate::message::{Message, NamesOptions};
-use crate::order::{KeyRange, RowKeys, sorted_places, take_ready};
+use crate::order::{KeyRange, RowKey, RowKeys, sorted_by_number, take_ready};
 use crate::plan::Plan;
 use crate::threads::{Threads, on_pool};
 use crate::{Error, Result, message};
@@ -373,7 +373,9 @@ impl Executor {
             owners.extend(ids.into_iter().map(|id| (index, id as usize)));
             ranks.push(vec![0; table.id_limit()]);
         }
-        let sorted = on_pool(self.pool.as_deref(), |threads| sorted_places(rows.into_iter(), threads));
+        let heads: Vec<_> = rows.iter().map(RowKey::head).zip(0_u32..).collect();
+        let by_row = |&(_, a): &(u128, u32), &(_, b): &(u128, u32)| (&rows[a as usize], a).cmp(&(&rows[b as usize], b));
+        let sorted = on_pool(self.pool.as_deref(), |threads| sorted_by_number(&heads, |head| head.0, by_row, threads));
         for (rank, (_, row)) in (0..).zip(sorted) {
             let (shard, id) = owners[row as usize];
             ranks[shard][id] = rank;

@@ -284,6 +284,7 @@ impl Route for Router {
             Command::None => {}
             Command::Flush => {
                 self.context.outlet.start_ending(None, round.clock);
+                self.context.is_flushing = true;
                 self.ending = Forced::All;
             }
             Command::Purge(choose) => {

@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use arrow::compute::take_record_batch;
 use arrow_array::{RecordBatch, UInt32Array};
-use rayon::prelude::*;
 
 use crate::Result;
-use crate::threads::Threads;
 
 /// What rows are ordered by.
 pub trait Key: Ord + Clone + Send + Sync + 'static {}
@@ -37,7 +35,7 @@ impl<K: Key> Chunk<K> {
         if keys.as_ref().is_sorted() {
             return Ok(Self::new(batch, keys));
         }
-        let sorted = sorted_places(keys.as_ref().iter().cloned(), Threads::One);
+        let sorted = sorted_places(keys.as_ref().iter().cloned());
         let (keys, places): (Vec<_>, Vec<_>) = sorted.into_iter().unzip();
         Ok(Self::new(take_record_batch(&batch, &UInt32Array::from(places))?, keys))
     }
@@ -71,12 +69,8 @@ impl<K: Key> Chunk<K> {
 }
 
 /// `keys` in order, each with the place that it had.
-pub(crate) fn sorted_places<K: Key>(keys: impl Iterator<Item = K>, threads: Threads) -> Vec<(K, u32)> {
+pub(crate) fn sorted_places<K: Key>(keys: impl Iterator<Item = K>) -> Vec<(K, u32)> {
     let mut places: Vec<_> = keys.zip(0..).collect();
-    let by_key = |(a, _): &(K, u32), (b, _): &(K, u32)| a.cmp(b);
-    match threads {
-        Threads::One => places.sort_by(by_key),
-        Threads::Pool => places.par_sort_by(by_key),
-    }
+    places.sort_by(|(a, _), (b, _)| a.cmp(b));
     places
 }

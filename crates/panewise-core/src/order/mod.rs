@@ -6,11 +6,13 @@
 //! merge    sequences of chunks that are still arriving, as one sequence
 //! sorter   batches in any order, in memory or through files
 //! row_key  the key of any columns
+//! dealt    a plain list, by numbers that are spread evenly
 //! ```
 //!
 //! Rows with equal keys always keep their order: that of their sequences, and then their own.
 
 mod chunk;
+mod dealt;
 mod merge;
 mod range;
 mod row_key;
@@ -20,6 +22,7 @@ mod tests;
 
 pub(crate) use chunk::sorted_places;
 pub use chunk::{Chunk, Key};
+pub(crate) use dealt::sorted_by_number;
 pub use merge::{FAN_IN, Lane, Merge, take_ready};
 pub use range::KeyRange;
 pub use row_key::{RowKey, RowKeys};

@@ -23,6 +23,11 @@ impl RowKey {
         padded.as_flattened_mut()[..leading.len()].copy_from_slice(leading);
         Self { leading: padded.map(u64::from_be_bytes), rest: (!rest.is_empty()).then(|| rest.into()) }
     }
+
+    /// Its first bytes. Keys that differ there are in the order of these numbers.
+    pub(crate) fn head(&self) -> u128 {
+        u128::from(self.leading[0]) << 64 | u128::from(self.leading[1])
+    }
 }
 
 /// Makes the keys of columns of some types.

@@ -11,7 +11,6 @@ use crate::Result;
 use crate::expr::Compiled;
 use crate::order::{RowKey, RowKeys, sorted_places};
 use crate::plan::CallStep;
-use crate::threads::Threads;
 use crate::value::comparable;
 
 const ASCENDING: SortOptions = SortOptions { descending: false, nulls_first: false };
@@ -61,7 +60,7 @@ impl Sorted {
         for key in &call.ties {
             columns.push(sort_column(key, ASCENDING, rows)?);
         }
-        let places = sorted_places(row_keys(&columns)?.into_iter(), Threads::One);
+        let places = sorted_places(row_keys(&columns)?.into_iter());
         let rows = UInt32Array::from_iter_values(places.into_iter().map(|(_, row)| row));
         let columns: Vec<_> = columns.into_iter().take(ordering).map(|(column, _)| column).collect();
         let columns = take_arrays(&columns, &rows, None)?;

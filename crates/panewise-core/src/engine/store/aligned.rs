@@ -263,11 +263,15 @@ impl Store for Aligned {
             for _ in 0..count {
                 let Some((key, cell)) = cells.next() else { break };
                 context.outlet.expect(|ahead| cells.as_slice().get(ahead).map(|(key, _)| *key));
-                if let Some(&(ahead, _)) = cells.as_slice().get(AHEAD) {
-                    prefetch(self.newest.get(ahead as usize));
+                let ahead = cells.as_slice().get(2 * AHEAD).map(|&(key, _)| key);
+                if let Some(ahead) = ahead {
                     context.outlet.ties().prefetch(ahead);
                 }
                 context.seal(key, *window, cell, cause);
+                if context.is_flushing {
+                    continue;
+                }
+                prefetch(ahead.and_then(|ahead| self.newest.get(ahead as usize)));
                 let newest = &mut self.newest[key as usize];
                 if { newest.pane_start } == window.start {
                     *newest = Newest::NONE;

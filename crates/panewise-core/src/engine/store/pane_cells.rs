@@ -1,12 +1,14 @@
 //! One pane's cells, for all of its keys.
 
+use std::cmp::Ordering;
+
 use hashbrown::HashMap;
 
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::outlet::Ties;
 use crate::engine::slots::Cell;
 use crate::key::KeyId;
-use crate::order::sorted_places;
+use crate::order::sorted_by_number;
 use crate::threads::Threads;
 use crate::window::Window;
 
@@ -104,8 +106,11 @@ impl PaneCells {
             return;
         }
         // Looking up a key's tie misses the cache, so it is done once, and not in each comparison.
-        let order = sorted_places(self.cells.iter().map(tie), Threads::One);
-        self.cells = order.into_iter().map(|(_, place)| self.cells[place as usize]).collect();
+        let tied: Vec<_> = self.cells.iter().map(|cell| (tie(cell), *cell)).collect();
+        let sorted = sorted_by_number(&tied, |&(tie, _)| tie.into(), |_, _| Ordering::Equal, Threads::One);
+        for (cell, (_, own)) in self.cells.iter_mut().zip(sorted) {
+            *cell = own;
+        }
         self.start_index(Index::Dense(vec![]));
     }
 

@@ -106,6 +106,8 @@ pub(in crate::engine) struct Context {
     pub slots: Slots,
     pub outlet: Outlet,
     pub heartbeats: Option<Heartbeats>,
+    /// Whether all keys are ending, so that nobody will ask which are idle.
+    pub is_flushing: bool,
     late: Vec<Late>,
     left_out: LeftOut,
     /// `None` unless the job holds values.
@@ -119,6 +121,7 @@ impl Context {
             slots: Slots::new(),
             outlet: Outlet::new(plan),
             heartbeats: Heartbeats::new(plan),
+            is_flushing: false,
             late: vec![],
             left_out: LeftOut::default(),
             between: plan.hold.map(|_| RowsBetween::default()),
