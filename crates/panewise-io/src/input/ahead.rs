@@ -24,6 +24,10 @@ impl<D> Ahead<D> {
         Self { open: VecDeque::new(), first: 0, thread_bytes, threads }
     }
 
+    pub fn set_thread_bytes(&mut self, bytes: usize) {
+        self.thread_bytes = bytes;
+    }
+
     /// Opens the next stretch, and gives its number.
     pub fn open(&mut self) -> usize {
         self.open.push_back(Open { bytes: 0, parked: None });

@@ -274,6 +274,11 @@ impl<T: Send + 'static> Scan<T> {
         Ok(scan)
     }
 
+    /// Is told that its batches will be taken one at a time, so that fewer need be ready.
+    pub fn expect_small_steps(&mut self) {
+        lock(&self.queues).set_thread_bytes(self.shared.ahead / 2);
+    }
+
     /// The next batch, if it comes within `wait`.
     pub fn poll(&mut self, wait: Duration) -> Result<Polled<T>> {
         loop {

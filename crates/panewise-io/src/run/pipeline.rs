@@ -119,6 +119,9 @@ impl<'a> Pipeline<'a> {
         let Context { settings, dataset, pool, .. } = self.context;
         let holds_state = self.state == State::InMemory;
         let mut cadence = Cadence::new(settings, dataset.is_live, pool.current_num_threads(), holds_state, self.lags);
+        if self.lags {
+            scan.expect_small_steps();
+        }
         let total_rows = dataset.rows();
         while !self.is_stopped() {
             if cadence.is_report_due(self.feed.lines()) {
