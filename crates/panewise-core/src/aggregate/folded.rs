@@ -13,6 +13,9 @@ use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch_whole};
 use crate::{Result, huge};
 
+/// A merge of small states takes a nanosecond or two, so memory must be asked this many ahead.
+const LEAD: usize = 4 * AHEAD;
+
 pub(super) fn folded<F: Fold>(fold: F, setup: &Setup) -> Box<dyn Aggregate> {
     Box::new(Folded::new(fold, setup))
 }
@@ -56,13 +59,13 @@ impl<F: Fold> Folded<F> {
         let (wholes, steps) = closing.wholes_and_steps();
         states.with(|mut states| {
             windows.extend(wholes.iter().enumerate().map(|(at, &slot)| {
-                states.prefetch(wholes.get(at + 2 * AHEAD));
+                states.prefetch(wholes.get(at + LEAD));
                 take(&mut states[slot])
             }));
             // A pane that enters is then merged without asking whether there is one.
             states[TRASH] = F::State::default();
             for (at, &step) in steps.iter().enumerate() {
-                if let Some(Step::Slide { entering, suffix, .. }) = steps.get(at + AHEAD) {
+                if let Some(Step::Slide { entering, suffix, .. }) = steps.get(at + LEAD) {
                     states.prefetch(Some(entering));
                     prefetch_whole(suffixes.get(*suffix as usize));
                 }
@@ -109,11 +112,11 @@ fn enter<F: Fold>(fold: &F, prefix: &mut F::State, pane: &mut F::State) {
 /// Merges a window's suffixes, and gives its prefix.
 fn split<F: Fold>(fold: &F, panes: Split<'_>, states: &States<'_, F::State>, suffixes: &mut [F::State]) -> F::State {
     let mut later = F::State::default();
-    for pane in panes.suffix.iter().rev().take(2 * AHEAD) {
+    for pane in panes.suffix.iter().rev().take(LEAD) {
         states.prefetch_own(pane.slot);
     }
     for (at, pane) in panes.suffix.iter().enumerate().rev() {
-        if let Some(ahead) = panes.suffix.get(at.wrapping_sub(2 * AHEAD)) {
+        if let Some(ahead) = panes.suffix.get(at.wrapping_sub(LEAD)) {
             states.prefetch_own(ahead.slot);
             prefetch_whole(suffixes.get(ahead.place as usize));
         }
@@ -163,7 +166,7 @@ impl<F: Fold> Aggregate for Folded<F> {
     fn clear(&mut self, panes: &[Pane]) {
         self.states.with(|mut states| {
             for (at, pane) in panes.iter().enumerate() {
-                states.prefetch(panes.get(at + 2 * AHEAD).map(|ahead| &ahead.slot));
+                states.prefetch(panes.get(at + LEAD).map(|ahead| &ahead.slot));
                 states[pane.slot] = F::State::default();
             }
         });

@@ -275,7 +275,7 @@ impl<'a, S> States<'a, S> {
     /// Has the update for `rows` ask for the records of later ones.
     pub fn expecting(self, rows: &Rows<'a>) -> Self {
         let Some(Share { index, of, .. }) = self.share else { return self };
-        if are_near(rows.slots, self.stride) {
+        if sampled_span(rows.slots) * self.stride <= CACHED_BYTES / 8 {
             return self;
         }
         // Several fields take turns over these rows, so what the last one asks for must be of the next turn.
@@ -366,12 +366,11 @@ impl<S: Default> States<'_, S> {
     }
 }
 
-/// Whether a sample of `slots` has its records close together, as those of one pane of a few keys are.
-fn are_near(slots: &[Slot], stride: usize) -> bool {
+/// How far apart some of `slots` are. Those of one pane of a few keys are close together.
+pub(crate) fn sampled_span(slots: &[Slot]) -> usize {
     const SAMPLE: usize = 32;
     let sample = slots.iter().step_by(slots.len() / SAMPLE + 1);
-    let span = sample.clone().max().zip(sample.min()).map_or(0, |(greatest, least)| greatest - least);
-    span as usize * stride <= CACHED_BYTES / 8
+    sample.clone().max().zip(sample.min()).map_or(0, |(greatest, least)| greatest - least) as usize
 }
 
 fn only_slot(slots: &[Slot]) -> Option<Slot> {

@@ -7,6 +7,7 @@ use super::moves::{Frame, KeySlots, Moves, Turnover};
 use super::records::Packer;
 use crate::Result;
 use crate::key::KeyId;
+use crate::prefetch::reserve_warm;
 
 /// Takes the rows that count for nothing, so that the loops need no test for them. They are never read.
 pub(crate) const TRASH: Slot = 0;
@@ -110,9 +111,9 @@ pub(crate) struct Closing {
 }
 
 impl Closing {
-    /// For about so many windows that are not one slot each.
-    pub fn with_capacity(windows: usize) -> Self {
-        Self { steps: Vec::with_capacity(windows + windows / 8), ..Self::default() }
+    /// Makes room for about so many windows that are not one slot each.
+    pub fn reserve(&mut self, windows: usize) {
+        reserve_warm(&mut self.steps, windows + windows / 8);
     }
 
     pub fn of_wholes(wholes: Vec<Slot>) -> Self {

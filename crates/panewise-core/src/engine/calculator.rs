@@ -17,7 +17,7 @@ use super::round::Order;
 use super::router::{Placed, Work};
 use super::slots::{Change, Edit, Freeze};
 use crate::Result;
-use crate::aggregate::{Aggregate, BLOCK, Packer, RowKind};
+use crate::aggregate::{Aggregate, BLOCK, Packer, RowKind, Slot, sampled_span};
 use crate::expr::true_rows;
 use crate::job::Label;
 use crate::key::{KeyId, Keys};
@@ -70,9 +70,7 @@ impl Calculator {
             in_windows: plan.metrics.states.inputs.feed(columns, slots, times),
             in_none: plan.metrics.states.inputs.feed(columns, between.slots(), times),
             between,
-            // Among many slots each row may have a record of its own, and a whole block of those is more than the
-            // cache.
-            block_rows: if *slot_limit > 2 * BLOCK { BLOCK / 4 } else { BLOCK },
+            slots,
         };
         self.each_team(threads.only_if(slots.len() >= PARALLEL_ROWS), |states, aggregates| {
             for aggregate in aggregates.iter_mut() {
@@ -277,14 +275,23 @@ struct Arrivals<'a> {
     in_windows: Feed<'a>,
     in_none: Feed<'a>,
     between: &'a RowsBetween,
-    block_rows: usize,
+    slots: &'a [Slot],
 }
 
 impl Arrivals<'_> {
+    /// The first of `rows`, as many as have records that stay in the cache together. Where each row may have one of its
+    /// own, a whole block of those is too many.
+    fn first_block(&self, rows: Range<usize>) -> Range<usize> {
+        let up_to = |count: usize| rows.start..rows.end.min(rows.start + count);
+        let is_scattered = rows.len() > BLOCK / 4 && sampled_span(&self.slots[up_to(BLOCK)]) > 2 * BLOCK;
+        up_to(if is_scattered { BLOCK / 4 } else { BLOCK })
+    }
+
     /// A team takes turns over a block of rows, whose records stay in the cache meanwhile.
-    fn add(&self, states: &[StatePlan], aggregates: &mut [Box<dyn Aggregate>], rows: Range<usize>) -> Result<()> {
-        for start in rows.clone().step_by(self.block_rows) {
-            let block = start..rows.end.min(start + self.block_rows);
+    fn add(&self, states: &[StatePlan], aggregates: &mut [Box<dyn Aggregate>], mut rows: Range<usize>) -> Result<()> {
+        while !rows.is_empty() {
+            let block = self.first_block(rows.clone());
+            rows.start = block.end;
             for (state, aggregate) in states.iter().zip(&mut *aggregates) {
                 if state.holds() && !self.between.is_empty() {
                     state.feed_to(

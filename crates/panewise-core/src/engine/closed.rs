@@ -6,6 +6,7 @@ use super::round::Order;
 use crate::aggregate::{Closing, Frame, Framed, Pane, RowKind, Slot};
 use crate::key::KeyId;
 use crate::plan::Plan;
+use crate::prefetch::reserve_warm;
 use crate::window::{Window, Windower};
 
 /// The most rows in one chunk of output.
@@ -36,17 +37,30 @@ pub(super) struct Closed {
 }
 
 impl Closed {
-    /// It expects so many rows that are one slot each, and so many `others`.
-    pub fn new(sizes: usize, wholes: usize, others: usize, most_rows: usize) -> Self {
-        let rows = (wholes + others).min(most_rows);
+    /// It expects so many rows that are one slot each.
+    pub fn new(sizes: usize, wholes: usize, most_rows: usize) -> Self {
+        let rows = wholes.min(most_rows);
         Self {
             keys: Vec::with_capacity(rows),
             starts: Vec::with_capacity(rows),
             orders: Vec::with_capacity(rows),
             kinds: Vec::with_capacity(rows),
-            closings: (0..sizes).map(|_| Closing::with_capacity(others.min(rows))).collect(),
+            closings: (0..sizes).map(|_| Closing::default()).collect(),
             dropped: vec![],
             most_rows,
+        }
+    }
+
+    /// Makes room for about so many rows that are pushed one at a time.
+    pub fn reserve(&mut self, rows: usize) {
+        let rows = rows.min(self.most_rows);
+        reserve_warm(&mut self.keys, rows);
+        reserve_warm(&mut self.starts, rows);
+        reserve_warm(&mut self.orders, rows);
+        reserve_warm(&mut self.kinds, rows);
+        reserve_warm(&mut self.dropped, rows);
+        for closing in &mut self.closings {
+            closing.reserve(rows);
         }
     }
 

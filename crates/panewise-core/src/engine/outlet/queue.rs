@@ -28,6 +28,8 @@ pub(in crate::engine) struct Outlet {
     idle: Vec<KeyId>,
     /// The bytes of the widest value that a series may repeat in many windows.
     widest: usize,
+    /// Whether the series gave a whole chunk the last time.
+    was_full: bool,
 }
 
 impl Outlet {
@@ -39,6 +41,7 @@ impl Outlet {
             sizes: plan.metrics.reaches.len(),
             idle: vec![],
             widest: 0,
+            was_full: false,
         }
     }
 
@@ -145,12 +148,13 @@ impl Outlet {
     ) -> Result<Closed> {
         let Self { whole, ties, idle, .. } = self;
         let most_rows = CHUNK.min(round.most_windows_of(self.widest));
-        let advances = self.series.as_ref().map_or(0, |series| series.schedule.advances());
-        let mut closed = Closed::new(self.sizes, whole.len(), 2 * advances, most_rows);
+        let mut closed = Closed::new(self.sizes, whole.len(), most_rows);
         let Some(series) = &mut self.series else {
             output_whole(whole, whole.len().min(most_rows), &mut closed, slots);
             return Ok(closed);
         };
+        // A chunk that was full is likely followed by another.
+        closed.reserve(if self.was_full { CHUNK } else { 2 * series.schedule.advances() });
         while !closed.is_full() {
             match (series.next_due(round, mark, ties, windower), whole.front()) {
                 (None, None) => break,
@@ -163,6 +167,7 @@ impl Outlet {
                 _ => output_whole(whole, 1, &mut closed, slots),
             }
         }
+        self.was_full = closed.len() == CHUNK;
         Ok(closed)
     }
 
