@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import data
@@ -22,7 +23,8 @@ from workloads import WORKLOADS
 def options(name: str) -> dict[str, Any]:
     """A workload's window and metrics as keywords. Its clock and lateness are left to the defaults."""
     work = WORKLOADS[name]
-    flags = list(zip(work.args[::2], work.args[1::2]))
+    words = [part for word in work.args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    flags = list(pairwise(words))
     window = {flag[2:]: value for flag, value in flags if flag in ("--size", "--step", "--rolling")}
     return {"time": "ts", "key": work.key, "metrics": [value for flag, value in flags if flag == "--metric"], **window}
 

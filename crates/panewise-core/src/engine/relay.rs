@@ -17,7 +17,7 @@ struct Queue<W> {
     waiting: VecDeque<(W, Conditions)>,
     /// Whether a task is carrying those out, or is about to.
     is_served: bool,
-    /// How many pieces of work have been carried out in all, and the count for which a thread sleeps.
+    /// How many pieces of work have been carried out or dropped in all, and the count for which a thread sleeps.
     finished: u64,
     awaited: Option<u64>,
     /// Results that have not been taken.
@@ -125,6 +125,7 @@ impl<C: Calculate> Relay<C> {
             None => Ok(std::mem::take(&mut queue.chunks)),
             Some(failure) => {
                 queue.waiting.clear();
+                queue.finished = self.sent;
                 drop(queue);
                 Err(failure.unwrap_or_else(|panic| resume_unwind(panic)))
             }

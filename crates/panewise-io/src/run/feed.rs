@@ -1,5 +1,7 @@
 //! The source's side of a run: batches gather into a *step*, which the engine takes at once.
 
+use std::collections::VecDeque;
+
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use panewise::{Prepared, Preparer};
@@ -8,7 +10,7 @@ use panewise_core::internal::message;
 use super::checkpoint::{Ending, Save, Times};
 use super::intake::{Batch, Fault, Taken};
 use super::late::Pushed;
-use super::position::{Lines, Position};
+use super::position::{Lines, Position, RowPlace};
 use super::repeats::Repeats;
 use super::rewritten::Rewritten;
 use super::summary::PartitionPosition;
@@ -42,11 +44,13 @@ pub(super) struct Feed<'a> {
     rewritten: Rewritten<'a>,
     repeats: Option<Repeats>,
     step: Step,
+    /// Where the steps begin that the engine may still be working on, oldest first.
+    unfinished: VecDeque<RowPlace<'a>>,
 }
 
 impl<'a> Feed<'a> {
     pub fn new(preparer: Preparer, position: Position<'a>, rewritten: Rewritten<'a>, repeats: Option<Repeats>) -> Self {
-        Self { preparer, position, rewritten, repeats, step: Step::default() }
+        Self { preparer, position, rewritten, repeats, step: Step::default(), unfinished: VecDeque::new() }
     }
 
     pub fn position(&mut self) -> &mut Position<'a> {
@@ -63,7 +67,22 @@ impl<'a> Feed<'a> {
     }
 
     pub fn take_step(&mut self) -> Step {
+        let first = self.step.arrivals.iter().find(|arrival| arrival.lines.count > 0);
+        self.unfinished.extend(first.map(|first| self.position.place(&first.lines.origin, 0)));
         std::mem::take(&mut self.step)
+    }
+
+    /// Notes that the engine has finished all steps but the last `lag`.
+    pub fn note_finished(&mut self, lag: usize) {
+        self.unfinished.drain(..self.unfinished.len().saturating_sub(lag));
+    }
+
+    /// Says where a failure of the engine was, if the rows of a step that it had not finished caused it.
+    pub fn located_in_steps(&self, error: panewise::Error) -> Error {
+        match self.unfinished.front() {
+            Some(&place) => at_or_after(|| place, error),
+            None => error.into(),
+        }
     }
 
     /// Adds a batch to the step. If a fault ended it early, it gives that, with the origin of the rows that are left.
@@ -132,11 +151,7 @@ impl<'a> Feed<'a> {
     /// Says where a fault was, if the rows caused it. `origin` is that of the engine's next rows.
     pub fn located(&self, fault: Fault, origin: &Origin) -> Error {
         match fault {
-            Fault::Engine(error @ (panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. })) => {
-                let place = self.position.place(origin, 0);
-                Error::advising(format_args!("{}, at or after {}", place.name, place.within), message!("{error}"))
-            }
-            Fault::Engine(error) => error.into(),
+            Fault::Engine(error) => at_or_after(|| self.position.place(origin, 0), error),
             Fault::Unplaced { position } => Error::advising(
                 self.position.place(origin, position),
                 message!("it has no whole number for the offset of --position; have the producer give each row one"),
@@ -157,5 +172,16 @@ impl<'a> Feed<'a> {
             repeats.save(&mut offsets);
         }
         Save { read, times, offsets, accepted: self.rewritten.accepted(), snapshot, ending }
+    }
+}
+
+/// `error` with the `place` of the first row that can have caused it, if rows cause such errors.
+fn at_or_after<'a>(place: impl FnOnce() -> RowPlace<'a>, error: panewise::Error) -> Error {
+    match error {
+        panewise::Error::Evaluation { .. } | panewise::Error::Overflow { .. } => {
+            let RowPlace { name, within } = place();
+            Error::advising(format_args!("{name}, at or after {within}"), message!("{error}"))
+        }
+        _ => error.into(),
     }
 }

@@ -1,6 +1,5 @@
 //! The loop of every run: from the feed, through the engine, to the writer. The three overlap on one rayon pool.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -15,12 +14,12 @@ use super::checkpoint::{Ending, Save};
 use super::dropped::Dropped;
 use super::feed::{Feed, Step};
 use super::idle::Idle;
-use super::intake::{Fault, Taken};
+use super::intake::Taken;
 use super::outputs::Sorting;
 use super::settings::{Handlers, Settings, Stream};
 use super::summary::{Progress, Refreshed, StageTimes, Summary};
 use super::writer::{Load, Report, Request, Writer};
-use crate::input::{Dataset, Origin, Polled, Scan, Scanned, Weighed};
+use crate::input::{Dataset, Polled, Scan, Scanned, Weighed};
 use crate::{Error, Result};
 
 /// What stays the same throughout an attempt at a run.
@@ -61,8 +60,6 @@ pub(super) struct Pipeline<'a> {
     is_consistent: bool,
     /// Whether the engine's windows may come a few steps after their rows.
     lags: bool,
-    /// Where the steps begin that the engine may still be working on, oldest first.
-    unfinished: VecDeque<Origin>,
     stages: StageTimes,
     idle: Idle,
     /// When it was last measured.
@@ -80,7 +77,6 @@ impl<'a> Pipeline<'a> {
     ) -> Self {
         Self {
             lags: !context.dataset.is_live && allow_lag(&mut engine),
-            unfinished: VecDeque::new(),
             dropped: Dropped::new(context.settings, context.dataset, &engine),
             on_progress: &mut handlers.progress,
             // The option can be added to a checkpoint of any history, and a live run's history has no end.
@@ -187,24 +183,27 @@ impl<'a> Pipeline<'a> {
     /// Gives the step to the engine, and all output so far to the writer.
     fn push(&mut self) -> Result<()> {
         self.begin_step()?;
-        if self.catch_up()? {
+        if self.lags {
+            self.catch_up()?;
             self.drain()?;
         }
         Ok(())
     }
 
-    /// Has the engine finish the steps that it has begun, and says whether there were any.
-    fn catch_up(&mut self) -> Result<bool> {
-        let Some(origin) = std::mem::take(&mut self.unfinished).pop_front() else { return Ok(false) };
+    /// Has the engine finish the steps that it has begun.
+    fn catch_up(&mut self) -> Result<()> {
         let finished = self.on_engine(|engine| engine.push_all([]).map(drop));
-        finished.map_err(|error| self.feed.located(Fault::Engine(error), &origin))?;
-        Ok(true)
+        finished.map_err(|error| self.feed.located_in_steps(error))?;
+        self.feed.note_finished(0);
+        Ok(())
     }
 
     /// Gives the step to the engine, and the output that is ready to the writer.
     fn begin_step(&mut self) -> Result<()> {
         let Step { batches, arrivals, skipped, repeated, .. } = self.feed.take_step();
-        let Some(first) = arrivals.first() else { return Ok(()) };
+        if arrivals.is_empty() {
+            return Ok(());
+        }
         self.is_consistent = false;
         self.engine.count_skipped(skipped);
         count_duplicates(&mut self.engine, repeated);
@@ -214,12 +213,8 @@ impl<'a> Pipeline<'a> {
             let late: Vec<_> = std::iter::from_fn(|| output.take_late()).collect();
             Ok((late, some_windows(output, settings)?))
         });
-        let earliest = self.unfinished.front().unwrap_or(&first.lines.origin);
-        let (late, (windows, has_more)) = pushed.map_err(|error| self.feed.located(Fault::Engine(error), earliest))?;
-        if self.lags {
-            self.unfinished.push_back(first.lines.origin.clone());
-            self.unfinished.drain(..self.unfinished.len().saturating_sub(MOST_LAG));
-        }
+        let (late, (windows, has_more)) = pushed.map_err(|error| self.feed.located_in_steps(error))?;
+        self.feed.note_finished(if self.lags { MOST_LAG } else { 0 });
         let mut late = late.into_iter().peekable();
         let mut settled = Ok(());
         for (index, arrival) in arrivals.iter().enumerate() {
@@ -230,7 +225,7 @@ impl<'a> Pipeline<'a> {
             }
             self.feed.position().advance(&arrival.lines);
         }
-        if settled.is_err() {
+        if settled.is_err() && self.lags {
             // A failure in computing these rows, or earlier ones, comes first.
             self.catch_up()?;
         }

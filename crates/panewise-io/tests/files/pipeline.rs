@@ -124,7 +124,7 @@ fn a_failure_that_lags_behind_its_rows_is_placed_at_or_before_them() {
         let job = job("time=t; time_unit=ms; key=k; size=10ms; metric=sum(v); metric=sum(length(s))");
         let run = Run::new(&job, Source::paths([folder.path("in")])).threads(2);
         let message = folder.finish(run).unwrap_err().to_string();
-        let (place, cause) = message.split_once(".parquet, at or after").unwrap();
+        let (place, cause) = message.split_once(".parquet, at or after row 1:").unwrap();
         assert!(place[place.len() - 2..].parse::<i64>().unwrap() <= failing, "{message}");
         assert!(cause.contains("does not fit"), "{message}");
     }
