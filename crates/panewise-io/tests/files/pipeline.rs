@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, StringViewArray};
 use panewise_io::{Run, Source};
 
-use crate::{Folder, job};
+use crate::{Folder, job, rows_of};
 
 fn source() -> Source {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -111,7 +111,8 @@ fn windows_that_lag_behind_their_rows_are_all_written_before_a_checkpoint() {
 
         let saving = || run().threads(2).checkpoint(folder.path(&format!("state-{number}"))).checkpoint_rows(40_000);
         let closed = folder.finish(saving().no_flush(true)).unwrap();
-        let flushed = folder.finish(saving()).unwrap();
+        saving().output(folder.path("flushed.csv")).execute().unwrap();
+        let flushed = rows_of(&folder.path("flushed.csv"));
         assert!(format!("{closed}|{flushed}") == expected, "{shape}");
     }
 }
