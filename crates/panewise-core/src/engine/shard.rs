@@ -17,8 +17,10 @@ use crate::threads::Threads;
 /// Within a round, closing more often than this would only make many tiny chunks.
 const ROWS_BETWEEN_CLOSINGS: usize = 1 << 14;
 
-/// The turns by which a router may be ahead. Their rows wait in memory.
+/// The most turns by which a router is ahead of its calculator.
 pub const MOST_LAG: usize = 4;
+/// The rows of those turns wait in memory, so wide ones have fewer.
+const LAGGING_BYTES: usize = 16 << 20;
 
 /// How a shard is to go about a round.
 #[derive(Clone, Copy)]
@@ -152,13 +154,29 @@ impl Turn<'_> {
         let send = &mut |work| relay.send(work, conditions, follower);
         let begun = self.command.map_or(Ok(()), |command| self.begin(router, command, &mut room, send));
         let has_more = begun.and_then(|()| self.close(router, &mut room, send));
-        let is_followed = has_more.as_ref().is_ok_and(|has_more| *has_more || !round.slices.is_empty());
+        let lag = has_more.as_ref().map_or(0, |&has_more| self.lag(has_more));
         // The calculator's failure comes first, because it was behind.
-        for chunk in relay.end_turn(if pace.may_lag && is_followed { MOST_LAG } else { 0 })? {
+        for chunk in relay.end_turn(lag)? {
             lane.extend(Some(chunk));
         }
         lane.set_has_more(has_more?);
         Ok(())
+    }
+
+    /// How many turns may be unfinished when this one ends. `has_more` says whether it left windows for the next.
+    fn lag(self, has_more: bool) -> usize {
+        if !self.pace.may_lag {
+            return 0;
+        }
+        if has_more {
+            // Each such turn has as much output as may wait.
+            return 1;
+        }
+        if self.round.slices.is_empty() {
+            return 0;
+        }
+        let bytes: usize = self.round.slices.iter().map(|stamped| stamped.slice.bytes()).sum();
+        (LAGGING_BYTES / bytes.max(1)).clamp(1, MOST_LAG)
     }
 
     fn begin<R: Route>(
