@@ -4,6 +4,8 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
 
+use crate::prefetch::prefetch_all;
+
 /// Narrow numbers keep the table in the cache, which halves the time.
 const VACANT: u16 = u16::MAX;
 
@@ -38,7 +40,10 @@ impl<T: Copy + Eq + Hash> Distinct<T> {
 
     /// Numbers the next rows. It gives `None` if they have too many values, and is then of no more use.
     pub fn extend(&mut self, rows: &[T]) -> Option<()> {
-        for rows in rows.chunks(AT_ONCE) {
+        let mut blocks = rows.chunks(AT_ONCE).peekable();
+        while let Some(rows) = blocks.next() {
+            // The processor stops reading ahead between the passes over a block. A frame's rows then take half as long again.
+            prefetch_all(blocks.peek().copied().unwrap_or_default());
             let first = self.places.len();
             let mut missed = [0; AT_ONCE];
             let count = self.glance(rows, &mut missed);

@@ -3,6 +3,9 @@
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 
+/// The bytes of a cache line.
+pub(crate) const LINE: usize = 64;
+
 /// How many items ahead a loop asks: far enough to cover a miss, near enough to stay cached.
 pub(crate) const AHEAD: usize = 16;
 
@@ -25,6 +28,14 @@ pub(crate) fn prefetch_whole<T>(value: Option<&T>) {
     prefetch(value);
     if let Some(value) = value.filter(|_| size_of::<T>() > 16) {
         prefetch_address(std::ptr::from_ref(value).cast::<u8>().wrapping_add(size_of::<T>() - 1));
+    }
+}
+
+/// Asks for each line of `values`, which must be few enough for the nearest cache.
+#[inline(always)]
+pub(crate) fn prefetch_all<T>(values: &[T]) {
+    for offset in (0..size_of_val(values)).step_by(LINE) {
+        prefetch_address(values.as_ptr().cast::<u8>().wrapping_add(offset));
     }
 }
 

@@ -21,9 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::state::{Rows, Slot, TRASH};
 use crate::huge;
-use crate::prefetch::{AHEAD, prefetch_address};
-
-const LINE: usize = 64;
+use crate::prefetch::{AHEAD, LINE, prefetch_address};
 
 /// Up to this many bytes in all, each field's states stay in the cache, and asking for them ahead would only cost.
 const CACHED_BYTES: usize = 2 << 20;
