@@ -1,5 +1,6 @@
 //! Random jobs on random rows: equal to the oracle, and to the bit whatever the cuts, threads and restarts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -236,6 +237,33 @@ fn large_outputs_do_not_depend_on_shards() {
         assert_eq!(pieces, crate::support::try_run(&job, &input).unwrap(), "{shape}");
         let counted: i64 = pieces["n"].as_primitive::<Int64Type>().values().iter().sum();
         assert_eq!(counted as usize, (30_000 - late.len()) * (1 + usize::from(shape.contains("step"))));
+    }
+}
+
+/// Three sources take turns, each at a time of its own, with more keys than the cache is taken to hold.
+#[test]
+fn runs_of_rows_in_earlier_panes_find_their_cells() {
+    let rng = &mut Rng::with_seed(3);
+    let time_of = |row: i64| row / 100 + [120, 0, 45][row as usize / 500 % 3];
+    let rows: Vec<_> = (0..30_000).map(|row| (time_of(row), rng.i64(0..6000), row)).collect();
+    let column = |read: fn(&(i64, i64, i64)) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(read)));
+    let input =
+        batch([("t", seconds(rows.iter().map(|row| row.0))), ("k", column(|row| row.1)), ("n", column(|row| row.2))]);
+    let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &(time, key, number) in &rows {
+        members.entry((time / 60 * 60, key)).or_default().push(number);
+    }
+    let mut windows = Vec::from_iter(members);
+    windows.sort_by_key(|((start, _), numbers)| (*start, numbers[0]));
+    let line = |((start, key), numbers): &((i64, i64), Vec<i64>)| {
+        format!("{start} {} {key} {}", start + 60, numbers.iter().sum::<i64>())
+    };
+    let expected: Vec<_> = windows.iter().map(line).collect();
+    for shape in ["lateness=unbounded", "clock=stream; lateness=130s"] {
+        let job = crate::support::job(&format!("key=k; size=1m; {shape}; metric=sum(n)"));
+        let whole = crate::support::try_run(&job, &input).unwrap();
+        assert!(crate::support::text(&whole) == expected, "{shape}");
+        assert!(run_in_pieces(&job, &input, 20_000, rng).0 == whole, "{shape}");
     }
 }
 

@@ -109,6 +109,30 @@ fn place_in_last(
     }
 }
 
+/// The same for a pane that others follow, where a key's newest cell says little. The pane's index finds most rows.
+fn place_in_earlier(
+    pane: &mut PaneCells,
+    newest: &mut [Newest],
+    block: &Block<'_>,
+    rows: Range<usize>,
+    placed: &mut [Slot],
+    slots: &mut Slots,
+) {
+    pane.find_all(&block.keys[rows.clone()], block.key_limit, &mut placed[rows.clone()]);
+    let mut missed = vec![0; rows.len() + 1];
+    let mut count = 0;
+    for index in rows {
+        missed[count] = index as u32;
+        count += usize::from(placed[index] == TRASH);
+    }
+    missed.truncate(count);
+    let key_of = |index: u32| block.keys[index as usize] as usize;
+    for (number, &index) in missed.iter().enumerate() {
+        prefetch(missed.get(number + AHEAD).and_then(|&ahead| newest.get(key_of(ahead))));
+        placed[index as usize] = newest[key_of(index)].slot_in(pane, block, index as usize, slots);
+    }
+}
+
 /// The open panes, which are found by their start and closed in order.
 #[derive(Default)]
 struct Panes {
@@ -186,6 +210,9 @@ impl Aligned {
         let newest = &mut self.newest[..];
         if is_last && block.keeps_all() {
             return place_in_last(cells, newest, block, rows, slots, &mut context.slots);
+        }
+        if block.keeps_all() && newest.len() > CACHED_KEYS && rows.len() >= SHORTEST_RUN {
+            return place_in_earlier(cells, newest, block, rows, slots, &mut context.slots);
         }
         for index in rows {
             prefetch(block.keys.get(index + AHEAD).and_then(|&ahead| newest.get(ahead as usize)));

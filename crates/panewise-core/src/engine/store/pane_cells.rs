@@ -67,6 +67,14 @@ impl PaneCells {
         Some(self.indexed_slot(key)).filter(|slot| *slot != TRASH)
     }
 
+    /// Sets `found` to the slot of each of `keys`, or `TRASH`. No branch keeps their misses of the cache from overlapping.
+    pub fn find_all(&mut self, keys: &[KeyId], key_limit: usize, found: &mut [Slot]) {
+        self.catch_up(key_limit);
+        for (slot, &key) in found.iter_mut().zip(keys) {
+            *slot = self.indexed_slot(key);
+        }
+    }
+
     fn catch_up(&mut self, key_limit: usize) {
         // The two bounds are far apart, so that changing back and forth cannot cost more than a constant.
         let keys_per_cell = key_limit / (self.cells.len() + 4);
