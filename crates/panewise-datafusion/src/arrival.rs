@@ -10,7 +10,7 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::physical_plan::{Distribution, ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use crate::node::Task;
 use crate::sort::SortColumns;
@@ -56,6 +56,14 @@ impl Arrival {
             Self::Any | Self::AsItComes | Self::Sorted(_) => None,
             Self::Given(columns) => LexOrdering::new(sort_exprs(input, columns)),
             Self::Tied(order) => LexOrdering::new(sort_exprs(input, &[order.leading()])),
+        }
+    }
+
+    /// Where the order that rows come in means nothing, the operator reads the partitions itself.
+    pub fn distribution(&self) -> Distribution {
+        match self {
+            Self::Any | Self::Sorted(_) => Distribution::UnspecifiedDistribution,
+            Self::AsItComes | Self::Given(_) | Self::Tied(_) => Distribution::SinglePartition,
         }
     }
 

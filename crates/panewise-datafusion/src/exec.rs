@@ -14,11 +14,11 @@ use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
-    Partitioning, PlanProperties, SortOrderPushdownResult,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements, Partitioning,
+    PlanProperties, SortOrderPushdownResult,
 };
 
-use crate::arrival::{Arrival, undealt};
+use crate::arrival::Arrival;
 use crate::node::Task;
 use crate::running::Running;
 
@@ -105,7 +105,11 @@ impl ExecutionPlan for PanewiseExec {
     /// The input's partitions still run side by side. The engine divides the keys among its own threads,
     /// which costs less than a repartition, and leaves it one clock for the stream.
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        InputDistributionRequirements::new(vec![Distribution::SinglePartition])
+        InputDistributionRequirements::new(vec![self.arrival.distribution()])
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
     }
 
     fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
@@ -134,14 +138,9 @@ impl ExecutionPlan for PanewiseExec {
         Some(self.metrics.clone_inner())
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = match self.arrival {
-            Arrival::AsItComes => undealt(self.input.clone())?,
-            _ => self.input.clone(),
-        };
-        let arrival = (!input.boundedness().is_unbounded()).then(|| self.arrival.clone());
-        let input = input.execute(partition, context.clone())?;
-        let running = Running::new(&self.task.job, input, arrival, self.sorted_by.clone(), &self.metrics, &context)?;
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let Self { input, task, arrival, sorted_by, metrics, .. } = self;
+        let running = Running::new(&task.job, input, arrival, sorted_by.clone(), metrics, &context)?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::try_unfold(running, Running::next))))
     }
 }

@@ -16,6 +16,7 @@ mod arrival;
 mod event_time;
 mod exec;
 mod node;
+mod partitions;
 mod planner;
 mod replay;
 mod running;

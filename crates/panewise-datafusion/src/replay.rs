@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
 use panewise::{Engine, Output, Prepared};
 use panewise_core::internal::KeyRange;
 use rayon::prelude::*;
 
 use crate::arrival::Arrival;
 use crate::failure;
+use crate::partitions::{Amount, Partitions};
 use crate::sort::RANGE_ROWS;
 
 /// A step has about this many rows for each thread, so that the threads seldom wait for one another.
@@ -28,12 +30,12 @@ pub(crate) fn check_late_rows(mut output: Output<'_>) -> panewise::Result<()> {
 }
 
 pub(crate) struct Replay {
+    partitions: Partitions,
     arrival: Arrival,
-    threads: usize,
-    /// Batches as they came, and the rows and bytes of those since the last step.
+    step: Amount,
+    /// Batches as they came, and the amount of those since the last step.
     held: Vec<RecordBatch>,
-    new_rows: usize,
-    new_bytes: usize,
+    new: Amount,
     /// The rows of a tie that an earlier step had to leave in `held`.
     tied_rows: usize,
     ranges: VecDeque<KeyRange<i64>>,
@@ -44,13 +46,14 @@ pub(crate) struct Replay {
 }
 
 impl Replay {
-    pub fn new(arrival: Arrival, threads: usize) -> Self {
+    pub fn new(partitions: Vec<SendableRecordBatchStream>, arrival: Arrival, threads: usize) -> Self {
+        let step = Amount { rows: threads * STEP_ROWS, bytes: threads * STEP_BYTES };
         Self {
+            partitions: Partitions::new(partitions, step),
             arrival,
-            threads,
+            step,
             held: vec![],
-            new_rows: 0,
-            new_bytes: 0,
+            new: Amount::default(),
             tied_rows: 0,
             ranges: VecDeque::new(),
             sorted_bytes: 0,
@@ -60,20 +63,22 @@ impl Replay {
     }
 
     pub fn wants_input(&self) -> bool {
-        let has_step = self.new_rows >= self.threads * STEP_ROWS || self.new_bytes >= self.threads * STEP_BYTES;
         // A long tie is looked through again only once it has doubled.
-        let has_step = has_step && self.new_rows >= self.tied_rows && !matches!(self.arrival, Arrival::Sorted(_));
-        !self.has_ended && self.ranges.is_empty() && !has_step
+        let has_step = self.new.reaches(self.step) && self.new.rows >= self.tied_rows;
+        let holds_all = matches!(self.arrival, Arrival::Sorted(_));
+        !self.has_ended && self.ranges.is_empty() && (holds_all || !has_step)
     }
 
-    /// Takes the input's next batch, or `None` at its end.
-    pub fn add(&mut self, batch: Option<RecordBatch>) {
-        self.has_ended = batch.is_none();
-        let Some(batch) = batch else { return };
-        let bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default());
-        self.new_bytes += bytes.sum::<usize>();
-        self.new_rows += batch.num_rows();
-        self.held.push(batch);
+    /// Takes more of the input, or learns that it has ended.
+    pub async fn read(&mut self) -> Result<()> {
+        match self.partitions.next().await? {
+            None => self.has_ended = true,
+            Some(share) => {
+                self.new.add(share.amount);
+                self.held.extend(share.batches);
+            }
+        }
+        Ok(())
     }
 
     /// Whether the engine has had every row.
@@ -84,7 +89,7 @@ impl Replay {
     /// The bytes of an input that is held whole.
     pub fn bytes(&self) -> usize {
         match self.arrival {
-            Arrival::Sorted(_) if self.ranges.is_empty() => self.new_bytes,
+            Arrival::Sorted(_) if self.ranges.is_empty() => self.new.bytes,
             Arrival::Sorted(_) => self.sorted_bytes,
             _ => 0,
         }
@@ -93,16 +98,17 @@ impl Replay {
     /// Pushes one step and prepares the next, on the pool that the calling thread is in.
     pub fn advance(&mut self, engine: &mut Engine) -> Result<()> {
         let batches = if self.ranges.is_empty() { self.release()? } else { vec![] };
-        let count = self.ranges.len().min(self.threads * STEP_ROWS / RANGE_ROWS);
+        let count = self.ranges.len().min(self.step.rows / RANGE_ROWS);
         let ranges: Vec<_> = self.ranges.drain(..count).collect();
         let preparer = engine.preparer();
         let prepare = |batches: Vec<RecordBatch>| -> Vec<Result<Prepared>> {
             batches.par_iter().map(|batch| preparer.prepare(batch).map_err(failure)).collect()
         };
         let earlier = std::mem::take(&mut self.prepared);
+        let arrival = &self.arrival;
         let (pushed, prepared) = rayon::join(
             || engine.push_all(earlier).and_then(check_late_rows),
-            || match &self.arrival {
+            || match arrival {
                 Arrival::Tied(order) | Arrival::Sorted(order) => {
                     let prepare_range = |range| order.batches(range).map_or_else(|error| vec![Err(error)], prepare);
                     ranges.into_par_iter().flat_map_iter(prepare_range).collect()
@@ -112,14 +118,17 @@ impl Replay {
         );
         pushed.map_err(failure)?;
         self.prepared = prepared.into_iter().collect::<Result<_>>()?;
+        if matches!(self.arrival, Arrival::Any) {
+            // Partitions often take turns in time, and the engine is quickest at rows in order.
+            self.prepared.sort_by_cached_key(Prepared::times);
+        }
         Ok(())
     }
 
     /// Turns the held rows into ranges, or gives them if they need no sorting.
     fn release(&mut self) -> Result<Vec<RecordBatch>> {
         let mut batches = std::mem::take(&mut self.held);
-        self.sorted_bytes = std::mem::take(&mut self.new_bytes);
-        self.new_rows = 0;
+        self.sorted_bytes = std::mem::take(&mut self.new).bytes;
         let (Arrival::Tied(order) | Arrival::Sorted(order)) = &self.arrival else { return Ok(batches) };
         if !self.has_ended {
             self.held = order.take_last_tie(&mut batches)?;

@@ -1,5 +1,6 @@
 //! One execution of the operator: input in, windows out.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -8,21 +9,45 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::StreamExt;
 use panewise::host::Timer;
 use panewise::{Engine, Job};
 use panewise_core::internal::start_pool;
 use rayon::ThreadPool;
 
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, undealt};
 use crate::failure;
 use crate::replay::{Replay, check_late_rows};
 
+/// So many batches of windows are taken from the engine at once, since each visit to it wakes two threads.
+const BATCHES_AT_ONCE: usize = 16;
+
 /// How the input is taken in.
-pub(crate) enum Intake {
+enum Intake {
     /// Batch by batch, with a tick whenever the timer falls due.
-    Live(Timer),
+    Live(SendableRecordBatchStream, Timer),
     Replay(Box<Replay>),
+}
+
+impl Intake {
+    fn new(
+        input: &Arc<dyn ExecutionPlan>,
+        arrival: &Arrival,
+        threads: usize,
+        context: &Arc<TaskContext>,
+    ) -> Result<Self> {
+        let input = match arrival {
+            Arrival::AsItComes => undealt(input.clone())?,
+            _ => input.clone(),
+        };
+        let execute = |partition| input.execute(partition, context.clone());
+        if input.boundedness().is_unbounded() {
+            return Ok(Self::Live(execute(0)?, Timer::default()));
+        }
+        let partitions = (0..input.output_partitioning().partition_count()).map(execute).collect::<Result<_>>()?;
+        Ok(Self::Replay(Box::new(Replay::new(partitions, arrival.clone(), threads))))
+    }
 }
 
 enum Action {
@@ -36,8 +61,11 @@ enum Action {
 pub(crate) struct Running {
     engine: Engine,
     pool: Arc<ThreadPool>,
-    input: SendableRecordBatchStream,
     intake: Intake,
+    /// What the engine has given, and the query has yet to take.
+    ready: VecDeque<Result<RecordBatch>>,
+    /// Whether the engine may have more windows without another step.
+    may_have_more: bool,
     /// The keys that order the windows of one end at the flush.
     sorted_by: Vec<(usize, SortOptions)>,
     is_flushed: bool,
@@ -47,14 +75,13 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// `arrival` is `None` for an unbounded input.
     pub fn new(
         job: &Job,
-        input: SendableRecordBatchStream,
-        arrival: Option<Arrival>,
+        input: &Arc<dyn ExecutionPlan>,
+        arrival: &Arrival,
         sorted_by: Vec<(usize, SortOptions)>,
         metrics: &ExecutionPlanMetricsSet,
-        context: &TaskContext,
+        context: &Arc<TaskContext>,
     ) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, Into::into);
         let threads = context.session_config().target_partitions().clamp(1, cores);
@@ -63,11 +90,9 @@ impl Running {
         Ok(Self {
             engine: engine.map_err(failure)?,
             pool,
-            input,
-            intake: match arrival {
-                None => Intake::Live(Timer::default()),
-                Some(arrival) => Intake::Replay(Box::new(Replay::new(arrival, threads))),
-            },
+            intake: Intake::new(input, arrival, threads, context)?,
+            ready: VecDeque::new(),
+            may_have_more: false,
             sorted_by,
             is_flushed: false,
             memory: MemoryConsumer::new("PanewiseExec").register(context.memory_pool()),
@@ -78,27 +103,27 @@ impl Running {
     }
 
     pub async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        let mut step = Action::Take;
         loop {
-            // The engine computes on a blocking thread, so that the runtime's own stay free.
-            let computed = tokio::task::spawn_blocking(move || (self.compute(step), self)).await;
-            let windows;
-            (windows, self) = computed.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?;
-            if let Some(windows) = windows? {
+            if let Some(windows) = self.ready.pop_front().transpose()? {
+                self.baseline.record_output(windows.num_rows());
                 return Ok(Some((windows, self)));
             }
-            if self.is_flushed {
-                return Ok(None);
-            }
-            step = self.next_step().await?;
+            let step = match self.may_have_more {
+                true => Action::Take,
+                false if self.is_flushed => return Ok(None),
+                false => self.next_step().await?,
+            };
+            // The engine computes on a blocking thread, so that the runtime's own stay free.
+            let computed = tokio::task::spawn_blocking(move || self.compute(step).map(|()| self)).await;
+            self = computed.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
         }
     }
 
     async fn next_step(&mut self) -> Result<Action> {
         match &mut self.intake {
-            Intake::Live(timer) => {
+            Intake::Live(input, timer) => {
                 while !timer.take_due() {
-                    if let Ok(batch) = tokio::time::timeout(timer.patience(), self.input.next()).await {
+                    if let Ok(batch) = tokio::time::timeout(timer.patience(), input.next()).await {
                         return Ok(batch.transpose()?.map_or(Action::Flush, Action::Push));
                     }
                 }
@@ -106,7 +131,7 @@ impl Running {
             }
             Intake::Replay(replay) => {
                 while replay.wants_input() {
-                    replay.add(self.input.next().await.transpose()?);
+                    replay.read().await?;
                     self.memory.try_resize(self.engine.tracked_memory() + replay.bytes())?;
                 }
                 Ok(if replay.is_done() { Action::Flush } else { Action::Advance })
@@ -114,7 +139,7 @@ impl Running {
         }
     }
 
-    fn compute(&mut self, step: Action) -> Result<Option<RecordBatch>> {
+    fn compute(&mut self, step: Action) -> Result<()> {
         let _timer = self.baseline.elapsed_compute().timer();
         let engine = &mut self.engine;
         self.is_flushed |= matches!(step, Action::Flush);
@@ -126,7 +151,8 @@ impl Running {
             (Action::Flush, _) => drop(engine.flush_sorted_by(&self.sorted_by).map_err(failure)?),
             (Action::Take | Action::Advance, _) => {}
         }
-        let windows = engine.output().next().transpose().map_err(failure)?;
+        self.ready.extend(engine.output().take(BATCHES_AT_ONCE).map(|windows| windows.map_err(failure)));
+        self.may_have_more = self.ready.len() == BATCHES_AT_ONCE;
         let stats = engine.stats();
         let counts = [
             stats.rows,
@@ -139,9 +165,7 @@ impl Running {
         for (gauge, count) in self.counts.iter().zip(counts) {
             gauge.set(count as usize);
         }
-        self.baseline.record_output(windows.as_ref().map_or(0, RecordBatch::num_rows));
         let held = if let Intake::Replay(replay) = &self.intake { replay.bytes() } else { 0 };
-        self.memory.try_resize(engine.tracked_memory() + held)?;
-        Ok(windows)
+        self.memory.try_resize(engine.tracked_memory() + held)
     }
 }

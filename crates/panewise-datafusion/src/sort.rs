@@ -74,7 +74,7 @@ impl SortColumns {
     pub fn batches(&self, range: KeyRange<i64>) -> Result<Vec<RecordBatch>> {
         let batches = range.batches(2 * RANGE_ROWS).map_err(failure)?;
         let leads = batches.iter().map(|batch| self.leads(batch)).collect::<Result<Vec<_>>>()?;
-        if leads.iter().flatten().is_sorted_by(|a, b| a < b) {
+        if !has_ties(&leads) {
             return Ok(batches);
         }
         let mut places = vec![];
@@ -126,6 +126,13 @@ impl SortColumns {
         tie.reverse();
         Ok(tie)
     }
+}
+
+/// Whether any two of `leads` are equal. They are in order, and no list is empty.
+fn has_ties(leads: &[ScalarBuffer<i64>]) -> bool {
+    // A loop that never stops early is vectorised.
+    let within = |own: &ScalarBuffer<i64>| own.iter().zip(&own[1..]).fold(false, |found, (a, b)| found | (a == b));
+    leads.array_windows().any(|[earlier, later]| earlier.last() == later.first()) || leads.iter().any(within)
 }
 
 /// An integer that is ordered as Arrow orders the float.

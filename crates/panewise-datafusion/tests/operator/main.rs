@@ -162,6 +162,27 @@ async fn it_streams_an_unbounded_input_and_stops_when_dropped() {
 }
 
 #[tokio::test]
+async fn a_partition_that_fails_ends_the_query_and_the_reading_of_the_others() {
+    let schema = trades().schema();
+    let (senders, feeds): (Vec<_>, Vec<_>) = (0..2).map(|_| futures::channel::mpsc::unbounded()).unzip();
+    let feed = |batches| Arc::new(Feed(schema.clone(), Mutex::new(Some(batches)))) as Arc<dyn PartitionStream>;
+    let table = StreamingTable::try_new(schema.clone(), feeds.into_iter().map(feed).collect()).unwrap();
+    let context = context(2);
+    context.register_table("slow", Arc::new(table)).unwrap();
+    // The first partition gives nothing, and does not end.
+    senders[1].unbounded_send(trades()).unwrap();
+    let sql = format!("select * from panewise((select * from slow where 1 / (qty - qty) > 0), {BARS})");
+    let message = query(&context, &sql).await.unwrap_err().to_string();
+    assert!(message.contains("Divide by zero"), "{message}");
+    let stopped = async {
+        while !senders[0].is_closed() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), stopped).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_busy_input_does_not_starve_the_timer() {
     let (context, sender) = live(SessionContext::new());
     let options = "time => 'ts', key => 'sym', size => '1d', lateness => 0, update => '1ms', metric => 'count(*)'";
