@@ -398,7 +398,7 @@ impl Engine {
     }
 
     /// Whether the same rows in another order could give other windows or values. They cannot under an
-    /// unbounded lateness if the metrics are counts, exact sums, extremes or quantiles.
+    /// unbounded lateness if the metrics are counts, exact sums, extremes or quantiles, and no duplicates are dropped.
     ///
     /// ```
     /// # use panewise::{Engine, Job, arrow::datatypes::*};

@@ -18,6 +18,8 @@ pub(crate) fn needs_order(plan: &Plan) -> bool {
         Source::Full(_) | Source::Running { .. } => false,
     };
     follows_rows
+        // Of two duplicates, the first to arrive is kept.
+        || plan.dedupe.is_some()
         || plan.has_system_time()
         || !plan.waits_for_flush()
         || !plan.metrics.states.plans.iter().all(ignores_order)

@@ -86,6 +86,37 @@ async fn its_own_sort_gives_what_datafusions_does() {
 }
 
 #[tokio::test]
+async fn a_tie_between_two_batches_is_broken_whichever_comes_first() {
+    let batch = |times: std::ops::Range<i64>, value: i64| {
+        let n: ArrayRef = Arc::new(Int64Array::from_value(value, times.clone().count()));
+        RecordBatch::try_from_iter([("t", Arc::new(Int64Array::from_iter_values(times)) as ArrayRef), ("n", n)])
+            .unwrap()
+    };
+    let options = "time => 't', time_unit => 's', size => '1s', metric => 'last(n) as n', having => 'count(*) = 2'";
+    let mut batches = vec![batch(0..3000, 2), batch(2999..6000, 1)];
+    for _ in 0..2 {
+        let context = session(MemTable::try_new(batches[0].schema(), vec![batches.clone()]).unwrap(), false);
+        context.sql("set datafusion.optimizer.repartition_file_scans = false").await.unwrap();
+        let tied = rows_of(&context, &format!("select n from panewise(rows, {options})")).await;
+        assert_eq!(*tied["n"], Int64Array::from(vec![2]));
+        batches.reverse();
+    }
+}
+
+#[tokio::test]
+async fn every_share_of_every_partition_is_read_and_every_window_given() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..600_000));
+    let rows = RecordBatch::try_from_iter([("t", numbers)]).unwrap();
+    let context = session(dealt(&mut Rng::with_seed(1), &rows), false);
+    for metric in ["sum(t)", "first(t) + last(t)"] {
+        let windows = format!("panewise(rows, time => 't', time_unit => 's', size => '2s', metric => '{metric} as n')");
+        let totals = rows_of(&context, &format!("select count(distinct n), sum(n) from {windows}")).await;
+        assert_eq!(**totals.column(0), Int64Array::from(vec![300_000]), "{metric}");
+        assert_eq!(**totals.column(1), Int64Array::from(vec![599_999 * 300_000]), "{metric}");
+    }
+}
+
+#[tokio::test]
 async fn an_order_that_the_input_has_is_used() {
     for (seed, count) in [(1, 600_000), (2, 3000), (3, 3000), (4, 3000)] {
         let mut rng = Rng::with_seed(seed);
@@ -116,6 +147,16 @@ async fn metrics_that_need_no_order_get_none() {
         let sorted = session(dealt(&mut rng, &rows), true);
         assert!(plan(&sorted, &sql("lateness => '1d',")).await.contains("order=required"));
         assert_eq!(rows_of(&free, &sql("")).await, rows_of(&sorted, &sql("lateness => '1d',")).await);
+    }
+}
+
+#[tokio::test]
+async fn of_duplicates_the_earliest_is_kept_whatever_the_order_of_the_table() {
+    let options = "time => 't', time_unit => 's', size => '1m', dedupe => 'id', metric => 'sum(n) as n'";
+    for (rows, more) in [("(70, 1, 9), (50, 1, 2)", ", dedupe_for => '1m'"), ("(50, 1, 9), (50, 1, 2)", "")] {
+        let table = format!("(select * from (values {rows}) as v(t, id, n))");
+        let kept = rows_of(&context(2), &format!("select n from panewise({table}, {options}{more})")).await;
+        assert_eq!(*kept["n"], Int64Array::from(vec![2]), "{rows}");
     }
 }
 
