@@ -33,7 +33,8 @@ def content(path: Path) -> object:
 def partitions(folder: Path) -> dict[Path, list[str]]:
     """The rows of each partition's parts, in order. A part that is half written cannot be read."""
     found: dict[Path, list[str]] = {}
-    for part in sorted(path for path in folder.rglob("*") if path.is_file()):
+    # Readers pass over the folder's lock, and the parts that wait beside it.
+    for part in sorted(path for path in folder.rglob("*") if path.is_file() and ".panewise" not in path.parts):
         found.setdefault(part.parent.relative_to(folder), []).extend(map(repr, pq.ParquetFile(part).read().to_pylist()))
     return found
 
