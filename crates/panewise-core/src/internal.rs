@@ -70,6 +70,11 @@ pub fn allow_lag(engine: &mut Engine) -> bool {
     engine.allow_lag()
 }
 
+/// How long the engine has worked, if its calls have taken `in_calls`. One that lags also works between them.
+pub fn busy_time(engine: &Engine, in_calls: Duration) -> Duration {
+    engine.busy_time(in_calls)
+}
+
 /// Moves the clocks to at least `time`, in ticks, although no row has come. Where each key has its own clock, and the
 /// job does not say how far those may lag, all move.
 pub fn pass_time(engine: &mut Engine, time: i64) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SortOptions;
@@ -92,6 +93,14 @@ impl Executor {
     /// Whether it has closed windows that only a later round will give.
     pub fn is_behind(&self) -> bool {
         self.shards.iter().any(Shard::is_behind)
+    }
+
+    /// How long it has worked, if its calls have taken `in_calls`. One that lags also works between them.
+    pub fn busy_time(&self, in_calls: Duration) -> Duration {
+        match &self.shards[..] {
+            [only] if self.may_lag => only.busy_time(in_calls),
+            _ => in_calls,
+        }
     }
 
     pub fn backlog_mut(&mut self) -> Option<&mut Backlog> {

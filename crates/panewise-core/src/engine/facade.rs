@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{SchemaRef, SortOptions};
@@ -185,6 +186,10 @@ impl Engine {
     /// has them all, so only a plain job can.
     pub(crate) fn allow_lag(&mut self) -> bool {
         self.graph.is_plain() && self.graph.first_mut().executor_mut().allow_lag()
+    }
+
+    pub(crate) fn busy_time(&self, in_calls: Duration) -> Duration {
+        self.graph.first().executor().busy_time(in_calls)
     }
 
     pub(crate) fn horizon(&self, stage: usize) -> Horizon {

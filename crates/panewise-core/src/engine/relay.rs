@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::chunk::Chunk;
 use super::halves::{Calculate, Conditions};
@@ -24,6 +24,8 @@ struct Queue<W> {
     chunks: Vec<Chunk>,
     /// The first error or panic. Work that follows it is dropped.
     failure: Option<std::thread::Result<crate::Error>>,
+    /// How long the pool's tasks have been at it.
+    served_for: Duration,
 }
 
 struct Shared<C: Calculate> {
@@ -83,6 +85,8 @@ pub(super) struct Relay<C: Calculate> {
     sent: u64,
     /// What that was at the end of each turn whose work may not be finished, oldest first.
     turns: VecDeque<u64>,
+    /// How long the router has waited for those.
+    waited_for: Duration,
 }
 
 impl<C: Calculate> Relay<C> {
@@ -94,9 +98,10 @@ impl<C: Calculate> Relay<C> {
             awaited: None,
             chunks: vec![],
             failure: None,
+            served_for: Duration::ZERO,
         };
         let shared = Shared { calculator: Mutex::new(calculator), queue: Mutex::new(queue), finishing: Condvar::new() };
-        Self { shared: Arc::new(shared), sent: 0, turns: VecDeque::new() }
+        Self { shared: Arc::new(shared), sent: 0, turns: VecDeque::new(), waited_for: Duration::ZERO }
     }
 
     /// Has `work` carried out after all that was sent before. `follower` says whether another thread may do that.
@@ -111,7 +116,11 @@ impl<C: Calculate> Relay<C> {
             Threads::One => self.shared.serve(),
             Threads::Pool => {
                 let shared = self.shared.clone();
-                rayon::spawn(move || shared.serve());
+                rayon::spawn(move || {
+                    let started = Instant::now();
+                    shared.serve();
+                    lock(&shared.queue).served_for += started.elapsed();
+                });
             }
         }
     }
@@ -120,7 +129,9 @@ impl<C: Calculate> Relay<C> {
     pub fn end_turn(&mut self, lag: usize) -> Result<Vec<Chunk>> {
         self.turns.push_back(self.sent);
         let due = self.turns.drain(..self.turns.len().saturating_sub(lag)).next_back().unwrap_or(0);
+        let started = Instant::now();
         let Some(mut queue) = helping(Duration::MAX, |nap| self.shared.reached(due, nap)) else { return Ok(vec![]) };
+        self.waited_for += started.elapsed();
         match queue.failure.take() {
             None => Ok(std::mem::take(&mut queue.chunks)),
             Some(failure) => {
@@ -135,6 +146,11 @@ impl<C: Calculate> Relay<C> {
     /// Whether there may be results that [`end_turn`](Self::end_turn) has not given.
     pub fn is_behind(&self) -> bool {
         !self.turns.is_empty()
+    }
+
+    /// How long both halves have worked, if the router's turns have taken `in_turns`.
+    pub fn busy_time(&self, in_turns: Duration) -> Duration {
+        in_turns.saturating_sub(self.waited_for) + lock(&self.shared.queue).served_for
     }
 
     /// Its states are those that the router expects, unless it [is behind](Self::is_behind).

@@ -1,6 +1,7 @@
 //! One range of keys and all of their state.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::calculator::Calculator;
 use super::closed::CHUNK;
@@ -100,6 +101,14 @@ impl Shard {
         match &self.halves {
             Halves::Cells(_, relay) => relay.is_behind(),
             Halves::Rolling(_, relay) => relay.is_behind(),
+        }
+    }
+
+    /// See [`Relay::busy_time`].
+    pub fn busy_time(&self, in_turns: Duration) -> Duration {
+        match &self.halves {
+            Halves::Cells(_, relay) => relay.busy_time(in_turns),
+            Halves::Rolling(_, relay) => relay.busy_time(in_turns),
         }
     }
 

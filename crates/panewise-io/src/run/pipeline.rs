@@ -6,7 +6,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use panewise::{Engine, EngineBuilder, Stats};
-use panewise_core::internal::{MOST_LAG, allow_lag, count_duplicates, pass_time};
+use panewise_core::internal::{MOST_LAG, allow_lag, busy_time, count_duplicates, pass_time};
 use rayon::ThreadPool;
 
 use super::cadence::Cadence;
@@ -359,7 +359,7 @@ impl<'a> Pipeline<'a> {
             watermark: self.engine.watermark().map(|time| self.engine.format_time(time)),
             state_bytes: self.state_bytes,
             elapsed: self.context.started.elapsed(),
-            stages: self.stages,
+            stages: StageTimes { engine: busy_time(&self.engine, self.stages.engine), ..self.stages },
             bad_rows: 0,
             refreshed: self.context.settings.refresh.then_some(Refreshed { files_read, spans_replaced: 0 }),
             positions: self.feed.positions(dataset.inputs.first().map_or("", |input| &input.name)),
