@@ -146,7 +146,8 @@ impl Trial {
             let own = messages.iter().filter(|message| message.key() == Some(key.as_bytes()));
             let own: Vec<_> = own.map(|message| message.payload_view::<str>().unwrap().unwrap()).collect();
             let expected: Vec<_> = replay.lines().filter(|line| line.contains(&key)).collect();
-            assert!(own == expected, "{key}: {} messages for {} rows", own.len(), expected.len());
+            let wrong: Vec<_> = own.iter().zip(&expected).filter(|(sent, row)| sent != row).take(6).collect();
+            assert!(own == expected, "{key}: {} messages for {} rows; {wrong:#?}", own.len(), expected.len());
         }
         assert_eq!(messages.len(), replay.lines().count());
 
