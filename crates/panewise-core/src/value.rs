@@ -1,5 +1,6 @@
 //! Any Arrow type as one of two plain forms, a word or bytes, whose order is the type's own.
-//! Keys and aggregates are written for these two and so work on every type.
+//! Keys and aggregates are written for these two and so work on every type. The commonest aggregates also take
+//! *wide* values: decimals with too many digits for a word, which warehouses write by default.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -13,8 +14,8 @@ use arrow_array::builder::NullBufferBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float16Type, Float32Type, Float64Type, Int64Type, UInt64Type};
 use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray, UInt64Array,
-    new_null_array,
+    Array, ArrayRef, ArrowPrimitiveType, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray, PrimitiveArray,
+    UInt64Array, new_null_array,
 };
 use arrow_schema::{DECIMAL64_MAX_PRECISION, DataType};
 use smallvec::SmallVec;
@@ -62,7 +63,7 @@ impl Borrow<[u8]> for Bytes {
 pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send + Sync + 'static {
     type Raw: ?Sized + Ord + Hash;
     type Column: Array;
-    /// Whether it is a word, which is cheap to copy.
+    /// Whether it is an integer, which is cheap to copy.
     const IS_WORD: bool;
 
     fn column(array: &ArrayRef) -> &Self::Column;
@@ -83,38 +84,44 @@ pub(crate) trait Value: Borrow<Self::Raw> + Clone + Default + Ord + Hash + Send 
     }
 }
 
-impl Value for i64 {
-    type Raw = Self;
-    type Column = Int64Array;
-    const IS_WORD: bool = true;
+macro_rules! integer_value {
+    ($native:ty, $kind:ty) => {
+        impl Value for $native {
+            type Raw = Self;
+            type Column = PrimitiveArray<$kind>;
+            const IS_WORD: bool = true;
 
-    fn column(array: &ArrayRef) -> &Int64Array {
-        array.as_primitive()
-    }
+            fn column(array: &ArrayRef) -> &Self::Column {
+                array.as_primitive()
+            }
 
-    #[inline]
-    fn at(column: &Int64Array, row: usize) -> &Self {
-        &column.values()[row]
-    }
+            #[inline]
+            fn at(column: &Self::Column, row: usize) -> &Self {
+                &column.values()[row]
+            }
 
-    #[inline]
-    fn each(column: &Int64Array) -> impl Iterator<Item = &Self> {
-        column.values().iter()
-    }
+            #[inline]
+            fn each(column: &Self::Column) -> impl Iterator<Item = &Self> {
+                column.values().iter()
+            }
 
-    #[inline]
-    fn own(raw: &Self) -> Self {
-        *raw
-    }
+            #[inline]
+            fn own(raw: &Self) -> Self {
+                *raw
+            }
 
-    fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
-        primitives::<Int64Type>(values.map(|value| value.copied()))
-    }
+            fn collect<'a>(values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
+                primitives::<$kind>(values.map(|value| value.copied()))
+            }
 
-    fn heap_bytes(&self) -> usize {
-        0
-    }
+            fn heap_bytes(&self) -> usize {
+                0
+            }
+        }
+    };
 }
+integer_value!(i64, Int64Type);
+integer_value!(i128, Decimal128Type);
 
 impl Value for Bytes {
     type Raw = [u8];
@@ -175,7 +182,7 @@ pub(crate) fn primitives<T: ArrowPrimitiveType>(values: impl Iterator<Item = Opt
         }
         valid.finish().into()
     });
-    Arc::new(arrow_array::PrimitiveArray::<T>::new(values.into(), nulls))
+    Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))
 }
 
 /// The type that a dictionary's values have.
@@ -185,6 +192,11 @@ pub fn plain_type(kind: &DataType) -> &DataType {
         DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),
         _ => kind,
     }
+}
+
+/// Whether values of `kind` are integers that take two words.
+pub(crate) fn is_wide(kind: &DataType) -> bool {
+    matches!(plain_type(kind), DataType::Decimal128(digits, _) if *digits > DECIMAL64_MAX_PRECISION)
 }
 
 pub(crate) fn plain(array: &ArrayRef) -> Result<ArrayRef> {
@@ -231,12 +243,14 @@ enum Form {
     FloatBits,
     /// A decimal whose digits fit a word.
     ShortDecimal,
+    /// Any other decimal of 128 bits, as it is.
+    WideDecimal,
     Text,
     RankedText(Arc<TextOrder>),
     Rows(Arc<RowConverter>),
 }
 
-/// Encodes columns of one type as `Int64` or `LargeBinary`, keeping their nulls, and decodes them.
+/// Encodes columns of one type as `Int64`, `Decimal128` or `LargeBinary`, keeping their nulls, and decodes them.
 #[derive(Clone, Debug)]
 pub(crate) struct Codec {
     pub kind: DataType,
@@ -251,7 +265,7 @@ impl Codec {
         let form = match &kind {
             UInt64 => Form::Unsigned,
             Float16 | Float32 | Float64 => Form::OrderedFloat,
-            DataType::Decimal128(digits, _) if *digits <= DECIMAL64_MAX_PRECISION => Form::ShortDecimal,
+            DataType::Decimal128(..) if !is_wide(&kind) => Form::ShortDecimal,
             Boolean | Null => Form::Signed,
             kind if kind.is_integer() || (kind.is_temporal() && !matches!(kind, Interval(_))) => Form::Signed,
             kind if is_text(kind) || matches!(kind, Binary | LargeBinary | BinaryView) => Form::Text,
@@ -274,8 +288,17 @@ impl Codec {
         Ok(if matches!(codec.form, Form::OrderedFloat) { Self { form: Form::FloatBits, ..codec } } else { codec })
     }
 
+    /// For values of a type that [is wide](is_wide), whether they are compared or carried.
+    pub fn wide(kind: &DataType) -> Self {
+        Self { kind: plain_type(kind).clone(), form: Form::WideDecimal }
+    }
+
     pub fn is_word(&self) -> bool {
-        !matches!(self.form, Form::Text | Form::RankedText(_) | Form::Rows(_))
+        !matches!(self.form, Form::WideDecimal | Form::Text | Form::RankedText(_) | Form::Rows(_))
+    }
+
+    pub fn is_wide(&self) -> bool {
+        matches!(self.form, Form::WideDecimal)
     }
 
     /// Two codecs of one type give the same encoding when this is equal.
@@ -311,6 +334,7 @@ impl Codec {
                 Arc::new(Int64Array::new(values.into_inner().into(), nulls))
             }
             Form::ShortDecimal => Arc::new(narrowed(array.as_primitive())?),
+            Form::WideDecimal => array.clone(),
             Form::Text if is_text(array.data_type()) => {
                 cast(&cast(array, &DataType::LargeUtf8)?, &DataType::LargeBinary)?
             }
@@ -345,6 +369,9 @@ impl Codec {
             }
             Form::ShortDecimal => {
                 Arc::new(words().unary::<_, Decimal128Type>(i128::from).with_data_type(self.kind.clone()))
+            }
+            Form::WideDecimal => {
+                Arc::new(encoded.as_primitive::<Decimal128Type>().clone().with_data_type(self.kind.clone()))
             }
             Form::Text if is_text(&self.kind) => strict_cast(&strict_cast(encoded, &DataType::LargeUtf8)?, &self.kind)?,
             Form::Text => strict_cast(encoded, &self.kind)?,

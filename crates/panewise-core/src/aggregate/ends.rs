@@ -45,13 +45,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .ordered(),
 ];
 
-static ENDS: Family = Family::new("ends", 0, build).exact();
+static ENDS: Family = Family::new("ends", 0, build).exact().taking_wide();
 /// The same over the rows that are not null.
-static PRESENT_ENDS: Family = Family::new("present_ends", 1, build).exact();
+static PRESENT_ENDS: Family = Family::new("present_ends", 1, build).exact().taking_wide();
 
 fn build(setup: &Setup) -> Box<dyn Aggregate> {
     match setup.args[0].clone() {
         codec if codec.is_word() => folded(Ends::<i64>(codec, PhantomData), setup),
+        codec if codec.is_wide() => folded(Ends::<i128>(codec, PhantomData), setup),
         codec => folded(Ends::<Bytes>(codec, PhantomData), setup),
     }
 }
@@ -92,16 +93,19 @@ impl<V: Value> Both<V> {
         self.valid[end] &= !is_wanted | valid;
     }
 
-    /// For each end, whether a processor could not predict which of `rows` are there. That is so for both where they
-    /// are out of order, and for the first where states get few rows each. It judges by the last few.
+    /// For each end, whether a processor could not predict which of `rows` are there. That is so for the last where
+    /// they are out of order, and for the first where many come before all that their states have. It judges by a few.
     fn are_mixed(states: &States<'_, Self>, rows: &Rows<'_>) -> [bool; 2] {
         const SAMPLE: usize = 32;
         let first = rows.slots.len().saturating_sub(SAMPLE);
         let slots = &rows.slots[first..];
+        let times = &rows.times[first..];
         // A job without keys has one new state for many rows.
-        let is_new = |slot: &&Slot| states[**slot].times[FIRST] == i64::MAX && Some(*slot) != slots.first();
-        let is_in_disorder = !rows.times[first..].is_sorted();
-        [is_in_disorder || slots.iter().filter(is_new).count() > SAMPLE / 2, is_in_disorder]
+        let is_first =
+            |&(slot, time): &(&Slot, &i64)| *time < states[*slot].times[FIRST] && Some(slot) != slots.first();
+        let firsts = slots.iter().zip(times).filter(is_first).count();
+        let is_in_disorder = !times.is_sorted();
+        [firsts > if is_in_disorder { SAMPLE / 16 } else { SAMPLE / 2 }, is_in_disorder]
     }
 
     #[inline(always)]
@@ -138,7 +142,8 @@ impl<V: Value> Fold for Ends<V> {
         // Each case gets a loop of its own.
         match (rows.args[0].nulls(), are_mixed) {
             (Some(nulls), _) => Both::add_all(states, rows, [false; 2], |row| nulls.is_valid(row)),
-            (None, [_, true]) => Both::add_all(states, rows, [true; 2], |_| true),
+            (None, [true, true]) => Both::add_all(states, rows, [true; 2], |_| true),
+            (None, [false, true]) => Both::add_all(states, rows, [false, true], |_| true),
             (None, [true, false]) => Both::add_all(states, rows, [true, false], |_| true),
             (None, [false, false]) => Both::add_all(states, rows, [false; 2], |_| true),
         }

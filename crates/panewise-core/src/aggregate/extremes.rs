@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, ArrowNativeTypeOp};
 
 use super::columns::{integers, integers_of};
 use super::fold::Fold;
@@ -31,11 +31,13 @@ fn value_at(call: &Call<'_>, stat: Stat) -> Result<Request> {
 }
 
 static RANGE: Family = Family::new("range", 1, |setup| match setup.args[0].clone() {
-    codec if codec.is_word() => folded(Range::<Words>(codec, PhantomData), setup),
+    codec if codec.is_word() => folded(Range::<Integers<i64>>(codec, PhantomData), setup),
+    codec if codec.is_wide() => folded(Range::<Integers<i128>>(codec, PhantomData), setup),
     codec => folded(Range::<Option<[Bytes; 2]>>(codec, PhantomData), setup),
 })
 .commutative()
-.exact();
+.exact()
+.taking_wide();
 static AT_EXTREME: Family = Family::new("at_extreme", 1, at_extreme).unshared();
 
 /// The least and greatest of some values.
@@ -55,24 +57,24 @@ trait Bounds: Clone + Default + Send + 'static {
 
 /// Empty while the bounds are the wrong way round, so a row needs no branch.
 #[derive(Clone)]
-struct Words([i64; 2]);
+struct Integers<I>([I; 2]);
 
-impl Default for Words {
+impl<I: ArrowNativeTypeOp> Default for Integers<I> {
     fn default() -> Self {
-        Self([i64::MAX, i64::MIN])
+        Self([I::MAX_TOTAL_ORDER, I::MIN_TOTAL_ORDER])
     }
 }
 
-impl Bounds for Words {
-    type Value = i64;
+impl<I: Value<Raw = I> + ArrowNativeTypeOp> Bounds for Integers<I> {
+    type Value = I;
 
     #[inline]
-    fn get(&self) -> Option<&[i64; 2]> {
+    fn get(&self) -> Option<&[I; 2]> {
         (self.0[0] <= self.0[1]).then_some(&self.0)
     }
 
     #[inline]
-    fn widen(&mut self, low: &i64, high: &i64) {
+    fn widen(&mut self, low: &I, high: &I) {
         self.0 = [self.0[0].min(*low), self.0[1].max(*high)];
     }
 

@@ -8,7 +8,7 @@ use super::state::Aggregate;
 use crate::Result;
 use crate::error::refuse;
 use crate::job::duration::SECOND;
-use crate::value::Codec;
+use crate::value::{Codec, is_wide};
 
 /// The one description of a built-in aggregate.
 #[derive(Debug)]
@@ -130,7 +130,7 @@ impl Call<'_> {
 
     /// The first argument is compared, and one of its values is the result.
     pub fn compared(&self, family: &'static Family, stat: Stat) -> Result<Request> {
-        Ok(Request { family, stat, forms: vec![Form::Ordered(self.kind().clone())], result: self.kind().clone() })
+        Ok(self.of_values(family, stat, Form::Ordered(self.kind().clone())))
     }
 
     /// The first argument is compared, and a count or a position is the result.
@@ -140,7 +140,12 @@ impl Call<'_> {
 
     /// The first argument is only carried, and one of its values is the result.
     pub fn carried(&self, family: &'static Family, stat: Stat) -> Result<Request> {
-        Ok(Request { family, stat, forms: vec![Form::Exact], result: self.kind().clone() })
+        Ok(self.of_values(family, stat, Form::Exact))
+    }
+
+    fn of_values(&self, family: &'static Family, stat: Stat, encoded: Form) -> Request {
+        let form = if family.takes_wide && is_wide(self.kind()) { Form::Wide } else { encoded };
+        Request { family, stat, forms: vec![form], result: self.kind().clone() }
     }
 }
 
@@ -170,6 +175,8 @@ pub(crate) struct Family {
     is_commutative: bool,
     /// Whether nothing is rounded, so that adding a row to any state gives the same as merging it in.
     pub is_exact: bool,
+    /// Whether it has code for wide values. Other families get those as bytes.
+    takes_wide: bool,
     pub build: fn(&Setup) -> Box<dyn Aggregate>,
 }
 
@@ -183,6 +190,7 @@ impl Family {
             holds: false,
             is_commutative: false,
             is_exact: false,
+            takes_wide: false,
             build,
         }
     }
@@ -205,6 +213,10 @@ impl Family {
 
     pub(super) const fn exact(self) -> Self {
         Self { is_exact: true, ..self }
+    }
+
+    pub(super) const fn taking_wide(self) -> Self {
+        Self { takes_wide: true, ..self }
     }
 
     /// Whether the order of the rows can change nothing that `setup` reads from the state.
@@ -310,6 +322,8 @@ pub(crate) enum Form {
     Ranked,
     /// Encoded for carrying.
     Exact,
+    /// Decimals of two words, as they are.
+    Wide,
 }
 
 /// The type in which values of `kind` are summed exactly.

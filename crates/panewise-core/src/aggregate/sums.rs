@@ -136,10 +136,10 @@ fn exact(setup: &Setup) -> Box<dyn Aggregate> {
     match setup.args[0].kind {
         DataType::UInt64 => folded(IntegerSum::<UInt64Type>(PhantomData), setup),
         DataType::Decimal128(_, scale) => {
-            folded(DecimalSum::<Decimal128Type> { scale, widen: i256::from_i128, narrow: i256::to_i128 }, setup)
+            folded(DecimalSum::<Decimal128Type, _> { scale, widen: i256::from_i128, narrow: i256::to_i128 }, setup)
         }
         DataType::Decimal256(_, scale) => {
-            folded(DecimalSum::<Decimal256Type> { scale, widen: |x| x, narrow: Some }, setup)
+            folded(DecimalSum::<Decimal256Type, _> { scale, widen: |x| x, narrow: Some }, setup)
         }
         _ => folded(IntegerSum::<Int64Type>(PhantomData), setup),
     }
@@ -198,9 +198,9 @@ impl<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>> Fold for Integer
 }
 
 /// Sums in 256 bits and counts the wrap-arounds, for the same reason.
-struct DecimalSum<T: DecimalType> {
+struct DecimalSum<T: DecimalType, W> {
     scale: i8,
-    widen: fn(T::Native) -> i256,
+    widen: W,
     narrow: fn(i256) -> Option<T::Native>,
 }
 
@@ -211,7 +211,7 @@ struct Wider {
     wraps: i64,
 }
 
-impl<T: DecimalType> Fold for DecimalSum<T> {
+impl<T: DecimalType, W: Fn(T::Native) -> i256 + Send + 'static> Fold for DecimalSum<T, W> {
     type State = Wider;
 
     fn add(&self, mut states: States<'_, Wider>, rows: &Rows<'_>) {
@@ -222,7 +222,8 @@ impl<T: DecimalType> Fold for DecimalSum<T> {
 
     #[inline]
     fn merge(&self, a: &Wider, b: &Wider) -> Wider {
-        let wrapped = if a.sum.checked_add(b.sum).is_some() {
+        // No count of narrower values is great enough to wrap.
+        let wrapped = if size_of::<T::Native>() < size_of::<i256>() || a.sum.checked_add(b.sum).is_some() {
             0
         } else if b.sum.is_negative() {
             -1

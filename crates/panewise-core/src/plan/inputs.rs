@@ -53,13 +53,14 @@ impl Inputs {
             Form::Cast(kind) | Form::Ordered(kind) => Codec::ordered(kind)?,
             Form::Ranked => Codec::ranked(&value.kind, order_of(&[&value.logical])),
             Form::Exact => Codec::exact(&value.kind)?,
+            Form::Wide => Codec::wide(&value.kind),
         };
         let form = if form == Form::Exact && !codec.keeps_bits() { Form::Ordered(value.kind.clone()) } else { form };
         let is_deferred = match &form {
             Form::Cast(to) | Form::Ordered(to) => {
                 (value.kind.is_integer() || value.kind.is_floating()) && [&DataType::Float64, &value.kind].contains(&to)
             }
-            Form::Ranked | Form::Exact => false,
+            Form::Ranked | Form::Exact | Form::Wide => false,
         };
         let expression =
             position_or_push(&mut self.expressions, (value, place.into()), |a, b| a.0.logical == b.0.logical);
@@ -144,7 +145,7 @@ impl Inputs {
             _ if column.is_deferred != deferred => return Ok(value),
             Form::Cast(kind) => cast(kind),
             Form::Ordered(kind) => cast(kind).and_then(|value| column.codec.encode(&value)),
-            Form::Ranked | Form::Exact => column.codec.encode_input(&value),
+            Form::Ranked | Form::Exact | Form::Wide => column.codec.encode_input(&value),
         };
         converted.map_err(|error| error.within(&self.expressions[column.expression].1))
     }

@@ -55,6 +55,32 @@ fn decimals_are_ordered_and_carried_at_any_precision() {
 }
 
 #[test]
+fn decimals_of_38_digits_give_their_bounds_and_ends_however_the_rows_come() {
+    let rng = &mut Rng::with_seed(1);
+    let most = 10_i128.pow(38) - 1;
+    let times: Vec<_> = (0..300).map(|row| row / 10 + rng.i64(0..3)).collect();
+    let value = |_| [None, Some(most), Some(-most), Some(rng.i128(-most..most) >> rng.u32(..120))][rng.usize(..4)];
+    let values: Vec<_> = times.iter().map(value).collect();
+    let decimals = Decimal128Array::from(values.clone()).with_precision_and_scale(38, 0).unwrap();
+    let input = batch([("t", seconds(times.clone())), ("x", Arc::new(decimals))]);
+    let window = |start: i64| {
+        let mut rows: Vec<_> =
+            times.iter().zip(&values).filter(|(time, _)| (start..start + 2).contains(time)).collect();
+        rows.sort_by_key(|(time, _)| *time);
+        let own: Vec<_> = rows.iter().map(|(_, value)| **value).collect();
+        let present = || own.iter().flatten().copied();
+        let cells = [present().min(), present().max(), own[0], own[own.len() - 1], present().next_back()];
+        let cells = cells.map(|cell| cell.map_or("null".into(), |value| value.to_string()));
+        format!("{start} {} {}", start + 2, cells.join(" "))
+    };
+    let mut expected: Vec<_> = (-1..=*times.iter().max().unwrap()).map(window).collect();
+    expected.sort();
+    let metrics = "metric=min(x); metric=max(x); metric=first(x); metric=last(x); metric=lastnot(x)";
+    let (outputs, _) = run_at_random(&job(&format!("size=2s; step=1s; lateness=3s; {metrics}")), &input, rng);
+    assert_eq!(outputs.values().flat_map(sorted_text).collect::<Vec<_>>(), expected);
+}
+
+#[test]
 fn a_decimal_beyond_its_type_is_refused_and_never_cut_short() {
     let decimals = Decimal128Array::from(vec![1 << 64]).with_precision_and_scale(10, 0).unwrap();
     let input = batch([("t", seconds([0])), ("x", Arc::new(decimals))]);
@@ -93,6 +119,38 @@ fn sessions_that_many_rows_join_have_the_bits_of_one_row_at_a_time() {
     let at_once = try_run(&job, &input).unwrap();
     assert_eq!(at_once.column_by_name("count(*)").unwrap().as_ref(), &Int64Array::from(vec![50; 60]));
     assert_eq!(text(&at_once), taken(engine.flush()));
+}
+
+/// Each key has thousands of windows open, of which some close while others are still being opened before later ones.
+#[test]
+fn thousands_of_open_windows_in_no_order_get_their_rows() {
+    let rng = &mut Rng::with_seed(1);
+    let input: Vec<_> = (0..40_000).map(|row| (row + rng.i64(0..30_000), ["a", "b"][rng.usize(..2)], row)).collect();
+    let mut sorted = input.clone();
+    sorted.sort_by_key(|&(time, key, _)| (key, time));
+    type Row<'a> = (i64, &'a str, i64);
+    let expected = |together: fn(&Row, &Row) -> bool, bounds: fn(i64, i64) -> [i64; 2]| {
+        let window = |own: &[Row]| {
+            let [start, end] = bounds(own[0].0, own[own.len() - 1].0);
+            format!("{start} {end} {} {}", own[0].1, own.iter().map(|row| row.2).sum::<i64>())
+        };
+        sorted.chunk_by(|a, b| a.1 == b.1 && together(a, b)).map(window).collect::<BTreeSet<_>>()
+    };
+    let sessions = expected(|a, b| b.0 - a.0 < 4, |first, last| [first, last + 4]);
+    let panes = expected(|a, b| a.0 / 3 == b.0 / 3, |first, _| [first / 3 * 3, first / 3 * 3 + 3]);
+    for (shape, expected) in [("gap=4s", sessions), ("size=3s", panes)] {
+        for clocks in ["lateness=unbounded", "lateness=30000s", "lateness=30000s; clock=stream"] {
+            let job = job(&format!("key=k; {shape}; {clocks}; metric=sum(v)"));
+            let input = rows(&input);
+            let mut engine = Engine::new(&job, input.schema()).unwrap();
+            let mut got = vec![];
+            for first in (0..input.num_rows()).step_by(5000) {
+                got.extend(taken(engine.push(&input.slice(first, 5000))));
+            }
+            got.extend(taken(engine.flush()));
+            assert!(got.len() == expected.len() && BTreeSet::from_iter(got) == expected, "{shape}; {clocks}");
+        }
+    }
 }
 
 /// The panes are too many for one step of a flush. Steps end inside panes, and before gaps that are longer than a window.

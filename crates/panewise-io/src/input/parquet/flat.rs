@@ -1,4 +1,4 @@
-//! The usual column, decoded straight from its pages: plain or dictionary-encoded numbers and
+//! The usual column, decoded straight from its pages: plain or dictionary-encoded numbers, decimals and
 //! times, and dictionary-encoded keys. The `parquet` crate reads all others, and is this one's
 //! oracle in the tests.
 //!
@@ -30,7 +30,8 @@ pub(super) type Decoder = Box<dyn FnMut(usize) -> Result<Option<ArrayRef>> + Sen
 /// Whether [`decoder`] can read `chunk` as `kind`.
 pub(super) fn can_decode(chunk: &ColumnChunkMetaData, kind: &DataType) -> bool {
     use DataType::{
-        Date32, Dictionary, Duration, Float32, Float64, Int32, Int64, Time32, Time64, Timestamp, UInt32, UInt64,
+        Date32, Decimal128, Dictionary, Duration, Float32, Float64, Int32, Int64, Time32, Time64, Timestamp, UInt32,
+        UInt64,
     };
     let column = chunk.column_descr();
     let uses = |encoding| chunk.encodings().any(|used| used == encoding);
@@ -39,6 +40,9 @@ pub(super) fn can_decode(chunk: &ColumnChunkMetaData, kind: &DataType) -> bool {
         | (Type::INT32, Int32 | UInt32 | Date32 | Time32(_))
         | (Type::DOUBLE, Float64)
         | (Type::FLOAT, Float32) => true,
+        (_, Decimal128(_, scale)) if column.type_precision() < 1 || column.type_scale() != i32::from(*scale) => false,
+        (Type::INT32 | Type::INT64, Decimal128(..)) => true,
+        (Type::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) => (1..=16).contains(&column.type_length()),
         (Type::BYTE_ARRAY, Dictionary(index, values)) => {
             let is_indexed = |mask: &parquet::basic::EncodingMask| !mask.is_set(Encoding::PLAIN);
             **index == Int32
@@ -60,14 +64,40 @@ pub(super) fn can_decode(chunk: &ColumnChunkMetaData, kind: &DataType) -> bool {
         && chunk.encodings().all(|encoding| is_known(encoding) || is_unused(encoding))
 }
 
-pub(super) fn decoder(pages: Pages, kind: &DataType) -> Decoder {
-    match (kind, kind.primitive_width()) {
-        (DataType::Dictionary(_, values), _) => Column::boxed(pages, Keys(new_empty_array(values))),
-        (_, Some(4)) => {
-            Column::boxed(pages, Numbers { kind: kind.clone(), dictionary: vec![], read: u32::from_le_bytes })
+pub(super) fn decoder(pages: Pages, chunk: &ColumnChunkMetaData, kind: &DataType) -> Decoder {
+    match (chunk.column_type(), kind) {
+        (_, DataType::Dictionary(_, values)) => Column::boxed(pages, Keys(new_empty_array(values))),
+        (Type::FIXED_LEN_BYTE_ARRAY, _) => {
+            let width = chunk.column_descr().type_length() as usize;
+            Numbers::decoder(pages, kind, width, move |bytes, items| {
+                items.extend(bytes.chunks_exact(width).map(big_endian));
+            })
         }
-        _ => Column::boxed(pages, Numbers { kind: kind.clone(), dictionary: vec![], read: u64::from_le_bytes }),
+        (Type::INT32, DataType::Decimal128(..)) => numbers(pages, kind, |bytes| i128::from(i32::from_le_bytes(bytes))),
+        (_, DataType::Decimal128(..)) => numbers(pages, kind, |bytes| i128::from(i64::from_le_bytes(bytes))),
+        (Type::INT32 | Type::FLOAT, _) => numbers(pages, kind, u32::from_le_bytes),
+        _ => numbers(pages, kind, u64::from_le_bytes),
     }
+}
+
+/// For numbers of `N` bytes, each of which `read` takes.
+fn numbers<T: ArrowNativeType, const N: usize>(
+    pages: Pages,
+    kind: &DataType,
+    read: impl Fn([u8; N]) -> T + Send + 'static,
+) -> Decoder {
+    Numbers::decoder(pages, kind, N, move |bytes, items| {
+        items.extend(bytes.as_chunks().0.iter().map(|value| read(*value)));
+    })
+}
+
+/// A signed integer of up to 16 bytes.
+fn big_endian(bytes: &[u8]) -> i128 {
+    if let Ok(whole) = bytes.try_into() {
+        return i128::from_be_bytes(whole);
+    }
+    let sign = bytes.first().map_or(0, |&first| i128::from(first as i8 >> 7));
+    bytes.iter().fold(sign, |number, &byte| number << 8 | i128::from(byte))
 }
 
 /// What a column's pages are turned into. A method gives `None` if a page is damaged.
@@ -79,16 +109,29 @@ trait Target: Send + 'static {
     fn finish(&self, items: Vec<Self::Item>, nulls: NullBufferBuilder) -> Result<ArrayRef>;
 }
 
-struct Numbers<T, F, const N: usize>
-where
-    F: Fn([u8; N]) -> T,
-{
+/// Adds plain values to a list.
+type Read<T> = Box<dyn Fn(&[u8], &mut Vec<T>) + Send>;
+
+struct Numbers<T> {
     kind: DataType,
     dictionary: Vec<T>,
-    read: F,
+    /// The bytes of a plain value.
+    width: usize,
+    read: Read<T>,
 }
 
-impl<T: ArrowNativeType, F: Fn([u8; N]) -> T + Send + 'static, const N: usize> Target for Numbers<T, F, N> {
+impl<T: ArrowNativeType> Numbers<T> {
+    fn decoder(
+        pages: Pages,
+        kind: &DataType,
+        width: usize,
+        read: impl Fn(&[u8], &mut Vec<T>) + Send + 'static,
+    ) -> Decoder {
+        Column::boxed(pages, Self { kind: kind.clone(), dictionary: vec![], width, read: Box::new(read) })
+    }
+}
+
+impl<T: ArrowNativeType> Target for Numbers<T> {
     type Item = T;
 
     fn set_dictionary(&mut self, mut bytes: &[u8], count: usize) -> Result<()> {
@@ -99,8 +142,7 @@ impl<T: ArrowNativeType, F: Fn([u8; N]) -> T + Send + 'static, const N: usize> T
     }
 
     fn add_plain(&self, bytes: &mut &[u8], count: usize, items: &mut Vec<T>) -> Option<()> {
-        let (values, _) = bytes.split_off(..count.checked_mul(N)?)?.as_chunks();
-        items.extend(values.iter().map(|value| (self.read)(*value)));
+        (self.read)(bytes.split_off(..count.checked_mul(self.width)?)?, items);
         Some(())
     }
 

@@ -276,8 +276,10 @@ impl ParquetTable {
             let kind = metadata.schema().field(column).data_type();
             let chunk = self.leaves(column).next().map(|leaf| first.column(leaf));
             match chunk.filter(|chunk| groups.len() == 1 && flat::can_decode(chunk, kind)) {
-                Some(chunk) => parts
-                    .push(ColumnReader::Flat(column, flat::decoder(Pages::new(file(&[column])?, chunk, rows)?, kind))),
+                Some(chunk) => parts.push(ColumnReader::Flat(
+                    column,
+                    flat::decoder(Pages::new(file(&[column])?, chunk, rows)?, chunk, kind),
+                )),
                 None => others.push(column),
             }
         }

@@ -20,17 +20,20 @@ use crate::input::{ReadOptions, Wanted};
 use crate::priority::Priority;
 
 fn random_file(random: &mut Rng) -> Vec<u8> {
-    use DataType::{Boolean, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};
+    use DataType::{Boolean, Decimal128, Float32, Float64, Int16, Int32, Int64, Timestamp, UInt64, Utf8};
     let rows = random.usize(1..6000);
     let kinds = [Int64, Timestamp(TimeUnit::Microsecond, None), Float64, Float32, Int32, UInt64, Utf8, Int16, Boolean];
+    // Parquet stores decimals in 4 bytes, in 8, or in as many as their digits need.
+    let decimals = [Decimal128(random.u8(8..=18), 2), Decimal128(random.u8(19..=38), 12)];
     let column = |(index, kind): (usize, &DataType)| {
         let spread = 1 << random.u32(..15);
         let run = 1 << random.u32(..6);
         let absent = [0, 0, 3, 10][random.usize(..4)];
+        let least = if kind.is_decimal() { -spread } else { 0 };
         let mut value = None;
         let next = |_| {
             if random.u32(..run) == 0 {
-                value = (random.u32(..10) >= absent).then(|| random.i64(0..spread));
+                value = (random.u32(..10) >= absent).then(|| random.i64(least..spread));
             }
             value
         };
@@ -38,7 +41,8 @@ fn random_file(random: &mut Rng) -> Vec<u8> {
         let is_nullable = column.null_count() > 0 || random.bool();
         (format!("c{index}"), column, is_nullable)
     };
-    let batch = RecordBatch::try_from_iter_with_nullable(kinds.iter().enumerate().map(column)).expect("one length");
+    let columns = kinds.iter().chain(&decimals).enumerate().map(column);
+    let batch = RecordBatch::try_from_iter_with_nullable(columns).expect("one length");
     let properties = WriterProperties::builder()
         .set_compression([Compression::SNAPPY, Compression::SNAPPY, Compression::LZ4_RAW][random.usize(..3)])
         .set_writer_version([WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0][random.usize(..2)])
@@ -98,7 +102,7 @@ fn flat_columns_are_read_as_the_parquet_crate_reads_them() {
         assert_eq!(ours.columns(), theirs.columns(), "seed {seed}");
         flat += count;
     }
-    assert!(flat > 500, "only {flat} columns took the flat decoder");
+    assert!(flat > 700, "only {flat} columns took the flat decoder");
 }
 
 #[test]
