@@ -8,7 +8,7 @@ use super::fold::Fold;
 use super::function::{Setup, Stat};
 use super::records::{Field, Packer, States};
 use super::rolled::Rolled;
-use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Split, Step, TRASH};
+use super::state::{Aggregate, Closing, Join, Pane, Roller, Rows, Saved, Slot, Split, Step, TRASH};
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch_whole};
 use crate::{Result, huge};
@@ -145,7 +145,16 @@ impl<F: Fold> Aggregate for Folded<F> {
     }
 
     fn join(&mut self, slot: Slot, later: Slot) {
-        self.states.with(|mut states| states[slot] = self.fold.join(take(&mut states[slot]), take(&mut states[later])));
+        self.join_all(&[Join { slot, later }]);
+    }
+
+    /// Under one lock, their misses of the cache overlap.
+    fn join_all(&mut self, joins: &[Join]) {
+        self.states.with(|mut states| {
+            for &Join { slot, later } in joins {
+                states[slot] = self.fold.join(take(&mut states[slot]), take(&mut states[later]));
+            }
+        });
     }
 
     fn freeze(&mut self, target: Slot, panes: &[Slot]) {

@@ -38,6 +38,6 @@ mod tally;
 pub(crate) use moves::{Change, Frame, KeySlots, Merge, Moves, Scan, Slot, Turnover, bytes_in_use};
 pub(crate) use records::{Packer, sampled_span};
 pub(crate) use state::{
-    Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, NOWHERE, Pane, PaneIndex, Roller, RowKind, Rows, Saved,
-    Step, TRASH,
+    Aggregate, BLOCK, Between, Closing, FIRST_SLOT, Framed, Join, NOWHERE, Pane, PaneIndex, Roller, RowKind, Rows,
+    Saved, Step, TRASH,
 };

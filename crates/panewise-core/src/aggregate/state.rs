@@ -53,6 +53,13 @@ pub(crate) enum Step {
     Slide { key: KeyId, entering: Slot, suffix: PaneIndex },
 }
 
+/// Two sessions become one, in `slot`.
+#[derive(Clone, Copy)]
+pub(crate) struct Join {
+    pub slot: Slot,
+    pub later: Slot,
+}
+
 /// What a row of output is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum RowKind {
@@ -201,6 +208,14 @@ pub(crate) trait Aggregate: Send {
     fn add(&mut self, rows: &Rows<'_>);
     /// Moves the rows of `later`, all of which are later in time, into `slot`.
     fn join(&mut self, slot: Slot, later: Slot);
+
+    /// Makes each of `joins` in turn.
+    fn join_all(&mut self, joins: &[Join]) {
+        for &Join { slot, later } in joins {
+            self.join(slot, later);
+        }
+    }
+
     /// Makes the empty `target` give the results that `panes` give together now. It takes no rows.
     fn freeze(&mut self, target: Slot, panes: &[Slot]);
     /// One column for each function that shares the state, with a row for each window. Only a state that holds

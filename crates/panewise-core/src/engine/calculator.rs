@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use arrow_array::{ArrayRef, BooleanArray, Int64Array};
+use smallvec::SmallVec;
 
 use super::between::RowsBetween;
 use super::carried::Carried;
@@ -77,12 +78,11 @@ impl Calculator {
                 aggregate.grow(*slot_limit);
             }
             let mut added = 0;
-            for Edit { position, change } in edits {
-                arrivals.add(states, aggregates, added..*position)?;
-                added = *position;
-                for (state, aggregate) in states.iter().zip(&mut *aggregates) {
-                    edit(state, &mut **aggregate, change);
-                }
+            for run in edits.chunk_by(|a, b| a.position == b.position && a.as_join().is_some() && b.as_join().is_some())
+            {
+                arrivals.add(states, aggregates, added..run[0].position)?;
+                added = run[0].position;
+                edit(states, aggregates, run);
             }
             arrivals.add(states, aggregates, added..slots.len())
         })?;
@@ -259,14 +259,19 @@ fn pack(aggregates: &mut [Box<dyn Aggregate>], plan: &Plan) -> Vec<usize> {
     teams
 }
 
-fn edit(state: &StatePlan, aggregate: &mut dyn Aggregate, change: &Change) {
-    match change {
-        Change::Join { slot, later } => aggregate.join(*slot, *later),
-        Change::Freeze { target, window: Freeze { key, end, panes, firsts } } => {
-            let (earlier, own) = panes.split_at(firsts[state.reach] as usize);
-            aggregate.freeze(*target, own);
-            aggregate.look_back(*target, *key, *end, earlier);
+/// `run` is one freeze, or some joins.
+fn edit(states: &[StatePlan], aggregates: &mut [Box<dyn Aggregate>], run: &[Edit]) {
+    let Change::Freeze { target, window: Freeze { key, end, panes, firsts } } = &run[0].change else {
+        let joins: SmallVec<[_; 4]> = run.iter().filter_map(Edit::as_join).collect();
+        for aggregate in aggregates {
+            aggregate.join_all(&joins);
         }
+        return;
+    };
+    for (state, aggregate) in states.iter().zip(aggregates) {
+        let (earlier, own) = panes.split_at(firsts[state.reach] as usize);
+        aggregate.freeze(*target, own);
+        aggregate.look_back(*target, *key, *end, earlier);
     }
 }
 

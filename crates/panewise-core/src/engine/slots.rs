@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::aggregate::{FIRST_SLOT, Slot};
+use crate::aggregate::{FIRST_SLOT, Join, Slot};
 use crate::key::KeyId;
 use crate::plan::Reach;
 use crate::pool::Pool;
@@ -21,10 +21,12 @@ pub(super) struct Cell {
 }
 
 pub(super) enum Change {
-    /// Two sessions become one.
-    Join { slot: Slot, later: Slot },
+    Join(Join),
     /// `target` takes the results of a window that is not closing.
-    Freeze { target: Slot, window: Freeze },
+    Freeze {
+        target: Slot,
+        window: Freeze,
+    },
 }
 
 /// One key's window, as its panes.
@@ -58,6 +60,12 @@ pub(super) struct Edit {
     /// It is made before the row at this position is added.
     pub position: usize,
     pub change: Change,
+}
+
+impl Edit {
+    pub fn as_join(&self) -> Option<Join> {
+        if let Change::Join(join) = self.change { Some(join) } else { None }
+    }
 }
 
 /// A slot that is given back may be taken again at once, because the calculator does everything in
@@ -104,9 +112,9 @@ impl Slots {
         self.empty.give_all(slots);
     }
 
+    /// `later` is given back when the edits are taken.
     pub fn join(&mut self, position: usize, slot: Slot, later: Slot) {
-        self.edits.push(Edit { position, change: Change::Join { slot, later } });
-        self.give_back(later);
+        self.edits.push(Edit { position, change: Change::Join(Join { slot, later }) });
     }
 
     /// A slot that will hold what `window` gives at `position`.
@@ -134,6 +142,9 @@ impl Slots {
     /// The edits among rows that have these `slots`.
     pub fn take_edits(&mut self, slots: &[Slot]) -> Vec<Edit> {
         let mut edits = std::mem::take(&mut self.edits);
+        for join in edits.iter().filter_map(Edit::as_join) {
+            self.give_back(join.later);
+        }
         if edits.len() >= MANY_EDITS {
             gather_joins(&mut edits, slots);
         }
@@ -157,7 +168,7 @@ fn gather_joins(edits: &mut [Edit], slots: &[Slot]) {
     let mut marked = 0;
     let mut run_start = 0;
     for edit in edits {
-        let Change::Join { slot, later } = edit.change else { return };
+        let Some(Join { slot, later }) = edit.as_join() else { return };
         for row in marked..edit.position {
             rows_through[mark_of(slots[row])] = row as u32 + 1;
         }

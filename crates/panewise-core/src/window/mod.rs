@@ -9,6 +9,7 @@ mod hours;
 mod numbered;
 mod open;
 mod select;
+mod tree;
 mod windower;
 pub(crate) mod zone;
 
@@ -16,6 +17,7 @@ use std::cmp::Ordering;
 
 pub use open::OpenWindows;
 pub(crate) use select::GridPlan;
+pub(crate) use tree::Search;
 pub use windower::Windower;
 
 /// A span of time, from `start` to `end` in ticks. Windows are ordered by start, then end.

@@ -1,9 +1,9 @@
 //! The ordered list of open windows.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::VecDeque;
 
 use super::Window;
+use super::tree::Tree;
 use crate::prefetch::prefetch;
 
 /// Windows in order of start, without duplicates, each with a value.
@@ -39,7 +39,7 @@ enum Earlier<T> {
     /// Saves a second allocation, and a second cache miss, for a key that never has more.
     One(Option<(Window, T)>),
     List(VecDeque<(Window, T)>),
-    Tree(BTreeMap<Window, T>),
+    Tree(Box<Tree<T>>),
 }
 
 /// Up to here, shifting a list's items beats a tree.
@@ -59,7 +59,13 @@ impl<T> Earlier<T> {
         match self {
             Self::One(only) => only.take(),
             Self::List(list) => list.pop_front(),
-            Self::Tree(tree) => tree.pop_first(),
+            Self::Tree(tree) => {
+                let first = tree.pop_first();
+                if tree.is_sparse() {
+                    *self = Self::List(std::iter::from_fn(|| tree.pop_first()).collect());
+                }
+                first
+            }
         }
     }
 
@@ -69,7 +75,7 @@ impl<T> Earlier<T> {
             Self::One(only @ None) => *only = Some((window, value)),
             Self::One(only) => *self = Self::List(only.take().into_iter().chain([(window, value)]).collect()),
             Self::List(list) => list.push_back((window, value)),
-            Self::Tree(tree) => drop(tree.insert(window, value)),
+            Self::Tree(tree) => _ = tree.get_or_insert_with(window, || value),
         }
     }
 
@@ -87,7 +93,7 @@ impl<T> Earlier<T> {
         let found = list.binary_search_by(|(other, _)| other.cmp(&window));
         let (Ok(at) | Err(at)) = found;
         if at.min(list.len() - at) > LONGEST_SHIFT {
-            *self = Self::Tree(std::mem::take(list).into_iter().collect());
+            *self = Self::Tree(Box::new(Tree::of(std::mem::take(list))));
         }
         found
     }
@@ -102,7 +108,7 @@ impl<T> Earlier<T> {
             (_, Self::One(only)) => &mut only.get_or_insert_with(|| (window, make())).1,
             (Ok(at), Self::List(list)) => &mut list[at].1,
             (Err(at), Self::List(list)) => &mut list.insert_mut(at, (window, make())).1,
-            (_, Self::Tree(tree)) => tree.entry(window).or_insert_with(make),
+            (_, Self::Tree(tree)) => tree.get_or_insert_with(window, make),
         }
     }
 
@@ -110,7 +116,7 @@ impl<T> Earlier<T> {
         match (self.find(window), self) {
             (_, Self::One(only)) => only.take_if(|(other, _)| *other == window).map(|(_, value)| value),
             (found, Self::List(list)) => list.remove(found.ok()?).map(|(_, value)| value),
-            (_, Self::Tree(tree)) => tree.remove(&window),
+            (_, Self::Tree(tree)) => tree.remove(window),
         }
     }
 }
@@ -144,7 +150,7 @@ impl<T> OpenWindows<T> {
         let earliest = self.earlier.as_deref().and_then(|earlier| match earlier {
             Earlier::One(only) => only.as_ref().map(|(window, value)| (*window, value)),
             Earlier::List(list) => list.front().map(|(window, value)| (*window, value)),
-            Earlier::Tree(tree) => tree.first_key_value().map(|(window, value)| (*window, value)),
+            Earlier::Tree(tree) => tree.first(),
         });
         earliest.or_else(|| self.back())
     }
@@ -170,12 +176,11 @@ impl<T> OpenWindows<T> {
             Some(Earlier::List(list)) => {
                 rest = Some(list.range(list.partition_point(|(window, _)| window.start < time)..))
             }
-            Some(Earlier::Tree(all)) => tree = Some(all.range(Window::new(time, i64::MIN)..)),
+            Some(Earlier::Tree(all)) => tree = Some(all.starting_from(time)),
             None => {}
         }
         only.into_iter()
             .chain(rest.into_iter().flatten())
-            .map(|(window, value)| (window, value))
             .chain(tree.into_iter().flatten())
             .map(|(window, value)| (*window, value))
             .chain(self.back().filter(|(window, _)| window.start >= time))
@@ -194,10 +199,7 @@ impl<T> OpenWindows<T> {
                 let (window, value) = &list[list.partition_point(|(window, _)| window.start < time).checked_sub(1)?];
                 Some((*window, value))
             }
-            Earlier::Tree(tree) => tree
-                .range((Unbounded, Excluded(Window::new(time, i64::MIN))))
-                .next_back()
-                .map(|(window, value)| (*window, value)),
+            Earlier::Tree(tree) => tree.last_starting_before(time),
         }
     }
 
@@ -268,6 +270,10 @@ impl<T> OpenWindows<T> {
         make: impl FnOnce() -> T,
         mut combine: impl FnMut(&mut T, T),
     ) -> (Window, &mut T) {
+        // The borrow checker refuses an `if let` here, although the borrow ends wherever it does not match.
+        if self.tree().is_some() && claim.start < claim.end && claim.end <= self.last.start {
+            return self.tree_mut().expect("it was just seen to have a tree").merge(claim, make, combine);
+        }
         let mut session = claim;
         let mut joined = None;
         while let Some((other, _)) = self.last_starting_before(claim.end).filter(|(other, _)| other.end > claim.start) {
@@ -286,13 +292,24 @@ impl<T> OpenWindows<T> {
         self.last.end = self.last.end.max(end);
     }
 
+    /// The tree of all windows but the last, if they are so many and have come in such disorder that it has one.
+    #[inline(always)]
+    pub(crate) fn tree(&self) -> Option<&Tree<T>> {
+        if let Earlier::Tree(tree) = self.earlier.as_deref()? { Some(tree) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn tree_mut(&mut self) -> Option<&mut Tree<T>> {
+        if let Earlier::Tree(tree) = self.earlier.as_deref_mut()? { Some(tree) } else { None }
+    }
+
     pub(crate) fn heap_bytes(&self) -> usize {
         let items = match self.earlier.as_deref() {
             Some(Earlier::One(_)) => 0,
-            Some(Earlier::List(list)) => list.capacity(),
-            Some(Earlier::Tree(tree)) => tree.len() * 2,
+            Some(Earlier::List(list)) => list.capacity() * size_of::<(Window, T)>(),
+            Some(Earlier::Tree(tree)) => tree.heap_bytes(),
             None => return 0,
         };
-        size_of::<Earlier<T>>() + items * size_of::<(Window, T)>()
+        size_of::<Earlier<T>>() + items
     }
 }

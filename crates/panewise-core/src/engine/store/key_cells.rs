@@ -15,7 +15,7 @@ use crate::huge;
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::watermark::NEVER;
-use crate::window::{OpenWindows, Pane, Window};
+use crate::window::{OpenWindows, Pane, Search, Window};
 
 /// One cache line, which holds all that the usual row needs.
 #[repr(align(64))]
@@ -224,6 +224,14 @@ impl KeyCells {
             starts.push(Reverse((session.start, id)));
         }
         cell.slot
+    }
+
+    /// Has the key's tree, if it has one, look first where `search` has ended.
+    #[inline(always)]
+    pub fn turn_to(&mut self, key: KeyId, search: Search) {
+        if let Some(tree) = self.keys[key as usize].open.tree_mut() {
+            tree.turn_to(search);
+        }
     }
 
     /// The least start of any key's session.

@@ -6,20 +6,59 @@ use super::seam::Context;
 use crate::Result;
 use crate::aggregate::Slot;
 use crate::engine::block::Block;
+use crate::key::KeyId;
+use crate::prefetch::AHEAD;
 use crate::watermark::NEVER;
-use crate::window::Window;
+use crate::window::{Search, Window};
 
 pub(super) struct Sessions {
     gap: i64,
+    /// Where each row of a block belongs in its key's tree. It is empty unless keys have very many sessions.
+    searches: Vec<Search>,
 }
 
 impl Sessions {
     pub fn new(gap: i64) -> Self {
-        Self { gap }
+        Self { gap, searches: vec![] }
+    }
+
+    /// Searches for all rows together, since each search waits for memory at every level.
+    fn search(&mut self, cells: &KeyCells, block: &Block<'_>) {
+        const SAMPLE: usize = 8;
+        let tree = |key: &KeyId| cells.open(*key).tree();
+        self.searches.clear();
+        if block.is_in_order() || block.keys.iter().take(SAMPLE).all(|key| tree(key).is_none()) {
+            return;
+        }
+        let begin = |key| tree(key).map_or_else(Search::default, |tree| tree.begin_search());
+        self.searches.extend(block.keys.iter().map(begin));
+        let levels = self.searches.iter().map(|search| search.levels_left()).max().unwrap_or(0);
+        for _ in 0..levels {
+            for ((search, key), instant) in self.searches.iter_mut().zip(block.keys).zip(block.instants) {
+                if let Some(tree) = tree(key) {
+                    tree.descend(search, instant.saturating_add(self.gap));
+                }
+            }
+        }
+    }
+
+    /// Asks for the pages of the rows that follow the one at `index`.
+    #[inline(always)]
+    fn prefetch(&self, cells: &KeyCells, block: &Block<'_>, index: usize) {
+        let found = |index: usize| Some((*self.searches.get(index)?, cells.open(block.keys[index]).tree()?));
+        if index.is_multiple_of(AHEAD) {
+            for (search, tree) in (index + AHEAD..index + 2 * AHEAD).filter_map(found) {
+                tree.prefetch_start(search);
+            }
+        }
+        if let Some((search, tree)) = found(index + AHEAD / 4) {
+            tree.prefetch(search);
+        }
     }
 }
 
 /// Places any row, by the whole of the rules.
+#[inline(always)]
 fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mut Context) -> Slot {
     let key = block.keys[index];
     let instant = block.instants[index];
@@ -65,10 +104,15 @@ impl Placer for Sessions {
         slots: &mut [Slot],
         context: &mut Context,
     ) -> Result<()> {
+        self.search(cells, block);
         let mut index = 0;
         loop {
             index = cells.place_usual(block, index, slots, Some(self.gap));
             let Some(slot) = slots.get_mut(index) else { return Ok(()) };
+            if let Some(&search) = self.searches.get(index) {
+                self.prefetch(cells, block, index);
+                cells.turn_to(block.keys[index], search);
+            }
             *slot = place_row(cells, block, index, context);
             index += 1;
         }
