@@ -44,12 +44,14 @@ impl Fixed {
     /// The time since the latest window's start.
     #[inline]
     fn since_start(&self, instant: i64) -> i64 {
-        let time = instant.abs_diff(i64::MIN);
         let step = self.step as u64;
+        let Some(time) = instant.abs_diff(i64::MIN).checked_sub(self.phase) else {
+            std::hint::cold_path();
+            return (step - (self.phase - instant.abs_diff(i64::MIN))) as i64;
+        };
         // The quotient is right or one short.
         let rest = time - ((u128::from(time) * u128::from(self.reciprocal)) >> 64) as u64 * step;
-        let into = rest.min(rest.wrapping_sub(step)).wrapping_sub(self.phase);
-        into.min(into.wrapping_add(step)) as i64
+        rest.min(rest.wrapping_sub(step)) as i64
     }
 }
 
@@ -73,8 +75,9 @@ impl Grid for Fixed {
     fn pane_ids(&mut self, instants: &[i64], ids: &mut Vec<i64>) {
         ids.clear();
         ids.extend(instants.iter().map(|&instant| {
-            let into = self.since_start(instant);
-            instant.saturating_sub(if into < self.cut { into } else { into - self.cut })
+            let into = self.since_start(instant) as u64;
+            let into_pane = into.min(into.wrapping_sub(self.cut as u64));
+            instant.saturating_sub_unsigned(into_pane)
         }));
     }
 
@@ -102,7 +105,7 @@ mod tests {
         for _ in 0..100_000 {
             let origin = i128::from(any());
             let step = (any() / 4).abs().max(1);
-            let instant = any();
+            let instant = if any() % 8 == 0 { i64::MIN + (any() / 4).abs() } else { any() };
             let into = (i128::from(instant) - origin).rem_euclid(step.into()) as i64;
             let mut grid = Fixed::new(origin, step, Window::new(0, step));
             let mut ids = vec![];

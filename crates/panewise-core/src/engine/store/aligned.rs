@@ -7,9 +7,8 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use hashbrown::HashMap;
-
-use super::pane_cells::PaneCells;
+use super::pane_cells::{Cells, PaneCells};
+use super::panes::{PaneId, Panes};
 use super::seam::{CACHED_KEYS, Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::{Slot, TRASH};
@@ -19,10 +18,10 @@ use crate::engine::round::Round;
 use crate::engine::slots::{Cell, Slots};
 use crate::huge;
 use crate::key::KeyId;
-use crate::prefetch::{AHEAD, prefetch};
+use crate::prefetch::{AHEAD, prefetch, prefetch_all};
 use crate::threads::Threads;
 use crate::watermark::NEVER;
-use crate::window::{OpenWindows, Pane, Window};
+use crate::window::{Pane, Window};
 
 /// Rows in one pane are worth a loop of their own from this many on. After fewer, the next
 /// `SCATTERED` rows are taken to be out of order.
@@ -98,12 +97,12 @@ fn place_in_last(
         placed[count] = at as u32;
         count += is_new as usize;
     }
-    for &at in &placed[..count] {
+    pane.extend(placed[..count].iter().map(|&at| {
         let key = keys[at as usize];
         let cell = slots.new_cell(block.row(rows.start + at as usize));
-        pane.push(key, cell);
         newest[key as usize].slot = cell.slot;
-    }
+        (key, cell)
+    }));
     for (slot, &key) in placed.iter_mut().zip(keys) {
         *slot = newest[key as usize].slot;
     }
@@ -133,48 +132,21 @@ fn place_in_earlier(
     }
 }
 
-/// The open panes, which are found by their start and closed in order.
-#[derive(Default)]
-struct Panes {
-    /// Indices into `all`, like the values of `by_start`.
-    open: OpenWindows<u32>,
-    by_start: HashMap<i64, u32>,
-    all: Vec<PaneCells>,
-    unused: Vec<u32>,
+/// A pane that is being handed over.
+struct Leaving {
+    window: Window,
+    cells: <Cells as IntoIterator>::IntoIter,
 }
 
-impl Panes {
-    fn get_or_open(&mut self, window: Window) -> &mut PaneCells {
-        let index = *self.by_start.entry(window.start).or_insert_with(|| {
-            let index = self.unused.pop().unwrap_or(self.all.len() as u32);
-            match self.all.get_mut(index as usize) {
-                Some(unused) => *unused = PaneCells::new(window),
-                None => self.all.push(PaneCells::new(window)),
-            }
-            self.open.insert(window, index);
-            index
-        });
-        &mut self.all[index as usize]
-    }
-
-    /// Takes out the first pane, if it ends by `mark`.
-    fn close_first(&mut self, mark: i64, outlet: &Outlet) -> Option<Leaving> {
-        let (window, index) = self.open.pop_ended(mark)?;
-        self.by_start.remove(&window.start);
-        self.unused.push(index);
-        let pane = &mut self.all[index as usize];
+impl Leaving {
+    /// Empties `pane`.
+    fn new(pane: &mut PaneCells, outlet: &Outlet) -> Self {
         // After a restore, its cells are by key. A series finds its own order.
         if !outlet.has_series() {
             pane.sort(outlet.ties());
         }
-        Some(Leaving { window, cells: pane.take().into_iter() })
+        Self { window: pane.window(), cells: pane.take().into_iter() }
     }
-}
-
-/// A pane that is being handed over.
-struct Leaving {
-    window: Window,
-    cells: std::vec::IntoIter<(KeyId, Cell)>,
 }
 
 #[derive(Default)]
@@ -186,7 +158,7 @@ pub(super) struct Aligned {
     /// The start of the pane of each row that is scattered.
     starts: Vec<i64>,
     /// And that pane, if it is open.
-    known: Vec<Option<u32>>,
+    known: Vec<Option<PaneId>>,
 }
 
 impl Aligned {
@@ -205,7 +177,7 @@ impl Aligned {
             }
             return;
         }
-        let is_last = self.panes.open.back().is_none_or(|(last, _)| last.start <= pane.span.start);
+        let is_last = !self.panes.has_later(pane.span.start);
         let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));
         let newest = &mut self.newest[..];
         if is_last && block.keeps_all() {
@@ -231,8 +203,17 @@ impl Aligned {
         // Most rows have a cell already. Passes without a branch find those, so their misses of the cache overlap.
         let mut known = std::mem::take(&mut self.known);
         known.clear();
-        known.extend(starts.iter().map(|start| self.panes.by_start.get(start).copied()));
-        let panes = &self.panes.all[..];
+        self.panes.index();
+        let panes = self.panes.all();
+        let are_cached = panes.len() <= CACHED_KEYS;
+        known.extend(starts.iter().zip(&block.keys[rows.clone()]).map(|(&start, &key)| {
+            let id = self.panes.indexed(start)?;
+            match are_cached {
+                true => panes[id as usize].prefetch(key),
+                false => prefetch_all(std::slice::from_ref(&panes[id as usize])),
+            }
+            Some(id)
+        }));
         for ((slot, pane), &key) in slots[rows.clone()].iter_mut().zip(&known).zip(&block.keys[rows.clone()]) {
             *slot = pane.map_or(TRASH, |pane| panes[pane as usize].indexed_slot(key));
         }
@@ -241,7 +222,7 @@ impl Aligned {
             if keeps_all && slots[index] != TRASH {
                 continue;
             }
-            let cells = pane.map(|pane| &mut self.panes.all[pane as usize]);
+            let cells = pane.map(|pane| &mut self.panes.all_mut()[pane as usize]);
             let is_kept = |end| keeps_all || !(block.is_late(index, NEVER, end) || block.is_passed_over(index));
             let Some(cells) = cells.filter(|cells| is_kept(cells.window().end)) else {
                 self.place_run(block, index..index + 1, context.windower.pane(*start), slots, context);
@@ -264,7 +245,7 @@ impl Store for Aligned {
         while start < block.len() {
             let pane = context.windower.pane(block.instants[start]);
             let mut end = start + pane.span.leading(&block.instants[start..]);
-            if end - start >= SHORTEST_RUN || end == block.len() {
+            if end - start >= SHORTEST_RUN || end == block.len() || block.is_in_order() {
                 self.place_run(block, start..end, pane, slots, context);
             } else {
                 end = block.len().min(start + SCATTERED);
@@ -279,7 +260,7 @@ impl Store for Aligned {
         while most > 0 {
             let Some(Leaving { window, cells }) = self.leaving.as_mut().filter(|leaving| leaving.cells.len() > 0)
             else {
-                self.leaving = self.panes.close_first(mark, &context.outlet);
+                self.leaving = self.panes.close_first(mark).map(|pane| Leaving::new(pane, &context.outlet));
                 if self.leaving.is_none() {
                     return;
                 }
@@ -310,8 +291,8 @@ impl Store for Aligned {
     }
 
     fn first_end(&self) -> Option<i64> {
-        let leaving = self.leaving.as_ref().filter(|leaving| leaving.cells.len() > 0).map(|leaving| leaving.window);
-        leaving.or_else(|| self.panes.open.front().map(|(window, _)| window)).map(|window| window.end)
+        let leaving = self.leaving.as_ref().filter(|leaving| leaving.cells.len() > 0);
+        leaving.map(|leaving| leaving.window.end).or_else(|| self.panes.first_end())
     }
 
     fn evict(&mut self, keys: &[KeyId], round: &Round, context: &mut Context) {
@@ -320,11 +301,12 @@ impl Store for Aligned {
             chosen[key as usize] = true;
             self.newest[key as usize] = Newest::NONE;
         }
-        for (window, &index) in self.panes.open.iter() {
-            for (key, cell) in self.panes.all[index as usize].extract(|key| chosen[key as usize]) {
+        self.panes.for_each(|pane| {
+            let window = pane.window();
+            for (key, cell) in pane.extract(|key| chosen[key as usize]) {
                 context.seal(key, window, cell, round.cause_by_stream(window.end));
             }
-        }
+        });
     }
 
     fn reorder(&mut self, outlet: &Outlet, threads: Threads) -> Result<()> {
@@ -336,7 +318,7 @@ impl Store for Aligned {
             pane.sort(ties);
             Ok(())
         };
-        threads.try_map(&mut self.panes.all, sort).map(drop)
+        threads.try_map(self.panes.all_mut(), sort).map(drop)
     }
 
     fn closes_keys_together(&self) -> bool {
@@ -349,7 +331,7 @@ impl Store for Aligned {
     }
 
     fn for_each_cell(&self, visit: &mut dyn FnMut(KeyId, Window, Cell)) {
-        for pane in &self.panes.all {
+        for pane in self.panes.all() {
             for &(key, cell) in pane.cells() {
                 visit(key, pane.window(), cell);
             }
@@ -365,9 +347,6 @@ impl Store for Aligned {
     }
 
     fn bytes(&self) -> usize {
-        self.newest.capacity() * size_of::<Newest>()
-            + self.panes.open.heap_bytes()
-            + self.panes.by_start.allocation_size()
-            + self.panes.all.iter().map(PaneCells::bytes).sum::<usize>()
+        self.newest.capacity() * size_of::<Newest>() + self.panes.bytes()
     }
 }

@@ -8,6 +8,7 @@ mod bars;
 mod key_cells;
 mod keyed;
 mod pane_cells;
+mod panes;
 mod per_key;
 mod recent;
 mod seam;
