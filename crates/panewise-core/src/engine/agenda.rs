@@ -71,15 +71,15 @@ impl Agenda {
         }
     }
 
-    /// The soonest deadline, if it ends by `mark`. `current` gives that of each key below `key_limit`.
-    /// It stays the soonest until the caller has closed it.
+    /// What has the soonest deadline, if that ends by `mark`. `current` gives what each key below `key_limit` has to
+    /// close next. It stays the soonest until the caller has closed it.
     #[inline(always)]
-    pub fn first(
+    pub fn first<T: Copy + Into<Deadline>>(
         &mut self,
         mark: i64,
         key_limit: usize,
-        mut current: impl FnMut(KeyId) -> Option<Deadline>,
-    ) -> Option<Deadline> {
+        mut current: impl FnMut(KeyId) -> Option<T>,
+    ) -> Option<T> {
         loop {
             let added = self.added.peek().map(|Reverse(added)| *added);
             let swept = self.swept.last().copied().filter(|swept| added.is_none_or(|added| *swept <= added));
@@ -87,14 +87,14 @@ impl Agenda {
                 if self.horizon >= mark {
                     return None;
                 }
-                self.sweep(key_limit, &mut current);
+                self.sweep(key_limit, &mut |key| current(key).map(T::into));
                 continue;
             };
             if listed.end > mark {
                 return None;
             }
             let now = current(listed.key);
-            if now == Some(listed) {
+            if now.map(T::into) == Some(listed) {
                 return now;
             }
             match swept {
@@ -102,9 +102,15 @@ impl Agenda {
                 None => drop(self.added.pop()),
             }
             if let Some(now) = now {
-                self.note(now);
+                self.note(now.into());
             }
         }
+    }
+
+    /// Tells it that the key's deadline is now `end` at the soonest. That saves asking for it, if the key was the first.
+    #[inline(always)]
+    pub fn postpone(&mut self, key: KeyId, end: i64) {
+        self.swept.pop_if(|first| first.key == key && end > self.horizon);
     }
 
     /// The key that is likely to come this many after the first, for prefetching.

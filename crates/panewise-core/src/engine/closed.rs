@@ -12,7 +12,7 @@ use crate::window::{Window, Windower};
 /// The most rows in one chunk of output.
 pub(super) const CHUNK: usize = 4096;
 /// A chunk also ends once its windows list this many panes, which then stay in the cache from one state to the next.
-const MOST_LISTED: usize = 1 << 15;
+pub(super) const MOST_LISTED: usize = 1 << 14;
 
 /// A row of output whose state is one slot.
 #[derive(Clone, Copy)]
@@ -70,7 +70,14 @@ impl Closed {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.len() >= self.most_rows || self.closings.iter().any(|closing| closing.size() >= MOST_LISTED)
+        self.len() >= self.most_rows
+    }
+
+    /// Makes it full, if its windows list many panes.
+    pub fn end_if_many_are_listed(&mut self) {
+        if self.closings.iter().any(|closing| closing.size() >= MOST_LISTED) {
+            self.most_rows = self.len();
+        }
     }
 
     /// Adds a row. Unless it is filled, each closing must be given its window.

@@ -8,7 +8,9 @@ use rayon::slice::ParallelSliceMut;
 
 use crate::threads::Threads;
 
+/// Ranges of one item need no comparing at all, but their counts must stay in the cache.
 const IN_A_RANGE: usize = 4;
+const CACHED_RANGES: usize = 1 << 13;
 /// A range of so many items is worth sorting on several threads.
 const CROWDED: usize = 1 << 14;
 
@@ -23,7 +25,7 @@ pub(crate) fn sorted_by_number<T: Copy + Send>(
 ) -> Vec<T> {
     let numbers = || items.iter().map(&number);
     let Some((least, greatest)) = numbers().min().zip(numbers().max()) else { return vec![] };
-    let range_bits = (items.len() / IN_A_RANGE + 2).ilog2();
+    let range_bits = ((items.len() / IN_A_RANGE).max(CACHED_RANGES.min(2 * items.len())) + 2).ilog2();
     let shift = (u128::BITS - (greatest - least).leading_zeros()).saturating_sub(range_bits);
     let range_of = |item: &T| ((number(item) - least) >> shift) as usize;
 

@@ -17,11 +17,9 @@
 //! A window in which no block ends, as on a day of 23 hours, is all suffix. That order of additions
 //! is part of its bits, and no two ends share any of it, so each such end is merged afresh.
 
-use super::sealed::{List, SealedPanes};
-use super::sequence::Upcoming;
+use super::sealed::SealedPanes;
 use crate::aggregate::{Closing, NOWHERE, Pane, PaneIndex, Slot, Step, TRASH};
-use crate::engine::closed::Closed;
-use crate::engine::slots::Slots;
+use crate::engine::closed::{Closed, MOST_LISTED};
 use crate::key::KeyId;
 use crate::plan::Reach;
 use crate::prefetch::prefetch;
@@ -108,6 +106,8 @@ struct Blocks {
     block: Option<i64>,
     /// The block in which the last window ended. Most others do too, which saves a division.
     last: Window,
+    /// By key.
+    cursors: Vec<Cursor>,
 }
 
 impl Blocks {
@@ -120,71 +120,27 @@ impl Blocks {
         }
         if self.last.start > window.start { self.last.start } else { window.end }
     }
-}
 
-pub(super) struct Overlap {
-    sizes: Vec<Blocks>,
-    /// For each key, one for each size.
-    cursors: Vec<Cursor>,
-}
-
-impl Overlap {
-    pub fn new(grid: &GridPlan, reaches: &[Reach]) -> Self {
-        let block =
-            |reach: Reach| reach.steps().map(|steps| steps * grid.step).or((!grid.cumulative).then_some(grid.size));
-        let blocks = |&reach: &Reach| Blocks { reach, block: block(reach), last: Window::new(0, 0) };
-        Self { sizes: reaches.iter().map(blocks).collect(), cursors: vec![] }
-    }
-
-    pub fn grow(&mut self, keys: usize) {
-        self.cursors.resize(keys * self.sizes.len(), Cursor::EMPTY);
-    }
-
-    /// Asks for what is read of a key that comes next, and of one that comes later.
-    #[inline(always)]
-    pub fn prefetch(&self, [next, later]: Upcoming, sealed: &SealedPanes) {
-        let cursor = |key: Option<KeyId>| self.cursors.get(key? as usize * self.sizes.len());
-        prefetch(cursor(later));
-        if let Some(cursor) = cursor(next) {
-            sealed.prefetch_from(cursor.waiting);
+    /// Lists the steps that give each of `windows`.
+    fn slide(&mut self, windows: &[Passed], sealed: &SealedPanes, closing: &mut Closing, windower: &mut Windower) {
+        let reach = self.reach;
+        for passed in windows {
+            sealed.prefetch_from(self.cursors[passed.key as usize].waiting);
         }
-    }
-
-    /// Notes that the key has a new pane at `place`.
-    #[inline]
-    pub fn add_pane(&mut self, key: KeyId, place: PaneIndex) {
-        for cursor in &mut self.cursors[key as usize * self.sizes.len()..][..self.sizes.len()] {
-            if cursor.waiting == NOWHERE {
-                cursor.waiting = place;
-            }
-        }
-    }
-
-    /// Outputs `window`, then lets go of the panes that start before `kept`.
-    #[inline]
-    #[expect(clippy::too_many_arguments)]
-    pub fn slide(
-        &mut self,
-        key: KeyId,
-        (sealed, list): (&mut SealedPanes, &mut List),
-        window: Window,
-        kept: i64,
-        closed: &mut Closed,
-        slots: &mut Slots,
-        windower: &mut Windower,
-    ) {
-        let cursors = &mut self.cursors[key as usize * self.sizes.len()..][..self.sizes.len()];
-        for (index, (size, cursor)) in self.sizes.iter_mut().zip(cursors).enumerate() {
-            let closing = closed.closing_mut(index);
-            let start = size.reach.start(window, windower);
+        for &Passed { key, window, kept } in windows {
+            let start = reach.start(window, windower);
+            let split = self.split(Window::new(start, window.end));
+            let cursor = &mut self.cursors[key as usize];
             let mut entering = cursor.enter_before(window.end, key, sealed, closing);
-            if size.reach.keeps_values {
+            if reach.keeps_values {
                 list_entering(key, &mut entering, closing);
             }
-            cursor.leave_before(start, key, size.reach, sealed, closing);
+            // Panes before the whole window have been let go, and have left with the one before.
+            if start != window.start {
+                cursor.leave_before(start, key, reach, sealed, closing);
+            }
             let mut suffix = NOWHERE;
-            if size.reach.merges {
-                let split = size.split(Window::new(start, window.end));
+            if reach.merges {
                 if cursor.split != Some(split) {
                     list_entering(key, &mut entering, closing);
                     cursor.split_afresh(split, key, sealed, closing);
@@ -192,15 +148,82 @@ impl Overlap {
                 suffix = cursor.suffix(split, sealed);
             }
             closing.push(Step::Slide { key, entering, suffix });
-            cursor.leave_before(kept, key, size.reach, sealed, closing);
+            cursor.leave_before(kept, key, reach, sealed, closing);
         }
-        while let Some((place, pane)) = sealed.pop_before(list, kept) {
-            closed.drop_pane(Pane { slot: pane.cell.slot, place });
-            slots.give_back(pane.cell.slot);
+    }
+}
+
+/// A window that has been output, and whose steps are still to be listed.
+#[derive(Clone, Copy)]
+struct Passed {
+    key: KeyId,
+    window: Window,
+    /// The key's panes that start before this time have been let go.
+    kept: i64,
+}
+
+pub(super) struct Overlap {
+    sizes: Vec<Blocks>,
+    /// One loop over many of these is much quicker than a call for each.
+    passed: Vec<Passed>,
+    /// So many may wait. Each can list all of its panes.
+    most_passed: usize,
+}
+
+impl Overlap {
+    pub fn new(grid: &GridPlan, reaches: &[Reach]) -> Self {
+        let block =
+            |reach: Reach| reach.steps().map(|steps| steps * grid.step).or((!grid.cumulative).then_some(grid.size));
+        let blocks = |&reach: &Reach| Blocks { reach, block: block(reach), last: Window::new(0, 0), cursors: vec![] };
+        let most_passed = (MOST_LISTED as i64 / (grid.size / grid.step).max(1)).clamp(1, 256) as usize;
+        Self { sizes: reaches.iter().map(blocks).collect(), passed: vec![], most_passed }
+    }
+
+    pub fn grow(&mut self, keys: usize) {
+        for size in &mut self.sizes {
+            size.cursors.resize(keys, Cursor::EMPTY);
         }
     }
 
+    /// Asks for what [`add_pane`](Self::add_pane) reads of a key.
+    #[inline(always)]
+    pub fn prefetch(&self, key: KeyId) {
+        prefetch(self.sizes.first().and_then(|size| size.cursors.get(key as usize)));
+    }
+
+    /// Notes that the key has a new pane at `place`.
+    #[inline]
+    pub fn add_pane(&mut self, key: KeyId, place: PaneIndex) {
+        for size in &mut self.sizes {
+            let cursor = &mut size.cursors[key as usize];
+            cursor.waiting = if cursor.waiting == NOWHERE { place } else { cursor.waiting };
+        }
+    }
+
+    /// Notes that `window` has been output, and that the panes which start before `kept` have been let go. Before any
+    /// pane is added, or any other step is listed, it must be told to [`catch_up`](Self::catch_up).
+    #[inline(always)]
+    pub fn pass(&mut self, key: KeyId, window: Window, kept: i64) {
+        self.passed.push(Passed { key, window, kept });
+        self.prefetch(key);
+    }
+
+    #[inline(always)]
+    pub fn is_far_behind(&self) -> bool {
+        self.passed.len() >= self.most_passed
+    }
+
+    /// Lists the steps of the windows that have passed.
+    #[inline(never)]
+    pub fn catch_up(&mut self, sealed: &SealedPanes, closed: &mut Closed, windower: &mut Windower) {
+        for (index, size) in self.sizes.iter_mut().enumerate() {
+            size.slide(&self.passed, sealed, closed.closing_mut(index), windower);
+        }
+        self.passed.clear();
+        closed.end_if_many_are_listed();
+    }
+
     pub fn bytes(&self) -> usize {
-        self.cursors.capacity() * size_of::<Cursor>()
+        self.sizes.iter().map(|size| size.cursors.capacity() * size_of::<Cursor>()).sum()
     }
 }

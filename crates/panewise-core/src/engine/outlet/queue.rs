@@ -160,13 +160,17 @@ impl Outlet {
                 (None, None) => break,
                 (Some(due), report) if report.is_none_or(|report| due.order < report.order) => {
                     series.close(&due, &mut closed, slots, ties, windower)?;
-                    if series.sequence.lacks_panes(due.key) && idle.last() != Some(&due.key) {
-                        idle.push(due.key);
+                    if series.sequence.lacks_panes(due.key()) && idle.last() != Some(&due.key()) {
+                        idle.push(due.key());
                     }
                 }
-                _ => output_whole(whole, 1, &mut closed, slots),
+                _ => {
+                    series.catch_up(&mut closed, windower);
+                    output_whole(whole, 1, &mut closed, slots);
+                }
             }
         }
+        series.catch_up(&mut closed, windower);
         self.was_full = closed.len() == CHUNK;
         Ok(closed)
     }
@@ -202,7 +206,7 @@ impl Outlet {
     /// Whether the key has more windows to come, even without more rows.
     #[inline]
     pub fn holds(&self, key: KeyId, windower: &mut Windower) -> bool {
-        self.series.as_ref().is_some_and(|series| series.sequence.has_next(key, &self.ties, windower))
+        self.series.as_ref().is_some_and(|series| series.sequence.next(key, &self.ties, windower).is_some())
     }
 
     /// The start and cell of each sealed pane of the key that starts at or after `time`.

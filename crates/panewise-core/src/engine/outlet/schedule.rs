@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 
-use super::sequence::{Due, Sequence, Upcoming};
+use super::sealed::List;
+use super::sequence::{Due, Sequence};
 use super::ties::Ties;
-use crate::engine::agenda::Agenda;
+use crate::engine::agenda::{Agenda, Deadline};
 use crate::engine::round::{Cause, Round};
 use crate::key::KeyId;
 use crate::prefetch::AHEAD;
 use crate::watermark::NEVER;
-use crate::window::Windower;
+use crate::window::{Window, Windower};
 
 /// A row has moved its key's watermark to `mark`.
 #[derive(Clone, Copy)]
@@ -50,9 +51,9 @@ impl Schedule {
     /// Is told that the key's next window may be sooner than was known.
     pub fn announce(&mut self, key: KeyId, sequence: &Sequence, ties: &Ties, windower: &mut Windower) {
         if self.windows.is_listening()
-            && let Some(deadline) = sequence.deadline(key, ties, windower)
+            && let Some(next) = sequence.next_for_stream(key, ties, windower)
         {
-            self.windows.note(deadline);
+            self.windows.note(next.into());
         }
         self.announce_gap(key, sequence, ties, windower);
     }
@@ -72,7 +73,7 @@ impl Schedule {
         self.gaps.reset();
     }
 
-    /// The window to output next, for a stream's watermark of `mark`. `expect` is told which keys will follow.
+    /// The window to output next, for a stream's watermark of `mark`.
     #[inline(always)]
     pub fn next_due(
         &mut self,
@@ -81,10 +82,9 @@ impl Schedule {
         sequence: &mut Sequence,
         ties: &Ties,
         windower: &mut Windower,
-        expect: impl Fn(&Sequence, Upcoming) + Copy,
     ) -> Option<Due> {
         loop {
-            let mut first = self.due_by_row(sequence, ties, windower, expect);
+            let mut first = self.due_by_row(sequence, ties, windower);
             if mark == NEVER {
                 return first;
             }
@@ -92,11 +92,12 @@ impl Schedule {
                 mark,
                 sequence.key_limit(),
                 #[inline(always)]
-                |key| sequence.deadline(key, ties, windower),
+                |key| sequence.next_for_stream(key, ties, windower),
             );
             if let Some(next) = soonest {
-                expect(sequence, [self.windows.upcoming(6), self.windows.upcoming(12)]);
-                if let Some(by_stream) = sequence.due(next.key, mark, round.cause_by_stream(next.end), ties, windower)
+                sequence.prefetch([self.windows.upcoming(6), self.windows.upcoming(12)], List::oldest);
+                let cause = round.cause_by_stream(Deadline::from(next).end);
+                if let Some(by_stream) = sequence.due(next, mark, cause, windower)
                     && first.is_none_or(|first| by_stream.order < first.order)
                 {
                     first = Some(by_stream);
@@ -118,22 +119,24 @@ impl Schedule {
         }
     }
 
+    /// Is told that `due` has been output. Its key's next window is `following`, or a later one.
+    #[inline(always)]
+    pub fn pass(&mut self, due: &Due, following: Window) {
+        self.windows.postpone(due.key(), following.end);
+    }
+
     /// The first window that a key's own row has closed.
     #[inline(always)]
-    fn due_by_row(
-        &mut self,
-        sequence: &mut Sequence,
-        ties: &Ties,
-        windower: &mut Windower,
-        expect: impl Fn(&Sequence, Upcoming) + Copy,
-    ) -> Option<Due> {
+    fn due_by_row(&mut self, sequence: &mut Sequence, ties: &Ties, windower: &mut Windower) -> Option<Due> {
         while let Some(&Advance { row, key, mark }) = self.advances.front() {
-            if let due @ Some(_) = sequence.due(key, mark, Cause::closing(row), ties, windower) {
+            if let Some(next) = sequence.next(key, ties, windower)
+                && let due @ Some(_) = sequence.due(next, mark, Cause::closing(row), windower)
+            {
                 return due;
             }
             self.advances.pop_front();
             let upcoming = |ahead: usize| self.advances.get(ahead).map(|advance| advance.key);
-            expect(sequence, [upcoming(AHEAD / 2), upcoming(AHEAD)]);
+            sequence.prefetch([upcoming(AHEAD / 2), upcoming(AHEAD)], List::oldest);
             if sequence.end_lead_in(key) {
                 self.announce(key, sequence, ties, windower);
             }

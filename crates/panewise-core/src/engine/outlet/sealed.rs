@@ -37,6 +37,10 @@ impl List {
         self.oldest
     }
 
+    pub fn newest(self) -> PaneIndex {
+        self.newest
+    }
+
     pub fn is_empty(self) -> bool {
         self.oldest == NOWHERE
     }
@@ -89,13 +93,6 @@ impl SealedPanes {
             let Some(last) = self.get(last) else { return };
             place = last.newer;
         }
-    }
-
-    /// Asks for both ends of a list.
-    #[inline(always)]
-    pub fn prefetch(&self, list: List) {
-        self.prefetch_from(list.oldest);
-        prefetch(self.get(list.newest));
     }
 
     #[inline]

@@ -22,23 +22,34 @@ pub(super) type Upcoming = [Option<KeyId>; 2];
 
 /// The next window of a key, as far as its sealed panes tell. It is certain once it has closed.
 #[derive(Clone, Copy)]
-struct Next {
+pub(super) struct Next {
+    key: KeyId,
     window: Window,
     tie: u64,
     /// For an empty window, the latest start of the empty ones that follow it.
     empty_through: Option<i64>,
 }
 
+impl From<Next> for Deadline {
+    #[inline(always)]
+    fn from(Next { key, window, tie, .. }: Next) -> Self {
+        Self { end: window.end, tie, key }
+    }
+}
+
 /// A key's next window, which the watermark `mark` has closed.
 #[derive(Clone, Copy)]
 pub(super) struct Due {
-    pub key: KeyId,
     pub order: Order,
     next: Next,
     mark: i64,
 }
 
 impl Due {
+    pub fn key(&self) -> KeyId {
+        self.next.key
+    }
+
     pub fn window(&self) -> Window {
         self.next.window
     }
@@ -142,10 +153,10 @@ impl Sequence {
     }
 
     #[inline(always)]
-    fn next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
+    pub fn next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
         let progress = self.progress.get(key as usize)?;
         let oldest = self.sealed.get(progress.panes.oldest());
-        let next = |window, tie, empty_through| Some(Next { window, tie: ties.of(key, tie), empty_through });
+        let next = |window, tie, empty_through| Some(Next { key, window, tie: ties.of(key, tie), empty_through });
         if let (Some(window), Some(oldest)) = (progress.following, oldest)
             && window.holds(oldest.start)
         {
@@ -164,22 +175,22 @@ impl Sequence {
         full.and_then(|(window, first_row)| next(window, first_row, None))
     }
 
+    /// The key's next window, if the stream's watermark may close it.
     #[inline(always)]
-    pub fn deadline(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Deadline> {
+    pub fn next_for_stream(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Next> {
         let chosen = self.ending.as_ref().and_then(|ending| ending.chosen.as_ref());
         if self.progress[key as usize].is_leading_in || chosen.is_some_and(|chosen| !chosen[key as usize]) {
             return None;
         }
-        let next = self.next(key, ties, windower).filter(|next| !self.waits(key, next))?;
-        Some(Deadline { end: next.window.end, tie: next.tie, key })
+        self.next(key, ties, windower).filter(|next| !self.waits(next))
     }
 
     /// Whether `next` is in a gap that the stream's watermark has not passed the end of.
     #[inline(always)]
-    fn waits(&self, key: KeyId, next: &Next) -> bool {
+    fn waits(&self, next: &Next) -> bool {
         next.empty_through.is_some()
             && self.ending.is_none()
-            && self.gaps.as_ref().is_some_and(|gaps| gaps.released_by(key).is_none())
+            && self.gaps.as_ref().is_some_and(|gaps| gaps.released_by(next.key).is_none())
     }
 
     /// The end of the key's next full window, if that has closed.
@@ -190,24 +201,20 @@ impl Sequence {
 
     /// When the key's next window stops waiting, if it waits and that is known.
     pub fn gap_deadline(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> Option<Deadline> {
-        let is_waiting = |next: &Next| self.waits(key, next) && !self.progress[key as usize].is_leading_in;
+        let is_waiting = |next: &Next| self.waits(next) && !self.progress[key as usize].is_leading_in;
         let next = self.next(key, ties, windower).filter(is_waiting)?;
         Some(Deadline { end: self.full_end(key, windower)?, tie: next.tie, key })
     }
 
-    pub fn has_next(&self, key: KeyId, ties: &Ties, windower: &mut Windower) -> bool {
-        self.next(key, ties, windower).is_some()
-    }
-
-    /// The key's next window, if `cause` has closed it by taking the watermark to `mark`.
+    /// `next`, if `cause` has closed it by taking the watermark to `mark`.
     #[inline(always)]
-    pub fn due(&self, key: KeyId, mark: i64, cause: Cause, ties: &Ties, windower: &mut Windower) -> Option<Due> {
-        let next = self.next(key, ties, windower).filter(|next| next.window.end <= mark)?;
-        if self.waits(key, &next) && self.full_end(key, windower).is_none_or(|end| end > mark) {
+    pub fn due(&self, next: Next, mark: i64, cause: Cause, windower: &mut Windower) -> Option<Due> {
+        let key = next.key;
+        if next.window.end > mark || (self.waits(&next) && self.full_end(key, windower).is_none_or(|end| end > mark)) {
             return None;
         }
         let cause = self.gaps.as_ref().and_then(|gaps| gaps.released_by(key)).map_or(cause, |by| by.max(cause));
-        Some(Due { key, order: Order { cause, end: next.window.end, tie: next.tie }, next, mark })
+        Some(Due { order: Order { cause, end: next.window.end, tie: next.tie }, next, mark })
     }
 
     /// Whether empty windows wait for the full one that ends their gap.
@@ -243,7 +250,7 @@ impl Sequence {
         slots: &mut Slots,
         windower: &mut Windower,
     ) -> Result<Window> {
-        let &Due { key, order, next: Next { window, tie, empty_through }, mark } = due;
+        let &Due { order, next: Next { key, window, tie, empty_through }, mark } = due;
         let following = windower.next(window);
         let progress = &mut self.progress[key as usize];
         progress.following = Some(following);
@@ -277,14 +284,14 @@ impl Sequence {
         (&mut self.sealed, &mut self.progress[key as usize].panes)
     }
 
-    /// Asks for what is read of a key that comes next, and of one that comes later.
+    /// Asks for one `end` of the panes of a key that comes next, and for the progress of one that comes later.
     #[inline(always)]
-    pub fn prefetch(&self, [next, later]: Upcoming) {
+    pub fn prefetch(&self, [next, later]: Upcoming, end: impl Fn(List) -> PaneIndex) {
         if let Some(key) = later {
             prefetch(self.progress.get(key as usize));
         }
         if let Some(progress) = next.and_then(|key| self.progress.get(key as usize)) {
-            self.sealed.prefetch(progress.panes);
+            self.sealed.prefetch_from(end(progress.panes));
         }
     }
 

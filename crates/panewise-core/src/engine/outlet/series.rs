@@ -2,9 +2,11 @@
 
 use super::overlap::Overlap;
 use super::schedule::Schedule;
+use super::sealed::List;
 use super::sequence::{Due, SavedSeries, Sequence, Upcoming};
 use super::ties::Ties;
 use crate::Result;
+use crate::aggregate::Pane;
 use crate::engine::block::Block;
 use crate::engine::closed::Closed;
 use crate::engine::round::Round;
@@ -52,22 +54,18 @@ impl Series {
         }
     }
 
+    /// Asks for what [`add_pane`](Self::add_pane) reads of the keys that come.
     #[inline(always)]
-    pub fn prefetch(&self, upcoming: Upcoming) {
-        prefetch(&self.sequence, self.overlap.as_ref(), upcoming);
+    pub fn prefetch(&self, upcoming @ [_, later]: Upcoming) {
+        self.sequence.prefetch(upcoming, List::newest);
+        if let Some((overlap, key)) = self.overlap.as_ref().zip(later) {
+            overlap.prefetch(key);
+        }
     }
 
     #[inline(always)]
     pub fn next_due(&mut self, round: &Round, mark: i64, ties: &Ties, windower: &mut Windower) -> Option<Due> {
-        self.schedule.next_due(
-            round,
-            mark,
-            &mut self.sequence,
-            ties,
-            windower,
-            #[inline(always)]
-            |sequence, upcoming| prefetch(sequence, self.overlap.as_ref(), upcoming),
-        )
+        self.schedule.next_due(round, mark, &mut self.sequence, ties, windower)
     }
 
     /// Outputs a window.
@@ -80,24 +78,43 @@ impl Series {
         ties: &Ties,
         windower: &mut Windower,
     ) -> Result<()> {
+        if due.is_empty() && self.sequence.has_gaps() {
+            // It may preview a window.
+            self.catch_up(closed, windower);
+        }
         let following = self.sequence.pass(due, closed, slots, windower)?;
+        self.schedule.pass(due, following);
         if due.is_empty() {
             return Ok(());
         }
-        let (sealed, panes) = self.sequence.panes_mut(due.key);
+        let (sealed, panes) = self.sequence.panes_mut(due.key());
         if let Some(overlap) = &mut self.overlap {
-            overlap.slide(due.key, (sealed, panes), due.window(), following.start, closed, slots, windower);
+            while let Some((place, pane)) = sealed.pop_before(panes, following.start) {
+                closed.drop_pane(Pane { slot: pane.cell.slot, place });
+                slots.give_back(pane.cell.slot);
+            }
+            overlap.pass(due.key(), due.window(), following.start);
+            if overlap.is_far_behind() {
+                overlap.catch_up(sealed, closed, windower);
+            }
         } else if let Some((_, only)) = sealed.pop_before(panes, due.window().end) {
             closed.push_whole(only.cell.slot);
             slots.give_back(only.cell.slot);
         }
-        if self.sequence.end_gap(due.key) {
+        if self.sequence.end_gap(due.key()) {
             // While it waited, the schedule may have dropped the key.
-            self.schedule.announce(due.key, &self.sequence, ties, windower);
+            self.schedule.announce(due.key(), &self.sequence, ties, windower);
         } else if self.sequence.has_gaps() {
-            self.schedule.announce_gap(due.key, &self.sequence, ties, windower);
+            self.schedule.announce_gap(due.key(), &self.sequence, ties, windower);
         }
         Ok(())
+    }
+
+    /// Lists the steps of all windows that have been output.
+    pub fn catch_up(&mut self, closed: &mut Closed, windower: &mut Windower) {
+        if let Some(overlap) = &mut self.overlap {
+            overlap.catch_up(self.sequence.sealed(), closed, windower);
+        }
     }
 
     pub fn load(&mut self, key: KeyId, saved: SavedSeries) {
@@ -107,13 +124,5 @@ impl Series {
 
     pub fn bytes(&self) -> usize {
         self.sequence.bytes() + self.schedule.bytes() + self.overlap.as_ref().map_or(0, Overlap::bytes)
-    }
-}
-
-#[inline(always)]
-fn prefetch(sequence: &Sequence, overlap: Option<&Overlap>, upcoming: Upcoming) {
-    sequence.prefetch(upcoming);
-    if let Some(overlap) = overlap {
-        overlap.prefetch(upcoming, sequence.sealed());
     }
 }
