@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::pane_cells::{Cells, PaneCells};
+use super::pane_cells::PaneCells;
 use super::panes::{PaneId, Panes};
 use super::seam::{CACHED_KEYS, Context, SavedKey, Store};
 use crate::Result;
@@ -97,12 +97,12 @@ fn place_in_last(
         placed[count] = at as u32;
         count += is_new as usize;
     }
-    pane.extend(placed[..count].iter().map(|&at| {
+    for &at in &placed[..count] {
         let key = keys[at as usize];
         let cell = slots.new_cell(block.row(rows.start + at as usize));
+        pane.push(key, cell);
         newest[key as usize].slot = cell.slot;
-        (key, cell)
-    }));
+    }
     for (slot, &key) in placed.iter_mut().zip(keys) {
         *slot = newest[key as usize].slot;
     }
@@ -135,7 +135,7 @@ fn place_in_earlier(
 /// A pane that is being handed over.
 struct Leaving {
     window: Window,
-    cells: <Cells as IntoIterator>::IntoIter,
+    cells: std::vec::IntoIter<(KeyId, Cell)>,
 }
 
 impl Leaving {

@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 
 use hashbrown::HashMap;
-use smallvec::SmallVec;
 
 use crate::aggregate::{Slot, TRASH};
 use crate::engine::outlet::Ties;
@@ -14,22 +13,23 @@ use crate::prefetch::prefetch_address;
 use crate::threads::Threads;
 use crate::window::Window;
 
-/// A job with no key has one cell in each pane, and may have millions of panes.
-pub(super) type Cells = SmallVec<[(KeyId, Cell); 1]>;
-
 /// From a key to its slot. Rows in order never need it, so it is built when it is first asked.
 enum Index {
-    /// Only the first cell is found, which may be all that the pane ever has.
-    None,
+    /// For a pane of one cell, as all are in a job with no key. `TRASH` until it is built.
+    One(KeyId, Slot),
     /// By id, for a pane that has a fair share of the keys. `TRASH` where it lacks one.
     Dense(Vec<Slot>),
     Sparse(HashMap<KeyId, Slot>),
 }
 
+impl Index {
+    const EMPTY: Self = Self::One(0, TRASH);
+}
+
 pub(super) struct PaneCells {
     window: Window,
     /// In the order of their first rows, which is the order in which they are output.
-    cells: Cells,
+    cells: Vec<(KeyId, Cell)>,
     index: Index,
     /// How many of `cells` the index has.
     indexed: usize,
@@ -38,7 +38,7 @@ pub(super) struct PaneCells {
 impl PaneCells {
     /// `window` is from its start to the end of its first window.
     pub fn new(window: Window) -> Self {
-        Self { window, cells: Cells::new(), index: Index::None, indexed: 0 }
+        Self { window, cells: vec![], index: Index::EMPTY, indexed: 0 }
     }
 
     pub fn window(&self) -> Window {
@@ -55,21 +55,15 @@ impl PaneCells {
         self.cells.push((key, cell));
     }
 
-    /// The same for many.
-    #[inline]
-    pub fn extend(&mut self, cells: impl Iterator<Item = (KeyId, Cell)>) {
-        self.cells.extend(cells);
-    }
-
     /// The key's slot if the index has it, and else `TRASH`.
     #[inline(always)]
     pub fn indexed_slot(&self, key: KeyId) -> Slot {
         match &self.index {
-            Index::Dense(slots) => slots.get(key as usize).copied(),
-            Index::Sparse(slots) => slots.get(&key).copied(),
-            Index::None => self.cells.first().filter(|(first, _)| *first == key).map(|(_, cell)| cell.slot),
+            Index::Dense(slots) => slots.get(key as usize),
+            Index::Sparse(slots) => slots.get(&key),
+            Index::One(only, slot) => (*only == key).then_some(slot),
         }
-        .unwrap_or(TRASH)
+        .map_or(TRASH, |slot| *slot)
     }
 
     /// Asks for what [`indexed_slot`](Self::indexed_slot) will read.
@@ -83,7 +77,9 @@ impl PaneCells {
     /// The key's slot, if it has one. No id reaches `key_limit`.
     #[inline]
     pub fn slot(&mut self, key: KeyId, key_limit: usize) -> Option<Slot> {
-        self.catch_up(key_limit);
+        if self.indexed < self.cells.len() {
+            self.catch_up(key_limit);
+        }
         Some(self.indexed_slot(key)).filter(|slot| *slot != TRASH)
     }
 
@@ -95,20 +91,13 @@ impl PaneCells {
         }
     }
 
-    #[inline(always)]
     fn catch_up(&mut self, key_limit: usize) {
-        // An index is begun only for two cells, so one that exists is never short of the first.
-        if self.indexed.max(1) < self.cells.len() {
-            self.index_new_cells(key_limit);
-        }
-    }
-
-    fn index_new_cells(&mut self, key_limit: usize) {
         // The two bounds are far apart, so that changing back and forth cannot cost more than a constant.
         let keys_per_cell = key_limit / (self.cells.len() + 4);
         match self.index {
-            Index::None | Index::Dense(_) if keys_per_cell > 64 => self.start_index(Index::Sparse(HashMap::new())),
-            Index::None => self.start_index(Index::Dense(vec![])),
+            Index::One(..) if self.cells.len() <= 1 => {}
+            Index::One(..) | Index::Dense(_) if keys_per_cell > 64 => self.start_index(Index::Sparse(HashMap::new())),
+            Index::One(..) => self.start_index(Index::Dense(vec![])),
             Index::Sparse(_) if keys_per_cell < 16 => self.start_index(Index::Dense(vec![])),
             _ => {}
         }
@@ -121,7 +110,9 @@ impl PaneCells {
                 }
             }
             Index::Sparse(slots) => slots.extend(new),
-            Index::None => {}
+            Index::One(..) => {
+                self.index = self.cells.first().map_or(Index::EMPTY, |&(key, cell)| Index::One(key, cell.slot))
+            }
         }
         self.indexed = self.cells.len();
     }
@@ -133,10 +124,8 @@ impl PaneCells {
 
     /// Takes out the cells of the keys that are `chosen`.
     pub fn extract(&mut self, chosen: impl Fn(KeyId) -> bool) -> Vec<(KeyId, Cell)> {
-        self.start_index(Index::None);
-        let (taken, kept) = self.cells.iter().partition(|(key, _)| chosen(*key));
-        self.cells = Cells::from_vec(kept);
-        taken
+        self.start_index(Index::EMPTY);
+        self.cells.extract_if(.., |(key, _)| chosen(*key)).collect()
     }
 
     /// Puts the cells in the order of their ties.
@@ -151,11 +140,11 @@ impl PaneCells {
         for (cell, (_, own)) in self.cells.iter_mut().zip(sorted) {
             *cell = own;
         }
-        self.start_index(Index::None);
+        self.start_index(Index::EMPTY);
     }
 
     /// Takes out all cells.
-    pub fn take(&mut self) -> Cells {
+    pub fn take(&mut self) -> Vec<(KeyId, Cell)> {
         std::mem::replace(self, Self::new(self.window)).cells
     }
 
@@ -163,7 +152,7 @@ impl PaneCells {
         let index = match &self.index {
             Index::Dense(slots) => slots.capacity() * size_of::<Slot>(),
             Index::Sparse(slots) => slots.allocation_size(),
-            Index::None => 0,
+            Index::One(..) => 0,
         };
         size_of::<Self>() + self.cells.capacity() * size_of::<(KeyId, Cell)>() + index
     }
