@@ -8,8 +8,8 @@ use rayon::slice::ParallelSliceMut;
 
 use crate::threads::Threads;
 
-/// Ranges of one item need no comparing at all, but their counts must stay in the cache.
 const IN_A_RANGE: usize = 4;
+/// Ranges of one item need no comparing at all, but their counts must stay in the cache.
 const CACHED_RANGES: usize = 1 << 13;
 /// A range of so many items is worth sorting on several threads.
 const CROWDED: usize = 1 << 14;

@@ -180,7 +180,6 @@ pub(crate) struct Tree<T> {
 }
 
 impl<T> Tree<T> {
-    /// `items` must be in order.
     pub fn of(items: impl IntoIterator<Item = (Window, T)>) -> Self {
         let mut tree = Self {
             pages: vec![Page { items: SmallVec::new(), own: LEAST..GREATEST, previous: NO_PAGE, next: NO_PAGE }],
