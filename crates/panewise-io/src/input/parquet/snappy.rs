@@ -14,19 +14,16 @@ pub(super) const SLACK: usize = 64;
 /// No element gives more than 64 bytes for 3.
 const GREATEST_RATIO: usize = 22;
 
-/// For the tag of a copy with one or two bytes of offset: its length, the offset's bits that the
-/// tag holds, and a mask for those that follow. Other tags have a length that fits no word.
-const COPIES: [(u8, u16, u16); 256] = {
-    let mut table = [(u8::MAX, 0, 0); 256];
-    let mut tag = 0;
-    while tag < 256 {
-        match tag & 3 {
-            1 => table[tag] = (4 + (tag >> 2 & 7) as u8, (tag as u16 >> 5) << 8, 0xFF),
-            2 => table[tag] = (1 + (tag >> 2) as u8, 0, 0xFFFF),
-            _ => {}
-        }
-        tag += 1;
+/// How the tag of a copy gives its offset: the bits that the tag holds, and a mask for those that follow it. Only the
+/// tags of seven bytes have an entry, and all others give an offset of 0.
+const OFFSETS: [(u32, u32); 256] = {
+    let mut table = [(0, 0); 256];
+    let mut high = 0;
+    while high < 8 {
+        table[high << 5 | (7 - 4) << 2 | 1] = ((high as u32) << 8, 0xFF);
+        high += 1;
     }
+    table[(7 - 1) << 2 | 2] = (0, 0xFFFF);
     table
 };
 
@@ -53,35 +50,29 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>, start: usize) -
 /// and the new place in the output.
 #[inline(always)]
 fn words(input: &[u8], output: &mut [u8], mut at: usize) -> (usize, usize) {
-    let Some((last_read, last_at)) = input.len().checked_sub(10).zip(output.len().checked_sub(8)) else {
-        return (0, at);
-    };
-    let mut read = 0;
-    let word = |bytes: &[u8], at: usize| u64::from_le_bytes(*bytes[at..at + 8].first_chunk().unwrap_or(&[0; 8]));
-    while read <= last_read && at <= last_at {
-        let head = word(input, read);
-        // The tag of a literal of up to four bytes, which leaves room in `head` for the copy.
-        if head & 0xF3 != 0 {
+    let word = |bytes: &[u8]| bytes.first_chunk().copied().map(u64::from_le_bytes);
+    let mut rest = input;
+    while let Some(pair) = rest.first_chunk::<16>()
+        && let Some((earlier, [own, ..])) = output.split_at_mut_checked(at).map(|(a, b)| (a, b.as_chunks_mut().0))
+    {
+        // The tag of a literal of up to four bytes. It is four times the count of those beyond the first.
+        let tag = pair[0];
+        if tag & 0xF3 != 0 {
             break;
         }
-        // The literal's bytes and bits beyond its first byte.
-        let more = usize::from(head as u8 >> 2);
-        let more_bits = 2 * (head as u8);
-        let copy = head >> 16 >> more_bits;
-        let (length, high, mask) = COPIES[usize::from(copy as u8)];
-        let offset = usize::from(high | (copy >> 8) as u16 & mask);
-        if more + usize::from(length) != 7 || offset < 8 || offset > at {
-            break;
-        }
+        let more_bits = 2 * tag;
+        let copy = word(&pair[2..]).unwrap_or(0) >> more_bits;
+        // Both tags have their length in the same bits, so the sum is the tag of a copy that is that much longer.
+        let (high, mask) = OFFSETS[usize::from((copy as u8).wrapping_add(tag))];
+        let offset = (high | (copy >> 8) as u32 & mask) as usize;
+        let Some(source) = earlier.get(at.wrapping_sub(offset)..).and_then(word) else { break };
         let copied = u64::MAX << 8 << more_bits;
-        let value = word(output, at - offset) & copied | head >> 8 & !copied;
-        output[at..at + 8].copy_from_slice(&value.to_le_bytes());
-        // The next pair waits for this, so it is worked out for all four literals at once, and then chosen.
-        let steps = (word(input, read + 2) as u32 & 0x0303_0303) + 0x0605_0403;
-        read += usize::from(steps.wrapping_shr(more_bits.into()) as u8);
+        *own = (source & copied | word(&pair[1..]).unwrap_or(0) & !copied).to_le_bytes();
+        // The kind of a copy is also the count of its offset's bytes.
+        rest = &rest[3 + usize::from(tag >> 2)..][copy as usize & 3..];
         at += 8;
     }
-    (read, at)
+    (input.len() - rest.len(), at)
 }
 
 /// Any one literal or copy.
