@@ -144,12 +144,8 @@ impl<F: Fold> Aggregate for Folded<F> {
         self.states.with(|states| self.fold.add(states.expecting(rows), rows));
     }
 
-    fn join(&mut self, slot: Slot, later: Slot) {
-        self.join_all(&[Join { slot, later }]);
-    }
-
     /// Under one lock, their misses of the cache overlap.
-    fn join_all(&mut self, joins: &[Join]) {
+    fn join(&mut self, joins: &[Join]) {
         self.states.with(|mut states| {
             for &Join { slot, later } in joins {
                 states[slot] = self.fold.join(take(&mut states[slot]), take(&mut states[later]));

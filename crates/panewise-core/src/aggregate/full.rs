@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 
 use super::columns::{integers, integers_of, lists, unlist};
 use super::kept::{Event, Kept, Reader};
-use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
+use super::state::{Aggregate, Closing, Join, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
 use crate::Result;
 use crate::key::KeyId;
 use crate::size::compacted;
@@ -121,9 +121,11 @@ impl Aggregate for Full {
     }
 
     /// The two share no time, so the sort by time undoes any order that they are poured in.
-    fn join(&mut self, slot: Slot, later: Slot) {
-        let later = take(&mut self.panes[later as usize]);
-        pour(&mut self.panes[slot as usize], later);
+    fn join(&mut self, joins: &[Join]) {
+        for &Join { slot, later } in joins {
+            let later = take(&mut self.panes[later as usize]);
+            pour(&mut self.panes[slot as usize], later);
+        }
     }
 
     fn freeze(&mut self, target: Slot, panes: &[Slot]) {

@@ -15,7 +15,7 @@ use super::kept::{Event, Kept, Reader};
 use super::quantile::Quantile;
 use super::ranks::{rank, select};
 use super::sliding::{Answer, Panes, Sliding, counts_for};
-use super::state::{Aggregate, Closing, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
+use super::state::{Aggregate, Closing, Join, Pane, Roller, Rows, Saved, Slot, Step, TRASH, pour};
 use super::tally::Tally;
 use crate::Result;
 use crate::error::refuse;
@@ -243,12 +243,14 @@ impl<V: Value> Aggregate for Sorted<V> {
         }
     }
 
-    fn join(&mut self, slot: Slot, later: Slot) {
-        let mut bag = self.take_bag(slot);
-        let later = self.take_bag(later);
-        pour(&mut bag.values, later.values);
-        bag.nulls += later.nulls;
-        self.bags[slot as usize] = bag;
+    fn join(&mut self, joins: &[Join]) {
+        for &Join { slot, later } in joins {
+            let mut bag = self.take_bag(slot);
+            let later = self.take_bag(later);
+            pour(&mut bag.values, later.values);
+            bag.nulls += later.nulls;
+            self.bags[slot as usize] = bag;
+        }
     }
 
     fn freeze(&mut self, target: Slot, panes: &[Slot]) {

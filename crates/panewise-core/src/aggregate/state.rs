@@ -53,7 +53,7 @@ pub(crate) enum Step {
     Slide { key: KeyId, entering: Slot, suffix: PaneIndex },
 }
 
-/// Two sessions become one, in `slot`.
+/// Two sessions become one, in `slot`. All rows of `later` are later in time.
 #[derive(Clone, Copy)]
 pub(crate) struct Join {
     pub slot: Slot,
@@ -206,16 +206,8 @@ pub(crate) trait Aggregate: Send {
     /// Makes room for `slots` slots. New ones are empty.
     fn grow(&mut self, slots: usize);
     fn add(&mut self, rows: &Rows<'_>);
-    /// Moves the rows of `later`, all of which are later in time, into `slot`.
-    fn join(&mut self, slot: Slot, later: Slot);
-
     /// Makes each of `joins` in turn.
-    fn join_all(&mut self, joins: &[Join]) {
-        for &Join { slot, later } in joins {
-            self.join(slot, later);
-        }
-    }
-
+    fn join(&mut self, joins: &[Join]);
     /// Makes the empty `target` give the results that `panes` give together now. It takes no rows.
     fn freeze(&mut self, target: Slot, panes: &[Slot]);
     /// One column for each function that shares the state, with a row for each window. Only a state that holds

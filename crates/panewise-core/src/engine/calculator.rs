@@ -264,7 +264,7 @@ fn edit(states: &[StatePlan], aggregates: &mut [Box<dyn Aggregate>], run: &[Edit
     let Change::Freeze { target, window: Freeze { key, end, panes, firsts } } = &run[0].change else {
         let joins: SmallVec<[_; 4]> = run.iter().filter_map(Edit::as_join).collect();
         for aggregate in aggregates {
-            aggregate.join_all(&joins);
+            aggregate.join(&joins);
         }
         return;
     };

@@ -20,7 +20,7 @@ use crate::aggregate::fold::Fold;
 use crate::aggregate::folded::Folded;
 use crate::aggregate::function::Setup;
 use crate::aggregate::state::{
-    Aggregate, Between, Closing, FIRST_SLOT, Framed, Pane, Roller, RowKind, Rows, Saved, Slot, Step, TRASH,
+    Aggregate, Between, Closing, FIRST_SLOT, Framed, Join, Pane, Roller, RowKind, Rows, Saved, Slot, Step, TRASH,
 };
 use crate::key::KeyId;
 
@@ -261,10 +261,12 @@ impl<M: Measure> Aggregate for HeldPanes<M> {
         self.add_points(rows.slots, points);
     }
 
-    fn join(&mut self, slot: Slot, later: Slot) {
-        self.seal(slot);
-        self.seal(later);
-        self.traces.join(slot, later);
+    fn join(&mut self, joins: &[Join]) {
+        for &join in joins {
+            self.seal(join.slot);
+            self.seal(join.later);
+            self.traces.join(&[join]);
+        }
     }
 
     fn freeze(&mut self, target: Slot, panes: &[Slot]) {
