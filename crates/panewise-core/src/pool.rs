@@ -2,6 +2,11 @@
 
 use std::collections::VecDeque;
 
+use crate::prefetch::prefetch;
+
+/// So few pages stay in the cache.
+const CACHED_PAGES: usize = 2048;
+
 /// Hands out neighbours together, so that state which is indexed by them is visited in order. A
 /// plain stack would be shuffled a little more with every round of freeing.
 ///
@@ -72,7 +77,13 @@ impl Pool {
 
     /// Neighbours in one page cost little more than one does.
     #[inline]
-    pub fn give_all(&mut self, mut ids: impl Iterator<Item = u32>) {
+    pub fn give_all(&mut self, mut ids: impl Iterator<Item = u32> + Clone) {
+        if self.pages.len() > CACHED_PAGES {
+            // The loop below cannot predict its branches, and so would wait for each page in turn.
+            for id in ids.clone() {
+                prefetch(self.pages.get((id / Self::PAGE) as usize));
+            }
+        }
         let mut next = ids.next();
         while let Some(first) = next {
             let mut bits = 0;

@@ -327,13 +327,20 @@ impl<S: Default> States<'_, S> {
     #[inline(always)]
     pub fn update<T>(&mut self, slots: &[Slot], values: impl IntoIterator<Item = T>, change: impl Fn(&mut S, T)) {
         let rows = slots.iter().zip(values);
-        if let Some(slot) = only_slot(slots).filter(|_| !needs_drop::<S>()) {
+        if !needs_drop::<S>() && self.coming.is_empty() && has_long_runs(slots) {
             // A local state lives in registers, so a row need not wait for the last one's store.
-            let mut state = take(&mut self[slot]);
-            for (_, value) in rows {
+            let mut current = slots[0];
+            let mut state = take(&mut self[current]);
+            for (&slot, value) in rows {
+                if slot != current {
+                    std::hint::cold_path();
+                    self[current] = state;
+                    current = slot;
+                    state = take(&mut self[current]);
+                }
                 change(&mut state, value);
             }
-            self[slot] = state;
+            self[current] = state;
             return;
         }
         let is_kept = |slot: Slot| slot != TRASH || !needs_drop::<S>();
@@ -371,9 +378,12 @@ pub(crate) fn sampled_span(slots: &[Slot]) -> usize {
     sample.clone().max().zip(sample.min()).map_or(0, |(greatest, least)| greatest - least) as usize
 }
 
-fn only_slot(slots: &[Slot]) -> Option<Slot> {
-    let first = *slots.first().filter(|first| Some(*first) == slots.last())?;
-    (slots.iter().fold(0, |bits, slot| bits | slot ^ first) == 0).then_some(first)
+/// Whether nearly all rows have the slot of the one before, as where there is no key, or they come key by key. It
+/// judges by a few.
+fn has_long_runs(slots: &[Slot]) -> bool {
+    const SAMPLE: usize = 64;
+    let Some(sample) = slots.first_chunk::<SAMPLE>() else { return false };
+    sample.windows(2).filter(|pair| pair[0] != pair[1]).count() <= SAMPLE / 16
 }
 
 impl<S> Index<Slot> for States<'_, S> {

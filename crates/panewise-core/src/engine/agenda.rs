@@ -87,7 +87,7 @@ impl Agenda {
                 if self.horizon >= mark {
                     return None;
                 }
-                self.sweep(key_limit, &mut |key| current(key).map(T::into));
+                self.sweep(key_limit, &mut current);
                 continue;
             };
             if listed.end > mark {
@@ -120,17 +120,17 @@ impl Agenda {
     }
 
     #[inline(never)]
-    fn sweep(&mut self, key_limit: usize, current: &mut impl FnMut(KeyId) -> Option<Deadline>) {
+    fn sweep<T: Into<Deadline>>(&mut self, key_limit: usize, current: &mut impl FnMut(KeyId) -> Option<T>) {
         let keys = 0..key_limit as KeyId;
         let sample = keys.clone().step_by(key_limit.div_ceil(SAMPLE).max(1));
-        let mut ends: Vec<_> = sample.filter_map(&mut *current).map(|deadline| deadline.end).collect();
+        let mut ends: Vec<_> = sample.filter_map(&mut *current).map(|next| next.into().end).collect();
         // Half of a few deadlines would not pay for the sweep, so then all are listed.
         let chosen = (ends.len() / 2).max(SAMPLE / 16);
         self.horizon = if chosen < ends.len() { *ends.select_nth_unstable(chosen).1 } else { i64::MAX };
         self.most_added = key_limit / 2 + SAMPLE;
         let mut found = Vec::with_capacity(key_limit / 2);
         for key in keys {
-            let Some(deadline) = current(key) else { continue };
+            let Some(deadline) = current(key).map(T::into) else { continue };
             // Half are kept, which no branch could predict.
             found.push(deadline);
             found.truncate(found.len() - usize::from(deadline.end > self.horizon));

@@ -14,6 +14,7 @@ use crate::Result;
 use crate::key::KeyId;
 use crate::plan::Inputs;
 use crate::watermark::NEVER;
+use crate::window::Window;
 
 pub(super) struct Block<'a> {
     pub round: &'a Round,
@@ -104,6 +105,19 @@ impl<'a> Block<'a> {
         self.stamped.slice.spread.is_none_or(|spread| spread.disorder == 0)
     }
 
+    /// How many rows from `first` on lie in `span`, which holds that one, before any that does not.
+    #[inline]
+    pub fn run_within(&self, span: Window, first: usize) -> usize {
+        let instants = &self.instants[first..];
+        let has_all = self.is_in_order() && instants.last().is_some_and(|&last| span.holds(last));
+        if has_all { instants.len() } else { span.leading(instants) }
+    }
+
+    /// Whether it is in order, and not behind any key's clock.
+    pub fn is_onward(&self) -> bool {
+        self.stamped.is_onward
+    }
+
     /// The stream's watermark before a row. It leaves out rows of the slice that can decide nothing.
     #[inline]
     pub fn stream_mark(&self, index: usize) -> i64 {
@@ -126,7 +140,7 @@ impl<'a> Block<'a> {
     }
 
     /// What closed a window that a row finds closed: that row, unless the stream did it sooner.
-    #[inline]
+    #[inline(always)]
     pub fn cause(&self, index: usize, end: i64) -> Cause {
         match self.round.has_row_events && self.stream_mark(index) < end {
             true => Cause::closing(self.row(index)),

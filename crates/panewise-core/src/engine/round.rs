@@ -45,19 +45,22 @@ pub(super) struct Stamped {
     pub mark: i64,
     /// Whether it is certain that none of its rows is late.
     pub is_punctual: bool,
+    /// Whether none of its rows is behind an earlier one of the stream.
+    pub is_onward: bool,
 }
 
 impl Stamped {
     /// Moves `watermark` past `slice`.
     pub fn new(slice: Slice, first_row: u64, watermark: &mut Watermark) -> Self {
         let mark_before = watermark.mark();
+        let is_onward = slice.spread.is_none_or(|spread| spread.disorder == 0 && spread.least >= watermark.clock());
         let mut is_punctual = true;
         if let Some(spread) = slice.spread {
             is_punctual = watermark.admits_all(spread.least, spread.disorder) && !slice.has_host_clock;
             watermark.advance_clock(spread.greatest);
             watermark.advance_clock(slice.timeline.clocks.last().copied().unwrap_or(NEVER));
         }
-        Self { slice, first_row, mark_before, mark: watermark.mark(), is_punctual }
+        Self { slice, first_row, mark_before, mark: watermark.mark(), is_punctual, is_onward }
     }
 
     /// The first row after which the stream's watermark has reached `end`, which one of them does.

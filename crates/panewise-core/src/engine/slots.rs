@@ -108,7 +108,7 @@ impl Slots {
     }
 
     #[inline]
-    pub fn give_back_all(&mut self, slots: impl Iterator<Item = Slot>) {
+    pub fn give_back_all(&mut self, slots: impl Iterator<Item = Slot> + Clone) {
         self.empty.give_all(slots);
     }
 

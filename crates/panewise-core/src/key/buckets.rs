@@ -27,6 +27,7 @@ fn mark(hash: u32) -> u16 {
 }
 
 /// Its first `len` places are taken. The others have the id `UNKNOWN`.
+#[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct Bucket<P, const N: usize> {
     prints: [P; N],
@@ -96,12 +97,14 @@ impl<P: Copy + Default + Eq, const N: usize> Buckets<P, N> {
         prefetch(self.all.get(self.index(hash, 0)));
     }
 
-    /// Asks for the bucket after that, if the key may lie there or go there. The home should be in the cache.
+    /// Asks for the two buckets after that, if the key may lie there or go there. The home should be in the cache.
     #[inline(always)]
     pub fn prefetch_beyond(&self, hash: u32) {
         let home = &self.all[self.index(hash, 0)];
         let goes_on = (usize::from(home.len) == N) | (home.marks & mark(hash) != 0);
-        prefetch(self.all.get(self.index(hash, goes_on.into())));
+        for steps in [1, 2] {
+            prefetch(self.all.get(self.index(hash, steps * usize::from(goes_on))));
+        }
     }
 
     /// The first id with this print in its home, or `UNKNOWN`. It has no branch to mispredict, so the misses of the
@@ -180,14 +183,15 @@ impl<P: Copy + Default + Eq, const N: usize> Buckets<P, N> {
             return;
         }
         let old = std::mem::take(&mut self.all);
-        huge::resize_with(&mut self.all, wanted, Bucket::default);
+        huge::reserve(&mut self.all, wanted);
+        self.all.resize(wanted, Bucket::default());
         for (print, id) in old.iter().flat_map(Bucket::entries) {
             self.insert(Hashed { print, hash: hash(print) }, id);
         }
     }
 
     pub fn clear(&mut self) {
-        self.all.fill_with(Bucket::default);
+        self.all.fill(Bucket::default());
     }
 
     pub fn bucket_count(&self) -> usize {

@@ -45,10 +45,21 @@ pub(super) struct Text {
 impl Text {
     const LONG: usize = 16;
 
+    /// For each length, the bits of so many bytes. Shifting two words takes longer than looking this up.
+    const MASKS: [u128; Self::LONG] = {
+        let mut masks = [0; Self::LONG];
+        let mut length = 0;
+        while length < Self::LONG {
+            masks[length] = !(u128::MAX << (8 * length));
+            length += 1;
+        }
+        masks
+    };
+
     /// The first `length` of `bytes`.
     #[inline]
     fn new(bytes: u128, length: usize) -> Self {
-        let kept = bytes & !(u128::MAX << (8 * (length % Self::LONG)));
+        let kept = bytes & Self::MASKS[length % Self::LONG];
         Self { low: kept as u64, high: (kept >> 64) as u64 | (length as u64) << 56 }
     }
 

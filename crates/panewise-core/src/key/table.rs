@@ -60,6 +60,8 @@ pub(super) struct Table<V: Printed, const N: usize> {
     /// The ids of the values of `dictionary` that have been looked up.
     dictionary_ids: Vec<KeyId>,
     dictionary: Option<ArrayRef>,
+    /// How many of its values have not been.
+    unknown_values: usize,
     /// The key of each id, if it has been listed since the last was added.
     listed: Option<ArrayRef>,
 }
@@ -184,6 +186,7 @@ impl<V: Printed, const N: usize> Table<V, N> {
             self.dictionary = Some(values.clone());
             self.dictionary_ids.clear();
             self.dictionary_ids.resize(values.len(), UNKNOWN);
+            self.unknown_values = values.len();
         }
         let known = &mut self.dictionary_ids[..];
         let mut new = vec![];
@@ -194,6 +197,7 @@ impl<V: Printed, const N: usize> Table<V, N> {
                 new.push(place as usize);
             }
         }
+        self.unknown_values -= new.len();
         let mut found = vec![UNKNOWN; new.len().min(BLOCK)];
         for new in new.chunks(BLOCK) {
             self.look_up(V::column(values), |at| new[at], &mut found[..new.len()]);
@@ -216,7 +220,7 @@ impl<V: Printed, const N: usize> KeyTable for Table<V, N> {
         if is_known {
             gather(&self.dictionary_ids, places, ids);
         }
-        if !is_known || ids.contains(&UNKNOWN) {
+        if !is_known || (self.unknown_values > 0 && ids.contains(&UNKNOWN)) {
             self.learn(keys.values(), places, is_known);
             gather(&self.dictionary_ids, places, ids);
         }

@@ -21,8 +21,6 @@ pub(super) struct Fixed {
     origin: i64,
     /// How far into a step windows end.
     cut: i64,
-    /// The last answer, which is nearly always the next one too.
-    last: Pane,
 }
 
 impl Fixed {
@@ -37,7 +35,6 @@ impl Fixed {
             reciprocal: u64::MAX / step as u64,
             origin: within_step(origin),
             cut: size % step,
-            last: Pane::NONE,
         }
     }
 
@@ -58,9 +55,6 @@ impl Fixed {
 impl Grid for Fixed {
     #[inline]
     fn pane(&mut self, instant: i64) -> Pane {
-        if self.last.span.holds(instant) {
-            return self.last;
-        }
         let into = self.since_start(instant);
         let at = |offset: i64| instant.saturating_add(offset - into);
         let (span, end) = if into < self.cut {
@@ -68,8 +62,7 @@ impl Grid for Fixed {
         } else {
             (Window::new(at(self.cut), at(self.step)), self.cut + self.step)
         };
-        self.last = Pane { span, first: Window::new(at(end - self.size), at(end)) };
-        self.last
+        Pane { span, first: Window::new(at(end - self.size), at(end)) }
     }
 
     fn pane_ids(&mut self, instants: &[i64], ids: &mut Vec<i64>) {

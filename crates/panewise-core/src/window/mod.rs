@@ -75,6 +75,11 @@ impl Pane {
     pub fn in_a_window(self) -> bool {
         self.first.start <= self.span.start
     }
+
+    /// From its start to the end of its first window, when it can take no more rows.
+    pub fn up_to_first_end(self) -> Window {
+        Window::new(self.span.start, self.first.end)
+    }
 }
 
 /// A map from time to panes and windows: the seam behind which every kind of grid sits.

@@ -54,7 +54,7 @@ impl<T> Earlier<T> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn pop_front(&mut self) -> Option<(Window, T)> {
         match self {
             Self::One(only) => only.take(),
@@ -236,7 +236,7 @@ impl<T> OpenWindows<T> {
     }
 
     /// Removes the window that starts first.
-    #[inline]
+    #[inline(always)]
     pub fn pop_front(&mut self) -> Option<(Window, T)> {
         let earliest = self.earlier.as_mut().and_then(|earlier| earlier.pop_front());
         earliest.or_else(|| Some((std::mem::replace(&mut self.last, NONE), self.value.take()?)))

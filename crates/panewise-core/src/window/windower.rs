@@ -27,6 +27,8 @@ pub struct Windower {
     /// Whether the first time is still to decide where the grid lies.
     is_unplaced: bool,
     closed_right: bool,
+    /// The last pane that was asked for, which is nearly always the next one too.
+    last: Pane,
 }
 
 /// The grid of sessions before any have merged: each instant claims the gap that follows it.
@@ -64,11 +66,11 @@ impl Windower {
 
     pub(crate) fn on_grid(plan: &GridPlan, closed_right: bool) -> Self {
         let is_unplaced = plan.waits_for_first_row();
-        Self { grid: plan.build(0), plan: Some(Box::new(plan.clone())), is_unplaced, closed_right }
+        Self { grid: plan.build(0), plan: Some(Box::new(plan.clone())), is_unplaced, closed_right, last: Pane::NONE }
     }
 
     pub(crate) fn of_sessions(gap: i64) -> Self {
-        Self { grid: Box::new(Claims { gap }), plan: None, is_unplaced: false, closed_right: false }
+        Self { grid: Box::new(Claims { gap }), plan: None, is_unplaced: false, closed_right: false, last: Pane::NONE }
     }
 
     /// The windows that hold `time`, in the order in which they close. For sessions it is the
@@ -89,13 +91,17 @@ impl Windower {
     pub(crate) fn place(&mut self, first_time: i64) {
         if let (true, Some(plan)) = (std::mem::take(&mut self.is_unplaced), &self.plan) {
             self.grid = plan.build(first_time);
+            self.last = Pane::NONE;
         }
     }
 
     /// The pane of `instant`. For sessions, its first window is the instant's claim.
     #[inline]
     pub(crate) fn pane(&mut self, instant: i64) -> Pane {
-        self.grid.pane(instant)
+        if !self.last.span.holds(instant) {
+            self.last = self.grid.pane(instant);
+        }
+        self.last
     }
 
     /// The pane of each instant, named by its start.

@@ -186,3 +186,54 @@ fn a_large_flush_of_overlapping_windows_gives_each_once_and_in_order() {
         assert!(taken(filled(shards).flush_sorted_by(&[(0, Default::default())])) == by_key, "{shards} shards");
     }
 }
+
+/// Rows come in runs for one pane or scattered over several, while panes close and their places are used again.
+#[test]
+fn rows_that_go_back_to_earlier_panes_find_their_cells_among_few_keys_or_many() {
+    let rng = &mut Rng::with_seed(1);
+    let names: Vec<_> = (0..9000).map(|key| format!("k{key}")).collect();
+    for (keys, panes, run) in [(9000, 4, 200), (9000, 400, 1), (9000, 3, 1), (5, 400, 1)] {
+        let mut input = vec![];
+        for first in (0..40_000).step_by(run) {
+            let time = first * panes / 10_000 + rng.i64(0..panes);
+            // Keys come and go, so their ids are used again too.
+            let key = |rng: &mut Rng| names[(first as usize / 100 + rng.usize(..keys)) % names.len()].as_str();
+            input.extend((0..run).map(|_| (time, key(rng), rng.i64(0..100))));
+        }
+        let mut sums = BTreeMap::new();
+        for &(time, key, value) in &input {
+            *sums.entry((time, key)).or_insert(0) += value;
+        }
+        let expected: BTreeSet<_> =
+            sums.iter().map(|((start, key), sum)| format!("{start} {} {key} {sum}", start + 1)).collect();
+
+        let job = job(&format!("key=k; size=1s; clock=stream; lateness={panes}s; metric=sum(v)"));
+        let input = rows(&input);
+        let mut engine = Engine::builder(&job, input.schema()).shards(1).build().unwrap();
+        let mut got = vec![];
+        for first in (0..input.num_rows()).step_by(4000) {
+            got.extend(taken(engine.push(&input.slice(first, 4000))));
+        }
+        assert!(!got.is_empty());
+        got.extend(taken(engine.flush()));
+        assert!(got.len() == expected.len() && BTreeSet::from_iter(got) == expected, "{keys} keys, {panes} panes");
+    }
+}
+
+#[test]
+fn long_runs_of_one_key_have_the_bits_of_one_row_at_a_time() {
+    let rng = &mut Rng::with_seed(1);
+    let keys: Vec<_> = (0..3000).map(|row| ["a", "b", "c"][row / 50 % 3].to_string()).collect();
+    let values: Float64Array = keys.iter().map(|_| (rng.u8(..200) > 0).then(|| rng.f64())).collect();
+    let times = seconds((0..3000).map(|row| row / 70));
+    let input = batch([("t", times), ("k", column(&keys, "Utf8")), ("x", Arc::new(values))]);
+    let job = job("key=k; size=5s; metric=count(*); metric=std(x); metric=last(x); metric=max(x)");
+    let mut engine = Engine::new(&job, input.schema()).unwrap();
+    let mut one_by_one = vec![];
+    for row in 0..input.num_rows() {
+        one_by_one.extend(taken(engine.push(&input.slice(row, 1))));
+    }
+    one_by_one.extend(taken(engine.flush()));
+    assert_eq!(one_by_one.len(), 9 * 3);
+    assert_eq!(text(&try_run(&job, &input).unwrap()), one_by_one);
+}

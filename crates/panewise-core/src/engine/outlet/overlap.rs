@@ -129,7 +129,7 @@ impl Blocks {
         }
         for &Passed { key, window, kept } in windows {
             let start = reach.start(window, windower);
-            let split = self.split(Window::new(start, window.end));
+            let split = reach.merges.then(|| self.split(Window::new(start, window.end)));
             let cursor = &mut self.cursors[key as usize];
             let mut entering = cursor.enter_before(window.end, key, sealed, closing);
             if reach.keeps_values {
@@ -140,7 +140,7 @@ impl Blocks {
                 cursor.leave_before(start, key, reach, sealed, closing);
             }
             let mut suffix = NOWHERE;
-            if reach.merges {
+            if let Some(split) = split {
                 if cursor.split != Some(split) {
                     list_entering(key, &mut entering, closing);
                     cursor.split_afresh(split, key, sealed, closing);

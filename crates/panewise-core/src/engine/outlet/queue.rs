@@ -171,6 +171,7 @@ impl Outlet {
             }
         }
         series.catch_up(&mut closed, windower);
+        slots.give_back_all(closed.dropped().iter().map(|pane| pane.slot));
         self.was_full = closed.len() == CHUNK;
         Ok(closed)
     }

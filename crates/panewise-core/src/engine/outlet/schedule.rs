@@ -95,7 +95,7 @@ impl Schedule {
                 |key| sequence.next_for_stream(key, ties, windower),
             );
             if let Some(next) = soonest {
-                sequence.prefetch([self.windows.upcoming(6), self.windows.upcoming(12)], List::oldest);
+                sequence.prefetch([self.windows.upcoming(AHEAD / 2), self.windows.upcoming(AHEAD)], List::oldest);
                 let cause = round.cause_by_stream(Deadline::from(next).end);
                 if let Some(by_stream) = sequence.due(next, mark, cause, windower)
                     && first.is_none_or(|first| by_stream.order < first.order)

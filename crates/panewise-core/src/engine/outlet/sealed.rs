@@ -126,7 +126,12 @@ impl SealedPanes {
     #[inline(always)]
     pub fn pop_before(&mut self, list: &mut List, time: i64) -> Option<(PaneIndex, Sealed)> {
         let place = list.oldest;
-        let pane = *self.get(place).filter(|pane| pane.start < time)?;
+        let pane = *self.get(place)?;
+        if pane.start >= time {
+            // The pane after it may begin another page, which nothing else asks for.
+            prefetch(self.get(pane.newer));
+            return None;
+        }
         list.oldest = pane.newer;
         if list.is_empty() {
             list.newest = NOWHERE;

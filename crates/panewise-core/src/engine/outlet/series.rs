@@ -91,7 +91,6 @@ impl Series {
         if let Some(overlap) = &mut self.overlap {
             while let Some((place, pane)) = sealed.pop_before(panes, following.start) {
                 closed.drop_pane(Pane { slot: pane.cell.slot, place });
-                slots.give_back(pane.cell.slot);
             }
             overlap.pass(due.key(), due.window(), following.start);
             if overlap.is_far_behind() {

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::pane_cells::PaneCells;
-use super::panes::{PaneId, Panes};
+use super::panes::{NO_PANE, PaneId, Panes};
 use super::seam::{CACHED_KEYS, Context, SavedKey, Store};
 use crate::Result;
 use crate::aggregate::{Slot, TRASH};
@@ -18,7 +18,7 @@ use crate::engine::round::Round;
 use crate::engine::slots::{Cell, Slots};
 use crate::huge;
 use crate::key::KeyId;
-use crate::prefetch::{AHEAD, prefetch, prefetch_all};
+use crate::prefetch::{AHEAD, prefetch};
 use crate::threads::Threads;
 use crate::watermark::NEVER;
 use crate::window::{Pane, Window};
@@ -39,23 +39,11 @@ struct Newest {
 impl Newest {
     const NONE: Self = Self { pane_start: NEVER, slot: TRASH };
 
-    /// The slot of the key, which is that of the row at `index`, in `pane`.
+    /// Begins the key's cell in `pane`, which is later than all that it has.
     #[inline(always)]
-    fn slot_in(&mut self, pane: &mut PaneCells, block: &Block<'_>, index: usize, slots: &mut Slots) -> Slot {
-        let key = block.keys[index];
-        let pane_start = pane.window().start;
-        let order = pane_start.cmp(&{ self.pane_start });
-        match order {
-            Ordering::Equal => return self.slot,
-            Ordering::Less if let Some(slot) = pane.slot(key, block.key_limit) => return slot,
-            _ => {}
-        }
-        let cell = slots.new_cell(block.row(index));
+    fn begin(&mut self, pane: &mut PaneCells, key: KeyId, cell: Cell) {
         pane.push(key, cell);
-        if order == Ordering::Greater {
-            *self = Self { pane_start, slot: cell.slot };
-        }
-        cell.slot
+        *self = Self { pane_start: pane.window().start, slot: cell.slot };
     }
 }
 
@@ -77,7 +65,7 @@ fn place_in_last(
             let newest = &mut newest[key as usize];
             if { newest.pane_start } != pane_start {
                 std::hint::cold_path();
-                newest.slot_in(pane, block, index, slots);
+                newest.begin(pane, key, slots.new_cell(block.row(index)));
             }
             *slot = newest.slot;
         }
@@ -99,36 +87,10 @@ fn place_in_last(
     }
     for &at in &placed[..count] {
         let key = keys[at as usize];
-        let cell = slots.new_cell(block.row(rows.start + at as usize));
-        pane.push(key, cell);
-        newest[key as usize].slot = cell.slot;
+        newest[key as usize].begin(pane, key, slots.new_cell(block.row(rows.start + at as usize)));
     }
     for (slot, &key) in placed.iter_mut().zip(keys) {
         *slot = newest[key as usize].slot;
-    }
-}
-
-/// The same for a pane that others follow, where a key's newest cell says little. The pane's index finds most rows.
-fn place_in_earlier(
-    pane: &mut PaneCells,
-    newest: &mut [Newest],
-    block: &Block<'_>,
-    rows: Range<usize>,
-    placed: &mut [Slot],
-    slots: &mut Slots,
-) {
-    pane.find_all(&block.keys[rows.clone()], block.key_limit, &mut placed[rows.clone()]);
-    let mut missed = vec![0; rows.len() + 1];
-    let mut count = 0;
-    for index in rows {
-        missed[count] = index as u32;
-        count += usize::from(placed[index] == TRASH);
-    }
-    missed.truncate(count);
-    let key_of = |index: u32| block.keys[index as usize] as usize;
-    for (number, &index) in missed.iter().enumerate() {
-        prefetch(missed.get(number + AHEAD).and_then(|&ahead| newest.get(key_of(ahead))));
-        placed[index as usize] = newest[key_of(index)].slot_in(pane, block, index as usize, slots);
     }
 }
 
@@ -139,13 +101,12 @@ struct Leaving {
 }
 
 impl Leaving {
-    /// Empties `pane`.
-    fn new(pane: &mut PaneCells, outlet: &Outlet) -> Self {
+    fn new(mut pane: PaneCells, outlet: &Outlet) -> Self {
         // After a restore, its cells are by key. A series finds its own order.
         if !outlet.has_series() {
             pane.sort(outlet.ties());
         }
-        Self { window: pane.window(), cells: pane.take().into_iter() }
+        Self { window: pane.window(), cells: pane.into_cells().into_iter() }
     }
 }
 
@@ -157,8 +118,10 @@ pub(super) struct Aligned {
     leaving: Option<Leaving>,
     /// The start of the pane of each row that is scattered.
     starts: Vec<i64>,
-    /// And that pane, if it is open.
-    known: Vec<Option<PaneId>>,
+    /// The pane of each row that is looked up.
+    row_panes: Vec<PaneId>,
+    /// The rows whose cells were not found, or that may have to be dropped.
+    missed: Vec<u32>,
 }
 
 impl Aligned {
@@ -178,63 +141,83 @@ impl Aligned {
             return;
         }
         let is_last = !self.panes.has_later(pane.span.start);
-        let cells = self.panes.get_or_open(Window::new(pane.span.start, pane.first.end));
-        let newest = &mut self.newest[..];
+        let id = self.panes.find_or_open(pane.up_to_first_end());
         if is_last && block.keeps_all() {
-            return place_in_last(cells, newest, block, rows, slots, &mut context.slots);
+            return place_in_last(self.panes.get_mut(id), &mut self.newest, block, rows, slots, &mut context.slots);
         }
-        if block.keeps_all() && newest.len() > CACHED_KEYS && rows.len() >= SHORTEST_RUN {
-            return place_in_earlier(cells, newest, block, rows, slots, &mut context.slots);
+        // Where other panes follow, a key's newest cell says little, and among many keys it misses the cache.
+        if block.keeps_all() && self.newest.len() > CACHED_KEYS && rows.len() >= SHORTEST_RUN {
+            self.row_panes.clear();
+            self.row_panes.resize(rows.len(), id);
+            return self.place_by_index(block, rows, slots, context);
         }
         for index in rows {
-            prefetch(block.keys.get(index + AHEAD).and_then(|&ahead| newest.get(ahead as usize)));
-            slots[index] = match block.is_late(index, NEVER, pane.first.end) {
-                true => context.reject(block, index, NEVER, pane.first.end),
-                false if block.is_passed_over(index) => context.pass_over(block, index, NEVER),
-                false => newest[block.keys[index] as usize].slot_in(cells, block, index, &mut context.slots),
-            };
+            prefetch(block.keys.get(index + AHEAD).and_then(|&ahead| self.newest.get(ahead as usize)));
+            slots[index] = self.place_row(block, index, id, TRASH, context);
         }
     }
 
     /// Rows that jump from pane to pane.
     fn place_scattered(&mut self, block: &Block<'_>, rows: Range<usize>, slots: &mut [Slot], context: &mut Context) {
-        let mut starts = std::mem::take(&mut self.starts);
-        context.windower.pane_ids(&block.instants[rows.clone()], &mut starts);
-        // Most rows have a cell already. Passes without a branch find those, so their misses of the cache overlap.
-        let mut known = std::mem::take(&mut self.known);
-        known.clear();
-        self.panes.index();
-        let panes = self.panes.all();
-        let are_cached = panes.len() <= CACHED_KEYS;
-        known.extend(starts.iter().zip(&block.keys[rows.clone()]).map(|(&start, &key)| {
-            let id = self.panes.indexed(start)?;
-            match are_cached {
-                true => panes[id as usize].prefetch(key),
-                false => prefetch_all(std::slice::from_ref(&panes[id as usize])),
-            }
-            Some(id)
-        }));
-        for ((slot, pane), &key) in slots[rows.clone()].iter_mut().zip(&known).zip(&block.keys[rows.clone()]) {
-            *slot = pane.map_or(TRASH, |pane| panes[pane as usize].indexed_slot(key));
+        context.windower.pane_ids(&block.instants[rows.clone()], &mut self.starts);
+        self.panes.glance(&self.starts, &mut self.row_panes);
+        self.place_by_index(block, rows, slots, context);
+    }
+
+    /// Rows whose panes are in `row_panes`. Most have a cell already, which is found without a branch.
+    fn place_by_index(&mut self, block: &Block<'_>, rows: Range<usize>, slots: &mut [Slot], context: &mut Context) {
+        let keys = &block.keys[rows.clone()];
+        self.panes.find_cells(&self.row_panes, keys, &mut slots[rows.clone()]);
+        let mut missed = std::mem::take(&mut self.missed);
+        missed.resize(rows.len() + 1, 0);
+        let may_drop = !block.keeps_all();
+        let mut count = 0;
+        for (at, &slot) in (0..).zip(&slots[rows.clone()]) {
+            missed[count] = at;
+            count += usize::from((slot == TRASH) | may_drop);
         }
-        let keeps_all = block.keeps_all();
-        for ((index, start), pane) in rows.zip(&starts).zip(&known) {
-            if keeps_all && slots[index] != TRASH {
-                continue;
+        for (number, &at) in missed[..count].iter().enumerate() {
+            if let Some(&ahead) = missed[..count].get(number + AHEAD) {
+                prefetch(self.newest.get(keys[ahead as usize] as usize));
+                prefetch(self.panes.all().get(self.row_panes[ahead as usize] as usize));
             }
-            let cells = pane.map(|pane| &mut self.panes.all_mut()[pane as usize]);
-            let is_kept = |end| keeps_all || !(block.is_late(index, NEVER, end) || block.is_passed_over(index));
-            let Some(cells) = cells.filter(|cells| is_kept(cells.window().end)) else {
-                self.place_run(block, index..index + 1, context.windower.pane(*start), slots, context);
-                continue;
-            };
-            let key = block.keys[index];
-            slots[index] = cells
-                .slot(key, block.key_limit)
-                .unwrap_or_else(|| self.newest[key as usize].slot_in(cells, block, index, &mut context.slots));
+            let index = rows.start + at as usize;
+            let mut id = self.row_panes[at as usize];
+            if id == NO_PANE {
+                let pane = context.windower.pane(block.instants[index]);
+                if !pane.in_a_window() {
+                    slots[index] = context.skip(block, index, NEVER);
+                    continue;
+                }
+                id = self.panes.find_or_open(pane.up_to_first_end());
+            }
+            slots[index] = self.place_row(block, index, id, slots[index], context);
         }
-        self.starts = starts;
-        self.known = known;
+        self.missed = missed;
+    }
+
+    /// Places any row of the pane `id`, by the whole of the rules. `found` is its key's slot there, if that is known.
+    #[inline(always)]
+    fn place_row(&mut self, block: &Block<'_>, index: usize, id: PaneId, found: Slot, context: &mut Context) -> Slot {
+        let window = self.panes.all()[id as usize].window();
+        if block.is_late(index, NEVER, window.end) {
+            return context.reject(block, index, NEVER, window.end);
+        }
+        if block.is_passed_over(index) {
+            return context.pass_over(block, index, NEVER);
+        }
+        if found != TRASH {
+            return found;
+        }
+        let key = block.keys[index];
+        let newest = &mut self.newest[key as usize];
+        let mut begin = || context.slots.new_cell(block.row(index));
+        match window.start.cmp(&{ newest.pane_start }) {
+            Ordering::Less => return self.panes.slot_or_begin(id, key, block.key_limit, begin),
+            Ordering::Equal => {}
+            Ordering::Greater => newest.begin(self.panes.get_mut(id), key, begin()),
+        }
+        newest.slot
     }
 }
 
@@ -244,7 +227,7 @@ impl Store for Aligned {
         let mut start = 0;
         while start < block.len() {
             let pane = context.windower.pane(block.instants[start]);
-            let mut end = start + pane.span.leading(&block.instants[start..]);
+            let mut end = start + block.run_within(pane.span, start);
             if end - start >= SHORTEST_RUN || end == block.len() || block.is_in_order() {
                 self.place_run(block, start..end, pane, slots, context);
             } else {
@@ -341,8 +324,8 @@ impl Store for Aligned {
     fn load(&mut self, key: KeyId, _: SavedKey, cells: &[(Window, Cell)], _: i64) {
         self.newest.resize(self.newest.len().max(key as usize + 1), Newest::NONE);
         for &(window, cell) in cells {
-            self.panes.get_or_open(window).push(key, cell);
-            self.newest[key as usize] = Newest { pane_start: window.start, slot: cell.slot };
+            let id = self.panes.find_or_open(window);
+            self.newest[key as usize].begin(self.panes.get_mut(id), key, cell);
         }
     }
 

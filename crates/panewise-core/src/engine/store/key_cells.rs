@@ -38,19 +38,21 @@ impl Default for Key {
 
 impl Key {
     /// The end and the slot of the newest cell, for the usual row: one that belongs to it, and closes nothing.
+    /// `is_onward` says that the row is known not to be behind the clock.
     #[inline(always)]
-    fn usual_cell(&self, instant: i64) -> Option<(i64, Slot)> {
+    fn usual_cell(&self, instant: i64, is_onward: bool) -> Option<(i64, Slot)> {
         let (newest, cell) = self.open.back()?;
-        (newest.start <= instant && instant < self.newest_until && instant < self.due)
-            .then_some((newest.end, cell.slot))
+        let has_begun = is_onward || newest.start <= instant;
+        (has_begun && instant < self.newest_until && instant < self.due).then_some((newest.end, cell.slot))
     }
 
-    /// Places the usual rows among the first of `instants`, which are all its own and in order. It gives their count.
-    fn place_run(&mut self, instants: &[i64], slots: &mut [Slot]) -> usize {
-        let Some((_, slot)) = instants.first().and_then(|&first| self.usual_cell(first)) else { return 0 };
-        let count = Window::new(instants[0], self.newest_until.min(self.due)).leading(instants);
-        slots[..count].fill(slot);
-        self.clock = self.clock.max(instants[count - 1]);
+    /// Places the usual rows from `first` on, in a block that is all its own and in order. It gives their count.
+    fn place_run(&mut self, block: &Block<'_>, first: usize, slots: &mut [Slot]) -> usize {
+        let Some(&instant) = block.instants.get(first) else { return 0 };
+        let Some((_, slot)) = self.usual_cell(instant, false) else { return 0 };
+        let count = block.run_within(Window::new(instant, self.newest_until.min(self.due)), first);
+        slots[first..first + count].fill(slot);
+        self.clock = self.clock.max(block.instants[first + count - 1]);
         count
     }
 
@@ -106,19 +108,20 @@ impl KeyCells {
             && block.keeps_all()
             && block.is_in_order()
         {
-            return index + only.place_run(&block.instants[index..], &mut slots[index..]);
+            return index + only.place_run(block, index, slots);
         }
         // Each test that a loop can do without takes a good part off its time.
-        match (block.keeps_all(), self.keys.len() <= CACHED_KEYS) {
-            (true, true) => self.place_usual_rows::<true, true>(block, index, slots, gap),
-            (true, false) => self.place_usual_rows::<true, false>(block, index, slots, gap),
-            (false, _) => self.place_usual_rows::<false, false>(block, index, slots, gap),
+        match (block.keeps_all(), self.keys.len() <= CACHED_KEYS, block.is_onward()) {
+            (true, true, true) => self.place_usual_rows::<true, true, true>(block, index, slots, gap),
+            (true, true, false) => self.place_usual_rows::<true, true, false>(block, index, slots, gap),
+            (true, false, _) => self.place_usual_rows::<true, false, false>(block, index, slots, gap),
+            (false, ..) => self.place_usual_rows::<false, false, false>(block, index, slots, gap),
         }
     }
 
     /// Inlined, its loop would have too few registers.
     #[inline(never)]
-    fn place_usual_rows<const KEEPS_ALL: bool, const CACHED: bool>(
+    fn place_usual_rows<const KEEPS_ALL: bool, const CACHED: bool, const ONWARD: bool>(
         &mut self,
         block: &Block<'_>,
         first: usize,
@@ -135,12 +138,12 @@ impl KeyCells {
             }
             let key = &mut keys[ids[index] as usize];
             let instant = instants[index];
-            let Some((end, slot)) = key.usual_cell(instant) else { return index };
+            let Some((end, slot)) = key.usual_cell(instant, ONWARD) else { return index };
             if !KEEPS_ALL && (block.is_late(index, key.clock, end) || block.is_passed_over(index)) {
                 return index;
             }
             slots[index] = slot;
-            key.clock = key.clock.max(instant);
+            key.clock = if ONWARD { instant } else { key.clock.max(instant) };
             if let Some(gap) = gap {
                 key.open.extend_back(instant + gap);
                 key.newest_until = key.newest_until.max(instant + gap);
@@ -155,7 +158,7 @@ impl KeyCells {
     pub fn slot_in_pane(&mut self, id: KeyId, pane: Pane, row: u64, context: &mut Context) -> Slot {
         let key_count = self.keys.len();
         let key = &mut self.keys[id as usize];
-        let window = Window::new(pane.span.start, pane.first.end);
+        let window = pane.up_to_first_end();
         let is_newest = key.open.back().is_none_or(|(newest, _)| newest.start <= window.start);
         if is_newest {
             key.newest_until = pane.span.end;
@@ -216,7 +219,7 @@ impl KeyCells {
             *earlier = Cell { slot: earlier.slot, first_row: earlier.first_row.min(later.first_row) };
             bridged.push((earlier.slot, later.slot));
         });
-        for (earlier, later) in bridged {
+        for &(earlier, later) in &bridged {
             context.slots.join(position, earlier, later);
         }
         key.newest_until = key.open.back().map_or(NEVER, |(newest, _)| newest.end);
@@ -277,13 +280,16 @@ impl KeyCells {
         self.keys[key as usize].due = due;
     }
 
-    /// Seals the cells of a row's key that end by `mark`.
+    /// Seals the cells of a row's key that end by `mark`, and says whether there were any.
     #[inline(always)]
-    pub fn seal_key(&mut self, block: &Block<'_>, index: usize, mark: i64, context: &mut Context) {
+    pub fn seal_key(&mut self, block: &Block<'_>, index: usize, mark: i64, context: &mut Context) -> bool {
         let id = block.keys[index];
+        let mut has_sealed = false;
         while let Some((window, cell)) = self.keys[id as usize].open.pop_ended(mark) {
             context.seal(id, window, cell, block.cause(index, window.end));
+            has_sealed = true;
         }
+        has_sealed
     }
 
     /// See [`Store::seal`](super::seam::Store::seal).

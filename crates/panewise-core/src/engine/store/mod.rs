@@ -5,6 +5,7 @@
 
 mod aligned;
 mod bars;
+mod cell_index;
 mod key_cells;
 mod keyed;
 mod pane_cells;

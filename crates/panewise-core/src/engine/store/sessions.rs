@@ -51,7 +51,7 @@ impl Sessions {
                 tree.prefetch_start(search);
             }
         }
-        if let Some((search, tree)) = found(index + AHEAD / 4) {
+        if let Some((search, tree)) = found(index + AHEAD / 2) {
             tree.prefetch(search);
         }
     }
@@ -59,29 +59,29 @@ impl Sessions {
 
 /// Places any row, by the whole of the rules.
 #[inline(always)]
-fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mut Context) -> Slot {
+fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, gap: i64, context: &mut Context) -> Slot {
     let key = block.keys[index];
     let instant = block.instants[index];
-    let row = block.row(index);
     let clock = cells.clock(key);
     // A row in no session has no window to wait for it, so it is late as soon as its own instant has passed.
     let holding = || cells.open(key).last_starting_before(instant + 1).map(|(session, _)| session.end);
     let is_late = !block.keeps_all() && block.is_late(index, clock, holding().unwrap_or(instant).max(instant + 1));
     // What this row closes has ended by its own time, or else it was closed before.
     let mark = block.mark_after(index, clock);
-    let ends_a_session = cells.open(key).front().is_some_and(|(session, _)| session.end <= mark);
-    cells.seal_key(block, index, mark, context);
+    let ends_a_session = mark != NEVER && cells.seal_key(block, index, mark, context);
     cells.advance_clock(key, instant);
+    let claim = Window::new(instant, instant + gap);
     let slot = match is_late {
         true => context.reject(block, index, clock, instant + 1),
         false if block.is_passed_over(index) => context.pass_over(block, index, clock),
-        false => cells.slot_in_session(key, context.windower.pane(instant).first, row, block.position(index), context),
+        false => cells.slot_in_session(key, claim, block.row(index), block.position(index), context),
     };
-    let first = cells.open(key).front().map(|(session, _)| session);
-    let mut due = first.map_or(i64::MAX, |first| block.round.rule.key_clock_closing(first.end));
+    let first = || cells.open(key).front().map(|(session, _)| session);
+    let rule = &block.round.rule;
+    let mut due = rule.key_lag.and_then(|_| first()).map_or(i64::MAX, |first| rule.key_clock_closing(first.end));
     if context.heartbeats.is_some() {
         // Until the watermark has reached the key's first session, a row can begin an earlier one.
-        let start = first.map_or(i64::MAX, |first| first.start);
+        let start = first().map_or(i64::MAX, |first| first.start);
         if ends_a_session || block.mark_before(index, clock) < start {
             context.tell(block, index, Window::new(start.min(mark), mark.saturating_add(1)));
         }
@@ -90,7 +90,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mu
         }
     }
     cells.set_due(key, due);
-    if first.is_none() {
+    if cells.open(key).is_empty() {
         context.outlet.note_idle(key);
     }
     slot
@@ -107,13 +107,15 @@ impl Placer for Sessions {
         self.search(cells, block);
         let mut index = 0;
         loop {
-            index = cells.place_usual(block, index, slots, Some(self.gap));
+            if self.searches.is_empty() {
+                index = cells.place_usual(block, index, slots, Some(self.gap));
+            }
             let Some(slot) = slots.get_mut(index) else { return Ok(()) };
             if let Some(&search) = self.searches.get(index) {
                 self.prefetch(cells, block, index);
                 cells.turn_to(block.keys[index], search);
             }
-            *slot = place_row(cells, block, index, context);
+            *slot = place_row(cells, block, index, self.gap, context);
             index += 1;
         }
     }
