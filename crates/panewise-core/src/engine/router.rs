@@ -233,8 +233,9 @@ impl Router {
         slots: &mut Vec<Slot>,
     ) {
         let cell = |(span, first_row): (Window, u64)| {
-            let end = if self.plan.overlaps() { self.context.windower.pane(span.start).first.end } else { span.end };
-            (Window::new(span.start, end), self.context.slots.new_cell(first_row))
+            let window =
+                if self.plan.overlaps() { self.context.windower.pane(span.start).up_to_first_end() } else { span };
+            (window, self.context.slots.new_cell(first_row))
         };
         let cells: smallvec::SmallVec<[_; 4]> = cells.map(cell).collect();
         slots.extend(cells.iter().map(|(_, cell)| cell.slot));

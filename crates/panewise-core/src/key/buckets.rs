@@ -4,6 +4,7 @@
 //! Nearly every key is in its *home* bucket, so one line is all that is read to find, add or remove it. A key whose
 //! home is full goes on to the next bucket with room, and each bucket counts the keys that have passed it.
 
+use std::hash::{BuildHasher, Hash};
 use std::hint::select_unpredictable;
 
 use super::table::KeyId;
@@ -18,6 +19,13 @@ pub(super) const UNKNOWN: KeyId = KeyId::MAX;
 pub(super) struct Hashed<P> {
     pub print: P,
     pub hash: u32,
+}
+
+impl<P: Copy + Hash> Hashed<P> {
+    #[inline(always)]
+    pub fn new(print: P, hasher: &impl BuildHasher) -> Self {
+        Self { print, hash: hasher.hash_one(print) as u32 }
+    }
 }
 
 /// One of sixteen bits, by the part of a hash that is last to choose a home.

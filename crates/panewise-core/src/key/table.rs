@@ -1,6 +1,5 @@
 //! One shard's keys, as dense ids.
 
-use std::hash::{BuildHasher, Hash};
 use std::mem::{needs_drop, take};
 use std::sync::Arc;
 
@@ -66,11 +65,6 @@ pub(super) struct Table<V: Printed, const N: usize> {
     listed: Option<ArrayRef>,
 }
 
-#[inline(always)]
-fn hashed<P: Copy + Hash>(print: P, hasher: &RandomState) -> Hashed<P> {
-    Hashed { print, hash: hasher.hash_one(print) as u32 }
-}
-
 impl<V: Printed, const N: usize> Table<V, N> {
     /// Has `change` do something to the index for each of `ids`, whose homes are asked for ahead.
     #[inline(always)]
@@ -80,7 +74,7 @@ impl<V: Printed, const N: usize> Table<V, N> {
             sought.clear();
             sought.extend(ids.iter().enumerate().map(|(at, &id)| {
                 prefetch_whole(ids.get(at + 2 * AHEAD).and_then(|&ahead| values.get(ahead as usize)));
-                hashed(V::print(values[id as usize].raw(), hasher), hasher)
+                Hashed::new(V::print(values[id as usize].raw(), hasher), hasher)
             }));
             for (at, (&key, &id)) in sought.iter().zip(ids).enumerate() {
                 if let Some(ahead) = sought.get(at + 2 * AHEAD) {
@@ -133,7 +127,7 @@ impl<V: Printed, const N: usize> Table<V, N> {
         let mut count = 0;
         for step in 0..ids.len() + LEAD {
             if let Some(key) = sought.get_mut(step) {
-                *key = hashed(print_at(step, hasher), hasher);
+                *key = Hashed::new(print_at(step, hasher), hasher);
                 index.prefetch(key.hash);
             }
             let at = step.wrapping_sub(LEAD);
@@ -149,7 +143,7 @@ impl<V: Printed, const N: usize> Table<V, N> {
     /// Finds the id of the key at `row(at)` in `column`, for each place `at` in `ids`.
     #[inline]
     fn look_up(&mut self, column: &V::Column, row: impl Fn(usize) -> usize, ids: &mut [KeyId]) {
-        self.index.reserve(self.len() + ids.len(), |print| hashed(print, &self.hasher).hash);
+        self.index.reserve(self.len() + ids.len(), |print| Hashed::new(print, &self.hasher).hash);
         self.glance(|at, hasher| V::print_at(column, row(at), hasher), ids);
         let sought = take(&mut self.sought);
         let mut missed = take(&mut self.missed);

@@ -284,7 +284,7 @@ impl Store for Aligned {
             chosen[key as usize] = true;
             self.newest[key as usize] = Newest::NONE;
         }
-        self.panes.for_each(|pane| {
+        self.panes.for_each_unindexed(|pane| {
             let window = pane.window();
             for (key, cell) in pane.extract(|key| chosen[key as usize]) {
                 context.seal(key, window, cell, round.cause_by_stream(window.end));
@@ -301,7 +301,7 @@ impl Store for Aligned {
             pane.sort(ties);
             Ok(())
         };
-        threads.try_map(self.panes.all_mut(), sort).map(drop)
+        threads.try_map(self.panes.unindexed_mut(), sort).map(drop)
     }
 
     fn closes_keys_together(&self) -> bool {

@@ -22,7 +22,7 @@ use crate::window::{OpenWindows, Window};
 pub(super) type PaneId = u32;
 
 /// No pane has this id, so no cell is found in it.
-pub(super) const NO_PANE: PaneId = PaneId::MAX;
+pub(super) const NO_PANE: PaneId = WordMap::NOT_FOUND;
 
 pub(super) struct Panes {
     /// By id. Those that have closed are empty.
@@ -59,8 +59,8 @@ impl Panes {
         &self.all
     }
 
-    /// For changing the order of their cells.
-    pub fn all_mut(&mut self) -> &mut [PaneCells] {
+    /// For changing the order of their cells. An index follows that order, so all are dropped.
+    pub fn unindexed_mut(&mut self) -> &mut [PaneCells] {
         self.indexes.clear();
         &mut self.all
     }
@@ -128,11 +128,14 @@ impl Panes {
         let index = &mut self.indexes[id as usize];
         let pane = &mut self.all[id as usize];
         index.catch_up(pane.cells(), key_limit);
-        if index.get(key) == TRASH {
-            pane.push(key, begin());
-            index.catch_up(pane.cells(), key_limit);
+        let found = index.get(key);
+        if found != TRASH {
+            return found;
         }
-        index.get(key)
+        let cell = begin();
+        pane.push(key, cell);
+        index.catch_up(pane.cells(), key_limit);
+        cell.slot
     }
 
     fn open(&mut self, window: Window) -> PaneId {
@@ -193,8 +196,8 @@ impl Panes {
         Some(std::mem::replace(&mut self.all[id as usize], PaneCells::new(window)))
     }
 
-    /// Visits the open panes in order, to take cells out.
-    pub fn for_each(&mut self, mut visit: impl FnMut(&mut PaneCells)) {
+    /// Visits the open panes in order, to take cells out. Their indexes would still have those, and so are dropped.
+    pub fn for_each_unindexed(&mut self, mut visit: impl FnMut(&mut PaneCells)) {
         self.indexes.clear();
         self.sort();
         for (_, &id) in self.in_order.iter() {

@@ -59,7 +59,7 @@ impl Sessions {
 
 /// Places any row, by the whole of the rules.
 #[inline(always)]
-fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, gap: i64, context: &mut Context) -> Slot {
+fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mut Context) -> Slot {
     let key = block.keys[index];
     let instant = block.instants[index];
     let clock = cells.clock(key);
@@ -70,7 +70,7 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, gap: i64, co
     let mark = block.mark_after(index, clock);
     let ends_a_session = mark != NEVER && cells.seal_key(block, index, mark, context);
     cells.advance_clock(key, instant);
-    let claim = Window::new(instant, instant + gap);
+    let claim = context.windower.pane(instant).first;
     let slot = match is_late {
         true => context.reject(block, index, clock, instant + 1),
         false if block.is_passed_over(index) => context.pass_over(block, index, clock),
@@ -115,7 +115,7 @@ impl Placer for Sessions {
                 self.prefetch(cells, block, index);
                 cells.turn_to(block.keys[index], search);
             }
-            *slot = place_row(cells, block, index, self.gap, context);
+            *slot = place_row(cells, block, index, context);
             index += 1;
         }
     }
