@@ -1,5 +1,6 @@
 //! The native half of the Python package. `python/panewise` gives it types, defaults and docs.
 
+mod allocator;
 mod callbacks;
 mod conform;
 mod dolphindb;
@@ -74,6 +75,7 @@ fn has_topics(paths: Vec<std::path::PathBuf>) -> bool {
 /// Runs the `panewise` command.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    allocator::use_system();
     py.detach(|| panewise_cli::main(arguments))
 }
 

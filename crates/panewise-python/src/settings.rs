@@ -8,6 +8,8 @@ use panewise_core::internal::parse_duration;
 use panewise_io::{Error, Overwrite, Result, Run, Source};
 use pyo3::prelude::*;
 
+use crate::allocator;
+
 /// Those that mean nothing without a checkpoint.
 const OF_A_CHECKPOINT: [&str; 4] = ["checkpoint_rows", "checkpoint_every", "accept_rewritten", "skip_rewritten"];
 
@@ -73,7 +75,11 @@ fn set(run: Run, name: &str, value: &OsStr) -> Result<Run> {
         "refresh" => run.refresh(switch()?),
         "threads" => run.threads(count()?),
         "batch_size" => run.batch_size(count()?),
-        "memory_limit" => run.memory_limit(parse_size(text).map_err(refused)?),
+        "memory_limit" => {
+            let bytes = parse_size(text).map_err(refused)?;
+            allocator::use_system();
+            run.memory_limit(bytes)
+        }
         "max_late" => run.max_late(parse_share(text).map_err(refused)?),
         "max_future" => run.max_future(duration()?),
         "checkpoint" => run.checkpoint(value),

@@ -1,5 +1,6 @@
 """Exit, fork, Ctrl-C and threads. A fault here can abort or hang the interpreter, so each test has its own."""
 
+import platform
 import subprocess
 import sys
 import textwrap
@@ -195,3 +196,34 @@ def test_ctrl_c_stops_a_run_that_writes(tmp_path, output):
         except KeyboardInterrupt:
             print(panewise.run(TRADES, "{tmp_path}/{output}", **BARS, overwrite={output == "out/"})["rows"])
     """) == ["600"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc what it has given out")
+def test_after_a_memory_limit_memory_comes_from_the_system_and_earlier_memory_is_still_good():
+    script = """
+        import ctypes, numpy as np
+
+        libc = ctypes.CDLL(None)
+        fields = [("arena", ctypes.c_int * 4), ("mapped", ctypes.c_int), ("other", ctypes.c_int * 2)]
+        fields += [("in_heaps", ctypes.c_int), ("rest", ctypes.c_int * 2)]
+        libc.mallinfo.restype = type("Counts", (ctypes.Structure,), dict(_fields_=fields))
+
+        def system_mib():
+            counts = libc.mallinfo()
+            return (counts.mapped + counts.in_heaps) >> 20
+
+        rows = pa.table(dict(t=np.arange(500_000), k=np.arange(500_000)))
+        job = dict(time="t", time_unit="s", key="k", size="1000d", metrics="max(t) as last")
+        engine = panewise.Engine(schema=rows.schema, **job)
+        engine.push(rows[:1000])
+        results = []
+        for limit in (None, "1GiB"):
+            before = system_mib()
+            results.append(panewise.aggregate(rows, memory_limit=limit, **job))
+            print(system_mib() - before > 10)
+        engine.push(rows[1000:])
+        results.append(engine.flush())
+        print(*(result.to_arrow()["last"] == rows["t"] for result in results))
+        del engine, results
+    """
+    assert printed(script) == ["False", "True", "True", "True", "True"]
