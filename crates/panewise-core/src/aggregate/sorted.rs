@@ -1,5 +1,6 @@
 //! Functions that need all of a column's values: quantiles, `searchK`, `mode` and `nunique`.
-//! A pane keeps its values once for all of them, and sorts them when it is complete.
+//! A pane keeps its values once for all of them, and sorts them when it is complete. For `nunique` alone, it drops
+//! those that repeat whenever its list is full.
 
 use std::cmp::Reverse;
 use std::mem::take;
@@ -76,6 +77,14 @@ static SORTED: Family = Family::new("values", 0, |setup| match setup.args[0].is_
 /// Up to this many new values are moved into a sorted pane one at a time.
 const FEW_VALUES: usize = 8;
 
+/// A shorter list is not worth looking through for repeats before its pane closes.
+const MANY_VALUES: usize = 256;
+
+/// Whether it matters to none of `stats` how often a value occurs.
+fn ignore_repeats(stats: &[Stat]) -> bool {
+    stats.iter().all(|stat| matches!(stat, Stat::Unique { .. }))
+}
+
 /// The values of one pane.
 #[derive(Clone, Default)]
 struct Bag<V> {
@@ -84,11 +93,28 @@ struct Bag<V> {
 }
 
 impl<V: Value> Bag<V> {
+    fn is_long_and_full(&self) -> bool {
+        self.values.len() >= self.values.capacity().max(MANY_VALUES)
+    }
+
+    fn drop_repeats(&mut self) {
+        if V::IS_WORD {
+            // The stable sort finds the run that was left the last time.
+            self.values.sort();
+            self.values.dedup();
+            return;
+        }
+        // Texts are slow to compare, and so are hashed.
+        let mut seen = HashSet::new();
+        let mut are_first = Vec::from_iter(self.values.iter().map(|value| seen.insert(value))).into_iter();
+        drop(seen);
+        self.values.retain(|_| are_first.next() == Some(true));
+    }
+
     /// The answers for a window that is this pane alone.
     fn into_answers(mut self, stats: &[Stat]) -> impl Iterator<Item = Answer<V>> {
-        // Texts are slow to compare, so for a count of the distinct ones those that repeat go first.
-        if !V::IS_WORD && stats.iter().all(|stat| matches!(stat, Stat::Unique { .. })) {
-            self.values = Vec::from_iter(HashSet::<V>::from_iter(self.values));
+        if ignore_repeats(stats) {
+            self.drop_repeats();
         }
         // Selecting beats sorting for up to two ranks.
         let is_sorted = stats.len() > 2 || stats.iter().any(|stat| matches!(stat, Stat::Mode | Stat::Unique { .. }));
@@ -237,9 +263,20 @@ impl<V: Value> Aggregate for Sorted<V> {
 
     fn add(&mut self, rows: &Rows<'_>) {
         let column = V::column(&rows.args[0]);
+        let drops_repeats = ignore_repeats(&self.stats);
         for (row, &slot) in rows.slots.iter().enumerate().filter(|(_, slot)| **slot != TRASH) {
             let bag = &mut self.bags[slot as usize];
-            if column.is_valid(row) { bag.values.push(V::own(V::at(column, row))) } else { bag.nulls += 1 }
+            if column.is_null(row) {
+                bag.nulls += 1;
+                continue;
+            }
+            if drops_repeats && bag.is_long_and_full() {
+                bag.drop_repeats();
+                // As many new values as are left pay for the next look.
+                bag.values.reserve(bag.values.len());
+                self.reported.remove(&slot);
+            }
+            bag.values.push(V::own(V::at(column, row)));
         }
     }
 

@@ -59,6 +59,24 @@ fn passing_keys_leave_no_state() {
 }
 
 #[test]
+fn a_count_of_distinct_values_keeps_few_that_repeat() {
+    let shapes = ["size=1d", "size=2d; step=1d", "gap=1h", "size=1d; update=1000s"];
+    for (shape, kind) in shapes.into_iter().flat_map(|shape| [(shape, "Int64"), (shape, "Utf8")]) {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let values: Vec<_> = (0..80_000).map(|row| rng.i64(0..50 + row / 200)).collect();
+        let column = arrow::compute::cast(&Int64Array::from(values.clone()), &kind.parse().unwrap()).unwrap();
+        let input = batch([("t", seconds(0..80_000)), ("x", column)]);
+        let mut engine = Engine::new(&job(&format!("{shape}; metric=nunique(x) as n")), input.schema()).unwrap();
+        taken(engine.push(&input));
+        let bytes = engine.memory().total();
+        assert!(bytes < 150_000, "{shape}, {kind}: {bytes}");
+        let distinct = std::collections::HashSet::<i64>::from_iter(values).len() as i64;
+        let windows = engine.flush().unwrap().into_batch().unwrap();
+        assert_eq!(windows["n"].slice(0, 1).as_ref(), &Int64Array::from(vec![distinct]), "{shape}, {kind}");
+    }
+}
+
+#[test]
 fn the_timer_reports_changes_while_the_input_is_silent() {
     let (clock, (sender, reports)) = (Arc::new(ManualClock::default()), mpsc::channel());
     let mut engine = Engine::builder(&job("size=1m; update=5s; metric=sum(v)"), rows(&[]).schema())
