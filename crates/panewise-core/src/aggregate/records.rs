@@ -189,15 +189,19 @@ fn lock(records: &Mutex<Records>) -> MutexGuard<'_, Records> {
 #[derive(Default)]
 pub(crate) struct Packer {
     open: Arc<Mutex<Records>>,
+    is_past_the_first: bool,
 }
 
 impl Packer {
     /// In wider records, a pass for one field would drag too much else through the cache.
     const WIDEST: usize = 2 * LINE;
+    /// A job whose states would just fill one record then has two, which two threads can work on.
+    const WIDEST_FIRST: usize = LINE;
 
     pub(super) fn field<S: Default + Send>(&mut self) -> Field<S> {
-        if lock(&self.open).width_with::<S>().is_none_or(|width| width > Self::WIDEST) {
-            self.open = Arc::default();
+        let widest = if self.is_past_the_first { Self::WIDEST } else { Self::WIDEST_FIRST };
+        if lock(&self.open).width_with::<S>().is_none_or(|width| width > widest) {
+            *self = Self { open: Arc::default(), is_past_the_first: true };
         }
         let offset = lock(&self.open).add_field::<S>();
         Field { records: self.open.clone(), offset, kind: PhantomData }
