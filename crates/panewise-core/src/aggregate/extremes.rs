@@ -4,20 +4,22 @@ use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use arrow_array::{ArrayRef, ArrowNativeTypeOp};
+use arrow_schema::DataType;
 
 use super::columns::{integers, integers_of};
+use super::float_range::FloatRange;
 use super::fold::Fold;
 use super::folded::folded;
 use super::function::{Call, Family, Form, Function, Request, Setup, Stat};
 use super::records::States;
 use super::state::{Aggregate, Rows, Saved};
 use crate::Result;
-use crate::value::{Bytes, Codec, Value};
+use crate::value::{Bytes, Codec, Value, plain_type};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("min", "x", "The least value, of any ordered type", |call| call.compared(&RANGE, Stat::Min)),
+    Function::new("min", "x", "The least value, of any ordered type", |call| bound(call, Stat::Min)),
     Function::new("max", "x", "The greatest value, of any ordered type; NaN is above every number", |call| {
-        call.compared(&RANGE, Stat::Max)
+        bound(call, Stat::Max)
     }),
     Function::new("atimax", "by, x", "x in the first row that has the greatest by", |call| value_at(call, Stat::Max))
         .ordered(),
@@ -25,12 +27,21 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .ordered(),
 ];
 
+fn bound(call: &Call<'_>, stat: Stat) -> Result<Request> {
+    let mut request = call.compared(&RANGE, stat)?;
+    if *plain_type(call.kind()) == DataType::Float64 {
+        request.forms = vec![Form::Cast(DataType::Float64)];
+    }
+    Ok(request)
+}
+
 fn value_at(call: &Call<'_>, stat: Stat) -> Result<Request> {
     let forms = vec![Form::Ordered(call.kind().clone()), Form::Exact];
     Ok(Request { family: &AT_EXTREME, stat, forms, result: call.args[1].kind.clone() })
 }
 
 static RANGE: Family = Family::new("range", 1, |setup| match setup.args[0].clone() {
+    codec if codec.kind == DataType::Float64 => folded(FloatRange, setup),
     codec if codec.is_word() => folded(Range::<Integers<i64>>(codec, PhantomData), setup),
     codec if codec.is_wide() => folded(Range::<Integers<i128>>(codec, PhantomData), setup),
     codec => folded(Range::<Option<[Bytes; 2]>>(codec, PhantomData), setup),

@@ -11,6 +11,7 @@ pub(crate) mod decay;
 mod ema;
 mod ends;
 mod extremes;
+mod float_range;
 mod fold;
 mod folded;
 pub(crate) mod full;
