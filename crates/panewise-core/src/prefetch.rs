@@ -34,12 +34,17 @@ pub(crate) fn prefetch_whole<T>(value: Option<&T>) {
 /// Asks for each line of `values`, which must be few enough for the nearest cache.
 #[inline(always)]
 pub(crate) fn prefetch_all<T>(values: &[T]) {
-    let first = values.as_ptr().cast::<u8>();
-    for offset in (0..size_of_val(values)).step_by(LINE) {
+    prefetch_bytes(values.as_ptr().cast(), size_of_val(values));
+}
+
+/// The same for so many bytes from any address.
+#[inline(always)]
+pub(crate) fn prefetch_bytes(first: *const u8, count: usize) {
+    for offset in (0..count).step_by(LINE) {
         prefetch_address(first.wrapping_add(offset));
     }
     // They need not begin where a line does.
-    prefetch_address(first.wrapping_add(size_of_val(values).saturating_sub(1)));
+    prefetch_address(first.wrapping_add(count.saturating_sub(1)));
 }
 
 /// Makes room for `count` more items, and brings it into this core's cache in one sweep.

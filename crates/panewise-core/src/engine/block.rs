@@ -82,6 +82,11 @@ impl<'a> Block<'a> {
         self.stamped.is_punctual && self.sieve.is_none() && self.part.are_heartbeats.is_none()
     }
 
+    /// Whether no watermark has begun to move, or can by its rows.
+    pub fn closes_nothing(&self) -> bool {
+        self.round.rule.key_lag.is_none() && self.stamped.mark == NEVER
+    }
+
     pub fn is_sifted(&self) -> bool {
         self.sieve.is_some()
     }

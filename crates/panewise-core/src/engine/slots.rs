@@ -142,9 +142,7 @@ impl Slots {
     /// The edits among rows that have these `slots`.
     pub fn take_edits(&mut self, slots: &[Slot]) -> Vec<Edit> {
         let mut edits = std::mem::take(&mut self.edits);
-        for join in edits.iter().filter_map(Edit::as_join) {
-            self.give_back(join.later);
-        }
+        self.give_back_all(edits.iter().filter_map(Edit::as_join).map(|join| join.later));
         if edits.len() >= MANY_EDITS {
             gather_joins(&mut edits, slots);
         }

@@ -11,13 +11,15 @@
 //! Pages that shrink are not joined. The owner gives up a tree that has become [sparse](Tree::is_sparse).
 
 use std::hint::select_unpredictable;
+use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr::without_provenance;
 
 use smallvec::SmallVec;
 
 use super::Window;
 use crate::huge;
-use crate::prefetch::{prefetch, prefetch_all};
+use crate::prefetch::{prefetch_address, prefetch_all, prefetch_bytes};
 
 /// A page or a branch is split once it has so many.
 const PAGE_ITEMS: usize = 32;
@@ -146,7 +148,7 @@ impl Branch {
 }
 
 /// A search that goes down a level at a time, so that many can wait for memory together.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Search {
     /// A branch, or once no levels are left, a page.
     id: u32,
@@ -156,6 +158,35 @@ pub(crate) struct Search {
 impl Search {
     pub fn levels_left(self) -> u32 {
         self.levels_left
+    }
+}
+
+/// The page at which a search has ended. If the tree has changed since, that only costs time.
+#[derive(Clone, Copy)]
+pub(crate) struct Hint<T> {
+    page: PageId,
+    /// It is never read, only asked for, which then needs no look at the tree.
+    address: usize,
+    kind: PhantomData<T>,
+}
+
+impl<T> Hint<T> {
+    /// For a row whose key has no tree.
+    pub const NONE: Self = Self { page: NO_PAGE, address: 0, kind: PhantomData };
+
+    #[inline(always)]
+    pub fn prefetch(self) {
+        if self.page != NO_PAGE {
+            prefetch_bytes(without_provenance(self.address), size_of::<Page<T>>());
+        }
+    }
+
+    /// Asks only for the page's start. Asking for many starts at once has their addresses translated together.
+    #[inline(always)]
+    pub fn prefetch_start(self) {
+        if self.page != NO_PAGE {
+            prefetch_address(without_provenance(self.address));
+        }
     }
 }
 
@@ -251,16 +282,14 @@ impl<T> Tree<T> {
         }
     }
 
-    /// Asks for the page at which `search` has ended.
+    /// Where `search` has ended, once it has no levels left.
     #[inline(always)]
-    pub fn prefetch(&self, search: Search) {
-        self.prefetch_page(search.id);
-    }
-
-    /// Asks only for its start. Asking for many starts at once has their addresses translated together.
-    #[inline(always)]
-    pub fn prefetch_start(&self, search: Search) {
-        prefetch(self.pages.get(search.id as usize));
+    pub fn end_search(&self, search: Search) -> Hint<T> {
+        Hint {
+            page: search.id,
+            address: self.pages.as_ptr().wrapping_add(search.id as usize).addr(),
+            kind: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -270,10 +299,10 @@ impl<T> Tree<T> {
         }
     }
 
-    /// Has that page tried first from now on. If the tree has changed since, that only costs time.
+    /// Has the page of `hint` tried first from now on.
     #[inline(always)]
-    pub fn turn_to(&mut self, search: Search) {
-        self.likely_page = search.id;
+    pub fn turn_to(&mut self, hint: Hint<T>) {
+        self.likely_page = hint.page;
     }
 
     #[inline(always)]
@@ -469,7 +498,7 @@ mod tests {
         while search.levels_left() > 0 {
             tree.descend(&mut search, time);
         }
-        tree.turn_to(search);
+        tree.turn_to(tree.end_search(search));
     }
 
     /// It grows to three levels, loses long runs of pages, and grows again. Many windows share their start.

@@ -24,6 +24,8 @@ pub struct Windower {
     grid: Box<dyn Grid>,
     /// `None` for sessions.
     plan: Option<Box<GridPlan>>,
+    /// `grid` again, if it is that of sessions. Each row asks, and a call through `grid` takes a twentieth of its time.
+    claims: Option<Claims>,
     /// Whether the first time is still to decide where the grid lies.
     is_unplaced: bool,
     closed_right: bool,
@@ -32,15 +34,21 @@ pub struct Windower {
 }
 
 /// The grid of sessions before any have merged: each instant claims the gap that follows it.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Claims {
     gap: i64,
 }
 
+impl Claims {
+    #[inline]
+    fn of(self, instant: i64) -> Window {
+        Window::new(instant, instant.saturating_add(self.gap))
+    }
+}
+
 impl Grid for Claims {
     fn pane(&mut self, instant: i64) -> Pane {
-        let span = Window::new(instant, instant.saturating_add(1));
-        Pane { span, first: Window::new(instant, instant.saturating_add(self.gap)) }
+        Pane { span: Window::new(instant, instant.saturating_add(1)), first: self.of(instant) }
     }
 
     fn next(&mut self, window: Window) -> Window {
@@ -66,11 +74,26 @@ impl Windower {
 
     pub(crate) fn on_grid(plan: &GridPlan, closed_right: bool) -> Self {
         let is_unplaced = plan.waits_for_first_row();
-        Self { grid: plan.build(0), plan: Some(Box::new(plan.clone())), is_unplaced, closed_right, last: Pane::NONE }
+        Self {
+            grid: plan.build(0),
+            plan: Some(Box::new(plan.clone())),
+            claims: None,
+            is_unplaced,
+            closed_right,
+            last: Pane::NONE,
+        }
     }
 
     pub(crate) fn of_sessions(gap: i64) -> Self {
-        Self { grid: Box::new(Claims { gap }), plan: None, is_unplaced: false, closed_right: false, last: Pane::NONE }
+        let claims = Claims { gap };
+        Self {
+            grid: Box::new(claims),
+            plan: None,
+            claims: Some(claims),
+            is_unplaced: false,
+            closed_right: false,
+            last: Pane::NONE,
+        }
     }
 
     /// The windows that hold `time`, in the order in which they close. For sessions it is the
@@ -78,7 +101,7 @@ impl Windower {
     pub fn windows_of(&mut self, time: i64) -> Result<Vec<Window>> {
         self.place(time);
         let instant = time.saturating_sub(self.closed_right.into());
-        let first = self.pane(instant).first;
+        let first = self.first_window(instant);
         let all = std::iter::successors(Some(first), |&window| (!window.overflowed()).then(|| self.next(window)));
         let windows: Vec<_> = all.take_while(|window| window.start <= instant).collect();
         if windows.iter().any(|window| window.overflowed()) {
@@ -95,7 +118,16 @@ impl Windower {
         }
     }
 
-    /// The pane of `instant`. For sessions, its first window is the instant's claim.
+    /// The first window that holds `instant`, which for sessions is its claim.
+    #[inline(always)]
+    pub(crate) fn first_window(&mut self, instant: i64) -> Window {
+        match self.claims {
+            Some(claims) => claims.of(instant),
+            None => self.pane(instant).first,
+        }
+    }
+
+    /// The pane of `instant`.
     #[inline]
     pub(crate) fn pane(&mut self, instant: i64) -> Pane {
         if !self.last.span.holds(instant) {

@@ -15,7 +15,7 @@ use crate::huge;
 use crate::key::KeyId;
 use crate::prefetch::{AHEAD, prefetch};
 use crate::watermark::NEVER;
-use crate::window::{OpenWindows, Pane, Search, Window};
+use crate::window::{Hint, OpenWindows, Pane, Window};
 
 /// One cache line, which holds all that the usual row needs.
 #[repr(align(64))]
@@ -201,6 +201,7 @@ impl KeyCells {
 
     /// The slot of the key's session that `claim` joins, begins or bridges. Its row is numbered `row`,
     /// and is at `position` in its slice.
+    #[inline(always)]
     pub fn slot_in_session(
         &mut self,
         id: KeyId,
@@ -229,11 +230,11 @@ impl KeyCells {
         cell.slot
     }
 
-    /// Has the key's tree, if it has one, look first where `search` has ended.
+    /// Has the key's tree, if it has one, look first at the page of `hint`.
     #[inline(always)]
-    pub fn turn_to(&mut self, key: KeyId, search: Search) {
+    pub fn turn_to(&mut self, key: KeyId, hint: Hint<Cell>) {
         if let Some(tree) = self.keys[key as usize].open.tree_mut() {
-            tree.turn_to(search);
+            tree.turn_to(hint);
         }
     }
 

@@ -6,55 +6,64 @@ use super::seam::Context;
 use crate::Result;
 use crate::aggregate::Slot;
 use crate::engine::block::Block;
+use crate::engine::slots::Cell;
 use crate::key::KeyId;
 use crate::prefetch::AHEAD;
 use crate::watermark::NEVER;
-use crate::window::{Search, Window};
+use crate::window::{Hint, Window};
 
 pub(super) struct Sessions {
     gap: i64,
     /// Where each row of a block belongs in its key's tree. It is empty unless keys have very many sessions.
-    searches: Vec<Search>,
+    hints: Vec<Hint<Cell>>,
 }
 
 impl Sessions {
     pub fn new(gap: i64) -> Self {
-        Self { gap, searches: vec![] }
+        Self { gap, hints: vec![] }
     }
 
     /// Searches for all rows together, since each search waits for memory at every level.
     fn search(&mut self, cells: &KeyCells, block: &Block<'_>) {
         const SAMPLE: usize = 8;
         let tree = |key: &KeyId| cells.open(*key).tree();
-        self.searches.clear();
+        self.hints.clear();
         if block.is_in_order() || block.keys.iter().take(SAMPLE).all(|key| tree(key).is_none()) {
             return;
         }
-        let begin = |key| tree(key).map_or_else(Search::default, |tree| tree.begin_search());
-        self.searches.extend(block.keys.iter().map(begin));
-        let levels = self.searches.iter().map(|search| search.levels_left()).max().unwrap_or(0);
+        let begin = |key| tree(key).map(|tree| (tree, tree.begin_search()));
+        let mut searches: Vec<_> = block.keys.iter().map(begin).collect();
+        let levels = searches.iter().flatten().map(|(_, search)| search.levels_left()).max().unwrap_or(0);
         for _ in 0..levels {
-            for ((search, key), instant) in self.searches.iter_mut().zip(block.keys).zip(block.instants) {
-                if let Some(tree) = tree(key) {
+            for (search, instant) in searches.iter_mut().zip(block.instants) {
+                if let Some((tree, search)) = search {
                     tree.descend(search, instant.saturating_add(self.gap));
                 }
             }
         }
+        self.hints.extend(searches.iter().map(|own| own.map_or(Hint::NONE, |(tree, search)| tree.end_search(search))));
     }
 
-    /// Asks for the pages of the rows that follow the one at `index`.
+    /// Turns to the page of the row at `index`, and asks for those of the rows that follow.
     #[inline(always)]
-    fn prefetch(&self, cells: &KeyCells, block: &Block<'_>, index: usize) {
-        let found = |index: usize| Some((*self.searches.get(index)?, cells.open(block.keys[index]).tree()?));
+    fn turn_to(&self, cells: &mut KeyCells, block: &Block<'_>, index: usize) {
         if index.is_multiple_of(AHEAD) {
-            for (search, tree) in (index + AHEAD..index + 2 * AHEAD).filter_map(found) {
-                tree.prefetch_start(search);
+            for hint in self.hints.iter().skip(index + AHEAD).take(AHEAD) {
+                hint.prefetch_start();
             }
         }
-        if let Some((search, tree)) = found(index + AHEAD / 2) {
-            tree.prefetch(search);
+        if let Some(hint) = self.hints.get(index + AHEAD / 2) {
+            hint.prefetch();
         }
+        cells.turn_to(block.keys[index], self.hints[index]);
     }
+}
+
+/// Places a row that is kept.
+#[inline(always)]
+fn claim(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mut Context) -> Slot {
+    let claim = context.windower.first_window(block.instants[index]);
+    cells.slot_in_session(block.keys[index], claim, block.row(index), block.position(index), context)
 }
 
 /// Places any row, by the whole of the rules.
@@ -70,11 +79,10 @@ fn place_row(cells: &mut KeyCells, block: &Block<'_>, index: usize, context: &mu
     let mark = block.mark_after(index, clock);
     let ends_a_session = mark != NEVER && cells.seal_key(block, index, mark, context);
     cells.advance_clock(key, instant);
-    let claim = context.windower.pane(instant).first;
     let slot = match is_late {
         true => context.reject(block, index, clock, instant + 1),
         false if block.is_passed_over(index) => context.pass_over(block, index, clock),
-        false => cells.slot_in_session(key, claim, block.row(index), block.position(index), context),
+        false => claim(cells, block, index, context),
     };
     let first = || cells.open(key).front().map(|(session, _)| session);
     let rule = &block.round.rule;
@@ -105,15 +113,22 @@ impl Placer for Sessions {
         context: &mut Context,
     ) -> Result<()> {
         self.search(cells, block);
+        if !self.hints.is_empty() && block.keeps_all() && block.closes_nothing() && context.heartbeats.is_none() {
+            for (index, slot) in slots.iter_mut().enumerate() {
+                self.turn_to(cells, block, index);
+                cells.advance_clock(block.keys[index], block.instants[index]);
+                *slot = claim(cells, block, index, context);
+            }
+            return Ok(());
+        }
         let mut index = 0;
         loop {
-            if self.searches.is_empty() {
+            if self.hints.is_empty() {
                 index = cells.place_usual(block, index, slots, Some(self.gap));
             }
             let Some(slot) = slots.get_mut(index) else { return Ok(()) };
-            if let Some(&search) = self.searches.get(index) {
-                self.prefetch(cells, block, index);
-                cells.turn_to(block.keys[index], search);
+            if !self.hints.is_empty() {
+                self.turn_to(cells, block, index);
             }
             *slot = place_row(cells, block, index, context);
             index += 1;
