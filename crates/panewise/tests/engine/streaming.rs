@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use panewise::arrow::array::{Float64Array, Int64Array, RecordBatch, StringArray};
+use panewise::arrow::compute::cast;
 use panewise::live::{Driver, Emitted, ManualClock};
 use panewise::window::{OpenWindows, Window};
 use panewise::{Engine, Error, Watermark};
@@ -64,7 +65,7 @@ fn a_count_of_distinct_values_keeps_few_that_repeat() {
     for (shape, kind) in shapes.into_iter().flat_map(|shape| [(shape, "Int64"), (shape, "Utf8")]) {
         let rng = &mut fastrand::Rng::with_seed(1);
         let values: Vec<_> = (0..80_000).map(|row| rng.i64(0..50 + row / 200)).collect();
-        let column = arrow::compute::cast(&Int64Array::from(values.clone()), &kind.parse().unwrap()).unwrap();
+        let column = cast(&Int64Array::from(values.clone()), &kind.parse().unwrap()).unwrap();
         let input = batch([("t", seconds(0..80_000)), ("x", column)]);
         let mut engine = Engine::new(&job(&format!("{shape}; metric=nunique(x) as n")), input.schema()).unwrap();
         taken(engine.push(&input));
