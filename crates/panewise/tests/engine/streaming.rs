@@ -61,7 +61,7 @@ fn passing_keys_leave_no_state() {
 
 #[test]
 fn a_count_of_distinct_values_keeps_few_that_repeat() {
-    let shapes = ["size=1d", "size=2d; step=1d", "gap=1h", "size=1d; update=1000s"];
+    let shapes = ["size=1d", "size=2d; step=1d", "gap=1h", "size=1d; update=20m"];
     for (shape, kind) in shapes.into_iter().flat_map(|shape| [(shape, "Int64"), (shape, "Utf8")]) {
         let rng = &mut fastrand::Rng::with_seed(1);
         let values: Vec<_> = (0..80_000).map(|row| rng.i64(0..50 + row / 200)).collect();
