@@ -141,7 +141,8 @@ impl Slots {
 
     /// The edits among rows that have these `slots`.
     pub fn take_edits(&mut self, slots: &[Slot]) -> Vec<Edit> {
-        let mut edits = std::mem::take(&mut self.edits);
+        let room = Vec::with_capacity(self.edits.len());
+        let mut edits = std::mem::replace(&mut self.edits, room);
         self.give_back_all(edits.iter().filter_map(Edit::as_join).map(|join| join.later));
         if edits.len() >= MANY_EDITS {
             gather_joins(&mut edits, slots);

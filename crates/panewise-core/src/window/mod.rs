@@ -17,7 +17,7 @@ use std::cmp::Ordering;
 
 pub use open::OpenWindows;
 pub(crate) use select::GridPlan;
-pub(crate) use tree::Hint;
+pub(crate) use tree::{Hint, Search};
 pub use windower::Windower;
 
 /// A span of time, from `start` to `end` in ticks. Windows are ordered by start, then end.

@@ -22,8 +22,8 @@ use crate::huge;
 use crate::prefetch::{prefetch_address, prefetch_all, prefetch_bytes};
 
 /// A page or a branch is split once it has so many.
-const PAGE_ITEMS: usize = 32;
-const CHILDREN: usize = 64;
+const PAGE_ITEMS: usize = 16;
+const CHILDREN: usize = 32;
 
 type PageId = u32;
 const NO_PAGE: PageId = PageId::MAX;
@@ -149,15 +149,38 @@ impl Branch {
 
 /// A search that goes down a level at a time, so that many can wait for memory together.
 #[derive(Clone, Copy)]
-pub(crate) struct Search {
+pub(crate) struct Search<'a> {
+    branches: &'a [Branch],
     /// A branch, or once no levels are left, a page.
     id: u32,
     levels_left: u32,
 }
 
-impl Search {
+impl Search<'_> {
+    /// For a row whose key has no tree.
+    pub const NONE: Self = Self { branches: &[], id: NO_PAGE, levels_left: 0 };
+
     pub fn levels_left(self) -> u32 {
         self.levels_left
+    }
+
+    /// Goes a level further towards the windows that start just before `time`, if more than `levels` are left.
+    #[inline(always)]
+    pub fn descend_to(&mut self, levels: u32, time: i64) {
+        if self.levels_left > levels {
+            let branch = &self.branches[self.id as usize];
+            self.id = branch.ids[branch.last_before(time)];
+            self.levels_left -= 1;
+        }
+    }
+
+    /// Asks for the branch that it has reached.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        if let Some(branch) = self.branches.get(self.id as usize) {
+            prefetch_all(&branch.starts);
+            prefetch_all(&branch.ids);
+        }
     }
 }
 
@@ -264,27 +287,13 @@ impl<T> Tree<T> {
     }
 
     #[inline(always)]
-    pub fn begin_search(&self) -> Search {
-        Search { id: self.root, levels_left: self.height }
-    }
-
-    /// Takes `search` a level further towards the windows that start just before `time`.
-    #[inline(always)]
-    pub fn descend(&self, search: &mut Search, time: i64) {
-        if let Some(levels_left) = search.levels_left.checked_sub(1) {
-            let branch = &self.branches[search.id as usize];
-            if levels_left == 0 {
-                // The lowest branches are too many for the cache, and a search would wait for each line in turn.
-                prefetch_all(&branch.starts);
-                prefetch_all(&branch.ids);
-            }
-            *search = Search { id: branch.ids[branch.last_before(time)], levels_left };
-        }
+    pub fn begin_search(&self) -> Search<'_> {
+        Search { branches: &self.branches, id: self.root, levels_left: self.height }
     }
 
     /// Where `search` has ended, once it has no levels left.
     #[inline(always)]
-    pub fn end_search(&self, search: Search) -> Hint<T> {
+    pub fn end_search(&self, search: Search<'_>) -> Hint<T> {
         Hint {
             page: search.id,
             address: self.pages.as_ptr().wrapping_add(search.id as usize).addr(),
@@ -292,10 +301,15 @@ impl<T> Tree<T> {
         }
     }
 
+    /// Asks for the page before that of `hint`, if a claim that starts at `time` may reach into it. The hint's own
+    /// page should be in the cache.
     #[inline(always)]
-    fn prefetch_page(&self, id: PageId) {
-        if let Some(page) = self.pages.get(id as usize) {
-            prefetch_all(std::slice::from_ref(page));
+    pub fn prefetch_previous(&self, hint: Hint<T>, time: i64) {
+        if let Some(page) = self.pages.get(hint.page as usize)
+            && page.items.first().is_some_and(|(first, _)| first.start > time)
+            && let Some(previous) = self.pages.get(page.previous as usize)
+        {
+            prefetch_all(std::slice::from_ref(previous));
         }
     }
 
@@ -318,8 +332,6 @@ impl<T> Tree<T> {
             return Some(Place { page, index: index - 1 });
         }
         let page = self.page(page).previous;
-        // Its length and its last window then come from memory together.
-        self.prefetch_page(page);
         Some(Place { page, index: self.pages.get(page as usize)?.items.len() - 1 })
     }
 
@@ -359,12 +371,13 @@ impl<T> Tree<T> {
         if items.len() < PAGE_ITEMS {
             return place;
         }
-        self.split_page(place.page);
-        self.seek(window)
+        let later = self.split_page(place.page);
+        place.index.checked_sub(PAGE_ITEMS / 2).map_or(place, |index| Place { page: later, index })
     }
 
+    /// Gives the page that takes the later half.
     #[inline(never)]
-    fn split_page(&mut self, id: PageId) {
+    fn split_page(&mut self, id: PageId) -> PageId {
         let later_id = self.pages.len() as PageId;
         let page = &mut self.pages[id as usize];
         let least = page.items[PAGE_ITEMS / 2].0;
@@ -383,6 +396,7 @@ impl<T> Tree<T> {
             self.root = self.branches.len() as u32 - 1;
             self.height += 1;
         }
+        later_id
     }
 
     /// Adds a page below the branch `id`. If that is then split, it gives the later half.
@@ -496,12 +510,13 @@ mod tests {
     fn mislead<T>(tree: &mut Tree<T>, time: i64) {
         let mut search = tree.begin_search();
         while search.levels_left() > 0 {
-            tree.descend(&mut search, time);
+            search.descend_to(0, time);
         }
-        tree.turn_to(tree.end_search(search));
+        let hint = tree.end_search(search);
+        tree.turn_to(hint);
     }
 
-    /// It grows to three levels, loses long runs of pages, and grows again. Many windows share their start.
+    /// It grows to several levels, loses long runs of pages, and grows again. Many windows share their start.
     #[test]
     fn windows_follow_a_plain_map() {
         let rng = &mut fastrand::Rng::with_seed(1);

@@ -10,7 +10,7 @@ use crate::engine::slots::Cell;
 use crate::key::KeyId;
 use crate::prefetch::AHEAD;
 use crate::watermark::NEVER;
-use crate::window::{Hint, Window};
+use crate::window::{Hint, Search, Window};
 
 pub(super) struct Sessions {
     gap: i64,
@@ -31,29 +31,43 @@ impl Sessions {
         if block.is_in_order() || block.keys.iter().take(SAMPLE).all(|key| tree(key).is_none()) {
             return;
         }
-        let begin = |key| tree(key).map(|tree| (tree, tree.begin_search()));
-        let mut searches: Vec<_> = block.keys.iter().map(begin).collect();
-        let levels = searches.iter().flatten().map(|(_, search)| search.levels_left()).max().unwrap_or(0);
-        for _ in 0..levels {
+        let mut searches: Vec<_> =
+            block.keys.iter().map(|key| tree(key).map_or(Search::NONE, |tree| tree.begin_search())).collect();
+        let levels = searches.iter().map(|search| search.levels_left()).max().unwrap_or(0);
+        for level in (1..levels).rev() {
             for (search, instant) in searches.iter_mut().zip(block.instants) {
-                if let Some((tree, search)) = search {
-                    tree.descend(search, instant.saturating_add(self.gap));
-                }
+                search.descend_to(level, instant.saturating_add(self.gap));
             }
         }
-        self.hints.extend(searches.iter().map(|own| own.map_or(Hint::NONE, |(tree, search)| tree.end_search(search))));
+        for (index, (key, instant)) in block.keys.iter().zip(block.instants).enumerate() {
+            // The lowest branches are too many for the cache.
+            if let Some(ahead) = searches.get(index + AHEAD) {
+                ahead.prefetch();
+            }
+            let mut search = searches[index];
+            search.descend_to(0, instant.saturating_add(self.gap));
+            self.hints.push(tree(key).map_or(Hint::NONE, |tree| tree.end_search(search)));
+        }
     }
 
-    /// Turns to the page of the row at `index`, and asks for those of the rows that follow.
+    /// Turns to the page of the row at `index`, and asks for those of the rows that follow: first for a page's start,
+    /// then for all of it, and once that is here, for its neighbour.
     #[inline(always)]
     fn turn_to(&self, cells: &mut KeyCells, block: &Block<'_>, index: usize) {
-        if index.is_multiple_of(AHEAD) {
-            for hint in self.hints.iter().skip(index + AHEAD).take(AHEAD) {
+        const STAGE: usize = 4;
+        if index.is_multiple_of(STAGE) {
+            for hint in self.hints.iter().skip(index + 4 * STAGE).take(STAGE) {
                 hint.prefetch_start();
             }
         }
-        if let Some(hint) = self.hints.get(index + AHEAD / 2) {
+        if let Some(hint) = self.hints.get(index + 3 * STAGE) {
             hint.prefetch();
+        }
+        let soon = index + STAGE;
+        if let Some(&hint) = self.hints.get(soon)
+            && let Some(tree) = cells.open(block.keys[soon]).tree()
+        {
+            tree.prefetch_previous(hint, block.instants[soon]);
         }
         cells.turn_to(block.keys[index], self.hints[index]);
     }
