@@ -11,11 +11,20 @@ mod stages;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::RwLock;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_panewise");
 const FLIGHTS: &str =
     "panewise run testdata/flights.parquet --time scheduled --key origin --size 1h --metric 'count(*) as n'";
+
+/// It is read while a process is started, which has a copy of every test's sockets meanwhile.
+static SPAWNING: RwLock<()> = RwLock::new(());
+
+fn spawn(command: &mut Command) -> Child {
+    let _shared = SPAWNING.read().unwrap();
+    command.spawn().unwrap()
+}
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -26,12 +35,10 @@ fn shell(script: &str) -> (i32, String, String) {
     let folder = tempfile::tempdir().unwrap();
     std::os::unix::fs::symlink(root().join("testdata"), folder.path().join("testdata")).unwrap();
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let done = Command::new("bash")
-        .args(["-e", "-o", "pipefail", "-c", script])
-        .env("PATH", path)
-        .current_dir(&folder)
-        .output()
-        .unwrap();
+    let mut bash = Command::new("bash");
+    bash.args(["-e", "-o", "pipefail", "-c", script]).env("PATH", path).current_dir(&folder);
+    bash.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let done = spawn(&mut bash).wait_with_output().unwrap();
     (done.status.code().unwrap(), String::from_utf8(done.stdout).unwrap(), String::from_utf8(done.stderr).unwrap())
 }
 
@@ -91,8 +98,7 @@ fn a_live_pipe_gets_windows_as_they_close_and_ctrl_c_flushes_the_rest() {
     stream.write(&batch).unwrap();
     for input in [&b"t\n1\n12\n"[..], stream.get_ref()] {
         let arguments = "run - --time t --time-unit s --size 10s --label end --metric count(*)".split(' ');
-        let mut child =
-            Command::new(BINARY).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = spawn(Command::new(BINARY).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()));
         let (mut pipe, mut lines) =
             (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap));
         pipe.write_all(input).unwrap();

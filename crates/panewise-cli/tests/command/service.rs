@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::{BINARY, shell};
+use crate::{BINARY, shell, spawn};
 
 const SECONDS: &str = "--time t --time-unit s";
 const HEADER: &str = "t,k,x\n";
@@ -30,7 +30,7 @@ fn start(folder: &Path, options: &str) -> Child {
         format!("{SECONDS} --key k --lateness 5s --metric sum(x) --metric med(x) --on-error skip --max-future 1d");
     let words = format!("run {job} --format csv {options}");
     let mut command = Command::new(BINARY);
-    command.args(words.split(' ')).current_dir(folder).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    spawn(command.args(words.split(' ')).current_dir(folder).stdin(Stdio::piped()).stderr(Stdio::piped()))
 }
 
 fn finish(child: Child) {

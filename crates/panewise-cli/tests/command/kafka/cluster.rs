@@ -14,7 +14,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::BINARY;
+use crate::{BINARY, SPAWNING, spawn};
 
 pub const BROKERS: i32 = 3;
 const LONG: Duration = Duration::from_secs(100);
@@ -32,7 +32,8 @@ pub struct Running(pub Child);
 
 impl Running {
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("kill").args([format!("-{name}"), self.0.id().to_string()]).status().unwrap().success());
+        let mut kill = spawn(Command::new("kill").args([format!("-{name}"), self.0.id().to_string()]));
+        assert!(kill.wait().unwrap().success());
     }
 
     pub fn status(&mut self) -> i32 {
@@ -60,6 +61,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// The mock closes the broker's port and binds it again. It aborts if a process that is being started still has
+    /// its copy of the old socket, which lasts until just after `spawn` returns.
+    pub fn take_down(&self, broker: i32) {
+        let _alone = SPAWNING.write().unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        self.mock.broker_down(broker).unwrap();
+    }
+
     /// It has each of `topics`, with so many partitions.
     pub fn new(topics: &[(&str, i32)]) -> Self {
         let mock = MockCluster::new(BROKERS).unwrap();
@@ -141,7 +150,7 @@ impl Cluster {
         let log = |name| fs::File::options().create(true).append(true).open(self.folder().join(name)).unwrap();
         let mut command = Command::new(BINARY);
         command.arg("run").args(words.split_whitespace().map(|word| word.replace('~', " "))).current_dir(self.folder());
-        Running(command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn().unwrap())
+        Running(spawn(command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr"))))
     }
 
     /// Runs it to its end, and gives its status, its output and its messages.

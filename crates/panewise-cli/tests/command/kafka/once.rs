@@ -94,7 +94,8 @@ impl Trial {
         if !self.has_faults {
             return;
         }
-        let Self { cluster: Cluster { mock, .. }, rng, .. } = self;
+        let Self { cluster, rng, .. } = self;
+        let mock = &cluster.mock;
         let errors = [
             RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION,
             RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT,
@@ -109,7 +110,7 @@ impl Trial {
         // Nor does it know a batch that it has stored, so the broker that goes down has no output to acknowledge.
         mock.partition_leader("out", rng.i32(0..3), Some(rng.i32(1..BROKERS))).unwrap();
         if rng.u8(..4) == 0 {
-            mock.broker_down(BROKERS).unwrap();
+            cluster.take_down(BROKERS);
             mock.broker_up(BROKERS).unwrap();
         }
     }

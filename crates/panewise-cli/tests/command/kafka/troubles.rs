@@ -19,7 +19,7 @@ fn an_outage_is_no_silence_and_one_that_lasts_has_the_status_75() {
     let run = format!("@in {JOB} --kafka-config impatient --checkpoint-every 50ms --idle 2s");
     let mut running = cluster.start(&run);
     wait_until("the row was read", || cluster.json("s.json")["rows"] == 1);
-    cluster.mock.broker_down(ALL_BROKERS).unwrap();
+    cluster.take_down(ALL_BROKERS);
     assert_eq!(running.status(), 75);
     let messages = cluster.read("stderr");
     assert!(messages.contains("trying again") && messages.contains("out of reach for 8 s"), "{messages}");
